@@ -1,0 +1,126 @@
+//! Turns the winning entry of each key into a typed value, or into a fault that names the fix.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Findings;
+use super::keys::{self, Scope};
+use super::sources::Entry;
+use crate::secrets::Secret;
+
+/// Longer durations overflow clocks, and nobody means them.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The settings as one job sees them, or as a job with none of its own does.
+pub(super) struct Values<'a> {
+    pub entries: &'a [Entry],
+    pub job: Option<&'a str>,
+    pub findings: &'a mut Findings,
+}
+
+impl<'a> Values<'a> {
+    /// The entry that wins for `key`. An empty value stands for the default.
+    pub fn entry(&self, key: &str) -> Option<&'a Entry> {
+        let per_job = keys::find(key).is_some_and(|key| key.scope == Scope::Job);
+        let mut candidates = self.entries.iter().rev().filter(|entry| entry.key == key);
+        let own = candidates.clone().find(|entry| per_job && entry.job.is_some() && entry.job.as_deref() == self.job);
+        own.or_else(|| candidates.find(|entry| !per_job || entry.job.is_none())).filter(|entry| !entry.value.is_empty())
+    }
+
+    pub fn fault(&mut self, key: &str, problem: impl std::fmt::Display) {
+        let fault = match self.entry(key) {
+            Some(entry) => format!("{entry}: {problem}"),
+            None => format!("`{key}`: {problem}"),
+        };
+        if !self.findings.faults.contains(&fault) {
+            self.findings.faults.push(fault);
+        }
+    }
+
+    /// The value or the default of `key`. After a fault it is the default, so that checking goes on.
+    pub fn get<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        if let Some(entry) = self.entry(key) {
+            match entry.flaw().map_or_else(|| parse(&entry.value), Err) {
+                Ok(value) => return Some(value),
+                Err(problem) => self.fault(key, problem),
+            }
+        }
+        keys::find(key).filter(|key| !key.default.is_empty()).and_then(|key| parse(key.default).ok())
+    }
+
+    pub fn text(&mut self, key: &str) -> Option<String> {
+        self.get(key, |text| Ok(text.to_owned()))
+    }
+
+    pub fn is_on(&mut self, key: &str) -> bool {
+        self.get(key, flag).unwrap_or(false)
+    }
+
+    /// A password, given directly or in the file that `<key>.file` names.
+    pub fn password(&mut self, key: &str) -> Option<Secret> {
+        let file_key = format!("{key}.file");
+        let from_file = self.get(&file_key, |file| match std::fs::read_to_string(path(file)?) {
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()),
+            Err(error) => Err(format!("{file} cannot be read: {error}")),
+        });
+        let direct = self.text(key);
+        if direct.is_some() && from_file.is_some() {
+            self.fault(&file_key, format_args!("`{key}` is set too; keep one of the two"));
+        }
+        from_file.or(direct).map(Secret::new)
+    }
+}
+
+pub(super) fn flag(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("`{text}` is not a switch; write true or false")),
+    }
+}
+
+pub(super) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
+    move |text| {
+        let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        found.map(|(_, value)| *value).ok_or_else(|| format!("`{text}` is unknown; write one of {}", names()))
+    }
+}
+
+pub(super) fn whole<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    let number = text.parse::<u64>().ok().filter(|&number| number > 0).and_then(|number| number.try_into().ok());
+    number.ok_or_else(|| format!("`{text}` is out of range or not a number; write a whole number from 1, in digits only"))
+}
+
+/// A duration with its unit, such as `90s` or `1h 30m`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    // To `humantime`, `5M` is five months.
+    if text.ends_with('M') {
+        return Err(format!("`{text}` could mean minutes or months; write min or months"));
+    }
+    let parsed = humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|&duration| duration <= LONGEST);
+    parsed.ok_or_else(|| format!("`{text}` is not a duration; write a number and its unit, such as 500ms, 30s, 10m, 2h or 7d"))
+}
+
+pub(super) fn interval(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|interval| interval.as_millis() >= 10).ok_or_else(|| format!("`{text}` is too short; write 10ms or more"))
+}
+
+pub(super) fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes >= 64 << 10);
+    bytes.ok_or_else(|| format!("`{text}` is not a size of 64KiB or more; write it like 500MB or 1GiB"))
+}
+
+/// An absolute path, so that a later change of directory moves nothing.
+pub(super) fn path(text: &str) -> Result<PathBuf, String> {
+    let local = text.strip_prefix("file://").unwrap_or(text);
+    if local.contains("://") {
+        return Err(format!("`{text}` is not on the local file system; name a local path"));
+    }
+    let expanded = match local.strip_prefix("~/") {
+        Some(rest) => std::env::home_dir().ok_or("there is no home folder for `~`; write the path out")?.join(rest),
+        None => local.into(),
+    };
+    let absolute = std::path::absolute(expanded).map_err(|error| format!("`{text}` is not a usable path: {error}"))?;
+    absolute.to_str().map(PathBuf::from).ok_or_else(|| format!("`{text}` lies in a folder whose name is not UTF-8; name another"))
+}

@@ -1,0 +1,129 @@
+//! Limits on users' text, and ways to show it and our figures.
+
+use std::borrow::Cow;
+use std::error::Error;
+use std::fmt::Write;
+use std::time::Duration;
+
+/// The most bytes kept of a job's or a task's name.
+pub const NAME_LIMIT: usize = 1024;
+/// The most bytes kept of an error.
+pub const ERROR_LIMIT: usize = 16 * 1024;
+/// The most bytes kept of a property's value or a warning.
+pub const VALUE_LIMIT: usize = 4096;
+/// The most bytes kept of a property's key or a counter's name.
+pub const KEY_LIMIT: usize = 190;
+
+/// Fits `text` into `limit` bytes by cutting its middle: an error has its subject at one end and
+/// its cause at the other. NUL, which PostgreSQL cannot store, becomes U+FFFD.
+pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.contains('\0') {
+        return clip(&text.replace('\0', "\u{fffd}"), limit).into_owned().into();
+    }
+    if text.len() <= limit {
+        return text.into();
+    }
+    // The fingerprint keeps names apart that differ only in the part cut.
+    let mark = format!("…[cut from {} bytes, {:08x}]…", text.len(), fingerprint(text) as u32);
+    let half = limit.saturating_sub(mark.len()) / 2;
+    let head = (0..=half).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    let tail = (text.len() - half..text.len()).find(|&at| text.is_char_boundary(at));
+    format!("{}{mark}{}", &text[..head], &text[tail.unwrap_or(text.len())..]).into()
+}
+
+/// FNV-1a. It names stored things, so unlike the standard hasher it must never change.
+pub fn fingerprint(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// `text` on one line, with whatever could steer a terminal or reorder a line spelled out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(steers) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if steers(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown.into()
+}
+
+/// An error and its causes on one line.
+pub fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        // Many errors already quote their source.
+        if !text.contains(&cause) {
+            let _ = write!(text, ": {cause}");
+        }
+    }
+    text
+}
+
+/// The message that a panic was raised with.
+pub fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {
+    let formatted = || payload.downcast_ref::<String>().map(String::as_str);
+    payload.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("a value that is not text")
+}
+
+/// `1234567` as `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
+    }
+}
+
+/// `1 task` or `2,000 tasks`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// A size such as `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+/// A duration in its two largest units, such as `3m 05s`.
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..60 => format!("{:.1}s", duration.as_secs_f64()),
+        s @ 60..3600 => format!("{}m {:02}s", s / 60, s % 60),
+        s @ 3600..86_400 => format!("{}h {:02}m", s / 3600, s / 60 % 60),
+        s => format!("{}d {:02}h", s / 86_400, s / 3600 % 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_keeps_both_ends_and_the_limit() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let middle: String = (0..rng.usize(..200)).filter_map(|_| rng.choice(['a', 'é', '漢', '🦀', '\0'])).collect();
+            let clipped = clip(&format!("head{middle}tail"), 100).into_owned();
+            assert!(clipped.len() <= 100 && !clipped.contains('\0'), "{clipped}");
+            assert!(clipped.starts_with("head") && clipped.ends_with("tail"), "{clipped}");
+        }
+    }
+
+    #[test]
+    fn names_that_differ_only_in_the_cut_stay_apart() {
+        let name = |middle| format!("{0}{middle}{0}", "x".repeat(NAME_LIMIT));
+        assert_ne!(clip(&name('a'), NAME_LIMIT), clip(&name('b'), NAME_LIMIT));
+    }
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("é\x1b[2J\r\n\u{202e}"), r"é\u{1b}[2J\r\n\u{202e}");
+    }
+}

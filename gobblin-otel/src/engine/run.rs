@@ -1,0 +1,230 @@
+//! One run of a job, while it lasts.
+//!
+//! Events are numbered and queued under the run's lock, so that they are in order. Whatever can
+//! block or call other people's code happens after it is released.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use gobblin_core::ids::epoch_ms;
+use gobblin_core::ledger::{Ending, Ledger};
+use gobblin_core::record::{Counts, Event, Logged, Progress, RunRecord, TaskRecord};
+use gobblin_core::settings::JobSettings;
+use gobblin_core::sync::lock;
+use gobblin_core::task_list::TaskList;
+use opentelemetry::trace::TraceContextExt;
+
+use super::Engine;
+use super::task::Task;
+use super::work::{Notes, Work};
+use crate::process::UsageMeter;
+use crate::traces::{self, Subject};
+
+const MOST_WARNINGS: usize = 20;
+/// A run with nothing new but the counts of its warnings is not worth a whole record more often.
+const RECOUNT_EVERY: Duration = Duration::from_secs(5);
+/// How many running tasks get fresh figures on each tick, on average.
+const TASKS_PER_TICK: u64 = 20;
+
+pub(crate) struct Run {
+    pub engine: Arc<Engine>,
+    pub id: Arc<str>,
+    pub name: Arc<str>,
+    pub settings: Arc<JobSettings>,
+    pub work: Work,
+    /// `None` once the run has ended.
+    open: Mutex<Option<Open>>,
+}
+
+struct Open {
+    record: RunRecord,
+    sequence: u64,
+    ledger: Ledger,
+    running: BTreeMap<(Arc<str>, u64), Running>,
+    listed: TaskList,
+    usage: UsageMeter,
+    ticks: u64,
+    /// When the whole record is next worth publishing.
+    record_due: Option<Instant>,
+}
+
+struct Running {
+    task: Arc<Task>,
+    published: Option<Counts>,
+}
+
+type EndedTask = (Arc<Task>, Arc<TaskRecord>);
+
+impl Run {
+    pub(super) fn start(engine: &Arc<Engine>, name: &str, mut notes: Notes, trace: Option<opentelemetry::Context>) -> Arc<Self> {
+        let job = engine.settings.job(name);
+        notes.properties = job.properties.clone().into_iter().chain(notes.properties).collect();
+        let work = Work::start(notes, trace);
+        let mut record = RunRecord::start(name, epoch_ms(work.start_time), job.settings.clone());
+        let span = work.trace.as_ref().map(|trace| trace.span().span_context().clone());
+        record.trace_id = span.filter(|span| span.is_sampled()).map(|span| span.trace_id().to_string());
+        record.properties = work.notes().properties;
+        let usage = UsageMeter::start(engine.measures_process());
+        record.progress.usage = usage.last();
+        record.progress.expected = work.notes().expected;
+
+        let (id, name, settings) = (record.id.clone(), record.name.clone(), record.settings.clone());
+        let listed = TaskList::new(engine.outputs.tasks_wanted(&record));
+        let open = Open { record, sequence: 0, ledger: Ledger::default(), running: BTreeMap::new(), listed, usage, ticks: 0, record_due: None };
+        let started = Event::Run(Arc::new(open.record.clone()));
+        let run = Arc::new(Self { engine: engine.clone(), id, name, settings, work, open: Mutex::new(Some(open)) });
+        run.metrics(|metrics| metrics.start_job(&run.name, &run.work.tally));
+        run.publish(started);
+        run
+    }
+
+    fn publish(&self, event: Event) {
+        self.engine.outputs.publish(&self.settings, event);
+    }
+
+    fn metrics<T>(&self, update: impl FnOnce(&crate::metrics::Metrics) -> T) -> Option<T> {
+        self.engine.outputs.metrics.as_deref().filter(|_| self.settings.metrics && !self.settings.disabled).map(update)
+    }
+
+    /// Starts a task, unless the run has ended.
+    pub(super) fn start_task(self: &Arc<Self>, name: Arc<str>, attempt: u32, work: Work) -> Option<Arc<Task>> {
+        let mut guard = lock(&self.open);
+        let open = guard.as_mut()?;
+        // A span can stay open, held by some child, after its attempt was given up.
+        let overtaken = (attempt > 1 && !open.ledger.awaits(&name, attempt))
+            .then(|| open.running.range((name.clone(), 0)..=(name.clone(), u64::MAX)).rfind(|(_, earlier)| earlier.task.attempt < attempt))
+            .flatten()
+            .map(|(_, earlier)| earlier.task.clone())
+            .and_then(|earlier| self.close_task(open, earlier, Ending::Cancelled(format!("replaced by attempt {attempt}"))));
+        let number = open.ledger.start(&name, attempt);
+        let task = Arc::new(Task { run: self.clone(), name: name.clone(), number, attempt, work });
+        self.metrics(|metrics| metrics.start_task(&self.name, &name, &task.work.tally, task.work.started));
+        open.running.insert((name, number), Running { task: task.clone(), published: None });
+        drop(guard);
+        self.end_task_spans(overtaken);
+        Some(task)
+    }
+
+    pub(super) fn end_task(&self, task: &Arc<Task>, ending: Ending) {
+        let ended = lock(&self.open).as_mut().and_then(|open| self.close_task(open, task.clone(), ending));
+        self.end_task_spans(ended);
+        self.engine.outputs.make_room();
+    }
+
+    fn close_task(&self, open: &mut Open, task: Arc<Task>, ending: Ending) -> Option<EndedTask> {
+        let std::collections::btree_map::Entry::Occupied(entry) = open.running.entry((task.name.clone(), task.number)) else { return None };
+        if !Arc::ptr_eq(&entry.get().task, &task) {
+            return None;
+        }
+        entry.remove();
+        let close = || self.engine.strays.close(&task.work.tally);
+        let counts = self.metrics(|metrics| metrics.end_task(&self.name, &task.name, &task.work.tally, close)).unwrap_or_else(close);
+        let mut notes = std::mem::take(&mut *lock(&task.work.notes));
+        let (state, error) = notes.ending(ending).of_task();
+        open.sequence += 1;
+        let record = Arc::new(TaskRecord { state, error, ..task.record(open.sequence, counts, notes) });
+        open.ledger.end(&record);
+        open.listed.insert(&record);
+        self.publish(Event::Task(record.clone()));
+        Some((task, record))
+    }
+
+    fn end_task_spans(&self, ended: impl IntoIterator<Item = EndedTask>) {
+        for (task, record) in ended {
+            traces::end_span(&task.work, self, Subject::Task(record));
+        }
+    }
+
+    /// Ends the run, and with it any task that is still running. Only the first call counts.
+    pub(super) fn end(&self, ending: Ending) {
+        let mut guard = lock(&self.open);
+        let Some(mut open) = guard.take() else { return };
+        let of_tasks = match &ending {
+            _ if self.engine.is_closed() => ending.clone(),
+            _ => Ending::Cancelled("still running when its job ended".into()),
+        };
+        let running: Vec<_> = open.running.values().map(|running| running.task.clone()).collect();
+        let tasks: Vec<_> = running.into_iter().filter_map(|task| self.close_task(&mut open, task, of_tasks.clone())).collect();
+
+        let mut notes = std::mem::take(&mut *lock(&self.work.notes));
+        let (state, error) = open.ledger.outcome(notes.ending(ending), self.settings.commit_policy);
+        let close = || self.engine.strays.close(&self.work.tally);
+        let duration = self.work.started.elapsed();
+        let own = self.metrics(|metrics| metrics.end_job(&self.name, &self.work.tally, state, duration, close)).unwrap_or_else(close);
+        open.sequence += 1;
+        let progress = Progress { sequence: open.sequence, ..self.progress(&mut open, own, &notes) };
+        let record = Arc::new(RunRecord { state, error, progress, properties: notes.properties, ..open.record });
+        self.publish(Event::End(record.clone(), open.listed.into_tasks()));
+        drop(guard);
+
+        self.end_task_spans(tasks);
+        traces::end_span(&self.work, self, Subject::Job(record));
+        self.engine.forget(self);
+        self.engine.outputs.settle();
+    }
+
+    /// The run's figures, given the counts that its ledger lacks.
+    fn progress(&self, open: &mut Open, unentered: Counts, notes: &Notes) -> Progress {
+        let mut progress = open.ledger.progress();
+        progress.counts.add(&unentered);
+        progress.watermarks.widen(notes.watermarks);
+        let duration_ms = self.work.started.elapsed().as_millis() as u64;
+        Progress { duration_ms, expected: notes.expected, usage: open.usage.read(), ..progress }
+    }
+
+    /// Keeps a warning or an error that was logged.
+    pub fn keep_logged(&self, level: &str, message: String) {
+        let mut guard = lock(&self.open);
+        let Some(Open { record, record_due, .. }) = guard.as_mut() else { return };
+        let mut due = Instant::now() + RECOUNT_EVERY;
+        if let Some(earlier) = record.warnings.iter_mut().find(|earlier| earlier.level == level && earlier.message == message) {
+            earlier.count += 1;
+        } else if record.warnings.len() < MOST_WARNINGS {
+            record.warnings.push(Logged { level: level.into(), message, count: 1 });
+            due = Instant::now();
+        } else {
+            record.warnings_omitted += 1;
+        }
+        *record_due = Some(record_due.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    /// Publishes what has changed since the last tick.
+    pub(super) fn tick(&self) {
+        let mut guard = lock(&self.open);
+        let Some(open) = guard.as_mut() else { return };
+        open.ticks += 1;
+        let mut counts = self.work.tally.read();
+        let stride = (open.running.len() as u64).div_ceil(TASKS_PER_TICK);
+        for Running { task, published } in open.running.values_mut() {
+            let of_task = task.work.tally.read();
+            counts.add(&of_task);
+            let has_turn = (task.number + open.ticks).is_multiple_of(stride);
+            if published.as_ref().is_none_or(|published| has_turn && *published != of_task) {
+                open.sequence += 1;
+                self.publish(Event::Task(Arc::new(task.record(open.sequence, of_task.clone(), task.work.notes()))));
+                *published = Some(of_task);
+            }
+        }
+
+        let notes = self.work.notes();
+        let progress = self.progress(open, counts, &notes);
+        let last = &open.record.progress;
+        let is_due = u128::from(progress.duration_ms - last.duration_ms) >= self.settings.heartbeat.as_millis();
+        // Memory that climbs is news, as it may be the last that is heard of the process.
+        let has_swollen = progress.usage.peak_memory > last.usage.peak_memory + last.usage.peak_memory / 20;
+        let has_moved = (&progress.counts, progress.tasks, progress.watermarks, progress.expected) != (&last.counts, last.tasks, last.watermarks, last.expected);
+        let has_new_detail = notes.properties != open.record.properties || open.record_due.is_some_and(|due| due <= Instant::now());
+        if !(is_due || has_swollen || has_moved || has_new_detail) {
+            return;
+        }
+        open.sequence += 1;
+        open.record.progress = Progress { sequence: open.sequence, ..progress };
+        if has_new_detail {
+            (open.record.properties, open.record_due) = (notes.properties, None);
+            self.publish(Event::Run(Arc::new(open.record.clone())));
+        } else {
+            self.publish(Event::Progress(self.id.clone(), Arc::new(open.record.progress.clone())));
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! One attempt of a task, while it runs.
+
+use std::sync::Arc;
+
+use gobblin_core::ids::epoch_ms;
+use gobblin_core::record::{Counts, TaskRecord};
+use gobblin_core::state::State;
+
+use super::run::Run;
+use super::work::{Notes, Work};
+
+pub(crate) struct Task {
+    pub run: Arc<Run>,
+    pub name: Arc<str>,
+    pub number: u64,
+    pub attempt: u32,
+    pub work: Work,
+}
+
+impl Task {
+    /// The attempt as it stands, given what was counted and noted.
+    pub(super) fn record(&self, sequence: u64, counts: Counts, notes: Notes) -> TaskRecord {
+        TaskRecord {
+            run: self.run.id.clone(),
+            number: self.number,
+            sequence,
+            name: self.name.clone(),
+            attempt: self.attempt,
+            state: State::Running,
+            start_ms: epoch_ms(self.work.start_time),
+            duration_us: self.work.started.elapsed().as_micros() as u64,
+            counts,
+            watermarks: notes.watermarks,
+            error: None,
+            properties: notes.properties,
+        }
+    }
+}

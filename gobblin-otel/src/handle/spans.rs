@@ -1,0 +1,57 @@
+//! The spans of handles. They are made without the macros, which a level filter could skip.
+
+use tracing::field::Value;
+use tracing::{Dispatch, Level, Metadata, Span};
+use tracing_core::callsite::{Callsite, DefaultCallsite};
+use tracing_core::metadata::Kind;
+
+macro_rules! callsite {
+    ($callsite:ident, $name:literal, $fields:expr) => {
+        static $callsite: DefaultCallsite = {
+            static METADATA: Metadata<'static> = tracing_core::metadata! {
+                name: $name,
+                target: "gobblin_otel",
+                level: Level::INFO,
+                fields: $fields,
+                callsite: &$callsite,
+                kind: Kind::SPAN,
+            };
+            DefaultCallsite::new(&METADATA)
+        };
+    };
+}
+
+callsite!(JOB, "job", &["gobblin.job"]);
+callsite!(TASK, "task", &["gobblin.task", "gobblin.attempt"]);
+
+/// Whether a handle made the span, and so manages its job or task.
+pub(crate) fn owns(metadata: &Metadata<'_>) -> bool {
+    [&JOB, &TASK].iter().any(|callsite| callsite.metadata().callsite() == metadata.callsite())
+}
+
+/// `dispatch` must be the current one.
+pub(super) fn job(dispatch: &Dispatch, name: &str) -> Span {
+    let metadata = announce(&JOB, dispatch);
+    Span::new(metadata, &metadata.fields().value_set_all(&[Some(&name as &dyn Value)]))
+}
+
+/// `dispatch` must be the current one.
+pub(super) fn task(dispatch: &Dispatch, job: &Span, name: &str, attempt: u32) -> Span {
+    let metadata = announce(&TASK, dispatch);
+    let values = [Some(&name as &dyn Value), (attempt > 1).then_some(&attempt as &dyn Value)];
+    Span::child_of(job, metadata, &metadata.fields().value_set_all(&values))
+}
+
+/// Lets each layer's own filter decide for itself. A global filter's verdict is ignored.
+fn announce(callsite: &'static DefaultCallsite, dispatch: &Dispatch) -> &'static Metadata<'static> {
+    callsite.interest();
+    dispatch.enabled(callsite.metadata());
+    callsite.metadata()
+}
+
+/// Whether a plain job span at INFO, in the module `target`, would reach the layers of `dispatch`.
+pub(crate) fn would_pass(dispatch: &Dispatch, target: &str) -> bool {
+    let fields = tracing::field::FieldSet::new(&["gobblin.job"], JOB.metadata().callsite());
+    let probe = Metadata::new("job", target, Level::INFO, None, None, Some(target), fields, Kind::SPAN.hint());
+    tracing::level_filters::STATIC_MAX_LEVEL >= Level::INFO && dispatch.enabled(&probe)
+}

@@ -1,0 +1,107 @@
+//! Monitoring for batch pipelines, on [`tracing`] and OpenTelemetry.
+//!
+//! A job and its tasks are spans. From them come traces, record and byte rates, and a report of
+//! each run that stays exact and true whatever the sampler, the log level or the way it ended.
+//!
+//! ```no_run
+//! fn main() -> anyhow::Result<()> {
+//!     let _monitor = gobblin_otel::init()?;
+//!     ingest(&["monday.csv", "tuesday.csv"])
+//! }
+//!
+//! #[tracing::instrument(skip_all, fields(gobblin.job = "orders"), err)]
+//! fn ingest(files: &[&str]) -> anyhow::Result<()> {
+//!     files.iter().try_for_each(|file| load(file))
+//! }
+//!
+//! #[tracing::instrument(skip_all, fields(gobblin.task = file), err)]
+//! fn load(file: &str) -> anyhow::Result<()> {
+//!     let counter = gobblin_otel::counter();
+//!     for line in std::fs::read_to_string(file)?.lines() {
+//!         counter.add_record(line.len());
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # Span fields
+//!
+//! | Field | On | Meaning |
+//! |---|---|---|
+//! | `gobblin.job`, `gobblin.task` | span | The span is a job, or a task, of that name |
+//! | `gobblin.attempt` | task span | From 1. A higher attempt replaces the failed task of the same name |
+//! | `gobblin.records`, `gobblin.bytes`, `gobblin.count.<name>` | event | Adds to the nearest task, else job |
+//! | `gobblin.expected_records`, `gobblin.expected_bytes`, `gobblin.expected_tasks` | span or event | The size of the whole |
+//! | `gobblin.low_watermark`, `gobblin.high_watermark` | span or event | An `i64`. The least low and the greatest high win |
+//! | `gobblin.error` | span or event | Fails the nearest task, else job, with this text |
+//! | any other | job or task span | A property of the run or task |
+//!
+//! A plain span sees an `Err` only through `#[instrument(err)]`, and never a dropped future. The
+//! handles that [`job()`] makes see both, so use them in async code.
+//!
+//! # Cargo features
+//!
+//! | Feature | Default | |
+//! |---|---|---|
+//! | `otlp` | yes | OTLP over HTTP, with TLS and gzip |
+//! | `files` | yes | Each run's metric log and trace log |
+//! | `process` | yes | Process metrics, and `CountingAllocator` |
+//! | `grpc` | | OTLP over gRPC |
+//! | `futures` | | [`Counter::wrap`] for streams and async I/O |
+//! | `testing` | | `testing::capture()`, for your own tests |
+//! | `opentelemetry-0_33` | | Our providers or yours, and the crates themselves. Tied to that version |
+
+// With no exporter compiled in, the parts that would feed one are idle.
+#![cfg_attr(not(all(feature = "otlp", feature = "files")), allow(dead_code))]
+
+mod builder;
+mod counter;
+mod engine;
+#[cfg(feature = "files")]
+mod files;
+mod handle;
+mod hooks;
+mod layer;
+mod log;
+mod metrics;
+mod monitor;
+mod otel_env;
+#[cfg(feature = "otlp")]
+mod otlp;
+mod panics;
+mod process;
+mod shutdown;
+mod telemetry;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod traces;
+
+pub use gobblin_core::report::{Report, TaskReport};
+pub use gobblin_core::settings::SettingsError;
+pub use gobblin_core::sink::{Sink, SinkError};
+pub use gobblin_core::state::State;
+#[cfg(feature = "opentelemetry-0_33")]
+pub use {opentelemetry, opentelemetry_sdk, tracing_opentelemetry};
+
+pub use self::builder::{Builder, InitError};
+pub use self::counter::{Counted, Counter, NamedCounter, counter};
+pub use self::handle::{Job, JobBuilder, Task, TaskBuilder, job};
+pub use self::monitor::Monitor;
+#[cfg(feature = "process")]
+pub use self::process::CountingAllocator;
+pub use self::shutdown::ShutdownError;
+
+/// Starts monitoring with the settings of the environment. It is short for `builder().init()`.
+pub fn init() -> Result<Monitor, InitError> {
+    builder().init()
+}
+
+/// Prepares monitoring with settings, files or sinks from code.
+///
+/// ```no_run
+/// let _monitor = gobblin_otel::builder().config_file("gobblin.toml").set("metrics.log.dir", "logs").init()?;
+/// # Ok::<(), gobblin_otel::InitError>(())
+/// ```
+pub fn builder() -> Builder {
+    Builder::default()
+}

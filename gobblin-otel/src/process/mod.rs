@@ -1,0 +1,71 @@
+//! What this process uses, for a run's record and for the `process.*` metrics.
+
+#[cfg(feature = "process")]
+mod allocator;
+#[cfg(feature = "process")]
+mod instruments;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod platform;
+
+use std::time::Duration;
+
+use gobblin_core::record::Usage;
+
+#[cfg(feature = "process")]
+pub use self::allocator::CountingAllocator;
+#[cfg(feature = "process")]
+pub(crate) use self::instruments::register;
+
+/// What is cheap enough to read ten times a second.
+#[derive(Clone, Copy, Default)]
+struct Basics {
+    cpu: Duration,
+    memory: u64,
+    /// The most memory that the process has ever had, where the platform tells.
+    peak_memory: u64,
+}
+
+/// What the metrics show. A platform leaves out what it does not tell.
+#[cfg(feature = "process")]
+#[derive(Default)]
+struct Details {
+    /// Seconds, by `cpu.mode` if they are told apart.
+    cpu: Vec<(Option<&'static str>, f64)>,
+    memory: Option<u64>,
+    virtual_memory: Option<u64>,
+    uptime: Option<f64>,
+    /// Threads by state.
+    threads: Vec<(&'static str, u64)>,
+    descriptors: Option<u64>,
+    descriptor_limit: Option<u64>,
+    /// Bytes read and written.
+    disk: Option<[u64; 2]>,
+}
+
+/// Follows the process's use through one run.
+pub(crate) struct UsageMeter {
+    at_start: Option<Basics>,
+    usage: Usage,
+}
+
+impl UsageMeter {
+    pub fn start(is_wanted: bool) -> Self {
+        let at_start = is_wanted.then(platform::basics).flatten();
+        Self { at_start, usage: Usage { peak_memory: at_start.map_or(0, |basics| basics.memory), cpu_ms: 0 } }
+    }
+
+    pub fn last(&self) -> Usage {
+        self.usage
+    }
+
+    pub fn read(&mut self) -> Usage {
+        if let Some((start, now)) = self.at_start.and_then(|start| Some((start, platform::basics()?))) {
+            // A record from before the run, in a daemon say, is not the run's.
+            let record = if now.peak_memory > start.peak_memory { now.peak_memory } else { 0 };
+            self.usage.peak_memory = self.usage.peak_memory.max(now.memory).max(record);
+            self.usage.cpu_ms = now.cpu.saturating_sub(start.cpu).as_millis() as u64;
+        }
+        self.usage
+    }
+}

@@ -1,0 +1,35 @@
+//! Asks `sysinfo`, on macOS, Windows and the rest.
+
+use std::time::Duration;
+
+use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use super::Basics;
+
+fn read<T>(wanted: ProcessRefreshKind, read: impl FnOnce(&Process) -> T) -> Option<T> {
+    let (mut system, pid) = (System::new(), sysinfo::get_current_pid().ok()?);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted.with_cpu().with_memory());
+    system.process(pid).map(read)
+}
+
+pub(super) fn basics() -> Option<Basics> {
+    read(ProcessRefreshKind::nothing(), |process| Basics {
+        cpu: Duration::from_millis(process.accumulated_cpu_time()),
+        memory: process.memory(),
+        peak_memory: 0,
+    })
+}
+
+#[cfg(feature = "process")]
+pub(super) fn details() -> Option<super::Details> {
+    read(ProcessRefreshKind::nothing().with_disk_usage(), |process| super::Details {
+        cpu: vec![(None, process.accumulated_cpu_time() as f64 / 1000.0)],
+        memory: Some(process.memory()),
+        virtual_memory: Some(process.virtual_memory()),
+        uptime: Some(process.run_time() as f64),
+        threads: Vec::new(),
+        descriptors: process.open_files().map(|count| count as u64),
+        descriptor_limit: process.open_files_limit().map(|limit| limit as u64),
+        disk: Some([process.disk_usage().total_read_bytes, process.disk_usage().total_written_bytes]),
+    })
+}

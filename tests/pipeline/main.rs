@@ -1,0 +1,128 @@
+//! A pipeline that does as its `key=value` arguments say. It prints each report as a line of JSON.
+//!
+//! | Key | Default | |
+//! |---|---|---|
+//! | `job`, `task` | `orders`, `part` | Names. A task's gets its number |
+//! | `runs`, `tasks`, `records` | 1, 2, 5 | Each task counts its records, of 10 bytes each |
+//! | `fail` | 0 | How many of the last tasks fail |
+//! | `error`, `error_repeat` | `disk full`, 1 | The text of errors: `head`, this so many times, `tail` |
+//! | `sleep_ms` | 0 | A pause before the end |
+//! | `end` | `ok` | `err`, `panic`, `exit`, `fork`; or `wait`, for a line of input in an open task |
+//! | `exit_after` | | An exit status, given after the job has ended |
+//! | `runtime` | | `current` or `multi`, to run within tokio |
+//! | `sink` | `print` | `none`, `retry`, `refuse`, `panic` or `hang` |
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Context;
+use gobblin_otel::{CountingAllocator, Report, SinkError};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new(std::alloc::System);
+
+struct Script(HashMap<String, String>);
+
+impl Script {
+    fn text<'a>(&'a self, key: &str, default: &'a str) -> &'a str {
+        self.0.get(key).map_or(default, String::as_str)
+    }
+
+    fn number(&self, key: &str, default: u64) -> u64 {
+        self.0.get(key).map_or(default, |text| text.parse().expect("a number"))
+    }
+
+    fn error(&self) -> anyhow::Error {
+        let text = self.text("error", "disk full").replace("\\0", "\0");
+        match self.number("error_repeat", 1) {
+            1 => anyhow::anyhow!(text),
+            times => anyhow::anyhow!("head {} tail", text.repeat(times as usize)),
+        }
+    }
+}
+
+fn main() -> anyhow::Result<()> {
+    let pairs = std::env::args().skip(1).map(|argument| argument.split_once('=').map(|(key, value)| (key.into(), value.into())));
+    let script = Script(pairs.collect::<Option<_>>().context("arguments are key=value")?);
+    let mut runtime = match script.text("runtime", "") {
+        "current" => tokio::runtime::Builder::new_current_thread(),
+        "multi" => tokio::runtime::Builder::new_multi_thread(),
+        _ => return monitored(&script),
+    };
+    runtime.enable_all().build()?.block_on(async { monitored(&script) })
+}
+
+fn monitored(script: &Script) -> anyhow::Result<()> {
+    let behaviour = script.text("sink", "print").to_owned();
+    let mut builder = gobblin_otel::builder();
+    if behaviour != "none" {
+        builder = builder.sink("test", move |report: &Report| sink(&behaviour, report));
+    }
+    let _monitor = builder.init()?;
+    let outcome = (0..script.number("runs", 1)).try_for_each(|_| job(script));
+    if script.0.contains_key("exit_after") {
+        std::process::exit(script.number("exit_after", 0) as i32);
+    }
+    outcome
+}
+
+fn sink(behaviour: &str, report: &Report) -> Result<(), SinkError> {
+    match behaviour {
+        "retry" => return Err(SinkError::retry("the service is down")),
+        "refuse" => return Err(SinkError::permanent("no such account")),
+        "panic" => panic!("the sink has a bug"),
+        "hang" => std::thread::sleep(Duration::from_secs(600)),
+        _ => println!("{}", serde_json::to_string(report).map_err(SinkError::permanent)?),
+    }
+    Ok(())
+}
+
+#[tracing::instrument(skip_all, fields(gobblin.job = script.text("job", "orders"), source = script.text("source", "s3"), api_key = "k-123456"), err)]
+fn job(script: &Script) -> anyhow::Result<()> {
+    let tasks = script.number("tasks", 2);
+    for number in 0..tasks {
+        let _ = task(script, number, number + script.number("fail", 0) >= tasks);
+    }
+    if let Some(warning) = script.0.get("warn") {
+        tracing::warn!("{warning}");
+    }
+    std::thread::sleep(Duration::from_millis(script.number("sleep_ms", 0)));
+    match script.text("end", "ok") {
+        "ok" => Ok(()),
+        "err" => Err(script.error().context("cannot publish")),
+        other => tracing::info_span!("last", gobblin.task = "last").in_scope(|| last_task(other)),
+    }
+}
+
+#[tracing::instrument(skip_all, fields(gobblin.task = format!("{}-{number}", script.text("task", "part"))), err)]
+fn task(script: &Script, number: u64, fails: bool) -> anyhow::Result<()> {
+    let counter = gobblin_otel::counter();
+    (0..script.number("records", 5)).for_each(|_| counter.add_record(10));
+    if let Some(watermark) = script.0.get("watermark") {
+        tracing::info!(gobblin.high_watermark = watermark.parse::<i64>()?, gobblin.count.rejected = 1);
+        tracing::info_span!("parse").in_scope(|| tracing::error!("a bad row"));
+    }
+    if fails { Err(script.error()) } else { Ok(()) }
+}
+
+fn last_task(end: &str) -> anyhow::Result<()> {
+    gobblin_otel::counter().add_record(10);
+    match end {
+        "panic" => panic!("index out of range"),
+        "exit" => std::process::exit(3),
+        "wait" => {
+            println!("waiting");
+            std::io::stdin().read_line(&mut String::new())?;
+        }
+        #[cfg(unix)]
+        // SAFETY: the child only exits, and the parent only waits for it.
+        "fork" => unsafe {
+            match libc::fork() {
+                0 => libc::exit(0),
+                child => drop(libc::waitpid(child, std::ptr::null_mut(), 0)),
+            }
+        },
+        other => anyhow::bail!("no such end: {other}"),
+    }
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! A collector that can be slow, broken or strict on demand. It speaks OTLP over HTTP and gRPC.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io::Read;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::{HeaderMap, Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use opentelemetry_proto::tonic::collector::trace::v1::{ExportTracePartialSuccess, ExportTraceServiceResponse};
+use prost::Message;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::pipeline::Sandbox;
+use super::pki::Pki;
+use super::telemetry::Telemetry;
+
+#[derive(Clone, Default)]
+pub struct Behaviour {
+    pub delay: Duration,
+    /// The HTTP statuses with which the first requests for traces fail.
+    pub failures: VecDeque<u16>,
+    /// How many spans of each batch it says that it rejected.
+    pub rejects: i64,
+}
+
+#[derive(Default)]
+struct Received {
+    behaviour: Behaviour,
+    telemetry: Telemetry,
+    headers: Vec<HeaderMap>,
+}
+
+pub struct Collector {
+    pub url: String,
+    received: Arc<Mutex<Received>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Collector {
+    pub fn start() -> Self {
+        Self::with(Behaviour::default(), None)
+    }
+
+    /// With `pki`, it wants TLS and a client's certificate.
+    pub fn with(behaviour: Behaviour, pki: Option<&Pki>) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http{}://{}", if pki.is_some() { "s" } else { "" }, listener.local_addr().unwrap());
+        let (received, tls) = (Arc::new(Mutex::new(Received { behaviour, ..Received::default() })), pki.map(acceptor));
+        let shared = received.clone();
+        runtime.spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let (shared, tls) = (shared.clone(), tls.clone());
+                socket.set_nodelay(true).unwrap();
+                tokio::spawn(async move {
+                    let service = hyper::service::service_fn(|request| answer(request, shared.clone()));
+                    let server = auto::Builder::new(TokioExecutor::new());
+                    match tls {
+                        Some(tls) => server.serve_connection(TokioIo::new(tls.accept(socket).await?), service).await,
+                        None => server.serve_connection(TokioIo::new(socket), service).await,
+                    }
+                });
+            }
+        });
+        Self { url, received, _runtime: runtime }
+    }
+
+    /// A sandbox that exports here.
+    pub fn sandbox(&self) -> Sandbox {
+        Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", &self.url)
+    }
+
+    pub fn telemetry(&self) -> Telemetry {
+        self.received.lock().unwrap().telemetry.clone()
+    }
+
+    pub fn headers(&self) -> Vec<HeaderMap> {
+        self.received.lock().unwrap().headers.clone()
+    }
+}
+
+fn acceptor(pki: &Pki) -> tokio_rustls::TlsAcceptor {
+    let roots = gobblin_core::tls::roots(Some(&pki.file("ca.pem"))).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let clients = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
+    let (chain, key) = (gobblin_core::tls::certificates(&pki.file("server.pem")), PrivateKeyDer::from_pem_file(pki.file("server.key")));
+    let mut config = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap().with_client_cert_verifier(clients).with_single_cert(chain.unwrap(), key.unwrap()).unwrap();
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Arc::new(config).into()
+}
+
+fn decode<T: Message + Default + for<'de> serde::Deserialize<'de>>(headers: &HeaderMap, body: &[u8]) -> T {
+    let mut plain = body.to_vec();
+    if headers.contains_key("content-encoding") || headers.contains_key("grpc-encoding") {
+        plain.clear();
+        flate2::read::GzDecoder::new(body).read_to_end(&mut plain).unwrap();
+    }
+    assert!(plain.len() < 4 << 20, "a gRPC server would refuse this");
+    if headers["content-type"] == "application/json" { serde_json::from_slice(&plain).unwrap() } else { T::decode(&plain[..]).unwrap() }
+}
+
+async fn answer(request: Request<Incoming>, shared: Arc<Mutex<Received>>) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, hyper::Error> {
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let is_grpc = head.headers["content-type"] == "application/grpc";
+    let is_traces = match head.uri.path() {
+        "/v1/traces" | "/opentelemetry.proto.collector.trace.v1.TraceService/Export" => true,
+        "/v1/metrics" | "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export" => false,
+        other => panic!("nothing is served at {other}"),
+    };
+    let delay = shared.lock().unwrap().behaviour.delay;
+    tokio::time::sleep(delay).await;
+
+    let mut received = shared.lock().unwrap();
+    let failure = if is_traces { received.behaviour.failures.pop_front() } else { None };
+    let message = &body[if is_grpc { 5 } else { 0 }..];
+    match (failure, is_traces) {
+        (Some(_), _) => {}
+        (None, true) => received.telemetry.add_traces(decode(&head.headers, message)),
+        (None, false) => received.telemetry.add_metrics(decode(&head.headers, message)),
+    }
+    received.headers.push(head.headers);
+    let rejected_spans = if is_traces { received.behaviour.rejects } else { 0 };
+    let partial_success = (rejected_spans > 0).then(|| ExportTracePartialSuccess { rejected_spans, error_message: "too old".into() });
+    let mut reply = ExportTraceServiceResponse { partial_success }.encode_to_vec();
+    let (mut response, mut trailers) = (Response::builder().status(failure.unwrap_or(200)), None);
+    if is_grpc {
+        reply = [&[0], &(reply.len() as u32).to_be_bytes()[..], &reply].concat();
+        response = response.status(200).header("content-type", "application/grpc");
+        let code = failure.map_or("0", |status| if status == 503 { "14" } else { "3" });
+        trailers = Some(Ok(HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.parse().unwrap())])));
+    }
+    Ok(response.body(Full::new(Bytes::from(reply)).with_trailers(std::future::ready(trailers))).unwrap())
+}

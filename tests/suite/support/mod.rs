@@ -1,0 +1,45 @@
+pub mod collector;
+pub mod pipeline;
+pub mod pki;
+pub mod telemetry;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// Polls until `probe` gives something. The limit is there to end a broken test, not to time one.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(began.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "no `{part}` in:\n{}", text.as_ref());
+}
+
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let entries = walkdir::WalkDir::new(dir).sort_by_file_name().into_iter().flatten();
+    entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+}
+
+/// Every file under `dir`, as one text.
+pub fn contents_under(dir: &Path) -> String {
+    files_under(dir).iter().map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()).collect()
+}
+
+/// A loopback port where nothing listens.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A value that `scripts/test` provides.
+pub fn provided(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run this test through scripts/test"))
+}

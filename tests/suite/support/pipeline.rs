@@ -1,0 +1,151 @@
+//! Runs the `pipeline` program in a scratch folder, with an environment of the test's choosing.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Clones share the folder.
+#[derive(Clone)]
+pub struct Sandbox {
+    dir: Arc<TempDir>,
+    variables: BTreeMap<String, OsString>,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let sandbox = Self { dir: Arc::new(TempDir::new().unwrap()), variables: BTreeMap::new() };
+        // The long timeout keeps a busy machine from failing tests of other things.
+        sandbox.set("work.dir", sandbox.path("work")).set("job.history.store.enabled", "false").set("shutdown.timeout", "60s")
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn env(&self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        let mut sandbox = self.clone();
+        sandbox.variables.insert(name.into(), value.as_ref().into());
+        sandbox
+    }
+
+    pub fn set(&self, key: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env(&format!("GOBBLIN_{}", key.to_uppercase().replace('.', "_")), value)
+    }
+
+    /// Writes a settings file, and makes it the only one.
+    pub fn config(&self, name: &str, text: impl AsRef<[u8]>) -> Self {
+        std::fs::write(self.path(name), text).unwrap();
+        self.env("GOBBLIN_CONFIG", self.path(name))
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().envs(&self.variables).current_dir(self.dir.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn spawn(&self, script: &[&str]) -> Running {
+        Running::start(self.command(env!("CARGO_BIN_EXE_pipeline"), script))
+    }
+
+    pub fn run(&self, script: &[&str]) -> Finished {
+        self.spawn(script).finish()
+    }
+
+    /// Runs the pipeline until it waits, in an open task with one record.
+    pub fn start(&self, script: &[&str]) -> Running {
+        let mut running = self.spawn(&[script, &["end=wait"]].concat());
+        while !running.printed.ends_with("waiting\n") {
+            if running.stdout.read_line(&mut running.printed).unwrap() == 0 {
+                panic!("it never waited: {}", running.finish().stderr);
+            }
+        }
+        running
+    }
+}
+
+pub struct Running {
+    child: Child,
+    stdout: BufReader<ChildStdout>,
+    printed: String,
+    stderr: Option<std::thread::JoinHandle<String>>,
+}
+
+impl Running {
+    pub fn start(mut command: Command) -> Self {
+        let mut child = command.spawn().unwrap();
+        let (stdout, stderr) = (BufReader::new(child.stdout.take().unwrap()), child.stderr.take().unwrap());
+        let stderr = Some(std::thread::spawn(|| std::io::read_to_string(stderr).unwrap()));
+        Self { child, stdout, printed: String::new(), stderr }
+    }
+
+    #[cfg(unix)]
+    pub fn signal(&self, signal: i32) {
+        // SAFETY: the process is our child, and has not been waited for.
+        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+    }
+
+    pub fn kill(mut self) -> Finished {
+        self.child.kill().unwrap();
+        self.wait()
+    }
+
+    /// Lets a waiting pipeline go on to its end.
+    pub fn finish(mut self) -> Finished {
+        drop(self.child.stdin.take());
+        self.wait()
+    }
+
+    pub fn wait(mut self) -> Finished {
+        self.stdout.read_to_string(&mut self.printed).unwrap();
+        let stderr = self.stderr.take().unwrap().join().unwrap();
+        Finished { status: self.child.wait().unwrap(), stdout: std::mem::take(&mut self.printed), stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn code(self, code: i32) -> Self {
+        assert_eq!(self.status.code(), Some(code), "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Asserts success, and that monitoring had nothing to say.
+    #[track_caller]
+    pub fn quiet(self) -> Self {
+        assert!(!self.stderr.contains("gobblin-otel:"), "{}", self.stderr);
+        self.code(0)
+    }
+
+    pub fn reports(&self) -> Vec<Value> {
+        self.stdout.lines().filter(|line| *line != "waiting").map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn report(&self) -> Value {
+        let mut reports = self.reports();
+        assert_eq!(reports.len(), 1, "{}{}", self.stdout, self.stderr);
+        reports.remove(0)
+    }
+}
