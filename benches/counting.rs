@@ -46,7 +46,8 @@ fn time(contender: &Contender<'_>, threads: usize) -> f64 {
 
 /// Contenders take turns, so that a noisy moment hits them all.
 fn medians(contenders: &[Contender<'_>], threads: usize) -> Vec<f64> {
-    let rounds: Vec<Vec<f64>> = (0..ROUNDS).map(|_| contenders.iter().map(|contender| time(contender, threads)).collect()).collect();
+    let rounds: Vec<Vec<f64>> =
+        (0..ROUNDS).map(|_| contenders.iter().map(|contender| time(contender, threads)).collect()).collect();
     let median = |index: usize| {
         let mut times: Vec<_> = rounds.iter().map(|round| round[index]).collect();
         times.sort_by(f64::total_cmp);
@@ -100,9 +101,13 @@ fn main() -> anyhow::Result<()> {
     const OURS: u64 = 40_000_000;
     let (names, columns) = gobblin_otel::job("bench").run(|job| {
         let counter = job.counter();
-        let mut contenders = vec![contender("**`Counter::add_record`**", OURS, move |bytes| counter.add_record(bytes)), unshared];
+        let mut contenders =
+            vec![contender("**`Counter::add_record`**", OURS, move |bytes| counter.add_record(bytes)), unshared];
         contenders.extend(shared_counters(&provider)?);
-        anyhow::Ok((contenders.iter().map(|contender| contender.name).collect::<Vec<_>>(), [1, 2].map(|threads| medians(&contenders, threads))))
+        anyhow::Ok((
+            contenders.iter().map(|contender| contender.name).collect::<Vec<_>>(),
+            [1, 2].map(|threads| medians(&contenders, threads)),
+        ))
     })?;
     anyhow::ensure!(capture.reports()[0].records() == OURS * 3 * ROUNDS as u64, "the count is not exact");
 
@@ -112,6 +117,9 @@ fn main() -> anyhow::Result<()> {
     }
     let speedups = columns.map(|column| column[2..].iter().copied().fold(f64::MAX, f64::min) / column[0]);
     println!("| Speed-up over the fastest shared counter | {:.1}x | {:.1}x |", speedups[0], speedups[1]);
-    anyhow::ensure!(speedups.iter().zip(TARGETS).all(|(speedup, target)| *speedup >= target), "the targets are {TARGETS:?}");
+    anyhow::ensure!(
+        speedups.iter().zip(TARGETS).all(|(speedup, target)| *speedup >= target),
+        "the targets are {TARGETS:?}"
+    );
     Ok(())
 }

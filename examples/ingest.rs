@@ -70,7 +70,8 @@ fn ingest(job: &Job, files: &[(PathBuf, u64)]) -> anyhow::Result<()> {
 
 fn compress(file: &Path, counter: &Counter) -> anyhow::Result<()> {
     let mut input = BufReader::with_capacity(1 << 16, File::open(file)?);
-    let inside = file.canonicalize()?.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>();
+    let inside =
+        file.canonicalize()?.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>();
     let mut copy = Path::new(OUTPUT).join(inside);
     copy.as_mut_os_string().push(".gz");
     fs::create_dir_all(copy.parent().context("no folder")?)?;

@@ -39,8 +39,21 @@ impl Loss {
     pub const ALL: [Self; 15] = {
         use Loss::*;
         [
-            Spans, TraceLogSpans, MetricPoints, MetricLogPoints, TaskDetails, Endings, Rejected, LateRecords, LateBytes, LateCounts,
-            LateTasks, OrphanRecords, OrphanBytes, OrphanCounts, OrphanTasks,
+            Spans,
+            TraceLogSpans,
+            MetricPoints,
+            MetricLogPoints,
+            TaskDetails,
+            Endings,
+            Rejected,
+            LateRecords,
+            LateBytes,
+            LateCounts,
+            LateTasks,
+            OrphanRecords,
+            OrphanBytes,
+            OrphanCounts,
+            OrphanTasks,
         ]
     };
 

@@ -109,7 +109,13 @@ impl Ledger {
 
     /// The figures of the ended tasks.
     pub fn progress(&self) -> Progress {
-        Progress { counts: self.counts.clone(), replaced: self.replaced.clone(), tasks: self.totals, watermarks: self.watermarks, ..Progress::default() }
+        Progress {
+            counts: self.counts.clone(),
+            replaced: self.replaced.clone(),
+            tasks: self.totals,
+            watermarks: self.watermarks,
+            ..Progress::default()
+        }
     }
 
     /// The state and the error of the run, once all its tasks have ended.
@@ -132,7 +138,8 @@ pub fn failure(tasks: TaskTotals, policy: CommitPolicy, cause: Option<&TaskRecor
     if unsuccessful == 0 || (policy != CommitPolicy::Full && tasks.succeeded > 0) {
         return None;
     }
-    let example = cause.map(|task| format!("; {}: {}", task.name, task.error.as_deref().unwrap_or(task.state.as_str())));
+    let example =
+        cause.map(|task| format!("; {}: {}", task.name, task.error.as_deref().unwrap_or(task.state.as_str())));
     let (unsuccessful, all) = (text::grouped(unsuccessful), text::counted(tasks.started, "task"));
     let error = format!("{unsuccessful} of {all} did not succeed{}", example.unwrap_or_default());
     Some(text::clip(&error, text::ERROR_LIMIT).into_owned())

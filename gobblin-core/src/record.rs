@@ -92,7 +92,11 @@ pub struct Expected {
 impl Expected {
     /// These figures, with `other`'s where there are none.
     pub fn or(self, other: Self) -> Self {
-        Self { records: self.records.or(other.records), bytes: self.bytes.or(other.bytes), tasks: self.tasks.or(other.tasks) }
+        Self {
+            records: self.records.or(other.records),
+            bytes: self.bytes.or(other.bytes),
+            tasks: self.tasks.or(other.tasks),
+        }
     }
 }
 

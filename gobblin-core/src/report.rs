@@ -184,7 +184,12 @@ impl Serialize for Report {
     }
 }
 
-fn serialize_times<M: SerializeMap>(map: &mut M, state: State, start_ms: i64, duration_ms: u64) -> Result<(), M::Error> {
+fn serialize_times<M: SerializeMap>(
+    map: &mut M,
+    state: State,
+    start_ms: i64,
+    duration_ms: u64,
+) -> Result<(), M::Error> {
     let end_ms = if state == State::Running { 0 } else { start_ms.saturating_add_unsigned(duration_ms) };
     map.serialize_entry("start time", &start_ms)?;
     map.serialize_entry("end time", &end_ms)?;

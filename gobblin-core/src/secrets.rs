@@ -112,8 +112,19 @@ fn fit(text: Cow<'_, str>, limit: usize) -> Cow<'_, str> {
 /// Whether a value under `key` is a secret: `db.password` and `apiKey` are, `tokens` is not.
 pub fn is_secret_key(key: &str) -> bool {
     const ENDINGS: [&str; 13] = [
-        "password", "passwd", "passphrase", "secret", "token", "credential", "credentials", "authorization",
-        "signature", "apikey", "accesskey", "secretkey", "privatekey",
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "token",
+        "credential",
+        "credentials",
+        "authorization",
+        "signature",
+        "apikey",
+        "accesskey",
+        "secretkey",
+        "privatekey",
     ];
     const LAST_WORDS: [&str; 4] = ["pwd", "pass", "sig", "cookie"];
     let letters = || key.bytes().rev().filter(u8::is_ascii_alphabetic).map(|byte| byte.to_ascii_lowercase());
@@ -126,16 +137,14 @@ pub fn is_secret_key(key: &str) -> bool {
 fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut start = 0;
     text.split("://").filter_map(move |piece| {
-        let at = std::mem::replace(&mut start, 0);
-        start = at + piece.len() + "://".len();
+        let at = start;
+        start += piece.len() + "://".len();
         let url = piece.split(char::is_whitespace).next().filter(|_| at > 0)?;
         let colon = url.find(':').filter(|&colon| !url[..colon].contains(['/', '?', '[']))?;
         // People leave `@` and `/` unescaped in passwords, so only a port ends the search early.
         let after_digits = url[colon + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
         let is_port = after_digits.len() < url.len() - colon - 1 && after_digits.starts_with(['/', '?']);
-        let first_at = colon + url[colon..].find('@').filter(|_| !is_port)?;
-        let host_end = url[first_at..].find(['/', '?']).map_or(url.len(), |end| first_at + end);
-        Some(at + colon + 1..at + url[..host_end].rfind('@')?).filter(|password| !password.is_empty())
+        Some(at + colon + 1..at + url.rfind('@')?).filter(|password| !is_port && !password.is_empty())
     })
 }
 
@@ -187,7 +196,9 @@ mod tests {
 
     #[test]
     fn ordinary_text_is_left_alone() {
-        for text in ["http://h:80/@me", "s3://b/date=2024/tokens=5", "unexpected token: }", "bypass=1", "http://[::1]/a@b"] {
+        for text in
+            ["http://h:80/@me", "s3://b/date=2024/tokens=5", "unexpected token: }", "bypass=1", "http://[::1]/a@b"]
+        {
             assert_eq!(Secrets::default().mask(text), text);
         }
     }

@@ -109,7 +109,8 @@ mod tests {
     fn clipping_keeps_both_ends_and_the_limit() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
-            let middle: String = (0..rng.usize(..200)).filter_map(|_| rng.choice(['a', 'é', '漢', '🦀', '\0'])).collect();
+            let middle: String =
+                (0..rng.usize(..200)).filter_map(|_| rng.choice(['a', 'é', '漢', '🦀', '\0'])).collect();
             let clipped = clip(&format!("head{middle}tail"), 100).into_owned();
             assert!(clipped.len() <= 100 && !clipped.contains('\0'), "{clipped}");
             assert!(clipped.starts_with("head") && clipped.ends_with("tail"), "{clipped}");

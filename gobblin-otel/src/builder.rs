@@ -130,10 +130,13 @@ impl Builder {
     pub fn init(self) -> Result<Monitor, InitError> {
         let environment = Environment::of_process();
         let Started { wanted, tracer, monitor, diagnostics } = self.start(&environment, true)?;
-        crate::log::install(layer::new(wanted, tracer), &environment, diagnostics.secrets().clone()).map_err(InitError::SubscriberExists)?;
+        crate::log::install(layer::new(wanted, tracer), &environment, diagnostics.secrets().clone())
+            .map_err(InitError::SubscriberExists)?;
         if let Some(provider) = monitor.providers.tracer.clone() {
             opentelemetry::global::set_tracer_provider(provider);
-            opentelemetry::global::set_text_map_propagator(OtelEnv { environment: &environment, diagnostics: &diagnostics }.propagator());
+            opentelemetry::global::set_text_map_propagator(
+                OtelEnv { environment: &environment, diagnostics: &diagnostics }.propagator(),
+            );
         }
         if let Some(provider) = monitor.providers.meter.clone() {
             opentelemetry::global::set_meter_provider(provider);
@@ -174,16 +177,23 @@ impl Builder {
         crate::otlp::add_secrets(environment, &mut secrets);
         let diagnostics = Arc::new(Diagnostics::new(secrets));
         if settings.disabled {
-            return Ok(Started { wanted: Wanted { engine: None, exported: None }, tracer: None, monitor: Monitor::disabled(), diagnostics });
+            return Ok(Started {
+                wanted: Wanted { engine: None, exported: None },
+                tracer: None,
+                monitor: Monitor::disabled(),
+                diagnostics,
+            });
         }
         settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
 
         let sinks = start_sinks(&settings, sinks, &diagnostics)?;
         let foreign_tracer = providers.tracer.is_some();
-        let telemetry = Telemetry::start(&settings, OtelEnv { environment, diagnostics: &diagnostics }, providers, &diagnostics)?;
+        let telemetry =
+            Telemetry::start(&settings, OtelEnv { environment, diagnostics: &diagnostics }, providers, &diagnostics)?;
         let tracer = telemetry.tracer();
         let exported = tracer.as_ref().and_then(|_| settings.traces_filter.parse().ok());
-        let outputs = Outputs { sinks, files: telemetry.metric_logs, metrics: telemetry.metrics, foreign_tracer, captured: None };
+        let outputs =
+            Outputs { sinks, files: telemetry.metric_logs, metrics: telemetry.metrics, foreign_tracer, captured: None };
         let engine = Engine::new(settings, diagnostics.clone(), outputs, adopts_orphans);
         let monitor = Monitor::new(Running::new(engine.clone(), telemetry.exports), telemetry.providers);
         engine.start_ticking()?;
@@ -191,7 +201,11 @@ impl Builder {
     }
 }
 
-fn start_sinks(settings: &Settings, sinks: Vec<(String, Box<dyn Sink>)>, diagnostics: &Arc<Diagnostics>) -> Result<Option<Outbox>, InitError> {
+fn start_sinks(
+    settings: &Settings,
+    sinks: Vec<(String, Box<dyn Sink>)>,
+    diagnostics: &Arc<Diagnostics>,
+) -> Result<Option<Outbox>, InitError> {
     let mut routes = Vec::new();
     let mut names = std::collections::HashSet::new();
     for (name, sink) in sinks {

@@ -51,7 +51,9 @@ fn install_exit_and_panic() -> io::Result<()> {
     spawn("exit", || {
         let (rites, changed) = &LAST_RITES;
         let asked = changed.wait_while(lock(rites), |rites| matches!(rites, Rites::Unasked));
-        if let Ok(Rites::Asked(error)) = asked.map(|mut rites| std::mem::replace(&mut *rites, Rites::Asked(String::new()))) {
+        if let Ok(Rites::Asked(error)) =
+            asked.map(|mut rites| std::mem::replace(&mut *rites, Rites::Asked(String::new())))
+        {
             shut_down_all(&Ending::Failed(error));
         }
         *lock(rites) = Rites::Done;

@@ -15,7 +15,11 @@ use tracing_subscriber::{EnvFilter, Layer, Registry, fmt};
 
 use crate::layer::{only_counts, render};
 
-pub(crate) fn install(ours: impl Layer<Registry> + Send + Sync, environment: &Environment, secrets: Secrets) -> Result<(), SetGlobalDefaultError> {
+pub(crate) fn install(
+    ours: impl Layer<Registry> + Send + Sync,
+    environment: &Environment,
+    secrets: Secrets,
+) -> Result<(), SetGlobalDefaultError> {
     let filter = EnvFilter::builder().parse_lossy(environment.get("RUST_LOG").unwrap_or("info,opentelemetry=warn"));
     let log_level = filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(LevelFilter::INFO);
     let fields = fmt::format::debug_fn(move |writer, field, value| {

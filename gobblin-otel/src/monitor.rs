@@ -44,7 +44,8 @@ impl Monitor {
     pub fn sees_spans_of(&self, target: &str) -> bool {
         self.running.as_ref().is_none_or(|running| {
             let dispatch = tracing::dispatcher::get_default(Clone::clone);
-            layer::engine_of(&dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &running.engine)) && handle::would_pass(&dispatch, target)
+            layer::engine_of(&dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &running.engine))
+                && handle::would_pass(&dispatch, target)
         })
     }
 

@@ -41,7 +41,8 @@ impl OtelEnv<'_> {
         let found = choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(text.trim()));
         if found.is_none() {
             let choices = choices.iter().map(|(choice, _)| *choice).collect::<Vec<_>>().join(", ");
-            self.diagnostics.warn_once(name, format_args!("`{text}` in {name} is ignored; the supported values are {choices}"));
+            self.diagnostics
+                .warn_once(name, format_args!("`{text}` in {name} is ignored; the supported values are {choices}"));
         }
         found.map(|(_, value)| value.clone())
     }
@@ -66,9 +67,13 @@ impl OtelEnv<'_> {
     /// The SDK's resource, with the program's name as the service unless one is given.
     pub fn resource(&self) -> Resource {
         let detected = Resource::builder().build();
-        let is_unnamed = |key: &Key, value: &str| key.as_str() == "service.name" && (value.is_empty() || value.starts_with("unknown_service"));
+        let is_unnamed = |key: &Key, value: &str| {
+            key.as_str() == "service.name" && (value.is_empty() || value.starts_with("unknown_service"))
+        };
         let given = detected.iter().filter(|(key, value)| !is_unnamed(key, &value.as_str()));
-        let masked = given.map(|(key, value)| KeyValue::new(key.clone(), self.diagnostics.secrets().property(key.as_str(), &value.as_str()).1));
+        let masked = given.map(|(key, value)| {
+            KeyValue::new(key.clone(), self.diagnostics.secrets().property(key.as_str(), &value.as_str()).1)
+        });
         let ours = [
             KeyValue::new("service.name", ids::program()),
             KeyValue::new("host.name", ids::host()),
@@ -89,14 +94,20 @@ impl OtelEnv<'_> {
             ("parentbased_always_off", parent_based(Sampler::AlwaysOff)),
             ("parentbased_traceidratio", parent_based(Sampler::TraceIdRatioBased(ratio))),
         ];
-        if let Some(limit) = self.number("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT").or_else(|| self.number("OTEL_ATTRIBUTE_COUNT_LIMIT")) {
+        if let Some(limit) =
+            self.number("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT").or_else(|| self.number("OTEL_ATTRIBUTE_COUNT_LIMIT"))
+        {
             provider = provider.with_max_attributes_per_span(limit);
         }
-        provider.with_sampler(self.choice("OTEL_TRACES_SAMPLER", &samplers).unwrap_or_else(|| parent_based(Sampler::AlwaysOn)))
+        provider.with_sampler(
+            self.choice("OTEL_TRACES_SAMPLER", &samplers).unwrap_or_else(|| parent_based(Sampler::AlwaysOn)),
+        )
     }
 
     pub fn attribute_length_limit(&self) -> usize {
-        let limit = self.number("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT").or_else(|| self.number("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"));
+        let limit = self
+            .number("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT")
+            .or_else(|| self.number("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"));
         limit.unwrap_or(usize::MAX)
     }
 

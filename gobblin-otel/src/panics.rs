@@ -34,7 +34,9 @@ pub(crate) fn remember(info: &PanicHookInfo<'_>) {
 /// The panic that ended work begun at `since`. `message` is its text, if it was caught.
 pub(crate) fn describe(since: Option<Instant>, message: Option<&str>) -> String {
     let of_thread = OF_THREAD.try_with(|last| last.borrow().clone()).ok().flatten();
-    let fits = |panic: &Panic| since.is_none_or(|since| panic.at >= since) && message.is_none_or(|message| message == panic.message);
+    let fits = |panic: &Panic| {
+        since.is_none_or(|since| panic.at >= since) && message.is_none_or(|message| message == panic.message)
+    };
     match (of_thread.filter(fits).or_else(|| lock(&OF_PROCESS).clone().filter(fits)), message) {
         (Some(Panic { message, place, .. }), _) => format!("panicked{place}: {message}"),
         (None, Some(message)) => format!("panicked: {message}"),

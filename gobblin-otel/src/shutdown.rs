@@ -87,14 +87,16 @@ impl Running {
         }
         let Self { engine, exports, .. } = self;
         engine.close(ending);
-        let drains: Vec<&dyn Drain> = engine.outputs.outboxes().map(|outbox| outbox as _).chain(exports.iter().map(Box::as_ref)).collect();
+        let drains: Vec<&dyn Drain> =
+            engine.outputs.outboxes().map(|outbox| outbox as _).chain(exports.iter().map(Box::as_ref)).collect();
         drains.iter().for_each(|drain| drain.close());
         self.wait(began, || drains.iter().all(|drain| drain.is_done()));
 
         let causes: Vec<_> = drains.iter().flat_map(|drain| drain.stop()).collect();
         let diagnostics = &engine.diagnostics;
         diagnostics.totals(|loss| !loss.is_undelivered()).iter().for_each(|total| diagnostics.warn(total));
-        let undelivered: Vec<_> = diagnostics.totals(Loss::is_undelivered).iter().chain(&causes).map(|line| diagnostics.line(line)).collect();
+        let undelivered: Vec<_> =
+            diagnostics.totals(Loss::is_undelivered).iter().chain(&causes).map(|line| diagnostics.line(line)).collect();
         if undelivered.is_empty() { Ok(()) } else { Err(ShutdownError(undelivered)) }
     }
 
@@ -110,7 +112,10 @@ impl Running {
         // Time is kept back to say what was lost, so that the exit itself comes within the limit.
         let reserve = (timeout / 10).min(Duration::from_millis(200));
         let (mut acknowledged, mut last_answer) = (self.engine.diagnostics.acknowledged(), began);
-        while !is_done() && last_answer.elapsed() + reserve < timeout && began.elapsed() + reserve < self.longest_shutdown() {
+        while !is_done()
+            && last_answer.elapsed() + reserve < timeout
+            && began.elapsed() + reserve < self.longest_shutdown()
+        {
             std::thread::sleep(LOOK_EVERY.max(began.elapsed() / 50).min(reserve / 10));
             let now = self.engine.diagnostics.acknowledged();
             if std::mem::replace(&mut acknowledged, now) != now {

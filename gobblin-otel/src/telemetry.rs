@@ -46,14 +46,22 @@ struct Setup<'a> {
 
 impl Telemetry {
     /// For a signal that `theirs` has a provider for, no exporter is started.
-    pub fn start(settings: &Settings, env: OtelEnv<'_>, theirs: Providers, diagnostics: &Arc<Diagnostics>) -> io::Result<Self> {
+    pub fn start(
+        settings: &Settings,
+        env: OtelEnv<'_>,
+        theirs: Providers,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> io::Result<Self> {
         if env.is_true("OTEL_SDK_DISABLED") {
             return Ok(Self::default());
         }
         env.warn_of_unsupported();
         #[cfg(not(feature = "otlp"))]
         if env.environment.get("OTEL_EXPORTER_OTLP_ENDPOINT").is_some() && theirs.tracer.is_none() {
-            env.ignore("OTEL_EXPORTER_OTLP_ENDPOINT", "OTLP is not compiled in; turn on gobblin-otel's Cargo feature `otlp`");
+            env.ignore(
+                "OTEL_EXPORTER_OTLP_ENDPOINT",
+                "OTLP is not compiled in; turn on gobblin-otel's Cargo feature `otlp`",
+            );
         }
         let setup = Setup { settings, env, resource: env.resource(), diagnostics };
         let mut telemetry = Self { providers: theirs, ..Self::default() };
@@ -96,9 +104,14 @@ impl Telemetry {
         let Setup { settings, env, diagnostics, .. } = setup;
         #[cfg(feature = "files")]
         if settings.some_job(|job| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some())) {
-            self.metric_logs = Some(Outbox::start(vec![crate::files::MetricLogs::route(&setup.resource, diagnostics)], None, diagnostics)?);
+            self.metric_logs = Some(Outbox::start(
+                vec![crate::files::MetricLogs::route(&setup.resource, diagnostics)],
+                None,
+                diagnostics,
+            )?);
         }
-        let standard = env.milliseconds("OTEL_METRIC_EXPORT_INTERVAL").filter(|_| !settings.is_set("metrics.report.interval"));
+        let standard =
+            env.milliseconds("OTEL_METRIC_EXPORT_INTERVAL").filter(|_| !settings.is_set("metrics.report.interval"));
         let interval = standard.unwrap_or(settings.any_job.settings.report_interval);
         if let Some(theirs) = &self.providers.meter {
             self.metrics = Some(register(theirs, interval, None, diagnostics));
@@ -116,7 +129,12 @@ impl Telemetry {
     }
 }
 
-fn register(provider: &SdkMeterProvider, interval: Duration, announce: Option<Announce>, diagnostics: &Arc<Diagnostics>) -> Arc<Metrics> {
+fn register(
+    provider: &SdkMeterProvider,
+    interval: Duration,
+    announce: Option<Announce>,
+    diagnostics: &Arc<Diagnostics>,
+) -> Arc<Metrics> {
     let meter = provider.meter_with_scope(scope());
     #[cfg(feature = "process")]
     crate::process::register(&meter);
@@ -128,15 +146,23 @@ fn meter_provider(setup: &Setup<'_>) -> opentelemetry_sdk::metrics::MeterProvide
     use opentelemetry_sdk::metrics::{Aggregation, Instrument, InstrumentKind, Stream};
 
     let aggregations = [("explicit_bucket_histogram", false), ("base2_exponential_bucket_histogram", true)];
-    let is_exponential = setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations) == Some(true);
-    SdkMeterProvider::builder().with_resource(setup.resource.clone()).with_view(move |instrument: &Instrument| match instrument.kind() {
-        InstrumentKind::Histogram if is_exponential => {
-            Stream::builder().with_aggregation(Aggregation::Base2ExponentialHistogram { max_size: 160, max_scale: 20, record_min_max: true }).build().ok()
+    let is_exponential =
+        setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations) == Some(true);
+    SdkMeterProvider::builder().with_resource(setup.resource.clone()).with_view(move |instrument: &Instrument| {
+        match instrument.kind() {
+            InstrumentKind::Histogram if is_exponential => Stream::builder()
+                .with_aggregation(Aggregation::Base2ExponentialHistogram {
+                    max_size: 160,
+                    max_scale: 20,
+                    record_min_max: true,
+                })
+                .build()
+                .ok(),
+            // We bound these ourselves. Past its own limit the SDK keeps one value and loses the sum.
+            _ if instrument.name().starts_with("gobblin.task.") || instrument.name() == "gobblin.job.counter" => {
+                Stream::builder().with_cardinality_limit(crate::metrics::MOST_SERIES).build().ok()
+            }
+            _ => None,
         }
-        // We bound these ourselves. Past its own limit the SDK keeps one value and loses the sum.
-        _ if instrument.name().starts_with("gobblin.task.") || instrument.name() == "gobblin.job.counter" => {
-            Stream::builder().with_cardinality_limit(crate::metrics::MOST_SERIES).build().ok()
-        }
-        _ => None,
     })
 }

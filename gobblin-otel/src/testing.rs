@@ -35,7 +35,9 @@ pub fn capture() -> Capture {
 }
 
 /// As [`capture`], with settings such as `job.commit.policy`. No destination is started.
-pub fn capture_with<K: Into<String>, V: fmt::Display>(settings: impl IntoIterator<Item = (K, V)>) -> Result<Capture, SettingsError> {
+pub fn capture_with<K: Into<String>, V: fmt::Display>(
+    settings: impl IntoIterator<Item = (K, V)>,
+) -> Result<Capture, SettingsError> {
     // While there is one dispatcher, `tracing` lets the first thread at a call site decide for all,
     // and a parallel test that captures nothing would switch it off.
     static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
@@ -45,8 +47,11 @@ pub fn capture_with<K: Into<String>, V: fmt::Display>(settings: impl IntoIterato
     let settings = Settings::load(&Sources { code, ..Sources::default() }, crate::builder::features())?;
     let diagnostics = Arc::new(Diagnostics::capturing(settings.secrets.clone()));
     settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
-    let engine = Engine::new(settings, diagnostics, Outputs { captured: Some(Mutex::default()), ..Outputs::default() }, true);
-    let dispatch = Dispatch::new(Registry::default().with(layer::new(Wanted { engine: Some(engine.clone()), exported: None }, None)));
+    let engine =
+        Engine::new(settings, diagnostics, Outputs { captured: Some(Mutex::default()), ..Outputs::default() }, true);
+    let dispatch = Dispatch::new(
+        Registry::default().with(layer::new(Wanted { engine: Some(engine.clone()), exported: None }, None)),
+    );
     Ok(Capture { engine, _guard: dispatcher::set_default(&dispatch), dispatch })
 }
 

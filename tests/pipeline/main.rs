@@ -42,7 +42,9 @@ impl Script {
 }
 
 fn main() -> anyhow::Result<()> {
-    let pairs = std::env::args().skip(1).map(|argument| argument.split_once('=').map(|(key, value)| (key.into(), value.into())));
+    let pairs = std::env::args()
+        .skip(1)
+        .map(|argument| argument.split_once('=').map(|(key, value)| (key.into(), value.into())));
     let script = Script(pairs.collect::<Option<_>>().context("arguments are key=value")?);
     let mut runtime = match script.text("runtime", "") {
         "current" => tokio::runtime::Builder::new_current_thread(),

@@ -8,7 +8,12 @@ use gobblin_otel::{Counter, Report, job};
 
 fn counted(work: impl FnOnce(Counter)) -> Report {
     let capture = capture();
-    job("orders").run(|job| anyhow::Ok(work(job.counter()))).unwrap();
+    job("orders")
+        .run(|job| {
+            work(job.counter());
+            anyhow::Ok(())
+        })
+        .unwrap();
     capture.reports().remove(0)
 }
 

@@ -18,15 +18,22 @@ fn check(end: impl Fn(&Sandbox) -> Finished, state: &str, records: u64, error: &
         let finished = end(&sandbox);
         assert!(!finished.stderr.contains("gobblin-otel:"), "{}", finished.stderr);
         let report = finished.report();
-        assert_eq!((&report["job state"], &report["records"], &report["bytes"]), (&json!(state), &json!(records), &json!(records * 10)));
+        assert_eq!(
+            (&report["job state"], &report["records"], &report["bytes"]),
+            (&json!(state), &json!(records), &json!(records * 10))
+        );
         assert_has(report["exception"].as_str().unwrap(), error);
         assert_eq!(collector.telemetry().series("gobblin.job.duration")[0].attributes["gobblin.state"], state);
 
         for telemetry in [collector.telemetry(), Telemetry::from_logs(&sandbox.path("logs"))] {
-            let totals = ["job.records", "task.records", "job.bytes", "task.bytes"].map(|name| telemetry.sum(&format!("gobblin.{name}")));
+            let totals = ["job.records", "task.records", "job.bytes", "task.bytes"]
+                .map(|name| telemetry.sum(&format!("gobblin.{name}")));
             assert_eq!(totals, [records, records, records * 10, records * 10].map(|total| total as f64));
             assert_eq!(telemetry.values("gobblin.job.records")[0], 0.0, "a backend needs the 0 to see an increase");
-            assert!(telemetry.sum("gobblin.job.records_per_second") > 0.0 && telemetry.sum("gobblin.task.bytes_per_second") > 0.0);
+            assert!(
+                telemetry.sum("gobblin.job.records_per_second") > 0.0
+                    && telemetry.sum("gobblin.task.bytes_per_second") > 0.0
+            );
             if !is_sampled {
                 assert!(telemetry.spans.is_empty());
                 continue;
@@ -38,7 +45,10 @@ fn check(end: impl Fn(&Sandbox) -> Finished, state: &str, records: u64, error: &
             assert_eq!(json!((job.end_time_unix_nano - job.start_time_unix_nano) / 1_000_000), report["duration"]);
             for task in report["task states"].as_array().unwrap() {
                 let span = telemetry.span(task["task name"].as_str().unwrap());
-                assert_eq!((&span.parent_span_id, &attributes(&span.attributes)["gobblin.task.id"]), (&job.span_id, &task["task id"]));
+                assert_eq!(
+                    (&span.parent_span_id, &attributes(&span.attributes)["gobblin.task.id"]),
+                    (&job.span_id, &task["task id"])
+                );
                 assert_eq!(error_of(span).unwrap_or_default(), task["exception"]);
             }
         }
@@ -57,7 +67,12 @@ fn err() {
 
 #[test]
 fn panic() {
-    check(|sandbox| sandbox.run(&["sleep_ms=20", "end=panic"]).code(101), "FAILED", 11, "panicked at tests/pipeline/main.rs:");
+    check(
+        |sandbox| sandbox.run(&["sleep_ms=20", "end=panic"]).code(101),
+        "FAILED",
+        11,
+        "panicked at tests/pipeline/main.rs:",
+    );
 }
 
 #[cfg(unix)]

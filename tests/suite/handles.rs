@@ -31,8 +31,11 @@ fn the_result_passes_through_and_an_error_keeps_its_chain() {
 #[test]
 fn tasks_on_rayon_are_exact() {
     let capture = capture();
-    let count = |part| (0..part).for_each(|_| counter().add_record(2));
-    job("orders").run(|job| (0..500).into_par_iter().try_for_each(|part| job.task(part).run(|_| anyhow::Ok(count(part))))).unwrap();
+    let count = |part| {
+        (0..part).for_each(|_| counter().add_record(2));
+        anyhow::Ok(())
+    };
+    job("orders").run(|job| (0..500).into_par_iter().try_for_each(|part| job.task(part).run(|_| count(part)))).unwrap();
     let report = &capture.reports()[0];
     assert_eq!((report.task_count(), report.records(), report.bytes()), (500, 124_750, 249_500));
     assert!(report.tasks().iter().all(|task| task.records().to_string() == task.name()));
@@ -68,7 +71,10 @@ fn a_dropped_future_is_cancelled_whether_polled_or_not() {
     assert!(run.now_or_never().is_none());
     let report = &capture.reports()[0];
     assert_eq!((report.state(), report.error()), (Cancelled, Some("its future was dropped before it finished")));
-    assert_eq!(report.tasks().iter().map(|task| (task.name(), task.state())).collect::<Vec<_>>(), [("a", Cancelled), ("b", Cancelled)]);
+    assert_eq!(
+        report.tasks().iter().map(|task| (task.name(), task.state())).collect::<Vec<_>>(),
+        [("a", Cancelled), ("b", Cancelled)]
+    );
 }
 
 #[test]
@@ -90,9 +96,18 @@ fn a_kept_handle_does_not_hold_the_run_open_and_its_work_is_late() {
     let kept = job("orders").run(|job| anyhow::Ok(job.clone())).unwrap();
     assert_eq!(kept.id().as_deref(), Some(capture.reports()[0].job_id()));
     kept.counter().add_record(4);
-    kept.task("a").run(|task| anyhow::Ok(task.counter().add_record(6))).unwrap();
+    kept.task("a")
+        .run(|task| {
+            task.counter().add_record(6);
+            anyhow::Ok(())
+        })
+        .unwrap();
     assert_eq!(capture.reports()[0].records(), 0);
-    let late = ["2 records came after the end of their task or job", "10 bytes came after the end of their task or job", "1 task started after the end of their job"];
+    let late = [
+        "2 records came after the end of their task or job",
+        "10 bytes came after the end of their task or job",
+        "1 task started after the end of their job",
+    ];
     assert_eq!(capture.warnings()[2..], late);
 }
 

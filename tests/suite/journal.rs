@@ -8,7 +8,10 @@ use crate::support::pipeline::Sandbox;
 use crate::support::{assert_has, contents_under, eventually, files_under};
 
 fn segments(sandbox: &Sandbox) -> Vec<PathBuf> {
-    files_under(&sandbox.path("work/journal")).into_iter().filter(|file| file.extension().is_some_and(|end| end == "jsonl")).collect()
+    files_under(&sandbox.path("work/journal"))
+        .into_iter()
+        .filter(|file| file.extension().is_some_and(|end| end == "jsonl"))
+        .collect()
 }
 
 /// Leaves a journal with one undelivered run.
@@ -29,17 +32,26 @@ fn a_delivered_journal_is_gone_and_was_private() {
 fn an_outage_is_said_and_the_next_run_delivers_once() {
     let sandbox = Sandbox::new();
     let stderr = strand(&sandbox, &["job=first"]);
-    for part in ["the service is down", "kept in the journal", "undelivered ending: job_first_", "COMMITTED", "10 records"] {
+    for part in
+        ["the service is down", "kept in the journal", "undelivered ending: job_first_", "COMMITTED", "10 records"]
+    {
         assert_has(&stderr, part);
     }
     let reports = sandbox.run(&["runs=0"]).quiet().reports();
-    assert_eq!((reports.len(), &reports[0]["job name"], &reports[0]["task states"][1]["records"]), (1, &json!("first"), &json!(5)));
+    assert_eq!(
+        (reports.len(), &reports[0]["job name"], &reports[0]["task states"][1]["records"]),
+        (1, &json!("first"), &json!(5))
+    );
     assert!(sandbox.run(&["runs=0"]).quiet().reports().is_empty());
 }
 
 #[test]
 fn a_sink_that_refuses_panics_or_hangs_does_not_touch_the_job() {
-    for (sink, said) in [("refuse", "no such account"), ("panic", "it panicked: the sink has a bug"), ("hang", "no answer within shutdown.timeout")] {
+    for (sink, said) in [
+        ("refuse", "no such account"),
+        ("panic", "it panicked: the sink has a bug"),
+        ("hang", "no answer within shutdown.timeout"),
+    ] {
         let sandbox = Sandbox::new().set("shutdown.timeout", if sink == "hang" { "1s" } else { "60s" });
         assert_has(sandbox.run(&["runs=2", &format!("sink={sink}")]).code(0).stderr, said);
         assert_eq!(files_under(&sandbox.path("work/journal/rejected")).len(), if sink == "hang" { 0 } else { 2 });
@@ -53,8 +65,12 @@ fn only_a_killed_run_is_lost_and_with_its_last_counts() {
     eventually("the last counts", || contents_under(&sandbox.path("work")).contains(r#""records":11"#).then_some(()));
     victim.kill();
     let report = sandbox.run(&["runs=0"]).report();
-    assert_eq!(["job name", "job state", "lost", "records"].map(|key| report[key].clone()), [json!("victim"), json!("FAILED"), json!(true), json!(11)]);
-    let states: Vec<_> = report["task states"].as_array().unwrap().iter().map(|task| task["task state"].clone()).collect();
+    assert_eq!(
+        ["job name", "job state", "lost", "records"].map(|key| report[key].clone()),
+        [json!("victim"), json!("FAILED"), json!(true), json!(11)]
+    );
+    let states: Vec<_> =
+        report["task states"].as_array().unwrap().iter().map(|task| task["task state"].clone()).collect();
     assert_eq!(states, ["SUCCESSFUL", "SUCCESSFUL", "FAILED"]);
     assert_has(report["exception"].as_str().unwrap(), "its memory had peaked at");
     assert_eq!(survivor.finish().quiet().report()["job state"], "COMMITTED");
@@ -64,7 +80,8 @@ fn only_a_killed_run_is_lost_and_with_its_last_counts() {
 fn a_journal_cut_anywhere_gives_the_true_ending_a_lost_one_or_none() {
     let sandbox = Sandbox::new();
     strand(&sandbox, &[]);
-    let saved: Vec<_> = files_under(&sandbox.path("work")).into_iter().map(|file| (std::fs::read(&file).unwrap(), file)).collect();
+    let saved: Vec<_> =
+        files_under(&sandbox.path("work")).into_iter().map(|file| (std::fs::read(&file).unwrap(), file)).collect();
     let segment = segments(&sandbox).remove(0);
     let whole = std::fs::read(&segment).unwrap();
     let ends: Vec<_> = (1..=whole.len()).filter(|&length| whole[length - 1] == b'\n').collect();
@@ -72,9 +89,16 @@ fn a_journal_cut_anywhere_gives_the_true_ending_a_lost_one_or_none() {
         std::fs::create_dir_all(segment.parent().unwrap()).unwrap();
         saved.iter().for_each(|(bytes, file)| std::fs::write(file, bytes).unwrap());
         std::fs::write(&segment, &whole[..length]).unwrap();
-        let states: Vec<_> = sandbox.run(&["runs=0"]).code(0).reports().iter().map(|report| report["job state"].clone()).collect();
+        let states: Vec<_> =
+            sandbox.run(&["runs=0"]).code(0).reports().iter().map(|report| report["job state"].clone()).collect();
         // The first line is a checkpoint, and the second the run's start.
-        let expected: &[&str] = if length == whole.len() { &["COMMITTED"] } else if length >= ends[1] { &["FAILED"] } else { &[] };
+        let expected: &[&str] = if length == whole.len() {
+            &["COMMITTED"]
+        } else if length >= ends[1] {
+            &["FAILED"]
+        } else {
+            &[]
+        };
         assert_eq!(states, expected, "cut at {length}");
         assert!(segments(&sandbox).is_empty());
     }
@@ -108,12 +132,17 @@ fn journals_of_other_versions_destinations_and_live_hosts_are_left_alone() {
 fn delivered_parts_are_deleted_while_a_run_goes_on_and_it_can_still_be_found_lost() {
     let sandbox = Sandbox::new().set("journal.max.size", "16MiB");
     let running = sandbox.start(&["tasks=30000"]);
-    eventually("the last counts", || contents_under(&sandbox.path("work")).contains(r#""records":150001"#).then_some(()));
+    eventually("the last counts", || {
+        contents_under(&sandbox.path("work")).contains(r#""records":150001"#).then_some(())
+    });
     eventually("one segment", || (segments(&sandbox).len() == 1).then_some(()));
     assert!(!segments(&sandbox)[0].ends_with("00000000000000000000.jsonl"));
     running.kill();
     let report = sandbox.run(&["runs=0"]).report();
-    assert_eq!((&report["lost"], &report["tasks"], &report["records"]), (&json!(true), &json!(30_001), &json!(150_001)));
+    assert_eq!(
+        (&report["lost"], &report["tasks"], &report["records"]),
+        (&json!(true), &json!(30_001), &json!(150_001))
+    );
 }
 
 #[test]

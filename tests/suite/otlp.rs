@@ -18,10 +18,18 @@ fn every_protocol_works_in_every_runtime_and_never_traces_itself() {
     for protocol in ["http/protobuf", "http/json", "GRPC"] {
         for runtime in ["runtime=none", "runtime=current", "runtime=multi"] {
             let collector = Collector::start();
-            let sandbox = collector.sandbox().env(PROTOCOL, protocol).env("OTEL_BSP_SCHEDULE_DELAY", "5").set("traces.filter", "trace");
+            let sandbox = collector
+                .sandbox()
+                .env(PROTOCOL, protocol)
+                .env("OTEL_BSP_SCHEDULE_DELAY", "5")
+                .set("traces.filter", "trace");
             sandbox.run(&[runtime, "sleep_ms=50"]).quiet();
             let telemetry = collector.telemetry();
-            assert_eq!((telemetry.spans.len(), telemetry.sum("gobblin.job.records")), (3, 10.0), "{protocol} {runtime}");
+            assert_eq!(
+                (telemetry.spans.len(), telemetry.sum("gobblin.job.records")),
+                (3, 10.0),
+                "{protocol} {runtime}"
+            );
         }
     }
 }
@@ -41,7 +49,10 @@ fn tls_with_client_certificates_headers_and_gzip() {
         assert_has(sandbox.env("SSL_CERT_FILE", Pki::new().file("ca.pem")).run(&[]).code(0).stderr, "certificate");
         assert!(collector.headers().is_empty(), "nothing goes to a server that is not trusted");
 
-        sandbox.env("OTEL_EXPORTER_OTLP_CERTIFICATE", pki.file("ca.pem")).run(&["fail=1", "error=401 for t0p-s3cret"]).quiet();
+        sandbox
+            .env("OTEL_EXPORTER_OTLP_CERTIFICATE", pki.file("ca.pem"))
+            .run(&["fail=1", "error=401 for t0p-s3cret"])
+            .quiet();
         assert_eq!(error_of(collector.telemetry().span("part-1")), Some("401 for ***"));
         for headers in collector.headers() {
             assert_eq!(headers["authorization"], "Bearer t0p-s3cret");
@@ -80,10 +91,14 @@ fn bad_standard_variables_only_warn() {
         (PROTOCOL, "thrift"),
     ];
     let collector = Collector::start();
-    let finished = bad.iter().fold(collector.sandbox(), |sandbox, (name, value)| sandbox.env(name, value)).run(&[]).code(0);
+    let finished =
+        bad.iter().fold(collector.sandbox(), |sandbox, (name, value)| sandbox.env(name, value)).run(&[]).code(0);
     bad.iter().for_each(|(name, _)| assert_has(&finished.stderr, name));
     assert_eq!((collector.telemetry().spans.len(), finished.reports().len()), (3, 1));
-    assert_has(Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:1").run(&[]).code(0).stderr, "must be a URL");
+    assert_has(
+        Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:1").run(&[]).code(0).stderr,
+        "must be a URL",
+    );
 }
 
 #[test]
@@ -98,7 +113,11 @@ fn spans_carry_typed_totals_masked_fields_and_inner_spans() {
     assert_eq!((&inner.parent_span_id, inner.events.len(), task.events.len()), (&task.span_id, 1, 0));
     let of_job = attributes(&job.attributes);
     assert_eq!(["source", "api_key"].map(|key| of_job[key].clone()), ["ftp://u:***@h", "***"]);
-    assert_eq!(["bytes", "high_watermark", "count.rejected"].map(|key| attributes(&task.attributes)[&format!("gobblin.{key}")].clone()), [50, 7, 1]);
+    assert_eq!(
+        ["bytes", "high_watermark", "count.rejected"]
+            .map(|key| attributes(&task.attributes)[&format!("gobblin.{key}")].clone()),
+        [50, 7, 1]
+    );
     assert_eq!(telemetry.sum("gobblin.job.counter"), 1.0);
     assert!(telemetry.points.iter().flat_map(|point| point.attributes.keys()).all(|key| !key.ends_with(".id")));
 }
@@ -108,9 +127,17 @@ fn spans_carry_typed_totals_masked_fields_and_inner_spans() {
 fn a_running_job_shows_its_rate_and_its_process() {
     let collector = Collector::start();
     let running = collector.sandbox().set("metrics.report.interval", "50").start(&[]);
-    let telemetry = eventually("live counts", || Some(collector.telemetry()).filter(|telemetry| telemetry.sum("gobblin.job.records") == 11.0));
+    let telemetry = eventually("live counts", || {
+        Some(collector.telemetry()).filter(|telemetry| telemetry.sum("gobblin.job.records") == 11.0)
+    });
     assert_eq!(telemetry.sum("gobblin.job.active"), 1.0);
-    for name in ["gobblin.job.bytes_per_second", "process.memory.usage", "process.thread.count", "process.unix.file_descriptor.count", "gobblin.process.heap.usage"] {
+    for name in [
+        "gobblin.job.bytes_per_second",
+        "process.memory.usage",
+        "process.thread.count",
+        "process.unix.file_descriptor.count",
+        "gobblin.process.heap.usage",
+    ] {
         assert!(telemetry.sum(name) > 0.0, "{name}");
     }
     assert_eq!(telemetry.sum("gobblin.process.threads"), telemetry.sum("process.thread.count"));
@@ -133,8 +160,14 @@ fn a_burst_of_tasks_arrives_whole_in_bounded_series() {
     let collector = Collector::with(Behaviour { delay: Duration::from_millis(5), ..Behaviour::default() }, None);
     collector.sandbox().run(&["tasks=100000", "records=1", "sink=none"]).quiet();
     let telemetry = collector.telemetry();
-    assert_eq!((telemetry.spans.len(), &attributes(&telemetry.span("orders").attributes)["gobblin.records"]), (100_001, &json!(100_000)));
-    assert_eq!((telemetry.series("gobblin.task.records").len(), telemetry.sum("gobblin.task.records")), (201, 100_000.0));
+    assert_eq!(
+        (telemetry.spans.len(), &attributes(&telemetry.span("orders").attributes)["gobblin.records"]),
+        (100_001, &json!(100_000))
+    );
+    assert_eq!(
+        (telemetry.series("gobblin.task.records").len(), telemetry.sum("gobblin.task.records")),
+        (201, 100_000.0)
+    );
 }
 
 #[test]
@@ -157,7 +190,9 @@ fn an_outage_is_retried_and_a_refusal_or_rejection_is_counted() {
         assert!(!running.finish().code(0).stderr.contains("did not reach"));
 
         let collector = Collector::with(Behaviour { failures: [400].into(), ..Behaviour::default() }, None);
-        let at_once = |collector: &Collector| collector.sandbox().env(PROTOCOL, protocol).env("OTEL_BSP_SCHEDULE_DELAY", "60000").run(&[]).code(0);
+        let at_once = |collector: &Collector| {
+            collector.sandbox().env(PROTOCOL, protocol).env("OTEL_BSP_SCHEDULE_DELAY", "60000").run(&[]).code(0)
+        };
         assert_has(at_once(&collector).stderr, "3 spans did not reach the collector");
         assert!(collector.telemetry().spans.is_empty());
 
@@ -174,9 +209,11 @@ fn a_collector_that_refuses_or_never_answers_changes_nothing_but_stderr() {
     for protocol in TRANSPORTS {
         for (url, cause) in [(&closed, "onnection refused"), (&silent.url, "no answer within shutdown.timeout")] {
             // Only `shutdown.timeout` can end the wait for the silent one.
-            let sandbox = Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
+            let sandbox =
+                Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
             let timeout = if url == &closed { "60s" } else { "1s" };
-            let finished = sandbox.env(PROTOCOL, protocol).set("shutdown.timeout", timeout).run(&["exit_after=7"]).code(7);
+            let finished =
+                sandbox.env(PROTOCOL, protocol).set("shutdown.timeout", timeout).run(&["exit_after=7"]).code(7);
             assert_eq!(finished.report()["job state"], "COMMITTED");
             for part in ["3 spans did not reach the collector", "metric points did not reach the collector", cause] {
                 assert_has(&finished.stderr, part);

@@ -11,7 +11,11 @@ fn a_jobs_own_settings_beat_the_environment_which_beats_files() {
     let sandbox = Sandbox::new().config("a.toml", toml).set("job.group", "variable").set("job.commit.policy", "full");
     let outcome = |job| {
         let report = sandbox.run(&[job, "fail=1"]).quiet().report();
-        ["job.group", "job.description", "region"].map(|key| report["properties"][key].clone()).into_iter().chain([report["job state"].clone()]).collect::<Vec<_>>()
+        ["job.group", "job.description", "region"]
+            .map(|key| report["properties"][key].clone())
+            .into_iter()
+            .chain([report["job state"].clone()])
+            .collect::<Vec<_>>()
     };
     assert_eq!(outcome("job=orders"), ["variable", "file", "eu,us", "FAILED"]);
     assert_eq!(outcome("job=lenient"), ["own", "file", "eu,us", "COMMITTED"]);
@@ -23,7 +27,8 @@ fn code_beats_the_environment_and_a_later_file_an_earlier() {
     let sandbox = Sandbox::new().config("a.toml", "x = 'a'\ny = 'a'").config("b.properties", "y = b");
     let listed = sandbox.path("b.properties").to_str().unwrap().to_owned();
     let environment = [("GOBBLIN_CONFIG", listed), ("GOBBLIN_JOB_GROUP", "variable".into())].into_iter().collect();
-    let sources = Sources { code: vec![("job.group".into(), "code".into())], files: vec![sandbox.path("a.toml")], environment };
+    let sources =
+        Sources { code: vec![("job.group".into(), "code".into())], files: vec![sandbox.path("a.toml")], environment };
     let settings = Settings::load(&sources, Features::default()).unwrap();
     assert_eq!(json!(settings.job("any").properties), json!({ "job.group": "code", "x": "a", "y": "b" }));
 }
@@ -65,7 +70,7 @@ fn an_unusable_file_names_the_cause() {
     let cases: [(&str, &[u8], &str); 4] = [
         ("a.conf", b"a=1", "is of an unknown type; name it .toml"),
         ("a.toml", b"a = 1\nemail.password = hunter2", "is not valid TOML at line 2"),
-        ("a.job", b"\xff\xfea\0=\01\0", "save it as UTF-8"),
+        ("a.job", b"\xff\xfea\0=\0b\0", "save it as UTF-8"),
         ("a.properties", b"[email]\nhost=x", "have no sections"),
     ];
     for (name, bytes, message) in cases {
@@ -73,21 +78,36 @@ fn an_unusable_file_names_the_cause() {
         assert_has(&stderr, message);
         assert!(!stderr.contains("hunter2"));
     }
-    assert_has(Sandbox::new().env("GOBBLIN_CONFIG", "missing.toml").run(&[]).code(1).stderr, "missing.toml cannot be read");
+    assert_has(
+        Sandbox::new().env("GOBBLIN_CONFIG", "missing.toml").run(&[]).code(1).stderr,
+        "missing.toml cannot be read",
+    );
 }
 
 #[test]
 fn turning_on_what_is_not_compiled_in_is_a_fault() {
     use gobblin_core::settings::{Features, Settings, Sources};
-    let code = [("job.history.store.url", "sqlite:x"), ("email.alert.enabled", "true"), ("metrics.log.dir", "x"), ("job.max.failures", "3")];
+    let code = [
+        ("job.history.store.url", "sqlite:x"),
+        ("email.alert.enabled", "true"),
+        ("metrics.log.dir", "x"),
+        ("job.max.failures", "3"),
+    ];
     let sources = Sources { code: code.map(|(key, value)| (key.into(), value.into())).into(), ..Sources::default() };
     let error = Settings::load(&sources, Features::default()).unwrap_err().to_string();
-    ["feature `history`", "feature `notify`", "feature `files`", "needs earlier runs", "email.tos"].iter().for_each(|fix| assert_has(&error, fix));
+    ["feature `history`", "feature `notify`", "feature `files`", "needs earlier runs", "email.tos"]
+        .iter()
+        .for_each(|fix| assert_has(&error, fix));
 }
 
 #[test]
 fn near_misses_warn() {
-    let stderr = Sandbox::new().config("a.toml", "metric.log.dir = 'x'\nwriter.dir = 'x'").env("GOBBLIN_METRICS_ENABLE", "1").run(&[]).code(0).stderr;
+    let stderr = Sandbox::new()
+        .config("a.toml", "metric.log.dir = 'x'\nwriter.dir = 'x'")
+        .env("GOBBLIN_METRICS_ENABLE", "1")
+        .run(&[])
+        .code(0)
+        .stderr;
     assert_has(&stderr, "did you mean `metrics.log.dir`?");
     assert_has(&stderr, "did you mean GOBBLIN_METRICS_ENABLED?");
     assert_eq!(stderr.lines().count(), 2);
@@ -95,7 +115,10 @@ fn near_misses_warn() {
 
 #[test]
 fn disabled_from_any_source_wins_even_over_faults_and_keeps_the_log() {
-    let sandbox = Sandbox::new().config("a.toml", "disabled = true\njob.commit.policy = 'x'").set("disabled", "false").set("metrics.log.dir", "logs");
+    let sandbox = Sandbox::new()
+        .config("a.toml", "disabled = true\njob.commit.policy = 'x'")
+        .set("disabled", "false")
+        .set("metrics.log.dir", "logs");
     let finished = sandbox.run(&["warn=still logged"]).quiet();
     assert_has(&finished.stderr, "still logged");
     assert_eq!((finished.reports().len(), files_under(&sandbox.path("")).len()), (0, 1));
@@ -107,9 +130,12 @@ fn disabled_from_any_source_wins_even_over_faults_and_keeps_the_log() {
 
 #[test]
 fn a_configured_password_reaches_no_output() {
-    let sandbox = Sandbox::new().set("email.user", "etl").set("email.password.file", "secret").set("metrics.log.dir", "logs");
+    let sandbox =
+        Sandbox::new().set("email.user", "etl").set("email.password.file", "secret").set("metrics.log.dir", "logs");
     std::fs::write(sandbox.path("secret"), "correct-horse\r\n").unwrap();
-    let finished = sandbox.run(&["fail=1", "error=bad correct-horse", "warn=correct-horse", "task=correct-horse", "source=correct-horse"]).quiet();
+    let finished = sandbox
+        .run(&["fail=1", "error=bad correct-horse", "warn=correct-horse", "task=correct-horse", "source=correct-horse"])
+        .quiet();
     assert_eq!(finished.report()["task states"][1]["exception"], "bad ***");
     let everything = [finished.stdout, finished.stderr, crate::support::contents_under(&sandbox.path("logs"))].concat();
     assert!(!everything.contains("correct-horse") && !everything.contains("k-123456"), "{everything}");

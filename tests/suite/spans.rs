@@ -29,14 +29,25 @@ fn a_report_has_gobblins_keys_first_and_ids_that_nest() {
     let capture = capture();
     in_job(|| load("a", 1, 3, false).unwrap());
     let json = serde_json::to_value(&capture.reports()[0]).unwrap();
-    let keys = |object: &serde_json::Value, count| object.as_object().unwrap().keys().take(count).cloned().collect::<Vec<_>>().join(",");
-    assert_eq!(keys(&json, 13), "job name,job id,job state,start time,end time,duration,tasks,completed tasks,task states,records,bytes,exception,trace id");
+    let keys = |object: &serde_json::Value, count| {
+        object.as_object().unwrap().keys().take(count).cloned().collect::<Vec<_>>().join(",")
+    };
+    assert_eq!(
+        keys(&json, 13),
+        "job name,job id,job state,start time,end time,duration,tasks,completed tasks,task states,records,bytes,exception,trace id"
+    );
     let task = &json["task states"][0];
-    assert_eq!(keys(task, 11), "task id,task state,start time,end time,duration,high watermark,exception,task name,records,bytes,retry count");
+    assert_eq!(
+        keys(task, 11),
+        "task id,task state,start time,end time,duration,high watermark,exception,task name,records,bytes,retry count"
+    );
     let number = json["job id"].as_str().unwrap().strip_prefix("job_orders_").unwrap();
     assert_eq!(number[..number.len() - 6], json["start time"].to_string());
     assert_eq!(task["task id"], format!("task_orders_{number}_0"));
-    assert_eq!((&task["task state"], &task["high watermark"], &task["exception"]), (&"COMMITTED".into(), &(-1).into(), &"".into()));
+    assert_eq!(
+        (&task["task state"], &task["high watermark"], &task["exception"]),
+        (&"COMMITTED".into(), &(-1).into(), &"".into())
+    );
 }
 
 #[test]
@@ -91,12 +102,16 @@ fn every_form_of_err_and_gobblin_error_fails_the_nearest() {
     let capture = capture();
     in_job(|| {
         futures_util::FutureExt::now_or_never(quiet()).unwrap().unwrap_err();
-        info_span!("task", gobblin.task = "b").in_scope(|| info_span!("inner").in_scope(|| info!(gobblin.error = "by event")));
+        info_span!("task", gobblin.task = "b")
+            .in_scope(|| info_span!("inner").in_scope(|| info!(gobblin.error = "by event")));
         info_span!("task", gobblin.task = "c", gobblin.error = field::Empty).record("gobblin.error", "by field");
         info!(gobblin.error = "the job's own");
     });
     let report = &capture.reports()[0];
-    assert_eq!(report.tasks().iter().map(|task| task.error().unwrap()).collect::<Vec<_>>(), ["Some(7)", "by event", "by field"]);
+    assert_eq!(
+        report.tasks().iter().map(|task| task.error().unwrap()).collect::<Vec<_>>(),
+        ["Some(7)", "by event", "by field"]
+    );
     assert_eq!(report.error(), Some("the job's own"));
 }
 
@@ -148,7 +163,10 @@ fn totals_and_outcome_follow_from_the_last_attempts_of_any_workload() {
             }
         });
         let report = &capture.reports()[0];
-        let tasks = report.tasks().iter().map(|task| (task.name().parse().unwrap(), task.attempt(), task.records(), task.state() == Failed));
+        let tasks = report
+            .tasks()
+            .iter()
+            .map(|task| (task.name().parse().unwrap(), task.attempt(), task.records(), task.state() == Failed));
         assert_eq!(tasks.collect::<Vec<_>>(), model, "seed {seed}");
         assert_eq!(report.records(), model.iter().map(|task| task.2).sum::<u64>(), "seed {seed}");
         assert_eq!(report.state() == Failed, model.iter().any(|task| task.3), "seed {seed}");
@@ -159,7 +177,14 @@ fn totals_and_outcome_follow_from_the_last_attempts_of_any_workload() {
 fn watermarks_widen_and_fields_become_masked_properties() {
     let capture = capture();
     let url = "postgres://etl:hunter2@db/shop";
-    let job = trace_span!("job", gobblin.job = "orders", url, db.password = "x", day = field::Empty, gobblin.expected_tasks = 2);
+    let job = trace_span!(
+        "job",
+        gobblin.job = "orders",
+        url,
+        db.password = "x",
+        day = field::Empty,
+        gobblin.expected_tasks = 2
+    );
     job.record("day", 24).in_scope(|| {
         info_span!("task", gobblin.task = "a", shard = 3, gobblin.low_watermark = -5).in_scope(|| {
             info!(gobblin.low_watermark = 2, gobblin.high_watermark = 9u64);
@@ -169,8 +194,15 @@ fn watermarks_widen_and_fields_become_masked_properties() {
     });
     drop(job);
     let report = &capture.reports()[0];
-    assert_eq!((report.low_watermark(), report.high_watermark()), (Some(-5), Some(9)), "a failed task moves no watermark");
-    assert_eq!(["url", "db.password", "day"].map(|key| report.property(key).unwrap()), ["postgres://etl:***@db/shop", "***", "24"]);
+    assert_eq!(
+        (report.low_watermark(), report.high_watermark()),
+        (Some(-5), Some(9)),
+        "a failed task moves no watermark"
+    );
+    assert_eq!(
+        ["url", "db.password", "day"].map(|key| report.property(key).unwrap()),
+        ["postgres://etl:***@db/shop", "***", "24"]
+    );
     assert_eq!(report.tasks()[0].property("shard"), Some("3"));
     assert_eq!(serde_json::to_value(report).unwrap()["expected"]["tasks"], 2);
 }
@@ -178,7 +210,9 @@ fn watermarks_widen_and_fields_become_masked_properties() {
 #[test]
 fn a_name_may_be_recorded_later() {
     let capture = capture();
-    info_span!("job", gobblin.job = field::Empty).record("gobblin.job", "late").in_scope(|| load("a", 1, 2, false).unwrap());
+    info_span!("job", gobblin.job = field::Empty)
+        .record("gobblin.job", "late")
+        .in_scope(|| load("a", 1, 2, false).unwrap());
     assert_eq!((capture.reports()[0].job_name(), capture.reports()[0].records()), ("late", 2));
 }
 
@@ -210,7 +244,10 @@ fn work_on_a_pool_joins_the_only_job_and_is_an_orphan_beside_two() {
         std::thread::scope(|scope| drop(scope.spawn(|| tracing::dispatcher::with_default(dispatch, work))));
     };
     in_job(elsewhere);
-    assert_eq!((capture.reports()[0].task_count(), capture.reports()[0].records(), capture.warnings().len()), (1, 4, 0));
+    assert_eq!(
+        (capture.reports()[0].task_count(), capture.reports()[0].records(), capture.warnings().len()),
+        (1, 4, 0)
+    );
 
     in_job(|| in_job(elsewhere));
     assert!(capture.reports()[1..].iter().all(|report| report.records() == 0 && report.task_count() == 0));
@@ -228,7 +265,12 @@ async fn interleaved_futures_keep_their_counts_apart() {
             info!(gobblin.records = 1);
         }
     };
-    let tasks = async { tokio::join!(count(3).instrument(info_span!("a", gobblin.task = "a")), count(5).instrument(info_span!("b", gobblin.task = "b"))) };
+    let tasks = async {
+        tokio::join!(
+            count(3).instrument(info_span!("a", gobblin.task = "a")),
+            count(5).instrument(info_span!("b", gobblin.task = "b"))
+        )
+    };
     tasks.instrument(info_span!("job", gobblin.job = "orders")).await;
     assert_eq!(capture.reports()[0].tasks().iter().map(|task| task.records()).collect::<Vec<_>>(), [3, 5]);
 }

@@ -20,7 +20,9 @@ fn builder(dir: &TempDir) -> (Builder, Receiver<Report>) {
     // Keeps parallel tests from switching each other's call sites off, as it does for users.
     drop(gobblin_otel::testing::capture());
     let (sender, reports) = mpsc::channel();
-    let builder = gobblin_otel::builder().set("work.dir", dir.path().join("work").display()).set("job.history.store.enabled", false);
+    let builder = gobblin_otel::builder()
+        .set("work.dir", dir.path().join("work").display())
+        .set("job.history.store.enabled", false);
     (builder.sink("test", move |report: &Report| sender.send(report.clone()).map_err(SinkError::permanent)), reports)
 }
 
@@ -38,10 +40,20 @@ fn a_global_filter_hides_plain_spans_but_not_handles_and_the_monitor_can_tell() 
     with_default(registry().with(layer).with(EnvFilter::new("warn,etl=info")), || {
         assert!(monitor.sees_spans_of("etl") && !monitor.sees_spans_of(module_path!()));
         info_span!("job", gobblin.job = "hidden");
-        job("shown").run(|job| job.task("a").run(|_| anyhow::Ok(gobblin_otel::counter().add_records(3)))).unwrap();
+        job("shown")
+            .run(|job| {
+                job.task("a").run(|_| {
+                    gobblin_otel::counter().add_records(3);
+                    anyhow::Ok(())
+                })
+            })
+            .unwrap();
     });
     monitor.shutdown().unwrap();
-    assert_eq!(reports.try_iter().map(|report| (report.job_name().to_owned(), report.records())).collect::<Vec<_>>(), [("shown".into(), 3)]);
+    assert_eq!(
+        reports.try_iter().map(|report| (report.job_name().to_owned(), report.records())).collect::<Vec<_>>(),
+        [("shown".into(), 3)]
+    );
 }
 
 #[test]
@@ -49,14 +61,17 @@ fn a_level_check_does_not_hide_the_next_count() {
     let dir = TempDir::new().unwrap();
     let (builder, reports) = builder(&dir);
     let (layer, monitor) = builder.build().unwrap();
-    with_default(registry().with(layer).with(fmt::layer().with_writer(std::io::sink).with_filter(EnvFilter::new("debug"))), || {
-        for _ in 0..3 {
-            assert!(tracing::enabled!(tracing::Level::DEBUG));
-            let _job = info_span!("job", gobblin.job = "orders").entered();
-            assert!(tracing::enabled!(tracing::Level::DEBUG));
-            info!(gobblin.records = 1);
-        }
-    });
+    with_default(
+        registry().with(layer).with(fmt::layer().with_writer(std::io::sink).with_filter(EnvFilter::new("debug"))),
+        || {
+            for _ in 0..3 {
+                assert!(tracing::enabled!(tracing::Level::DEBUG));
+                let _job = info_span!("job", gobblin.job = "orders").entered();
+                assert!(tracing::enabled!(tracing::Level::DEBUG));
+                info!(gobblin.records = 1);
+            }
+        },
+    );
     monitor.shutdown().unwrap();
     assert_eq!(reports.try_iter().map(|report| report.records()).collect::<Vec<_>>(), [1; 3]);
 }
@@ -73,7 +88,10 @@ fn shutdown_cancels_what_is_open_and_build_adopts_no_orphans() {
         monitor.shutdown().unwrap();
     });
     let report = reports.recv().unwrap();
-    assert_eq!((report.state(), report.task_count(), report.tasks()[0].state()), (State::Cancelled, 1, State::Cancelled));
+    assert_eq!(
+        (report.state(), report.task_count(), report.tasks()[0].state()),
+        (State::Cancelled, 1, State::Cancelled)
+    );
     assert_eq!(report.error(), Some("still open when the monitor shut down"));
 }
 
@@ -82,11 +100,15 @@ fn a_retry_gets_the_same_report_and_a_refusal_is_the_shutdowns_error() {
     let dir = TempDir::new().unwrap();
     let (sender, calls) = mpsc::channel();
     let mut answers = [Err(SinkError::retry("down")), Ok(()), Err(SinkError::permanent("no"))].into_iter();
-    let flaky = move |report: &Report| sender.send(report.job_name().to_owned()).map(|()| answers.next().unwrap()).unwrap();
+    let flaky =
+        move |report: &Report| sender.send(report.job_name().to_owned()).map(|()| answers.next().unwrap()).unwrap();
     let (builder, reports) = builder(&dir);
     let (layer, monitor) = builder.sink("flaky", flaky).build().unwrap();
     with_default(registry().with(layer), || ["a", "b"].map(|name| job(name).run(|_| anyhow::Ok(())).unwrap()));
-    assert_eq!(monitor.shutdown().unwrap_err().to_string(), "monitoring did not deliver everything:\n  - 1 update had to be set aside");
+    assert_eq!(
+        monitor.shutdown().unwrap_err().to_string(),
+        "monitoring did not deliver everything:\n  - 1 update had to be set aside"
+    );
     assert_eq!((calls.try_iter().collect::<Vec<_>>().concat(), reports.try_iter().count()), ("aab".into(), 2));
 }
 
@@ -99,12 +121,15 @@ fn two_sinks_may_not_share_a_name() {
 
 #[test]
 fn the_users_providers_get_true_spans_and_metrics_and_stay_alive() {
-    let (dir, (tracer, spans), metrics) = (TempDir::new().unwrap(), in_memory_tracer(), InMemoryMetricExporter::default());
+    let (dir, (tracer, spans), metrics) =
+        (TempDir::new().unwrap(), in_memory_tracer(), InMemoryMetricExporter::default());
     let meter = SdkMeterProvider::builder().with_periodic_exporter(metrics.clone()).build();
-    let (layer, monitor) = builder(&dir).0.tracer_provider(tracer.clone()).meter_provider(meter.clone()).build().unwrap();
+    let (builder, _reports) = builder(&dir);
+    let (layer, monitor) = builder.tracer_provider(tracer.clone()).meter_provider(meter.clone()).build().unwrap();
     with_default(registry().with(layer), || {
         let run = job("orders").run(|job| {
-            let attempt = |number, outcome| job.task("a").attempt(number).run(|task| (task.counter().add_records(4), outcome).1);
+            let attempt =
+                |number, outcome| job.task("a").attempt(number).run(|task| (task.counter().add_records(4), outcome).1);
             job.span().set_attribute("extra", 1);
             tracing::error!("only logged");
             attempt(1, Err("timed out")).or_else(|_| attempt(2, Ok(())))
@@ -113,15 +138,22 @@ fn the_users_providers_get_true_spans_and_metrics_and_stay_alive() {
     });
     monitor.shutdown().unwrap();
     let spans = spans.get_finished_spans().unwrap();
-    assert_eq!(spans.iter().map(|span| span.status.clone()).collect::<Vec<_>>(), [Status::error("timed out"), Status::Ok, Status::Ok]);
+    assert_eq!(
+        spans.iter().map(|span| span.status.clone()).collect::<Vec<_>>(),
+        [Status::error("timed out"), Status::Ok, Status::Ok]
+    );
     for (key, value) in [("gobblin.records", 4), ("extra", 1)] {
         assert!(spans[2].attributes.contains(&gobblin_otel::opentelemetry::KeyValue::new(key, value)), "{key}");
     }
     tracer.shutdown().unwrap();
     meter.shutdown().unwrap();
-    let request = opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest::from(&metrics.get_finished_metrics().unwrap()[0]);
+    let request = opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest::from(
+        &metrics.get_finished_metrics().unwrap()[0],
+    );
     let mut telemetry = Telemetry::default();
-    telemetry.add_metrics(opentelemetry_proto::tonic::metrics::v1::MetricsData { resource_metrics: request.resource_metrics });
+    telemetry.add_metrics(opentelemetry_proto::tonic::metrics::v1::MetricsData {
+        resource_metrics: request.resource_metrics,
+    });
     assert_eq!(telemetry.sum("gobblin.job.records"), 8.0, "a counter counts every attempt");
 }
 
@@ -134,10 +166,16 @@ fn a_second_opentelemetry_layer_on_either_side_causes_no_panic() {
         let work = || info_span!("job", gobblin.job = "orders").in_scope(|| info!(gobblin.records = 1));
         if theirs_is_inside {
             let (layer, _monitor) = builder.build().unwrap();
-            with_default(registry().with(tracing_opentelemetry::layer().with_tracer(tracer.tracer("app"))).with(layer), work);
+            with_default(
+                registry().with(tracing_opentelemetry::layer().with_tracer(tracer.tracer("app"))).with(layer),
+                work,
+            );
         } else {
             let (layer, _monitor) = builder.build().unwrap();
-            with_default(registry().with(layer).with(tracing_opentelemetry::layer().with_tracer(tracer.tracer("app"))), work);
+            with_default(
+                registry().with(layer).with(tracing_opentelemetry::layer().with_tracer(tracer.tracer("app"))),
+                work,
+            );
         }
         assert_eq!((reports.recv().unwrap().records(), spans.get_finished_spans().unwrap().len()), (1, 1));
     }
@@ -147,20 +185,22 @@ fn a_second_opentelemetry_layer_on_either_side_causes_no_panic() {
 fn an_adopted_task_is_exported_beneath_its_job() {
     let dir = TempDir::new().unwrap();
     let logs = dir.path().join("logs");
-    let (layer, monitor) = builder(&dir).0.set("metrics.log.dir", logs.display()).set("job.adopt.orphans", true).build().unwrap();
+    let (builder, _reports) = builder(&dir);
+    let (layer, monitor) =
+        builder.set("metrics.log.dir", logs.display()).set("job.adopt.orphans", true).build().unwrap();
     with_default(registry().with(layer), || {
         let job = info_span!("job", gobblin.job = "orders", step = tracing::field::Empty);
         info_span!(parent: None, "task", gobblin.task = "a");
         for step in 0..200 {
- job.record("step", step);
-}
+            job.record("step", step);
+        }
     });
     monitor.shutdown().unwrap();
     let telemetry = Telemetry::from_logs(&logs);
     let (job, task) = (telemetry.span("orders"), telemetry.span("a"));
     assert_eq!((&task.trace_id, &task.parent_span_id), (&job.trace_id, &job.span_id));
     let attributes = crate::support::telemetry::attributes(&job.attributes);
-    assert_eq!((&attributes["gobblin.state"], &attributes["step"]), (&"COMMITTED".into(), &199.into()));
+    assert_eq!((&attributes["gobblin.state"], &attributes["step"]), (&"COMMITTED".into(), &"199".into()));
 }
 
 #[test]

@@ -19,14 +19,15 @@ pub(super) fn run(backlog: &Backlog, reader: usize, route: &Route) {
         if done == events.len() {
             (events, done) = (backlog.take(reader, TICK), 0);
         }
-        let outcome = route.offer(&events[done..], Origin::Live, |rejection| backlog.reject(rejection)).and_then(|count| {
-            done += count;
-            if count > 0 {
-                backlog.advance(reader, events[done - 1].0 + 1);
-            }
-            // Between batches, so that a heartbeat never waits for a backlog.
-            if backlog.is_finished(reader) { Ok(()) } else { route.tick() }
-        });
+        let outcome =
+            route.offer(&events[done..], Origin::Live, |rejection| backlog.reject(rejection)).and_then(|count| {
+                done += count;
+                if count > 0 {
+                    backlog.advance(reader, events[done - 1].0 + 1);
+                }
+                // Between batches, so that a heartbeat never waits for a backlog.
+                if backlog.is_finished(reader) { Ok(()) } else { route.tick() }
+            });
         if backlog.is_finished(reader) {
             return;
         }

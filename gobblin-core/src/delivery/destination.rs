@@ -57,7 +57,11 @@ pub(crate) struct Rejection {
 
 impl Route {
     /// `name` tells this destination from any other, in journals too, and holds no secret.
-    pub fn new(name: String, destination: impl Destination + 'static, tasks_wanted: fn(&RunRecord) -> usize) -> Arc<Self> {
+    pub fn new(
+        name: String,
+        destination: impl Destination + 'static,
+        tasks_wanted: fn(&RunRecord) -> usize,
+    ) -> Arc<Self> {
         Arc::new(Self { name, tasks_wanted, destination: Mutex::new(Box::new(destination)) })
     }
 
@@ -72,8 +76,9 @@ impl Route {
 
     fn call(&self, call: impl FnOnce(&mut dyn Destination) -> Result<(), SinkError>) -> Result<(), SinkError> {
         let mut destination = lock(&self.destination);
-        catch_unwind(AssertUnwindSafe(|| call(&mut **destination)))
-            .unwrap_or_else(|payload| Err(SinkError::permanent(format!("it panicked: {}", text::panic_message(&*payload)))))
+        catch_unwind(AssertUnwindSafe(|| call(&mut **destination))).unwrap_or_else(|payload| {
+            Err(SinkError::permanent(format!("it panicked: {}", text::panic_message(&*payload))))
+        })
     }
 
     pub(crate) fn tick(&self) -> Result<(), String> {
@@ -82,7 +87,12 @@ impl Route {
 
     /// Offers the first batch of `events`, and returns how many of them are dealt with, or the
     /// cause of an outage. A refused batch is halved until the event at fault stands alone.
-    pub(crate) fn offer(&self, events: &[Numbered], origin: Origin, reject: impl FnOnce(Rejection)) -> Result<usize, String> {
+    pub(crate) fn offer(
+        &self,
+        events: &[Numbered],
+        origin: Origin,
+        reject: impl FnOnce(Rejection),
+    ) -> Result<usize, String> {
         let (ends, batch): (Vec<_>, Vec<_>) = {
             let destination = lock(&self.destination);
             let wanted = events.iter().zip(1..).filter(|((_, event), _)| destination.wants(event));

@@ -26,7 +26,11 @@ pub struct Outbox {
 impl Outbox {
     /// Starts delivering. With a journal, events outlast the process, and what dead processes
     /// left in theirs is delivered too.
-    pub fn start(routes: Vec<Arc<Route>>, journal: Option<JournalSettings>, diagnostics: &Arc<Diagnostics>) -> io::Result<Self> {
+    pub fn start(
+        routes: Vec<Arc<Route>>,
+        journal: Option<JournalSettings>,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> io::Result<Self> {
         let backlog = Arc::new(Backlog::new(routes.len(), journal.is_some(), diagnostics.clone()));
         let outbox = Self { backlog, routes, replayed: Arc::new(AtomicBool::new(journal.is_none())) };
         for (reader, route) in outbox.routes.iter().cloned().enumerate() {

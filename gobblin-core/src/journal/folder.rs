@@ -121,8 +121,14 @@ pub(super) fn entries(dir: &Path) -> Vec<PathBuf> {
 
 /// The journals under `root`. On the way it removes what a crash left half made or half removed.
 pub(super) fn journals(root: &Path) -> Vec<PathBuf> {
-    let is_ours = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().iter().all(|byte| byte.is_ascii_digit() || *byte == b'-'));
-    let (journals, husks): (Vec<_>, Vec<_>) = entries(root).into_iter().filter(is_ours).partition(|path| !matches!(path.join(MANIFEST).try_exists(), Ok(false)));
+    let is_ours = |path: &PathBuf| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().iter().all(|byte| byte.is_ascii_digit() || *byte == b'-'))
+    };
+    let (journals, husks): (Vec<_>, Vec<_>) = entries(root)
+        .into_iter()
+        .filter(is_ours)
+        .partition(|path| !matches!(path.join(MANIFEST).try_exists(), Ok(false)));
     for husk in husks {
         let age = husk.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
         if age.is_some_and(|age| age > Duration::from_secs(86_400)) {

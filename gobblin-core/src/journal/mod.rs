@@ -32,6 +32,10 @@ pub struct JournalSettings {
 impl JournalSettings {
     /// The journal's part of `settings`.
     pub fn of(settings: &Settings) -> Self {
-        Self { root: settings.work_dir.join("journal"), max_size: settings.journal_max_size, heartbeat: settings.any_job.settings.heartbeat }
+        Self {
+            root: settings.work_dir.join("journal"),
+            max_size: settings.journal_max_size,
+            heartbeat: settings.any_job.settings.heartbeat,
+        }
     }
 }

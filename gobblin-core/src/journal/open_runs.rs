@@ -29,7 +29,8 @@ impl OpenRuns {
         match (event, self.runs.get_mut(event.run_id())) {
             (Event::Run(record), Some(run)) => run.record = record.clone(),
             (Event::Run(record), None) => {
-                let run = OpenRun { record: record.clone(), running: BTreeMap::new(), listed: TaskList::new(self.listing) };
+                let run =
+                    OpenRun { record: record.clone(), running: BTreeMap::new(), listed: TaskList::new(self.listing) };
                 self.runs.insert(record.id.clone(), run);
             }
             (Event::Progress(_, progress), Some(run)) => Arc::make_mut(&mut run.record).progress = (**progress).clone(),
@@ -68,7 +69,8 @@ impl OpenRuns {
     /// Ends every open run as lost.
     pub fn into_lost(self) -> impl Iterator<Item = Event> {
         self.runs.into_values().map(|OpenRun { mut record, listed, .. }| {
-            Arc::make_mut(&mut record).lose("died before the run ended (killed, out of memory, or its machine went down)");
+            Arc::make_mut(&mut record)
+                .lose("died before the run ended (killed, out of memory, or its machine went down)");
             Event::End(record, listed.into_tasks())
         })
     }

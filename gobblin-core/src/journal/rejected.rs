@@ -50,6 +50,7 @@ pub(super) fn keep(root: &Path, rejection: &Rejection, diagnostics: &Diagnostics
 
 /// Everything that is set aside under `root`, oldest first.
 pub fn set_aside(root: &Path) -> Vec<SetAside> {
-    let read = |path: PathBuf| Some(SetAside { path: path.clone(), ..serde_json::from_slice(&fs::read(path).ok()?).ok()? });
+    let read =
+        |path: PathBuf| Some(SetAside { path: path.clone(), ..serde_json::from_slice(&fs::read(path).ok()?).ok()? });
     folder::entries(&root.join(FOLDER)).into_iter().filter_map(read).collect()
 }

@@ -48,7 +48,9 @@ pub fn stranded(settings: &JournalSettings) -> Vec<Stranded> {
         let reason = match Folder::claim(&path) {
             Claim::InUse => return None,
             Claim::Unreadable(reason) => reason,
-            Claim::Taken(_, manifest) => format!("it waits for {}", manifest.positions.into_keys().collect::<Vec<_>>().join(" and ")),
+            Claim::Taken(_, manifest) => {
+                format!("it waits for {}", manifest.positions.into_keys().collect::<Vec<_>>().join(" and "))
+            }
         };
         Some(Stranded { size: folder::size(&path), path, reason })
     };
@@ -158,7 +160,8 @@ impl Replayer<'_> {
 
     fn offer(&mut self, route: &Route, events: &[Numbered]) -> Result<usize, Failure> {
         let mut refused = None;
-        let count = route.offer(events, Origin::Replay, |rejection| refused = Some(rejection)).map_err(Failure::Outage)?;
+        let count =
+            route.offer(events, Origin::Replay, |rejection| refused = Some(rejection)).map_err(Failure::Outage)?;
         self.diagnostics.acknowledge();
         match refused {
             None => self.replayed.delivered.extend(endings(&events[..count]).map(|run| run.id.clone())),

@@ -33,7 +33,10 @@ impl Line {
 
 /// The segments of the journal in `dir`, oldest first.
 pub(super) fn list(dir: &Path) -> Vec<PathBuf> {
-    folder::entries(dir).into_iter().filter(|path| path.extension().is_some_and(|extension| extension == EXTENSION)).collect()
+    folder::entries(dir)
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|extension| extension == EXTENSION))
+        .collect()
 }
 
 /// The whole lines of `source`. A last line without its end was torn by a crash, and is normal.
@@ -117,5 +120,6 @@ impl Extent {
 
 pub(super) fn report_damage(path: &Path, cause: impl std::fmt::Display, diagnostics: &Diagnostics) {
     diagnostics.lose(Loss::Rejected, 1);
-    diagnostics.warn_once("damaged journal", format_args!("part of the journal {} is skipped: {cause}", path.display()));
+    diagnostics
+        .warn_once("damaged journal", format_args!("part of the journal {} is skipped: {cause}", path.display()));
 }

@@ -24,7 +24,9 @@ pub(crate) fn write(backlog: &Backlog, settings: &JournalSettings, routes: &[Arc
     let mut writer = Writer::new(settings, routes);
     let warn = |error: io::Error| {
         let root = settings.root.display();
-        let warning = format_args!("cannot write the journal in {root}: {error}; delivery goes on from memory, which a crash loses");
+        let warning = format_args!(
+            "cannot write the journal in {root}: {error}; delivery goes on from memory, which a crash loses"
+        );
         backlog.diagnostics.warn_once("journal", warning);
     };
     while let Some(assignment) = backlog.assign(WRITE_EVERY) {
@@ -103,7 +105,8 @@ impl<'a> Writer<'a> {
         let first = events.first().map_or(0, |(number, _)| *number);
         let limit = self.settings.max_size;
         let used = self.used();
-        let starts_segment = self.segment.as_ref().is_none_or(|segment| segment.length >= LARGEST_SEGMENT.min(limit / 8));
+        let starts_segment =
+            self.segment.as_ref().is_none_or(|segment| segment.length >= LARGEST_SEGMENT.min(limit / 8));
         let mut checkpoint = Vec::new();
         if starts_segment || self.has_gap {
             Line::Open(self.open.checkpoint()).append_to(&mut checkpoint)?;
@@ -116,7 +119,8 @@ impl<'a> Writer<'a> {
                 return self.segment(first, starts_segment)?.append(&lines);
             }
         }
-        let essence = encode(Vec::new(), events.iter().filter_map(|(number, event)| Some((*number, event.essence()?))))?;
+        let essence =
+            encode(Vec::new(), events.iter().filter_map(|(number, event)| Some((*number, event.essence()?))))?;
         if !essence.is_empty() && used + essence.len() as u64 <= limit {
             self.segment(first, false)?.append(&essence)?;
         }
@@ -146,7 +150,11 @@ impl<'a> Writer<'a> {
         let segment = match self.segment.take() {
             Some(segment) if !start_another => segment,
             previous => {
-                self.full.extend(previous.map(|segment| Full { path: segment.path, length: segment.length, end: first }));
+                self.full.extend(previous.map(|segment| Full {
+                    path: segment.path,
+                    length: segment.length,
+                    end: first,
+                }));
                 Segment::create(&folder.path, first)?
             }
         };
@@ -165,7 +173,8 @@ impl<'a> Writer<'a> {
         }
         let Some(folder) = &self.folder else { return Ok(()) };
         let mut manifest = self.manifest.clone();
-        manifest.positions = self.routes.iter().map(|route| route.name().to_owned()).zip(assignment.positions.iter().copied()).collect();
+        manifest.positions =
+            self.routes.iter().map(|route| route.name().to_owned()).zip(assignment.positions.iter().copied()).collect();
         if assignment.last.is_some() {
             manifest.alive_until = 0;
         } else if self.alive_until() - manifest.alive_until >= self.settings.heartbeat.as_millis() as i64 {
@@ -180,11 +189,15 @@ impl<'a> Writer<'a> {
         // The newest checkpoint stays, whatever has been delivered.
         let has_successor = self.segment.as_ref().is_some_and(|segment| segment.length > 0);
         while let Some(oldest) = self.full.front().filter(|oldest| has_successor && oldest.end <= delivered) {
-            std::fs::remove_file(&oldest.path).or_else(|error| if oldest.path.exists() { Err(error) } else { Ok(()) })?;
+            std::fs::remove_file(&oldest.path)
+                .or_else(|error| if oldest.path.exists() { Err(error) } else { Ok(()) })?;
             self.full.pop_front();
         }
         // Most endings are delivered within milliseconds, and never need the wait for the disk.
-        if assignment.is_idle && let Some((ending, segment)) = self.unsynced_ending.take().zip(self.segment.as_ref()) && ending >= delivered {
+        if assignment.is_idle
+            && let Some((ending, segment)) = self.unsynced_ending.take().zip(self.segment.as_ref())
+            && ending >= delivered
+        {
             segment.sync()?;
         }
         Ok(())

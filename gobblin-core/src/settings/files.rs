@@ -16,7 +16,9 @@ pub(super) fn read(path: &Path, environment: &Environment, findings: &mut Findin
     let text = || match std::fs::read_to_string(path) {
         Ok(text) if text.contains('\0') => Err("is not UTF-8 text; save it as UTF-8".to_owned()),
         Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => Err("is not UTF-8 text; save it as UTF-8".into()),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            Err("is not UTF-8 text; save it as UTF-8".into())
+        }
         Err(error) => Err(format!("cannot be read: {error}")),
     };
     let entries = match extension.as_str() {
@@ -40,7 +42,9 @@ fn from_properties(path: &Path, text: &str, findings: &mut Findings) -> Vec<Entr
         if entry.key == "include" {
             findings.warnings.push(format!("{entry} is not followed; list that file in GOBBLIN_CONFIG"));
         } else if entry.key.starts_with('[') {
-            findings.faults.push(format!("{entry}: Java properties have no sections; write whole keys, or use a .toml file"));
+            findings
+                .faults
+                .push(format!("{entry}: Java properties have no sections; write whole keys, or use a .toml file"));
         }
         let is_single = entry.key == "job.name" || keys::find(&entry.key).is_some_and(|key| key.name != "email.tos");
         match entries.get_mut(&entry.key) {
@@ -59,7 +63,8 @@ fn from_properties(path: &Path, text: &str, findings: &mut Findings) -> Vec<Entr
 fn from_toml(path: &Path, text: &str) -> Result<Vec<Entry>, String> {
     let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         // The error's own text quotes the line, which may hold a password.
-        let line = text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count() + 1;
+        let line =
+            text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count() + 1;
         format!("is not valid TOML at line {line}: {}", error.message())
     })?;
     let mut sections = Vec::new();
@@ -108,7 +113,9 @@ fn plain(value: &toml::Value) -> String {
 
 /// A file that sets `job.name` holds that job's own settings.
 fn assign_job(mut entries: Vec<Entry>, findings: &mut Findings) -> Vec<Entry> {
-    let Some(at) = entries.iter().position(|entry| entry.key == "job.name" && entry.job.is_none()) else { return entries };
+    let Some(at) = entries.iter().position(|entry| entry.key == "job.name" && entry.job.is_none()) else {
+        return entries;
+    };
     let name = entries.remove(at);
     if let Some(problem) = name.flaw().or_else(|| name.value.is_empty().then(|| "it is empty; name the job".into())) {
         findings.faults.push(format!("{name}: {problem}"));
@@ -161,7 +168,9 @@ impl Expander<'_> {
         }
         let key = keys::find(name).map_or(name, |key| key.name);
         let value = [self.job.clone(), None].into_iter().find_map(|job| self.written.get(&(job, key.to_owned())));
-        let unresolved = || format!("${{{name}}} is unresolved; set that key in the same file, or write ${{env:NAME}} for a variable");
+        let unresolved = || {
+            format!("${{{name}}} is unresolved; set that key in the same file, or write ${{env:NAME}} for a variable")
+        };
         self.expand(value.ok_or_else(unresolved)?, depth + 1)
     }
 }

@@ -118,7 +118,12 @@ fn history_is_on(values: &mut Values, features: Features) -> bool {
     let switch = values.get(SWITCH, flag);
     if !features.history && switch.unwrap_or(values.entry(URL).is_some()) {
         let key = if switch.is_some() { SWITCH } else { URL };
-        values.fault(key, format_args!("history is not compiled in; turn on gobblin-otel's Cargo feature `history`, or set {SWITCH}=false"));
+        values.fault(
+            key,
+            format_args!(
+                "history is not compiled in; turn on gobblin-otel's Cargo feature `history`, or set {SWITCH}=false"
+            ),
+        );
     }
     features.history && switch.unwrap_or(true)
 }
@@ -130,7 +135,9 @@ fn read_logs(values: &mut Values, metrics: bool, features: Features) -> Option<L
     let suffix = values.get("metrics.reporting.file.suffix", |text| {
         let is_safe = text.len() <= 64 && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         let suffix = format!(".{}", text.trim_start_matches('.'));
-        is_safe.then_some(suffix).ok_or_else(|| format!("`{text}` cannot be part of a file name; use up to 64 letters, digits, `.`, `_` or `-`"))
+        is_safe.then_some(suffix).ok_or_else(|| {
+            format!("`{text}` cannot be part of a file name; use up to 64 letters, digits, `.`, `_` or `-`")
+        })
     });
     let traces = values.is_on("traces.log.enabled");
     let max_size = values.get("metrics.log.max.size", values::size).unwrap_or_default();

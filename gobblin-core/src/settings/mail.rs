@@ -39,7 +39,8 @@ pub struct MailServer {
 impl MailServer {
     pub(super) fn read(values: &mut Values) -> Self {
         let host = values.get("email.host", host).unwrap_or_default();
-        let is_loopback = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback =
+            host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let port = values.get("email.smtp.port", whole::<u16>);
         let modes = [("starttls", MailTls::StartTls), ("tls", MailTls::Tls), ("none", MailTls::None)];
         let tls = values.get("email.tls", one_of(&modes)).unwrap_or(match port {
@@ -54,10 +55,15 @@ impl MailServer {
         });
         let (user, password) = (values.text("email.user"), values.password("email.password"));
         match (&user, &password) {
-            (Some(_), None) => values.fault("email.user", "a login needs a password; set email.password or email.password.file"),
+            (Some(_), None) => {
+                values.fault("email.user", "a login needs a password; set email.password or email.password.file")
+            }
             (None, Some(_)) => values.fault("email.user", "a password is set, but no user; set this too"),
             (Some(_), Some(_)) if tls == MailTls::None && !is_loopback => {
-                values.fault("email.tls", format_args!("the password would reach {host} unencrypted; write starttls or tls"));
+                values.fault(
+                    "email.tls",
+                    format_args!("the password would reach {host} unencrypted; write starttls or tls"),
+                );
             }
             _ => {}
         }
@@ -68,7 +74,9 @@ impl MailServer {
 fn host(text: &str) -> Result<String, String> {
     let bare = text.trim_matches(['[', ']']);
     let is_host = bare.parse::<IpAddr>().is_ok() || !text.contains([':', '/', '@', ' ']);
-    is_host.then(|| bare.to_owned()).ok_or_else(|| format!("`{text}` is not a host name; give the host alone, and the port in email.smtp.port"))
+    is_host
+        .then(|| bare.to_owned())
+        .ok_or_else(|| format!("`{text}` is not a host name; give the host alone, and the port in email.smtp.port"))
 }
 
 /// When a job mails, and to whom.

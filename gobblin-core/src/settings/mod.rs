@@ -50,7 +50,14 @@ pub struct Features {
 impl Default for Features {
     fn default() -> Self {
         let accept: Check = |text| Ok(text.to_owned());
-        Self { files: false, history: false, mail: false, check_database_url: accept, check_mailboxes: accept, check_filter: accept }
+        Self {
+            files: false,
+            history: false,
+            mail: false,
+            check_database_url: accept,
+            check_mailboxes: accept,
+            check_filter: accept,
+        }
     }
 }
 
@@ -178,7 +185,8 @@ impl Settings {
         if settings.disabled {
             return Ok(settings);
         }
-        let fit_to_print = |line: &String| text::printable(&settings.secrets.clean(line, text::VALUE_LIMIT)).into_owned();
+        let fit_to_print =
+            |line: &String| text::printable(&settings.secrets.clean(line, text::VALUE_LIMIT)).into_owned();
         if !findings.faults.is_empty() {
             return Err(SettingsError(findings.faults.iter().map(fit_to_print).collect()));
         }
@@ -226,7 +234,9 @@ fn read_database(values: &mut Values, features: Features) -> DatabaseSettings {
 }
 
 fn read_job(values: &mut Values, features: Features, secrets: &Secrets) -> Job {
-    let foreign = |job| values.entries.iter().filter(move |entry| entry.job.as_deref() == job && keys::find(&entry.key).is_none());
+    let foreign = |job| {
+        values.entries.iter().filter(move |entry| entry.job.as_deref() == job && keys::find(&entry.key).is_none())
+    };
     let mut properties: Properties =
         foreign(None).chain(foreign(values.job)).map(|entry| secrets.property(&entry.key, &entry.value)).collect();
     for key in ["job.group", "job.description", "job.tracking.url"] {
@@ -253,7 +263,9 @@ fn warn_of_rival_servers(entries: &[Entry], findings: &mut Findings) {
         let mut of_jobs = entries.iter().filter(|entry| entry.key == key.name && entry.job.is_some());
         let Some(last) = of_jobs.next_back() else { continue };
         if let Some(loser) = of_jobs.find(|entry| entry.value != last.value && entry.job != last.job) {
-            findings.warnings.push(format!("{loser} gives way to {}: a process has one value for all its jobs", last.origin));
+            findings
+                .warnings
+                .push(format!("{loser} gives way to {}: a process has one value for all its jobs", last.origin));
         }
     }
 }

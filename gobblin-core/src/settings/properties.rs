@@ -74,7 +74,8 @@ mod tests {
 
     #[test]
     fn every_form_of_the_syntax_is_read() {
-        let text = "# c\r\n! c\\\na=1\n b : x y \rc z\nd=one, \\\n   two\ne\\ f=\\u00e9\\ud83e\\udd80\\t\\\\\ng\nh=C:\\logs";
+        let text =
+            "# c\r\n! c\\\na=1\n b : x y \rc z\nd=one, \\\n   two\ne\\ f=\\u00e9\\ud83e\\udd80\\t\\\\\ng\nh=C:\\logs";
         let pairs = parse(text);
         let read: Vec<_> = pairs.iter().map(|pair| (pair.key.as_str(), pair.value.as_str(), pair.line)).collect();
         let expected = [

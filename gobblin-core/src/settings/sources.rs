@@ -15,7 +15,9 @@ pub struct Environment(BTreeMap<String, String>);
 impl Environment {
     /// This process's variables.
     pub fn of_process() -> Self {
-        std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())).collect()
+        std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
+            .collect()
     }
 
     /// The value of `name`, without spaces around it.
@@ -74,7 +76,13 @@ impl Entry {
     pub fn new(key: &str, value: &str, origin: Origin) -> Self {
         let key = key.trim();
         let ours = keys::find(key).map(|key| key.name).or(key.eq_ignore_ascii_case("job.name").then_some("job.name"));
-        Self { key: ours.unwrap_or(key).to_owned(), value: value.trim().to_owned(), origin, job: None, unresolved: None }
+        Self {
+            key: ours.unwrap_or(key).to_owned(),
+            value: value.trim().to_owned(),
+            origin,
+            job: None,
+            unresolved: None,
+        }
     }
 
     /// What is wrong with the way that the value is written, whatever its type.
@@ -84,7 +92,10 @@ impl Entry {
         let (opens, closes) = (value.starts_with(quotes), value.ends_with(quotes));
         if is_secret_key(&self.key) {
             let unusable = self.unresolved.is_some() || (opens && closes) || value.starts_with("ENC(");
-            let fix = format!("it has quotes around it, an unresolved ${{…}} or ENC(…); give the bare password, or use {}.file", self.key);
+            let fix = format!(
+                "it has quotes around it, an unresolved ${{…}} or ENC(…); give the bare password, or use {}.file",
+                self.key
+            );
             return unusable.then_some(fix);
         }
         let is_prose = matches!(self.key.as_str(), "job.description" | "job.group");
@@ -124,7 +135,10 @@ impl Sources {
         entries.extend(self.code.iter().map(|(key, value)| Entry::new(key, value, Origin::Code)));
         for entry in entries.iter().filter(|entry| keys::find(&entry.key).is_none()) {
             if let Some(meant) = keys::near_miss(&entry.key) {
-                findings.warnings.push(format!("{entry} is not a setting, and is kept as a property; did you mean `{}`?", meant.name));
+                findings.warnings.push(format!(
+                    "{entry} is not a setting, and is kept as a property; did you mean `{}`?",
+                    meant.name
+                ));
             }
         }
         entries

@@ -89,7 +89,8 @@ pub(super) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<
 
 pub(super) fn whole<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let number = text.parse::<u64>().ok().filter(|&number| number > 0).and_then(|number| number.try_into().ok());
-    number.ok_or_else(|| format!("`{text}` is out of range or not a number; write a whole number from 1, in digits only"))
+    number
+        .ok_or_else(|| format!("`{text}` is out of range or not a number; write a whole number from 1, in digits only"))
 }
 
 /// A duration with its unit, such as `90s` or `1h 30m`.
@@ -99,11 +100,15 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         return Err(format!("`{text}` could mean minutes or months; write min or months"));
     }
     let parsed = humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|&duration| duration <= LONGEST);
-    parsed.ok_or_else(|| format!("`{text}` is not a duration; write a number and its unit, such as 500ms, 30s, 10m, 2h or 7d"))
+    parsed.ok_or_else(|| {
+        format!("`{text}` is not a duration; write a number and its unit, such as 500ms, 30s, 10m, 2h or 7d")
+    })
 }
 
 pub(super) fn interval(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|interval| interval.as_millis() >= 10).ok_or_else(|| format!("`{text}` is too short; write 10ms or more"))
+    Some(duration(text)?)
+        .filter(|interval| interval.as_millis() >= 10)
+        .ok_or_else(|| format!("`{text}` is too short; write 10ms or more"))
 }
 
 pub(super) fn size(text: &str) -> Result<u64, String> {
@@ -122,5 +127,8 @@ pub(super) fn path(text: &str) -> Result<PathBuf, String> {
         None => local.into(),
     };
     let absolute = std::path::absolute(expanded).map_err(|error| format!("`{text}` is not a usable path: {error}"))?;
-    absolute.to_str().map(PathBuf::from).ok_or_else(|| format!("`{text}` lies in a folder whose name is not UTF-8; name another"))
+    absolute
+        .to_str()
+        .map(PathBuf::from)
+        .ok_or_else(|| format!("`{text}` lies in a folder whose name is not UTF-8; name another"))
 }

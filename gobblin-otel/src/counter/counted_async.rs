@@ -34,7 +34,11 @@ impl<T: futures_io::AsyncRead> futures_io::AsyncRead for Counted<T> {
 }
 
 impl<T: tokio::io::AsyncRead> tokio::io::AsyncRead for Counted<T> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut tokio::io::ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut tokio::io::ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         let (inner, counter) = self.parts();
         let before = buffer.filled().len();
         let poll = inner.poll_read(cx, buffer);

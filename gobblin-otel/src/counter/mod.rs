@@ -1,5 +1,6 @@
 //! Counting records and bytes.
 
+mod cells;
 mod counted;
 #[cfg(feature = "futures")]
 mod counted_async;
@@ -8,8 +9,8 @@ mod tally;
 use std::fmt;
 use std::sync::Arc;
 
+use self::cells::Cells;
 pub use self::counted::Counted;
-use self::tally::Cells;
 pub(crate) use self::tally::{Stray, Tally};
 
 /// The counter of the nearest task, else of the nearest job.

@@ -1,51 +1,20 @@
-//! The cells behind a counter: one for each thread that writes, summed by whoever reads.
+//! All the counts of one job or task, and what becomes of those that come after its end.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use crossbeam_utils::CachePadded;
 use gobblin_core::diagnostics::{Diagnostics, Loss};
 use gobblin_core::record::{Counts, MOST_COUNTERS, OTHER_COUNTER};
 use gobblin_core::sync::lock;
 use gobblin_core::text::{self, KEY_LIMIT};
-use thread_local::ThreadLocal;
 
-/// `N` sums that each thread adds to without waiting for another.
-pub(crate) struct Cells<const N: usize>(ThreadLocal<CachePadded<[AtomicU64; N]>>);
+use super::cells::Cells;
 
-impl<const N: usize> Default for Cells<N> {
-    fn default() -> Self {
-        Self(ThreadLocal::new())
-    }
-}
-
-impl<const N: usize> Cells<N> {
-    #[inline]
-    pub fn add(&self, amounts: [u64; N]) {
-        let cell = self.0.get().unwrap_or_else(|| self.first_use());
-        for (sum, amount) in cell.iter().zip(amounts) {
-            // A cell has one writer, so a load and a store do what `fetch_add` would, without its cost.
-            sum.store(sum.load(Relaxed).saturating_add(amount), Relaxed);
-        }
-    }
-
-    #[cold]
-    fn first_use(&self) -> &CachePadded<[AtomicU64; N]> {
-        self.0.get_or(|| CachePadded::new([const { AtomicU64::new(0) }; N]))
-    }
-
-    fn sums(&self) -> [u64; N] {
-        self.0.iter().fold([0; N], |sums, cell| std::array::from_fn(|at| sums[at].saturating_add(cell[at].load(Relaxed))))
-    }
-}
-
-/// The counts of one job or task.
 #[derive(Default)]
 pub(crate) struct Tally {
     pub records_and_bytes: Cells<2>,
     named: Mutex<BTreeMap<Arc<str>, Arc<Cells<1>>>>,
-    closed: Mutex<Option<Closed>>,
+    closed: OnceLock<Mutex<Closed>>,
 }
 
 /// Why further counts belong to no run.
@@ -81,14 +50,18 @@ impl Tally {
     /// Takes the final counts. Whatever comes after them is reported as stray.
     pub fn close(&self, stray: Stray, diagnostics: &Arc<Diagnostics>) -> Counts {
         let counts = self.read();
-        *lock(&self.closed) = Some(Closed { accounted: counts.clone(), stray, diagnostics: diagnostics.clone() });
+        self.closed
+            .get_or_init(|| Mutex::new(Closed { accounted: counts.clone(), stray, diagnostics: diagnostics.clone() }));
         counts
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.get().is_some()
     }
 
     /// Reports what has been counted since the close, or since the last call.
     pub fn report_strays(&self) {
-        let mut guard = lock(&self.closed);
-        let Some(closed) = &mut *guard else { return };
+        let Some(mut closed) = self.closed.get().map(lock) else { return };
         let mut fresh = self.read();
         if fresh == closed.accounted {
             return;

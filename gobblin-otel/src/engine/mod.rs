@@ -48,7 +48,12 @@ pub(crate) enum Unit {
 }
 
 impl Engine {
-    pub fn new(settings: Settings, diagnostics: Arc<Diagnostics>, outputs: Outputs, adopts_by_default: bool) -> Arc<Self> {
+    pub fn new(
+        settings: Settings,
+        diagnostics: Arc<Diagnostics>,
+        outputs: Outputs,
+        adopts_by_default: bool,
+    ) -> Arc<Self> {
         Arc::new(Self {
             adopts_orphans: settings.adopt_orphans.unwrap_or(adopts_by_default),
             strays: Strays::new(diagnostics.clone()),
@@ -105,7 +110,9 @@ impl Engine {
         let mut runs = lock(&self.runs);
         if self.is_closed() {
             drop(runs);
-            let warning = format_args!("job `{name}` started after the monitor shut down, and is not recorded; keep the monitor in a variable, such as `_monitor`");
+            let warning = format_args!(
+                "job `{name}` started after the monitor shut down, and is not recorded; keep the monitor in a variable, such as `_monitor`"
+            );
             self.diagnostics.warn_once("after shutdown", warning);
             return Unit::Stray(Arc::default());
         }
@@ -128,7 +135,8 @@ impl Engine {
         task.map_or_else(
             || {
                 self.diagnostics.lose(Loss::LateTasks, 1);
-                let warning = format_args!("task `{name}` started after its job `{}` ended, and is not recorded", run.name);
+                let warning =
+                    format_args!("task `{name}` started after its job `{}` ended, and is not recorded", run.name);
                 self.diagnostics.warn_once("late task", warning);
                 Unit::Stray(self.strays.late.clone())
             },
@@ -188,11 +196,12 @@ impl Unit {
     }
 
     pub fn tally(&self) -> &Arc<Tally> {
-        match self {
-            Self::Job(run) => &run.work.tally,
-            Self::Task(task) => &task.work.tally,
-            Self::Stray(tally) => tally,
-        }
+        let (tally, run) = match self {
+            Self::Job(run) => (&run.work.tally, run),
+            Self::Task(task) => (&task.work.tally, &task.run),
+            Self::Stray(tally) => return tally,
+        };
+        if tally.is_closed() { &run.engine.strays.late } else { tally }
     }
 
     pub fn counter(&self) -> Counter {

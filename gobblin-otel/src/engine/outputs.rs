@@ -42,7 +42,9 @@ impl Outputs {
         if let (Some(captured), Event::End(run, tasks)) = (&self.captured, &event) {
             lock(captured).push(report::with_tasks(run.clone(), tasks.iter().cloned()));
         }
-        if let Some(files) = self.files.as_ref().filter(|_| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some())) {
+        if let Some(files) =
+            self.files.as_ref().filter(|_| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some()))
+        {
             files.push(event.essence().unwrap_or_else(|| event.clone()));
         }
         if let Some(sinks) = &self.sinks {

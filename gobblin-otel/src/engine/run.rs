@@ -57,7 +57,12 @@ struct Running {
 type EndedTask = (Arc<Task>, Arc<TaskRecord>);
 
 impl Run {
-    pub(super) fn start(engine: &Arc<Engine>, name: &str, mut notes: Notes, trace: Option<opentelemetry::Context>) -> Arc<Self> {
+    pub(super) fn start(
+        engine: &Arc<Engine>,
+        name: &str,
+        mut notes: Notes,
+        trace: Option<opentelemetry::Context>,
+    ) -> Arc<Self> {
         let job = engine.settings.job(name);
         notes.properties = job.properties.clone().into_iter().chain(notes.properties).collect();
         let work = Work::start(notes, trace);
@@ -71,7 +76,16 @@ impl Run {
 
         let (id, name, settings) = (record.id.clone(), record.name.clone(), record.settings.clone());
         let listed = TaskList::new(engine.outputs.tasks_wanted(&record));
-        let open = Open { record, sequence: 0, ledger: Ledger::default(), running: BTreeMap::new(), listed, usage, ticks: 0, record_due: None };
+        let open = Open {
+            record,
+            sequence: 0,
+            ledger: Ledger::default(),
+            running: BTreeMap::new(),
+            listed,
+            usage,
+            ticks: 0,
+            record_due: None,
+        };
         let started = Event::Run(Arc::new(open.record.clone()));
         let run = Arc::new(Self { engine: engine.clone(), id, name, settings, work, open: Mutex::new(Some(open)) });
         run.metrics(|metrics| metrics.start_job(&run.name, &run.work.tally));
@@ -93,10 +107,16 @@ impl Run {
         let open = guard.as_mut()?;
         // A span can stay open, held by some child, after its attempt was given up.
         let overtaken = (attempt > 1 && !open.ledger.awaits(&name, attempt))
-            .then(|| open.running.range((name.clone(), 0)..=(name.clone(), u64::MAX)).rfind(|(_, earlier)| earlier.task.attempt < attempt))
+            .then(|| {
+                open.running
+                    .range((name.clone(), 0)..=(name.clone(), u64::MAX))
+                    .rfind(|(_, earlier)| earlier.task.attempt < attempt)
+            })
             .flatten()
             .map(|(_, earlier)| earlier.task.clone())
-            .and_then(|earlier| self.close_task(open, earlier, Ending::Cancelled(format!("replaced by attempt {attempt}"))));
+            .and_then(|earlier| {
+                self.close_task(open, earlier, Ending::Cancelled(format!("replaced by attempt {attempt}")))
+            });
         let number = open.ledger.start(&name, attempt);
         let task = Arc::new(Task { run: self.clone(), name: name.clone(), number, attempt, work });
         self.metrics(|metrics| metrics.start_task(&self.name, &name, &task.work.tally, task.work.started));
@@ -113,13 +133,18 @@ impl Run {
     }
 
     fn close_task(&self, open: &mut Open, task: Arc<Task>, ending: Ending) -> Option<EndedTask> {
-        let std::collections::btree_map::Entry::Occupied(entry) = open.running.entry((task.name.clone(), task.number)) else { return None };
+        let std::collections::btree_map::Entry::Occupied(entry) = open.running.entry((task.name.clone(), task.number))
+        else {
+            return None;
+        };
         if !Arc::ptr_eq(&entry.get().task, &task) {
             return None;
         }
         entry.remove();
         let close = || self.engine.strays.close(&task.work.tally);
-        let counts = self.metrics(|metrics| metrics.end_task(&self.name, &task.name, &task.work.tally, close)).unwrap_or_else(close);
+        let counts = self
+            .metrics(|metrics| metrics.end_task(&self.name, &task.name, &task.work.tally, close))
+            .unwrap_or_else(close);
         let mut notes = std::mem::take(&mut *lock(&task.work.notes));
         let (state, error) = notes.ending(ending).of_task();
         open.sequence += 1;
@@ -145,21 +170,28 @@ impl Run {
             _ => Ending::Cancelled("still running when its job ended".into()),
         };
         let running: Vec<_> = open.running.values().map(|running| running.task.clone()).collect();
-        let tasks: Vec<_> = running.into_iter().filter_map(|task| self.close_task(&mut open, task, of_tasks.clone())).collect();
+        let tasks: Vec<_> =
+            running.into_iter().filter_map(|task| self.close_task(&mut open, task, of_tasks.clone())).collect();
 
         let mut notes = std::mem::take(&mut *lock(&self.work.notes));
         let (state, error) = open.ledger.outcome(notes.ending(ending), self.settings.commit_policy);
         let close = || self.engine.strays.close(&self.work.tally);
         let duration = self.work.started.elapsed();
-        let own = self.metrics(|metrics| metrics.end_job(&self.name, &self.work.tally, state, duration, close)).unwrap_or_else(close);
+        let own = self
+            .metrics(|metrics| metrics.end_job(&self.name, &self.work.tally, state, duration, close))
+            .unwrap_or_else(close);
         open.sequence += 1;
-        let progress = Progress { sequence: open.sequence, ..self.progress(&mut open, own, &notes) };
+        let progress = Progress {
+            sequence: open.sequence,
+            duration_ms: duration.as_millis() as u64,
+            ..self.progress(&mut open, own, &notes)
+        };
         let record = Arc::new(RunRecord { state, error, progress, properties: notes.properties, ..open.record });
         self.publish(Event::End(record.clone(), open.listed.into_tasks()));
         drop(guard);
 
         self.end_task_spans(tasks);
-        traces::end_span(&self.work, self, Subject::Job(record));
+        traces::end_span(&self.work, self, Subject::Job(record, duration));
         self.engine.forget(self);
         self.engine.outputs.settle();
     }
@@ -178,7 +210,9 @@ impl Run {
         let mut guard = lock(&self.open);
         let Some(Open { record, record_due, .. }) = guard.as_mut() else { return };
         let mut due = Instant::now() + RECOUNT_EVERY;
-        if let Some(earlier) = record.warnings.iter_mut().find(|earlier| earlier.level == level && earlier.message == message) {
+        if let Some(earlier) =
+            record.warnings.iter_mut().find(|earlier| earlier.level == level && earlier.message == message)
+        {
             earlier.count += 1;
         } else if record.warnings.len() < MOST_WARNINGS {
             record.warnings.push(Logged { level: level.into(), message, count: 1 });
@@ -213,8 +247,10 @@ impl Run {
         let is_due = u128::from(progress.duration_ms - last.duration_ms) >= self.settings.heartbeat.as_millis();
         // Memory that climbs is news, as it may be the last that is heard of the process.
         let has_swollen = progress.usage.peak_memory > last.usage.peak_memory + last.usage.peak_memory / 20;
-        let has_moved = (&progress.counts, progress.tasks, progress.watermarks, progress.expected) != (&last.counts, last.tasks, last.watermarks, last.expected);
-        let has_new_detail = notes.properties != open.record.properties || open.record_due.is_some_and(|due| due <= Instant::now());
+        let has_moved = (&progress.counts, progress.tasks, progress.watermarks, progress.expected)
+            != (&last.counts, last.tasks, last.watermarks, last.expected);
+        let has_new_detail =
+            notes.properties != open.record.properties || open.record_due.is_some_and(|due| due <= Instant::now());
         if !(is_due || has_swollen || has_moved || has_new_detail) {
             return;
         }

@@ -50,7 +50,13 @@ pub(crate) struct Work {
 
 impl Work {
     pub fn start(notes: Notes, trace: Option<opentelemetry::Context>) -> Self {
-        Self { started: Instant::now(), start_time: SystemTime::now(), tally: Arc::default(), notes: Mutex::new(notes), trace }
+        Self {
+            started: Instant::now(),
+            start_time: SystemTime::now(),
+            tally: Arc::default(),
+            notes: Mutex::new(notes),
+            trace,
+        }
     }
 
     pub fn notes(&self) -> Notes {

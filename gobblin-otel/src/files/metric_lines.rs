@@ -10,7 +10,9 @@ use opentelemetry::KeyValue;
 use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
-use opentelemetry_proto::tonic::metrics::v1::{AggregationTemporality, Gauge, Metric, MetricsData, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum};
+use opentelemetry_proto::tonic::metrics::v1::{
+    AggregationTemporality, Gauge, Metric, MetricsData, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum,
+};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::transform::common::tonic::Attributes;
 
@@ -34,7 +36,10 @@ impl Reading {
 pub(super) fn text(run: &RunRecord, readings: &[Reading], lines: &mut Vec<u8>) -> io::Result<()> {
     for reading in readings {
         let time = humantime::format_rfc3339_millis(system_time(reading.time_ms));
-        let prefix = reading.task.as_ref().map_or_else(|| format!("{time} JOB.{}", run.id), |task| format!("{time} TASK.{}", task.id()));
+        let prefix = reading
+            .task
+            .as_ref()
+            .map_or_else(|| format!("{time} JOB.{}", run.id), |task| format!("{time} TASK.{}", task.id()));
         for (quantity, rate) in QUANTITIES.iter().zip(reading.rates) {
             writeln!(lines, "{prefix}.{} {}", quantity.name, (quantity.of)(&reading.counts))?;
             writeln!(lines, "{prefix}.{}PerSecond {rate:.2}", quantity.name)?;
@@ -51,17 +56,36 @@ pub(super) fn otlp(resource: &Resource, run: &RunRecord, readings: &[Reading]) -
     let level = if readings.iter().any(|reading| reading.task.is_some()) { "task" } else { "job" };
     let blanks: Vec<_> = readings.iter().map(|reading| blank_point(run, reading)).collect();
     let points = |value: &dyn Fn(&Reading) -> Value| {
-        readings.iter().zip(&blanks).map(|(reading, blank)| NumberDataPoint { value: Some(value(reading)), ..blank.clone() }).collect()
+        readings
+            .iter()
+            .zip(&blanks)
+            .map(|(reading, blank)| NumberDataPoint { value: Some(value(reading)), ..blank.clone() })
+            .collect()
     };
-    let metric = |name: &str, unit: String, data| Metric { name: format!("gobblin.{level}.{name}"), unit, data: Some(data), ..Metric::default() };
-    let sum = |data_points| Data::Sum(Sum { data_points, aggregation_temporality: AggregationTemporality::Cumulative as i32, is_monotonic: true });
+    let metric = |name: &str, unit: String, data| Metric {
+        name: format!("gobblin.{level}.{name}"),
+        unit,
+        data: Some(data),
+        ..Metric::default()
+    };
+    let sum = |data_points| {
+        Data::Sum(Sum {
+            data_points,
+            aggregation_temporality: AggregationTemporality::Cumulative as i32,
+            is_monotonic: true,
+        })
+    };
 
     let mut metrics = Vec::new();
     for (index, quantity) in QUANTITIES.iter().enumerate() {
         let totals = points(&|reading| Value::AsInt(signed((quantity.of)(&reading.counts))));
         metrics.push(metric(quantity.name, quantity.unit.into(), sum(totals)));
         let rates = Gauge { data_points: points(&|reading| Value::AsDouble(reading.rates[index])) };
-        metrics.push(metric(&format!("{}_per_second", quantity.name), format!("{}/s", quantity.unit), Data::Gauge(rates)));
+        metrics.push(metric(
+            &format!("{}_per_second", quantity.name),
+            format!("{}/s", quantity.unit),
+            Data::Gauge(rates),
+        ));
     }
     let mut named = Vec::new();
     for (reading, blank) in readings.iter().zip(&blanks) {
@@ -73,13 +97,24 @@ pub(super) fn otlp(resource: &Resource, run: &RunRecord, readings: &[Reading]) -
     }
     metrics.extend((!named.is_empty()).then(|| metric("counter", String::new(), sum(named))));
 
-    let scope = InstrumentationScope { name: env!("CARGO_PKG_NAME").into(), version: env!("CARGO_PKG_VERSION").into(), ..Default::default() };
+    let scope = InstrumentationScope {
+        name: env!("CARGO_PKG_NAME").into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..Default::default()
+    };
     let scope_metrics = vec![ScopeMetrics { scope: Some(scope), metrics, ..Default::default() }];
-    MetricsData { resource_metrics: vec![ResourceMetrics { resource: Some(resource.clone()), scope_metrics, ..Default::default() }] }
+    MetricsData {
+        resource_metrics: vec![ResourceMetrics {
+            resource: Some(resource.clone()),
+            scope_metrics,
+            ..Default::default()
+        }],
+    }
 }
 
 fn blank_point(run: &RunRecord, reading: &Reading) -> NumberDataPoint {
-    let mut attributes = vec![KeyValue::new(JOB_NAME, run.name.clone()), KeyValue::new("gobblin.job.id", run.id.clone())];
+    let mut attributes =
+        vec![KeyValue::new(JOB_NAME, run.name.clone()), KeyValue::new("gobblin.job.id", run.id.clone())];
     if let Some(task) = &reading.task {
         attributes.push(KeyValue::new(TASK_NAME, task.name.clone()));
         attributes.push(KeyValue::new("gobblin.task.id", task.id()));

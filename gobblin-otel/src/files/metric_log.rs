@@ -42,7 +42,12 @@ impl Moving {
     }
 
     fn reading(&self, task: Option<Arc<TaskRecord>>, time_ms: i64) -> Reading {
-        Reading { task, time_ms, counts: self.counts.clone(), rates: self.rate.read(Instant::now(), &self.counts, Duration::MAX) }
+        Reading {
+            task,
+            time_ms,
+            counts: self.counts.clone(),
+            rates: self.rate.read(Instant::now(), &self.counts, Duration::MAX),
+        }
     }
 }
 
@@ -54,7 +59,13 @@ fn all_work(progress: &Progress) -> Counts {
 }
 
 impl OpenLog {
-    fn final_reading(&self, task: Option<Arc<TaskRecord>>, start_ms: i64, duration: Duration, counts: Counts) -> Reading {
+    fn final_reading(
+        &self,
+        task: Option<Arc<TaskRecord>>,
+        start_ms: i64,
+        duration: Duration,
+        counts: Counts,
+    ) -> Reading {
         let rates = per_second([counts.records, counts.bytes], duration);
         // News of an end takes a moment to arrive, and its figures must still be the latest.
         let last_report_ms = self.run.start_ms + (self.last_report - self.started).as_millis() as i64;
@@ -64,7 +75,8 @@ impl OpenLog {
 
 impl MetricLogs {
     pub fn route(resource: &opentelemetry_sdk::Resource, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
-        let resource = Resource { attributes: ResourceAttributesWithSchema::from(resource).attributes.0, ..Resource::default() };
+        let resource =
+            Resource { attributes: ResourceAttributesWithSchema::from(resource).attributes.0, ..Resource::default() };
         let logs = Self { runs: HashMap::new(), writer: Writer { resource, diagnostics: diagnostics.clone() } };
         Route::new("the metric log".into(), logs, |_| 0)
     }
@@ -76,7 +88,14 @@ impl MetricLogs {
                 let started = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
                 let job = Moving::new(started);
                 self.writer.write(run, &[job.reading(None, run.start_ms)]);
-                let log = OpenLog { run: run.clone(), started, last_report: started, job, running: BTreeMap::new(), ended: Vec::new() };
+                let log = OpenLog {
+                    run: run.clone(),
+                    started,
+                    last_report: started,
+                    job,
+                    running: BTreeMap::new(),
+                    ended: Vec::new(),
+                };
                 self.runs.insert(run.id.clone(), log);
             }
             return;
@@ -86,11 +105,17 @@ impl MetricLogs {
             Event::Progress(_, progress) => log.job.counts = all_work(progress),
             Event::Task(task) if task.state == State::Running => {
                 let started = log.started + Duration::from_millis((task.start_ms - log.run.start_ms).max(0) as u64);
-                log.running.entry(task.number).or_insert_with(|| (task.clone(), Moving::new(started))).1.counts = task.counts.clone();
+                log.running.entry(task.number).or_insert_with(|| (task.clone(), Moving::new(started))).1.counts =
+                    task.counts.clone();
             }
             Event::Task(task) => {
                 log.running.remove(&task.number);
-                log.ended.push(log.final_reading(Some(task.clone()), task.start_ms, Duration::from_micros(task.duration_us), task.counts.clone()));
+                log.ended.push(log.final_reading(
+                    Some(task.clone()),
+                    task.start_ms,
+                    Duration::from_micros(task.duration_us),
+                    task.counts.clone(),
+                ));
             }
             Event::End(run, _) => {
                 self.writer.write(run, &log.ended);
@@ -120,7 +145,8 @@ impl Destination for MetricLogs {
             if now - log.last_report >= log.run.settings.report_interval {
                 log.last_report = now;
                 let time_ms = log.run.start_ms + (now - log.started).as_millis() as i64;
-                let tasks: Vec<_> = log.running.values().map(|(task, moving)| moving.reading(Some(task.clone()), time_ms)).collect();
+                let tasks: Vec<_> =
+                    log.running.values().map(|(task, moving)| moving.reading(Some(task.clone()), time_ms)).collect();
                 self.writer.write(&log.run, &tasks);
                 self.writer.write(&log.run, &[log.job.reading(None, time_ms)]);
             }
@@ -148,9 +174,11 @@ impl Writer {
         let (Some(logs), Some(first)) = (&run.settings.logs, readings.first()) else { return };
         let max_size = if first.task.is_none() && run.state != State::Running { u64::MAX } else { logs.max_size };
         let message = |readings: &[Reading]| metric_lines::otlp(&self.resource, run, readings);
-        let is_written = super::append(&logs.metric_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| match logs.metrics {
-            Some(LogFormat::Text) => metric_lines::text(run, readings, lines),
-            _ => readings.chunks(256).try_for_each(|readings| super::json_lines(readings, &message, lines)),
+        let is_written = super::append(&logs.metric_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| {
+            match logs.metrics {
+                Some(LogFormat::Text) => metric_lines::text(run, readings, lines),
+                _ => readings.chunks(256).try_for_each(|readings| super::json_lines(readings, &message, lines)),
+            }
         });
         if !is_written {
             self.diagnostics.lose(Loss::MetricLogPoints, readings.iter().map(Reading::points).sum());

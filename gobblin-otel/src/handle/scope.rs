@@ -27,12 +27,16 @@ struct Home {
 
 impl Home {
     fn current() -> Option<Self> {
-        dispatcher::get_default(|dispatch| Some(Self { engine: engine_of(dispatch)?.clone(), dispatch: dispatch.clone() }))
+        dispatcher::get_default(|dispatch| {
+            Some(Self { engine: engine_of(dispatch)?.clone(), dispatch: dispatch.clone() })
+        })
     }
 
     /// Makes it this thread's subscriber, unless it is: a scoped one slows every thread's events.
     fn visit(&self) -> Option<DefaultGuard> {
-        let is_current = dispatcher::get_default(|dispatch| engine_of(dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &self.engine)));
+        let is_current = dispatcher::get_default(|dispatch| {
+            engine_of(dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &self.engine))
+        });
         (!is_current).then(|| dispatcher::set_default(&self.dispatch))
     }
 }
@@ -95,7 +99,13 @@ pub(super) struct Plan {
 
 impl Plan {
     pub fn job(name: impl Display) -> Self {
-        Self { name: render(format_args!("{name}")), home: Home::current(), job: None, attempt: 1, notes: Notes::default() }
+        Self {
+            name: render(format_args!("{name}")),
+            home: Home::current(),
+            job: None,
+            attempt: 1,
+            notes: Notes::default(),
+        }
     }
 
     pub fn task(job: &Handle, name: impl Display) -> Self {
@@ -109,7 +119,10 @@ impl Plan {
 
     pub fn attempt(self, attempt: u32) -> Self {
         if let Some(home) = self.home.as_ref().filter(|_| attempt == 0) {
-            home.engine.diagnostics.warn_once("gobblin.attempt", "attempt 0 counts as attempt 1, which then cannot replace it; number attempts from 1");
+            home.engine.diagnostics.warn_once(
+                "gobblin.attempt",
+                "attempt 0 counts as attempt 1, which then cannot replace it; number attempts from 1",
+            );
         }
         Self { attempt: attempt.max(1), ..self }
     }
@@ -203,7 +216,9 @@ where
             let handle = this.handle.insert(plan.start());
             this.future.set(Some(handle.step(|| work(handle.clone()))));
         }
-        let (Some(handle), Some(future)) = (&*this.handle, this.future.as_mut().as_pin_mut()) else { return Poll::Pending };
+        let (Some(handle), Some(future)) = (&*this.handle, this.future.as_mut().as_pin_mut()) else {
+            return Poll::Pending;
+        };
         let _visit = handle.visit_home();
         let result = std::task::ready!(handle.step(|| future.poll(cx)));
         handle.step(|| this.future.set(None));

@@ -113,7 +113,13 @@ impl Fields {
     }
 
     #[inline]
-    fn take(&mut self, engine: &Engine, carrier: Carrier, name: &'static str, value: &Value<'_>) -> Result<(), &'static str> {
+    fn take(
+        &mut self,
+        engine: &Engine,
+        carrier: Carrier,
+        name: &'static str,
+        value: &Value<'_>,
+    ) -> Result<(), &'static str> {
         let count = || value.integer::<u64>().ok_or("it must be a whole number, 0 or more");
         let watermark = || value.integer::<i64>().map(Some).ok_or("it must be an i64");
         let is_event = carrier == Carrier::Event;
@@ -129,7 +135,8 @@ impl Fields {
             "job" if !is_event => self.job = Some(value.text()),
             "task" if !is_event => self.task = Some(value.text()),
             "attempt" if !is_event => {
-                self.attempt = Some(value.integer().filter(|&attempt| attempt > 0).ok_or("attempts are numbered from 1")?);
+                self.attempt =
+                    Some(value.integer().filter(|&attempt| attempt > 0).ok_or("attempts are numbered from 1")?);
             }
             "expected_records" => self.notes().expected.records = Some(count()?),
             "expected_bytes" => self.notes().expected.bytes = Some(count()?),
@@ -140,7 +147,9 @@ impl Fields {
             "job" | "task" | "attempt" => return Err("it belongs on a span, not on an event"),
             _ => match ours.strip_prefix("count.") {
                 Some(counter) if is_event => self.named.push((counter, count()?)),
-                None if !matches!(ours, "records" | "bytes") => return Err("`gobblin.*` is reserved, and has no such field"),
+                None if !matches!(ours, "records" | "bytes") => {
+                    return Err("`gobblin.*` is reserved, and has no such field");
+                }
                 _ => return Err("it belongs on an event, not on a span"),
             },
         }

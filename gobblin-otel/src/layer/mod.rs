@@ -57,7 +57,10 @@ pub(crate) fn current_unit() -> Option<Unit> {
 
 /// Calls `action` on the nearest job or task at or above `span`.
 #[inline]
-fn with_nearest<'a, R: LookupSpan<'a>, T>(mut span: Option<SpanRef<'a, R>>, action: impl FnOnce(&Unit) -> T) -> Option<T> {
+fn with_nearest<'a, R: LookupSpan<'a>, T>(
+    mut span: Option<SpanRef<'a, R>>,
+    action: impl FnOnce(&Unit) -> T,
+) -> Option<T> {
     while let Some(current) = span {
         if let Some(marker) = current.extensions().get::<Marker>() {
             return Some(action(&marker.unit));
@@ -108,7 +111,10 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
             }
             _ => {
                 if fields.attempt.is_some() {
-                    engine.diagnostics.warn_once("lone attempt", "the field `gobblin.attempt` is ignored: give it together with `gobblin.task`");
+                    engine.diagnostics.warn_once(
+                        "lone attempt",
+                        "the field `gobblin.attempt` is ignored: give it together with `gobblin.task`",
+                    );
                 }
                 return fields.notes.map_or((), |notes| above().note(notes));
             }
@@ -123,7 +129,9 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
     fn note_panic(&self, id: &Id, ctx: &Context<'_, S>) {
         let Some(span) = std::thread::panicking().then(|| ctx.span(id)).flatten() else { return };
         let extensions = span.extensions();
-        if let (Some(Marker { unit, ends_with_span: true }), None) = (extensions.get(), extensions.get::<EnteredInPanic>()) {
+        if let (Some(Marker { unit, ends_with_span: true }), None) =
+            (extensions.get(), extensions.get::<EnteredInPanic>())
+        {
             unit.fail(&panics::describe(unit.work().map(|work| work.started), None));
         }
     }
@@ -190,7 +198,8 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
         }
         if let Some(stock) = self.stock() {
             // A task goes beneath its job in the trace, however it came to belong there.
-            let is_astray = is_orphan || (fields.task.is_some() && attributes.parent().is_some_and(|parent| ctx.span(parent).is_none()));
+            let is_astray = is_orphan
+                || (fields.task.is_some() && attributes.parent().is_some_and(|parent| ctx.span(parent).is_none()));
             match above.as_ref().filter(|_| is_astray).and_then(|unit| unit.work()?.trace.clone()) {
                 Some(parent) => {
                     let _attached = parent.attach();
@@ -264,7 +273,8 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
         }
         if let Some(stock) = self.stock() {
             // A job's or a task's exported span has ended with it. Any other needs its run.
-            let run = marker.is_none().then(|| with_nearest(span.parent(), |unit| unit.run().cloned())).flatten().flatten();
+            let run =
+                marker.is_none().then(|| with_nearest(span.parent(), |unit| unit.run().cloned())).flatten().flatten();
             drop(span);
             traces::within(run.as_deref(), || stock.on_close(id, ctx));
         }

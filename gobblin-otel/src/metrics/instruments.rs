@@ -1,6 +1,6 @@
 //! The instruments' names, and their callbacks.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use gobblin_core::diagnostics::{Diagnostics, Loss};
 use gobblin_core::ids::epoch_ms;
@@ -32,20 +32,21 @@ pub(crate) fn signed(count: u64) -> i64 {
 pub(super) fn duration(meter: &Meter) -> Histogram<f64> {
     let bounds = [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 7200.0, 14_400.0, 28_800.0, 86_400.0];
     let description = "How long runs took, by their final state";
-    meter.f64_histogram("gobblin.job.duration").with_unit("s").with_description(description).with_boundaries(bounds.into()).build()
+    meter
+        .f64_histogram("gobblin.job.duration")
+        .with_unit("s")
+        .with_description(description)
+        .with_boundaries(bounds.into())
+        .build()
 }
 
-/// A callback that visits each job. It holds the series weakly: a user's provider outlives us.
+/// A callback that visits each job.
 fn each_job<T, F>(metrics: &Arc<Metrics>, observe: F) -> impl Fn(&dyn AsyncInstrument<T>) + use<T, F>
 where
     F: Fn(&dyn AsyncInstrument<T>, &mut JobSeries),
 {
-    let metrics: Weak<Metrics> = Arc::downgrade(metrics);
-    move |observer| {
-        if let Some(metrics) = metrics.upgrade() {
-            lock(&metrics.jobs).iter_mut().for_each(|job| observe(observer, job));
-        }
-    }
+    let metrics = metrics.clone();
+    move |observer| lock(&metrics.jobs).iter_mut().for_each(|job| observe(observer, job))
 }
 
 /// The job's series or its tasks', each with its total.
@@ -82,7 +83,9 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
             meter
                 .f64_observable_gauge(format!("gobblin.{level}.{name}_per_second"))
                 .with_unit(format!("{unit}/s"))
-                .with_description(format!("The {level}'s {name} a second over the last ten seconds, or their mean once it has ended"))
+                .with_description(format!(
+                    "The {level}'s {name} a second over the last ten seconds, or their mean once it has ended"
+                ))
                 .with_callback(each_job(metrics, move |observer, job| {
                     for (series, total) in totals(job, of_tasks) {
                         observer.observe(series.rates(&total, hold)[index], &series.attributes);
@@ -96,7 +99,10 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
         .with_description("The job's named counters")
         .with_callback(each_job(metrics, |observer, job| {
             for (name, count) in job.total().named {
-                observer.observe(shown(job, count), &[&job.own.attributes[..], &[KeyValue::new(COUNTER_NAME, name)]].concat());
+                observer.observe(
+                    shown(job, count),
+                    &[&job.own.attributes[..], &[KeyValue::new(COUNTER_NAME, name)]].concat(),
+                );
             }
         }))
         .build();
@@ -104,7 +110,9 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
         .i64_observable_up_down_counter("gobblin.job.active")
         .with_unit("{run}")
         .with_description("Runs in progress")
-        .with_callback(each_job(metrics, |observer, job| observer.observe(job.own.running() as i64, &job.own.attributes)))
+        .with_callback(each_job(metrics, |observer, job| {
+            observer.observe(job.own.running() as i64, &job.own.attributes)
+        }))
         .build();
     meter
         .f64_observable_gauge("gobblin.job.last_success.timestamp")
@@ -122,7 +130,10 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
         .with_description("What monitoring dropped, or could not add to any run")
         .with_callback(move |observer| {
             for loss in Loss::ALL {
-                observer.observe(signed(diagnostics.lost(loss)) as u64, &[KeyValue::new("gobblin.loss.kind", loss.label())]);
+                observer.observe(
+                    signed(diagnostics.lost(loss)) as u64,
+                    &[KeyValue::new("gobblin.loss.kind", loss.label())],
+                );
             }
         })
         .build();

@@ -41,7 +41,12 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     /// Registers one callback for each instrument, as callbacks cannot be removed.
-    pub fn register(meter: &Meter, interval: Duration, announce: Option<Announce>, diagnostics: &Arc<Diagnostics>) -> Arc<Self> {
+    pub fn register(
+        meter: &Meter,
+        interval: Duration,
+        announce: Option<Announce>,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> Arc<Self> {
         // The tenth more lets the next collection see the mean even when it comes a little late.
         let hold = interval + interval / 10;
         let metrics = Arc::new(Self { jobs: Mutex::default(), hold, announce, duration: instruments::duration(meter) });
@@ -63,7 +68,14 @@ impl Metrics {
         }
     }
 
-    pub fn end_job(&self, name: &Arc<str>, tally: &Arc<Tally>, state: State, duration: Duration, close: impl FnOnce() -> Counts) -> Counts {
+    pub fn end_job(
+        &self,
+        name: &Arc<str>,
+        tally: &Arc<Tally>,
+        state: State,
+        duration: Duration,
+        close: impl FnOnce() -> Counts,
+    ) -> Counts {
         let (counts, mut attributes) = self.with_job(name, |job| {
             job.last_success = state.is_success().then(SystemTime::now).or(job.last_success);
             (job.end(tally, close), job.own.attributes.clone())
@@ -77,7 +89,13 @@ impl Metrics {
         self.with_job(job, |job| job.start_task(name, tally, started, self.hold));
     }
 
-    pub fn end_task(&self, job: &Arc<str>, name: &Arc<str>, tally: &Arc<Tally>, close: impl FnOnce() -> Counts) -> Counts {
+    pub fn end_task(
+        &self,
+        job: &Arc<str>,
+        name: &Arc<str>,
+        tally: &Arc<Tally>,
+        close: impl FnOnce() -> Counts,
+    ) -> Counts {
         self.with_job(job, |job| job.end_task(name, tally, close))
     }
 

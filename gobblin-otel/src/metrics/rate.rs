@@ -64,7 +64,8 @@ impl Rate {
         match self.last {
             Some(last) if now - last.at > hold => [0.0; 2],
             Some(last) => last.since(self.first),
-            None => Sample::of(now, counts).since(*self.recent.front().filter(|oldest| now - oldest.at >= WINDOW).unwrap_or(&self.first)),
+            None => Sample::of(now, counts)
+                .since(*self.recent.front().filter(|oldest| now - oldest.at >= WINDOW).unwrap_or(&self.first)),
         }
     }
 }
@@ -78,7 +79,10 @@ mod tests {
         let (start, hold) = (Instant::now(), Duration::from_secs(30));
         let at = |seconds| start + Duration::from_secs(seconds);
         // 100 records a second for a minute, then 10 a second for a minute.
-        let counts = |second: u64| Counts { records: second.min(60) * 100 + second.saturating_sub(60) * 10, ..Counts::default() };
+        let counts = |second: u64| Counts {
+            records: second.min(60) * 100 + second.saturating_sub(60) * 10,
+            ..Counts::default()
+        };
         let mut rate = Rate::start(start, &counts(0));
         let readings: Vec<_> = (1..=120)
             .map(|second| {

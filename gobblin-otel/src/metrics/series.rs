@@ -144,7 +144,8 @@ impl JobSeries {
     }
 
     fn task(&mut self, name: &Arc<str>) -> &mut Series {
-        self.tasks.entry(name, |name, overflows| Series::new(&self.own.attributes, KeyValue::new(TASK_NAME, name), overflows))
+        self.tasks
+            .entry(name, |name, overflows| Series::new(&self.own.attributes, KeyValue::new(TASK_NAME, name), overflows))
     }
 
     pub fn start_task(&mut self, name: &Arc<str>, tally: &Arc<Tally>, now: Instant, hold: Duration) {

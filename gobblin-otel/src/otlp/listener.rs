@@ -29,7 +29,9 @@ const NAMES: [&str; 5] = ["PartialSuccess", "NonRetryable", "DeadlineExceeded", 
 
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && metadata.target().starts_with("opentelemetry") && NAMES.iter().any(|name| metadata.name().ends_with(name))
+        metadata.is_event()
+            && metadata.target().starts_with("opentelemetry")
+            && NAMES.iter().any(|name| metadata.name().ends_with(name))
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {

@@ -47,14 +47,25 @@ pub(crate) struct MetricExport {
 impl MetricExport {
     pub fn new(env: OtelEnv<'_>, diagnostics: &Arc<Diagnostics>) -> Option<Self> {
         let target = Target::of(Signal::Metrics, env)?;
-        let preferences = [("cumulative", Temporality::Cumulative), ("delta", Temporality::Delta), ("lowmemory", Temporality::LowMemory)];
-        let temporality = env.choice("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", &preferences).unwrap_or_default();
+        let preferences = [
+            ("cumulative", Temporality::Cumulative),
+            ("delta", Temporality::Delta),
+            ("lowmemory", Temporality::LowMemory),
+        ];
+        let temporality =
+            env.choice("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", &preferences).unwrap_or_default();
         let connect = || -> Result<_, SetupError> {
             let transport = Transport::new(target, diagnostics.clone())?;
             Ok((transport.metric_exporter(temporality)?, transport))
         };
         let (exporter, transport) = super::or_warn(Signal::Metrics, connect(), diagnostics)?;
-        let shared = Shared { transport, exporter, metrics: OnceLock::new(), status: Mutex::default(), diagnostics: diagnostics.clone() };
+        let shared = Shared {
+            transport,
+            exporter,
+            metrics: OnceLock::new(),
+            status: Mutex::default(),
+            diagnostics: diagnostics.clone(),
+        };
         let (requests, receiver) = mpsc::channel();
         Some(Self { shared: Arc::new(shared), requests, receiver: Mutex::new(Some(receiver)) })
     }
@@ -104,7 +115,10 @@ impl Drain for MetricExport {
         let mut status = lock(status);
         let unconfirmed = std::mem::take(&mut status.unconfirmed);
         diagnostics.lose(Loss::MetricPoints, unconfirmed);
-        (!status.is_shut_down || diagnostics.lost(Loss::MetricPoints) > 0).then(|| transport.trouble()).into_iter().collect()
+        (!status.is_shut_down || diagnostics.lost(Loss::MetricPoints) > 0)
+            .then(|| transport.trouble())
+            .into_iter()
+            .collect()
     }
 }
 

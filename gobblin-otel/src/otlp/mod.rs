@@ -17,6 +17,8 @@ use self::transport::SetupError;
 
 /// The set-up comes from `OTEL_*` variables, so its faults are warnings.
 fn or_warn<T>(signal: Signal, started: Result<T, SetupError>, diagnostics: &Diagnostics) -> Option<T> {
-    let warn = |error: SetupError| diagnostics.warn(format_args!("{} are not exported: {}", signal.name(), text::with_causes(&*error)));
+    let warn = |error: SetupError| {
+        diagnostics.warn(format_args!("{} are not exported: {}", signal.name(), text::with_causes(&*error)))
+    };
     started.map_err(warn).ok()
 }

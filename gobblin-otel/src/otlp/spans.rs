@@ -29,7 +29,12 @@ impl SpanExport {
         super::or_warn(Signal::Traces, Self::try_start(target, env, resource, diagnostics), diagnostics)
     }
 
-    fn try_start(target: Target, env: OtelEnv<'_>, resource: &Resource, diagnostics: &Arc<Diagnostics>) -> Result<Self, SetupError> {
+    fn try_start(
+        target: Target,
+        env: OtelEnv<'_>,
+        resource: &Resource,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> Result<Self, SetupError> {
         let usual = QueueLimits::default();
         let size = |name| env.number::<usize>(name).filter(|&size| size > 0);
         let spans = size("OTEL_BSP_MAX_QUEUE_SIZE").unwrap_or(usual.spans);

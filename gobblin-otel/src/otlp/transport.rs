@@ -21,10 +21,14 @@ pub(super) type SetupError = Box<dyn Error + Send + Sync>;
 /// What became of one export.
 pub(super) enum Outcome {
     /// The collector took all but `rejected` items.
-    Taken { rejected: u64 },
+    Taken {
+        rejected: u64,
+    },
     Refused,
     /// It may work later, or only much later.
-    Outage { is_overdue: bool },
+    Outage {
+        is_overdue: bool,
+    },
 }
 
 pub(super) struct Transport {
@@ -64,7 +68,13 @@ macro_rules! build {
 impl Transport {
     pub fn new(target: Target, diagnostics: Arc<Diagnostics>) -> Result<Self, SetupError> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-        Ok(Self { target, runtime: Some(runtime), listener: Dispatch::new(Listener::default()), last_failure: Mutex::default(), diagnostics })
+        Ok(Self {
+            target,
+            runtime: Some(runtime),
+            listener: Dispatch::new(Listener::default()),
+            last_failure: Mutex::default(),
+            diagnostics,
+        })
     }
 
     pub fn span_exporter(&self) -> Result<SpanExporter, SetupError> {
@@ -79,13 +89,24 @@ impl Transport {
     pub fn send(&self, export: impl Future<Output = OTelSdkResult>) -> Outcome {
         let Some(runtime) = &self.runtime else { return Outcome::Refused };
         let timeout = self.target.timeout;
-        let result = tracing::dispatcher::with_default(&self.listener, || runtime.block_on(async { tokio::time::timeout(timeout, export).await }));
-        let heard = self.listener.downcast_ref::<Listener>().map(|listener| std::mem::take(&mut *lock(&listener.0))).unwrap_or_default();
+        let result = tracing::dispatcher::with_default(&self.listener, || {
+            runtime.block_on(async { tokio::time::timeout(timeout, export).await })
+        });
+        let heard = self
+            .listener
+            .downcast_ref::<Listener>()
+            .map(|listener| std::mem::take(&mut *lock(&listener.0)))
+            .unwrap_or_default();
         let (outcome, failure) = match result {
-            Ok(Ok(())) => (Outcome::Taken { rejected: heard.rejected }, (heard.rejected > 0).then(|| "it rejected part of a batch".to_owned())),
+            Ok(Ok(())) => (
+                Outcome::Taken { rejected: heard.rejected },
+                (heard.rejected > 0).then(|| "it rejected part of a batch".to_owned()),
+            ),
             Ok(Err(error)) if heard.is_permanent => (Outcome::Refused, Some(describe(&error))),
             Ok(Err(error)) => (Outcome::Outage { is_overdue: heard.is_overdue }, Some(describe(&error))),
-            Err(_) => (Outcome::Outage { is_overdue: false }, Some(format!("no answer in {}", text::duration(timeout)))),
+            Err(_) => {
+                (Outcome::Outage { is_overdue: false }, Some(format!("no answer in {}", text::duration(timeout))))
+            }
         };
         if let Some(mut failure) = failure {
             if let Some(detail) = heard.detail.filter(|detail| !failure.contains(detail)) {
@@ -131,27 +152,38 @@ impl Http {
         // Reading the system's authorities takes milliseconds, which a plain link is spared.
         let tls = match target.is_encrypted() {
             true => {
-                let identity = target.identity.as_ref().map(|(certificate, key)| (certificate.as_path(), key.as_path()));
+                let identity =
+                    target.identity.as_ref().map(|(certificate, key)| (certificate.as_path(), key.as_path()));
                 tls::identify(tls::client()?.with_root_certificates(tls::roots(target.ca_file.as_deref())?), identity)?
             }
             false => tls::trusting_nobody()?,
         };
         // A redirect would turn the POST into a GET, whose success would pass for a delivery.
-        Ok(Self(reqwest::Client::builder().tls_backend_preconfigured(tls).redirect(reqwest::redirect::Policy::none()).build()?))
+        Ok(Self(
+            reqwest::Client::builder()
+                .tls_backend_preconfigured(tls)
+                .redirect(reqwest::redirect::Policy::none())
+                .build()?,
+        ))
     }
 }
 
 #[async_trait::async_trait]
 impl HttpClient for Http {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        self.0.send_bytes(request).await.map_err(|error| error.source().map_or_else(|| error.to_string(), text::with_causes).into())
+        self.0
+            .send_bytes(request)
+            .await
+            .map_err(|error| error.source().map_or_else(|| error.to_string(), text::with_causes).into())
     }
 }
 
 #[cfg(feature = "grpc")]
 fn grpc_tls(target: &Target) -> Result<opentelemetry_otlp::tonic_types::transport::ClientTlsConfig, SetupError> {
     use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
-    let read = |path: &std::path::Path| std::fs::read(path).map_err(|error| format!("{} cannot be read: {error}", path.display()));
+    let read = |path: &std::path::Path| {
+        std::fs::read(path).map_err(|error| format!("{} cannot be read: {error}", path.display()))
+    };
     let tls = match &target.ca_file {
         Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(path)?)),
         None => ClientTlsConfig::new().with_native_roots(),

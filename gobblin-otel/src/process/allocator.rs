@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 
 /// Threads take turns at these, so that few share a cache line.
-static SHARDS: [CachePadded<(AtomicI64, AtomicU64)>; 32] = [const { CachePadded::new((AtomicI64::new(0), AtomicU64::new(0))) }; 32];
+static SHARDS: [CachePadded<(AtomicI64, AtomicU64)>; 32] =
+    [const { CachePadded::new((AtomicI64::new(0), AtomicU64::new(0))) }; 32];
 static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -27,7 +28,9 @@ fn count(bytes: i64, allocations: u64) {
 
 /// Bytes in use and allocations so far, if the wrapper is installed.
 pub(super) fn totals() -> Option<(i64, u64)> {
-    let sums = SHARDS.iter().fold((0, 0), |(bytes, count), shard| (shard.0.load(Relaxed).wrapping_add(bytes), shard.1.load(Relaxed) + count));
+    let sums = SHARDS.iter().fold((0, 0), |(bytes, count), shard| {
+        (shard.0.load(Relaxed).wrapping_add(bytes), shard.1.load(Relaxed) + count)
+    });
     (sums.1 > 0).then_some((sums.0.max(0), sums.1))
 }
 

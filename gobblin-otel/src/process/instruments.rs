@@ -55,7 +55,11 @@ fn utilization(now: &Details, earlier: Option<&Details>) -> Points<f64> {
     let cpus = std::thread::available_parallelism().map_or(1.0, |cpus| cpus.get() as f64);
     let elapsed = now.uptime.unwrap_or(0.0) - earlier.and_then(|earlier| earlier.uptime).unwrap_or(0.0);
     let before = |index: usize| earlier.and_then(|earlier| earlier.cpu.get(index)).map_or(0.0, |(_, seconds)| *seconds);
-    let shares = now.cpu.iter().enumerate().map(|(index, (mode, seconds))| (*mode, ((seconds - before(index)) / elapsed / cpus).min(1.0)));
+    let shares = now
+        .cpu
+        .iter()
+        .enumerate()
+        .map(|(index, (mode, seconds))| (*mode, ((seconds - before(index)) / elapsed / cpus).min(1.0)));
     by_mode(shares.filter(|_| elapsed > 0.0))
 }
 
@@ -63,26 +67,46 @@ pub(crate) fn register(meter: &Meter) {
     let readings = Arc::<Mutex<Readings>>::default();
     macro_rules! instrument {
         ($kind:ident, $name:expr, $unit:expr, $description:expr, $points:expr) => {
-            meter.$kind($name).with_unit($unit).with_description($description).with_callback(callback(&readings, $points)).build()
+            meter
+                .$kind($name)
+                .with_unit($unit)
+                .with_description($description)
+                .with_callback(callback(&readings, $points))
+                .build()
         };
     }
     instrument!(f64_observable_counter, "process.cpu.time", "s", "CPU time", |now, _| by_mode(now.cpu.iter().copied()));
     instrument!(f64_observable_gauge, "process.cpu.utilization", "1", "Recent share of the usable CPUs", utilization);
-    instrument!(f64_observable_gauge, "process.uptime", "s", "Time since the process started", |now, _| plain(now.uptime));
-    instrument!(i64_observable_up_down_counter, "process.memory.usage", "By", "Physical memory in use", |now, _| signed(now.memory));
-    instrument!(i64_observable_up_down_counter, "process.memory.virtual", "By", "Virtual memory", |now, _| signed(now.virtual_memory));
+    instrument!(f64_observable_gauge, "process.uptime", "s", "Time since the process started", |now, _| plain(
+        now.uptime
+    ));
+    instrument!(i64_observable_up_down_counter, "process.memory.usage", "By", "Physical memory in use", |now, _| {
+        signed(now.memory)
+    });
+    instrument!(i64_observable_up_down_counter, "process.memory.virtual", "By", "Virtual memory", |now, _| signed(
+        now.virtual_memory
+    ));
     instrument!(i64_observable_up_down_counter, "process.thread.count", "{thread}", "Threads", |now, _| {
         signed(now.threads.iter().map(|(_, count)| *count).reduce(|a, b| a + b))
     });
     instrument!(i64_observable_up_down_counter, "gobblin.process.threads", "{thread}", "Threads by state", |now, _| {
         now.threads.iter().map(|&(state, count)| (Some(("gobblin.thread.state", state)), count as i64)).collect()
     });
-    let (name, unit) =
-        if cfg!(windows) { ("process.windows.handle.count", "{handle}") } else { ("process.unix.file_descriptor.count", "{file_descriptor}") };
+    let (name, unit) = if cfg!(windows) {
+        ("process.windows.handle.count", "{handle}")
+    } else {
+        ("process.unix.file_descriptor.count", "{file_descriptor}")
+    };
     instrument!(i64_observable_up_down_counter, name, unit, "Open descriptors", |now, _| signed(now.descriptors));
-    instrument!(f64_observable_gauge, "gobblin.process.file_descriptor.utilization", "1", "Share of the allowed descriptors in use", |now, _| {
-        plain(now.descriptors.zip(now.descriptor_limit).map(|(open, limit)| open as f64 / limit.max(1) as f64))
-    });
+    instrument!(
+        f64_observable_gauge,
+        "gobblin.process.file_descriptor.utilization",
+        "1",
+        "Share of the allowed descriptors in use",
+        |now, _| {
+            plain(now.descriptors.zip(now.descriptor_limit).map(|(open, limit)| open as f64 / limit.max(1) as f64))
+        }
+    );
     instrument!(u64_observable_counter, "process.disk.io", "By", "Bytes moved to and from storage", |now, _| {
         let directions = ["read", "write"].map(|direction| Some(("disk.io.direction", direction)));
         directions.into_iter().zip(now.disk.into_iter().flatten()).collect()
@@ -90,12 +114,19 @@ pub(crate) fn register(meter: &Meter) {
     instrument!(i64_observable_up_down_counter, "gobblin.process.heap.usage", "By", "Heap memory in use", |_, _| {
         plain(allocator::totals().map(|(bytes, _)| bytes))
     });
-    instrument!(u64_observable_counter, "gobblin.process.heap.allocations", "{allocation}", "Heap allocations", |_, _| {
-        plain(allocator::totals().map(|(_, allocations)| allocations))
-    });
+    instrument!(
+        u64_observable_counter,
+        "gobblin.process.heap.allocations",
+        "{allocation}",
+        "Heap allocations",
+        |_, _| { plain(allocator::totals().map(|(_, allocations)| allocations)) }
+    );
 }
 
-fn callback<T>(readings: &Arc<Mutex<Readings>>, points: fn(&Details, Option<&Details>) -> Points<T>) -> impl Fn(&dyn AsyncInstrument<T>) + use<T> {
+fn callback<T>(
+    readings: &Arc<Mutex<Readings>>,
+    points: fn(&Details, Option<&Details>) -> Points<T>,
+) -> impl Fn(&dyn AsyncInstrument<T>) + use<T> {
     let readings = readings.clone();
     move |observer| {
         let (now, earlier) = lock(&readings).read();

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use gobblin_core::record::{Counts, Properties, RunRecord, TaskRecord, Watermarks};
 use gobblin_core::secrets::{MASK, Secrets, is_secret_key};
@@ -21,7 +22,8 @@ const HEAVY: usize = 32 << 10;
 
 /// What a span stands for.
 pub(crate) enum Subject {
-    Job(Arc<RunRecord>),
+    /// With its duration, finer than the record has it: no task may seem to outlast its job.
+    Job(Arc<RunRecord>, Duration),
     Task(Arc<TaskRecord>),
     Inner,
 }
@@ -32,16 +34,17 @@ pub(crate) struct Owner {
     pub job: Arc<str>,
     pub settings: Arc<JobSettings>,
     subject: Subject,
+    start_time: SystemTime,
 }
 
 impl Owner {
-    pub fn new(run: &Run, subject: Subject) -> Self {
-        Self { run_id: run.id.clone(), job: run.name.clone(), settings: run.settings.clone(), subject }
+    pub fn new(run: &Run, subject: Subject, start_time: SystemTime) -> Self {
+        Self { run_id: run.id.clone(), job: run.name.clone(), settings: run.settings.clone(), subject, start_time }
     }
 
     pub fn span_name(&self) -> Option<String> {
         match &self.subject {
-            Subject::Job(run) => Some(run.name.to_string()),
+            Subject::Job(run, _) => Some(run.name.to_string()),
             Subject::Task(task) => Some(task.name.to_string()),
             Subject::Inner => None,
         }
@@ -49,7 +52,7 @@ impl Owner {
 
     pub fn status(&self) -> Status {
         let error = match &self.subject {
-            Subject::Job(run) => &run.error,
+            Subject::Job(run, _) => &run.error,
             Subject::Task(task) => &task.error,
             Subject::Inner => &None,
         };
@@ -57,12 +60,14 @@ impl Owner {
     }
 
     pub fn attributes(&self) -> Vec<KeyValue> {
-        let mut attributes = vec![KeyValue::new(JOB_NAME, self.job.clone()), KeyValue::new("gobblin.job.id", self.run_id.clone())];
+        let mut attributes =
+            vec![KeyValue::new(JOB_NAME, self.job.clone()), KeyValue::new("gobblin.job.id", self.run_id.clone())];
         match &self.subject {
-            Subject::Job(run) => {
+            Subject::Job(run, _) => {
                 attributes.push(KeyValue::new("gobblin.tasks", signed(run.progress.tasks.started)));
                 // Keys from settings files can run to hundreds, and are in the report.
-                let properties = run.properties.iter().take(64).map(|(key, value)| (key.clone(), value.clone())).collect();
+                let properties =
+                    run.properties.iter().take(64).map(|(key, value)| (key.clone(), value.clone())).collect();
                 describe(&mut attributes, run.state, &run.progress.counts, run.progress.watermarks, &properties);
             }
             Subject::Task(task) => {
@@ -77,15 +82,24 @@ impl Owner {
     }
 }
 
-fn describe(attributes: &mut Vec<KeyValue>, state: State, counts: &Counts, watermarks: Watermarks, properties: &Properties) {
+fn describe(
+    attributes: &mut Vec<KeyValue>,
+    state: State,
+    counts: &Counts,
+    watermarks: Watermarks,
+    properties: &Properties,
+) {
     attributes.push(KeyValue::new("gobblin.state", state.as_str()));
     attributes.push(KeyValue::new("gobblin.records", signed(counts.records)));
     attributes.push(KeyValue::new("gobblin.bytes", signed(counts.bytes)));
-    attributes.extend(counts.named.iter().map(|(name, &count)| KeyValue::new(format!("gobblin.count.{name}"), signed(count))));
+    attributes.extend(
+        counts.named.iter().map(|(name, &count)| KeyValue::new(format!("gobblin.count.{name}"), signed(count))),
+    );
     attributes.extend(watermarks.low.map(|low| KeyValue::new("gobblin.low_watermark", low)));
     attributes.extend(watermarks.high.map(|high| KeyValue::new("gobblin.high_watermark", high)));
     if !state.is_success() {
-        attributes.push(KeyValue::new("error.type", if state == State::Cancelled { "cancellation" } else { "failure" }));
+        attributes
+            .push(KeyValue::new("error.type", if state == State::Cancelled { "cancellation" } else { "failure" }));
     }
     attributes.extend(properties.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())));
 }
@@ -111,7 +125,7 @@ impl Finished {
             scrub(&mut data, secrets, usize::MAX);
         }
         let of_subject = owner.as_ref().map_or(0, |owner| match &owner.subject {
-            Subject::Job(run) => gobblin_core::record::Event::Run(run.clone()).weight(),
+            Subject::Job(run, _) => gobblin_core::record::Event::Run(run.clone()).weight(),
             Subject::Task(task) => task.weight() + task.name.len() + owner.job.len(),
             Subject::Inner => 0,
         });
@@ -125,7 +139,7 @@ impl Finished {
 
     pub(super) fn rank(&self) -> Rank {
         match self.owner.as_ref().map(|owner| &owner.subject) {
-            Some(Subject::Job(_)) => Rank::Job,
+            Some(Subject::Job(..)) => Rank::Job,
             Some(Subject::Task(task)) if !task.state.is_success() => Rank::FailedTask,
             _ => Rank::Ordinary,
         }
@@ -140,12 +154,16 @@ impl Finished {
         }
         scrub(&mut data, secrets, value_limit);
         if let Some(owner) = unit {
-            // The stock layer's copy of a field has its type, and wins over the property's text.
             let mut ours = owner.attributes();
             ours.iter_mut().for_each(|attribute| shorten(attribute, value_limit));
+            // The stock layer's copy of a field has its type, and wins unless it is out of date.
+            let is_stale = |copy: &KeyValue| {
+                ours.iter().any(|our| our.key == copy.key && our.value.as_str() != copy.value.as_str())
+            };
+            data.attributes.retain(|copy| !is_stale(copy));
             data.attributes.splice(0..0, ours);
             data.name = owner.span_name().map_or(data.name, Cow::Owned);
-            data.status = owner.status();
+            (data.status, data.start_time) = (owner.status(), owner.start_time);
         }
         // `Span::record` appends, but OTLP allows a key once.
         let mut seen = HashSet::new();
@@ -162,7 +180,10 @@ fn weigh(data: &SpanData) -> usize {
         Value::Array(array) => 48 + array.to_string().len(),
         _ => 48,
     };
-    let events = data.events.iter().map(|event| 48 + event.name.len() + event.attributes.iter().map(of_attribute).sum::<usize>());
+    let events = data
+        .events
+        .iter()
+        .map(|event| 48 + event.name.len() + event.attributes.iter().map(of_attribute).sum::<usize>());
     let status = if let Status::Error { description } = &data.status { description.len() } else { 0 };
     100 + data.name.len() + status + events.sum::<usize>() + data.attributes.iter().map(of_attribute).sum::<usize>()
 }

@@ -29,20 +29,25 @@ fn ending(owner: Option<Owner>, end: impl FnOnce()) {
 
 /// Ends a span that lies within `run`.
 pub(crate) fn within(run: Option<&Run>, end: impl FnOnce()) {
-    ending(run.map(|run| Owner::new(run, Subject::Inner)), end);
+    ending(run.map(|run| Owner::new(run, Subject::Inner, run.work.start_time)), end);
 }
 
 /// Ends the span of a job or a task now, although the `tracing` span may stay open.
 pub(crate) fn end_span(work: &Work, run: &Run, subject: Subject) {
     let Some(span) = work.trace.as_ref().map(TraceContextExt::span).filter(|span| span.is_recording()) else { return };
-    let owner = Owner::new(run, subject);
+    let duration = match &subject {
+        Subject::Job(_, duration) => *duration,
+        Subject::Task(task) => Duration::from_micros(task.duration_us),
+        Subject::Inner => work.started.elapsed(),
+    };
+    let owner = Owner::new(run, subject, work.start_time);
     if run.engine.outputs.foreign_tracer {
         span.set_attributes(owner.attributes());
         owner.span_name().into_iter().for_each(|name| span.update_name(name));
         // Without our processor, only `Ok` can undo the status that a logged error has set.
         span.set_status(Some(owner.status()).filter(|status| *status != Status::Unset).unwrap_or(Status::Ok));
     }
-    ending(Some(owner), || span.end_with_timestamp(work.start_time + work.started.elapsed()));
+    ending(Some(owner), || span.end_with_timestamp(work.start_time + duration));
 }
 
 /// Hands each ended span to the queues of the collector and the trace logs.

@@ -87,7 +87,8 @@ impl SpanQueue {
     /// Waits for the next batch, most important spans first. `None` once there will be no more.
     pub fn take(&self) -> Option<Vec<Arc<Finished>>> {
         loop {
-            let is_idle = |waiting: &mut Waiting| !(waiting.closed || waiting.flushing || waiting.len() >= self.limits.batch);
+            let is_idle =
+                |waiting: &mut Waiting| !(waiting.closed || waiting.flushing || waiting.len() >= self.limits.batch);
             let mut guard = wait_while(&self.changed, lock(&self.waiting), self.limits.delay, is_idle);
             let waiting = &mut *guard;
             let (mut batch, mut weight) = (Vec::new(), 0);
@@ -153,7 +154,8 @@ impl SpanQueue {
 
     /// Counts whatever is left as lost. Returns whether there was any.
     pub fn stop(&self) -> bool {
-        let left = std::mem::replace(&mut *lock(&self.waiting), Waiting { closed: true, stopped: true, ..Waiting::default() });
+        let left =
+            std::mem::replace(&mut *lock(&self.waiting), Waiting { closed: true, stopped: true, ..Waiting::default() });
         self.diagnostics.lose(self.loss, (left.len() + left.in_flight) as u64);
         !left.is_drained()
     }

@@ -88,9 +88,18 @@ impl Collector {
 fn acceptor(pki: &Pki) -> tokio_rustls::TlsAcceptor {
     let roots = gobblin_core::tls::roots(Some(&pki.file("ca.pem"))).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let clients = rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
-    let (chain, key) = (gobblin_core::tls::certificates(&pki.file("server.pem")), PrivateKeyDer::from_pem_file(pki.file("server.key")));
-    let mut config = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap().with_client_cert_verifier(clients).with_single_cert(chain.unwrap(), key.unwrap()).unwrap();
+    let clients =
+        rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
+    let (chain, key) = (
+        gobblin_core::tls::certificates(&pki.file("server.pem")),
+        PrivateKeyDer::from_pem_file(pki.file("server.key")),
+    );
+    let mut config = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(clients)
+        .with_single_cert(chain.unwrap(), key.unwrap())
+        .unwrap();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Arc::new(config).into()
 }
@@ -102,10 +111,17 @@ fn decode<T: Message + Default + for<'de> serde::Deserialize<'de>>(headers: &Hea
         flate2::read::GzDecoder::new(body).read_to_end(&mut plain).unwrap();
     }
     assert!(plain.len() < 4 << 20, "a gRPC server would refuse this");
-    if headers["content-type"] == "application/json" { serde_json::from_slice(&plain).unwrap() } else { T::decode(&plain[..]).unwrap() }
+    if headers["content-type"] == "application/json" {
+        serde_json::from_slice(&plain).unwrap()
+    } else {
+        T::decode(&plain[..]).unwrap()
+    }
 }
 
-async fn answer(request: Request<Incoming>, shared: Arc<Mutex<Received>>) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, hyper::Error> {
+async fn answer(
+    request: Request<Incoming>,
+    shared: Arc<Mutex<Received>>,
+) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, hyper::Error> {
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let is_grpc = head.headers["content-type"] == "application/grpc";
@@ -127,7 +143,8 @@ async fn answer(request: Request<Incoming>, shared: Arc<Mutex<Received>>) -> Res
     }
     received.headers.push(head.headers);
     let rejected_spans = if is_traces { received.behaviour.rejects } else { 0 };
-    let partial_success = (rejected_spans > 0).then(|| ExportTracePartialSuccess { rejected_spans, error_message: "too old".into() });
+    let partial_success =
+        (rejected_spans > 0).then(|| ExportTracePartialSuccess { rejected_spans, error_message: "too old".into() });
     let mut reply = ExportTraceServiceResponse { partial_success }.encode_to_vec();
     let (mut response, mut trailers) = (Response::builder().status(failure.unwrap_or(200)), None);
     if is_grpc {

@@ -31,7 +31,10 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
 
 /// Every file under `dir`, as one text.
 pub fn contents_under(dir: &Path) -> String {
-    files_under(dir).iter().map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()).collect()
+    files_under(dir)
+        .iter()
+        .map(|file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned())
+        .collect()
 }
 
 /// A loopback port where nothing listens.

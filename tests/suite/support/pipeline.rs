@@ -21,7 +21,10 @@ impl Sandbox {
     pub fn new() -> Self {
         let sandbox = Self { dir: Arc::new(TempDir::new().unwrap()), variables: BTreeMap::new() };
         // The long timeout keeps a busy machine from failing tests of other things.
-        sandbox.set("work.dir", sandbox.path("work")).set("job.history.store.enabled", "false").set("shutdown.timeout", "60s")
+        sandbox
+            .set("work.dir", sandbox.path("work"))
+            .set("job.history.store.enabled", "false")
+            .set("shutdown.timeout", "60s")
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -51,8 +54,15 @@ impl Sandbox {
         command
     }
 
+    pub fn launch(&self, mut command: Command) -> Running {
+        let mut child = command.spawn().unwrap();
+        let (stdout, stderr) = (BufReader::new(child.stdout.take().unwrap()), child.stderr.take().unwrap());
+        let stderr = Some(std::thread::spawn(|| std::io::read_to_string(stderr).unwrap()));
+        Running { child, stdout, printed: String::new(), stderr, _dir: self.dir.clone() }
+    }
+
     pub fn spawn(&self, script: &[&str]) -> Running {
-        Running::start(self.command(env!("CARGO_BIN_EXE_pipeline"), script))
+        self.launch(self.command(env!("CARGO_BIN_EXE_pipeline"), script))
     }
 
     pub fn run(&self, script: &[&str]) -> Finished {
@@ -76,16 +86,10 @@ pub struct Running {
     stdout: BufReader<ChildStdout>,
     printed: String,
     stderr: Option<std::thread::JoinHandle<String>>,
+    _dir: Arc<TempDir>,
 }
 
 impl Running {
-    pub fn start(mut command: Command) -> Self {
-        let mut child = command.spawn().unwrap();
-        let (stdout, stderr) = (BufReader::new(child.stdout.take().unwrap()), child.stderr.take().unwrap());
-        let stderr = Some(std::thread::spawn(|| std::io::read_to_string(stderr).unwrap()));
-        Self { child, stdout, printed: String::new(), stderr }
-    }
-
     #[cfg(unix)]
     pub fn signal(&self, signal: i32) {
         // SAFETY: the process is our child, and has not been waited for.

@@ -18,7 +18,8 @@ impl Pki {
         for holder in ["server", "client"] {
             let key = KeyPair::generate().unwrap();
             let names = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
-            std::fs::write(pki.file(&format!("{holder}.pem")), names.signed_by(&key, &authority).unwrap().pem()).unwrap();
+            std::fs::write(pki.file(&format!("{holder}.pem")), names.signed_by(&key, &authority).unwrap().pem())
+                .unwrap();
             std::fs::write(pki.file(&format!("{holder}.key")), key.serialize_pem()).unwrap();
         }
         pki

@@ -59,8 +59,15 @@ impl Telemetry {
     }
 
     pub fn add_metrics(&mut self, metrics: MetricsData) {
-        for metric in metrics.resource_metrics.into_iter().flat_map(|resource| resource.scope_metrics).flat_map(|scope| scope.metrics) {
-            let mut add = |pairs: &[KeyValue], value| self.points.push(Point { name: metric.name.clone(), attributes: attributes(pairs), value });
+        for metric in metrics
+            .resource_metrics
+            .into_iter()
+            .flat_map(|resource| resource.scope_metrics)
+            .flat_map(|scope| scope.metrics)
+        {
+            let mut add = |pairs: &[KeyValue], value| {
+                self.points.push(Point { name: metric.name.clone(), attributes: attributes(pairs), value })
+            };
             let numbers = match metric.data.unwrap() {
                 metric::Data::Sum(sum) => sum.data_points,
                 metric::Data::Gauge(gauge) => gauge.data_points,
@@ -82,7 +89,12 @@ impl Telemetry {
     #[track_caller]
     pub fn span(&self, name: &str) -> &Span {
         let found: Vec<_> = self.spans.iter().filter(|span| span.name == name).collect();
-        assert_eq!(found.len(), 1, "`{name}` among {:?}", self.spans.iter().take(20).map(|span| &span.name).collect::<Vec<_>>());
+        assert_eq!(
+            found.len(),
+            1,
+            "`{name}` among {:?}",
+            self.spans.iter().take(20).map(|span| &span.name).collect::<Vec<_>>()
+        );
         found[0]
     }
 
@@ -94,7 +106,11 @@ impl Telemetry {
     /// The last point of each of the metric's series.
     pub fn series(&self, name: &str) -> Vec<&Point> {
         let points = self.points.iter().filter(|point| point.name == name);
-        points.map(|point| (format!("{:?}", point.attributes), point)).collect::<BTreeMap<_, _>>().into_values().collect()
+        points
+            .map(|point| (format!("{:?}", point.attributes), point))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
     }
 
     pub fn sum(&self, name: &str) -> f64 {

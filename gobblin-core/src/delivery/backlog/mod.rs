@@ -152,7 +152,8 @@ impl Backlog {
         }
         let is_failure = matches!(&event, Event::Task(task) if matches!(task.state, State::Failed | State::Cancelled));
         // Successes go first, then failures, and endings last.
-        let allowance = MEMORY_LIMIT + MEMORY_LIMIT / 4 * (usize::from(is_failure) + 2 * usize::from(essence.is_some()));
+        let allowance =
+            MEMORY_LIMIT + MEMORY_LIMIT / 4 * (usize::from(is_failure) + 2 * usize::from(essence.is_some()));
         if shared.shedding && pinned > allowance {
             drop(shared);
             return self.shed(&event);
@@ -193,11 +194,16 @@ impl Backlog {
 
     pub fn settle(&self) {
         let urgent = lock(&self.shared).urgent;
-        let shared = self.wait(PATIENCE, |shared| shared.prompt_writer().is_some_and(|writer| !writer.finished && writer.position < urgent));
+        let shared = self.wait(PATIENCE, |shared| {
+            shared.prompt_writer().is_some_and(|writer| !writer.finished && writer.position < urgent)
+        });
         let hangs = shared.writer.as_ref().is_some_and(|writer| !writer.finished && writer.position < urgent);
         drop(shared);
         if hangs {
-            self.diagnostics.warn_once("journal", "the journal's disk does not answer; delivery goes on from memory, which a crash loses");
+            self.diagnostics.warn_once(
+                "journal",
+                "the journal's disk does not answer; delivery goes on from memory, which a crash loses",
+            );
         }
         self.make_room();
     }
@@ -217,7 +223,10 @@ impl Backlog {
         if shared.is_crowded() && !(room_is_coming(&shared) && is_moving) {
             shared.shedding = true;
             drop(shared);
-            self.diagnostics.warn_once("shedding", "destinations are too far behind, so task detail is being dropped; totals stay exact");
+            self.diagnostics.warn_once(
+                "shedding",
+                "destinations are too far behind, so task detail is being dropped; totals stay exact",
+            );
         }
     }
 
@@ -225,7 +234,8 @@ impl Backlog {
     pub fn take(&self, reader: usize, timeout: Duration) -> Vec<Numbered> {
         let is_due = |shared: &Shared| {
             let Reader { position, last_taken, .. } = shared.readers[reader];
-            let is_pressing = shared.phase > Phase::Open || shared.urgent > position || shared.parts.has_sealed(position);
+            let is_pressing =
+                shared.phase > Phase::Open || shared.urgent > position || shared.parts.has_sealed(position);
             position < shared.readable() && (is_pressing || last_taken.elapsed() >= LINGER)
         };
         let mut shared = self.wait(timeout, |shared| !is_due(shared) && !Self::has_finished(shared, reader));
@@ -271,7 +281,8 @@ impl Backlog {
         let warning = format!("{destination} refused an update of {}, which is set aside: {reason}", event.run_id());
         self.diagnostics.warn_once(&format!("refusal by {destination}"), warning);
         self.change(|shared| {
-            if let Some(writer) = shared.writer.as_mut().filter(|writer| writer.rejections.len() < MOST_ENDINGS_PRINTED) {
+            if let Some(writer) = shared.writer.as_mut().filter(|writer| writer.rejections.len() < MOST_ENDINGS_PRINTED)
+            {
                 writer.rejections.push(rejection);
             }
         });
@@ -282,7 +293,8 @@ impl Backlog {
     }
 
     fn has_finished(shared: &Shared, reader: usize) -> bool {
-        shared.phase == Phase::Stopped || (shared.phase == Phase::Closing && shared.readers[reader].position == shared.parts.next())
+        shared.phase == Phase::Stopped
+            || (shared.phase == Phase::Closing && shared.readers[reader].position == shared.parts.next())
     }
 
     pub fn is_finished(&self, reader: usize) -> bool {
@@ -297,12 +309,15 @@ impl Backlog {
     /// The writer's next work, after `timeout` at the latest.
     pub fn assign(&self, timeout: Duration) -> Option<Assignment> {
         let is_last = |shared: &Shared| {
-            shared.phase == Phase::Stopped || (shared.phase == Phase::Closing && shared.delivered() == shared.parts.next())
+            shared.phase == Phase::Stopped
+                || (shared.phase == Phase::Closing && shared.delivered() == shared.parts.next())
         };
         let began = Instant::now();
         let mut guard = self.wait(timeout, |shared| {
             shared.writer.as_ref().is_some_and(|writer| {
-                let is_pressing = shared.phase > Phase::Open || shared.urgent > writer.position || shared.parts.has_sealed(writer.position);
+                let is_pressing = shared.phase > Phase::Open
+                    || shared.urgent > writer.position
+                    || shared.parts.has_sealed(writer.position);
                 !(is_last(shared) || writer.wanted || (is_pressing && writer.position < shared.parts.next()))
             })
         });
@@ -327,7 +342,8 @@ impl Backlog {
     pub fn written(&self, part: &Part, extent: Option<Extent>) {
         self.change(|shared| {
             if let Some(writer) = &mut shared.writer {
-                (writer.position, writer.failing, writer.busy_since) = (part.numbers.end, extent.is_none(), Some(Instant::now()));
+                (writer.position, writer.failing, writer.busy_since) =
+                    (part.numbers.end, extent.is_none(), Some(Instant::now()));
             }
             if let Some(extent) = extent {
                 shared.parts.store(part.numbers.start, extent);

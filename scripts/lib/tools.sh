@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# Finds or installs the programs that tests need. Each function fails if its program is not to be had.
+
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/gobblin-otel
+skipped=()
+
+# skip WHAT: notes that WHAT goes untested, which CI does not allow.
+skip() {
+    if [[ ${CI:-} == true ]]; then
+        echo "cannot get what is needed for: $1" >&2
+        exit 1
+    fi
+    skipped+=("$1")
+}
+
+# from_debian PROGRAM PACKAGE...: installs the packages unless PROGRAM, a command or a glob, exists.
+from_debian() {
+    local program=$1 as_root=()
+    shift
+    if command -v "$program" >/dev/null || compgen -G "$program" >/dev/null; then return; fi
+    command -v apt-get >/dev/null || return
+    ((EUID == 0)) || as_root=(sudo -n)
+    echo "installing $*" >&2
+    if [[ -z ${apt_is_fresh:-} ]]; then
+        "${as_root[@]}" apt-get update -qq >&2 || return
+        apt_is_fresh=1
+    fi
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# from_conda PACKAGE [PROGRAM]: prints the program's path, after installing it from conda-forge if need be.
+from_conda() {
+    local prefix=$tools/${1%%[=<>]*}
+    local program=$prefix/bin/${2:-${1%%[=<>]*}}
+    if [[ ! -x $program ]]; then
+        command -v micromamba >/dev/null || return
+        echo "installing $1" >&2
+        micromamba create -y -q -p "$prefix" -c conda-forge "$1" >&2 || return
+    fi
+    echo "$program"
+}
