@@ -97,5 +97,5 @@ fn print_summary(report: &Report) -> std::io::Result<()> {
     if let Some(log) = report.metric_log() {
         writeln!(out, "  metric log  {}", log.display())?;
     }
-    Ok(())
+    writeln!(out, "To see this run: cargo run --release --bin gobblin -- show {}", report.job_id())
 }

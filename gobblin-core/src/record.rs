@@ -114,6 +114,13 @@ pub struct TaskTotals {
     pub cancelled: u64,
 }
 
+impl TaskTotals {
+    /// Counts the tasks that have not ended as failed.
+    pub fn fail_the_running(&mut self) {
+        self.failed = self.started.saturating_sub(self.succeeded + self.cancelled);
+    }
+}
+
 /// What the process has used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -227,8 +234,7 @@ impl RunRecord {
         };
         self.error = Some(format!("lost: process {} on {} {evidence}{memory}", self.pid, self.host));
         (self.state, self.lost) = (State::Failed, true);
-        let tasks = &mut self.progress.tasks;
-        tasks.failed = tasks.started.saturating_sub(tasks.succeeded + tasks.cancelled);
+        self.progress.tasks.fail_the_running();
     }
 
     /// The outcome in one sentence.
@@ -254,6 +260,9 @@ pub struct TaskRecord {
     pub run: Arc<str>,
     /// The task's number in the run, from 0. Its attempts share it.
     pub number: u64,
+    /// Its id, where that does not follow from its number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub foreign_id: Option<String>,
     /// As [`Progress::sequence`].
     pub sequence: u64,
     /// The task's name.
@@ -282,7 +291,14 @@ pub struct TaskRecord {
 impl TaskRecord {
     /// `task_<name>_<number>_<n>`.
     pub fn id(&self) -> String {
-        crate::ids::task_id(&self.run, self.number)
+        self.foreign_id.clone().unwrap_or_else(|| crate::ids::task_id(&self.run, self.number))
+    }
+
+    /// Fails the task if it was still running when its process died.
+    pub fn lose(&mut self) {
+        if self.state == State::Running {
+            (self.state, self.error) = (State::Failed, Some("lost with its process".into()));
+        }
     }
 
     /// Roughly the bytes that it holds in memory.
@@ -319,6 +335,23 @@ impl Event {
             Self::Run(run) | Self::End(run, _) => &run.id,
             Self::Progress(run, _) => run,
             Self::Task(task) => &task.run,
+        }
+    }
+
+    /// The whole run, if the event carries it.
+    pub fn record(&self) -> Option<&Arc<RunRecord>> {
+        match self {
+            Self::Run(run) | Self::End(run, _) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// Its place among its run's events.
+    pub fn sequence(&self) -> u64 {
+        match self {
+            Self::Run(run) | Self::End(run, _) => run.progress.sequence,
+            Self::Progress(_, progress) => progress.sequence,
+            Self::Task(task) => task.sequence,
         }
     }
 

@@ -38,10 +38,9 @@ pub fn record(report: &Report) -> &Arc<RunRecord> {
 }
 
 /// `task` in the light of how its run ended.
-pub fn task_of(run: &RunRecord, task: Arc<TaskRecord>) -> TaskReport {
+fn task_of(run: &RunRecord, task: Arc<TaskRecord>) -> TaskReport {
     let state = match (task.state, run.state) {
         (State::Successful, State::Committed) => State::Committed,
-        (State::Running, ended) if ended != State::Running => State::Failed,
         (state, _) => state,
     };
     TaskReport { id: task.id(), state, task }
@@ -222,7 +221,7 @@ impl TaskReport {
 
     /// Why the task failed or was cancelled.
     pub fn error(&self) -> Option<&str> {
-        self.task.error.as_deref().or((self.state == State::Failed).then_some("lost with its process"))
+        self.task.error.as_deref()
     }
 
     /// Which attempt this was, from 1.

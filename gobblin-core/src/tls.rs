@@ -27,12 +27,17 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsErro
 }
 
 /// The authorities in `ca_file`, or else the system's.
+pub fn authorities(ca_file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let mut found = ca_file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?;
+    // System stores hold oddities, and one must not spoil the rest.
+    found.retain(|authority| RootCertStore::empty().add(authority.clone()).is_ok());
+    Ok(found)
+}
+
+/// [`authorities`], as rustls takes them.
 pub fn roots(ca_file: Option<&Path>) -> Result<RootCertStore, TlsError> {
     let mut roots = RootCertStore::empty();
-    match ca_file {
-        Some(path) => certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate))?,
-        None => drop(roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)),
-    }
+    roots.add_parsable_certificates(authorities(ca_file)?);
     Ok(roots)
 }
 

@@ -61,6 +61,9 @@ impl fmt::Debug for Builder {
 pub(crate) fn features() -> Features {
     Features {
         files: cfg!(feature = "files"),
+        history: cfg!(feature = "history"),
+        #[cfg(feature = "history")]
+        check_database_url: gobblin_history::check_url,
         check_filter: |text| match text.parse::<Targets>() {
             Ok(_) => Ok(text.to_owned()),
             Err(error) => Err(format!("{error}; write it like `info` or `warn,my_crate=debug`")),
@@ -121,6 +124,23 @@ impl Builder {
     pub fn meter_provider(mut self, provider: opentelemetry_sdk::metrics::SdkMeterProvider) -> Self {
         self.providers.meter = Some(provider);
         self
+    }
+
+    /// The history that these settings name, for queries. It starts no monitoring.
+    ///
+    /// ```no_run
+    /// let builder = gobblin_otel::builder();
+    /// let history = builder.history()?;
+    /// let _monitor = builder.init()?;
+    ///
+    /// let resume_after = history.high_watermark("orders", "eu")?.unwrap_or(0);
+    /// let failures = history.runs(&gobblin_otel::RunQuery::new().state(gobblin_otel::State::Failed))?;
+    /// # anyhow::Ok(())
+    /// ```
+    #[cfg(feature = "history")]
+    pub fn history(&self) -> Result<crate::History, SettingsError> {
+        let sources = Sources { environment: Environment::of_process(), ..self.sources.clone() };
+        Settings::load_strictly(&sources, features()).map(|settings| gobblin_history::history(&settings))
     }
 
     /// Starts monitoring for the whole process.
@@ -207,6 +227,10 @@ fn start_sinks(
     diagnostics: &Arc<Diagnostics>,
 ) -> Result<Option<Outbox>, InitError> {
     let mut routes = Vec::new();
+    #[cfg(feature = "history")]
+    if settings.some_job(|job| job.history) {
+        routes.push(gobblin_history::route(settings, diagnostics));
+    }
     let mut names = std::collections::HashSet::new();
     for (name, sink) in sinks {
         routes.push(SinkDestination::route(&name, sink));

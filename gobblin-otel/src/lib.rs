@@ -46,6 +46,8 @@
 //! | `otlp` | yes | OTLP over HTTP, with TLS and gzip |
 //! | `files` | yes | Each run's metric log and trace log |
 //! | `process` | yes | Process metrics, and `CountingAllocator` |
+//! | `history` | | A history of runs, in SQLite with no set-up, and queries of it |
+//! | `history-postgres`, `history-mysql` | | The same in PostgreSQL, or in MySQL or MariaDB |
 //! | `grpc` | | OTLP over gRPC |
 //! | `futures` | | [`Counter::wrap`] for streams and async I/O |
 //! | `testing` | | `testing::capture()`, for your own tests |
@@ -80,6 +82,8 @@ pub use gobblin_core::report::{Report, TaskReport};
 pub use gobblin_core::settings::SettingsError;
 pub use gobblin_core::sink::{Sink, SinkError};
 pub use gobblin_core::state::State;
+#[cfg(feature = "history")]
+pub use gobblin_history::{History, HistoryError, RunQuery};
 #[cfg(feature = "opentelemetry-0_33")]
 pub use {opentelemetry, opentelemetry_sdk, tracing_opentelemetry};
 

@@ -1,10 +1,12 @@
 //! Tests through the public API. Those that need a real server are ignored by default, and
 //! `scripts/test` runs them.
 
+mod command_line;
 mod counting;
 mod endings;
 mod files;
 mod handles;
+mod history;
 mod journal;
 mod otlp;
 mod real_collector;

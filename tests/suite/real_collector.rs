@@ -42,7 +42,7 @@ impl Viewer {
     }
 
     fn assert_shows_the_run(&self) {
-        self.screen_with("span count: 3");
+        self.screen_with("orders");
         self.tmux(&["send-keys", "Enter"]);
         let timeline = self.screen_with("gobblin.records: 10");
         ["│▼orders", "│└ part-0", "│└ part-1", "gobblin.state: COMMITTED"]

@@ -28,14 +28,17 @@ pub(super) fn run(backlog: &Backlog, reader: usize, route: &Route) {
                 // Between batches, so that a heartbeat never waits for a backlog.
                 if backlog.is_finished(reader) { Ok(()) } else { route.tick() }
             });
-        if backlog.is_finished(reader) {
-            return;
-        }
         match outcome {
             Ok(()) => outage.end(),
-            Err(cause) => outage.sit_out(cause),
+            Err(cause) if outage.sit_out(&cause) => {}
+            Err(_) => break,
+        }
+        if backlog.is_finished(reader) {
+            break;
         }
     }
+    route.close();
+    backlog.reader_leaves(reader);
 }
 
 struct Outage<'a> {
@@ -46,19 +49,25 @@ struct Outage<'a> {
 }
 
 impl Outage<'_> {
-    fn sit_out(&mut self, cause: String) {
+    /// Waits, and returns whether to try again.
+    fn sit_out(&mut self, cause: &str) -> bool {
         let name = self.route.name();
         self.backlog.diagnostics.warn_once(name, format_args!("{name} is failing, and will be tried again: {cause}"));
-        self.backlog.note_outage(self.reader, Some(cause));
-        let pause = self.pause.map_or(FIRST_PAUSE, |pause| (pause * 2).min(LONGEST_PAUSE));
+        self.backlog.note_outage(self.reader, Some(cause.to_owned()));
+        let longest = self.route.ask(|destination| destination.longest_pause()).min(LONGEST_PAUSE);
+        let pause = self.pause.map_or(FIRST_PAUSE, |pause| pause * 2).min(longest);
         self.pause = Some(pause);
         // Jitter keeps a thousand workers from returning at once.
         let jittered = |pause: Duration| pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         let began = Instant::now();
         if self.backlog.wait_past(Phase::Open, jittered(pause)) {
+            if !self.route.ask(|destination| destination.is_worth_waiting_for()) {
+                return false;
+            }
             let rest = jittered(pause.min(LONGEST_PAUSE_WHEN_CLOSING)).saturating_sub(began.elapsed());
             self.backlog.wait_past(Phase::Closing, rest);
         }
+        true
     }
 
     fn end(&mut self) {

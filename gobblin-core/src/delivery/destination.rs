@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use crate::record::{Event, RunRecord};
 use crate::sink::{Sink, SinkError};
@@ -29,6 +30,19 @@ pub trait Destination: Send {
     /// when there are none.
     fn tick(&mut self) -> Result<(), SinkError> {
         Ok(())
+    }
+
+    /// Nothing more is expected, although a late replay may still come.
+    fn close(&mut self) {}
+
+    /// The longest wait between two tries during an outage.
+    fn longest_pause(&self) -> Duration {
+        Duration::MAX
+    }
+
+    /// Whether its last failure may pass within the seconds that a shutdown has.
+    fn is_worth_waiting_for(&self) -> bool {
+        true
     }
 
     /// The most events to give at once.
@@ -79,6 +93,18 @@ impl Route {
         catch_unwind(AssertUnwindSafe(|| call(&mut **destination))).unwrap_or_else(|payload| {
             Err(SinkError::permanent(format!("it panicked: {}", text::panic_message(&*payload))))
         })
+    }
+
+    pub(crate) fn ask<T>(&self, question: impl FnOnce(&dyn Destination) -> T) -> T {
+        question(&**lock(&self.destination))
+    }
+
+    /// See [`Destination::close`].
+    pub fn close(&self) {
+        let _ = self.call(|destination| {
+            destination.close();
+            Ok(())
+        });
     }
 
     pub(crate) fn tick(&self) -> Result<(), String> {

@@ -68,7 +68,11 @@ impl OpenRuns {
 
     /// Ends every open run as lost.
     pub fn into_lost(self) -> impl Iterator<Item = Event> {
-        self.runs.into_values().map(|OpenRun { mut record, listed, .. }| {
+        self.runs.into_values().map(|OpenRun { mut record, running, mut listed }| {
+            for mut task in running.into_values() {
+                Arc::make_mut(&mut task).lose();
+                listed.insert(&task);
+            }
             Arc::make_mut(&mut record)
                 .lose("died before the run ended (killed, out of memory, or its machine went down)");
             Event::End(record, listed.into_tasks())

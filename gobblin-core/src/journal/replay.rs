@@ -42,6 +42,17 @@ pub struct Stranded {
     pub size: u64,
 }
 
+impl Stranded {
+    /// Deletes the journal, unless someone has taken it since. Returns whether it did.
+    pub fn discard(&self) -> io::Result<bool> {
+        match Folder::claim(&self.path) {
+            Claim::InUse => Ok(false),
+            Claim::Unreadable(_) => std::fs::remove_dir_all(&self.path).map(|()| true),
+            Claim::Taken(folder, _) => folder.remove().map(|()| true),
+        }
+    }
+}
+
 /// The journals that nobody owns.
 pub fn stranded(settings: &JournalSettings) -> Vec<Stranded> {
     let examine = |path: PathBuf| {
@@ -60,11 +71,16 @@ pub fn stranded(settings: &JournalSettings) -> Vec<Stranded> {
 pub(crate) fn replay_until_closed(backlog: &Backlog, settings: &JournalSettings, routes: &[Arc<Route>]) {
     loop {
         let replayed = replay(settings, routes, &backlog.diagnostics);
+        let has_delivered = !replayed.delivered.is_empty() && replayed.failures.is_empty();
         for run in replayed.lost {
             backlog.diagnostics.warn(format_args!("an earlier run was lost: {}", run.summary()));
         }
         for failure in replayed.failures {
             backlog.diagnostics.warn_once("replay", format_args!("an earlier run's journal has to wait: {failure}"));
+        }
+        // A courier that has already left could not close what a replay opened after it.
+        if backlog.wait_past(Phase::Open, Duration::ZERO) {
+            routes.iter().filter(|_| has_delivered).for_each(|route| route.close());
         }
         if backlog.wait_past(Phase::Open, AGAIN_AFTER) {
             return;

@@ -22,7 +22,7 @@ pub use self::mail::{MailRules, MailServer, MailTls};
 use self::sources::Entry;
 pub use self::sources::{Environment, Sources};
 use self::values::Values;
-pub use self::values::duration as parse_duration;
+pub use self::values::{duration as parse_duration, path as parse_path};
 use crate::record::Properties;
 use crate::secrets::{Secret, Secrets, is_secret_key};
 use crate::text;
@@ -150,6 +150,15 @@ impl Settings {
     /// Reads and checks everything. With `disabled=true` nothing is a fault, so that the switch
     /// also gets a pipeline past broken settings.
     pub fn load(sources: &Sources, features: Features) -> Result<Self, SettingsError> {
+        Self::read(sources, features, true)
+    }
+
+    /// As [`Self::load`], for a reader of history: `disabled` must not send it to the wrong database.
+    pub fn load_strictly(sources: &Sources, features: Features) -> Result<Self, SettingsError> {
+        Self::read(sources, features, false)
+    }
+
+    fn read(sources: &Sources, features: Features, may_be_disabled: bool) -> Result<Self, SettingsError> {
         let mut findings = Findings::default();
         let entries = sources.entries(&mut findings);
         warn_of_rival_servers(&entries, &mut findings);
@@ -182,7 +191,7 @@ impl Settings {
             settings.own_jobs.insert(settings.secrets.name(name).into_owned(), job);
             settings.effective.extend(effective(&values, &settings.secrets));
         }
-        if settings.disabled {
+        if settings.disabled && may_be_disabled {
             return Ok(settings);
         }
         let fit_to_print =

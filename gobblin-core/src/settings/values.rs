@@ -117,7 +117,7 @@ pub(super) fn size(text: &str) -> Result<u64, String> {
 }
 
 /// An absolute path, so that a later change of directory moves nothing.
-pub(super) fn path(text: &str) -> Result<PathBuf, String> {
+pub fn path(text: &str) -> Result<PathBuf, String> {
     let local = text.strip_prefix("file://").unwrap_or(text);
     if local.contains("://") {
         return Err(format!("`{text}` is not on the local file system; name a local path"));

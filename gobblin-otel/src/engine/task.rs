@@ -23,6 +23,7 @@ impl Task {
         TaskRecord {
             run: self.run.id.clone(),
             number: self.number,
+            foreign_id: None,
             sequence,
             name: self.name.clone(),
             attempt: self.attempt,

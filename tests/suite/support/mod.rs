@@ -1,6 +1,8 @@
 pub mod collector;
+pub mod database;
 pub mod pipeline;
 pub mod pki;
+pub mod proxy;
 pub mod telemetry;
 
 use std::path::{Path, PathBuf};

@@ -69,6 +69,20 @@ impl Sandbox {
         self.spawn(script).finish()
     }
 
+    pub fn spawn_gobblin(&self, arguments: &[&str]) -> Running {
+        self.launch(self.command(gobblin_program(), arguments))
+    }
+
+    pub fn gobblin(&self, arguments: &[&str]) -> Finished {
+        self.spawn_gobblin(arguments).finish()
+    }
+
+    /// What a query prints with `--json`.
+    #[track_caller]
+    pub fn query(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.gobblin(&[arguments, &["--json"]].concat()).code(0).stdout).unwrap()
+    }
+
     /// Runs the pipeline until it waits, in an open task with one record.
     pub fn start(&self, script: &[&str]) -> Running {
         let mut running = self.spawn(&[script, &["end=wait"]].concat());
@@ -79,6 +93,13 @@ impl Sandbox {
         }
         running
     }
+}
+
+pub fn gobblin_program() -> PathBuf {
+    let program = PathBuf::from(env!("CARGO_BIN_EXE_pipeline"))
+        .with_file_name(format!("gobblin{}", std::env::consts::EXE_SUFFIX));
+    assert!(program.exists(), "test the whole workspace, which builds {}", program.display());
+    program
 }
 
 pub struct Running {

@@ -41,6 +41,7 @@ struct Reader {
     position: u64,
     last_taken: Instant,
     outage: Option<String>,
+    has_left: bool,
 }
 
 #[derive(Default)]
@@ -121,7 +122,9 @@ impl Backlog {
     pub fn new(readers: usize, journaled: bool, diagnostics: Arc<Diagnostics>) -> Self {
         let shared = Shared {
             parts: Parts::default(),
-            readers: (0..readers).map(|_| Reader { position: 0, last_taken: Instant::now(), outage: None }).collect(),
+            readers: (0..readers)
+                .map(|_| Reader { position: 0, last_taken: Instant::now(), outage: None, has_left: false })
+                .collect(),
             writer: journaled.then(Writer::default),
             phase: Phase::Open,
             urgent: 0,
@@ -292,6 +295,10 @@ impl Backlog {
         lock(&self.shared).readers[reader].outage = cause;
     }
 
+    pub fn reader_leaves(&self, reader: usize) {
+        lock(&self.shared).readers[reader].has_left = true;
+    }
+
     fn has_finished(shared: &Shared, reader: usize) -> bool {
         shared.phase == Phase::Stopped
             || (shared.phase == Phase::Closing && shared.readers[reader].position == shared.parts.next())
@@ -372,7 +379,11 @@ impl Backlog {
 
     pub fn is_done(&self) -> bool {
         let shared = lock(&self.shared);
-        shared.delivered() == shared.parts.next() && shared.prompt_writer().is_none_or(|writer| writer.finished)
+        // With everything delivered the journal is removed. Otherwise it must only be whole.
+        let is_settled = |writer: &Writer| {
+            writer.finished || (shared.delivered() < writer.position && writer.position == shared.parts.next())
+        };
+        shared.readers.iter().all(|reader| reader.has_left) && shared.prompt_writer().is_none_or(is_settled)
     }
 
     pub fn stop(&self, routes: &[Arc<Route>]) -> Vec<String> {

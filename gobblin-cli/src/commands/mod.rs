@@ -1,0 +1,15 @@
+//! One module for each command.
+
+pub mod check;
+pub mod import;
+pub mod jobs;
+pub mod prune;
+pub mod runs;
+pub mod show;
+
+/// How a command that worked ends.
+pub enum Verdict {
+    Fine,
+    /// It found something that needs attention.
+    Findings,
+}

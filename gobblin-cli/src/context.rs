@@ -1,0 +1,77 @@
+//! What every command starts from.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gobblin_core::diagnostics::Diagnostics;
+use gobblin_core::settings::{Environment, Features, Settings, Sources};
+use gobblin_history::{Address, Store};
+
+/// The command line asks for something that cannot be meant.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+pub struct Context {
+    pub settings: Settings,
+    pub diagnostics: Arc<Diagnostics>,
+}
+
+impl Context {
+    pub fn load(files: &[PathBuf]) -> anyhow::Result<Self> {
+        let features = Features {
+            files: true,
+            history: true,
+            mail: true,
+            check_database_url: gobblin_history::check_url,
+            ..Features::default()
+        };
+        let sources = Sources { files: files.into(), environment: Environment::of_process(), ..Sources::default() };
+        let settings = Settings::load_strictly(&sources, features)?;
+        let diagnostics = Arc::new(Diagnostics::new(settings.secrets.clone()));
+        settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
+        Ok(Self { settings, diagnostics })
+    }
+
+    pub fn reader(&self) -> Store {
+        Store::reader(Address::of(&self.settings))
+    }
+
+    pub fn writer(&self) -> Store {
+        Store::writer(Address::of(&self.settings))
+    }
+
+    /// The history to tend, unless it is off, or no run has made its tables yet.
+    pub fn existing_history(&self) -> anyhow::Result<Option<Store>> {
+        let mut reader = self.reader();
+        let exists = self.settings.some_job(|job| job.history) && reader.exists()?;
+        reader.close();
+        Ok(exists.then(|| self.writer()))
+    }
+}
+
+/// Fails unless the history has a job called `name`, and suggests what may have been meant.
+pub fn require_job(store: &mut Store, name: &str, kind: &str) -> anyhow::Result<()> {
+    let names = store.job_names()?;
+    if names.iter().any(|known| known == name) {
+        return Ok(());
+    }
+    let likeness = |known: &String| strsim::jaro_winkler(&known.to_lowercase(), &name.to_lowercase());
+    let nearest = names
+        .iter()
+        .map(|known| (likeness(known), known))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    let hint = nearest.map_or("`gobblin jobs` lists them".to_owned(), |(_, known)| {
+        format!("did you mean `{}`?", gobblin_core::text::printable(known))
+    });
+    anyhow::bail!("no {kind} `{name}` is in {}; {hint}", store.address())
+}

@@ -1,0 +1,83 @@
+//! `gobblin`: reads and tends the history of runs.
+
+mod commands;
+mod context;
+mod display;
+mod table;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use gobblin_core::settings::SettingsError;
+use gobblin_core::text;
+
+use self::commands::{Verdict, check, import, jobs, prune, runs, show};
+use self::context::{Context, Usage};
+
+/// The history of batch jobs that gobblin-otel monitors.
+///
+/// It reads the same settings as the pipelines: GOBBLIN_* variables, and the files in
+/// GOBBLIN_CONFIG. Exit status: 0; 1 for a finding or a failure; 2 for bad usage or settings.
+#[derive(Parser)]
+#[command(name = "gobblin", version)]
+struct Arguments {
+    /// A settings file: .toml, .properties, .pull or .job. A later one wins
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Each job's last run and trend
+    Jobs(jobs::Options),
+    /// Runs, newest first
+    Runs(runs::Options),
+    /// One run, or a job's latest: its errors, slowest tasks and properties
+    Show(show::Options),
+    /// For cron: delivers orphaned journals, ends lost runs, and sends the alerts that are due
+    Check(check::Options),
+    /// Removes old runs, old metric logs and stranded journals
+    Prune(prune::Options),
+    /// Copies the runs of an Apache Gobblin database into the history
+    Import(import::Options),
+    /// Prints a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
+    let context = || Context::load(&config);
+    match command {
+        Command::Jobs(options) => jobs::run(&context()?, &options),
+        Command::Runs(options) => runs::run(&context()?, options),
+        Command::Show(options) => show::run(&context()?, &options),
+        Command::Check(options) => check::run(&context()?, &options),
+        Command::Prune(options) => prune::run(&context()?, &options),
+        Command::Import(options) => import::run(&context()?, &options),
+        Command::Completions { shell } => {
+            // Through a buffer, as the generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "gobblin", &mut script);
+            std::io::stdout().write_all(&script)?;
+            Ok(Verdict::Fine)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let error = match run(Arguments::parse()) {
+        Ok(Verdict::Fine) => return ExitCode::SUCCESS,
+        Ok(Verdict::Findings) => return ExitCode::FAILURE,
+        Err(error) => error,
+    };
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let message = text::with_causes(error.as_ref());
+    let lines: Vec<_> = message.lines().map(text::printable).collect();
+    let _ = writeln!(anstream::stderr(), "{}error:{:#} {}", display::BAD, display::BAD, lines.join("\n"));
+    ExitCode::from(if error.is::<SettingsError>() || error.is::<Usage>() { 2 } else { 1 })
+}

@@ -1,0 +1,131 @@
+//! History as a destination of run events, with heartbeats and retention.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gobblin_core::delivery::{Destination, Origin, Route};
+use gobblin_core::diagnostics::Diagnostics;
+use gobblin_core::record::{Event, RunRecord};
+use gobblin_core::settings::Settings;
+use gobblin_core::sink::SinkError;
+use gobblin_core::state::State;
+use gobblin_core::text;
+
+use crate::address::{Address, Place};
+use crate::error::HistoryError;
+use crate::prune::Pruning;
+use crate::store::Store;
+use crate::write::{self, News};
+
+/// How long retention may go on after a run, before the rest is left for the next.
+const RETENTION_BUDGET: Duration = Duration::from_secs(1);
+
+struct HistoryDestination {
+    store: Store,
+    /// This process's open runs, and when each was last written.
+    live: HashMap<Arc<str>, (Arc<RunRecord>, Instant)>,
+    /// Open runs of jobs that keep no history.
+    excluded: HashSet<Arc<str>>,
+    heartbeat: Duration,
+    is_hopeless: bool,
+    diagnostics: Arc<Diagnostics>,
+}
+
+/// The route to the history that `settings` name.
+pub fn route(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
+    let address = Address::of(settings);
+    let name = format!("the history at {address}");
+    let destination = HistoryDestination {
+        store: Store::writer(address),
+        live: HashMap::new(),
+        excluded: HashSet::new(),
+        heartbeat: settings.any_job.settings.heartbeat,
+        is_hopeless: false,
+        diagnostics: diagnostics.clone(),
+    };
+    Route::new(name, destination, |_| 0)
+}
+
+impl HistoryDestination {
+    fn write(&mut self, mut batch: BTreeMap<&str, News<'_>>) -> Result<(), SinkError> {
+        batch.iter_mut().for_each(|(id, news)| news.known = self.live.get(*id).map(|(record, _)| record.clone()));
+        if !batch.is_empty() {
+            self.store.call(|db| write::apply(db, &batch)).map_err(|error| self.classify(error))?;
+        }
+        for id in batch.keys() {
+            self.live.get_mut(*id).into_iter().for_each(|(_, written)| *written = Instant::now());
+        }
+        Ok(())
+    }
+
+    fn classify(&mut self, HistoryError { cause, .. }: HistoryError) -> SinkError {
+        // A full or read-only disk does not mend in the seconds of a shutdown, as a server may.
+        self.is_hopeless = matches!(self.store.address().0, Place::Sqlite(..)) && !cause.is_busy();
+        if cause.is_refusal() { SinkError::permanent(cause) } else { SinkError::retry(cause) }
+    }
+
+    fn apply_retention(&mut self, run: &RunRecord) {
+        let Some(older_than) = run.settings.retention else { return };
+        let began = Instant::now();
+        let pruning = Pruning { job: Some(&run.name), older_than, dry_run: false };
+        if let Err(error) = self.store.prune(&pruning, |_| began.elapsed() < RETENTION_BUDGET) {
+            self.diagnostics
+                .warn_once("retention", format_args!("old runs are not removed: {}", text::with_causes(&error)));
+        }
+    }
+}
+
+impl Destination for HistoryDestination {
+    fn deliver(&mut self, events: &[Event], origin: Origin) -> Result<(), SinkError> {
+        let records = || events.iter().filter_map(Event::record);
+        self.excluded.extend(records().filter(|run| !run.settings.history).map(|run| run.id.clone()));
+        let mut batch = BTreeMap::<&str, News>::new();
+        for event in events.iter().filter(|event| !self.excluded.contains(event.run_id())) {
+            batch.entry(event.run_id()).or_default().events.push(event);
+        }
+        let outcome = self.write(batch);
+        // A run whose ending is refused must not be kept alive by heartbeats.
+        if outcome.as_ref().is_err_and(|error| !error.is_permanent() || events.len() > 1) {
+            return outcome;
+        }
+        for run in records() {
+            if run.state != State::Running {
+                self.excluded.remove(&run.id);
+                if self.live.remove(&run.id).is_some() {
+                    self.apply_retention(run);
+                }
+            } else if origin == Origin::Live && run.settings.history && outcome.is_ok() {
+                self.live.insert(run.id.clone(), (run.clone(), Instant::now()));
+            }
+        }
+        outcome
+    }
+
+    fn tick(&mut self) -> Result<(), SinkError> {
+        let silent = self.live.iter().filter(|(_, (_, written))| written.elapsed() >= self.heartbeat);
+        let ids: Vec<_> = silent.map(|(id, _)| id.clone()).collect();
+        self.write(ids.iter().map(|id| (&**id, News::default())).collect())
+    }
+
+    fn close(&mut self) {
+        self.store.close();
+    }
+
+    fn batch_limit(&self) -> usize {
+        10_000
+    }
+
+    fn longest_pause(&self) -> Duration {
+        // `check` waits two beats for a run that an outage has silenced.
+        self.heartbeat
+    }
+
+    fn is_worth_waiting_for(&self) -> bool {
+        !self.is_hopeless
+    }
+
+    fn wants(&self, _: &Event) -> bool {
+        true
+    }
+}

@@ -1,0 +1,27 @@
+//! The history of runs, in SQLite, PostgreSQL, MySQL or MariaDB.
+//!
+//! This crate is internal. Pipelines turn on the feature `history` of `gobblin-otel`.
+
+mod address;
+mod api;
+mod db;
+mod destination;
+mod error;
+mod import;
+mod lost;
+mod migrations;
+mod prune;
+mod read;
+mod rows;
+mod schema;
+mod store;
+mod write;
+
+pub use self::address::{Address, check_url};
+pub use self::api::{History, RunQuery, history};
+pub use self::destination::route;
+pub use self::error::{Error, HistoryError};
+pub use self::import::Imported;
+pub use self::prune::{Pruned, Pruning};
+pub use self::read::{Glance, JobSummary, RunFilter, TaskOrder};
+pub use self::store::Store;

@@ -1,0 +1,39 @@
+//! Writes down what readers already show: that a run whose heartbeat has stopped is lost.
+
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use gobblin_core::record::RunRecord;
+
+use crate::db::run;
+use crate::error::HistoryError;
+use crate::read::whole_runs;
+use crate::rows::{RunRow, StoredRun};
+use crate::schema::runs;
+use crate::store::Store;
+use crate::write::{lock_run, update_run};
+
+impl Store {
+    /// The runs whose deadline has passed, as they are stored.
+    pub fn overdue(&mut self) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
+        self.call(|db| {
+            let now_ms = db.now()?;
+            let rows = run!(db, whole_runs!().filter(runs::deadline_ms.lt(now_ms)).order(runs::start_ms) => load::<(i64, RunRow)>)?;
+            Ok(rows.into_iter().map(|row| Arc::new(StoredRun::from(row).record)).collect())
+        })
+    }
+
+    /// Ends the run as lost, if it is still overdue, and returns it then.
+    pub fn end_as_lost(&mut self, id: &str) -> Result<Option<Arc<RunRecord>>, HistoryError> {
+        self.call(|db| {
+            db.transaction(|db| {
+                let now_ms = db.now()?;
+                let Some(mut run) = lock_run(db, id)?.filter(|run| run.is_overdue(now_ms)) else { return Ok(None) };
+                run.lose();
+                run.mail_due = run.record.settings.mail.is_some();
+                update_run(db, &run)?;
+                Ok(Some(Arc::new(run.record)))
+            })
+        })
+    }
+}

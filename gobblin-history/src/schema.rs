@@ -1,0 +1,81 @@
+//! Our tables, as Diesel sees them. `docs/history.md` describes the columns.
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_jobs"]
+    jobs (job_key) {
+        job_key -> BigInt,
+        name -> Text,
+        recent_from_ms -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_runs"]
+    runs (run_key) {
+        run_key -> BigInt,
+        id -> Text,
+        job_key -> BigInt,
+        job_name -> Text,
+        state -> Text,
+        lost -> Bool,
+        start_ms -> BigInt,
+        duration_ms -> BigInt,
+        deadline_ms -> Nullable<BigInt>,
+        sequence -> BigInt,
+        records -> BigInt,
+        bytes -> BigInt,
+        tasks -> BigInt,
+        succeeded_tasks -> BigInt,
+        failed_tasks -> BigInt,
+        cancelled_tasks -> BigInt,
+        low_watermark -> Nullable<BigInt>,
+        high_watermark -> Nullable<BigInt>,
+        peak_memory -> BigInt,
+        cpu_ms -> BigInt,
+        host -> Text,
+        pid -> BigInt,
+        trace_id -> Nullable<Text>,
+        error -> Nullable<Text>,
+        counters -> Nullable<Text>,
+        properties -> Nullable<Text>,
+        detail -> Text,
+        mail_due -> Bool,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_tasks"]
+    tasks (run_key, number) {
+        run_key -> BigInt,
+        number -> BigInt,
+        id -> Nullable<Text>,
+        name -> Text,
+        state -> Text,
+        attempt -> BigInt,
+        start_ms -> BigInt,
+        duration_us -> BigInt,
+        records -> BigInt,
+        bytes -> BigInt,
+        low_watermark -> Nullable<BigInt>,
+        high_watermark -> Nullable<BigInt>,
+        watermark_key -> Nullable<BigInt>,
+        error -> Nullable<Text>,
+        counters -> Nullable<Text>,
+        properties -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_alerts"]
+    alerts (run_key, kind) {
+        run_key -> BigInt,
+        kind -> Text,
+        job_key -> BigInt,
+        claimed_until_ms -> BigInt,
+        sent_ms -> Nullable<BigInt>,
+    }
+}
+
+diesel::joinable!(tasks -> runs (run_key));
+diesel::joinable!(runs -> jobs (job_key));
+diesel::allow_tables_to_appear_in_same_query!(jobs, runs, tasks, alerts);

@@ -1,0 +1,143 @@
+//! Applies run events. Replay changes nothing twice, older never overwrites newer, and "lost"
+//! never replaces a real outcome.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use gobblin_core::record::{Event, RunRecord, TaskRecord};
+use gobblin_core::state::State;
+
+use crate::db::{Db, Result, run};
+use crate::error::Error;
+use crate::rows::{RunRow, StoredRun, TaskRow, job_key, signed};
+use crate::schema::{jobs, runs, tasks};
+
+/// How many of a job's latest runs an overview shows.
+pub(crate) const RECENT_RUNS: i64 = 14;
+/// With 16 columns, this stays under every database's limit on bound values.
+const ROWS_AT_ONCE: usize = 1000;
+/// And this stays under MySQL's on the size of a packet.
+const WEIGHT_AT_ONCE: usize = 1 << 20;
+
+/// Reads a run, and holds its row until the transaction ends.
+pub(crate) fn lock_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
+    // SQLite has no `FOR UPDATE`, but an update locks everywhere.
+    run!(db, diesel::update(runs::table.filter(runs::id.eq(id))).set(runs::lost.eq(runs::lost)) => execute)?;
+    crate::read::stored_run(db, id)
+}
+
+/// Stores a run that was not there, unless another process does so first, and locks it.
+pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
+    let key = job_key(&record.name);
+    let job = (jobs::job_key.eq(key), jobs::name.eq(&*record.name), jobs::recent_from_ms.eq(i64::MIN));
+    run!(db, diesel::insert_into(jobs::table).values(job).on_conflict_do_nothing() => execute)?;
+    let row = StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false }.to_row();
+    run!(db, diesel::insert_into(runs::table).values(&row).on_conflict_do_nothing() => execute)?;
+
+    let starts = runs::table.filter(runs::job_key.eq(key)).select(runs::start_ms).order(runs::start_ms.desc());
+    let recent_from = run!(db, starts.limit(1).offset(RECENT_RUNS - 1) => load::<i64>)?.pop().unwrap_or(i64::MIN);
+    run!(db, diesel::update(jobs::table.find(key)).set(jobs::recent_from_ms.eq(recent_from)) => execute)?;
+    lock_run(db, &record.id)?.ok_or_else(|| Error::UnknownRun(record.id.to_string()))
+}
+
+pub(crate) fn update_run(db: &mut Db, run: &StoredRun) -> Result<()> {
+    let row: RunRow = run.to_row();
+    run!(db, diesel::update(runs::table.find(run.key)).set(&row) => execute).map(drop)
+}
+
+/// Stores tasks in the order of their numbers, in the place of any earlier rows of them.
+pub(crate) fn replace_tasks(db: &mut Db, run: &StoredRun, mut rest: &[&TaskRecord]) -> Result<()> {
+    while !rest.is_empty() {
+        let mut weight = 0;
+        let fitting = rest.iter().take(ROWS_AT_ONCE).take_while(|task| {
+            let had_room = weight < WEIGHT_AT_ONCE;
+            weight += task.weight();
+            had_room
+        });
+        let chunk;
+        (chunk, rest) = rest.split_at(fitting.count());
+        let rows: Vec<_> = chunk.iter().map(|task| TaskRow::new(run, task)).collect();
+        let of_run = tasks::table.filter(tasks::run_key.eq(run.key));
+        // Most tasks are written once, so it pays to find the few that were seen running.
+        let last = run!(db, of_run.select(tasks::number).order(tasks::number.desc()).limit(1) => load::<i64>)?.pop();
+        let earlier: Vec<_> = rows.iter().map(|row| row.number).filter(|&number| Some(number) <= last).collect();
+        if !earlier.is_empty() {
+            run!(db, diesel::delete(of_run.filter(tasks::number.eq_any(&earlier))) => execute)?;
+        }
+        run!(db, diesel::insert_into(tasks::table).values(&rows) => execute)?;
+    }
+    Ok(())
+}
+
+/// What a batch says of one run.
+#[derive(Default)]
+pub(crate) struct News<'a> {
+    /// The run as this process last knew it, in case the database does not.
+    pub known: Option<Arc<RunRecord>>,
+    /// None, for a heartbeat.
+    pub events: Vec<&'a Event>,
+}
+
+/// Runs are locked in the order of their ids, so that two writers cannot deadlock.
+pub(crate) fn apply(db: &mut Db, batch: &BTreeMap<&str, News<'_>>) -> Result<()> {
+    db.transaction(|db| {
+        let now_ms = db.now()?;
+        batch.iter().try_for_each(|(id, news)| apply_to_run(db, id, news, now_ms))
+    })
+}
+
+fn apply_to_run(db: &mut Db, id: &str, news: &News<'_>, now_ms: i64) -> Result<()> {
+    let mut run = match lock_run(db, id)? {
+        Some(run) => run,
+        None => {
+            let whole = news.events.iter().find_map(|event| event.record()).or(news.known.as_ref());
+            let mut first = RunRecord::clone(whole.ok_or_else(|| Error::UnknownRun(id.to_owned()))?);
+            // It starts from nothing, so that every event below is news.
+            (first.state, first.lost, first.error, first.progress.sequence) = (State::Running, false, None, 0);
+            insert_run(db, &first)?
+        }
+    };
+    if run.record.state != State::Running && !run.record.lost {
+        return Ok(());
+    }
+    let (tasks, is_alive) = fold(&mut run.record, &news.events);
+    replace_tasks(db, &run, &tasks)?;
+    if run.record.lost && is_alive {
+        // It was only paused. The figures of its tasks are put right by its next event.
+        (run.record.state, run.record.lost, run.record.error) = (State::Running, false, None);
+    }
+    // The true outcome is its own process's to mail.
+    run.mail_due &= run.record.lost;
+    run.deadline_ms = (run.record.state == State::Running)
+        .then(|| now_ms + signed(run.record.settings.lost_after().as_millis() as u64));
+    update_run(db, &run)
+}
+
+/// Brings `record` up to date. Returns the latest of each task, and whether the owner still spoke last.
+fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> (Vec<&'a TaskRecord>, bool) {
+    let (mut tasks, mut is_alive) = (BTreeMap::new(), events.is_empty());
+    for event in events {
+        let sequence = event.sequence();
+        let is_newer = sequence > record.progress.sequence;
+        match event {
+            Event::End(ended, _) if ended.lost => {
+                let known = std::mem::replace(record, (**ended).clone());
+                let latest = sequence.max(known.progress.sequence);
+                // The database may have heard more than the dead process's journal did.
+                if known.progress.duration_ms > record.progress.duration_ms {
+                    record.progress = known.progress;
+                    record.progress.tasks.fail_the_running();
+                }
+                (record.progress.sequence, is_alive) = (latest, false);
+                continue;
+            }
+            _ if !is_newer => continue,
+            Event::Run(whole) | Event::End(whole, _) => *record = (**whole).clone(),
+            Event::Progress(_, progress) => record.progress = (**progress).clone(),
+            Event::Task(task) => drop(tasks.insert(task.number, &**task)),
+        }
+        (record.progress.sequence, is_alive) = (sequence, true);
+    }
+    (tasks.into_values().collect(), is_alive)
+}

@@ -1,0 +1,157 @@
+//! An empty database of a test's own, on one of the real servers, and a client apart from ours.
+
+use diesel::connection::SimpleConnection;
+use diesel::{Connection, QueryableByName, RunQueryDsl, SqliteConnection};
+use mysql_async::prelude::Queryable;
+
+use super::pipeline::Sandbox;
+use super::provided;
+use super::proxy::Proxy;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Sqlite,
+    Postgres,
+    Mariadb,
+    Mysql,
+}
+
+/// Makes a test of each function for each database. `scripts/test` starts the servers.
+macro_rules! on_each_database {
+    (servers: $($test:ident),* $(,)?) => {
+        $crate::support::database::on_each_database!(@on postgres, Postgres, [ignore = "needs PostgreSQL"], $($test),*);
+        $crate::support::database::on_each_database!(@on mariadb, Mariadb, [ignore = "needs MariaDB"], $($test),*);
+        $crate::support::database::on_each_database!(@on mysql, Mysql, [ignore = "needs MySQL"], $($test),*);
+    };
+    (@on $module:ident, $kind:ident, $attribute:tt, $($test:ident),*) => {
+        mod $module {$(
+            #[test]
+            #$attribute
+            fn $test() {
+                super::$test(&$crate::support::database::Database::new($crate::support::database::Kind::$kind));
+            }
+        )*}
+    };
+    ($($test:ident),* $(,)?) => {
+        $crate::support::database::on_each_database!(@on sqlite, Sqlite, [cfg(test)], $($test),*);
+        $crate::support::database::on_each_database!(servers: $($test),*);
+    };
+}
+pub(crate) use on_each_database;
+
+pub struct Database {
+    pub kind: Kind,
+    pub name: String,
+    /// Its pipelines and commands use this database.
+    pub sandbox: Sandbox,
+    /// What they reach a server through.
+    pub proxy: Option<Proxy>,
+}
+
+impl Database {
+    pub fn new(kind: Kind) -> Self {
+        let sandbox = Sandbox::new().set("job.history.store.enabled", "");
+        let mut database = Self { kind, name: format!("test_{}", fastrand::u64(..)), sandbox, proxy: None };
+        if kind != Kind::Sqlite {
+            database.on_server(
+                if kind == Kind::Postgres { "postgres" } else { "mysql" },
+                &format!("CREATE DATABASE {}", database.name),
+            );
+            database.proxy = Some(Proxy::to(database.port()));
+            let login = database
+                .sandbox
+                .set("job.history.store.user", "tester")
+                .set("job.history.store.password", provided("TEST_DATABASE_PASSWORD"));
+            database.sandbox = login.set("job.history.store.url", database.url("127.0.0.1", ""));
+        }
+        database
+    }
+
+    fn port(&self) -> u16 {
+        provided(&format!("TEST_{:?}_PORT", self.kind).to_uppercase()).parse().unwrap()
+    }
+
+    /// A server's URL, without the login.
+    pub fn url(&self, host: &str, options: &str) -> String {
+        let scheme = format!("{:?}", self.kind).to_lowercase();
+        format!("{scheme}://{host}:{}/{}{options}", self.proxy.as_ref().unwrap().port, self.name)
+    }
+
+    /// What a pipeline's `set` needs to reach this database.
+    pub fn settings(&self) -> Vec<(&'static str, String)> {
+        match self.kind {
+            Kind::Sqlite => vec![("work.dir", self.sandbox.path("work").display().to_string())],
+            _ => vec![
+                ("job.history.store.url", self.url("127.0.0.1", "")),
+                ("job.history.store.user", "tester".into()),
+                ("job.history.store.password", provided("TEST_DATABASE_PASSWORD")),
+            ],
+        }
+    }
+
+    pub fn sqlite(&self) -> SqliteConnection {
+        std::fs::create_dir_all(self.sandbox.path("work")).unwrap();
+        let mut connection =
+            SqliteConnection::establish(self.sandbox.path("work/history.db").to_str().unwrap()).unwrap();
+        connection.batch_execute("PRAGMA busy_timeout = 60000").unwrap();
+        connection
+    }
+
+    pub fn execute(&self, statements: &str) {
+        match self.kind {
+            Kind::Sqlite => self.sqlite().batch_execute(statements).unwrap(),
+            _ => drop(self.on_server(&self.name, statements)),
+        }
+    }
+
+    /// `SELECT <columns> <rest>`, in a UTC session: each row as its columns with `|` between them.
+    pub fn select(&self, columns: &[&str], rest: &str) -> Vec<String> {
+        #[derive(QueryableByName)]
+        struct Row {
+            #[diesel(sql_type = diesel::sql_types::Text)]
+            line: String,
+        }
+        if self.kind != Kind::Sqlite {
+            return self.on_server(&self.name, &format!("SELECT {} {rest}", columns.join(", ")));
+        }
+        let joined =
+            columns.iter().map(|column| format!("COALESCE({column}, 'NULL')")).collect::<Vec<_>>().join(" || '|' || ");
+        let rows: Vec<Row> =
+            diesel::sql_query(format!("SELECT '' || {joined} AS line {rest}")).load(&mut self.sqlite()).unwrap();
+        rows.into_iter().map(|row| row.line).collect()
+    }
+
+    fn on_server(&self, database: &str, sql: &str) -> Vec<String> {
+        let address = format!("tester:{}@127.0.0.1:{}/{database}", provided("TEST_DATABASE_PASSWORD"), self.port());
+        let join = |columns: Vec<Option<String>>| {
+            columns.into_iter().map(|column| column.unwrap_or("NULL".into())).collect::<Vec<_>>().join("|")
+        };
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            if self.kind == Kind::Postgres {
+                let (client, connection) =
+                    tokio_postgres::connect(&format!("postgres://{address}"), tokio_postgres::NoTls).await.unwrap();
+                tokio::spawn(connection);
+                client.batch_execute("SET TIME ZONE 'UTC'").await.unwrap();
+                let rows = client.simple_query(sql).await.unwrap().into_iter().filter_map(|message| match message {
+                    tokio_postgres::SimpleQueryMessage::Row(row) => {
+                        Some(join((0..row.len()).map(|at| row.get(at).map(str::to_owned)).collect()))
+                    }
+                    _ => None,
+                });
+                return rows.collect();
+            }
+            let mut connection =
+                mysql_async::Conn::from_url(format!("mysql://{address}?prefer_socket=false")).await.unwrap();
+            connection.query_drop("SET time_zone = '+00:00', NAMES utf8mb4").await.unwrap();
+            let mut lines = Vec::new();
+            for statement in sql.split(";\n").filter(|statement| !statement.trim().is_empty()) {
+                let rows: Vec<mysql_async::Row> = connection.query(statement).await.unwrap();
+                lines.extend(
+                    rows.into_iter().map(|row| join(row.unwrap().into_iter().map(mysql_async::from_value).collect())),
+                );
+            }
+            connection.disconnect().await.unwrap();
+            lines
+        })
+    }
+}
