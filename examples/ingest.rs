@@ -26,7 +26,8 @@ fn main() -> anyhow::Result<()> {
         .init()?;
 
     let mut run_id = None;
-    let outcome = gobblin_otel::job("ingest").run(|job| {
+    // Beneath `gobblin exec --job`, this is one shard of that run. Otherwise it is a run of its own.
+    let outcome = gobblin_otel::job("ingest").join_inherited().run(|job| {
         run_id = job.id();
         ingest(job, &find_files()?)
     });

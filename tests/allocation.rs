@@ -43,7 +43,8 @@ fn counting_does_not_allocate() {
             }
             ALLOCATIONS.get() - before
         };
-        assert!(allocations_of(1) > 0, "the first use makes this thread's cells");
+        assert!(ALLOCATIONS.get() > 0, "starting the job allocates, so the watch works");
+        allocations_of(1);
         assert_eq!(allocations_of(9_999), 0);
     });
     let report = &capture.reports()[0];

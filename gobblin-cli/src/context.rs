@@ -3,10 +3,12 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use gobblin_core::diagnostics::Diagnostics;
 use gobblin_core::settings::{Environment, Features, Settings, Sources};
 use gobblin_history::{Address, Store};
+use gobblin_notify::Mailer;
 
 /// The command line asks for something that cannot be meant.
 #[derive(Debug)]
@@ -27,13 +29,8 @@ pub struct Context {
 
 impl Context {
     pub fn load(files: &[PathBuf]) -> anyhow::Result<Self> {
-        let features = Features {
-            files: true,
-            history: true,
-            mail: true,
-            check_database_url: gobblin_history::check_url,
-            ..Features::default()
-        };
+        // The settings are shared with pipelines, which may have any feature.
+        let features = Features { prometheus: true, progress: true, ..gobblin_otel::internal::features() };
         let sources = Sources { files: files.into(), environment: Environment::of_process(), ..Sources::default() };
         let settings = Settings::load_strictly(&sources, features)?;
         let diagnostics = Arc::new(Diagnostics::new(settings.secrets.clone()));
@@ -47,6 +44,12 @@ impl Context {
 
     pub fn writer(&self) -> Store {
         Store::writer(Address::of(&self.settings))
+    }
+
+    /// Mail, which waits for history as long as a command may.
+    pub fn mailer(&self) -> std::io::Result<Mailer> {
+        let archive = self.settings.some_job(|job| job.history).then(|| Box::new(self.writer()) as _);
+        Mailer::new(&self.settings.mail_server, archive, Duration::from_secs(10))
     }
 
     /// The history to tend, unless it is off, or no run has made its tables yet.

@@ -1,6 +1,7 @@
 //! How figures, times and states look on a terminal.
 
 use std::io::{self, Write};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -50,7 +51,8 @@ pub fn state_of(run: &RunRecord) -> String {
 
 /// Local time, with its offset.
 pub fn time(epoch_ms: i64) -> String {
-    let local = Timestamp::from_millisecond(epoch_ms).unwrap_or_default().to_zoned_datetime(TimeZone::system());
+    static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+    let local = Timestamp::from_millisecond(epoch_ms).unwrap_or_default().to_zoned_datetime(ZONE.clone());
     local.strftime("%Y-%m-%d %H:%M:%S %:z").to_string()
 }
 

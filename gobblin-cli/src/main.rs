@@ -3,7 +3,9 @@
 mod commands;
 mod context;
 mod display;
+mod facts;
 mod table;
+mod web;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,7 +15,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use gobblin_core::settings::SettingsError;
 use gobblin_core::text;
 
-use self::commands::{Verdict, check, import, jobs, prune, runs, show};
+use self::commands::{Verdict, check, doctor, exec, import, jobs, prune, runs, serve, show};
 use self::context::{Context, Usage};
 
 /// The history of batch jobs that gobblin-otel monitors.
@@ -40,6 +42,12 @@ enum Command {
     Show(show::Options),
     /// For cron: delivers orphaned journals, ends lost runs, and sends the alerts that are due
     Check(check::Options),
+    /// Runs any program as a job, or as a task of the job that started it
+    Exec(exec::Options),
+    /// Serves web pages, a JSON API and /metrics from the history
+    Serve(serve::Options),
+    /// Lists each setting with its source, and tries each destination
+    Doctor(doctor::Options),
     /// Removes old runs, old metric logs and stranded journals
     Prune(prune::Options),
     /// Copies the runs of an Apache Gobblin database into the history
@@ -55,6 +63,9 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
         Command::Runs(options) => runs::run(&context()?, options),
         Command::Show(options) => show::run(&context()?, &options),
         Command::Check(options) => check::run(&context()?, &options),
+        Command::Exec(options) => exec::run(&config, &options),
+        Command::Serve(options) => serve::run(context()?, &options),
+        Command::Doctor(options) => doctor::run(&context()?, &options),
         Command::Prune(options) => prune::run(&context()?, &options),
         Command::Import(options) => import::run(&context()?, &options),
         Command::Completions { shell } => {
@@ -71,6 +82,7 @@ fn main() -> ExitCode {
     let error = match run(Arguments::parse()) {
         Ok(Verdict::Fine) => return ExitCode::SUCCESS,
         Ok(Verdict::Findings) => return ExitCode::FAILURE,
+        Ok(Verdict::Status(status)) => return ExitCode::from(status),
         Err(error) => error,
     };
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::io::Write;
+
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -132,8 +132,7 @@ impl Diagnostics {
         let line = self.line(message);
         match &self.captured {
             Some(captured) => lock(captured).push(line),
-            // Unlike `eprintln!`, this cannot panic on a closed pipe.
-            None => drop(std::io::stderr().write_all(format!("gobblin-otel: {line}\n").as_bytes())),
+            None => crate::stderr::write(format!("gobblin-otel: {line}\n").as_bytes()),
         }
     }
 

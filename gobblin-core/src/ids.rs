@@ -44,6 +44,30 @@ pub fn run_id(job: &str, start_ms: i64) -> String {
     format!("job_{}_{}", slug(job), unique_number(start_ms))
 }
 
+/// Stands for a run's id where a job has never run.
+pub fn no_run_id(job: &str) -> String {
+    format!("job_{}", slug(job))
+}
+
+/// The start that the id of a run of `job` holds, if it is one.
+pub fn start_of(run_id: &str, job: &str) -> Option<i64> {
+    let number = run_id.strip_prefix(&format!("job_{}_", slug(job)))?;
+    let is_number = number.len() == 19 && number.bytes().all(|byte| byte.is_ascii_digit());
+    number.get(..13).filter(|_| is_number)?.parse().ok()
+}
+
+/// A new `<run id>.w<16 hex digits>`.
+pub fn worker_id(run_id: &str) -> String {
+    let seed = (host(), std::process::id(), SystemTime::now());
+    format!("{run_id}.w{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), seed))
+}
+
+/// The run that a worker's id belongs to, unless it is the id of a run.
+pub fn parent_of(id: &str) -> Option<&str> {
+    let (run_id, suffix) = id.rsplit_once(".w")?;
+    (suffix.len() == 16 && suffix.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(run_id)
+}
+
 /// `task_<name>_<number>_<n>`, with the run's name and number.
 pub fn task_id(run_id: &str, number: u64) -> String {
     format!("task_{}_{number}", run_id.strip_prefix("job_").unwrap_or(run_id))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::record::{Counts, Progress, TaskRecord, TaskTotals, Watermarks};
+use crate::record::{Counts, Progress, RunRecord, TaskRecord, TaskTotals, Watermarks};
 use crate::settings::CommitPolicy;
 use crate::state::State;
 use crate::text;
@@ -118,29 +118,45 @@ impl Ledger {
         }
     }
 
-    /// The state and the error of the run, once all its tasks have ended.
-    pub fn outcome(&self, ending: Ending, policy: CommitPolicy) -> (State, Option<String>) {
+    /// A task that did not succeed, with its error.
+    pub fn cause(&self) -> Option<String> {
+        // A failure explains more than the cancellations that followed from it.
+        let task = self.causes.values().min_by_key(|task| task.state != State::Failed)?;
+        Some(format!("{}: {}", task.name, task.error.as_deref().unwrap_or(task.state.as_str())))
+    }
+
+    /// The state and the error of the run, once all its tasks have ended. A worker passes on
+    /// any failure, as only the whole run can be judged.
+    pub fn outcome(&self, ending: Ending, run: &RunRecord) -> (State, Option<String>) {
         if ending != Ending::Finished {
             return ending.of_task();
         }
-        // A failure explains more than the cancellations that followed from it.
-        let cause = self.causes.values().min_by_key(|task| task.state != State::Failed);
-        match failure(self.totals, policy, cause.map(Arc::as_ref)) {
-            Some(error) => (State::Failed, Some(error)),
-            None => (State::Committed, None),
-        }
+        let error = match run.worker {
+            Some(_) => self.cause(),
+            None => {
+                failure(self.totals, run.settings.commit_policy, run.settings.required_tasks, self.cause().as_deref())
+            }
+        };
+        (if error.is_some() { State::Failed } else { State::Committed }, error)
     }
 }
 
-/// Why these tasks fail their run, if they do. `cause` is one that did not succeed.
-pub fn failure(tasks: TaskTotals, policy: CommitPolicy, cause: Option<&TaskRecord>) -> Option<String> {
-    let unsuccessful = tasks.started.saturating_sub(tasks.succeeded);
+/// Why these tasks fail their run, if they do. `cause` tells of one that did not succeed.
+pub fn failure(tasks: TaskTotals, policy: CommitPolicy, required: Option<u64>, cause: Option<&str>) -> Option<String> {
+    let unsuccessful = tasks.failed + tasks.cancelled;
+    let missing = required.filter(|&required| required > tasks.started).map(|required| {
+        format!(
+            "{} of {} never reported",
+            text::grouped(required - tasks.started),
+            text::counted(required, "required task")
+        )
+    });
     if unsuccessful == 0 || (policy != CommitPolicy::Full && tasks.succeeded > 0) {
-        return None;
+        return missing;
     }
-    let example =
-        cause.map(|task| format!("; {}: {}", task.name, task.error.as_deref().unwrap_or(task.state.as_str())));
-    let (unsuccessful, all) = (text::grouped(unsuccessful), text::counted(tasks.started, "task"));
-    let error = format!("{unsuccessful} of {all} did not succeed{}", example.unwrap_or_default());
-    Some(text::clip(&error, text::ERROR_LIMIT).into_owned())
+    let shortfall = text::shortfall(unsuccessful, tasks.started, "task", cause);
+    Some(match missing {
+        Some(missing) => text::clip(&format!("{missing}, and {shortfall}"), text::ERROR_LIMIT).into_owned(),
+        None => shortfall,
+    })
 }

@@ -174,6 +174,7 @@ impl Serialize for Report {
         map.serialize_entry("expected", &progress.expected)?;
         map.serialize_entry("host", &run.host)?;
         map.serialize_entry("process id", &run.pid)?;
+        map.serialize_entry("workers", &run.sharing.as_ref().map_or(0, |sharing| sharing.workers.count))?;
         map.serialize_entry("peak memory", &progress.usage.peak_memory)?;
         map.serialize_entry("cpu time", &progress.usage.cpu_ms)?;
         map.serialize_entry("warnings", &run.warnings)?;

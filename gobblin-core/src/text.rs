@@ -53,6 +53,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
+/// Whether a user's URL is safe to make a link of.
+pub fn is_web_address(url: &str) -> bool {
+    url.split_once("://")
+        .is_some_and(|(scheme, _)| ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web)))
+}
+
 /// An error and its causes on one line.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
@@ -80,9 +86,26 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
+/// `1234567` as `1.2M`.
+pub fn brief(number: u64) -> String {
+    let units = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
+    let unit = units.iter().find(|(size, _)| number as f64 >= size * 0.99995);
+    unit.map_or_else(
+        || number.to_string(),
+        |(size, unit)| format!("{:.1}{unit}", number as f64 / size).replace(".0", ""),
+    )
+}
+
 /// `1 task` or `2,000 tasks`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// `2 of 5 tasks did not succeed`, and the cause for one of them.
+pub fn shortfall(unsuccessful: u64, all: u64, noun: &str, cause: Option<&str>) -> String {
+    let cause = cause.map(|cause| format!("; {cause}")).unwrap_or_default();
+    clip(&format!("{} of {} did not succeed{cause}", grouped(unsuccessful), counted(all, noun)), ERROR_LIMIT)
+        .into_owned()
 }
 
 /// A size such as `1.5 GiB`.

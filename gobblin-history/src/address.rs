@@ -64,6 +64,20 @@ impl Address {
         Self(place)
     }
 
+    /// A number that two processes share only if they use the same database. It is never 0.
+    pub fn fingerprint(&self) -> u64 {
+        let is_local = match &self.0 {
+            Place::Sqlite(..) => true,
+            Place::Postgres(server) | Place::Mysql(server) => {
+                server.host.starts_with('/')
+                    || server.host == "localhost"
+                    || server.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+            }
+        };
+        let host = if is_local { gobblin_core::ids::host() } else { String::new() };
+        gobblin_core::text::fingerprint(&format!("{host} {self}")).max(1)
+    }
+
     /// The database at `url`.
     pub fn parse(url: &str) -> Result<Self, String> {
         parse(url).map(Self)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gobblin_core::delivery::{Destination, Origin, Route};
-use gobblin_core::diagnostics::Diagnostics;
+use gobblin_core::diagnostics::{Diagnostics, Loss};
 use gobblin_core::record::{Event, RunRecord};
 use gobblin_core::settings::Settings;
 use gobblin_core::sink::SinkError;
@@ -13,7 +13,7 @@ use gobblin_core::state::State;
 use gobblin_core::text;
 
 use crate::address::{Address, Place};
-use crate::error::HistoryError;
+use crate::error::{Error, HistoryError};
 use crate::prune::Pruning;
 use crate::store::Store;
 use crate::write::{self, News};
@@ -21,11 +21,14 @@ use crate::write::{self, News};
 /// How long retention may go on after a run, before the rest is left for the next.
 const RETENTION_BUDGET: Duration = Duration::from_secs(1);
 
+/// How long a worker looks for its run in a database that the owner knows by another address.
+const SEARCH_FOR_RUN: Duration = Duration::from_secs(2);
+
 struct HistoryDestination {
     store: Store,
     /// This process's open runs, and when each was last written.
     live: HashMap<Arc<str>, (Arc<RunRecord>, Instant)>,
-    /// Open runs of jobs that keep no history.
+    /// Open runs of jobs that keep no history, and workers whose run is elsewhere.
     excluded: HashSet<Arc<str>>,
     heartbeat: Duration,
     is_hopeless: bool,
@@ -50,8 +53,21 @@ pub fn route(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> 
 impl HistoryDestination {
     fn write(&mut self, mut batch: BTreeMap<&str, News<'_>>) -> Result<(), SinkError> {
         batch.iter_mut().for_each(|(id, news)| news.known = self.live.get(*id).map(|(record, _)| record.clone()));
-        if !batch.is_empty() {
-            self.store.call(|db| write::apply(db, &batch)).map_err(|error| self.classify(error))?;
+        let began = Instant::now();
+        while !batch.is_empty() {
+            match self.store.call(|db| write::apply(db, &batch)) {
+                Ok(()) => break,
+                Err(HistoryError { cause: Error::NotShared(_), .. }) if began.elapsed() < SEARCH_FOR_RUN => {
+                    std::thread::sleep(SEARCH_FOR_RUN / 8)
+                }
+                Err(HistoryError { cause: Error::NotShared(worker), database }) => {
+                    batch.remove(&*worker);
+                    self.diagnostics.lose(Loss::Rejected, 1);
+                    self.diagnostics.warn(format_args!("the tasks of {worker} are in no history: its run is not in {database}, so that database is not shared; give the job and its workers the same job.history.store.url"));
+                    self.excluded.insert(worker);
+                }
+                Err(error) => return Err(self.classify(error)),
+            }
         }
         for id in batch.keys() {
             self.live.get_mut(*id).into_iter().for_each(|(_, written)| *written = Instant::now());
@@ -92,10 +108,10 @@ impl Destination for HistoryDestination {
         for run in records() {
             if run.state != State::Running {
                 self.excluded.remove(&run.id);
-                if self.live.remove(&run.id).is_some() {
+                if self.live.remove(&run.id).is_some() && run.worker.is_none() {
                     self.apply_retention(run);
                 }
-            } else if origin == Origin::Live && run.settings.history && outcome.is_ok() {
+            } else if origin == Origin::Live && !self.excluded.contains(&run.id) && outcome.is_ok() {
                 self.live.insert(run.id.clone(), (run.clone(), Instant::now()));
             }
         }

@@ -26,6 +26,9 @@ pub enum Error {
     /// Tasks or figures came for a run that is not there.
     #[error("the run {0} is not stored")]
     UnknownRun(String),
+    /// A worker's run is not in the worker's database.
+    #[error("the run of the worker {0} is not there")]
+    NotShared(std::sync::Arc<str>),
     /// There is nothing to import.
     #[error("it has no table gobblin_job_executions, so it is not a database of Gobblin's")]
     NotGobblin,
@@ -51,6 +54,13 @@ impl Error {
             }
             _ => false,
         }
+    }
+
+    /// Whether the server undid this transaction to let another go on.
+    pub(crate) fn is_deadlock(&self) -> bool {
+        let is_rollback = |state: String| state.starts_with("40");
+        matches!(self, Self::Statement(DieselError::DatabaseError(kind, details))
+    if *kind == DatabaseErrorKind::SerializationFailure || details.sqlstate().is_some_and(|state| is_rollback(state.to_string())))
     }
 
     /// Whether SQLite found its file locked.

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_core::record::RunRecord;
+use gobblin_core::state::State;
 
 use crate::db::run;
 use crate::error::HistoryError;
 use crate::read::whole_runs;
-use crate::rows::{RunRow, StoredRun};
+use crate::rows::{RunRow, SILENT, StoredRun};
 use crate::schema::runs;
 use crate::store::Store;
+use crate::workers;
 use crate::write::{lock_run, update_run};
 
 impl Store {
@@ -23,14 +25,21 @@ impl Store {
         })
     }
 
-    /// Ends the run as lost, if it is still overdue, and returns it then.
+    /// Ends the run or its workers as lost, if it is still overdue, and returns it then.
     pub fn end_as_lost(&mut self, id: &str) -> Result<Option<Arc<RunRecord>>, HistoryError> {
         self.call(|db| {
             db.transaction(|db| {
                 let now_ms = db.now()?;
                 let Some(mut run) = lock_run(db, id)?.filter(|run| run.is_overdue(now_ms)) else { return Ok(None) };
-                run.lose();
-                run.mail_due = run.record.settings.mail.is_some();
+                let (reported, sum) = (run.record.state, run.record.unshare());
+                if run.record.state == State::Running {
+                    run.record.lose(SILENT);
+                    (run.deadline_ms, run.mail_due) = (None, run.record.settings.mail.is_some());
+                }
+                if let Some(mut sum) = sum {
+                    workers::lose_overdue(db, run.key, &mut sum, now_ms, true)?;
+                    workers::judge(db, &mut run, sum, reported)?;
+                }
                 update_run(db, &run)?;
                 Ok(Some(Arc::new(run.record)))
             })

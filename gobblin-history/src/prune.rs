@@ -10,7 +10,7 @@ use crate::db::{Db, Result, run};
 use crate::error::HistoryError;
 use crate::read::{last_success, last_watermark};
 use crate::rows::{job_key, signed, unsigned};
-use crate::schema::{alerts, runs, tasks};
+use crate::schema::{alerts, runs, tasks, workers};
 use crate::store::Store;
 
 const RUNS_AT_ONCE: i64 = 200;
@@ -41,6 +41,7 @@ pub struct Pruned {
 #[derive(Queryable)]
 struct Candidate {
     key: i64,
+    id: String,
     job: String,
     start_ms: i64,
     tasks: i64,
@@ -64,7 +65,7 @@ impl Store {
                     pruned.kept += 1;
                     continue;
                 }
-                while !pruning.dry_run && !self.call(|db| remove_some(db, run.key))? {
+                while !pruning.dry_run && !self.call(|db| remove_some(db, run))? {
                     if !go_on(&pruned) {
                         return Ok(pruned);
                     }
@@ -89,7 +90,7 @@ fn candidates(
     (after_ms, after_key): (i64, i64),
 ) -> Result<Vec<Candidate>> {
     let old = runs::table
-        .select((runs::run_key, runs::job_name, runs::start_ms, runs::tasks))
+        .select((runs::run_key, runs::id, runs::job_name, runs::start_ms, runs::tasks))
         .filter(
             runs::start_ms
                 .between(after_ms, cutoff_ms)
@@ -127,7 +128,8 @@ fn is_needed(db: &mut Db, run: &Candidate, anchors: &mut HashMap<String, [Option
 }
 
 /// Removes some of a run's tasks, or the rest with the run. Returns whether it is gone.
-fn remove_some(db: &mut Db, key: i64) -> Result<bool> {
+fn remove_some(db: &mut Db, old: &Candidate) -> Result<bool> {
+    let key = old.key;
     db.transaction(|db| {
         let of_run = tasks::table.filter(tasks::run_key.eq(key));
         let end =
@@ -135,7 +137,11 @@ fn remove_some(db: &mut Db, key: i64) -> Result<bool> {
                 .pop();
         run!(db, diesel::delete(of_run.filter(tasks::number.le(end.map_or(i64::MAX, |end| end - 1)))) => execute)?;
         if end.is_none() {
-            run!(db, diesel::delete(alerts::table.filter(alerts::run_key.eq(key))) => execute)?;
+            // Earlier alerts go too, or one might outlive the recovery that answered it.
+            let earlier = alerts::job_key.eq(job_key(&old.job)).and(alerts::sent_ms.lt(old.start_ms));
+            run!(db, diesel::delete(alerts::table.filter(earlier)) => execute)?;
+            run!(db, diesel::delete(alerts::table.filter(alerts::run_id.eq(&old.id))) => execute)?;
+            run!(db, diesel::delete(workers::table.filter(workers::run_key.eq(key))) => execute)?;
             run!(db, diesel::delete(runs::table.find(key)) => execute)?;
         }
         Ok(end.is_none())

@@ -1,6 +1,5 @@
 //! Queries. Each shows a run as lost once its own heartbeat deadline has passed, and writes nothing.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
@@ -10,12 +9,12 @@ use gobblin_core::state::State;
 
 use crate::db::{Db, Result, run};
 use crate::error::HistoryError;
-use crate::rows::{RunRow, StoredRun, TaskRow, job_key, signed, state_of, unsigned, watermark_key};
+use crate::rows::{RunRow, SILENT, StoredRun, TaskRow, job_key, signed, watermark_key};
 use crate::schema::{jobs, runs, tasks};
 use crate::store::Store;
-use crate::write::RECENT_RUNS;
+use crate::workers;
 
-type Answer<T> = std::result::Result<T, HistoryError>;
+pub(crate) type Answer<T> = std::result::Result<T, HistoryError>;
 
 /// Rows are fetched this many at a time, so that no one call outlasts its deadline.
 const PAGE: i64 = 10_000;
@@ -46,32 +45,6 @@ pub enum TaskOrder {
     Trouble,
 }
 
-/// A run, in an overview.
-#[derive(Clone, Debug)]
-pub struct Glance {
-    /// Its id.
-    pub id: String,
-    /// Its state.
-    pub state: State,
-    /// Its start, in epoch milliseconds.
-    pub start_ms: i64,
-    /// Its duration.
-    pub duration_ms: u64,
-    /// Its records.
-    pub records: u64,
-}
-
-/// A job, in an overview.
-#[derive(Clone, Debug)]
-pub struct JobSummary {
-    /// Its latest run.
-    pub last: Arc<RunRecord>,
-    /// Its latest runs, newest first.
-    pub recent: Vec<Glance>,
-    /// The end of its latest committed run, in epoch milliseconds.
-    pub last_success_ms: Option<i64>,
-}
-
 /// Selects runs with their keys. A macro, as the selection's type depends on the backend.
 macro_rules! whole_runs {
     () => {
@@ -84,17 +57,22 @@ pub(crate) fn stored_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
     Ok(run!(db, whole_runs!().filter(runs::id.eq(id)) => load::<(i64, RunRow)>)?.pop().map(Into::into))
 }
 
-/// The run as a reader sees it now.
-pub(crate) fn as_of(now_ms: i64, mut run: StoredRun) -> StoredRun {
-    if run.is_overdue(now_ms) {
-        run.lose();
+/// The run as a reader sees it now: its owner and its workers are lost if they are overdue.
+pub(crate) fn as_of(db: &mut Db, now_ms: i64, mut run: StoredRun) -> Result<StoredRun> {
+    let sum = run.record.unshare();
+    if run.record.state == State::Running && run.is_overdue(now_ms) {
+        run.record.lose(SILENT);
     }
-    run
+    if let Some(mut sum) = sum {
+        workers::lose_overdue(db, run.key, &mut sum, now_ms, false)?;
+        run.record.share(sum);
+    }
+    Ok(run)
 }
 
-fn current_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
+pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
     let now_ms = db.now()?;
-    Ok(stored_run(db, id)?.map(|run| as_of(now_ms, run)))
+    stored_run(db, id)?.map(|run| as_of(db, now_ms, run)).transpose()
 }
 
 pub(crate) fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<Vec<StoredRun>> {
@@ -131,7 +109,9 @@ pub(crate) fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<Vec<StoredRun
             };
             query.order((runs::start_ms.desc(), runs::id.desc())).limit(filter.limit.into())
         } => load::<(i64, RunRow)>)?;
-        found.extend(rows.into_iter().map(|row| as_of(now_ms, row.into())));
+        for row in rows {
+            found.push(as_of(db, now_ms, row.into())?);
+        }
     }
     // Stable, so that runs of one millisecond keep the database's order, on which paging rests.
     found.sort_by_key(|run| std::cmp::Reverse(run.record.start_ms));
@@ -162,53 +142,15 @@ pub(crate) fn list_tasks(db: &mut Db, run: &StoredRun, order: TaskOrder, limit: 
             }
         },
     }
-    Ok(rows.into_iter().map(|row| Arc::new(row.into_record(&run.record))).collect())
+    records_of(db, run, rows)
 }
 
-fn job_summaries(db: &mut Db) -> Result<Vec<JobSummary>> {
-    let now_ms = db.now()?;
-    let is_recent = runs::job_key.eq(jobs::job_key).and(runs::start_ms.ge(jobs::recent_from_ms));
-    let columns = (
-        runs::job_key,
-        runs::run_key,
-        runs::id,
-        runs::state,
-        runs::deadline_ms,
-        runs::start_ms,
-        runs::duration_ms,
-        runs::records,
-    );
-    type Row = (i64, i64, String, String, Option<i64>, i64, i64, i64);
-    let mut rows = run!(db, jobs::table.inner_join(runs::table.on(is_recent)).select(columns) => load::<Row>)?;
-    rows.sort_unstable_by(|a, b| (b.0, b.5, &b.2).cmp(&(a.0, a.5, &a.2)));
-
-    let (mut latest_keys, mut recent_of) = (Vec::new(), HashMap::<i64, Vec<Glance>>::new());
-    for (job, key, id, state, deadline_ms, start_ms, duration_ms, records) in rows {
-        let state =
-            if deadline_ms.is_some_and(|deadline| deadline < now_ms) { State::Failed } else { state_of(&state) };
-        let recent = recent_of.entry(job).or_insert_with(|| {
-            latest_keys.push(key);
-            Vec::new()
-        });
-        if recent.len() < RECENT_RUNS as usize {
-            recent.push(Glance { id, state, start_ms, duration_ms: unsigned(duration_ms), records: unsigned(records) });
-        }
+pub(crate) fn records_of(db: &mut Db, run: &StoredRun, rows: Vec<TaskRow>) -> Result<Vec<Arc<TaskRecord>>> {
+    let mut tasks: Vec<_> = rows.into_iter().map(|row| Arc::new(row.into_record(&run.record))).collect();
+    if run.record.sharing.is_some() {
+        workers::complete(db, run.key, &mut tasks)?;
     }
-    let mut summaries = Vec::new();
-    for keys in latest_keys.chunks(1000) {
-        for row in run!(db, whole_runs!().filter(runs::run_key.eq_any(keys)) => load::<(i64, RunRow)>)? {
-            let last = Arc::new(as_of(now_ms, row.into()).record);
-            let recent = recent_of.remove(&job_key(&last.name)).unwrap_or_default();
-            let success = recent.iter().find(|run| run.state == State::Committed);
-            let mut last_success_ms = success.map(|run| run.start_ms.saturating_add_unsigned(run.duration_ms));
-            if success.is_none() && recent.len() == RECENT_RUNS as usize {
-                last_success_ms = last_success(db, &last.name)?.map(|run| run.record.last_ms());
-            }
-            summaries.push(JobSummary { last, recent, last_success_ms });
-        }
-    }
-    summaries.sort_by(|a, b| a.last.name.cmp(&b.last.name));
-    Ok(summaries)
+    Ok(tasks)
 }
 
 pub(crate) fn last_success(db: &mut Db, job: &str) -> Result<Option<StoredRun>> {
@@ -232,11 +174,6 @@ pub(crate) fn last_watermark(db: &mut Db, key: i64) -> Result<Option<(i64, Optio
 }
 
 impl Store {
-    /// Every job, by name.
-    pub fn jobs(&mut self) -> Answer<Vec<JobSummary>> {
-        self.call(job_summaries)
-    }
-
     /// The name of every job.
     pub fn job_names(&mut self) -> Answer<Vec<String>> {
         self.call(|db| run!(db, jobs::table.select(jobs::name) => load::<String>))

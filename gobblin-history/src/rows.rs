@@ -6,12 +6,14 @@ use std::sync::Arc;
 use diesel::prelude::*;
 use gobblin_core::record::{Counts, Expected, Logged, Progress, RunRecord, TaskRecord, TaskTotals, Usage, Watermarks};
 use gobblin_core::settings::JobSettings;
+use gobblin_core::sharing::{Finished, Sharing};
 use gobblin_core::state::{self, State};
 use gobblin_core::text::fingerprint;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::schema::{runs, tasks};
+use crate::workers::ordinal_of;
 
 /// Stands for a job's name in indexes: it is short, and no collation makes two names one.
 pub(crate) fn job_key(job: &str) -> i64 {
@@ -57,6 +59,10 @@ struct Detail {
     expected: Expected,
     replaced: Counts,
     settings: Arc<JobSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    finished: Option<Finished>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sharing: Option<Box<Sharing>>,
 }
 
 #[derive(Queryable, Selectable, Insertable, AsChangeset)]
@@ -92,6 +98,8 @@ pub(crate) struct RunRow {
     mail_due: bool,
 }
 
+pub(crate) const SILENT: &str = "stopped sending heartbeats (it was killed, paused, or cut off from the database)";
+
 /// A run as the database has it.
 pub(crate) struct StoredRun {
     pub key: i64,
@@ -107,12 +115,6 @@ impl StoredRun {
         self.deadline_ms.is_some_and(|deadline| deadline < now_ms)
     }
 
-    /// Ends it as lost.
-    pub fn lose(&mut self) {
-        self.record.lose("stopped sending heartbeats (it was killed, paused, or cut off from the database)");
-        self.deadline_ms = None;
-    }
-
     pub fn to_row(&self) -> RunRow {
         let RunRecord { progress, .. } = &self.record;
         let run = &self.record;
@@ -122,6 +124,8 @@ impl StoredRun {
             expected: progress.expected,
             replaced: progress.replaced.clone(),
             settings: run.settings.clone(),
+            finished: run.finished.clone(),
+            sharing: run.sharing.clone(),
         };
         RunRow {
             id: run.id.to_string(),
@@ -189,6 +193,10 @@ impl From<(i64, RunRow)> for StoredRun {
             warnings: detail.warnings,
             warnings_omitted: detail.warnings_omitted,
             settings: detail.settings,
+            alarm: None,
+            worker: None,
+            finished: detail.finished,
+            sharing: detail.sharing,
         };
         Self { key, record, deadline_ms: row.deadline_ms, mail_due: row.mail_due }
     }
@@ -258,7 +266,7 @@ impl TaskRow {
             error: self.error,
             properties: from_json(self.properties.as_deref()),
         };
-        if run.lost {
+        if run.lost && ordinal_of(self.number) == 0 {
             task.lose();
         }
         task

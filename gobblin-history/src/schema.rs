@@ -6,6 +6,7 @@ diesel::table! {
         job_key -> BigInt,
         name -> Text,
         recent_from_ms -> BigInt,
+        last_start_ms -> BigInt,
     }
 }
 
@@ -66,9 +67,26 @@ diesel::table! {
 }
 
 diesel::table! {
-    #[sql_name = "gobblin_otel_alerts"]
-    alerts (run_key, kind) {
+    #[sql_name = "gobblin_otel_workers"]
+    workers (run_key, ordinal) {
         run_key -> BigInt,
+        ordinal -> BigInt,
+        id -> Text,
+        host -> Text,
+        slot_key -> Nullable<BigInt>,
+        replaced -> Bool,
+        state -> Text,
+        lost -> Bool,
+        deadline_ms -> Nullable<BigInt>,
+        record -> Text,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_alerts"]
+    alerts (run_id, occasion) {
+        run_id -> Text,
+        occasion -> Text,
         kind -> Text,
         job_key -> BigInt,
         claimed_until_ms -> BigInt,

@@ -5,6 +5,9 @@ use crate::db::{Db, Result};
 use crate::error::{Error, HistoryError};
 use crate::migrations;
 
+/// In MySQL, processes that all store a job's first run at once can deadlock. That is no outage.
+const DEADLOCK_RETRIES: usize = 3;
+
 /// The history. Its calls block, and must not be made within an async runtime.
 pub struct Store {
     address: Address,
@@ -33,6 +36,11 @@ impl Store {
         self.call(|_| Ok(true))
     }
 
+    /// Connects, and makes a write that changes nothing.
+    pub fn try_writing(&mut self) -> std::result::Result<(), HistoryError> {
+        self.call(|db| db.transaction(|db| crate::write::lock_run(db, "").map(drop)))
+    }
+
     /// Ends the connection in good order. The next call makes another.
     pub fn close(&mut self) {
         self.db.take().into_iter().for_each(Db::close);
@@ -59,14 +67,19 @@ impl Store {
             let Some(mut db) = db else { return Ok((T::default(), None)) };
             work(&mut db).map(|answer| (answer, Some(db)))
         };
-        let outcome = match self.db.take().map(|idle| attempt(Some(idle))) {
+        let mut outcome = match self.db.take().map(|idle| attempt(Some(idle))) {
             // Servers and firewalls close idle connections, which is no outage.
             Some(Err(error @ Error::Statement(_))) if !error.is_refusal() && !error.is_busy() => {
-                self.connect().and_then(attempt)
+                self.connect().and_then(&mut attempt)
             }
             Some(outcome) => outcome,
-            None => self.connect().and_then(attempt),
+            None => self.connect().and_then(&mut attempt),
         };
+        for _ in 0..DEADLOCK_RETRIES {
+            if outcome.as_ref().is_err_and(Error::is_deadlock) {
+                outcome = self.connect().and_then(&mut attempt);
+            }
+        }
         let answer;
         (answer, self.db) = outcome.map_err(|cause| HistoryError { database: self.address.to_string(), cause })?;
         Ok(answer)

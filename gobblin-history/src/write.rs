@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
+use gobblin_core::ids;
 use gobblin_core::record::{Event, RunRecord, TaskRecord};
 use gobblin_core::state::State;
 
@@ -12,6 +13,7 @@ use crate::db::{Db, Result, run};
 use crate::error::Error;
 use crate::rows::{RunRow, StoredRun, TaskRow, job_key, signed};
 use crate::schema::{jobs, runs, tasks};
+use crate::workers;
 
 /// How many of a job's latest runs an overview shows.
 pub(crate) const RECENT_RUNS: i64 = 14;
@@ -23,21 +25,43 @@ const WEIGHT_AT_ONCE: usize = 1 << 20;
 /// Reads a run, and holds its row until the transaction ends.
 pub(crate) fn lock_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
     // SQLite has no `FOR UPDATE`, but an update locks everywhere.
-    run!(db, diesel::update(runs::table.filter(runs::id.eq(id))).set(runs::lost.eq(runs::lost)) => execute)?;
-    crate::read::stored_run(db, id)
+    let locked =
+        run!(db, diesel::update(runs::table.filter(runs::id.eq(id))).set(runs::lost.eq(runs::lost)) => execute)?;
+    // A row that another process has stored since then is not ours to read.
+    if locked == 0 { Ok(None) } else { crate::read::stored_run(db, id) }
+}
+
+/// Holds the job's row until the transaction ends. Returns whether there is one.
+pub(crate) fn lock_job(db: &mut Db, key: i64) -> Result<bool> {
+    run!(db, diesel::update(jobs::table.find(key)).set(jobs::last_start_ms.eq(jobs::last_start_ms)) => execute)
+        .map(|rows| rows > 0)
 }
 
 /// Stores a run that was not there, unless another process does so first, and locks it.
 pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
     let key = job_key(&record.name);
-    let job = (jobs::job_key.eq(key), jobs::name.eq(&*record.name), jobs::recent_from_ms.eq(i64::MIN));
-    run!(db, diesel::insert_into(jobs::table).values(job).on_conflict_do_nothing() => execute)?;
+    let job = (
+        jobs::job_key.eq(key),
+        jobs::name.eq(&*record.name),
+        jobs::recent_from_ms.eq(i64::MIN),
+        jobs::last_start_ms.eq(record.start_ms),
+    );
+    // Locked first, so that of two runs that start at once the second sees the first.
+    if !lock_job(db, key)? {
+        run!(db, diesel::insert_into(jobs::table).values(job).on_conflict_do_nothing() => execute)?;
+        lock_job(db, key)?;
+    }
     let row = StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false }.to_row();
     run!(db, diesel::insert_into(runs::table).values(&row).on_conflict_do_nothing() => execute)?;
 
     let starts = runs::table.filter(runs::job_key.eq(key)).select(runs::start_ms).order(runs::start_ms.desc());
-    let recent_from = run!(db, starts.limit(1).offset(RECENT_RUNS - 1) => load::<i64>)?.pop().unwrap_or(i64::MIN);
-    run!(db, diesel::update(jobs::table.find(key)).set(jobs::recent_from_ms.eq(recent_from)) => execute)?;
+    let recent = run!(db, starts.limit(RECENT_RUNS) => load::<i64>)?;
+    let recent_from = recent.get(RECENT_RUNS as usize - 1).copied().unwrap_or(i64::MIN);
+    let span = (
+        jobs::recent_from_ms.eq(recent_from),
+        jobs::last_start_ms.eq(recent.first().copied().unwrap_or(record.start_ms)),
+    );
+    run!(db, diesel::update(jobs::table.find(key)).set(span) => execute)?;
     lock_run(db, &record.id)?.ok_or_else(|| Error::UnknownRun(record.id.to_string()))
 }
 
@@ -79,43 +103,62 @@ pub(crate) struct News<'a> {
     pub events: Vec<&'a Event>,
 }
 
+impl News<'_> {
+    /// The run as it began, so that every event is news to it.
+    pub fn first_record(&self, id: &str) -> Result<RunRecord> {
+        let whole = self.events.iter().find_map(|event| event.record()).or(self.known.as_ref());
+        let mut first = RunRecord::clone(whole.ok_or_else(|| Error::UnknownRun(id.to_owned()))?);
+        first.unshare();
+        (first.state, first.lost, first.error, first.progress.sequence) = (State::Running, false, None, 0);
+        Ok(first)
+    }
+}
+
 /// Runs are locked in the order of their ids, so that two writers cannot deadlock.
 pub(crate) fn apply(db: &mut Db, batch: &BTreeMap<&str, News<'_>>) -> Result<()> {
     db.transaction(|db| {
         let now_ms = db.now()?;
-        batch.iter().try_for_each(|(id, news)| apply_to_run(db, id, news, now_ms))
+        batch.iter().try_for_each(|(id, news)| match ids::parent_of(id) {
+            Some(parent) => workers::apply(db, parent, id, news, now_ms),
+            None => apply_to_run(db, id, news, now_ms),
+        })
     })
+}
+
+/// When silence makes `record` read as lost.
+pub(crate) fn deadline(record: &RunRecord, now_ms: i64) -> Option<i64> {
+    (record.state == State::Running).then(|| now_ms + signed(record.settings.lost_after().as_millis() as u64))
 }
 
 fn apply_to_run(db: &mut Db, id: &str, news: &News<'_>, now_ms: i64) -> Result<()> {
     let mut run = match lock_run(db, id)? {
         Some(run) => run,
-        None => {
-            let whole = news.events.iter().find_map(|event| event.record()).or(news.known.as_ref());
-            let mut first = RunRecord::clone(whole.ok_or_else(|| Error::UnknownRun(id.to_owned()))?);
-            // It starts from nothing, so that every event below is news.
-            (first.state, first.lost, first.error, first.progress.sequence) = (State::Running, false, None, 0);
-            insert_run(db, &first)?
-        }
+        None => insert_run(db, &news.first_record(id)?)?,
     };
     if run.record.state != State::Running && !run.record.lost {
         return Ok(());
     }
-    let (tasks, is_alive) = fold(&mut run.record, &news.events);
-    replace_tasks(db, &run, &tasks)?;
-    if run.record.lost && is_alive {
-        // It was only paused. The figures of its tasks are put right by its next event.
-        (run.record.state, run.record.lost, run.record.error) = (State::Running, false, None);
+    let workers = run.record.unshare();
+    if let Some(whole) = news.events.iter().find_map(|event| event.record()).filter(|_| workers::is_stub(&run.record)) {
+        (run.record.host, run.record.pid) = (whole.host.clone(), whole.pid);
+        (run.record.settings, run.record.properties) = (whole.settings.clone(), whole.properties.clone());
     }
+    let tasks = fold(&mut run.record, &news.events);
+    replace_tasks(db, &run, &tasks)?;
     // The true outcome is its own process's to mail.
     run.mail_due &= run.record.lost;
-    run.deadline_ms = (run.record.state == State::Running)
-        .then(|| now_ms + signed(run.record.settings.lost_after().as_millis() as u64));
+    run.deadline_ms = deadline(&run.record, now_ms);
+    let reported = run.record.state;
+    // What the owner had read of its workers gives way to what is stored.
+    let was_handed_over = run.record.unshare().is_some();
+    if let Some(workers) = workers.or(was_handed_over.then(Default::default)) {
+        workers::judge(db, &mut run, workers, reported)?;
+    }
     update_run(db, &run)
 }
 
-/// Brings `record` up to date. Returns the latest of each task, and whether the owner still spoke last.
-fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> (Vec<&'a TaskRecord>, bool) {
+/// Brings `record` up to date. Returns the latest of each task.
+pub(crate) fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> Vec<&'a TaskRecord> {
     let (mut tasks, mut is_alive) = (BTreeMap::new(), events.is_empty());
     for event in events {
         let sequence = event.sequence();
@@ -139,5 +182,9 @@ fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> (Vec<&'a TaskRecord
         }
         (record.progress.sequence, is_alive) = (sequence, true);
     }
-    (tasks.into_values().collect(), is_alive)
+    if record.lost && is_alive {
+        // It was only paused. The figures of its tasks are put right by its next event.
+        (record.state, record.lost, record.error) = (State::Running, false, None);
+    }
+    tasks.into_values().collect()
 }

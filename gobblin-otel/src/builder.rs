@@ -8,15 +8,18 @@ use std::sync::Arc;
 use gobblin_core::delivery::{Outbox, SinkDestination};
 use gobblin_core::diagnostics::Diagnostics;
 use gobblin_core::journal::JournalSettings;
-use gobblin_core::settings::{Environment, Features, Settings, SettingsError, Sources};
+use gobblin_core::settings::{Environment, Settings, SettingsError, Sources};
 use gobblin_core::sink::Sink;
 use opentelemetry_sdk::trace::SdkTracer;
 use tracing::Subscriber;
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
+
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::engine::{Engine, Outputs};
+use crate::hadoop::HadoopCounters;
+use crate::handover::Inherited;
+use crate::internal::features;
 use crate::layer::{self, Wanted};
 use crate::monitor::Monitor;
 use crate::otel_env::OtelEnv;
@@ -55,20 +58,6 @@ impl fmt::Debug for Builder {
         // Values may be passwords.
         let keys: Vec<_> = self.sources.code.iter().map(|(key, _)| key).collect();
         f.debug_struct("Builder").field("keys", &keys).field("files", &self.sources.files).finish_non_exhaustive()
-    }
-}
-
-pub(crate) fn features() -> Features {
-    Features {
-        files: cfg!(feature = "files"),
-        history: cfg!(feature = "history"),
-        #[cfg(feature = "history")]
-        check_database_url: gobblin_history::check_url,
-        check_filter: |text| match text.parse::<Targets>() {
-            Ok(_) => Ok(text.to_owned()),
-            Err(error) => Err(format!("{error}; write it like `info` or `warn,my_crate=debug`")),
-        },
-        ..Features::default()
     }
 }
 
@@ -188,7 +177,8 @@ impl Builder {
         Ok((layer::new(wanted, tracer), monitor))
     }
 
-    fn start(self, environment: &Environment, adopts_orphans: bool) -> Result<Started, InitError> {
+    /// `owns_process` says whether the subscriber, and so the log, is ours.
+    fn start(self, environment: &Environment, owns_process: bool) -> Result<Started, InitError> {
         let Self { sources, sinks, providers } = self;
         let settings = Settings::load(&Sources { environment: environment.clone(), ..sources }, features())?;
         #[allow(unused_mut, reason = "only OTLP has secrets outside the settings")]
@@ -212,13 +202,50 @@ impl Builder {
             Telemetry::start(&settings, OtelEnv { environment, diagnostics: &diagnostics }, providers, &diagnostics)?;
         let tracer = telemetry.tracer();
         let exported = tracer.as_ref().and_then(|_| settings.traces_filter.parse().ok());
-        let outputs =
-            Outputs { sinks, files: telemetry.metric_logs, metrics: telemetry.metrics, foreign_tracer, captured: None };
-        let engine = Engine::new(settings, diagnostics.clone(), outputs, adopts_orphans);
+        let start_counters = || Outbox::start(vec![HadoopCounters::route(&settings, environment)], None, &diagnostics);
+        let outputs = Outputs {
+            sinks,
+            files: telemetry.metric_logs,
+            metrics: telemetry.metrics,
+            foreign_tracer,
+            counters: settings.job_counters.then(start_counters).transpose()?,
+            #[cfg(feature = "progress")]
+            progress: crate::progress::Display::start(settings.progress.unwrap_or(owns_process), environment)?,
+            ..Outputs::default()
+        };
+        #[cfg(feature = "history")]
+        let outputs = with_archive(outputs, &settings)?;
+        let inherited = Inherited::read(environment, &diagnostics);
+        let engine = Engine::new(settings, diagnostics.clone(), outputs, inherited, owns_process);
         let monitor = Monitor::new(Running::new(engine.clone(), telemetry.exports), telemetry.providers);
         engine.start_ticking()?;
         Ok(Started { wanted: Wanted { engine: Some(engine), exported }, tracer, monitor, diagnostics })
     }
+}
+
+#[cfg(feature = "history")]
+fn with_archive(outputs: Outputs, settings: &Settings) -> io::Result<Outputs> {
+    if !settings.some_job(|job| job.history) {
+        return Ok(outputs);
+    }
+    let address = gobblin_history::Address::of(settings);
+    let database = address.fingerprint();
+    let archive =
+        gobblin_core::errand::Errand::start("workers", Box::new(gobblin_history::Store::reader(address)) as _)?;
+    Ok(Outputs { archive: Some(archive), database, ..outputs })
+}
+
+#[cfg(feature = "notify")]
+fn mail_route(settings: &Settings) -> io::Result<Arc<gobblin_core::delivery::Route>> {
+    #[cfg(feature = "history")]
+    let archive = settings
+        .some_job(|job| job.history)
+        .then(|| Box::new(gobblin_history::Store::writer(gobblin_history::Address::of(settings))) as _);
+    #[cfg(not(feature = "history"))]
+    let archive = None;
+    // History may take its time, as long as the mail can still go within a shutdown.
+    let patience = (settings.shutdown_timeout * 2 / 5).min(std::time::Duration::from_secs(10));
+    gobblin_notify::Mailer::new(&settings.mail_server, archive, patience).map(gobblin_notify::route)
 }
 
 fn start_sinks(
@@ -230,6 +257,10 @@ fn start_sinks(
     #[cfg(feature = "history")]
     if settings.some_job(|job| job.history) {
         routes.push(gobblin_history::route(settings, diagnostics));
+    }
+    #[cfg(feature = "notify")]
+    if settings.some_job(|job| job.mail.is_some()) {
+        routes.push(mail_route(settings)?);
     }
     let mut names = std::collections::HashSet::new();
     for (name, sink) in sinks {

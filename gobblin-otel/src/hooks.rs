@@ -4,12 +4,11 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, Once, Weak};
 use std::time::Duration;
 
-use gobblin_core::ledger::Ending;
 use gobblin_core::sync::{lock, spawn, wait_while};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::panics;
-use crate::shutdown::Running;
+use crate::shutdown::{Closing, Running};
 
 /// The monitors to shut down. There is one set of hooks for all of them.
 static MONITORS: Mutex<Vec<Weak<Running>>> = Mutex::new(Vec::new());
@@ -19,7 +18,7 @@ static OWNER: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0
 
 enum Rites {
     Unasked,
-    Asked(String),
+    Asked(Closing),
     Done,
 }
 
@@ -42,8 +41,8 @@ fn monitors() -> Vec<Arc<Running>> {
     lock(&MONITORS).iter().filter_map(Weak::upgrade).collect()
 }
 
-fn shut_down_all(ending: &Ending) {
-    monitors().iter().for_each(|monitor| monitor.shut_down_and_warn(ending));
+fn shut_down_all(closing: &Closing) {
+    monitors().iter().for_each(|monitor| monitor.shut_down_and_warn(closing));
 }
 
 #[allow(unsafe_code, reason = "`atexit` is a C function")]
@@ -51,10 +50,10 @@ fn install_exit_and_panic() -> io::Result<()> {
     spawn("exit", || {
         let (rites, changed) = &LAST_RITES;
         let asked = changed.wait_while(lock(rites), |rites| matches!(rites, Rites::Unasked));
-        if let Ok(Rites::Asked(error)) =
-            asked.map(|mut rites| std::mem::replace(&mut *rites, Rites::Asked(String::new())))
+        if let Ok(Rites::Asked(closing)) =
+            asked.map(|mut rites| std::mem::replace(&mut *rites, Rites::Asked(Closing::Exit)))
         {
-            shut_down_all(&Ending::Failed(error));
+            shut_down_all(&closing);
         }
         *lock(rites) = Rites::Done;
         changed.notify_all();
@@ -66,19 +65,19 @@ fn install_exit_and_panic() -> io::Result<()> {
         panics::remember(info);
         previous(info);
         if cfg!(panic = "abort") {
-            perform_last_rites(&panics::describe(None, None));
+            perform_last_rites(Closing::Panic(panics::describe(None, None)));
         }
     }));
 
     extern "C" fn at_exit() {
-        perform_last_rites("the process exited before the job ended");
+        perform_last_rites(Closing::Exit);
     }
     // SAFETY: the function lives as long as the program, takes nothing, and does not unwind.
     if unsafe { libc::atexit(at_exit) } == 0 { Ok(()) } else { Err(io::Error::other("atexit failed")) }
 }
 
 /// Only signals a thread and waits: this thread's thread-locals are gone, and `tracing` needs them.
-fn perform_last_rites(error: &str) {
+fn perform_last_rites(closing: Closing) {
     if OWNER.load(std::sync::atomic::Ordering::Relaxed) != std::process::id() {
         return;
     }
@@ -89,7 +88,7 @@ fn perform_last_rites(error: &str) {
     let (rites, changed) = &LAST_RITES;
     let mut rites = lock(rites);
     if matches!(*rites, Rites::Unasked) {
-        *rites = Rites::Asked(error.to_owned());
+        *rites = Rites::Asked(closing);
         changed.notify_all();
     }
     drop(wait_while(changed, rites, patience, |rites| !matches!(rites, Rites::Done)));
@@ -98,7 +97,7 @@ fn perform_last_rites(error: &str) {
 /// Cancels open runs, and then lets the signal do what it would have done.
 fn on_signal(signal: i32) {
     let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
-    shut_down_all(&Ending::Cancelled(format!("the process received {name}")));
+    shut_down_all(&Closing::Signal(name));
     die_of(signal);
 }
 

@@ -48,6 +48,9 @@
 //! | `process` | yes | Process metrics, and `CountingAllocator` |
 //! | `history` | | A history of runs, in SQLite with no set-up, and queries of it |
 //! | `history-postgres`, `history-mysql` | | The same in PostgreSQL, or in MySQL or MariaDB |
+//! | `notify` | | Alerts and notifications by mail |
+//! | `progress` | | Live progress on a terminal |
+//! | `prometheus` | | `/metrics`, served by the pipeline's process |
 //! | `grpc` | | OTLP over gRPC |
 //! | `futures` | | [`Counter::wrap`] for streams and async I/O |
 //! | `testing` | | `testing::capture()`, for your own tests |
@@ -61,8 +64,12 @@ mod counter;
 mod engine;
 #[cfg(feature = "files")]
 mod files;
+mod hadoop;
 mod handle;
+mod handover;
 mod hooks;
+#[doc(hidden)]
+pub mod internal;
 mod layer;
 mod log;
 mod metrics;
@@ -72,6 +79,10 @@ mod otel_env;
 mod otlp;
 mod panics;
 mod process;
+#[cfg(feature = "progress")]
+mod progress;
+#[cfg(feature = "prometheus")]
+mod prometheus;
 mod shutdown;
 mod telemetry;
 #[cfg(feature = "testing")]
@@ -90,6 +101,7 @@ pub use {opentelemetry, opentelemetry_sdk, tracing_opentelemetry};
 pub use self::builder::{Builder, InitError};
 pub use self::counter::{Counted, Counter, NamedCounter, counter};
 pub use self::handle::{Job, JobBuilder, Task, TaskBuilder, job};
+pub use self::handover::{Handover, handover};
 pub use self::monitor::Monitor;
 #[cfg(feature = "process")]
 pub use self::process::CountingAllocator;

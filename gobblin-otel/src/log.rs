@@ -15,6 +15,20 @@ use tracing_subscriber::{EnvFilter, Layer, Registry, fmt};
 
 use crate::layer::{only_counts, render};
 
+/// The layer writes each event in one piece.
+struct Stderr;
+
+impl std::io::Write for Stderr {
+    fn write(&mut self, lines: &[u8]) -> std::io::Result<usize> {
+        gobblin_core::stderr::write(lines);
+        Ok(lines.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 pub(crate) fn install(
     ours: impl Layer<Registry> + Send + Sync,
     environment: &Environment,
@@ -32,9 +46,9 @@ pub(crate) fn install(
         }
     });
     let log = fmt::layer()
-        .with_writer(std::io::stderr)
+        .with_writer(|| Stderr)
         .with_ansi(std::io::stderr().is_terminal() && environment.get("NO_COLOR").is_none())
-        // Its way to report a failed write is `eprintln!`, which panics on a closed pipe.
+        // Its way to report a failure is `eprintln!`, which panics on a closed pipe.
         .log_internal_errors(false)
         .fmt_fields(fields.delimited(" "))
         .with_filter(filter_fn(|metadata| !only_counts(metadata)).and(filter));

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use gobblin_core::ledger::Ending;
-
-use crate::shutdown::{Running, ShutdownError};
+use crate::shutdown::{Closing, Running, ShutdownError};
 use crate::telemetry::Providers;
 use crate::{InitError, handle, hooks, layer, panics};
 
@@ -66,21 +64,18 @@ impl Monitor {
     /// It blocks until they all have it, or none has taken anything for `shutdown.timeout`, and
     /// never for more than six times that. The error says what was not delivered.
     pub fn shutdown(mut self) -> Result<(), ShutdownError> {
-        self.running.take().map_or(Ok(()), |running| running.shut_down(&ending_of_open_runs()))
+        self.running.take().map_or(Ok(()), |running| running.shut_down(&closing()))
     }
 }
 
-fn ending_of_open_runs() -> Ending {
-    match std::thread::panicking() {
-        true => Ending::Failed(panics::describe(None, None)),
-        false => Ending::Cancelled("still open when the monitor shut down".into()),
-    }
+fn closing() -> Closing {
+    if std::thread::panicking() { Closing::Panic(panics::describe(None, None)) } else { Closing::Orderly }
 }
 
 impl Drop for Monitor {
     fn drop(&mut self) {
         if let Some(running) = self.running.take() {
-            running.shut_down_and_warn(&ending_of_open_runs());
+            running.shut_down_and_warn(&closing());
         }
     }
 }

@@ -38,6 +38,27 @@ impl Drain for Outbox {
     }
 }
 
+/// Why a monitor shuts down.
+pub(crate) enum Closing {
+    Orderly,
+    Exit,
+    /// With the panic's message and place.
+    Panic(String),
+    Signal(&'static str),
+}
+
+impl Closing {
+    /// How a run or a task ends that is still open.
+    pub fn ending(&self) -> Ending {
+        match self {
+            Self::Orderly => Ending::Cancelled("still open when the monitor shut down".into()),
+            Self::Exit => Ending::Failed("the process exited before the job ended".into()),
+            Self::Panic(error) => Ending::Failed(error.clone()),
+            Self::Signal(name) => Ending::Cancelled(format!("the process received {name}")),
+        }
+    }
+}
+
 /// What a monitor did not deliver, and why.
 #[derive(Debug)]
 pub struct ShutdownError(Vec<String>);
@@ -75,8 +96,8 @@ impl Running {
         self.engine.settings.shutdown_timeout * MOST_TIMEOUTS
     }
 
-    /// Ends open runs with `ending`. Only the first call does anything.
-    pub fn shut_down(&self, ending: &Ending) -> Result<(), ShutdownError> {
+    /// Ends open runs. Only the first call does anything.
+    pub fn shut_down(&self, closing: &Closing) -> Result<(), ShutdownError> {
         if self.is_forked() {
             return Ok(());
         }
@@ -86,7 +107,7 @@ impl Running {
             return Ok(());
         }
         let Self { engine, exports, .. } = self;
-        engine.close(ending);
+        engine.close(closing);
         let drains: Vec<&dyn Drain> =
             engine.outputs.outboxes().map(|outbox| outbox as _).chain(exports.iter().map(Box::as_ref)).collect();
         drains.iter().for_each(|drain| drain.close());
@@ -101,8 +122,8 @@ impl Running {
     }
 
     /// As [`Self::shut_down`], for callers that can only say what went wrong.
-    pub fn shut_down_and_warn(&self, ending: &Ending) {
-        for line in self.shut_down(ending).err().into_iter().flat_map(|error| error.0) {
+    pub fn shut_down_and_warn(&self, closing: &Closing) {
+        for line in self.shut_down(closing).err().into_iter().flat_map(|error| error.0) {
             self.engine.diagnostics.warn(line);
         }
     }

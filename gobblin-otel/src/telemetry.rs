@@ -114,17 +114,41 @@ impl Telemetry {
             env.milliseconds("OTEL_METRIC_EXPORT_INTERVAL").filter(|_| !settings.is_set("metrics.report.interval"));
         let interval = standard.unwrap_or(settings.any_job.settings.report_interval);
         if let Some(theirs) = &self.providers.meter {
+            if settings.prometheus_address.is_some() {
+                diagnostics.warn("metrics.prometheus.address is ignored, as the meter provider is the program's own; add a Prometheus reader to that");
+            }
             self.metrics = Some(register(theirs, interval, None, diagnostics));
             return Ok(());
         }
+        #[cfg(any(feature = "otlp", feature = "prometheus"))]
+        self.start_readers(setup, interval)?;
+        Ok(())
+    }
+
+    #[cfg(any(feature = "otlp", feature = "prometheus"))]
+    fn start_readers(&mut self, setup: &Setup<'_>, interval: Duration) -> io::Result<()> {
+        let mut provider = None;
+        #[cfg(feature = "prometheus")]
+        if let Some((endpoint, reader)) = crate::prometheus::Endpoint::start(setup.settings, setup.diagnostics)? {
+            provider = Some(meter_provider(setup).with_reader(reader));
+            self.exports.push(Box::new(endpoint));
+        }
         #[cfg(feature = "otlp")]
-        if let Some(export) = crate::otlp::MetricExport::new(*env, diagnostics) {
-            let provider = export.add_reader(meter_provider(setup), interval).build();
-            let metrics = register(&provider, interval, Some(export.announcer()), diagnostics);
+        let export = crate::otlp::MetricExport::new(setup.env, setup.diagnostics).inspect(|export| {
+            provider = Some(export.add_reader(provider.take().unwrap_or_else(|| meter_provider(setup)), interval));
+        });
+        #[cfg(feature = "otlp")]
+        let announce = export.as_ref().map(crate::otlp::MetricExport::announcer);
+        #[cfg(not(feature = "otlp"))]
+        let announce = None;
+        let Some(provider) = provider.map(|provider| provider.build()) else { return Ok(()) };
+        let metrics = register(&provider, interval, announce, setup.diagnostics);
+        #[cfg(feature = "otlp")]
+        if let Some(export) = export {
             export.start(provider.clone(), &metrics)?;
-            (self.providers.meter, self.metrics) = (Some(provider), Some(metrics));
             self.exports.push(Box::new(export));
         }
+        (self.providers.meter, self.metrics) = (Some(provider), Some(metrics));
         Ok(())
     }
 }
@@ -141,13 +165,14 @@ fn register(
     Metrics::register(&meter, interval, announce, diagnostics)
 }
 
-#[cfg(feature = "otlp")]
+#[cfg(any(feature = "otlp", feature = "prometheus"))]
 fn meter_provider(setup: &Setup<'_>) -> opentelemetry_sdk::metrics::MeterProviderBuilder {
     use opentelemetry_sdk::metrics::{Aggregation, Instrument, InstrumentKind, Stream};
 
     let aggregations = [("explicit_bucket_histogram", false), ("base2_exponential_bucket_histogram", true)];
-    let is_exponential =
-        setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations) == Some(true);
+    let is_exponential = setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations) == Some(true)
+// Prometheus's text format has no such histogram.
+&& setup.settings.prometheus_address.is_none();
     SdkMeterProvider::builder().with_resource(setup.resource.clone()).with_view(move |instrument: &Instrument| {
         match instrument.kind() {
             InstrumentKind::Histogram if is_exponential => Stream::builder()
@@ -159,7 +184,7 @@ fn meter_provider(setup: &Setup<'_>) -> opentelemetry_sdk::metrics::MeterProvide
                 .build()
                 .ok(),
             // We bound these ourselves. Past its own limit the SDK keeps one value and loses the sum.
-            _ if instrument.name().starts_with("gobblin.task.") || instrument.name() == "gobblin.job.counter" => {
+            _ if instrument.name().starts_with("gobblin.task.") || instrument.name() == "gobblin.job.named_counts" => {
                 Stream::builder().with_cardinality_limit(crate::metrics::MOST_SERIES).build().ok()
             }
             _ => None,

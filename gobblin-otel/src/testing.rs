@@ -44,11 +44,16 @@ pub fn capture_with<K: Into<String>, V: fmt::Display>(
     LazyLock::force(&SECOND);
 
     let code = settings.into_iter().map(|(key, value)| (key.into(), value.to_string())).collect();
-    let settings = Settings::load(&Sources { code, ..Sources::default() }, crate::builder::features())?;
+    let settings = Settings::load(&Sources { code, ..Sources::default() }, crate::internal::features())?;
     let diagnostics = Arc::new(Diagnostics::capturing(settings.secrets.clone()));
     settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
-    let engine =
-        Engine::new(settings, diagnostics, Outputs { captured: Some(Mutex::default()), ..Outputs::default() }, true);
+    let engine = Engine::new(
+        settings,
+        diagnostics,
+        Outputs { captured: Some(Mutex::default()), ..Outputs::default() },
+        Default::default(),
+        true,
+    );
     let dispatch = Dispatch::new(
         Registry::default().with(layer::new(Wanted { engine: Some(engine.clone()), exported: None }, None)),
     );

@@ -39,3 +39,16 @@ from_conda() {
     fi
     echo "$program"
 }
+
+# from_pypi NAME PACKAGE...: prints the path of a Python that has the packages.
+from_pypi() {
+    local prefix=$tools/$1
+    shift
+    if [[ ! -f $prefix/installed ]]; then
+        echo "installing $*" >&2
+        python3 -m venv "$prefix" >&2 || { from_debian '/usr/lib/python3*/ensurepip' python3-venv && python3 -m venv "$prefix" >&2; } || return
+        "$prefix/bin/pip" install -q --disable-pip-version-check "$@" >&2 || return
+        touch "$prefix/installed"
+    fi
+    echo "$prefix/bin/python"
+}

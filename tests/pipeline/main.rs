@@ -7,9 +7,13 @@
 //! | `fail` | 0 | How many of the last tasks fail |
 //! | `error`, `error_repeat` | `disk full`, 1 | The text of errors: `head`, this so many times, `tail` |
 //! | `sleep_ms` | 0 | A pause before the end |
-//! | `end` | `ok` | `err`, `panic`, `exit`, `fork`; or `wait`, for a line of input in an open task |
+//! | `end` | `ok` | `err`, `panic`, `exit`, `fork`; or `wait`, for the end of input in an open task |
 //! | `exit_after` | | An exit status, given after the job has ended |
 //! | `runtime` | | `current` or `multi`, to run within tokio |
+//! | `role` | | `orphans`, for tasks with no job; `inherited`, or a handover's text, to join a run by a handle |
+//! | `share`, `attempt` | | What to pass to `as_worker` |
+//! | `handover` | | A file to write the run's handover to |
+//! | `expected` | | The records that the job expects |
 //! | `sink` | `print` | `none`, `retry`, `refuse`, `panic` or `hang` |
 
 use std::collections::HashMap;
@@ -61,7 +65,20 @@ fn monitored(script: &Script) -> anyhow::Result<()> {
         builder = builder.sink("test", move |report: &Report| sink(&behaviour, report));
     }
     let _monitor = builder.init()?;
-    let outcome = (0..script.number("runs", 1)).try_for_each(|_| job(script));
+    let outcome = (0..script.number("runs", 1)).try_for_each(|_| match script.0.get("role").map(String::as_str) {
+        None => job(script),
+        Some("orphans") => work(script),
+        Some(role) => {
+            let job = gobblin_otel::job(script.text("job", "orders"));
+            let job = if role == "inherited" { job.join_inherited() } else { job.join(role) };
+            let job = script
+                .0
+                .get("share")
+                .into_iter()
+                .fold(job, |job, share| job.as_worker(share, script.number("attempt", 1) as u32));
+            job.run(|_| work(script))
+        }
+    });
     if script.0.contains_key("exit_after") {
         std::process::exit(script.number("exit_after", 0) as i32);
     }
@@ -81,6 +98,16 @@ fn sink(behaviour: &str, report: &Report) -> Result<(), SinkError> {
 
 #[tracing::instrument(skip_all, fields(gobblin.job = script.text("job", "orders"), source = script.text("source", "s3"), api_key = "k-123456"), err)]
 fn job(script: &Script) -> anyhow::Result<()> {
+    work(script)
+}
+
+fn work(script: &Script) -> anyhow::Result<()> {
+    if let Some(file) = script.0.get("handover") {
+        std::fs::write(file, gobblin_otel::handover().to_string())?;
+    }
+    if script.0.contains_key("expected") {
+        tracing::info!(gobblin.expected_records = script.number("expected", 0));
+    }
     let tasks = script.number("tasks", 2);
     for number in 0..tasks {
         let _ = task(script, number, number + script.number("fail", 0) >= tasks);
@@ -114,7 +141,10 @@ fn last_task(end: &str) -> anyhow::Result<()> {
         "exit" => std::process::exit(3),
         "wait" => {
             println!("waiting");
-            std::io::stdin().read_line(&mut String::new())?;
+            // Each line of input is so many more records.
+            for line in std::io::stdin().lines() {
+                gobblin_otel::counter().add_records(line?.parse()?);
+            }
         }
         #[cfg(unix)]
         // SAFETY: the child only exits, and the parent only waits for it.

@@ -8,9 +8,15 @@ mod files;
 mod handles;
 mod history;
 mod journal;
+mod mail;
 mod otlp;
+mod progress;
+mod prometheus;
 mod real_collector;
 mod settings;
 mod spans;
 mod subscribers;
 mod support;
+mod web;
+#[cfg(unix)]
+mod workers;

@@ -118,7 +118,7 @@ fn spans_carry_typed_totals_masked_fields_and_inner_spans() {
             .map(|key| attributes(&task.attributes)[&format!("gobblin.{key}")].clone()),
         [50, 7, 1]
     );
-    assert_eq!(telemetry.sum("gobblin.job.counter"), 1.0);
+    assert_eq!(telemetry.sum("gobblin.job.named_counts"), 1.0);
     assert!(telemetry.points.iter().flat_map(|point| point.attributes.keys()).all(|key| !key.ends_with(".id")));
 }
 

@@ -1,12 +1,15 @@
 //! `gobblin check`
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
 use gobblin_core::delivery::Route;
 use gobblin_core::journal::{self, JournalSettings};
+use gobblin_core::record::{Event, RunRecord};
 use gobblin_core::text;
 use gobblin_history::Store;
+use gobblin_notify::{MailError, Mailer, is_overdue};
 use serde::Serialize;
 
 use super::Verdict;
@@ -36,7 +39,7 @@ struct Check<'a> {
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut check = Check { context, journals: JournalSettings::of(&context.settings), findings: Vec::new() };
     if !context.settings.disabled {
-        check.deliver_journals();
+        check.deliver_journals(&check.routes()?);
         if let Err(error) = check.tend_history() {
             check.found("failure", text::with_causes(error.as_ref()));
         }
@@ -61,19 +64,17 @@ impl Check<'_> {
         self.findings.push(Finding { kind, message: self.context.diagnostics.line(message) });
     }
 
-    fn routes(&self) -> Vec<Arc<Route>> {
+    /// Mail is always among them: a journal holds its job's own recipients.
+    fn routes(&self) -> std::io::Result<Vec<Arc<Route>>> {
         let Context { settings, diagnostics } = self.context;
-        settings
-            .some_job(|job| job.history)
-            .then(|| gobblin_history::route(settings, diagnostics))
-            .into_iter()
-            .collect()
+        let history = settings.some_job(|job| job.history).then(|| gobblin_history::route(settings, diagnostics));
+        Ok(history.into_iter().chain([gobblin_notify::route(self.context.mailer()?)]).collect())
     }
 
-    fn deliver_journals(&mut self) {
+    fn deliver_journals(&mut self, routes: &[Arc<Route>]) {
         let _spinner = display::spinner("delivering journals");
-        let routes = self.routes();
-        let replayed = journal::replay(&self.journals, &routes, &self.context.diagnostics);
+
+        let replayed = journal::replay(&self.journals, routes, &self.context.diagnostics);
         routes.iter().for_each(|route| route.close());
         for run in &replayed.lost {
             self.found("lost", run.summary());
@@ -87,9 +88,85 @@ impl Check<'_> {
     }
 
     fn tend_history(&mut self) -> anyhow::Result<()> {
-        let Some(mut store) = self.context.existing_history()? else { return Ok(()) };
+        // A job that is expected and has never run is the one case in which this makes the tables.
+        let settings = &self.context.settings;
+        let awaits_a_job = settings
+            .own_jobs
+            .values()
+            .any(|job| job.settings.mail.as_ref().is_some_and(|rules| rules.expected_every.is_some()));
+        let Some(mut store) = self.context.existing_history()?.or_else(|| awaits_a_job.then(|| self.context.writer()))
+        else {
+            return Ok(());
+        };
         self.end_lost_runs(&mut store)?;
+        let mailer = self.context.mailer()?;
+        if self.mail_outcomes(&mut store, &mailer)? {
+            self.mail_overdue_jobs(&mut store, &mailer)?;
+        }
+        mailer.close();
         store.close();
+        Ok(())
+    }
+
+    /// Notes what became of a mail. Returns whether the server is worth another.
+    fn note(
+        &mut self,
+        mailer: &Mailer,
+        outcome: Result<Option<String>, MailError>,
+        run: Option<&Arc<RunRecord>>,
+    ) -> anyhow::Result<bool> {
+        match (outcome, run) {
+            (Ok(subject), _) => subject.into_iter().for_each(|subject| self.found("mailed", subject)),
+            (Err(MailError::Refused(reason)), Some(run)) => {
+                journal::put_aside(
+                    &self.journals.root,
+                    mailer.name(),
+                    reason,
+                    Event::End(run.clone(), Arc::new([])),
+                    &self.context.diagnostics,
+                )?;
+            }
+            (Err(error), _) => {
+                self.found("failure", format_args!("{}: {error}", mailer.name()));
+                return Ok(matches!(error, MailError::Refused(_)));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Mails for the runs that were lost, or that a worker failed after their end.
+    fn mail_outcomes(&mut self, store: &mut Store, mailer: &Mailer) -> anyhow::Result<bool> {
+        for run in store.mail_due()? {
+            match mailer.report(&run, None) {
+                Err(MailError::Held) => {}
+                outcome => {
+                    if !self.note(mailer, outcome, Some(&run))? {
+                        return Ok(false);
+                    }
+                    store.mail_done(&run.id)?;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn mail_overdue_jobs(&mut self, store: &mut Store, mailer: &Mailer) -> anyhow::Result<()> {
+        let own_jobs = &self.context.settings.own_jobs;
+        let mut jobs: BTreeMap<Arc<str>, _> = own_jobs.keys().map(|name| (name.as_str().into(), None)).collect();
+        jobs.extend(store.last_runs()?.into_iter().map(|last| (last.name.clone(), Some(last))));
+        let now_ms = store.now_ms()?;
+        for (name, last) in jobs {
+            // A job's own settings here win, so that a retired job can be switched off. Others go by their last run's.
+            let settings = own_jobs.get(&*name).map(|job| &job.settings).or(last.as_ref().map(|last| &last.settings));
+            let rules = settings.filter(|settings| !settings.disabled).and_then(|settings| settings.mail.as_ref());
+            let Some(rules) = rules.filter(|rules| rules.expected_every.is_some()) else { continue };
+            let since_ms = last.as_ref().map_or_else(|| store.expected_since(&name), |last| Ok(last.start_ms))?;
+            if is_overdue(rules, since_ms, now_ms)
+                && !self.note(mailer, mailer.overdue(&name, rules, since_ms, last.as_ref()), last.as_ref())?
+            {
+                break;
+            }
+        }
         Ok(())
     }
 

@@ -1,11 +1,13 @@
 //! `gobblin jobs`
 
+use std::collections::HashMap;
 use std::io::Write;
 
+use gobblin_core::report::Report;
 use gobblin_core::state::State;
 use gobblin_core::{report, text};
-use gobblin_history::{Glance, JobSummary};
-use serde_json::{Value, json};
+use gobblin_history::{Glance, HistoryError, JobSummary, Store};
+use serde::Serialize;
 
 use super::Verdict;
 use crate::context::Context;
@@ -21,25 +23,25 @@ pub struct Options {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let jobs = store.jobs()?;
     if options.json {
-        display::print_json(&jobs.iter().map(to_json).collect::<Vec<_>>())?;
+        display::print_json(&to_json(&mut store)?)?;
         return Ok(Verdict::Fine);
     }
+    let jobs = store.jobs()?;
     let mut out = display::stdout();
     if jobs.is_empty() {
         writeln!(out, "No runs yet in {}.", text::printable(&store.address().to_string()))?;
     }
     let mut table = Table::new(["JOB", "STATE", "LAST RUN", "DURATION", "RECORDS", "LAST SUCCESS", "TREND"]);
-    for JobSummary { last, recent, last_success_ms } in &jobs {
+    for job @ JobSummary { name, last, last_success_ms, .. } in &jobs {
         table.row([
-            Cell::from(&last.name),
-            Cell::styled(style_of(last.state), display::state_of(last)),
+            Cell::from(name),
+            Cell::styled(style_of(last.state), last.state.as_str()),
             Cell::from(display::time(last.start_ms)),
-            Cell::figure(display::milliseconds(last.progress.duration_ms)),
-            Cell::figure(text::grouped(last.progress.counts.records)),
+            Cell::figure(display::milliseconds(last.duration_ms)),
+            Cell::figure(text::grouped(last.records)),
             Cell::from(last_success_ms.map_or("never".into(), display::ago)),
-            trend(recent),
+            trend(job),
         ]);
     }
     table.write(&mut out)?;
@@ -47,22 +49,57 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     Ok(Verdict::Fine)
 }
 
-pub fn to_json(job: &JobSummary) -> Value {
-    let glance = |run: &Glance| json!({ "job id": run.id, "job state": run.state, "start time": run.start_ms, "duration": run.duration_ms, "records": run.records });
-    json!({
-        "job name": job.last.name,
-        "last run": report::without_tasks(job.last.clone()),
-        "last success time": job.last_success_ms.unwrap_or(0),
-        "recent runs": job.recent.iter().map(glance).collect::<Vec<_>>(),
-    })
+#[derive(Serialize)]
+pub struct JobJson {
+    #[serde(rename = "job name")]
+    name: String,
+    #[serde(rename = "last run")]
+    last: Report,
+    #[serde(rename = "last success time")]
+    last_success_ms: i64,
+    #[serde(rename = "recent runs")]
+    recent: Vec<GlanceJson>,
+}
+
+#[derive(Serialize)]
+struct GlanceJson {
+    #[serde(rename = "job id")]
+    id: String,
+    #[serde(rename = "job state")]
+    state: State,
+    #[serde(rename = "start time")]
+    start_ms: i64,
+    duration: u64,
+    records: u64,
+}
+
+pub fn to_json(store: &mut Store) -> Result<Vec<JobJson>, HistoryError> {
+    let mut last_runs: HashMap<_, _> = store.last_runs()?.into_iter().map(|run| (run.name.clone(), run)).collect();
+    let glance = |Glance { id, state, start_ms, duration_ms, records, .. }| GlanceJson {
+        id,
+        state,
+        start_ms,
+        duration: duration_ms,
+        records,
+    };
+    let job = |JobSummary { name, last, earlier, last_success_ms }| {
+        let recent = [last].into_iter().chain(earlier).map(glance).collect();
+        Some(JobJson {
+            last: report::without_tasks(last_runs.remove(&*name)?),
+            name,
+            last_success_ms: last_success_ms.unwrap_or(0),
+            recent,
+        })
+    };
+    Ok(store.jobs()?.into_iter().filter_map(job).collect())
 }
 
 /// Oldest first: a bar for the records of each committed run, and a mark for any other.
-fn trend(recent: &[Glance]) -> Cell {
+fn trend(job: &JobSummary) -> Cell {
     const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
     let most =
-        recent.iter().filter(|run| run.state == State::Committed).map(|run| run.records).max().unwrap_or(0).max(1);
-    recent.iter().rev().fold(Cell::default(), |cell, run| {
+        job.recent().filter(|run| run.state == State::Committed).map(|run| run.records).max().unwrap_or(0).max(1);
+    job.recent().rev().fold(Cell::default(), |cell, run| {
         let mark = match run.state {
             State::Committed => BARS[(run.records as f64 / most as f64 * 7.0).round() as usize],
             State::Running => "…",

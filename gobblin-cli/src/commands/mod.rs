@@ -1,10 +1,13 @@
 //! One module for each command.
 
 pub mod check;
+pub mod doctor;
+pub mod exec;
 pub mod import;
 pub mod jobs;
 pub mod prune;
 pub mod runs;
+pub mod serve;
 pub mod show;
 
 /// How a command that worked ends.
@@ -12,4 +15,6 @@ pub enum Verdict {
     Fine,
     /// It found something that needs attention.
     Findings,
+    /// It passes on another program's exit status.
+    Status(u8),
 }

@@ -102,18 +102,18 @@ fn jobs_to_prune(
     if let (Some(store), Some(job)) = (&mut store, &options.job) {
         require_job(store, job, "job")?;
     }
-    let stored = store.map(Store::jobs).transpose()?.unwrap_or_default();
+    let stored = store.map(Store::last_runs).transpose()?.unwrap_or_default();
     let mut names: BTreeSet<&str> =
-        stored.iter().map(|job| &*job.last.name).chain(context.settings.own_jobs.keys().map(String::as_str)).collect();
+        stored.iter().map(|job| &*job.name).chain(context.settings.own_jobs.keys().map(String::as_str)).collect();
     if let Some(job) = &options.job {
         names = [job.as_str()].into();
     }
     let of_job = |name: &str| {
         // What is set here wins. The rest is as the job last ran.
         let mut settings = JobSettings::clone(&context.settings.job(name).settings);
-        if let Ok(at) = stored.binary_search_by_key(&name, |job| &job.last.name) {
-            settings.retention = settings.retention.or(stored[at].last.settings.retention);
-            settings.logs = settings.logs.or_else(|| stored[at].last.settings.logs.clone());
+        if let Ok(at) = stored.binary_search_by_key(&name, |job| &job.name) {
+            settings.retention = settings.retention.or(stored[at].settings.retention);
+            settings.logs = settings.logs.or_else(|| stored[at].settings.logs.clone());
         }
         (Some(name.to_owned()), settings)
     };

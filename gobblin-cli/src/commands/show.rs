@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use gobblin_core::record::{Progress, RunRecord};
+use gobblin_core::record::RunRecord;
 use gobblin_core::report::{Report, TaskReport};
 use gobblin_core::state::State;
 use gobblin_core::text;
@@ -12,6 +12,7 @@ use gobblin_history::{RunFilter, Store, TaskOrder};
 use super::Verdict;
 use crate::context::{Context, require_job};
 use crate::display::{self, BAD, FAINT, HEADING, style_of};
+use crate::facts;
 use crate::table::{Cell, Table};
 
 /// What keeps the cause and the figures on the first screen.
@@ -66,7 +67,9 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         write_error(&mut out, error)?;
     }
     writeln!(out)?;
-    facts(&run).write(&mut out)?;
+    let mut table = Table::list();
+    facts::of(&run).into_iter().for_each(|(label, value)| table.row([Cell::styled(FAINT, label), Cell::from(value)]));
+    table.write(&mut out)?;
     let title = if run.state == State::Running {
         "Tasks that are running or did not succeed"
     } else {
@@ -99,67 +102,6 @@ fn write_error(out: &mut impl Write, error: &str) -> io::Result<()> {
         writeln!(out, "  {FAINT}(--json has the whole error){FAINT:#}")?;
     }
     Ok(())
-}
-
-fn facts(run: &RunRecord) -> Table<2> {
-    let Progress { counts, tasks, duration_ms, expected, usage, watermarks, .. } = &run.progress;
-    let amount = |done: u64, whole: Option<u64>, show: fn(u64) -> String| {
-        let of = whole.map(|whole| format!(" of {}", show(whole))).unwrap_or_default();
-        format!("{}{of} ({}/s)", show(done), show((done as f64 * 1000.0 / (*duration_ms).max(1) as f64) as u64))
-    };
-    let running = tasks.started.saturating_sub(tasks.succeeded + tasks.failed + tasks.cancelled);
-    let waiting = expected.tasks.unwrap_or(0).saturating_sub(tasks.started);
-    let outcomes = [
-        (tasks.succeeded, "succeeded"),
-        (tasks.failed, "failed"),
-        (tasks.cancelled, "cancelled"),
-        (running, "running"),
-        (waiting, "not started"),
-    ];
-    let outcomes: Vec<_> = outcomes
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, word)| format!("{} {word}", text::grouped(*count)))
-        .collect();
-    let range = |mark: Option<i64>| mark.map_or("?".into(), |mark| mark.to_string());
-    let facts = [
-        ("Started", Some(format!("{} ({})", display::time(run.start_ms), display::ago(run.start_ms)))),
-        (if run.lost { "Last heard after" } else { "Duration" }, Some(display::milliseconds(*duration_ms))),
-        ("Tasks", (!outcomes.is_empty()).then(|| outcomes.join(", "))),
-        ("Records", Some(amount(counts.records, expected.records, text::grouped))),
-        ("Bytes", Some(amount(counts.bytes, expected.bytes, text::size))),
-        (
-            "Watermarks",
-            watermarks
-                .low
-                .or(watermarks.high)
-                .map(|_| format!("{} to {}", range(watermarks.low), range(watermarks.high))),
-        ),
-        (
-            "Process",
-            (run.pid != 0).then(|| {
-                format!(
-                    "{} on {}, {} at most, {} of CPU",
-                    run.pid,
-                    run.host,
-                    text::size(usage.peak_memory),
-                    display::milliseconds(usage.cpu_ms)
-                )
-            }),
-        ),
-        ("Trace", run.trace_id.clone()),
-        (
-            "Metric log",
-            gobblin_core::report::without_tasks(Arc::new(run.clone()))
-                .metric_log()
-                .map(|path| path.display().to_string()),
-        ),
-    ];
-    let mut table = Table::list();
-    for (label, value) in facts {
-        value.into_iter().for_each(|value| table.row([Cell::styled(FAINT, label), Cell::from(value)]));
-    }
-    table
 }
 
 fn write_tasks(out: &mut impl Write, title: &str, tasks: &[TaskReport], of: u64) -> io::Result<()> {

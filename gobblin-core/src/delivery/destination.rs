@@ -153,7 +153,9 @@ impl SinkDestination {
     /// The route to `sink`. Its name includes the program's, as programs share a `work.dir` and
     /// one's `audit` is not another's.
     pub fn route(name: &str, sink: Box<dyn Sink>) -> Arc<Route> {
-        Route::new(format!("sink `{name}` of {}", ids::program()), Self(sink), |_| Self::MOST_TASKS)
+        Route::new(format!("sink `{name}` of {}", ids::program()), Self(sink), |run| {
+            if run.worker.is_some() { 0 } else { Self::MOST_TASKS }
+        })
     }
 }
 
@@ -166,6 +168,6 @@ impl Destination for SinkDestination {
     }
 
     fn wants(&self, event: &Event) -> bool {
-        matches!(event, Event::End(..))
+        matches!(event, Event::End(run, _) if run.worker.is_none())
     }
 }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use self::folder::private_dir;
-pub use self::rejected::{SetAside, set_aside};
+pub use self::rejected::{SetAside, put_aside, set_aside};
 pub(crate) use self::replay::replay_until_closed;
 pub use self::replay::{Replayed, Stranded, replay, stranded};
 pub(crate) use self::segment::Extent;

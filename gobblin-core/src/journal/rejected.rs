@@ -48,6 +48,17 @@ pub(super) fn keep(root: &Path, rejection: &Rejection, diagnostics: &Diagnostics
     fs::write(&kept.path, serde_json::to_vec(&kept)?)
 }
 
+/// Sets aside an event that `destination` refused outside any journal.
+pub fn put_aside(
+    root: &Path,
+    destination: String,
+    reason: String,
+    event: Event,
+    diagnostics: &Diagnostics,
+) -> io::Result<()> {
+    keep(root, &Rejection { destination, reason, event }, diagnostics)
+}
+
 /// Everything that is set aside under `root`, oldest first.
 pub fn set_aside(root: &Path) -> Vec<SetAside> {
     let read =

@@ -68,6 +68,8 @@ pub struct JobSettings {
     pub disabled: bool,
     /// `job.commit.policy`.
     pub commit_policy: CommitPolicy,
+    /// `job.required.tasks`.
+    pub required_tasks: Option<u64>,
     /// `metrics.enabled`.
     pub metrics: bool,
     /// `metrics.report.interval`.
@@ -101,6 +103,7 @@ impl JobSettings {
         Self {
             disabled: values.is_on("disabled"),
             commit_policy: values.get("job.commit.policy", one_of(&policies)).unwrap_or_default(),
+            required_tasks: values.get("job.required.tasks", values::whole),
             metrics,
             report_interval: values.get("metrics.report.interval", milliseconds_or_interval).unwrap_or_default(),
             logs: read_logs(values, metrics, features),

@@ -53,6 +53,13 @@ impl MailServer {
             MailTls::StartTls => 587,
             MailTls::Tls => 465,
         });
+        if (port == 465) != (tls == MailTls::Tls) && matches!(port, 25 | 465 | 587) {
+            let usual = if port == 465 { "tls" } else { "starttls" };
+            values
+                .findings
+                .warnings
+                .push(format!("mail port {port} does not usually go with this `email.tls`; write email.tls={usual}"));
+        }
         let (user, password) = (values.text("email.user"), values.password("email.password"));
         match (&user, &password) {
             (Some(_), None) => {
@@ -115,7 +122,7 @@ impl MailRules {
             alerts: values.is_on("email.alert.enabled"),
             notifications: values.is_on("email.notification.enabled"),
             recovery: values.is_on("email.recovery.enabled"),
-            from: values.get("email.from", features.check_mailboxes).unwrap_or_default(),
+            from: values.get("email.from", features.check_mailbox).unwrap_or_default(),
             to: values.get("email.tos", features.check_mailboxes).unwrap_or_default(),
             max_failures: values.get("job.max.failures", whole).unwrap_or(1),
             repeat_interval: values.get("email.alert.repeat.interval", duration).unwrap_or_default(),

@@ -10,6 +10,7 @@ mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,7 @@ pub use self::mail::{MailRules, MailServer, MailTls};
 use self::sources::Entry;
 pub use self::sources::{Environment, Sources};
 use self::values::Values;
-pub use self::values::{duration as parse_duration, path as parse_path};
+pub use self::values::{address as parse_address, duration as parse_duration, path as parse_path};
 use crate::record::Properties;
 use crate::secrets::{Secret, Secrets, is_secret_key};
 use crate::text;
@@ -39,10 +40,16 @@ pub struct Features {
     pub history: bool,
     /// Mail.
     pub mail: bool,
+    /// The `/metrics` endpoint.
+    pub prometheus: bool,
+    /// The progress display.
+    pub progress: bool,
     /// Checks `job.history.store.url`.
     pub check_database_url: Check,
-    /// Checks `email.from` and `email.tos`.
+    /// Checks `email.tos`.
     pub check_mailboxes: Check,
+    /// Checks `email.from`.
+    pub check_mailbox: Check,
     /// Checks `traces.filter`.
     pub check_filter: Check,
 }
@@ -54,8 +61,11 @@ impl Default for Features {
             files: false,
             history: false,
             mail: false,
+            prometheus: false,
+            progress: false,
             check_database_url: accept,
             check_mailboxes: accept,
+            check_mailbox: accept,
             check_filter: accept,
         }
     }
@@ -130,6 +140,16 @@ pub struct Settings {
     pub adopt_orphans: Option<bool>,
     /// `traces.filter`.
     pub traces_filter: String,
+    /// `metrics.prometheus.address`.
+    pub prometheus_address: Option<SocketAddr>,
+    /// Whether to report Hadoop's counters for jobs.
+    pub job_counters: bool,
+    /// `mr.include.task.counters`.
+    pub task_counters: bool,
+    /// `progress.enabled`, if set.
+    pub progress: Option<bool>,
+    /// `serve.token`.
+    pub serve_token: Option<Secret>,
     /// The history database.
     pub database: DatabaseSettings,
     /// The mail server.
@@ -165,7 +185,9 @@ impl Settings {
         let mut values = Values { entries: &entries, job: None, findings: &mut findings };
         let (database, mail_server) = (read_database(&mut values, features), MailServer::read(&mut values));
         let mut secrets = secrets_among(&entries);
-        let passwords = database.password.iter().chain(mail_server.login.iter().map(|(_, password)| password));
+        let serve_token = values.password("serve.token");
+        let passwords =
+            database.password.iter().chain(&serve_token).chain(mail_server.login.iter().map(|(_, password)| password));
         passwords.for_each(|password| secrets.add(password.expose()));
 
         let names: BTreeSet<_> = entries.iter().filter_map(|entry| entry.job.as_deref()).collect();
@@ -177,6 +199,13 @@ impl Settings {
             shutdown_on_signal: values.is_on("shutdown.on.signal"),
             adopt_orphans: values.get("job.adopt.orphans", values::flag),
             traces_filter: values.get("traces.filter", features.check_filter).unwrap_or_default(),
+            prometheus_address: values.get("metrics.prometheus.address", values::address),
+            job_counters: values
+                .get("mr.report.metrics.as.counters", values::flag)
+                .unwrap_or_else(|| crate::slot::is_in_hadoop(&sources.environment)),
+            task_counters: values.is_on("mr.include.task.counters"),
+            progress: values.get("progress.enabled", values::flag),
+            serve_token,
             database,
             mail_server,
             any_job: read_job(&mut values, features, &secrets),
@@ -185,6 +214,14 @@ impl Settings {
             warnings: Vec::new(),
             secrets,
         };
+        let optional = [
+            ("metrics.prometheus.address", settings.prometheus_address.is_some() && !features.prometheus, "prometheus"),
+            ("progress.enabled", settings.progress == Some(true) && !features.progress, "progress"),
+        ];
+        for (key, _, feature) in optional.into_iter().filter(|(_, is_missing, _)| *is_missing) {
+            values
+                .fault(key, format_args!("this is not compiled in; turn on gobblin-otel's Cargo feature `{feature}`"));
+        }
         for name in names {
             values.job = Some(name);
             let job = read_job(&mut values, features, &settings.secrets);

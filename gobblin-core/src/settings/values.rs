@@ -1,5 +1,6 @@
 //! Turns the winning entry of each key into a typed value, or into a fault that names the fix.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -114,6 +115,17 @@ pub(super) fn interval(text: &str) -> Result<Duration, String> {
 pub(super) fn size(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes >= 64 << 10);
     bytes.ok_or_else(|| format!("`{text}` is not a size of 64KiB or more; write it like 500MB or 1GiB"))
+}
+
+/// An address to listen on. A port alone means loopback.
+pub fn address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
+    let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
+    address.map_err(|_| {
+        format!(
+            "`{text}` is not an address to listen on; write it like 127.0.0.1:9464, or 0.0.0.0:9464 for every interface"
+        )
+    })
 }
 
 /// An absolute path, so that a later change of directory moves nothing.

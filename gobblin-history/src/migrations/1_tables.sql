@@ -3,7 +3,8 @@
 CREATE TABLE IF NOT EXISTS gobblin_otel_jobs (
     job_key {own_key},
     name TEXT NOT NULL,
-    recent_from_ms BIGINT NOT NULL
+    recent_from_ms BIGINT NOT NULL,
+    last_start_ms BIGINT NOT NULL
 ) {table};
 
 CREATE TABLE IF NOT EXISTS gobblin_otel_runs (
@@ -39,7 +40,7 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_runs (
 
 CREATE INDEX gobblin_otel_runs_by_time ON gobblin_otel_runs (start_ms);
 
-CREATE INDEX gobblin_otel_runs_by_job ON gobblin_otel_runs (job_key, start_ms);
+CREATE INDEX gobblin_otel_runs_by_job ON gobblin_otel_runs (job_key, start_ms, id, state, deadline_ms, duration_ms, records, bytes);
 
 CREATE INDEX gobblin_otel_runs_by_job_state ON gobblin_otel_runs (job_key, state, start_ms);
 
@@ -71,13 +72,32 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_tasks (
 
 CREATE INDEX gobblin_otel_tasks_by_watermark ON gobblin_otel_tasks (watermark_key, start_ms) {with_watermark};
 
-CREATE TABLE IF NOT EXISTS gobblin_otel_alerts (
+CREATE TABLE IF NOT EXISTS gobblin_otel_workers (
     run_key BIGINT NOT NULL,
+    ordinal BIGINT NOT NULL,
+    id VARCHAR(190) NOT NULL UNIQUE,
+    host TEXT NOT NULL,
+    slot_key BIGINT,
+    replaced BOOLEAN NOT NULL,
+    state VARCHAR(16) NOT NULL,
+    lost BOOLEAN NOT NULL,
+    deadline_ms BIGINT,
+    record {long_text} NOT NULL,
+    PRIMARY KEY (run_key, ordinal)
+) {table};
+
+CREATE INDEX gobblin_otel_workers_by_slot ON gobblin_otel_workers (run_key, slot_key);
+
+CREATE INDEX gobblin_otel_workers_by_deadline ON gobblin_otel_workers (run_key, deadline_ms);
+
+CREATE TABLE IF NOT EXISTS gobblin_otel_alerts (
+    run_id VARCHAR(190) NOT NULL,
+    occasion VARCHAR(32) NOT NULL,
     kind VARCHAR(32) NOT NULL,
     job_key BIGINT NOT NULL,
     claimed_until_ms BIGINT NOT NULL,
     sent_ms BIGINT,
-    PRIMARY KEY (run_key, kind)
+    PRIMARY KEY (run_id, occasion)
 ) {clustered_table};
 
-CREATE INDEX gobblin_otel_alerts_by_job ON gobblin_otel_alerts (job_key, kind, sent_ms);
+CREATE INDEX gobblin_otel_alerts_by_job ON gobblin_otel_alerts (job_key, sent_ms);

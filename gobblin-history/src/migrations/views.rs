@@ -1,6 +1,7 @@
 //! Views named and shaped as Gobblin's six tables, so that SQL written for those goes on working.
 
 use crate::db::{Db, Dialect, Result};
+use crate::workers::STRIDE;
 
 const NAMES: [&str; 6] = [
     "gobblin_job_executions",
@@ -97,8 +98,11 @@ impl Sql {
             duration_ms: format!("t.duration_us {} 1000", self.pick("/", "/", "DIV")),
             state: format!(
                 "CASE WHEN t.state = 'SUCCESSFUL' AND {run} = 'COMMITTED' THEN 'COMMITTED' \
-                 WHEN t.state = 'RUNNING' AND (r.lost OR r.deadline_ms < {}) THEN 'FAILED' ELSE t.state END",
-                self.0.now()
+                 WHEN t.state = 'RUNNING' AND CASE WHEN t.number < {STRIDE} THEN r.lost OR r.deadline_ms < {now} \
+                 ELSE EXISTS (SELECT 1 FROM gobblin_otel_workers w WHERE w.run_key = t.run_key \
+                 AND w.ordinal = t.number {} {STRIDE} AND (w.lost OR w.deadline_ms < {now})) END THEN 'FAILED' ELSE t.state END",
+                self.pick("/", "/", "DIV"),
+                now = self.0.now()
             ),
         }
     }

@@ -1,6 +1,7 @@
 //! The live runs and their tasks. Spans and handles both drive this.
 
 mod outputs;
+mod role;
 mod run;
 mod strays;
 mod task;
@@ -19,11 +20,14 @@ use gobblin_core::sync::{lock, spawn};
 use opentelemetry::Context;
 
 pub(crate) use self::outputs::Outputs;
+pub(crate) use self::role::Joining;
 pub(crate) use self::run::Run;
 use self::strays::Strays;
-use self::task::Task;
+pub(crate) use self::task::Task;
 pub(crate) use self::work::{Notes, Work};
 use crate::counter::{Counter, Tally};
+use crate::handover::Inherited;
+use crate::shutdown::Closing;
 
 /// With the journal's own delay, a change is on disk within 200 ms.
 const TICK: Duration = Duration::from_millis(100);
@@ -32,6 +36,7 @@ pub(crate) struct Engine {
     pub settings: Settings,
     pub diagnostics: Arc<Diagnostics>,
     pub outputs: Outputs,
+    pub inherited: Inherited,
     adopts_orphans: bool,
     runs: Mutex<BTreeMap<Arc<str>, Arc<Run>>>,
     closed: AtomicBool,
@@ -52,6 +57,7 @@ impl Engine {
         settings: Settings,
         diagnostics: Arc<Diagnostics>,
         outputs: Outputs,
+        inherited: Inherited,
         adopts_by_default: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -62,6 +68,7 @@ impl Engine {
             settings,
             diagnostics,
             outputs,
+            inherited,
         })
     }
 
@@ -76,6 +83,8 @@ impl Engine {
                     engine.outputs.make_room();
                 }
                 engine.outputs.metrics.iter().for_each(|metrics| metrics.sample());
+                #[cfg(feature = "progress")]
+                engine.outputs.progress.iter().for_each(|progress| progress.show(engine.running()));
             }
         })
     }
@@ -99,15 +108,30 @@ impl Engine {
 
     fn forget(&self, run: &Run) {
         lock(&self.runs).remove(&run.id);
+        #[cfg(feature = "progress")]
+        self.outputs.progress.iter().for_each(|progress| progress.clear(&run.id));
     }
 
     fn is_closed(&self) -> bool {
         self.closed.load(Ordering::SeqCst)
     }
 
-    pub fn start_job(self: &Arc<Self>, name: &str, notes: Notes, trace: Option<Context>) -> Unit {
-        let name = self.secrets().name(name);
+    pub fn start_job(
+        self: &Arc<Self>,
+        name: &str,
+        notes: Notes,
+        trace: Option<Context>,
+        joining: Option<Joining>,
+    ) -> Unit {
+        let name =
+            joining.as_ref().map_or_else(|| self.secrets().name(name), |joining| joining.context.job.clone().into());
         let mut runs = lock(&self.runs);
+        // Two threads can find at once that there is no job.
+        if let Some(run) =
+            runs.values().find(|run| run.is_implicit() && joining.as_ref().is_some_and(|joining| joining.is_implicit))
+        {
+            return Unit::Job(run.clone());
+        }
         if self.is_closed() {
             drop(runs);
             let warning = format_args!(
@@ -116,7 +140,7 @@ impl Engine {
             self.diagnostics.warn_once("after shutdown", warning);
             return Unit::Stray(Arc::default());
         }
-        let run = Run::start(self, &name, notes, trace);
+        let run = Run::start(self, &name, notes, trace, joining);
         runs.insert(run.id.clone(), run.clone());
         drop(runs);
         self.outputs.settle();
@@ -147,16 +171,30 @@ impl Engine {
     /// The process's only running job, if work with no job above it may join that.
     pub fn adopter(&self) -> Option<Arc<Run>> {
         let runs = self.adopts_orphans.then(|| lock(&self.runs))?;
-        runs.values().next().filter(|_| runs.len() == 1).cloned()
+        let mut own = runs.values().filter(|run| !run.is_implicit());
+        match (own.next(), own.next()) {
+            (Some(only), None) => Some(only.clone()),
+            (None, _) => runs.values().next().cloned(),
+            _ => None,
+        }
     }
 
     /// Where work with no job above it counts.
-    pub fn adopt(&self) -> Unit {
+    pub fn adopt(self: &Arc<Self>) -> Unit {
         if let Some(run) = self.adopter() {
             return Unit::Job(run);
         }
         if self.is_closed() {
             return Unit::Stray(Arc::default());
+        }
+        if let Some(context) = self
+            .inherited
+            .run
+            .clone()
+            .filter(|_| self.adopts_orphans && lock(&self.runs).values().all(|run| run.is_implicit()))
+        {
+            let joining = Joining { context, slot: None, is_implicit: true };
+            return self.start_job("", Notes::default(), self.inherited.trace.clone(), Some(joining));
         }
         self.diagnostics.warn_once(
             "orphan",
@@ -167,9 +205,13 @@ impl Engine {
     }
 
     /// Ends every open run, and records no more.
-    pub fn close(&self, ending: &Ending) {
+    pub fn close(&self, closing: &Closing) {
         self.closed.store(true, Ordering::SeqCst);
-        self.running().iter().for_each(|run| run.end(ending.clone()));
+        for run in self.running() {
+            // A process that only adds tasks to another's run has no way to end but this.
+            let is_done = run.is_implicit() && matches!(closing, Closing::Orderly | Closing::Exit);
+            run.end_with_tasks(if is_done { Ending::Finished } else { closing.ending() }, closing.ending());
+        }
         self.report_strays();
     }
 

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use gobblin_core::archive::Archive;
 use gobblin_core::delivery::Outbox;
+use gobblin_core::errand::Errand;
 use gobblin_core::record::{Event, RunRecord};
 use gobblin_core::report::{self, Report};
 use gobblin_core::settings::JobSettings;
@@ -16,6 +18,14 @@ pub(crate) struct Outputs {
     pub sinks: Option<Outbox>,
     /// Metric logs. They skip the journal, as a replay would write their lines twice.
     pub files: Option<Outbox>,
+    /// Hadoop's counters, which only this process can report.
+    pub counters: Option<Outbox>,
+    /// History, to ask about workers.
+    pub archive: Option<Errand<Box<dyn Archive>>>,
+    /// Stands for that history, or is 0 if there is none.
+    pub database: u64,
+    #[cfg(feature = "progress")]
+    pub progress: Option<crate::progress::Display>,
     pub metrics: Option<Arc<Metrics>>,
     /// Whether spans go to a provider that lacks our processor.
     pub foreign_tracer: bool,
@@ -25,7 +35,7 @@ pub(crate) struct Outputs {
 
 impl Outputs {
     pub fn outboxes(&self) -> impl Iterator<Item = &Outbox> {
-        self.sinks.iter().chain(&self.files)
+        self.sinks.iter().chain(&self.files).chain(&self.counters)
     }
 
     pub fn tasks_wanted(&self, run: &RunRecord) -> usize {
@@ -46,6 +56,9 @@ impl Outputs {
             self.files.as_ref().filter(|_| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some()))
         {
             files.push(event.essence().unwrap_or_else(|| event.clone()));
+        }
+        if let Some(counters) = self.counters.as_ref().filter(|_| job.metrics) {
+            counters.push(event.essence().unwrap_or_else(|| event.clone()));
         }
         if let Some(sinks) = &self.sinks {
             sinks.push(event);

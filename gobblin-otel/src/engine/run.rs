@@ -7,21 +7,23 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use gobblin_core::alarm::Watchdog;
 use gobblin_core::ids::epoch_ms;
 use gobblin_core::ledger::{Ending, Ledger};
-use gobblin_core::record::{Counts, Event, Logged, Progress, RunRecord, TaskRecord};
+use gobblin_core::record::{Counts, Event, Logged, MOST_WARNINGS, Progress, RunRecord, TaskRecord};
 use gobblin_core::settings::JobSettings;
+use gobblin_core::sharing::{Finished, Workers};
 use gobblin_core::sync::lock;
 use gobblin_core::task_list::TaskList;
 use opentelemetry::trace::TraceContextExt;
 
 use super::Engine;
+use super::role::{Joining, Role};
 use super::task::Task;
 use super::work::{Notes, Work};
 use crate::process::UsageMeter;
 use crate::traces::{self, Subject};
 
-const MOST_WARNINGS: usize = 20;
 /// A run with nothing new but the counts of its warnings is not worth a whole record more often.
 const RECOUNT_EVERY: Duration = Duration::from_secs(5);
 /// How many running tasks get fresh figures on each tick, on average.
@@ -33,6 +35,7 @@ pub(crate) struct Run {
     pub name: Arc<str>,
     pub settings: Arc<JobSettings>,
     pub work: Work,
+    pub(super) role: Role,
     /// `None` once the run has ended.
     open: Mutex<Option<Open>>,
 }
@@ -44,6 +47,7 @@ struct Open {
     running: BTreeMap<(Arc<str>, u64), Running>,
     listed: TaskList,
     usage: UsageMeter,
+    watchdog: Option<Watchdog>,
     ticks: u64,
     /// When the whole record is next worth publishing.
     record_due: Option<Instant>,
@@ -62,11 +66,18 @@ impl Run {
         name: &str,
         mut notes: Notes,
         trace: Option<opentelemetry::Context>,
+        joining: Option<Joining>,
     ) -> Arc<Self> {
         let job = engine.settings.job(name);
-        notes.properties = job.properties.clone().into_iter().chain(notes.properties).collect();
+        let placement =
+            engine.inherited.placement.properties.iter().map(|(key, value)| engine.secrets().property(key, value));
+        // A worker's record is rewritten at every heartbeat, and its owner has the job's properties.
+        let of_job = job.properties.clone().into_iter().filter(|_| joining.is_none());
+        notes.properties = of_job.chain(placement).chain(notes.properties).collect();
+        notes.expected.tasks = notes.expected.tasks.or(job.settings.required_tasks.filter(|_| joining.is_none()));
         let work = Work::start(notes, trace);
         let mut record = RunRecord::start(name, epoch_ms(work.start_time), job.settings.clone());
+        let role = joining.map_or_else(Role::default, |joining| Role::join(engine, joining, &mut record));
         let span = work.trace.as_ref().map(|trace| trace.span().span_context().clone());
         record.trace_id = span.filter(|span| span.is_sampled()).map(|span| span.trace_id().to_string());
         record.properties = work.notes().properties;
@@ -77,6 +88,7 @@ impl Run {
         let (id, name, settings) = (record.id.clone(), record.name.clone(), record.settings.clone());
         let listed = TaskList::new(engine.outputs.tasks_wanted(&record));
         let open = Open {
+            watchdog: Watchdog::of(&settings).filter(|_| record.worker.is_none()),
             record,
             sequence: 0,
             ledger: Ledger::default(),
@@ -87,8 +99,9 @@ impl Run {
             record_due: None,
         };
         let started = Event::Run(Arc::new(open.record.clone()));
-        let run = Arc::new(Self { engine: engine.clone(), id, name, settings, work, open: Mutex::new(Some(open)) });
-        run.metrics(|metrics| metrics.start_job(&run.name, &run.work.tally));
+        let run =
+            Arc::new(Self { engine: engine.clone(), id, name, settings, work, role, open: Mutex::new(Some(open)) });
+        run.metrics(|metrics| metrics.start_job(&run.name, &run.work.tally, run.is_worker()));
         run.publish(started);
         run
     }
@@ -103,6 +116,7 @@ impl Run {
 
     /// Starts a task, unless the run has ended.
     pub(super) fn start_task(self: &Arc<Self>, name: Arc<str>, attempt: u32, work: Work) -> Option<Arc<Task>> {
+        let attempt = attempt.saturating_add(self.role.earlier_attempts);
         let mut guard = lock(&self.open);
         let open = guard.as_mut()?;
         // A span can stay open, held by some child, after its attempt was given up.
@@ -163,22 +177,36 @@ impl Run {
 
     /// Ends the run, and with it any task that is still running. Only the first call counts.
     pub(super) fn end(&self, ending: Ending) {
+        let of_tasks = if self.engine.is_closed() {
+            ending.clone()
+        } else {
+            Ending::Cancelled("still running when its job ended".into())
+        };
+        self.end_with_tasks(ending, of_tasks);
+    }
+
+    pub(super) fn end_with_tasks(&self, ending: Ending, of_tasks: Ending) {
+        let Some(wanted) = lock(&self.open).as_ref().map(|open| self.engine.outputs.tasks_wanted(&open.record)) else {
+            return;
+        };
+        let workers =
+            self.ask_for_workers(wanted).map(|answer| answer.unwrap_or_else(|cause| self.go_without_workers(&cause)));
         let mut guard = lock(&self.open);
         let Some(mut open) = guard.take() else { return };
-        let of_tasks = match &ending {
-            _ if self.engine.is_closed() => ending.clone(),
-            _ => Ending::Cancelled("still running when its job ended".into()),
-        };
+
         let running: Vec<_> = open.running.values().map(|running| running.task.clone()).collect();
         let tasks: Vec<_> =
             running.into_iter().filter_map(|task| self.close_task(&mut open, task, of_tasks.clone())).collect();
 
         let mut notes = std::mem::take(&mut *lock(&self.work.notes));
-        let (state, error) = open.ledger.outcome(notes.ending(ending), self.settings.commit_policy);
+        let ending = notes.ending(ending);
+        let finished =
+            (ending == Ending::Finished && workers.is_some()).then(|| Finished { cause: open.ledger.cause() });
+        let (state, error) = open.ledger.outcome(ending, &open.record);
         let close = || self.engine.strays.close(&self.work.tally);
         let duration = self.work.started.elapsed();
         let own = self
-            .metrics(|metrics| metrics.end_job(&self.name, &self.work.tally, state, duration, close))
+            .metrics(|metrics| metrics.end_job(&self.name, &self.work.tally, self.is_worker(), close))
             .unwrap_or_else(close);
         open.sequence += 1;
         let progress = Progress {
@@ -186,7 +214,15 @@ impl Run {
             duration_ms: duration.as_millis() as u64,
             ..self.progress(&mut open, own, &notes)
         };
-        let record = Arc::new(RunRecord { state, error, progress, properties: notes.properties, ..open.record });
+        let mut record = RunRecord { state, error, progress, finished, properties: notes.properties, ..open.record };
+        if let Some((workers, tasks)) = workers {
+            record.share(workers);
+            tasks.iter().for_each(|task| open.listed.insert(task));
+        }
+        let record = Arc::new(record);
+        if !self.is_worker() {
+            self.metrics(|metrics| metrics.note_outcome(&self.name, record.state, duration));
+        }
         self.publish(Event::End(record.clone(), open.listed.into_tasks()));
         drop(guard);
 
@@ -194,6 +230,33 @@ impl Run {
         traces::end_span(&self.work, self, Subject::Job(record, duration));
         self.engine.forget(self);
         self.engine.outputs.settle();
+    }
+
+    fn go_without_workers(&self, cause: &str) -> (Workers, Vec<Arc<TaskRecord>>) {
+        let warning = self
+            .engine
+            .diagnostics
+            .line(format_args!("the first report of {} lacks its workers, which history will add: {cause}", self.id));
+        self.engine.diagnostics.warn(&warning);
+        self.keep_logged("WARN", warning);
+        let mut workers = Workers::default();
+        workers.is_unknown = true;
+        (workers, Vec::new())
+    }
+
+    /// The run's figures and its running tasks, unless it has ended.
+    #[cfg(feature = "progress")]
+    pub fn glimpse(&self) -> Option<(Progress, Vec<Arc<Task>>)> {
+        let guard = lock(&self.open);
+        let open = guard.as_ref()?;
+        let tasks: Vec<_> = open.running.values().map(|running| running.task.clone()).collect();
+        let mut progress = Progress { expected: lock(&self.work.notes).expected, ..open.ledger.progress() };
+        tasks
+            .iter()
+            .map(|task| &task.work)
+            .chain([&self.work])
+            .for_each(|work| progress.counts.add(&work.tally.read()));
+        Some((progress, tasks))
     }
 
     /// The run's figures, given the counts that its ledger lacks.
@@ -225,6 +288,7 @@ impl Run {
 
     /// Publishes what has changed since the last tick.
     pub(super) fn tick(&self) {
+        let workers = self.watch_workers();
         let mut guard = lock(&self.open);
         let Some(open) = guard.as_mut() else { return };
         open.ticks += 1;
@@ -243,14 +307,23 @@ impl Run {
 
         let notes = self.work.notes();
         let progress = self.progress(open, counts, &notes);
+        let alarm = open.watchdog.as_mut().and_then(|watchdog| match workers {
+            Some(workers) => {
+                let mut whole = RunRecord { progress: progress.clone(), ..open.record.clone() };
+                whole.share(workers);
+                watchdog.look(&whole.progress)
+            }
+            None => watchdog.look(&progress),
+        });
         let last = &open.record.progress;
         let is_due = u128::from(progress.duration_ms - last.duration_ms) >= self.settings.heartbeat.as_millis();
         // Memory that climbs is news, as it may be the last that is heard of the process.
         let has_swollen = progress.usage.peak_memory > last.usage.peak_memory + last.usage.peak_memory / 20;
         let has_moved = (&progress.counts, progress.tasks, progress.watermarks, progress.expected)
             != (&last.counts, last.tasks, last.watermarks, last.expected);
-        let has_new_detail =
-            notes.properties != open.record.properties || open.record_due.is_some_and(|due| due <= Instant::now());
+        let has_new_detail = alarm.is_some()
+            || notes.properties != open.record.properties
+            || open.record_due.is_some_and(|due| due <= Instant::now());
         if !(is_due || has_swollen || has_moved || has_new_detail) {
             return;
         }
@@ -258,7 +331,7 @@ impl Run {
         open.record.progress = Progress { sequence: open.sequence, ..progress };
         if has_new_detail {
             (open.record.properties, open.record_due) = (notes.properties, None);
-            self.publish(Event::Run(Arc::new(open.record.clone())));
+            self.publish(Event::Run(Arc::new(RunRecord { alarm, ..open.record.clone() })));
         } else {
             self.publish(Event::Progress(self.id.clone(), Arc::new(open.record.progress.clone())));
         }

@@ -9,7 +9,7 @@ use tracing::Span;
 
 use self::scope::{Handle, Plan};
 pub(crate) use self::spans::{owns, would_pass};
-use crate::Counter;
+use crate::{Counter, Handover};
 
 /// Prepares a run of the job called `name`.
 ///
@@ -42,6 +42,35 @@ impl JobBuilder {
     /// Gives the run a property, as a field of a job's span does.
     pub fn property(self, key: &str, value: impl Display) -> Self {
         Self(self.0.property(key, value))
+    }
+
+    /// Makes this a worker of the run that `handover`, the text of a [`Handover`], names.
+    ///
+    /// Its tasks and counts go to that run, whose owner ends it and mails for it. If `handover` is
+    /// empty the job gets a run of its own, and so it does, with a warning, if it is malformed.
+    ///
+    /// ```
+    /// # let _capture = gobblin_otel::testing::capture();
+    /// # let message = gobblin_otel::job("orders").run(|job| anyhow::Ok(job.handover().to_string()))?;
+    /// # let deliveries = 1;
+    /// gobblin_otel::job("orders").join(&message).as_worker("part-7", deliveries).run(|job| {
+    ///     job.task("part-7").run(|task| anyhow::Ok(task.counter().add_records(50)))
+    /// })?;
+    /// # anyhow::Ok(())
+    /// ```
+    pub fn join(self, handover: &str) -> Self {
+        Self(self.0.join(handover))
+    }
+
+    /// As [`Self::join`], for the run in `GOBBLIN_RUN`: one program can then run alone or as a shard.
+    pub fn join_inherited(self) -> Self {
+        Self(self.0.join_inherited())
+    }
+
+    /// Names this worker's share of the run that it joins, and numbers its attempt from 1. A higher
+    /// attempt replaces all that a lower one did. This wins over what the environment says.
+    pub fn as_worker(self, share: impl Display, attempt: u32) -> Self {
+        Self(self.0.in_slot(share, attempt))
     }
 
     /// Runs `work` as the job, and returns its result unchanged.
@@ -95,6 +124,11 @@ impl Job {
     /// The run's id, or `None` if it is not monitored.
     pub fn id(&self) -> Option<String> {
         self.0.id()
+    }
+
+    /// The context with which other processes join this run.
+    pub fn handover(&self) -> Handover {
+        self.0.handover()
     }
 
     /// The job's span, to be the `parent:` of spans on other threads.

@@ -7,14 +7,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use gobblin_core::handover::RunContext;
 use gobblin_core::ledger::Ending;
+use gobblin_core::slot::Slot;
 use gobblin_core::text;
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::{Dispatch, Span};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
 use super::spans;
-use crate::engine::{Engine, Notes, Unit};
+use crate::engine::{Engine, Joining, Notes, Unit};
+use crate::handover::{Handover, remote_parent};
 use crate::layer::{Marker, engine_of, render};
 use crate::{Counter, panics};
 
@@ -64,6 +67,10 @@ impl Handle {
         self.unit()?.id()
     }
 
+    pub fn handover(&self) -> Handover {
+        Handover::of(self.unit())
+    }
+
     /// Runs `step` in the span. A panic ends the job or task, and goes on.
     fn step<R>(&self, step: impl FnOnce() -> R) -> R {
         catch_unwind(AssertUnwindSafe(|| self.span.in_scope(step))).unwrap_or_else(|payload| {
@@ -95,6 +102,9 @@ pub(super) struct Plan {
     job: Option<Handle>,
     attempt: u32,
     notes: Notes,
+    /// For a worker, the run to join, and the span to go beneath if that is not inherited.
+    joins: Option<Box<(RunContext, Option<opentelemetry::Context>)>>,
+    slot: Option<Slot>,
 }
 
 impl Plan {
@@ -105,12 +115,22 @@ impl Plan {
             job: None,
             attempt: 1,
             notes: Notes::default(),
+            joins: None,
+            slot: None,
         }
     }
 
     pub fn task(job: &Handle, name: impl Display) -> Self {
         let home = job.monitored.as_ref().map(|(home, _)| home.clone());
-        Self { name: render(format_args!("{name}")), home, job: Some(job.clone()), attempt: 1, notes: Notes::default() }
+        Self {
+            name: render(format_args!("{name}")),
+            home,
+            job: Some(job.clone()),
+            attempt: 1,
+            notes: Notes::default(),
+            joins: None,
+            slot: None,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -127,6 +147,32 @@ impl Plan {
         Self { attempt: attempt.max(1), ..self }
     }
 
+    pub fn join(mut self, handover: &str) -> Self {
+        match (handover.parse::<RunContext>(), &self.home) {
+            (Ok(context), _) => {
+                let parent = remote_parent(&context.traceparent, "");
+                self.joins = Some(Box::new((context, parent)));
+            }
+            (Err(problem), Some(home)) if !handover.trim().is_empty() => {
+                home.engine.diagnostics.warn_once(
+                    "handover",
+                    format_args!("the handover is ignored, so `{}` gets a run of its own: {problem}", self.name),
+                );
+            }
+            _ => {}
+        }
+        self
+    }
+
+    pub fn join_inherited(self) -> Self {
+        let inherited = self.home.as_ref().and_then(|home| home.engine.inherited.run.clone());
+        Self { joins: inherited.map(|context| Box::new((context, None))), ..self }
+    }
+
+    pub fn in_slot(self, name: impl Display, attempt: u32) -> Self {
+        Self { slot: Some(Slot::new(&render(format_args!("{name}")), Some(attempt.max(1)))), ..self }
+    }
+
     pub fn property(mut self, key: &str, value: impl Display) -> Self {
         if let Some(home) = &self.home {
             self.notes.properties.extend([home.engine.secrets().property(key, &render(format_args!("{value}")))]);
@@ -136,7 +182,7 @@ impl Plan {
 
     /// The home must be visited.
     fn start(self) -> Handle {
-        let Self { name, home, job, attempt, notes } = self;
+        let Self { name, home, job, attempt, notes, joins, slot } = self;
         let Some(home) = home else {
             // Without a monitor the span still serves the log.
             let span = match &job {
@@ -146,14 +192,22 @@ impl Plan {
             return Handle { span, monitored: None };
         };
         let Home { dispatch, engine } = &home;
+        let (context, parent) = joins.map(|joins| *joins).unzip();
+        let beneath = parent.flatten().map(opentelemetry::Context::attach);
         let span = match &job {
             Some(job) => spans::task(dispatch, &job.span, &name, attempt),
             None => spans::job(dispatch, &name),
         };
+        drop(beneath);
         let trace = span.id().and_then(|id| tracing_opentelemetry::get_otel_context(&id, dispatch));
         let unit = match job.as_ref().and_then(Handle::unit) {
             Some(job) => engine.start_task(job, &name, attempt, notes, trace),
-            None => engine.start_job(&name, notes, trace),
+            None => engine.start_job(
+                &name,
+                notes,
+                trace,
+                context.map(|context| Joining { context, slot, is_implicit: false }),
+            ),
         };
         if let Some(stored) = span.id().and_then(|id| dispatch.downcast_ref::<Registry>()?.span(&id)) {
             stored.extensions_mut().replace(Marker { unit: unit.clone(), ends_with_span: false });

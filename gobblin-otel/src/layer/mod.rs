@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use gobblin_core::ledger::Ending;
 use gobblin_core::sync::on_our_thread;
 use gobblin_core::text::VALUE_LIMIT;
+use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::trace::SdkTracer;
 use tracing::dispatcher::{self, WeakDispatch};
 use tracing::span::{Attributes, Id, Record};
@@ -103,7 +104,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
             engine.diagnostics.warn_once("job and task", "a span has both `gobblin.job` and `gobblin.task`; it counts as the job, so give the task a span of its own");
         }
         let unit = match (&fields.job, &fields.task) {
-            (Some(name), _) if !is_marked => engine.start_job(name, fields.notes.unwrap_or_default(), trace()),
+            (Some(name), _) if !is_marked => engine.start_job(name, fields.notes.unwrap_or_default(), trace(), None),
             (_, Some(name)) if !is_marked => {
                 let task = engine.start_task(&above(), name, fields.attempt.unwrap_or(1), Default::default(), trace());
                 fields.notes.into_iter().for_each(|notes| task.note(notes));
@@ -152,7 +153,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
     }
 
     /// Applies an event's `gobblin.*` fields. Returns whether they told of an error.
-    fn count(&self, engine: &Engine, event: &Event<'_>, ctx: &Context<'_, S>) -> bool {
+    fn count(&self, engine: &Arc<Engine>, event: &Event<'_>, ctx: &Context<'_, S>) -> bool {
         let mut fields = Fields::read(engine, Carrier::Event, |visitor| event.record(visitor));
         let fails = fields.notes.as_ref().is_some_and(|notes| notes.error.is_some());
         let mut apply = |unit: &Unit| {
@@ -186,6 +187,9 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
         if let Some(bridge) = &self.bridge {
             bridge.look_for_rival(id, || self.dispatch(), &engine.diagnostics);
         }
+        // A root span continues the trace of the process that started this one.
+        let is_root = || !opentelemetry::Context::map_current(TraceContextExt::has_active_span);
+        let _inherited = engine.inherited.trace.as_ref().filter(|_| is_root()).map(|parent| parent.clone().attach());
         let metadata = attributes.metadata();
         if !has_our_fields(metadata) || handle::owns(metadata) {
             return self.stock().map_or((), |stock| stock.on_new_span(attributes, id, ctx));

@@ -95,7 +95,7 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
         }
     }
     meter
-        .u64_observable_counter("gobblin.job.counter")
+        .u64_observable_counter("gobblin.job.named_counts")
         .with_description("The job's named counters")
         .with_callback(each_job(metrics, |observer, job| {
             for (name, count) in job.total().named {
@@ -111,7 +111,7 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
         .with_unit("{run}")
         .with_description("Runs in progress")
         .with_callback(each_job(metrics, |observer, job| {
-            observer.observe(job.own.running() as i64, &job.own.attributes)
+            observer.observe((job.own.running() - job.workers) as i64, &job.own.attributes)
         }))
         .build();
     meter

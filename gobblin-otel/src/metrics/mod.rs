@@ -15,7 +15,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Histogram, Meter};
 
 pub(crate) use self::instruments::*;
-#[cfg(feature = "files")]
+#[cfg(any(feature = "files", feature = "progress"))]
 pub(crate) use self::rate::{Rate, per_second};
 use self::series::{Bounded, JobSeries, Stage};
 use crate::counter::Tally;
@@ -25,7 +25,7 @@ pub(crate) const TASK_NAME: &str = "gobblin.task.name";
 pub(crate) const COUNTER_NAME: &str = "gobblin.counter.name";
 
 /// The most series of one instrument: every task name of every job name, and their overflows.
-#[cfg(feature = "otlp")]
+#[cfg(any(feature = "otlp", feature = "prometheus"))]
 pub(crate) const MOST_SERIES: usize = (series::MOST_NAMES + 1).pow(2);
 
 /// Asks for an export, because a new job is waiting to be seen at 0.
@@ -58,9 +58,10 @@ impl Metrics {
         update(lock(&self.jobs).job(name, if self.announce.is_some() { Stage::New } else { Stage::Counting }))
     }
 
-    pub fn start_job(&self, name: &Arc<str>, tally: &Arc<Tally>) {
+    pub fn start_job(&self, name: &Arc<str>, tally: &Arc<Tally>, is_worker: bool) {
         let stage = self.with_job(name, |job| {
             job.start(tally);
+            job.workers += usize::from(is_worker);
             job.stage
         });
         if let Some(announce) = self.announce.as_ref().filter(|_| stage == Stage::New) {
@@ -72,17 +73,22 @@ impl Metrics {
         &self,
         name: &Arc<str>,
         tally: &Arc<Tally>,
-        state: State,
-        duration: Duration,
+        is_worker: bool,
         close: impl FnOnce() -> Counts,
     ) -> Counts {
-        let (counts, mut attributes) = self.with_job(name, |job| {
+        self.with_job(name, |job| {
+            job.workers -= usize::from(is_worker);
+            job.end(tally, close)
+        })
+    }
+
+    pub fn note_outcome(&self, name: &Arc<str>, state: State, duration: Duration) {
+        let mut attributes = self.with_job(name, |job| {
             job.last_success = state.is_success().then(SystemTime::now).or(job.last_success);
-            (job.end(tally, close), job.own.attributes.clone())
+            job.own.attributes.clone()
         });
         attributes.push(KeyValue::new("gobblin.state", state.as_str()));
         self.duration.record(duration.as_secs_f64(), &attributes);
-        counts
     }
 
     pub fn start_task(&self, job: &Arc<str>, name: &Arc<str>, tally: &Arc<Tally>, started: Instant) {

@@ -54,6 +54,7 @@ impl Bounded<JobSeries> {
             own: Series::new(&[], KeyValue::new(JOB_NAME, name), overflows),
             tasks: Bounded::default(),
             last_success: None,
+            workers: 0,
             stage: first,
         })
     }
@@ -116,6 +117,8 @@ pub(super) struct JobSeries {
     pub own: Series,
     pub tasks: Bounded<Series>,
     pub last_success: Option<SystemTime>,
+    /// How much of what is running is other processes' runs.
+    pub workers: usize,
     pub stage: Stage,
 }
 

@@ -2,6 +2,7 @@
 
 mod listener;
 mod metrics;
+mod probe;
 mod spans;
 mod target;
 mod transport;
@@ -10,6 +11,7 @@ use gobblin_core::diagnostics::Diagnostics;
 use gobblin_core::text;
 
 pub(crate) use self::metrics::MetricExport;
+pub use self::probe::try_collector;
 pub(crate) use self::spans::SpanExport;
 use self::target::Signal;
 pub(crate) use self::target::add_secrets;

@@ -44,6 +44,7 @@ impl Owner {
 
     pub fn span_name(&self) -> Option<String> {
         match &self.subject {
+            Subject::Job(run, _) if run.worker.is_some() => Some(format!("{} worker", run.name)),
             Subject::Job(run, _) => Some(run.name.to_string()),
             Subject::Task(task) => Some(task.name.to_string()),
             Subject::Inner => None,
@@ -60,8 +61,12 @@ impl Owner {
     }
 
     pub fn attributes(&self) -> Vec<KeyValue> {
-        let mut attributes =
-            vec![KeyValue::new(JOB_NAME, self.job.clone()), KeyValue::new("gobblin.job.id", self.run_id.clone())];
+        let parent = gobblin_core::ids::parent_of(&self.run_id);
+        let mut attributes = vec![
+            KeyValue::new(JOB_NAME, self.job.clone()),
+            KeyValue::new("gobblin.job.id", parent.map_or_else(|| self.run_id.clone(), Arc::from)),
+        ];
+        attributes.extend(parent.map(|_| KeyValue::new("gobblin.worker.id", self.run_id.clone())));
         match &self.subject {
             Subject::Job(run, _) => {
                 attributes.push(KeyValue::new("gobblin.tasks", signed(run.progress.tasks.started)));

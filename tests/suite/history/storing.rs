@@ -79,7 +79,8 @@ fn only_a_killed_run_is_lost_and_a_paused_one_ends_truly(database: &Database) {
     sandbox.gobblin(&["check"]).code(0);
     paused.signal(libc::SIGCONT);
     wait_for(["paused|RUNNING|false|11", "killed|FAILED|true|11", "alive|RUNNING|false|11"]);
-    [paused, alive].map(|running| running.finish().code(0));
+    paused.finish().code(0);
+    alive.finish().code(0);
     assert_eq!(states(), ["paused|COMMITTED|false|11", "killed|FAILED|true|11", "alive|COMMITTED|false|11"]);
 
     // Killed at once: the database may never have heard of it, but its journal has.

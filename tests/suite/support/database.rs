@@ -18,6 +18,10 @@ pub enum Kind {
 
 /// Makes a test of each function for each database. `scripts/test` starts the servers.
 macro_rules! on_each_database {
+    (with_mail: $($test:ident),* $(,)?) => {
+        $crate::support::database::on_each_database!(@on sqlite, Sqlite, [ignore = "needs mailpit"], $($test),*);
+        $crate::support::database::on_each_database!(servers: $($test),*);
+    };
     (servers: $($test:ident),* $(,)?) => {
         $crate::support::database::on_each_database!(@on postgres, Postgres, [ignore = "needs PostgreSQL"], $($test),*);
         $crate::support::database::on_each_database!(@on mariadb, Mariadb, [ignore = "needs MariaDB"], $($test),*);

@@ -1,5 +1,8 @@
+pub mod browser;
 pub mod collector;
 pub mod database;
+pub mod http;
+pub mod mail;
 pub mod pipeline;
 pub mod pki;
 pub mod proxy;
@@ -42,6 +45,11 @@ pub fn contents_under(dir: &Path) -> String {
 /// A loopback port where nothing listens.
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A file of this repository.
+pub fn project_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
 }
 
 /// A value that `scripts/test` provides.

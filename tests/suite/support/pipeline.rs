@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -86,12 +86,15 @@ impl Sandbox {
     /// Runs the pipeline until it waits, in an open task with one record.
     pub fn start(&self, script: &[&str]) -> Running {
         let mut running = self.spawn(&[script, &["end=wait"]].concat());
-        while !running.printed.ends_with("waiting\n") {
-            if running.stdout.read_line(&mut running.printed).unwrap() == 0 {
-                panic!("it never waited: {}", running.finish().stderr);
-            }
-        }
+        while running.line() != "waiting" {}
         running
+    }
+
+    /// Lets it start shells and the project's own programs by name.
+    pub fn with_path(&self) -> Self {
+        let built = gobblin_program().with_file_name("");
+        let inherited = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>();
+        self.env("PATH", std::env::join_paths([built.join("examples"), built].into_iter().chain(inherited)).unwrap())
     }
 }
 
@@ -115,6 +118,19 @@ impl Running {
     pub fn signal(&self, signal: i32) {
         // SAFETY: the process is our child, and has not been waited for.
         assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+    }
+
+    /// The next line that it prints.
+    pub fn line(&mut self) -> String {
+        let before = self.printed.len();
+        if self.stdout.read_line(&mut self.printed).unwrap() == 0 {
+            panic!("it ended early: {}", self.stderr.take().unwrap().join().unwrap());
+        }
+        self.printed[before..].trim_end().to_owned()
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
     pub fn kill(mut self) -> Finished {

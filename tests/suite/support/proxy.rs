@@ -1,5 +1,6 @@
 //! Stands between a pipeline and a real server on loopback, so that a test can cut the link.
 
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
@@ -9,14 +10,19 @@ type Connections = Arc<Mutex<Option<Vec<TcpStream>>>>;
 pub struct Proxy {
     pub port: u16,
     connections: Connections,
+    /// All that clients have sent.
+    pub heard: Arc<Mutex<Vec<u8>>>,
 }
 
 impl Proxy {
     pub fn to(server_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy =
-            Self { port: listener.local_addr().unwrap().port(), connections: Arc::new(Mutex::new(Some(Vec::new()))) };
-        let connections = Arc::downgrade(&proxy.connections);
+        let proxy = Self {
+            port: listener.local_addr().unwrap().port(),
+            connections: Arc::new(Mutex::new(Some(Vec::new()))),
+            heard: Arc::default(),
+        };
+        let (connections, heard) = (Arc::downgrade(&proxy.connections), proxy.heard.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Some(connections) = connections.upgrade() else { return };
@@ -26,10 +32,10 @@ impl Proxy {
                 else {
                     continue;
                 };
-                for (from, to) in [(&client, &server), (&server, &client)] {
-                    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                for (from, to, kept) in [(&client, &server, Some(heard.clone())), (&server, &client, None)] {
+                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     to.set_nodelay(true).unwrap();
-                    std::thread::spawn(move || drop((std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))));
+                    std::thread::spawn(move || relay(from, to, kept.as_deref()));
                 }
                 open.push(client);
             }
@@ -46,6 +52,17 @@ impl Proxy {
     pub fn mend(&self) {
         self.connections.lock().unwrap().get_or_insert_default();
     }
+}
+
+fn relay(mut from: TcpStream, mut to: TcpStream, kept: Option<&Mutex<Vec<u8>>>) {
+    let mut buffer = [0; 1 << 14];
+    while let Ok(size @ 1..) = from.read(&mut buffer) {
+        kept.into_iter().for_each(|kept| kept.lock().unwrap().extend(&buffer[..size]));
+        if to.write_all(&buffer[..size]).is_err() {
+            break;
+        }
+    }
+    let _ = to.shutdown(Shutdown::Both);
 }
 
 impl Drop for Proxy {

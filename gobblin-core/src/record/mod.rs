@@ -2,13 +2,18 @@
 //!
 //! The journal stores these types as JSON. A new field needs a default, and none may be renamed.
 
+mod event;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::event::Event;
+use crate::alarm::Alarm;
 use crate::settings::JobSettings;
+use crate::sharing::{Finished, Sharing, Worker};
 use crate::state::State;
 use crate::text;
 
@@ -16,6 +21,9 @@ use crate::text;
 pub const MOST_COUNTERS: usize = 100;
 /// The named counter that sums those past [`MOST_COUNTERS`].
 pub const OTHER_COUNTER: &str = "_other";
+
+/// The most distinct warnings that a run keeps.
+pub const MOST_WARNINGS: usize = 20;
 
 /// Masked keys and values.
 pub type Properties = BTreeMap<String, String>;
@@ -115,6 +123,21 @@ pub struct TaskTotals {
 }
 
 impl TaskTotals {
+    /// Each total, joined with `other`'s by `operation`.
+    pub fn combined(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            started: operation(self.started, other.started),
+            succeeded: operation(self.succeeded, other.succeeded),
+            failed: operation(self.failed, other.failed),
+            cancelled: operation(self.cancelled, other.cancelled),
+        }
+    }
+
+    /// Those that have not ended.
+    pub fn running(self) -> u64 {
+        self.started.saturating_sub(self.succeeded + self.failed + self.cancelled)
+    }
+
     /// Counts the tasks that have not ended as failed.
     pub fn fail_the_running(&mut self) {
         self.failed = self.started.saturating_sub(self.succeeded + self.cancelled);
@@ -156,6 +179,40 @@ pub struct Progress {
     pub usage: Usage,
 }
 
+impl Progress {
+    /// The tasks in words, such as `7 succeeded, 1 failed`.
+    pub fn task_outcomes(&self) -> String {
+        let tasks = self.tasks;
+        let waiting = self.expected.tasks.unwrap_or(0).saturating_sub(tasks.started);
+        let outcomes = [
+            (tasks.succeeded, "succeeded"),
+            (tasks.failed, "failed"),
+            (tasks.cancelled, "cancelled"),
+            (tasks.running(), "running"),
+            (waiting, "not started"),
+        ];
+        let outcomes: Vec<_> = outcomes
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, word)| format!("{} {word}", text::grouped(*count)))
+            .collect();
+        if outcomes.is_empty() { "none".into() } else { outcomes.join(", ") }
+    }
+
+    /// The share of the work that is done, from 0 to 1, if the pipeline has said how much there is.
+    pub fn fraction(&self) -> Option<f64> {
+        let Self { counts, tasks, expected, .. } = self;
+        let shares = [
+            (counts.bytes, expected.bytes),
+            (counts.records, expected.records),
+            (tasks.started - tasks.running(), expected.tasks),
+        ];
+        shares
+            .into_iter()
+            .find_map(|(done, whole)| Some((done as f64 / whole.filter(|&whole| whole > 0)? as f64).min(1.0)))
+    }
+}
+
 /// A warning or an error that was logged during a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Logged {
@@ -165,6 +222,13 @@ pub struct Logged {
     pub message: String,
     /// How often it came.
     pub count: u64,
+}
+
+impl Logged {
+    /// Whether the two differ in their counts at most.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.level == other.level && self.message == other.message
+    }
 }
 
 /// A run at one moment.
@@ -198,6 +262,18 @@ pub struct RunRecord {
     pub warnings_omitted: u64,
     /// The job's settings, so that whoever delivers the run treats it as its owner would.
     pub settings: Arc<JobSettings>,
+    /// Set in the one event that raises it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alarm: Option<Alarm>,
+    /// Set if this is one process's part of another's run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker: Option<Worker>,
+    /// Set on the ending of a run that workers may have joined, if they can change its outcome.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finished: Option<Finished>,
+    /// Set if the record covers workers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sharing: Option<Box<Sharing>>,
 }
 
 impl RunRecord {
@@ -218,6 +294,10 @@ impl RunRecord {
             warnings: Vec::new(),
             warnings_omitted: 0,
             settings,
+            alarm: None,
+            worker: None,
+            finished: None,
+            sharing: None,
         }
     }
 
@@ -312,70 +392,4 @@ fn map_weight(properties: &Properties, counters: usize) -> usize {
     // A B-tree allocates whole nodes.
     let nodes = properties.len().div_ceil(8) * 550 + counters.div_ceil(8) * 300;
     nodes + properties.iter().map(|(key, value)| key.len() + value.len() + 32).sum::<usize>()
-}
-
-/// News of a run. Applying an event twice changes nothing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Event {
-    /// A run started, or its properties or warnings changed.
-    Run(Arc<RunRecord>),
-    /// The figures of the run with this id changed.
-    Progress(Arc<str>, Arc<Progress>),
-    /// A task ended, or has run long enough to be seen.
-    Task(Arc<TaskRecord>),
-    /// A run ended. It lists as many tasks as some destination asked for.
-    End(Arc<RunRecord>, Arc<[Arc<TaskRecord>]>),
-}
-
-impl Event {
-    /// The id of the run that it tells of.
-    pub fn run_id(&self) -> &Arc<str> {
-        match self {
-            Self::Run(run) | Self::End(run, _) => &run.id,
-            Self::Progress(run, _) => run,
-            Self::Task(task) => &task.run,
-        }
-    }
-
-    /// The whole run, if the event carries it.
-    pub fn record(&self) -> Option<&Arc<RunRecord>> {
-        match self {
-            Self::Run(run) | Self::End(run, _) => Some(run),
-            _ => None,
-        }
-    }
-
-    /// Its place among its run's events.
-    pub fn sequence(&self) -> u64 {
-        match self {
-            Self::Run(run) | Self::End(run, _) => run.progress.sequence,
-            Self::Progress(_, progress) => progress.sequence,
-            Self::Task(task) => task.sequence,
-        }
-    }
-
-    /// A start or an ending, without the tasks: what is kept when there is no room for detail.
-    pub fn essence(&self) -> Option<Self> {
-        match self {
-            Self::Run(run) if run.progress.sequence == 0 => Some(self.clone()),
-            Self::End(run, _) => Some(Self::End(run.clone(), Arc::new([]))),
-            _ => None,
-        }
-    }
-
-    /// Roughly the bytes that it holds in memory.
-    pub fn weight(&self) -> usize {
-        let of_run = |run: &RunRecord| {
-            let texts = run.warnings.iter().map(|logged| &logged.message).chain(&run.error);
-            let maps = map_weight(&run.properties, run.progress.counts.named.len());
-            size_of::<RunRecord>() + maps + texts.map(String::len).sum::<usize>()
-        };
-        match self {
-            Self::Run(run) => of_run(run),
-            Self::Progress(_, progress) => size_of::<Progress>() + progress.counts.named.len() * 40,
-            Self::Task(task) => task.weight(),
-            Self::End(run, tasks) => of_run(run) + tasks.iter().map(|task| task.weight()).sum::<usize>(),
-        }
-    }
 }

@@ -1,0 +1,102 @@
+//! One job: its figures over its runs, and the runs.
+
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use axum::response::Response;
+use gobblin_core::record::RunRecord;
+use gobblin_core::state::State as RunState;
+use gobblin_core::text;
+use gobblin_history::{RunFilter, Store};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::layout::{self, badge, job_url, percent, run_url};
+use super::{Problem, Shared, api, stored};
+use crate::display;
+
+const PAGE: usize = 30;
+
+#[derive(Deserialize)]
+pub struct Choice {
+    name: String,
+    after: Option<String>,
+}
+
+pub async fn page(State(site): Shared, Query(choice): Query<Choice>) -> Response {
+    site.page(move |store| render(store, &choice)).await
+}
+
+fn render(store: &mut Store, choice: &Choice) -> Result<Markup, Problem> {
+    let name = stored(&choice.name);
+    let job = store.jobs_named(std::slice::from_ref(&name))?.pop().ok_or_else(|| Problem::missing("job", &name))?;
+    let after = choice.after.as_ref().map(|id| api::cursor(store, id)).transpose()?;
+    let mut runs =
+        store.runs(&RunFilter { job: Some(name.clone()), after, limit: PAGE as u32 + 1, ..RunFilter::default() })?;
+    let older = (runs.len() > PAGE)
+        .then(|| ("Older", format!("{}&after={}", job_url(&name), layout::encoded(&runs[PAGE - 1].id))));
+    runs.truncate(PAGE);
+    let throughput =
+        |run: &RunRecord| (run.progress.counts.records as f64 * 1000.0 / run.progress.duration_ms.max(1) as f64) as u64;
+    let content = html! {
+        div.title { h1 { (text::printable(&name)) } a.plain href=(run_url(&job.last.id)) { (badge(job.last.state, false)) } }
+        p.faint {
+            @if let Some(description) = runs.first().and_then(|run| run.properties.get("job.description")) { (description) " · " }
+            "Last success: " @match job.last_success_ms { Some(time) => (layout::ago(time)), None => "never" }
+        }
+        div.charts {
+            (chart("Duration", &runs, |run| run.progress.duration_ms, display::milliseconds))
+            (chart("Records", &runs, |run| run.progress.counts.records, text::brief))
+            (chart("Records a second", &runs, throughput, text::brief))
+        }
+        h2 { "Runs" }
+        table.cards {
+            thead { tr { th { "Started" } th { "State" } th.figure { "Duration" } th.figure { "Tasks" } th.figure { "Records" } th.figure { "Bytes" } th { "Error" } } }
+            tbody { @for run in &runs { (row(run)) } }
+        }
+        (layout::pager(choice.after.as_ref().map(|_| ("Newest", job_url(&name))), "", older))
+    };
+    Ok(layout::page(&name, Some(&name), choice.after.is_none().then_some(10), content))
+}
+
+fn row(run: &RunRecord) -> Markup {
+    html! {
+        tr {
+            td.name.unbroken { a href=(run_url(&run.id)) { (display::time(run.start_ms)) } }
+            td.whole { (badge(run.state, run.lost)) }
+            td.figure data-label="Duration" { (display::milliseconds(run.progress.duration_ms)) }
+            td.figure data-label="Tasks" { (text::grouped(run.progress.tasks.started)) }
+            td.figure data-label="Records" { (text::grouped(run.progress.counts.records)) }
+            td.figure data-label="Bytes" { (text::size(run.progress.counts.bytes)) }
+            td.excerpt { @if let Some(line) = run.error.as_deref().and_then(|error| error.lines().next()) { (line.chars().take(300).collect::<String>()) } }
+        }
+    }
+}
+
+/// A bar for each run, oldest first. One that did not commit has its sign above it.
+fn chart(title: &str, runs: &[Arc<RunRecord>], value: impl Fn(&RunRecord) -> u64, show: fn(u64) -> String) -> Markup {
+    const HEIGHT: f64 = 110.0;
+    const HEADROOM: f64 = 14.0;
+    let most = runs.iter().map(|run| value(run)).max().unwrap_or(0);
+    let slots = runs.len().max(10) as f64;
+    let day = |run: Option<&Arc<RunRecord>>| {
+        run.map(|run| display::time(run.start_ms).chars().take(10).collect::<String>()).unwrap_or_default()
+    };
+    html! {
+        figure {
+            figcaption { b { (title) } span.faint { "highest " (show(most)) } }
+            svg width="100%" height=(HEIGHT) role="img" aria-label={ (title) " of each run" } {
+                @for (at, run) in runs.iter().rev().enumerate() {
+                    @let (class, sign) = layout::look(run.state);
+                    @let height = (value(run) as f64 / most.max(1) as f64 * (HEIGHT - HEADROOM)).max(1.5);
+                    a.(class) href=(run_url(&run.id)) {
+                        title { (show(value(run))) ", " (run.state) ", " (display::time(run.start_ms)) }
+                        rect x=(percent((at as f64 + 0.12) / slots)) width=(percent(0.76 / slots)) y=(format!("{:.1}", HEIGHT - height)) height=(format!("{height:.1}")) rx="1.5" {}
+                        @if run.state != RunState::Committed { text x=(percent((at as f64 + 0.5) / slots)) y=(format!("{:.1}", HEIGHT - height - 3.0)) text-anchor="middle" { (sign) } }
+                    }
+                }
+            }
+            div.axis { span { (day(runs.last())) } @if runs.len() >= 10 { span { (day(runs.first())) } } }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! One run, with the cause of its failure first.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use axum::response::Response;
+use gobblin_core::record::{RunRecord, TaskRecord};
+use gobblin_core::report::{self, Report, TaskReport};
+use gobblin_core::state::State as RunState;
+use gobblin_core::text;
+use gobblin_history::{Store, TaskOrder, TaskSort};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::layout::{self, badge, run_url};
+use super::{Problem, Shared, stored, timeline};
+use crate::{display, facts};
+
+const PAGE: u64 = 50;
+const FAILURES_SHOWN: u64 = 5;
+const COLUMNS: [(&str, TaskSort); 6] = [
+    ("Task", TaskSort::Name),
+    ("State", TaskSort::State),
+    ("Start", TaskSort::Start),
+    ("Duration", TaskSort::Duration),
+    ("Records", TaskSort::Records),
+    ("Bytes", TaskSort::Bytes),
+];
+
+#[derive(Deserialize)]
+pub struct Choice {
+    #[serde(default)]
+    sort: String,
+    page: Option<u64>,
+}
+
+pub async fn page(State(site): Shared, Path(id): Path<String>, Query(choice): Query<Choice>) -> Response {
+    site.page(move |store| render(store, &id, &choice)).await
+}
+
+fn render(store: &mut Store, id: &str, choice: &Choice) -> Result<Markup, Problem> {
+    let run = store.run(&stored(id))?.ok_or_else(|| Problem::missing("run", id))?;
+    let tasks = run.progress.tasks;
+    let unsuccessful = tasks.failed + tasks.cancelled;
+    let troubled = store.report(&run.id, TaskOrder::Trouble, unsuccessful.min(FAILURES_SHOWN))?;
+    let troubled: Vec<_> =
+        troubled.iter().flat_map(Report::tasks).filter(|task| task.state() != RunState::Running).collect();
+    let is_live =
+        run.state == RunState::Running || run.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0);
+    let content = html! {
+        div.title { h1 { (text::printable(&run.name)) } (badge(run.state, run.lost)) }
+        p.faint { code { (run.id) } " · " a href={ "/api" (run_url(&run.id)) } { "JSON" }
+            @if let Some(url) = run.properties.get("job.tracking.url").filter(|url| text::is_web_address(url)) { " · " a href=(url) { "Tracking page" } }
+        }
+        @if let Some(error) = &run.error { pre.cause.(layout::look(run.state).0) { (error) } }
+        @if run.state == RunState::Running { (advance(&run)) }
+        (figures(&run))
+        @if !troubled.is_empty() {
+            h2 { "Tasks that did not succeed" }
+            div.panel #failures {
+                @for task in &troubled { div.entry { b { (text::printable(task.name())) } " " (badge(task.state(), false)) pre { (task.error().unwrap_or_default()) } } }
+                @if unsuccessful > troubled.len() as u64 { div.entry { a href={ (run_url(&run.id)) "?sort=state#tasks" } { "See all " (text::grouped(unsuccessful)) } } }
+            }
+        }
+        @if tasks.started > 0 {
+            (timeline::render(store, &run)?)
+            (task_table(store, &run, choice)?)
+        }
+        (details(&run))
+    };
+    Ok(layout::page(&run.name, Some(&run.name), is_live.then_some(2), content))
+}
+
+fn advance(run: &RunRecord) -> Markup {
+    let fraction = run.progress.fraction();
+    let left = fraction
+        .filter(|fraction| (0.01..1.0).contains(fraction))
+        .map(|fraction| run.progress.duration_ms as f64 * (1.0 - fraction) / fraction);
+    html! {
+        div.advance {
+            progress value=[fraction] aria-label="Progress" {}
+            @if let Some(fraction) = fraction { b { (format!("{:.0}%", (fraction * 100.0).floor())) } }
+            @if let Some(left) = left { span.faint { "about " (display::milliseconds(left as u64)) " left" } }
+        }
+    }
+}
+
+fn figures(run: &RunRecord) -> Markup {
+    let progress = &run.progress;
+    let rate = |count: u64| (count as f64 * 1000.0 / progress.duration_ms.max(1) as f64) as u64;
+    let tiles = [
+        (
+            "Records",
+            text::grouped(progress.counts.records),
+            format!("{} a second", text::grouped(rate(progress.counts.records))),
+        ),
+        ("Bytes", text::size(progress.counts.bytes), format!("{} a second", text::size(rate(progress.counts.bytes)))),
+        ("Duration", display::milliseconds(progress.duration_ms), format!("started {}", display::ago(run.start_ms))),
+        ("Tasks", text::grouped(progress.tasks.started), progress.task_outcomes()),
+    ];
+    html! { dl.tiles { @for (label, value, note) in tiles { div { dt { (label) } dd.value id={ "total-" (label.to_lowercase()) } { (value) } dd.faint { (note) } } } } }
+}
+
+fn task_table(store: &mut Store, run: &Arc<RunRecord>, choice: &Choice) -> Result<Markup, Problem> {
+    let chosen = COLUMNS.into_iter().find(|(label, _)| label.eq_ignore_ascii_case(&choice.sort)).unwrap_or(COLUMNS[3]);
+    let total = run.progress.tasks.started;
+    let number = layout::page_number(choice.page, PAGE, total);
+    let tasks = store.task_page(&run.id, chosen.1, (number - 1) * PAGE, PAGE)?;
+    let listed = report::with_tasks(run.clone(), tasks.iter().cloned());
+    let url = |label: &str, page| format!("{}?sort={}&page={page}#tasks", run_url(&run.id), label.to_lowercase());
+    Ok(html! {
+        h2 #tasks { "Tasks" }
+        table.cards.sortable {
+            thead { tr { @for (at, column @ (label, _)) in COLUMNS.into_iter().enumerate() {
+                th.figure[at >= 2] aria-sort=[(column == chosen).then_some(if at > 2 { "descending" } else { "ascending" })] { a href=(url(label, 1)) { (label) } }
+            } } }
+            tbody { @for (task, record) in listed.tasks().iter().zip(&tasks) { (task_row(run, task, record)) } }
+        }
+        (layout::numbered_pager(number, PAGE, total, |page| url(chosen.0, page)))
+    })
+}
+
+fn task_row(run: &RunRecord, task: &TaskReport, record: &TaskRecord) -> Markup {
+    let attempt = (task.attempt() > 1).then(|| format!("attempt {}", task.attempt()));
+    let counters = record.counts.named.iter().map(|(name, count)| format!("{name}: {}", text::grouped(*count)));
+    let notes: Vec<_> =
+        attempt.into_iter().chain(task.property("host").map(|host| format!("on {host}"))).chain(counters).collect();
+    html! {
+        tr {
+            td.name title=(task.id()) {
+                (text::printable(task.name()))
+                @if !notes.is_empty() { " " span.faint { (notes.join(" · ")) } }
+                @if let Some(error) = task.error() { pre { (error) } }
+            }
+            td.whole { (badge(task.state(), false)) }
+            td.figure data-label="Start" { "+" (display::milliseconds((record.start_ms - run.start_ms).max(0) as u64)) }
+            td.figure data-label="Duration" { (text::duration(task.duration())) }
+            td.figure data-label="Records" { (text::grouped(task.records())) }
+            td.figure data-label="Bytes" { (text::size(task.bytes())) }
+        }
+    }
+}
+
+fn details(run: &RunRecord) -> Markup {
+    let list = |title: &str, pairs: Vec<(&str, String)>| {
+        html! {
+            @if !pairs.is_empty() { h2 { (title) } dl.panel.pairs { @for (key, value) in pairs { dt { (key) } dd { (value) } } } }
+        }
+    };
+    let is_on_a_tile = |label: &str| matches!(label, "Records" | "Bytes" | "Duration" | "Tasks");
+    html! {
+        @if !run.warnings.is_empty() {
+            h2 { "Warnings" }
+            div.panel {
+                @for logged in &run.warnings { div.entry { span.faint { (text::grouped(logged.count)) "× " (logged.level) } pre { (logged.message) } } }
+                @if run.warnings_omitted > 0 { div.entry.faint { (text::grouped(run.warnings_omitted)) " more, with other texts" } }
+            }
+        }
+        (list("Counters", run.progress.counts.named.iter().map(|(name, count)| (&**name, text::grouped(*count))).collect()))
+        (list("Details", facts::of(run).into_iter().filter(|(label, _)| !is_on_a_tile(label)).collect()))
+        (list("Properties", run.properties.iter().map(|(key, value)| (&**key, value.clone())).collect()))
+    }
+}

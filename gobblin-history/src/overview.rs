@@ -1,0 +1,149 @@
+//! Every job at a glance. One index answers these queries, however many runs there are.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use gobblin_core::record::RunRecord;
+use gobblin_core::state::State;
+
+use crate::db::{Db, Result, run};
+use crate::read::{Answer, as_of, whole_runs};
+use crate::rows::{RunRow, job_key, state_of, unsigned};
+use crate::schema::{jobs, runs};
+use crate::store::Store;
+use crate::write::RECENT_RUNS;
+
+/// A run, in an overview.
+#[derive(Clone, Debug)]
+pub struct Glance {
+    /// Its id.
+    pub id: String,
+    /// Its state.
+    pub state: State,
+    /// Its start, in epoch milliseconds.
+    pub start_ms: i64,
+    /// Its duration.
+    pub duration_ms: u64,
+    /// Its records.
+    pub records: u64,
+    /// Its bytes.
+    pub bytes: u64,
+}
+
+/// A job, in an overview.
+#[derive(Clone, Debug)]
+pub struct JobSummary {
+    /// Its name.
+    pub name: String,
+    /// Its latest run.
+    pub last: Glance,
+    /// The runs just before that, newest first.
+    pub earlier: Vec<Glance>,
+    /// The end of its latest committed run, in epoch milliseconds.
+    pub last_success_ms: Option<i64>,
+}
+
+impl JobSummary {
+    /// Its latest runs, newest first.
+    pub fn recent(&self) -> impl DoubleEndedIterator<Item = &Glance> + Clone {
+        [&self.last].into_iter().chain(&self.earlier)
+    }
+}
+
+type Row = (i64, String, String, Option<i64>, i64, i64, i64, i64);
+
+macro_rules! glances {
+    ($picked:expr) => {
+        jobs::table.inner_join(runs::table.on(runs::job_key.eq(jobs::job_key).and($picked))).select((
+            runs::job_key,
+            runs::id,
+            runs::state,
+            runs::deadline_ms,
+            runs::start_ms,
+            runs::duration_ms,
+            runs::records,
+            runs::bytes,
+        ))
+    };
+}
+
+/// Each job's runs among `rows`, newest first.
+fn by_job(rows: Vec<Row>, now_ms: i64) -> HashMap<i64, Vec<Glance>> {
+    let mut of_jobs = HashMap::<_, Vec<_>>::new();
+    for (job, id, state, deadline_ms, start_ms, duration_ms, records, bytes) in rows {
+        let state =
+            if deadline_ms.is_some_and(|deadline| deadline < now_ms) { State::Failed } else { state_of(&state) };
+        let [duration_ms, records, bytes] = [duration_ms, records, bytes].map(unsigned);
+        of_jobs.entry(job).or_default().push(Glance { id, state, start_ms, duration_ms, records, bytes });
+    }
+    for recent in of_jobs.values_mut() {
+        recent.sort_unstable_by(|a, b| (b.start_ms, &b.id).cmp(&(a.start_ms, &a.id)));
+        recent.truncate(RECENT_RUNS as usize);
+    }
+    of_jobs
+}
+
+fn names(db: &mut Db) -> Result<Vec<String>> {
+    let mut names = run!(db, jobs::table.select(jobs::name) => load::<String>)?;
+    names.sort_unstable();
+    Ok(names)
+}
+
+fn summaries(db: &mut Db, names: &[String]) -> Result<Vec<JobSummary>> {
+    let (now_ms, mut summaries) = (db.now()?, Vec::new());
+    for names in names.chunks(1000) {
+        let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
+        let rows = run!(db, glances!(runs::start_ms.ge(jobs::recent_from_ms)).filter(jobs::job_key.eq_any(&keys)) => load::<Row>)?;
+        let mut of_jobs = by_job(rows, now_ms);
+        for (name, key) in names.iter().zip(keys) {
+            let Some(mut recent) = of_jobs.remove(&key) else { continue };
+            let success = recent.iter().find(|run| run.state == State::Committed);
+            let mut last_success_ms = success.map(|run| run.start_ms.saturating_add_unsigned(run.duration_ms));
+            if success.is_none() && recent.len() == RECENT_RUNS as usize {
+                last_success_ms = crate::read::last_success(db, name)?.map(|run| run.record.last_ms());
+            }
+            summaries.push(JobSummary { name: name.clone(), last: recent.remove(0), earlier: recent, last_success_ms });
+        }
+    }
+    Ok(summaries)
+}
+
+fn last_glances(db: &mut Db) -> Result<Vec<(String, Glance)>> {
+    let now_ms = db.now()?;
+    let mut of_jobs = by_job(run!(db, glances!(runs::start_ms.eq(jobs::last_start_ms)) => load::<Row>)?, now_ms);
+    let with_last = |name: String| of_jobs.remove(&job_key(&name)).map(|mut latest| (name, latest.swap_remove(0)));
+    Ok(names(db)?.into_iter().filter_map(with_last).collect())
+}
+
+impl Store {
+    /// Every job, by name.
+    pub fn jobs(&mut self) -> Answer<Vec<JobSummary>> {
+        self.call(|db| names(db).and_then(|names| summaries(db, &names)))
+    }
+
+    /// These jobs, in this order.
+    pub fn jobs_named(&mut self, names: &[String]) -> Answer<Vec<JobSummary>> {
+        self.call(|db| summaries(db, names))
+    }
+
+    /// Every job's name and latest run, by name.
+    pub fn last_glances(&mut self) -> Answer<Vec<(String, Glance)>> {
+        self.call(last_glances)
+    }
+
+    /// All that is known of every job's latest run, by the job's name.
+    pub fn last_runs(&mut self) -> Answer<Vec<Arc<RunRecord>>> {
+        self.call(|db| {
+            let (now_ms, mut found) = (db.now()?, Vec::new());
+            for latest in last_glances(db)?.chunks(1000) {
+                let ids: Vec<_> = latest.iter().map(|(_, last)| &last.id).collect();
+                for row in run!(db, whole_runs!().filter(runs::id.eq_any(&ids)) => load::<(i64, RunRow)>)? {
+                    found.push(Arc::new(as_of(db, now_ms, row.into())?.record));
+                }
+            }
+            found.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(found)
+        })
+    }
+}

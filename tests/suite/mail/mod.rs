@@ -1,0 +1,8 @@
+//! Mail, through a real SMTP server.
+
+mod message;
+mod rules;
+mod transport;
+
+pub const ALERT: &str = "Gobblin alert: job orders has failed 1 time consecutively in the past";
+pub const NONE: [&str; 0] = [];

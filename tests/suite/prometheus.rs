@@ -1,0 +1,65 @@
+//! Both `/metrics`, as a real Prometheus sees them.
+
+use crate::support::database::{Database, Kind};
+use crate::support::http::{get, try_get};
+use crate::support::pipeline::Sandbox;
+use crate::support::{assert_has, eventually, free_port, project_file};
+
+#[test]
+fn a_port_that_is_taken_is_a_warning() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let finished =
+        Sandbox::new().set("metrics.prometheus.address", taken.local_addr().unwrap().to_string()).run(&[]).code(0);
+    assert_has(&finished.stderr, "/metrics is not served");
+    assert_eq!(finished.report()["records"], 10);
+}
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn prometheus_scrapes_the_pipeline_and_the_history() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox.with_path();
+    sandbox.run(&["job=a \"b\"\\\n注", "fail=1"]).quiet();
+    sandbox.run(&["records=21"]).quiet();
+    let [of_pipeline, own] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+    let _pipeline = sandbox.set("metrics.prometheus.address", &of_pipeline).start(&["tasks=300", "watermark=1"]);
+    let (_server, of_history) = crate::web::serve(&sandbox);
+    let targets = [of_pipeline, of_history.replace("http://", "")];
+    for target in &targets {
+        let mut promtool = sandbox.launch(sandbox.command("promtool", &["check", "metrics"]));
+        promtool.tell(&get(&format!("http://{target}/metrics")).ok());
+        promtool.finish().code(0);
+    }
+
+    let config = format!(
+        "scrape_configs: [{{ job_name: gobblin, scrape_interval: 1s, static_configs: [{{ targets: {targets:?} }}] }}]"
+    );
+    std::fs::write(sandbox.path("prometheus.yml"), config).unwrap();
+    let _prometheus = sandbox.launch(sandbox.command(
+        "prometheus",
+        &["--config.file=prometheus.yml", "--storage.tsdb.path=data", &format!("--web.listen-address={own}")],
+    ));
+    let expected = [
+        ("gobblin_job_records_total", "1501"),
+        ("gobblin_job_bytes_total", "15010"),
+        ("sum(gobblin_task_records_total)", "1501"),
+        ("count(gobblin_task_bytes_per_second)", "201"),
+        ("gobblin_job_active", "1"),
+        ("gobblin_job_named_counts_total", "300"),
+        ("count(process_memory_usage_bytes)", "1"),
+        ("sum(gobblin_history_last_run_records)", "52"),
+        ("sum(gobblin_history_running)", "1"),
+        ("sum(gobblin_history_last_run_state%7Bgobblin_state=%22FAILED%22%7D)", "1"),
+    ];
+    for (query, value) in expected {
+        let answer =
+            || try_get(&format!("http://{own}/api/v1/query?query={query}")).filter(|answer| answer.status == 200);
+        eventually(query, || (answer()?.json()["data"]["result"][0]["value"][1] == value).then_some(()));
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn the_example_alert_rules_pass_their_tests() {
+    let (sandbox, tests) = (Sandbox::new().with_path(), project_file("examples/prometheus/alerts_test.yml"));
+    sandbox.launch(sandbox.command("promtool", &["test", "rules", tests.to_str().unwrap()])).finish().code(0);
+}
