@@ -1,9 +1,18 @@
 # shellcheck shell=bash
 # Starts throwaway database servers on loopback, with TLS from an authority of their own.
-# The caller sets `scratch`, and ends the processes in `server_ids`.
+# It makes the folder `scratch`, and at exit removes that and ends the processes in `server_ids`.
 
-: "${scratch:?}"
+scratch=$(mktemp -d)
 server_ids=()
+
+clean_up() {
+    if ((${#server_ids[@]})); then
+        kill "${server_ids[@]}" 2>/dev/null || true
+        wait "${server_ids[@]}" || true
+    fi
+    rm -rf "$scratch"
+}
+trap clean_up EXIT
 
 free_port() {
     local port

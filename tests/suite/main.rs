@@ -3,8 +3,12 @@
 
 mod command_line;
 mod counting;
+mod docs;
 mod endings;
+#[cfg(unix)]
+mod faults;
 mod files;
+mod formats;
 mod handles;
 mod history;
 mod journal;
@@ -12,6 +16,7 @@ mod mail;
 mod otlp;
 mod progress;
 mod prometheus;
+mod properties;
 mod real_collector;
 mod settings;
 mod spans;

@@ -95,7 +95,7 @@ pub(super) fn otlp(resource: &Resource, run: &RunRecord, readings: &[Reading]) -
             named.push(point);
         }
     }
-    metrics.extend((!named.is_empty()).then(|| metric("counter", String::new(), sum(named))));
+    metrics.extend((!named.is_empty()).then(|| metric("named_counts", String::new(), sum(named))));
 
     let scope = InstrumentationScope {
         name: env!("CARGO_PKG_NAME").into(),

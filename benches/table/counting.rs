@@ -1,6 +1,4 @@
 //! The cost of counting one record and its bytes, beside the peers, in one run.
-//!
-//!     cargo bench --bench counting
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -11,9 +9,10 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry_sdk::metrics::{ManualReader, SdkMeterProvider};
 
+use crate::Table;
+use crate::measure::median;
+
 const ROUNDS: usize = 9;
-/// The least speed-up over the fastest shared counter, on one thread and on two.
-const TARGETS: [f64; 2] = [5.0, 15.0];
 
 /// Counts this many records on the calling thread.
 type Count<'a> = Box<dyn Fn(u64) + Sync + 'a>;
@@ -48,12 +47,7 @@ fn time(contender: &Contender<'_>, threads: usize) -> f64 {
 fn medians(contenders: &[Contender<'_>], threads: usize) -> Vec<f64> {
     let rounds: Vec<Vec<f64>> =
         (0..ROUNDS).map(|_| contenders.iter().map(|contender| time(contender, threads)).collect()).collect();
-    let median = |index: usize| {
-        let mut times: Vec<_> = rounds.iter().map(|round| round[index]).collect();
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
-    };
-    (0..contenders.len()).map(median).collect()
+    (0..contenders.len()).map(|index| median(rounds.iter().map(|round| round[index]))).collect()
 }
 
 fn shared_counters(provider: &SdkMeterProvider) -> anyhow::Result<Vec<Contender<'static>>> {
@@ -64,30 +58,30 @@ fn shared_counters(provider: &SdkMeterProvider) -> anyhow::Result<Vec<Contender<
     let attributes = [KeyValue::new("job", "orders"), KeyValue::new("task", "part-0")];
     let bound = unbound.each_ref().map(|counter| counter.bind(&attributes));
     Ok(vec![
-        contender("`metrics`, cached handles", 4_000_000, move |bytes| {
+        contender("`metrics`", 4_000_000, move |bytes| {
             cached[0].increment(1);
             cached[1].increment(bytes as u64);
         }),
-        contender("`prometheus` `IntCounter`", 4_000_000, move |bytes| {
+        contender("`prometheus`", 4_000_000, move |bytes| {
             registered[0].inc();
             registered[1].inc_by(bytes as u64);
         }),
-        contender("OpenTelemetry, bound", 4_000_000, move |bytes| {
+        contender("OpenTelemetry bound", 4_000_000, move |bytes| {
             bound[0].add(1);
             bound[1].add(bytes as u64);
         }),
-        contender("OpenTelemetry, unbound", 400_000, move |bytes| {
+        contender("unbound", 400_000, move |bytes| {
             unbound[0].add(1, &attributes);
             unbound[1].add(bytes as u64, &attributes);
         }),
     ])
 }
 
-fn main() -> anyhow::Result<()> {
+pub fn run(table: &mut Table) -> anyhow::Result<()> {
     let capture = gobblin_otel::testing::capture();
     let provider = SdkMeterProvider::builder().with_reader(ManualReader::builder().build()).build();
     let unshared = Contender {
-        name: "An unshared load and store",
+        name: "an unshared load and store",
         records: 40_000_000,
         count: Box::new(|records| {
             let cell = [AtomicU64::new(0), AtomicU64::new(0)];
@@ -101,8 +95,7 @@ fn main() -> anyhow::Result<()> {
     const OURS: u64 = 40_000_000;
     let (names, columns) = gobblin_otel::job("bench").run(|job| {
         let counter = job.counter();
-        let mut contenders =
-            vec![contender("**`Counter::add_record`**", OURS, move |bytes| counter.add_record(bytes)), unshared];
+        let mut contenders = vec![contender("ours", OURS, move |bytes| counter.add_record(bytes)), unshared];
         contenders.extend(shared_counters(&provider)?);
         anyhow::Ok((
             contenders.iter().map(|contender| contender.name).collect::<Vec<_>>(),
@@ -111,15 +104,25 @@ fn main() -> anyhow::Result<()> {
     })?;
     anyhow::ensure!(capture.reports()[0].records() == OURS * 3 * ROUNDS as u64, "the count is not exact");
 
-    println!("| ns a record | 1 thread | 2 threads |\n|---|---|---|");
-    for (row, name) in names.iter().enumerate() {
-        println!("| {name} | {:.1} | {:.1} |", columns[0][row], columns[1][row]);
+    for (column, (threads, target)) in columns.iter().zip([("1 thread", 5.0), ("2 threads", 15.0)]) {
+        let (ours, unshared) = (column[0], column[1]);
+        let peers: Vec<_> =
+            names.iter().zip(column).skip(2).map(|(name, time)| format!("{name} {time:.0} ns")).collect();
+        let speedup = column[2..].iter().copied().fold(f64::MAX, f64::min) / ours;
+        table.row(
+            &format!("Count a record, {threads}"),
+            format!("{ours:.1} ns"),
+            peers.join("; "),
+            format!("{speedup:.1}x faster ({target}x)"),
+            speedup >= target,
+        );
+        table.row(
+            "",
+            String::new(),
+            format!("{} {unshared:.1} ns", names[1]),
+            format!("{:.1}x the cost (3x)", ours / unshared),
+            ours / unshared <= 3.0,
+        );
     }
-    let speedups = columns.map(|column| column[2..].iter().copied().fold(f64::MAX, f64::min) / column[0]);
-    println!("| Speed-up over the fastest shared counter | {:.1}x | {:.1}x |", speedups[0], speedups[1]);
-    anyhow::ensure!(
-        speedups.iter().zip(TARGETS).all(|(speedup, target)| *speedup >= target),
-        "the targets are {TARGETS:?}"
-    );
     Ok(())
 }

@@ -1,0 +1,103 @@
+//! Processes, clocks and a collector, for every section.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Nanoseconds of CPU that this thread has had.
+pub fn thread_clock() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
+}
+
+/// A program that `scripts/bench` has built.
+pub fn built(name: &str) -> anyhow::Result<PathBuf> {
+    let path = std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.join(name);
+    ensure!(path.exists(), "{} is not built; run scripts/bench", path.display());
+    Ok(path)
+}
+
+/// `program`, with nothing in its environment but `work.dir` and `variables`.
+pub fn command(program: &Path, dir: &Path, variables: &[(&str, &str)]) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .env("GOBBLIN_WORK_DIR", dir)
+        .env("GOBBLIN_SHUTDOWN_TIMEOUT", "60s")
+        .envs(variables.iter().copied())
+        .current_dir(dir);
+    command
+}
+
+/// This program again, as one of its workloads.
+pub fn workload(name: &str, size: u64, dir: &Path, variables: &[(&str, &str)]) -> anyhow::Result<Measured> {
+    measure(command(&std::env::current_exe()?, dir, variables).args(["workload", name, &size.to_string()]))
+}
+
+pub struct Measured {
+    pub output: String,
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+}
+
+impl Measured {
+    /// The numbers that a workload printed.
+    pub fn figure(&self, index: usize) -> f64 {
+        self.output.split_whitespace().nth(index).and_then(|word| word.parse().ok()).unwrap_or(f64::NAN)
+    }
+}
+
+fn children_cpu_seconds() -> f64 {
+    // SAFETY: zeroes are a valid `rusage`, and the call only writes to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6).sum()
+}
+
+/// Fails if the program does, or says anything on stderr, as it would of a loss.
+pub fn measure(command: &mut Command) -> anyhow::Result<Measured> {
+    let (began, before) = (Instant::now(), children_cpu_seconds());
+    let output = command.stdin(Stdio::null()).output()?;
+    let (seconds, cpu_seconds) = (began.elapsed().as_secs_f64(), children_cpu_seconds() - before);
+    ensure!(
+        output.status.success() && output.stderr.is_empty(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(Measured { output: String::from_utf8(output.stdout)?, seconds, cpu_seconds })
+}
+
+/// Starts an OTLP/HTTP collector that accepts everything, and returns its URL.
+pub fn collector() -> anyhow::Result<String> {
+    fn serve(mut client: TcpStream) -> Option<()> {
+        let mut reader = BufReader::new(client.try_clone().ok()?);
+        loop {
+            let head: Vec<_> =
+                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
+            std::io::copy(&mut reader.by_ref().take(length), &mut std::io::sink()).ok()?;
+            client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").ok()?;
+        }
+    }
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}", listener.local_addr()?);
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|client| drop(std::thread::spawn(|| serve(client))))
+    });
+    Ok(url)
+}

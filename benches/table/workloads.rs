@@ -1,0 +1,98 @@
+//! What runs in a process of its own, with a global subscriber as a pipeline has. Each prints its figures.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::Context;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::metrics::{ManualReader, SdkMeterProvider};
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter};
+use tracing::info_span;
+use tracing_subscriber::prelude::*;
+
+use crate::measure::thread_clock;
+
+/// Prints the nanoseconds of this thread's CPU, and of the clock, that each call takes.
+fn time_each(calls: u64, call: impl Fn(u64)) {
+    let (began, cpu) = (Instant::now(), thread_clock());
+    (0..calls).for_each(call);
+    print!("{} {} ", (thread_clock() - cpu) / calls as f64, began.elapsed().as_nanos() as f64 / calls as f64);
+}
+
+/// Stands for an exporter, whose work is on another thread in either case.
+#[derive(Debug)]
+struct Discard;
+
+impl SpanExporter for Discard {
+    async fn export(&self, _: Vec<SpanData>) -> OTelSdkResult {
+        Ok(())
+    }
+}
+
+fn task(number: u64) {
+    info_span!("load", gobblin.task = %format_args!("part-{number}")).in_scope(|| black_box(()));
+}
+
+fn in_job(work: impl FnOnce()) {
+    info_span!("ingest", gobblin.job = "orders").in_scope(work);
+}
+
+fn stock(name: &str, size: u64) -> anyhow::Result<()> {
+    if name == "stock-events" {
+        let provider = SdkMeterProvider::builder().with_reader(ManualReader::builder().build()).build();
+        tracing_subscriber::registry().with(tracing_opentelemetry::MetricsLayer::new(provider)).init();
+        // The names are attributes here, as ours come from the spans.
+        time_each(size, |_| {
+            tracing::info!(
+                monotonic_counter.records = 1_u64,
+                monotonic_counter.bytes = black_box(100_u64),
+                job = "orders",
+                task = "part-0"
+            )
+        });
+        return Ok(());
+    }
+    let roomy = BatchConfigBuilder::default().with_max_queue_size(size as usize + 1).build();
+    let provider = SdkTracerProvider::builder()
+        .with_span_processor(BatchSpanProcessor::builder(Discard).with_batch_config(roomy).build())
+        .build();
+    tracing_subscriber::registry().with(tracing_opentelemetry::layer().with_tracer(provider.tracer("bench"))).init();
+    in_job(|| time_each(size, task));
+    Ok(provider.shutdown()?)
+}
+
+/// Ends by printing the seconds from start to shutdown, and the peak memory in MiB.
+pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
+    if name.starts_with("stock-") {
+        return stock(name, size);
+    }
+    let began = Instant::now();
+    // Like the peers, these two have no log beside them.
+    let monitor = if matches!(name, "events" | "tasks") {
+        let (layer, monitor) = gobblin_otel::builder().build()?;
+        tracing_subscriber::registry().with(layer).init();
+        monitor
+    } else {
+        gobblin_otel::init()?
+    };
+    match name {
+        "events" => in_job(|| {
+            info_span!("load", gobblin.task = "part-0").in_scope(|| {
+                time_each(size, |_| tracing::info!(gobblin.records = 1_u64, gobblin.bytes = black_box(100_u64)))
+            })
+        }),
+        "tasks" => in_job(|| time_each(size, task)),
+        "run" => in_job(|| (0..size).for_each(task)),
+        _ => (0..size).for_each(|_| in_job(|| (0..10).for_each(task))),
+    }
+    monitor.shutdown()?;
+    let seconds = began.elapsed().as_secs_f64();
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next())
+        .context("no peak memory")?;
+    println!("{seconds} {}", peak.parse::<f64>()? / 1024.0);
+    Ok(())
+}

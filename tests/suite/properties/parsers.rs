@@ -1,0 +1,107 @@
+//! What must hold of each parser for any input. The fuzzer in `fuzz/` runs this too.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use gobblin_core::delivery::{Destination, Origin, Route};
+use gobblin_core::diagnostics::Diagnostics;
+use gobblin_core::handover::RunContext;
+use gobblin_core::journal::{self, JournalSettings};
+use gobblin_core::record::Event;
+use gobblin_core::secrets::Secrets;
+use gobblin_core::settings::{Features, Settings, Sources};
+use gobblin_core::sink::SinkError;
+use gobblin_core::{hadoop, ids, report};
+
+/// Each parser's check, and an input that it accepts.
+pub type Parser = (fn(&[u8], &Path), &'static [u8]);
+
+pub const JOURNAL: &[u8] = include_bytes!("../../fixtures/v1/journal/1-1/00000000000000000000.jsonl");
+
+pub const PARSERS: [Parser; 5] = [
+    (run_context, b"1/job_orders_1798220389933072434/orders/9f/0/00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
+    (counter_line, b"reporter:counter:JOB,JOB.orders.records,17\r\n"),
+    (url, b"jdbc:postgresql://etl:p%40ss@[::1]:5432/db?sslmode=verify-full&sslrootcert=ca.pem&password=\"x\""),
+    (properties, b"job.name = a\\u00e9\n! note\nbase:5\\\n  0\njob.max.failures ${base}\r\nx=${env:HOME}${x}\njournal.max.size=1GiB"),
+    (journal_lines, JOURNAL),
+];
+
+fn run_context(input: &[u8], _: &Path) {
+    let text = String::from_utf8_lossy(input);
+    if let Ok(context) = text.parse::<RunContext>() {
+        assert_eq!(context.to_string().parse().as_ref(), Ok(&context));
+        // The id becomes part of file names.
+        assert!(!context.run_id.contains(['/', '\\']) && ids::parent_of(&context.run_id).is_none());
+    }
+    let job = Secrets::default().name(&text).into_owned();
+    let made = RunContext { run_id: ids::run_id(&job, ids::now_ms()), job, database: 1, slot: 0, traceparent: String::new() };
+    assert_eq!(made.to_string().parse(), Ok(made));
+}
+
+fn counter_line(input: &[u8], _: &Path) {
+    let text = String::from_utf8_lossy(input);
+    if let Some((group, name, amount)) = hadoop::parse(&text) {
+        assert_eq!(hadoop::parse(&format!("{}{group},{name},{amount}", hadoop::PREFIX)), Some((group, name, amount)));
+    }
+    let name = format!("{}.records", hadoop::stem("TASK", &text));
+    assert!(name.len() <= 63 && hadoop::parse(&format!("{}TASK,{name},1", hadoop::PREFIX)) == Some(("TASK", &name, 1)));
+}
+
+fn url(input: &[u8], _: &Path) {
+    let text = String::from_utf8_lossy(input);
+    let _ = (gobblin_history::Address::parse(&text).map(|address| address.to_string()), Secrets::default().clean(&text, 64));
+    // Whatever follows the login, its password reaches neither a name nor a message.
+    let secret = format!("postgres://etl:Zq7Zq7Zq7@host{text}");
+    let shown = gobblin_history::Address::parse(&secret).map_or_else(|problem| problem, |address| address.to_string());
+    assert!(text.contains("Zq7") || !(shown.contains("Zq7") || Secrets::default().mask(&secret).contains("Zq7")), "{shown}");
+}
+
+fn properties(input: &[u8], scratch: &Path) {
+    let file = scratch.join("a.properties");
+    std::fs::write(&file, input).unwrap();
+    if let Err(error) = Settings::load(&Sources { files: vec![file], ..Sources::default() }, Features::default()) {
+        assert!(!error.to_string().contains(|c: char| c.is_control() && c != '\n'));
+    }
+}
+
+struct Collecting(Arc<Mutex<Vec<Event>>>);
+
+impl Destination for Collecting {
+    fn deliver(&mut self, events: &[Event], _: Origin) -> Result<(), SinkError> {
+        self.0.lock().unwrap().extend_from_slice(events);
+        Ok(())
+    }
+
+    fn batch_limit(&self) -> usize {
+        usize::MAX
+    }
+
+    fn wants(&self, _: &Event) -> bool {
+        true
+    }
+}
+
+/// What a destination gets from a dead process's journal that holds `segment`.
+pub fn replay(segment: &[u8], scratch: &Path) -> Vec<Event> {
+    let (root, events) = (scratch.join("journal"), Arc::default());
+    std::fs::create_dir_all(root.join("1-1")).unwrap();
+    let manifest = br#"{"version":1,"host":"gone","alive_until":0,"positions":{"test":0}}"#;
+    for (name, content) in [("lock", &b""[..]), ("manifest.json", manifest), ("00000000000000000000.jsonl", segment)] {
+        std::fs::write(root.join("1-1").join(name), content).unwrap();
+    }
+    let route = Route::new("test".into(), Collecting(Arc::clone(&events)), |_| 0);
+    let settings = JournalSettings { root: root.clone(), max_size: u64::MAX, heartbeat: Duration::from_secs(10) };
+    let replayed = journal::replay(&settings, &[route], &Diagnostics::capturing(Secrets::default()));
+    assert!(replayed.failures.is_empty() && !root.join("1-1").exists(), "{replayed:?}");
+    std::mem::take(&mut events.lock().unwrap())
+}
+
+fn journal_lines(input: &[u8], scratch: &Path) {
+    for event in replay(input, scratch) {
+        if let Event::End(run, tasks) = event {
+            let _ = (run.summary(), run.progress.task_outcomes());
+            serde_json::to_string(&report::with_tasks(run, tasks.iter().cloned())).unwrap();
+        }
+    }
+}
