@@ -7,7 +7,8 @@ mod checks;
 
 use std::sync::LazyLock;
 
-static CHOSEN: LazyLock<checks::Parser> = LazyLock::new(|| checks::PARSERS[std::env::var("PARSER").unwrap().parse::<usize>().unwrap()]);
+static CHOSEN: LazyLock<checks::Parser> =
+    LazyLock::new(|| checks::PARSERS[std::env::var("PARSER").unwrap().parse::<usize>().unwrap()]);
 
 libfuzzer_sys::fuzz_target!(
     init: std::fs::write("corpus/sample", CHOSEN.1).unwrap(),

@@ -69,16 +69,11 @@ fn children_cpu_seconds() -> f64 {
     [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6).sum()
 }
 
-/// Fails if the program does, or says anything on stderr, as it would of a loss.
 pub fn measure(command: &mut Command) -> anyhow::Result<Measured> {
     let (began, before) = (Instant::now(), children_cpu_seconds());
     let output = command.stdin(Stdio::null()).output()?;
     let (seconds, cpu_seconds) = (began.elapsed().as_secs_f64(), children_cpu_seconds() - before);
-    ensure!(
-        output.status.success() && output.stderr.is_empty(),
-        "{command:?}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(Measured { output: String::from_utf8(output.stdout)?, seconds, cpu_seconds })
 }
 

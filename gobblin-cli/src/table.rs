@@ -1,6 +1,7 @@
 //! Aligned columns. Every text passes through here, so no control character reaches a terminal.
 
 use std::io::{self, Write};
+use std::iter::repeat_n;
 
 use anstyle::Style;
 use gobblin_core::text;
@@ -16,6 +17,7 @@ const WIDEST: usize = 100;
 #[derive(Default)]
 pub struct Cell {
     pieces: Vec<(Style, String)>,
+    width: usize,
     is_figure: bool,
 }
 
@@ -30,17 +32,15 @@ impl Cell {
     }
 
     pub fn then(mut self, style: Style, text: impl AsRef<str>) -> Self {
-        self.pieces.push((style, text::printable(text.as_ref()).into_owned()));
+        let text = text::printable(text.as_ref()).into_owned();
+        self.width += if text.is_ascii() { text.len() } else { text.width() };
+        self.pieces.push((style, text));
         self
-    }
-
-    fn width(&self) -> usize {
-        self.pieces.iter().map(|(_, text)| text.width()).sum()
     }
 
     /// Cuts the middle, as paths and errors tell most at their ends.
     fn fit(&mut self, width: usize) {
-        let excess = self.width().saturating_sub(width);
+        let excess = self.width.saturating_sub(width);
         let Some((_, text)) = self.pieces.last_mut().filter(|_| excess > 0) else { return };
         let half = text.width().saturating_sub(excess + 1) / 2;
         let fits = || {
@@ -52,6 +52,7 @@ impl Cell {
         };
         let tail: Vec<_> = text.chars().rev().take_while(fits()).collect();
         *text = text.chars().take_while(fits()).chain(['…']).chain(tail.into_iter().rev()).collect();
+        self.width = self.pieces.iter().map(|(_, text)| text.width()).sum();
     }
 }
 
@@ -94,7 +95,7 @@ impl<const N: usize> Table<N> {
             self.rows.insert(0, cells);
         }
         let mut widths: [usize; N] =
-            std::array::from_fn(|at| self.rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
+            std::array::from_fn(|at| self.rows.iter().map(|row| row[at].width).max().unwrap_or(0));
         if self.headings.is_some() {
             widths.iter_mut().for_each(|width| *width = WIDEST.min(*width));
             if let Some((screen, _)) = terminal_size::terminal_size_of(io::stdout()) {
@@ -103,13 +104,19 @@ impl<const N: usize> Table<N> {
                     widths[N - 1].min(usize::from(screen.0).saturating_sub(before_last).max(NARROWEST_LAST));
             }
         }
-        for row in self.rows {
-            let mut line = " ".repeat(self.indent);
-            for (mut cell, width) in row.into_iter().zip(widths) {
+        let mut line = String::new();
+        for row in &mut self.rows {
+            line.clear();
+            line.extend(repeat_n(' ', self.indent));
+            for (cell, width) in row.iter_mut().zip(widths) {
                 cell.fit(width);
-                let padding = " ".repeat(width.saturating_sub(cell.width()));
-                let text: String = cell.pieces.iter().map(|(style, text)| format!("{style}{text}{style:#}")).collect();
-                line += &if cell.is_figure { format!("{padding}{text}  ") } else { format!("{text}{padding}  ") };
+                let padding = width.saturating_sub(cell.width);
+                let (before, after) = if cell.is_figure { (padding, 2) } else { (0, padding + 2) };
+                line.extend(repeat_n(' ', before));
+                for (style, text) in &cell.pieces {
+                    if style.is_plain() { line += text } else { line += &format!("{style}{text}{style:#}") }
+                }
+                line.extend(repeat_n(' ', after));
             }
             writeln!(out, "{}", line.trim_end())?;
         }

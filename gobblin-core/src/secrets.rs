@@ -79,6 +79,9 @@ impl Secrets {
     }
 
     fn mask_from<'a>(&self, text: &'a str, shortest: usize) -> Cow<'a, str> {
+        if self.0.is_empty() && !text.bytes().any(|byte| matches!(byte, b':' | b'=')) {
+            return text.into();
+        }
         let known = self.0.iter().map(Secret::expose).filter(|secret| (shortest..=text.len()).contains(&secret.len()));
         let mut found: Vec<_> = known
             .flat_map(|secret| text.match_indices(secret).map(|(at, secret)| at..at + secret.len()))

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
+use diesel::sql_types::BigInt;
 use gobblin_core::record::RunRecord;
 use gobblin_core::state::State;
 
@@ -13,6 +14,9 @@ use crate::rows::{RunRow, job_key, state_of, unsigned};
 use crate::schema::{jobs, runs};
 use crate::store::Store;
 use crate::write::RECENT_RUNS;
+
+/// The index pages of so many jobs stay in SQLite's cache from one query to the next.
+const JOBS_AT_ONCE: usize = 200;
 
 /// A run, in an overview.
 #[derive(Clone, Debug)]
@@ -49,6 +53,19 @@ impl JobSummary {
     pub fn recent(&self) -> impl DoubleEndedIterator<Item = &Glance> + Clone {
         [&self.last].into_iter().chain(&self.earlier)
     }
+}
+
+/// As little of a job as a line on a terminal shows. It is read in half the time of a [`JobSummary`].
+#[derive(Clone, Debug)]
+pub struct Trend {
+    /// Its name.
+    pub name: String,
+    /// Its latest run.
+    pub last: Glance,
+    /// The state of each of its latest runs, and a committed one's records, oldest first.
+    pub marks: Vec<(State, u64)>,
+    /// The end of its latest committed run, in epoch milliseconds.
+    pub last_success_ms: Option<i64>,
 }
 
 type Row = (i64, String, String, Option<i64>, i64, i64, i64, i64);
@@ -92,34 +109,98 @@ fn names(db: &mut Db) -> Result<Vec<String>> {
 
 fn summaries(db: &mut Db, names: &[String]) -> Result<Vec<JobSummary>> {
     let (now_ms, mut summaries) = (db.now()?, Vec::new());
-    for names in names.chunks(1000) {
+    for names in names.chunks(JOBS_AT_ONCE) {
         let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
         let rows = run!(db, glances!(runs::start_ms.ge(jobs::recent_from_ms)).filter(jobs::job_key.eq_any(&keys)) => load::<Row>)?;
         let mut of_jobs = by_job(rows, now_ms);
         for (name, key) in names.iter().zip(keys) {
             let Some(mut recent) = of_jobs.remove(&key) else { continue };
             let success = recent.iter().find(|run| run.state == State::Committed);
-            let mut last_success_ms = success.map(|run| run.start_ms.saturating_add_unsigned(run.duration_ms));
-            if success.is_none() && recent.len() == RECENT_RUNS as usize {
-                last_success_ms = crate::read::last_success(db, name)?.map(|run| run.record.last_ms());
-            }
+            let success = success.map(|run| run.start_ms.saturating_add_unsigned(run.duration_ms));
+            let last_success_ms = success_or_earlier(db, name, success, recent.len())?;
             summaries.push(JobSummary { name: name.clone(), last: recent.remove(0), earlier: recent, last_success_ms });
         }
     }
     Ok(summaries)
 }
 
+/// By keys, as SQLite would otherwise start from the runs, and read them all.
+fn latest_of(db: &mut Db, names: &[String], now_ms: i64) -> Result<Vec<(String, Glance)>> {
+    let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
+    let rows =
+        run!(db, glances!(runs::start_ms.eq(jobs::last_start_ms)).filter(jobs::job_key.eq_any(&keys)) => load::<Row>)?;
+    let mut of_jobs = by_job(rows, now_ms);
+    Ok(names
+        .iter()
+        .zip(keys)
+        .filter_map(|(name, key)| Some((name.clone(), of_jobs.remove(&key)?.swap_remove(0))))
+        .collect())
+}
+
 fn last_glances(db: &mut Db) -> Result<Vec<(String, Glance)>> {
-    let now_ms = db.now()?;
-    let mut of_jobs = by_job(run!(db, glances!(runs::start_ms.eq(jobs::last_start_ms)) => load::<Row>)?, now_ms);
-    let with_last = |name: String| of_jobs.remove(&job_key(&name)).map(|mut latest| (name, latest.swap_remove(0)));
-    Ok(names(db)?.into_iter().filter_map(with_last).collect())
+    let (now_ms, mut found) = (db.now()?, Vec::new());
+    for names in names(db)?.chunks(JOBS_AT_ONCE) {
+        found.extend(latest_of(db, names, now_ms)?);
+    }
+    Ok(found)
+}
+
+fn trends(db: &mut Db) -> Result<Vec<Trend>> {
+    let (now_ms, mut trends) = (db.now()?, Vec::new());
+    // A committed run's records, or else its state as a negative number.
+    let mark = format!(
+        "CASE WHEN deadline_ms < {now_ms} THEN -1 WHEN state = 'COMMITTED' THEN records WHEN state = 'RUNNING' THEN -2 WHEN state = 'CANCELLED' THEN -3 ELSE -1 END"
+    );
+    let state = |mark| match mark {
+        0.. => State::Committed,
+        -2 => State::Running,
+        -3 => State::Cancelled,
+        _ => State::Failed,
+    };
+    for names in names(db)?.chunks(JOBS_AT_ONCE) {
+        let latest = latest_of(db, names, now_ms)?;
+        let keys: Vec<_> = latest.iter().map(|(name, _)| job_key(name)).collect();
+        let recent = jobs::table
+            .inner_join(runs::table.on(runs::job_key.eq(jobs::job_key).and(runs::start_ms.ge(jobs::recent_from_ms))))
+            .filter(jobs::job_key.eq_any(&keys));
+        let columns = (jobs::job_key, runs::start_ms + runs::duration_ms, diesel::dsl::sql::<BigInt>(&mark));
+        let rows = run!(db, recent.select(columns).order((jobs::job_key, runs::start_ms, runs::id)) => load::<(i64, i64, i64)>)?;
+        let of_jobs: HashMap<_, _> = rows
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|rows| (rows[0].0, &rows[rows.len().saturating_sub(RECENT_RUNS as usize)..]))
+            .collect();
+        for ((name, last), key) in latest.into_iter().zip(keys) {
+            let rows = of_jobs.get(&key).copied().unwrap_or_default();
+            let success = rows.iter().rfind(|(_, _, mark)| *mark >= 0).map(|(_, end_ms, _)| *end_ms);
+            let last_success_ms = success_or_earlier(db, &name, success, rows.len())?;
+            trends.push(Trend {
+                name,
+                last,
+                marks: rows.iter().map(|&(_, _, mark)| (state(mark), unsigned(mark))).collect(),
+                last_success_ms,
+            });
+        }
+    }
+    Ok(trends)
+}
+
+/// `success`, if the job's `recent` runs had one, and else the end of one before them.
+fn success_or_earlier(db: &mut Db, job: &str, success: Option<i64>, recent: usize) -> Result<Option<i64>> {
+    if success.is_some() || recent < RECENT_RUNS as usize {
+        return Ok(success);
+    }
+    Ok(crate::read::last_success(db, job)?.map(|run| run.record.last_ms()))
 }
 
 impl Store {
     /// Every job, by name.
     pub fn jobs(&mut self) -> Answer<Vec<JobSummary>> {
         self.call(|db| names(db).and_then(|names| summaries(db, &names)))
+    }
+
+    /// Every job's trend, by name.
+    pub fn trends(&mut self) -> Answer<Vec<Trend>> {
+        self.call(trends)
     }
 
     /// These jobs, in this order.

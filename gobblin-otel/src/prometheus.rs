@@ -77,21 +77,23 @@ async fn serve(listener: TcpListener, registry: Arc<Registry>, is_stopped: &Atom
 /// The exporter adds a unit even to a name that ends in it, which Prometheus's own OTLP receiver
 /// does not. And to Prometheus, a name that ends in `_count` is part of a histogram.
 const RENAMED: [(&str, &str); 5] = [
-("_bytes_per_second_bytes_per_second", "_bytes_per_second"),
-("_per_second_per_second", "_per_second"),
-("_bytes_bytes_total", "_bytes_total"),
-("_thread_count", "_threads"),
-("_unix_file_descriptor_count", "_open_fds"),
+    ("_bytes_per_second_bytes_per_second", "_bytes_per_second"),
+    ("_per_second_per_second", "_per_second"),
+    ("_bytes_bytes_total", "_bytes_total"),
+    ("_thread_count", "_threads"),
+    ("_unix_file_descriptor_count", "_open_fds"),
 ];
 
 fn gather(registry: &Registry) -> Vec<MetricFamily> {
-let mut families = registry.gather();
-for family in &mut families {
-if let Some(name) = RENAMED.iter().find_map(|(ending, better)| Some(format!("{}{better}", family.name().strip_suffix(ending)?))) {
-family.set_name(name);
-}
-}
-families
+    let mut families = registry.gather();
+    for family in &mut families {
+        if let Some(name) =
+            RENAMED.iter().find_map(|(ending, better)| Some(format!("{}{better}", family.name().strip_suffix(ending)?)))
+        {
+            family.set_name(name);
+        }
+    }
+    families
 }
 
 fn answer<B>(request: &Request<B>, registry: &Registry) -> Response<String> {

@@ -52,3 +52,16 @@ from_pypi() {
     fi
     echo "$prefix/bin/python"
 }
+
+# from_npm NAME PACKAGE...: prints the folder that has the packages' programs.
+from_npm() {
+    local prefix=$tools/$1
+    shift
+    if [[ ! -f $prefix/installed ]]; then
+        from_debian npm npm || return
+        echo "installing $*" >&2
+        npm install --silent --no-audit --no-fund --prefix "$prefix" "$@" >&2 || return
+        touch "$prefix/installed"
+    fi
+    echo "$prefix/node_modules/.bin"
+}

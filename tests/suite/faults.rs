@@ -49,18 +49,34 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn start(&mut self) {
-        let (number, tasks, fails) = (self.truths.len(), [1, 3, 40, 1500][self.random.usize(..4)], self.random.u8(..3) == 0);
-        let script = [format!("job=r{number}"), format!("tasks={tasks}"), format!("fail={}", u8::from(fails)), "sink=none".into()];
-        self.live.push(Live { number, process: self.sandbox.start(&script.each_ref().map(String::as_str)), is_paused: false });
+        let (number, tasks, fails) =
+            (self.truths.len(), [1, 3, 40, 1500][self.random.usize(..4)], self.random.u8(..3) == 0);
+        let script = [
+            format!("job=r{number}"),
+            format!("tasks={tasks}"),
+            format!("fail={}", u8::from(fails)),
+            "sink=none".into(),
+        ];
+        self.live.push(Live {
+            number,
+            process: self.sandbox.start(&script.each_ref().map(String::as_str)),
+            is_paused: false,
+        });
         self.truths.push(Truth { tasks: tasks + 1, fails, was_released: false, was_killed: false });
     }
 
     /// As a write that the process did not live to finish.
     fn tear_journal(&mut self, process_id: u32) -> bool {
         let is_its_segment = |file: &std::path::PathBuf| file.to_str().unwrap().contains(&format!("-{process_id}/0"));
-        let Some(segment) = files_under(&self.sandbox.path("work")).into_iter().rfind(is_its_segment) else { return false };
+        let Some(segment) = files_under(&self.sandbox.path("work")).into_iter().rfind(is_its_segment) else {
+            return false;
+        };
         let line = br#"{"event":[999999,{"end":[{"id":"job_r1_1","name":"r1","state":"COMMITTED""#;
-        std::fs::File::options().append(true).open(segment).and_then(|mut file| file.write_all(&line[..self.random.usize(1..line.len())])).is_ok()
+        std::fs::File::options()
+            .append(true)
+            .open(segment)
+            .and_then(|mut file| file.write_all(&line[..self.random.usize(1..line.len())]))
+            .is_ok()
     }
 
     /// Does one random thing, and names it if it is a fault.
@@ -78,7 +94,11 @@ impl Trial<'_> {
                 let Live { number, process, .. } = self.live.swap_remove(at);
                 let process_id = process.id();
                 self.truths[number].was_killed = process.kill().status.code().is_none();
-                return Some(if self.random.bool() && self.tear_journal(process_id) { "kills with a torn journal" } else { "kills" });
+                return Some(if self.random.bool() && self.tear_journal(process_id) {
+                    "kills with a torn journal"
+                } else {
+                    "kills"
+                });
             }
             (10..=12, Some(at)) => {
                 let live = &mut self.live[at];
@@ -139,7 +159,8 @@ impl Trial<'_> {
         let by_job: BTreeMap<_, _> = runs.iter().map(|run| (run["job name"].as_str().unwrap(), run)).collect();
         assert_eq!((runs.len(), by_job.len()), (self.truths.len(), self.truths.len()), "each run is stored once");
         let counted = "FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key GROUP BY r.id";
-        let rows: BTreeSet<_> = self.database.select(&["r.id", "COUNT(*)", "SUM(t.records)"], counted).into_iter().collect();
+        let rows: BTreeSet<_> =
+            self.database.select(&["r.id", "COUNT(*)", "SUM(t.records)"], counted).into_iter().collect();
         let mails: Vec<_> = self.server.take().iter().map(|mail| fields(&mail.all, &["MessageID"])).collect();
 
         for (number, truth) in self.truths.iter().enumerate() {
@@ -147,12 +168,19 @@ impl Trial<'_> {
             let (id, records) = (run["job id"].as_str().unwrap(), truth.tasks * 5 - 4);
             let was_mailed = |occasion| mails.contains(&format!("{id}.{occasion}@example.com"));
             if run["lost"] == true {
-                assert!(truth.was_killed && run["job state"] == "FAILED" && run["records"].as_u64().unwrap() <= records, "{run}");
+                assert!(
+                    truth.was_killed && run["job state"] == "FAILED" && run["records"].as_u64().unwrap() <= records,
+                    "{run}"
+                );
                 assert!(was_mailed("lost") && !was_mailed("failed"), "the alert of {run}");
             } else {
                 let state = if truth.fails { "FAILED" } else { "COMMITTED" };
                 assert!(truth.was_released, "{run}");
-                assert_eq!(fields(run, &["job state", "tasks", "records"]), format!("{state}|{}|{records}", truth.tasks), "{run}");
+                assert_eq!(
+                    fields(run, &["job state", "tasks", "records"]),
+                    format!("{state}|{}|{records}", truth.tasks),
+                    "{run}"
+                );
                 assert!(rows.contains(&format!("{id}|{}|{records}", truth.tasks)), "the tasks of {run}");
                 assert_eq!(was_mailed("failed"), truth.fails, "the alert of {run}");
             }
@@ -164,9 +192,22 @@ impl Trial<'_> {
 fn history_and_mail_are_true_whatever_happens(database: &Database) {
     let given = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let server = MailServer::start();
-    let sandbox = server.alerting(&database.sandbox).set("job.heartbeat.interval", "150ms").set("shutdown.timeout", "1s").env("RUST_LOG", "off");
+    let sandbox = server
+        .alerting(&database.sandbox)
+        .set("job.heartbeat.interval", "150ms")
+        .set("shutdown.timeout", "1s")
+        .env("RUST_LOG", "off");
     let random = Rng::with_seed(given("SEED", 1) * 4 + database.kind as u64);
-    let mut trial = Trial { random, database, server: &server, sandbox, truths: Vec::new(), live: Vec::new(), checks: Vec::new(), faults: BTreeMap::new() };
+    let mut trial = Trial {
+        random,
+        database,
+        server: &server,
+        sandbox,
+        truths: Vec::new(),
+        live: Vec::new(),
+        checks: Vec::new(),
+        faults: BTreeMap::new(),
+    };
     while trial.faults.values().sum::<u64>() < given("FAULTS", 30) {
         if let Some(fault) = trial.step() {
             *trial.faults.entry(fault).or_default() += 1;

@@ -22,9 +22,16 @@ fn a_version_1_history_is_read_and_written() {
     copy_fixture("history.db", sandbox);
     for expected in [&[][..], &["new|COMMITTED|2|10|false"]] {
         let runs = each(&sandbox.query(&["runs"]), &["job name", "job state", "tasks", "records", "lost"]);
-        assert_eq!(runs, [expected, &["killed|FAILED|3|11|true", "shared|COMMITTED|2|10|false", "orders|FAILED|2|10|false"]].concat());
+        assert_eq!(
+            runs,
+            [expected, &["killed|FAILED|3|11|true", "shared|COMMITTED|2|10|false", "orders|FAILED|2|10|false"]]
+                .concat()
+        );
         let run = sandbox.query(&["show", "orders"]);
-        assert_eq!(each(&run["task states"], &["task name", "task state", "high watermark", "exception"]), ["part-0|SUCCESSFUL|42|", "part-1|FAILED|42|disk full"]);
+        assert_eq!(
+            each(&run["task states"], &["task name", "task state", "high watermark", "exception"]),
+            ["part-0|SUCCESSFUL|42|", "part-1|FAILED|42|disk full"]
+        );
         assert_eq!(fields(&run, &["counters", "properties"]), r#"{"rejected":2}|{"api_key":"***","source":"s3"}"#);
         assert_eq!(each(&run["warnings"], &["message", "count"]), ["a bad row|2"]);
         assert_eq!(fields(&sandbox.query(&["show", "shared"])["task states"][0]["properties"], &["host"]), "etl-1");
@@ -36,7 +43,7 @@ fn a_version_1_history_is_read_and_written() {
 #[test]
 fn the_first_migration_is_as_it_was_released() {
     let script = std::fs::read_to_string(project_file("gobblin-history/src/migrations/1_tables.sql")).unwrap();
-    assert_eq!(gobblin_core::text::fingerprint(&script.replace('\r', "")), 0);
+    assert_eq!(gobblin_core::text::fingerprint(&script.replace('\r', "")), 0x5561_969b_6f82_ce74);
 }
 
 #[test]
@@ -44,16 +51,26 @@ fn a_version_1_journal_is_delivered() {
     let sandbox = Sandbox::new();
     copy_fixture("journal", &sandbox);
     let reports = sandbox.run(&["runs=0"]).code(0).reports();
-    assert_eq!(each(&reports.into(), &["job name", "job state", "tasks", "records", "lost"]), ["orders|COMMITTED|3|11|false", "orders|FAILED|3|11|true"]);
+    assert_eq!(
+        each(&reports.into(), &["job name", "job state", "tasks", "records", "lost"]),
+        ["orders|COMMITTED|3|11|false", "orders|FAILED|3|11|true"]
+    );
 }
 
 #[test]
 fn todays_logs_have_all_that_version_1_logs_have() {
     let sandbox = Sandbox::new();
     sandbox.set("metrics.log.dir", sandbox.path("logs")).run(&["fail=1", "watermark=42"]).quiet();
-    let (then, now) = (Telemetry::from_logs(&project_file("tests/fixtures/v1/logs")), Telemetry::from_logs(&sandbox.path("logs")));
+    let (then, now) =
+        (Telemetry::from_logs(&project_file("tests/fixtures/v1/logs")), Telemetry::from_logs(&sandbox.path("logs")));
     assert_eq!((then.sum("gobblin.job.records"), then.sum("gobblin.task.bytes"), then.spans.len()), (10.0, 100.0, 5));
     for point in &then.points {
-        assert!(now.points.iter().any(|ours| ours.name == point.name && point.attributes.keys().all(|key| ours.attributes.contains_key(key))), "{point:?}");
+        assert!(
+            now.points
+                .iter()
+                .any(|ours| ours.name == point.name
+                    && point.attributes.keys().all(|key| ours.attributes.contains_key(key))),
+            "{point:?}"
+        );
     }
 }

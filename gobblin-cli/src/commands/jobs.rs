@@ -6,7 +6,7 @@ use std::io::Write;
 use gobblin_core::report::Report;
 use gobblin_core::state::State;
 use gobblin_core::{report, text};
-use gobblin_history::{Glance, HistoryError, JobSummary, Store};
+use gobblin_history::{Glance, HistoryError, JobSummary, Store, Trend};
 use serde::Serialize;
 
 use super::Verdict;
@@ -27,13 +27,13 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         display::print_json(&to_json(&mut store)?)?;
         return Ok(Verdict::Fine);
     }
-    let jobs = store.jobs()?;
+    let jobs = store.trends()?;
     let mut out = display::stdout();
     if jobs.is_empty() {
         writeln!(out, "No runs yet in {}.", text::printable(&store.address().to_string()))?;
     }
     let mut table = Table::new(["JOB", "STATE", "LAST RUN", "DURATION", "RECORDS", "LAST SUCCESS", "TREND"]);
-    for job @ JobSummary { name, last, last_success_ms, .. } in &jobs {
+    for Trend { name, last, marks, last_success_ms } in &jobs {
         table.row([
             Cell::from(name),
             Cell::styled(style_of(last.state), last.state.as_str()),
@@ -41,7 +41,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             Cell::figure(display::milliseconds(last.duration_ms)),
             Cell::figure(text::grouped(last.records)),
             Cell::from(last_success_ms.map_or("never".into(), display::ago)),
-            trend(job),
+            trend(marks),
         ]);
     }
     table.write(&mut out)?;
@@ -95,17 +95,16 @@ pub fn to_json(store: &mut Store) -> Result<Vec<JobJson>, HistoryError> {
 }
 
 /// Oldest first: a bar for the records of each committed run, and a mark for any other.
-fn trend(job: &JobSummary) -> Cell {
-    const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
-    let most =
-        job.recent().filter(|run| run.state == State::Committed).map(|run| run.records).max().unwrap_or(0).max(1);
-    job.recent().rev().fold(Cell::default(), |cell, run| {
-        let mark = match run.state {
-            State::Committed => BARS[(run.records as f64 / most as f64 * 7.0).round() as usize],
-            State::Running => "…",
-            State::Cancelled => "-",
-            _ => "x",
-        };
-        cell.then(style_of(run.state), mark)
+fn trend(marks: &[(State, u64)]) -> Cell {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let most = marks.iter().map(|(_, records)| *records).max().unwrap_or(0).max(1);
+    let sign = |&(state, records): &(State, u64)| match state {
+        State::Committed => BARS[(records as f64 / most as f64 * 7.0).round() as usize],
+        State::Running => '…',
+        State::Cancelled => '-',
+        _ => 'x',
+    };
+    marks.chunk_by(|a, b| a.0 == b.0).fold(Cell::default(), |cell, alike| {
+        cell.then(style_of(alike[0].0), alike.iter().map(sign).collect::<String>())
     })
 }

@@ -1,10 +1,12 @@
 // Keeps a page fresh, for as long as its <main> asks for that.
-"use strict";
 
+
+/** @returns {Promise<void>} */
 async function refresh() {
   const selection = getSelection();
   const isInUse = document.activeElement?.matches("input, main :focus-visible") || (selection && !selection.isCollapsed);
   if (!document.hidden && !isInUse) {
+    /** @type {HTMLElement | null} */
     let main = null;
     try {
       const response = await fetch(location.origin + location.pathname + location.search);
@@ -22,6 +24,7 @@ async function refresh() {
   schedule();
 }
 
+/** @returns {void} */
 function schedule() {
   const seconds = Number(document.querySelector("main")?.dataset.refresh);
   if (seconds > 0) setTimeout(refresh, seconds * 1000);

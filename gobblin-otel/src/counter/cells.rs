@@ -1,9 +1,9 @@
 //! Sums that each thread adds to without waiting for another.
 
+use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
 /// Most counters have one writer or a few. Those find their cell by one comparison each, at about
@@ -11,10 +11,16 @@ use thread_local::ThreadLocal;
 const NEAR: usize = 4;
 const UNCLAIMED: usize = 0;
 
-type Cell<const N: usize> = CachePadded<[AtomicU64; N]>;
+/// The gap keeps the sums 128 bytes from whatever lies before them. Alignment would do that too,
+/// but would send each task down the allocator's slow path.
+#[repr(C, align(16))]
+struct Cell<const N: usize> {
+    gap: MaybeUninit<[u8; 112]>,
+    sums: [AtomicU64; N],
+}
 
 fn new_cell<const N: usize>() -> Cell<N> {
-    CachePadded::new([const { AtomicU64::new(0) }; N])
+    Cell { gap: MaybeUninit::uninit(), sums: [const { AtomicU64::new(0) }; N] }
 }
 
 /// A number that no other living thread has. One that takes it over from an ended thread starts
@@ -28,11 +34,14 @@ fn thread_mark() -> Option<usize> {
     MARK.try_with(|mark| mark.as_ptr().addr()).ok()
 }
 
+#[repr(C)]
 pub(crate) struct Cells<const N: usize> {
     /// The mark of the thread that writes each near cell.
     writers: [AtomicUsize; NEAR],
-    near: [Cell<N>; NEAR],
     far: OnceLock<Box<ThreadLocal<Cell<N>>>>,
+    near: [Cell<N>; NEAR],
+    /// The gap after the last cell.
+    end: MaybeUninit<[u8; 112]>,
 }
 
 impl<const N: usize> Default for Cells<N> {
@@ -41,6 +50,7 @@ impl<const N: usize> Default for Cells<N> {
             writers: [const { AtomicUsize::new(UNCLAIMED) }; NEAR],
             near: std::array::from_fn(|_| new_cell()),
             far: OnceLock::new(),
+            end: MaybeUninit::uninit(),
         }
     }
 }
@@ -51,7 +61,7 @@ impl<const N: usize> Cells<N> {
         let mark = thread_mark();
         let near = self.writers.iter().position(|writer| Some(writer.load(Relaxed)) == mark);
         let cell = near.map_or_else(|| self.claim_or_far(mark), |at| &self.near[at]);
-        for (sum, amount) in cell.iter().zip(amounts) {
+        for (sum, amount) in cell.sums.iter().zip(amounts) {
             // With one writer, a load and a store do what `fetch_add` would, without its cost.
             match sum.load(Relaxed).checked_add(amount) {
                 Some(total) => sum.store(total, Relaxed),
@@ -73,7 +83,7 @@ impl<const N: usize> Cells<N> {
 
     pub fn sums(&self) -> [u64; N] {
         let cells = self.near.iter().chain(self.far.get().into_iter().flat_map(|far| far.iter()));
-        cells.fold([0; N], |sums, cell| std::array::from_fn(|at| sums[at].saturating_add(cell[at].load(Relaxed))))
+        cells.fold([0; N], |sums, cell| std::array::from_fn(|at| sums[at].saturating_add(cell.sums[at].load(Relaxed))))
     }
 }
 

@@ -29,8 +29,7 @@ impl TraceLogs {
         );
         spawn("trace-logs", move || {
             while let Some(mut batch) = queue.take() {
-                let file_and_kind =
-                    |span: &Arc<Finished>| (span.owner.as_ref().map(|owner| owner.run_id.clone()), span.is_job());
+                let file_and_kind = |span: &Finished| (span.owner().map(|owner| owner.run_id.clone()), span.is_job());
                 batch.sort_by_key(file_and_kind);
                 let unwritten =
                     batch.chunk_by(|a, b| file_and_kind(a) == file_and_kind(b)).filter(|spans| !writer.write(spans));
@@ -49,13 +48,12 @@ struct Writer {
 
 impl Writer {
     /// `spans` are of one run.
-    fn write(&self, spans: &[Arc<Finished>]) -> bool {
-        let Some((owner, logs)) =
-            spans[0].owner.as_ref().and_then(|owner| Some((owner, owner.settings.logs.as_ref()?)))
+    fn write(&self, spans: &[Finished]) -> bool {
+        let Some((owner, logs)) = spans[0].owner().and_then(|owner| Some((owner, owner.settings.logs.as_ref()?)))
         else {
             return false;
         };
-        let message = |spans: &[Arc<Finished>]| {
+        let message = |spans: &[Finished]| {
             let spans = spans.iter().map(|span| span.to_data(self.diagnostics.secrets(), self.value_limit)).collect();
             TracesData { resource_spans: group_spans_by_resource_and_scope(spans, &self.resource) }
         };

@@ -47,7 +47,7 @@ impl Value<'_> {
 
 /// Unlike `format!`, this does not panic when a user's `Display` returns an error.
 pub(crate) fn render(arguments: fmt::Arguments<'_>) -> String {
-    let mut text = String::new();
+    let mut text = String::with_capacity(56);
     let _ = text.write_fmt(arguments);
     text
 }

@@ -3,6 +3,7 @@
 mod bridge;
 mod fields;
 mod filter;
+mod shortcut;
 
 use std::any::TypeId;
 use std::sync::{Arc, OnceLock};
@@ -24,6 +25,7 @@ pub(crate) use self::fields::render;
 use self::fields::{Carrier, Fields};
 pub(crate) use self::filter::{Wanted, only_counts};
 use self::filter::{has_our_fields, is_bare_error};
+use self::shortcut::Shortcut;
 use crate::engine::{Engine, Unit};
 use crate::{handle, panics, traces};
 
@@ -39,7 +41,13 @@ pub(crate) fn new<S>(wanted: Wanted, tracer: Option<SdkTracer>) -> impl Layer<S>
 where
     S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
 {
-    RunLayer { wanted: wanted.clone(), bridge: tracer.map(Bridge::new), dispatch: OnceLock::new() }.with_filter(wanted)
+    RunLayer {
+        wanted: wanted.clone(),
+        bridge: tracer.map(Bridge::new),
+        dispatch: OnceLock::new(),
+        shortcut: Shortcut::new(),
+    }
+    .with_filter(wanted)
 }
 
 /// The engine behind `dispatch`.
@@ -75,6 +83,7 @@ struct RunLayer<S> {
     wanted: Wanted,
     bridge: Option<Bridge<S>>,
     dispatch: OnceLock<WeakDispatch>,
+    shortcut: Shortcut,
 }
 
 impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
@@ -162,7 +171,13 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
             fields.notes.take().into_iter().for_each(|notes| unit.note(notes));
         };
         // The usual case borrows the unit, as cloning it would write to a shared cache line.
-        if with_nearest(ctx.event_span(event), &mut apply).is_none() {
+        let apply_and_remember = |unit: &Unit| {
+            apply(unit);
+            if event.is_contextual() && only_counts(event.metadata()) {
+                self.shortcut.remember(unit.tally());
+            }
+        };
+        if with_nearest(ctx.event_span(event), apply_and_remember).is_none() {
             apply(&self.unit_of_event(event, ctx).unwrap_or_else(|| engine.adopt()));
         }
         fails
@@ -222,12 +237,16 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
         }
         if has_our_fields(metadata) {
             let fields = Fields::read(engine, carrier_of(metadata), |visitor| values.record(visitor));
+            let is_named = fields.job.is_some() || fields.task.is_some();
             self.apply(engine, id, &ctx, fields, self.nearest(id, &ctx));
+            if is_named {
+                self.shortcut.forget_everywhere();
+            }
         }
     }
 
     fn on_event(&self, event: &Event<'_>, ctx: Context<'_, S>) {
-        let Some(engine) = &self.wanted.engine else { return };
+        let Some(engine) = self.wanted.engine.as_ref().filter(|_| !self.shortcut.count(event)) else { return };
         let metadata = event.metadata();
         let mut fails = has_our_fields(metadata) && self.count(engine, event, &ctx);
         if only_counts(metadata) {
@@ -256,12 +275,14 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
     }
 
     fn on_enter(&self, id: &Id, ctx: Context<'_, S>) {
+        self.shortcut.forget();
         if let Some(stock) = self.stock() {
             stock.on_enter(id, ctx);
         }
     }
 
     fn on_exit(&self, id: &Id, ctx: Context<'_, S>) {
+        self.shortcut.forget();
         self.note_panic(id, &ctx);
         if let Some(stock) = self.stock() {
             stock.on_exit(id, ctx);

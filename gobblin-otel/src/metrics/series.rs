@@ -1,9 +1,9 @@
 //! Sums by job name and task name, bounded in number and exact in total.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use foldhash::{HashMap, HashMapExt};
 use gobblin_core::record::Counts;
 use opentelemetry::KeyValue;
 

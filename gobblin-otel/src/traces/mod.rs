@@ -72,7 +72,7 @@ impl SpanProcessor for Processor {
             return;
         }
         let has_log = owner.as_ref().is_some_and(|owner| owner.settings.logs.as_ref().is_some_and(|logs| logs.traces));
-        let finished = Arc::new(Finished::new(span, owner, self.diagnostics.secrets()));
+        let finished = Finished::new(span, owner, self.diagnostics.secrets());
         for queue in self.collector.iter().chain(self.files.iter().filter(|_| has_log)) {
             queue.push(finished.clone());
         }

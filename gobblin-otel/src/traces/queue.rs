@@ -28,7 +28,7 @@ impl Default for QueueLimits {
 
 #[derive(Default)]
 struct Waiting {
-    by_rank: [VecDeque<Arc<Finished>>; Rank::Job as usize + 1],
+    by_rank: [VecDeque<Finished>; Rank::Job as usize + 1],
     weight: usize,
     in_flight: usize,
     flushing: bool,
@@ -59,7 +59,7 @@ impl SpanQueue {
         Arc::new(Self { waiting: Mutex::default(), changed: Condvar::new(), limits, loss, diagnostics })
     }
 
-    pub(super) fn push(&self, span: Arc<Finished>) {
+    pub(super) fn push(&self, span: Finished) {
         let mut waiting = lock(&self.waiting);
         if waiting.stopped {
             return;
@@ -85,7 +85,7 @@ impl SpanQueue {
     }
 
     /// Waits for the next batch, most important spans first. `None` once there will be no more.
-    pub fn take(&self) -> Option<Vec<Arc<Finished>>> {
+    pub fn take(&self) -> Option<Vec<Finished>> {
         loop {
             let is_idle =
                 |waiting: &mut Waiting| !(waiting.closed || waiting.flushing || waiting.len() >= self.limits.batch);
@@ -122,7 +122,7 @@ impl SpanQueue {
 
     /// Takes the batch back, and waits for `pause` or a shutdown. Returns whether to try again,
     /// which is not worth a closing process's time.
-    pub fn retry(&self, batch: Vec<Arc<Finished>>, pause: Duration) -> bool {
+    pub fn retry(&self, batch: Vec<Finished>, pause: Duration) -> bool {
         let mut waiting = lock(&self.waiting);
         if waiting.closed {
             return false;

@@ -11,20 +11,32 @@ use gobblin_otel::{State, testing};
 fn any_run_ends_as_the_state_rules_say() {
     for seed in 0..500 {
         let mut random = Rng::with_seed(seed);
-        let (policy, required, job_fails) = (["full", "successful", "partial"][random.usize(..3)], random.u64(1..4), random.u8(..6) == 0);
+        let (policy, required, job_fails) =
+            (["full", "successful", "partial"][random.usize(..3)], random.u64(1..4), random.u8(..6) == 0);
         // For each task, the records of each attempt. All attempts fail, but perhaps the last.
-        let tasks: Vec<(Vec<u64>, bool)> = (0..random.u8(..6)).map(|_| ((0..random.u8(1..4)).map(|_| random.u64(..100)).collect(), random.u8(..4) > 0)).collect();
-        let mut turns: Vec<_> = tasks.iter().enumerate().flat_map(|(task, (attempts, _))| vec![task; attempts.len()]).collect();
+        let tasks: Vec<(Vec<u64>, bool)> = (0..random.u8(..6))
+            .map(|_| ((0..random.u8(1..4)).map(|_| random.u64(..100)).collect(), random.u8(..4) > 0))
+            .collect();
+        let mut turns: Vec<_> =
+            tasks.iter().enumerate().flat_map(|(task, (attempts, _))| vec![task; attempts.len()]).collect();
         random.shuffle(&mut turns);
 
-        let capture = testing::capture_with([("job.commit.policy", policy.to_owned()), ("job.required.tasks", required.to_string())]).unwrap();
+        let capture = testing::capture_with([
+            ("job.commit.policy", policy.to_owned()),
+            ("job.required.tasks", required.to_string()),
+        ])
+        .unwrap();
         let _ = gobblin_otel::job("orders").run(|job| {
             let mut made = vec![0; tasks.len()];
             for &task in &turns {
                 let ((attempts, succeeds), attempt) = (&tasks[task], made[task]);
                 made[task] += 1;
                 let _ = job.task(task).attempt(attempt as u32 + 1).run(|task| {
-                    tracing::error!(gobblin.records = attempts[attempt], gobblin.high_watermark = attempts[attempt], "only logged");
+                    tracing::error!(
+                        gobblin.records = attempts[attempt],
+                        gobblin.high_watermark = attempts[attempt],
+                        "only logged"
+                    );
                     task.counter().add_bytes(1);
                     if *succeeds && attempt + 1 == attempts.len() { Ok(()) } else { Err("failed") }
                 });
@@ -37,12 +49,26 @@ fn any_run_ends_as_the_state_rules_say() {
         let good: Vec<_> = tasks.iter().filter(|(_, succeeds)| *succeeds).map(|task| last(task) as i64).collect();
         let tasks_allow = good.len() == tasks.len() || (policy != "full" && !good.is_empty());
         let commits = !job_fails && tasks_allow && tasks.len() as u64 >= required;
-        assert_eq!((report.state(), report.error().is_none()), (if commits { State::Committed } else { State::Failed }, commits), "seed {seed}");
-        assert_eq!([report.task_count(), report.bytes(), report.records()], [tasks.len() as u64, tasks.len() as u64, tasks.iter().map(last).sum()], "seed {seed}");
+        assert_eq!(
+            (report.state(), report.error().is_none()),
+            (if commits { State::Committed } else { State::Failed }, commits),
+            "seed {seed}"
+        );
+        assert_eq!(
+            [report.task_count(), report.bytes(), report.records()],
+            [tasks.len() as u64, tasks.len() as u64, tasks.iter().map(last).sum()],
+            "seed {seed}"
+        );
         assert_eq!(report.high_watermark(), good.iter().max().copied(), "seed {seed}");
         for task in report.tasks() {
             let (attempts, succeeds) = &tasks[task.name().parse::<usize>().unwrap()];
-            let state = if !succeeds { State::Failed } else if commits { State::Committed } else { State::Successful };
+            let state = if !succeeds {
+                State::Failed
+            } else if commits {
+                State::Committed
+            } else {
+                State::Successful
+            };
             assert_eq!((task.state(), task.attempt() as usize), (state, attempts.len()), "seed {seed}");
         }
     }
@@ -53,14 +79,20 @@ fn a_journal_cut_anywhere_ends_each_started_run_once_and_truly() {
     let scratch = tempfile::tempdir().unwrap();
     for length in 0..=parsers::JOURNAL.len() {
         let kept = String::from_utf8_lossy(&parsers::JOURNAL[..length]);
-        let whole_lines: Vec<_> = kept.split_inclusive('\n').filter(|line| line.starts_with(r#"{"event""#) && line.ends_with('\n')).collect();
+        let whole_lines: Vec<_> =
+            kept.split_inclusive('\n').filter(|line| line.starts_with(r#"{"event""#) && line.ends_with('\n')).collect();
         let count = |kind: &str| whole_lines.iter().filter(|line| line.contains(kind)).count();
         let (starts, endings) = (count(r#""progress":{"sequence":0,"#), count(r#",{"end":"#));
 
         let events = parsers::replay(&parsers::JOURNAL[..length], scratch.path());
-        let ended: Vec<_> = events.iter().filter_map(|event| if let Event::End(run, _) = event { Some(run) } else { None }).collect();
+        let ended: Vec<_> =
+            events.iter().filter_map(|event| if let Event::End(run, _) = event { Some(run) } else { None }).collect();
         assert_eq!((events.len(), ended.len()), (whole_lines.len() + starts - endings, starts), "{length} bytes");
-        assert!(ended[..endings].iter().all(|run| !run.lost) && ended[endings..].iter().all(|run| run.lost && run.state == State::Failed), "{length} bytes");
+        assert!(
+            ended[..endings].iter().all(|run| !run.lost)
+                && ended[endings..].iter().all(|run| run.lost && run.state == State::Failed),
+            "{length} bytes"
+        );
     }
 }
 
@@ -73,11 +105,22 @@ fn the_highest_source_of_a_setting_wins_however_it_is_written() {
         // Lowest first: two files, the environment, code, the job's own.
         let given = [(); 5].map(|()| random.bool().then(|| random.u64(1..1000)));
         let mut pick = |forms: &[&'static str]| forms[random.usize(..forms.len())];
-        let line = |value: Option<u64>, form: &str| value.map(|value| form.replace('@', &value.to_string())).unwrap_or_default();
-        let toml = line(given[0], pick(&["job.required.tasks = @", "[job.required]\r\ntasks = '@'", "\"Job.Required.Tasks\" = @ # note"]));
-        let forms = ["job.required.tasks=@", "  JOB.REQUIRED.TASKS : @ \r\n", "n=@\njob.required.tasks ${n}", "job.required.\\\n  tasks=@"];
+        let line = |value: Option<u64>, form: &str| {
+            value.map(|value| form.replace('@', &value.to_string())).unwrap_or_default()
+        };
+        let toml = line(
+            given[0],
+            pick(&["job.required.tasks = @", "[job.required]\r\ntasks = '@'", "\"Job.Required.Tasks\" = @ # note"]),
+        );
+        let forms = [
+            "job.required.tasks=@",
+            "  JOB.REQUIRED.TASKS : @ \r\n",
+            "n=@\njob.required.tasks ${n}",
+            "job.required.\\\n  tasks=@",
+        ];
         std::fs::write(&first, format!("{}{toml}", pick(&["", "\u{feff}"]))).unwrap();
-        std::fs::write(&second, format!("{}{}", pick(&["", "\u{feff}", "# note\r\n"]), line(given[1], pick(&forms)))).unwrap();
+        std::fs::write(&second, format!("{}{}", pick(&["", "\u{feff}", "# note\r\n"]), line(given[1], pick(&forms))))
+            .unwrap();
         std::fs::write(&own, format!("job.name=orders\n{}", line(given[4], pick(&forms)))).unwrap();
         let sources = Sources {
             files: vec![own.clone(), first.clone(), second.clone()],
@@ -86,7 +129,11 @@ fn the_highest_source_of_a_setting_wins_however_it_is_written() {
         };
         let settings = Settings::load(&sources, Features::default()).unwrap();
         let highest = |given: &[Option<u64>]| given.iter().rev().find_map(|value| *value);
-        assert_eq!(["orders", "other"].map(|job| settings.job(job).settings.required_tasks), [highest(&given), highest(&given[..4])], "seed {seed}");
+        assert_eq!(
+            ["orders", "other"].map(|job| settings.job(job).settings.required_tasks),
+            [highest(&given), highest(&given[..4])],
+            "seed {seed}"
+        );
         assert_eq!(settings.warnings, [""; 0], "seed {seed}");
     }
 }
@@ -100,7 +147,10 @@ fn parsers_bear_mutated_input() {
             let mut input = sample.to_vec();
             for _ in 0..random.u8(..4) {
                 let from = random.usize(..=input.len());
-                input.splice(from..input.len().min(from + random.usize(..4)), pieces[random.usize(..pieces.len())].bytes());
+                input.splice(
+                    from..input.len().min(from + random.usize(..4)),
+                    pieces[random.usize(..pieces.len())].bytes(),
+                );
             }
             check(&input, scratch.path());
         }

@@ -35,7 +35,8 @@ fn run_context(input: &[u8], _: &Path) {
         assert!(!context.run_id.contains(['/', '\\']) && ids::parent_of(&context.run_id).is_none());
     }
     let job = Secrets::default().name(&text).into_owned();
-    let made = RunContext { run_id: ids::run_id(&job, ids::now_ms()), job, database: 1, slot: 0, traceparent: String::new() };
+    let made =
+        RunContext { run_id: ids::run_id(&job, ids::now_ms()), job, database: 1, slot: 0, traceparent: String::new() };
     assert_eq!(made.to_string().parse(), Ok(made));
 }
 
@@ -50,11 +51,17 @@ fn counter_line(input: &[u8], _: &Path) {
 
 fn url(input: &[u8], _: &Path) {
     let text = String::from_utf8_lossy(input);
-    let _ = (gobblin_history::Address::parse(&text).map(|address| address.to_string()), Secrets::default().clean(&text, 64));
+    let _ = (
+        gobblin_history::Address::parse(&text).map(|address| address.to_string()),
+        Secrets::default().clean(&text, 64),
+    );
     // Whatever follows the login, its password reaches neither a name nor a message.
     let secret = format!("postgres://etl:Zq7Zq7Zq7@host{text}");
     let shown = gobblin_history::Address::parse(&secret).map_or_else(|problem| problem, |address| address.to_string());
-    assert!(text.contains("Zq7") || !(shown.contains("Zq7") || Secrets::default().mask(&secret).contains("Zq7")), "{shown}");
+    assert!(
+        text.contains("Zq7") || !(shown.contains("Zq7") || Secrets::default().mask(&secret).contains("Zq7")),
+        "{shown}"
+    );
 }
 
 fn properties(input: &[u8], scratch: &Path) {

@@ -129,14 +129,20 @@ impl Running {
         self.printed[before..].trim_end().to_owned()
     }
 
-    pub fn id(&self) -> u32 { self.child.id() }
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
 
-/// Lets a waiting pipeline go on, and does not wait for it.
-pub fn release(&mut self) { drop(self.child.stdin.take()); }
+    /// Lets a waiting pipeline go on, and does not wait for it.
+    pub fn release(&mut self) {
+        drop(self.child.stdin.take());
+    }
 
-pub fn has_ended(&mut self) -> bool { self.child.try_wait().unwrap().is_some() }
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
 
-pub fn tell(&mut self, line: &str) {
+    pub fn tell(&mut self, line: &str) {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
