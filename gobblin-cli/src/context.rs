@@ -31,7 +31,8 @@ impl Context {
     pub fn load(files: &[PathBuf]) -> anyhow::Result<Self> {
         // The settings are shared with pipelines, which may have any feature.
         let features = Features { prometheus: true, progress: true, ..gobblin_otel::internal::features() };
-        let sources = Sources { files: files.into(), environment: Environment::of_process(), ..Sources::default() };
+        let sources =
+            Sources { last_files: files.into(), environment: Environment::of_process(), ..Sources::default() };
         let settings = Settings::load_strictly(&sources, features)?;
         let diagnostics = Arc::new(Diagnostics::new(settings.secrets.clone()));
         settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));

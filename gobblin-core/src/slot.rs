@@ -49,7 +49,7 @@ impl Placement {
         let given = environment
             .get("GOBBLIN_ATTEMPT")
             .map(|text| text.parse().ok().filter(|&attempt: &u32| attempt > 0).ok_or(text));
-        let attempt = given.and_then(Result::ok).or(attempt);
+        let attempt = given.and_then(Result::ok).or(attempt).or(engine.is_none().then_some(1));
         // One Slurm job's element 3 is not another's.
         let slot = worker
             .as_ref()

@@ -74,6 +74,7 @@ diesel::table! {
         id -> Text,
         host -> Text,
         slot_key -> Nullable<BigInt>,
+        slot_rank -> BigInt,
         replaced -> Bool,
         state -> Text,
         lost -> Bool,

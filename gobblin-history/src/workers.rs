@@ -32,6 +32,7 @@ struct WorkerRow {
     id: String,
     host: String,
     slot_key: Option<i64>,
+    slot_rank: i64,
     replaced: bool,
     state: String,
     lost: bool,
@@ -70,7 +71,8 @@ impl StoredWorker {
             ordinal: self.ordinal,
             id: self.record.id.to_string(),
             host: self.record.host.clone(),
-            slot_key: self.slot_key(),
+            slot_key: self.slot_key().filter(|_| !self.replaced),
+            slot_rank: self.rank(),
             replaced: self.replaced,
             state: self.record.state.to_string(),
             lost: self.record.lost,
@@ -149,12 +151,14 @@ fn enrol(db: &mut Db, run_key: i64, record: RunRecord, sum: &mut Workers) -> Res
     let of_run = workers::table.filter(workers::run_key.eq(run_key));
     let last = run!(db, of_run.select(workers::ordinal).order(workers::ordinal.desc()).limit(1) => load::<i64>)?.pop();
     let mut worker = StoredWorker { ordinal: last.unwrap_or(0) + 1, replaced: false, deadline_ms: None, record };
-    let rivals = match worker.slot_key() {
-        Some(slot) => load!(db, of_run.filter(workers::slot_key.eq(slot)).filter(workers::replaced.eq(false))),
-        None => Vec::new(),
-    };
-    worker.replaced = rivals.iter().any(|rival| rival.rank() > worker.rank());
-    for mut rival in rivals.into_iter().filter(|rival| rival.rank() < worker.rank()) {
+    let mut earlier = Vec::new();
+    // Thousands of workers may share a slot and an attempt, so only the other attempts are read.
+    if let Some(slot) = worker.slot_key() {
+        let of_slot = of_run.filter(workers::slot_key.eq(slot));
+        worker.replaced = !load!(db, of_slot.filter(workers::slot_rank.gt(worker.rank())).limit(1)).is_empty();
+        earlier = load!(db, of_slot.filter(workers::slot_rank.lt(worker.rank())));
+    }
+    for mut rival in earlier {
         sum.remove(&rival.record);
         rival.replaced = true;
         rival.save(db, run_key)?;
@@ -179,13 +183,13 @@ pub(crate) fn judge(db: &mut Db, run: &mut StoredRun, mut sum: Workers, reported
     }
     let is_awaited = sum.running > 0;
     run.record.share(sum);
-    let RunRecord { state, settings, .. } = &run.record;
+    let RunRecord { state, settings, progress, .. } = &run.record;
     run.mail_due =
         *state == State::Failed && (run.mail_due || (reported == State::Committed && settings.mail.is_some()));
     if *state != State::Running {
         // The owner is gone, so the next silence that matters is a worker's.
-        let matters =
-            *state == State::Failed || (*state == State::Committed && settings.commit_policy == CommitPolicy::Full);
+        let would_fail = settings.commit_policy == CommitPolicy::Full || progress.tasks.succeeded == 0;
+        let matters = *state == State::Failed || (*state == State::Committed && would_fail);
         run.deadline_ms = match is_awaited && matters {
             true => run!(db, of_run.select(diesel::dsl::min(workers::deadline_ms)) => get_result::<Option<i64>>)?,
             false => None,

@@ -88,7 +88,7 @@ impl Mailer {
     /// Sends the mail that the run's ending or alarm calls for. Without `tasks`, history lists them.
     pub fn report(&self, run: &Arc<RunRecord>, tasks: Option<&[Arc<TaskRecord>]>) -> Sent {
         let Some(rules) = &run.settings.mail else { return Ok(None) };
-        if run.state == State::Cancelled && !rules.notifications {
+        if !rules::may_mail(rules, run.state) {
             return Ok(None);
         }
         let past = run.settings.history.then(|| self.past(run));
@@ -114,7 +114,7 @@ impl Mailer {
         for reason in reasons {
             letter.reason = reason;
             let ticket = Ticket { job: run.name.clone(), run_id: run.id.clone(), occasion, kind: reason.kind() };
-            match known.map_or(Claim::Granted, |_| self.claim(&letter, &ticket)) {
+            match if run.settings.history { self.claim(&letter, &ticket) } else { Claim::Granted } {
                 Claim::Quiet => {}
                 Claim::Sent => break,
                 Claim::Held => return Err(MailError::Held),
@@ -146,7 +146,13 @@ impl Mailer {
     fn claim(&self, letter: &Letter, ticket: &Ticket) -> Claim {
         let (ticket, quiet) =
             (ticket.clone(), if letter.reason.is_alert() { letter.rules.repeat_interval } else { Duration::ZERO });
-        self.ask(move |archive| archive.claim(&ticket, quiet)).unwrap_or(Claim::Granted)
+        // History that has just failed to answer gets only a moment more.
+        let patience = if letter.blind.is_some() { self.patience / 8 } else { self.patience };
+        let claim = self
+            .archive
+            .as_ref()
+            .and_then(|archive| archive.ask(patience, move |archive| archive.claim(&ticket, quiet).ok())?);
+        claim.unwrap_or(Claim::Granted)
     }
 
     fn post(&self, letter: &mut Letter, ticket: &Ticket, has_history: bool) -> Sent {

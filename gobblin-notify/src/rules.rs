@@ -58,6 +58,16 @@ pub(crate) fn usual(past: &Past) -> Option<Figures> {
     })
 }
 
+/// Whether a run in `state` could call for any mail, and so is worth a question to history.
+pub(crate) fn may_mail(rules: &MailRules, state: State) -> bool {
+    rules.notifications
+        || match state {
+            State::Cancelled => false,
+            State::Committed => rules.recovery || rules.min_records.is_some() || rules.volume_drop.is_some(),
+            _ => rules.alerts,
+        }
+}
+
 /// The mails that would suit the ending of `run`, best first. One of them is sent at most.
 /// Without `past`, a failure is taken to be worth an alert.
 pub(crate) fn for_ending(rules: &MailRules, run: &RunRecord, past: Option<&Past>) -> Vec<Reason> {
@@ -75,8 +85,11 @@ pub(crate) fn for_ending(rules: &MailRules, run: &RunRecord, past: Option<&Past>
         _ => None,
     };
     let alert = alert.filter(|_| rules.alerts);
+    // A worker that has not ended may yet fail the run.
+    let is_final =
+        run.sharing.as_ref().is_none_or(|sharing| sharing.workers.running == 0 && !sharing.workers.is_unknown);
     let has_recovered =
-        run.state == State::Committed && alert.is_none() && past.is_some_and(|past| past.has_open_alert);
+        run.state == State::Committed && is_final && alert.is_none() && past.is_some_and(|past| past.has_open_alert);
     let others = [(rules.recovery && has_recovered, Reason::Recovery), (rules.notifications, Reason::Notification)];
     alert.into_iter().chain(others.into_iter().filter_map(|(is_due, reason)| is_due.then_some(reason))).collect()
 }

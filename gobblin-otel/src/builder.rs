@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gobblin_core::delivery::{Outbox, SinkDestination};
+use gobblin_core::delivery::{Outbox, Route, SinkDestination};
 use gobblin_core::diagnostics::Diagnostics;
 use gobblin_core::journal::JournalSettings;
 use gobblin_core::settings::{Environment, Settings, SettingsError, Sources};
@@ -48,7 +48,7 @@ pub enum InitError {
 #[derive(Default)]
 #[must_use = "monitoring starts only with `init` or `build`"]
 pub struct Builder {
-    sources: Sources,
+    pub(crate) sources: Sources,
     sinks: Vec<(String, Box<dyn Sink>)>,
     providers: Providers,
 }
@@ -196,7 +196,11 @@ impl Builder {
         }
         settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
 
-        let sinks = start_sinks(&settings, sinks, &diagnostics)?;
+        #[cfg(feature = "history")]
+        let history = settings.some_job(|job| job.history).then(|| gobblin_history::route(&settings, &diagnostics));
+        #[cfg(not(feature = "history"))]
+        let history: Option<Arc<Route>> = None;
+        let sinks = start_sinks(&settings, history.clone(), sinks, &diagnostics)?;
         let foreign_tracer = providers.tracer.is_some();
         let telemetry =
             Telemetry::start(&settings, OtelEnv { environment, diagnostics: &diagnostics }, providers, &diagnostics)?;
@@ -214,7 +218,9 @@ impl Builder {
             ..Outputs::default()
         };
         #[cfg(feature = "history")]
-        let outputs = with_archive(outputs, &settings)?;
+        let outputs = history
+            .into_iter()
+            .try_fold(outputs, |outputs, history| with_roster(outputs, history, &settings, &diagnostics))?;
         let inherited = Inherited::read(environment, &diagnostics);
         let engine = Engine::new(settings, diagnostics.clone(), outputs, inherited, owns_process);
         let monitor = Monitor::new(Running::new(engine.clone(), telemetry.exports), telemetry.providers);
@@ -224,19 +230,26 @@ impl Builder {
 }
 
 #[cfg(feature = "history")]
-fn with_archive(outputs: Outputs, settings: &Settings) -> io::Result<Outputs> {
-    if !settings.some_job(|job| job.history) {
-        return Ok(outputs);
-    }
+fn with_roster(
+    outputs: Outputs,
+    history: Arc<Route>,
+    settings: &Settings,
+    diagnostics: &Arc<Diagnostics>,
+) -> io::Result<Outputs> {
     let address = gobblin_history::Address::of(settings);
     let database = address.fingerprint();
-    let archive =
-        gobblin_core::errand::Errand::start("workers", Box::new(gobblin_history::Store::reader(address)) as _)?;
-    Ok(Outputs { archive: Some(archive), database, ..outputs })
+    let archive = Box::new(gobblin_history::Store::reader(address));
+    let roster = crate::engine::Roster {
+        archive,
+        history,
+        journals: JournalSettings::of(settings),
+        diagnostics: diagnostics.clone(),
+    };
+    Ok(Outputs { roster: Some(gobblin_core::errand::Errand::start("workers", roster)?), database, ..outputs })
 }
 
 #[cfg(feature = "notify")]
-fn mail_route(settings: &Settings) -> io::Result<Arc<gobblin_core::delivery::Route>> {
+fn mail_route(settings: &Settings) -> io::Result<Arc<Route>> {
     #[cfg(feature = "history")]
     let archive = settings
         .some_job(|job| job.history)
@@ -250,14 +263,11 @@ fn mail_route(settings: &Settings) -> io::Result<Arc<gobblin_core::delivery::Rou
 
 fn start_sinks(
     settings: &Settings,
+    history: Option<Arc<Route>>,
     sinks: Vec<(String, Box<dyn Sink>)>,
     diagnostics: &Arc<Diagnostics>,
 ) -> Result<Option<Outbox>, InitError> {
-    let mut routes = Vec::new();
-    #[cfg(feature = "history")]
-    if settings.some_job(|job| job.history) {
-        routes.push(gobblin_history::route(settings, diagnostics));
-    }
+    let mut routes = Vec::from_iter(history);
     #[cfg(feature = "notify")]
     if settings.some_job(|job| job.mail.is_some()) {
         routes.push(mail_route(settings)?);

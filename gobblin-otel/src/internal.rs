@@ -31,3 +31,9 @@ pub fn features() -> Features {
     };
     features
 }
+
+/// `builder`, with the files of `--config`.
+pub fn with_config(mut builder: crate::Builder, files: &[std::path::PathBuf]) -> crate::Builder {
+    builder.sources.last_files = files.into();
+    builder
+}

@@ -11,7 +11,7 @@
 //! | `exit_after` | | An exit status, given after the job has ended |
 //! | `runtime` | | `current` or `multi`, to run within tokio |
 //! | `role` | | `orphans`, for tasks with no job; `inherited`, or a handover's text, to join a run by a handle |
-//! | `share`, `attempt` | | What to pass to `as_worker` |
+//! | `share`, `attempt` | | What to pass to `worker` |
 //! | `handover` | | A file to write the run's handover to |
 //! | `expected` | | The records that the job expects |
 //! | `sink` | `print` | `none`, `retry`, `refuse`, `panic` or `hang` |
@@ -75,7 +75,7 @@ fn monitored(script: &Script) -> anyhow::Result<()> {
                 .0
                 .get("share")
                 .into_iter()
-                .fold(job, |job, share| job.as_worker(share, script.number("attempt", 1) as u32));
+                .fold(job, |job, share| job.worker(share, script.number("attempt", 1) as u32));
             job.run(|_| work(script))
         }
     });

@@ -80,3 +80,29 @@ fn async_adapters_count_for_futures_and_tokio() {
     });
     assert_eq!((report.records(), report.bytes()), (4, 1212));
 }
+
+#[test]
+fn repeated_events_follow_the_current_span() {
+    let capture = gobblin_otel::testing::capture();
+    let count = || (0..3).for_each(|_| tracing::info!(gobblin.records = 1, gobblin.bytes = 10_u64));
+    tracing::info_span!("job", gobblin.job = "orders").in_scope(|| {
+        count();
+        let outer = tracing::info_span!("task", gobblin.task = "outer");
+        outer.in_scope(|| {
+            count();
+            tracing::info_span!("task", gobblin.task = tracing::field::Empty).in_scope(|| {
+                count();
+                tracing::Span::current().record("gobblin.task", "inner");
+                count();
+                tracing::info!(parent: &outer, gobblin.records = 100);
+                tracing::info!(gobblin.records = -1);
+            });
+            count();
+        });
+        count();
+    });
+    let report = &capture.reports()[0];
+    let tasks: Vec<_> = report.tasks().iter().map(|task| (task.name(), task.records())).collect();
+    assert_eq!((report.records(), report.bytes(), tasks), (118, 180, vec![("outer", 109), ("inner", 3)]));
+    assert_eq!(capture.warnings().len(), 1);
+}

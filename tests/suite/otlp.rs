@@ -221,3 +221,31 @@ fn a_collector_that_refuses_or_never_answers_changes_nothing_but_stderr() {
         }
     }
 }
+
+#[test]
+fn each_of_many_like_tasks_has_a_span_of_its_own() {
+    let collector = Collector::start();
+    let report = collector.sandbox().run(&["tasks=20", "runs=2"]).quiet().reports().remove(1);
+    let spans = collector.telemetry().spans;
+    assert_eq!(spans.iter().map(|span| &span.span_id).collect::<std::collections::HashSet<_>>().len(), 42);
+    let with = |key: &str, value: &serde_json::Value| {
+        spans
+            .iter()
+            .find(|span| {
+                attributes(&span.attributes).get(key) == Some(value)
+                    && (key != "gobblin.job.id" || span.name == "orders")
+            })
+            .unwrap()
+    };
+    let job = with("gobblin.job.id", &report["job id"]);
+    for task in report["task states"].as_array().unwrap() {
+        let span = with("gobblin.task.id", &task["task id"]);
+        assert_eq!(
+            (&span.trace_id, &span.parent_span_id, &*span.name),
+            (&job.trace_id, &job.span_id, task["task name"].as_str().unwrap())
+        );
+        let times = [span.start_time_unix_nano, span.end_time_unix_nano - span.start_time_unix_nano]
+            .map(|time| time / 1_000_000);
+        assert_eq!(times.map(Some), [task["start time"].as_u64(), task["duration"].as_u64()]);
+    }
+}

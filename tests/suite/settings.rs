@@ -27,8 +27,12 @@ fn code_beats_the_environment_and_a_later_file_an_earlier() {
     let sandbox = Sandbox::new().config("a.toml", "x = 'a'\ny = 'a'").config("b.properties", "y = b");
     let listed = sandbox.path("b.properties").to_str().unwrap().to_owned();
     let environment = [("GOBBLIN_CONFIG", listed), ("GOBBLIN_JOB_GROUP", "variable".into())].into_iter().collect();
-    let sources =
-        Sources { code: vec![("job.group".into(), "code".into())], files: vec![sandbox.path("a.toml")], environment };
+    let sources = Sources {
+        last_files: Vec::new(),
+        code: vec![("job.group".into(), "code".into())],
+        files: vec![sandbox.path("a.toml")],
+        environment,
+    };
     let settings = Settings::load(&sources, Features::default()).unwrap();
     assert_eq!(json!(settings.job("any").properties), json!({ "job.group": "code", "x": "a", "y": "b" }));
 }

@@ -28,10 +28,18 @@ fn pages_and_the_api_show_what_the_command_line_does(database: &Database) {
     assert_eq!(page("/api/runs?job=alpha&state=committed&since=1h").json(), sandbox.query(&["runs", "alpha"]));
     assert_eq!(page(&format!("/api/runs/{id}")).json(), sandbox.query(&["show", &id]));
     assert_eq!(each(&page(&format!("/api/runs?after={id}&limit=99")).json(), &["job name"]), ["alpha"; 35]);
-    let statuses =
-        ["/api/runs/x", "/runs/%00", "/job?name=x", "/x", "/api/runs?state=x", "/api/runs?limit=1001", "/?page=99999"]
-            .map(|path| page(path).status);
-    assert_eq!(statuses, [404, 404, 404, 404, 400, 400, 200]);
+    let statuses = [
+        "/api/runs/x",
+        "/runs/%00",
+        "/job?name=x",
+        "/x",
+        "/api/runs?job=x",
+        "/api/runs?state=x",
+        "/api/runs?limit=1001",
+        "/?page=99999",
+    ]
+    .map(|path| page(path).status);
+    assert_eq!(statuses, [404, 404, 404, 404, 404, 400, 400, 200]);
 
     let jobs = |query: &str| {
         page(query)

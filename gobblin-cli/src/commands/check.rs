@@ -195,7 +195,7 @@ impl Check<'_> {
             self.found(
                 "stranded",
                 format_args!(
-                    "the journal {} ({}): {reason}; `gobblin prune --stranded` discards it",
+                    "the journal {} ({}): {reason}; to give it up, run `gobblin prune --stranded`",
                     path.display(),
                     text::size(size)
                 ),

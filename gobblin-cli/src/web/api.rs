@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -51,8 +52,9 @@ pub fn cursor(store: &mut Store, id: &str) -> Result<(i64, String), Problem> {
     Ok((run.start_ms, run.id.to_string()))
 }
 
-pub async fn runs(site: Shared, Query(query): Query<RunsQuery>) -> Response {
+pub async fn runs(site: Shared, query: Result<Query<RunsQuery>, QueryRejection>) -> Response {
     json(site, move |store| {
+        let Query(query) = query.map_err(|rejection| Problem::bad(rejection.body_text()))?;
         let limit = Some(query.limit.unwrap_or(20)).filter(|&limit| limit <= MOST_RUNS);
         let filter = RunFilter {
             job: query.job.as_deref().map(stored),
@@ -63,6 +65,9 @@ pub async fn runs(site: Shared, Query(query): Query<RunsQuery>) -> Response {
                 Problem::bad(format!("`limit` is {MOST_RUNS} at most; pass the last id as `after` for more"))
             })?,
         };
+        if let Some(job) = &filter.job {
+            store.jobs_named(std::slice::from_ref(job))?.pop().ok_or_else(|| Problem::missing("job", job))?;
+        }
         Ok(store.runs(&filter)?.into_iter().map(report::without_tasks).collect::<Vec<_>>())
     })
     .await

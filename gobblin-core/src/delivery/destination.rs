@@ -150,6 +150,11 @@ impl SinkDestination {
     /// The most tasks that a sink's report lists.
     pub const MOST_TASKS: usize = 100_000;
 
+    /// Whether a route's name is a sink's, which only its own program can serve.
+    pub fn is_named(route: &str) -> bool {
+        route.starts_with("sink `")
+    }
+
     /// The route to `sink`. Its name includes the program's, as programs share a `work.dir` and
     /// one's `audit` is not another's.
     pub fn route(name: &str, sink: Box<dyn Sink>) -> Arc<Route> {

@@ -12,7 +12,7 @@ use super::open_runs::OpenRuns;
 use super::segment::{self, Line, Segment};
 use super::{JournalSettings, rejected};
 use crate::delivery::backlog::{Backlog, Phase};
-use crate::delivery::{Numbered, Origin, Route};
+use crate::delivery::{Numbered, Origin, Route, SinkDestination};
 use crate::diagnostics::{Diagnostics, Loss};
 use crate::record::{Event, RunRecord};
 
@@ -60,7 +60,13 @@ pub fn stranded(settings: &JournalSettings) -> Vec<Stranded> {
             Claim::InUse => return None,
             Claim::Unreadable(reason) => reason,
             Claim::Taken(_, manifest) => {
-                format!("it waits for {}", manifest.positions.into_keys().collect::<Vec<_>>().join(" and "))
+                let awaited: Vec<_> = manifest.positions.into_keys().collect();
+                let server = if awaited.iter().any(|name| SinkDestination::is_named(name)) {
+                    "that program's next run"
+                } else {
+                    "the next run or check that can reach it"
+                };
+                format!("it waits for {}, and {server} will deliver it", awaited.join(" and "))
             }
         };
         Some(Stranded { size: folder::size(&path), path, reason })

@@ -79,12 +79,17 @@ struct Findings {
 
 /// Every fault in the settings, each with its key, its source and the fix.
 #[derive(Debug)]
-pub struct SettingsError(Vec<String>);
+pub struct SettingsError {
+    faults: Vec<String>,
+    /// A mistyped key may be what a fault comes from.
+    warnings: Vec<String>,
+}
 
 impl fmt::Display for SettingsError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the monitoring settings have {}:", text::counted(self.0.len() as u64, "fault"))?;
-        self.0.iter().try_for_each(|fault| write!(f, "\n  - {fault}"))
+        write!(f, "the monitoring settings have {}:", text::counted(self.faults.len() as u64, "fault"))?;
+        self.faults.iter().try_for_each(|fault| write!(f, "\n  - {fault}"))?;
+        self.warnings.iter().try_for_each(|warning| write!(f, "\n  Also, {warning}"))
     }
 }
 
@@ -228,16 +233,37 @@ impl Settings {
             settings.own_jobs.insert(settings.secrets.name(name).into_owned(), job);
             settings.effective.extend(effective(&values, &settings.secrets));
         }
+        settings.spell_out_defaults();
         if settings.disabled && may_be_disabled {
             return Ok(settings);
         }
         let fit_to_print =
             |line: &String| text::printable(&settings.secrets.clean(line, text::VALUE_LIMIT)).into_owned();
+        let warnings = findings.warnings.iter().map(fit_to_print).collect::<BTreeSet<_>>().into_iter().collect();
         if !findings.faults.is_empty() {
-            return Err(SettingsError(findings.faults.iter().map(fit_to_print).collect()));
+            return Err(SettingsError { faults: findings.faults.iter().map(fit_to_print).collect(), warnings });
         }
-        settings.warnings = findings.warnings.iter().map(fit_to_print).collect::<BTreeSet<_>>().into_iter().collect();
+        settings.warnings = warnings;
         Ok(settings)
+    }
+
+    /// Lists the defaults that depend on the platform or on other settings.
+    fn spell_out_defaults(&mut self) {
+        let job = &self.any_job.settings;
+        let defaults = [
+            ("work.dir", self.work_dir.display().to_string()),
+            ("job.history.store.enabled", job.history.to_string()),
+            ("job.history.store.url", format!("sqlite:{}", self.work_dir.join("history.db").display())),
+            ("metrics.reporting.file.enabled", job.logs.is_some().to_string()),
+            ("mr.report.metrics.as.counters", self.job_counters.to_string()),
+            ("email.smtp.port", self.mail_server.port.to_string()),
+            ("email.tls", format!("{:?}", self.mail_server.tls).to_lowercase()),
+        ];
+        for setting in self.effective.iter_mut().filter(|setting| setting.source == DEFAULT) {
+            if let Some((_, value)) = defaults.iter().find(|(key, _)| *key == setting.key) {
+                setting.value.clone_from(value);
+            }
+        }
     }
 
     /// The settings of the job called `name`.

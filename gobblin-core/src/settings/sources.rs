@@ -37,8 +37,10 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
 pub struct Sources {
     /// Keys and values from code. A later one wins.
     pub code: Vec<(String, String)>,
-    /// Files that the program names. A later one wins, and those in `GOBBLIN_CONFIG` come last.
+    /// Files that the program names. A later one wins, and those in `GOBBLIN_CONFIG` come after them.
     pub files: Vec<PathBuf>,
+    /// Files named on the command line, which win over all others.
+    pub last_files: Vec<PathBuf>,
     /// The environment.
     pub environment: Environment,
 }
@@ -129,7 +131,12 @@ impl Sources {
     /// Every entry, the weakest first.
     pub(super) fn entries(&self, findings: &mut Findings) -> Vec<Entry> {
         let listed = std::env::split_paths(self.environment.get("GOBBLIN_CONFIG").unwrap_or_default());
-        let paths = self.files.iter().cloned().chain(listed.filter(|path| !path.as_os_str().is_empty()));
+        let paths = self
+            .files
+            .iter()
+            .cloned()
+            .chain(listed.filter(|path| !path.as_os_str().is_empty()))
+            .chain(self.last_files.iter().cloned());
         let mut entries: Vec<_> = paths.flat_map(|path| files::read(&path, &self.environment, findings)).collect();
         entries.extend(self.variables(findings));
         entries.extend(self.code.iter().map(|(key, value)| Entry::new(key, value, Origin::Code)));

@@ -78,6 +78,7 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_workers (
     id VARCHAR(190) NOT NULL UNIQUE,
     host TEXT NOT NULL,
     slot_key BIGINT,
+    slot_rank BIGINT NOT NULL,
     replaced BOOLEAN NOT NULL,
     state VARCHAR(16) NOT NULL,
     lost BOOLEAN NOT NULL,
@@ -86,7 +87,7 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_workers (
     PRIMARY KEY (run_key, ordinal)
 ) {table};
 
-CREATE INDEX gobblin_otel_workers_by_slot ON gobblin_otel_workers (run_key, slot_key);
+CREATE INDEX gobblin_otel_workers_by_slot ON gobblin_otel_workers (run_key, slot_key, slot_rank);
 
 CREATE INDEX gobblin_otel_workers_by_deadline ON gobblin_otel_workers (run_key, deadline_ms);
 

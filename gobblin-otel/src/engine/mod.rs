@@ -2,6 +2,7 @@
 
 mod outputs;
 mod role;
+mod roster;
 mod run;
 mod strays;
 mod task;
@@ -21,6 +22,7 @@ use opentelemetry::Context;
 
 pub(crate) use self::outputs::Outputs;
 pub(crate) use self::role::Joining;
+pub(crate) use self::roster::Roster;
 pub(crate) use self::run::Run;
 use self::strays::Strays;
 pub(crate) use self::task::Task;

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use gobblin_core::archive::Archive;
 use gobblin_core::delivery::Outbox;
 use gobblin_core::errand::Errand;
 use gobblin_core::record::{Event, RunRecord};
@@ -21,7 +20,7 @@ pub(crate) struct Outputs {
     /// Hadoop's counters, which only this process can report.
     pub counters: Option<Outbox>,
     /// History, to ask about workers.
-    pub archive: Option<Errand<Box<dyn Archive>>>,
+    pub roster: Option<Errand<super::Roster>>,
     /// Stands for that history, or is 0 if there is none.
     pub database: u64,
     #[cfg(feature = "progress")]

@@ -99,13 +99,9 @@ impl Run {
 
     /// Asks history for the workers and up to `limit` of their tasks, if there can be any.
     pub(super) fn ask_for_workers(&self, limit: usize) -> Option<Result<Crew, String>> {
-        let archive = self.engine.outputs.archive.as_ref().filter(|_| self.role.is_handed_over.load(Relaxed))?;
+        let roster = self.engine.outputs.roster.as_ref().filter(|_| self.role.is_handed_over.load(Relaxed))?;
         let id = self.id.clone();
-        let answer = archive.ask(PATIENCE, move |archive| {
-            let answer = archive.workers(&id, limit).map_err(|error| text::with_causes(&*error));
-            archive.close();
-            answer
-        });
+        let answer = roster.ask(PATIENCE, move |roster| roster.read(&id, limit));
         Some(answer.unwrap_or_else(|| Err(format!("no answer in {}", text::duration(PATIENCE)))))
     }
 

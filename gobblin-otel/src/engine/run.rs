@@ -15,6 +15,7 @@ use gobblin_core::settings::JobSettings;
 use gobblin_core::sharing::{Finished, Workers};
 use gobblin_core::sync::lock;
 use gobblin_core::task_list::TaskList;
+use gobblin_core::text;
 use opentelemetry::trace::TraceContextExt;
 
 use super::Engine;
@@ -191,6 +192,9 @@ impl Run {
         };
         let workers =
             self.ask_for_workers(wanted).map(|answer| answer.unwrap_or_else(|cause| self.go_without_workers(&cause)));
+        if let Some((workers, _)) = workers.as_ref().filter(|(workers, _)| workers.running > 0) {
+            self.keep_logged("WARN", format!("the run ended before {} had", text::counted(workers.running, "worker")));
+        }
         let mut guard = lock(&self.open);
         let Some(mut open) = guard.take() else { return };
 

@@ -44,7 +44,7 @@ impl JobBuilder {
         Self(self.0.property(key, value))
     }
 
-    /// Makes this a worker of the run that `handover`, the text of a [`Handover`], names.
+    /// Makes this a worker of the run that `handover`, a [`Handover`] or its text, names.
     ///
     /// Its tasks and counts go to that run, whose owner ends it and mails for it. If `handover` is
     /// empty the job gets a run of its own, and so it does, with a warning, if it is malformed.
@@ -53,13 +53,13 @@ impl JobBuilder {
     /// # let _capture = gobblin_otel::testing::capture();
     /// # let message = gobblin_otel::job("orders").run(|job| anyhow::Ok(job.handover().to_string()))?;
     /// # let deliveries = 1;
-    /// gobblin_otel::job("orders").join(&message).as_worker("part-7", deliveries).run(|job| {
+    /// gobblin_otel::job("orders").join(&message).worker("part-7", deliveries).run(|job| {
     ///     job.task("part-7").run(|task| anyhow::Ok(task.counter().add_records(50)))
     /// })?;
     /// # anyhow::Ok(())
     /// ```
-    pub fn join(self, handover: &str) -> Self {
-        Self(self.0.join(handover))
+    pub fn join(self, handover: impl Display) -> Self {
+        Self(self.0.join(&crate::layer::render(format_args!("{handover}"))))
     }
 
     /// As [`Self::join`], for the run in `GOBBLIN_RUN`: one program can then run alone or as a shard.
@@ -69,7 +69,7 @@ impl JobBuilder {
 
     /// Names this worker's share of the run that it joins, and numbers its attempt from 1. A higher
     /// attempt replaces all that a lower one did. This wins over what the environment says.
-    pub fn as_worker(self, share: impl Display, attempt: u32) -> Self {
+    pub fn worker(self, share: impl Display, attempt: u32) -> Self {
         Self(self.0.in_slot(share, attempt))
     }
 

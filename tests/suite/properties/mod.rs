@@ -123,7 +123,8 @@ fn the_highest_source_of_a_setting_wins_however_it_is_written() {
             .unwrap();
         std::fs::write(&own, format!("job.name=orders\n{}", line(given[4], pick(&forms)))).unwrap();
         let sources = Sources {
-            files: vec![own.clone(), first.clone(), second.clone()],
+            files: vec![own.clone(), first.clone()],
+            last_files: vec![second.clone()],
             environment: [("GOBBLIN_JOB_REQUIRED_TASKS", line(given[2], pick(&["@", " @ "])))].into_iter().collect(),
             code: Vec::from_iter(given[3].map(|value| ("job.required.tasks".into(), value.to_string()))),
         };

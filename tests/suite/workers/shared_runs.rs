@@ -69,7 +69,7 @@ fn a_later_attempt_replaces_an_earlier_whatever_arrives_last(database: &Database
             .run(&[&["role=orphans", "tasks=1", &format!("task={share}")], script].concat())
             .quiet()
     };
-    attempt("a", "1", &["fail=1", "records=3", "warn=first try"]);
+    attempt("a", "", &["fail=1", "records=3", "warn=first try"]);
     attempt("a", "2", &["records=7", "warn=second try"]);
     attempt("b", "3", &["records=100"]);
     attempt("b", "2", &["fail=1"]);
@@ -190,6 +190,15 @@ fn a_worker_that_dies_after_its_owner_has_ended_fails_the_run_unless_the_policy_
         let state = outcome.split('|').next().unwrap();
         assert_eq!(each(&sandbox.query(&["runs", "--state", state]), &OUTCOME), [outcome]);
     }
+}
+
+#[test]
+fn the_owner_finds_at_once_a_worker_that_died_on_its_host() {
+    let (owner, workers) = start_owner(&Database::new(Kind::Sqlite).sandbox.set("job.heartbeat.interval", "1h"));
+    workers.start(&["role=orphans"]).kill();
+    let report = owner.finish().report();
+    assert_eq!(fields(&report, &["job state", "workers"]), "FAILED|1");
+    assert_has(fields(&report, &["exception"]), "lost: process");
 }
 
 #[test]

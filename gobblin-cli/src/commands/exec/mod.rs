@@ -45,7 +45,7 @@ pub fn run(config: &[PathBuf], options: &Options) -> anyhow::Result<Verdict> {
         .set("progress.enabled", false)
         .set("metrics.prometheus.address", "")
         .set("job.adopt.orphans", true);
-    builder = config.iter().fold(builder, |builder, file| builder.config_file(file));
+    builder = gobblin_otel::internal::with_config(builder, config);
     builder = options.tasks.into_iter().fold(builder, |builder, tasks| builder.set("job.required.tasks", tasks));
     let (layer, monitor) = builder.build().map_err(|error| match error {
         InitError::Settings(faults) => anyhow::Error::from(faults),
@@ -116,7 +116,12 @@ fn child(config: &[PathBuf], words: &[OsString], is_recorded: bool) -> anyhow::R
         // Workers need the same database, wherever they start.
         let listed = std::env::var_os("GOBBLIN_CONFIG").unwrap_or_default();
         let files = config.iter().map(std::path::absolute).collect::<io::Result<Vec<_>>>()?;
-        command.env("GOBBLIN_CONFIG", std::env::join_paths(files.into_iter().chain(std::env::split_paths(&listed)))?);
+        command.env(
+            "GOBBLIN_CONFIG",
+            std::env::join_paths(
+                std::env::split_paths(&listed).filter(|file| !file.as_os_str().is_empty()).chain(files),
+            )?,
+        );
     }
     Ok(command)
 }

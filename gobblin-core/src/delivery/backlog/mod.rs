@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use self::parts::Part;
 use self::parts::Parts;
-use super::{Numbered, Rejection, Route};
+use super::{Numbered, Rejection, Route, SinkDestination};
 use crate::diagnostics::{Diagnostics, Loss};
 use crate::journal::Extent;
 use crate::record::Event;
@@ -394,6 +394,9 @@ impl Backlog {
             .map(|(route, reader)| {
                 let updates = text::counted(shared.parts.next() - reader.position, "update");
                 let fate = match shared.parts.is_stored_from(reader.position) {
+                    true if SinkDestination::is_named(route.name()) => {
+                        "kept in the journal for this program's next run"
+                    }
                     true => "kept in the journal for the next run or `gobblin check`",
                     false => "lost",
                 };
