@@ -26,7 +26,7 @@ pub use self::api::{History, RunQuery, history};
 pub use self::destination::route;
 pub use self::error::{Error, HistoryError};
 pub use self::import::Imported;
-pub use self::overview::{Glance, JobSummary, Trend};
+pub use self::overview::{Glance, JobSummary, Mark, Trend};
 pub use self::prune::{Pruned, Pruning};
 pub use self::read::{RunFilter, TaskOrder};
 pub use self::store::Store;

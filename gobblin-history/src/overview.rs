@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use diesel::sql_types::BigInt;
+use diesel::sql_types::Integer;
 use gobblin_core::record::RunRecord;
 use gobblin_core::state::State;
 
@@ -15,7 +15,7 @@ use crate::schema::{jobs, runs};
 use crate::store::Store;
 use crate::write::RECENT_RUNS;
 
-/// The index pages of so many jobs stay in SQLite's cache from one query to the next.
+/// Jobs are asked for by key, as SQLite would otherwise start from the runs, and read them all.
 const JOBS_AT_ONCE: usize = 200;
 
 /// A run, in an overview.
@@ -60,12 +60,20 @@ impl JobSummary {
 pub struct Trend {
     /// Its name.
     pub name: String,
-    /// Its latest run.
-    pub last: Glance,
-    /// The state of each of its latest runs, and a committed one's records, oldest first.
-    pub marks: Vec<(State, u64)>,
+    /// Its latest runs, oldest first. There is at least one.
+    pub marks: Vec<Mark>,
     /// The end of its latest committed run, in epoch milliseconds.
     pub last_success_ms: Option<i64>,
+}
+
+/// A run in a [`Trend`].
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "as in `Glance`")]
+pub struct Mark {
+    pub state: State,
+    pub start_ms: i64,
+    pub duration_ms: u64,
+    pub records: u64,
 }
 
 type Row = (i64, String, String, Option<i64>, i64, i64, i64, i64);
@@ -124,7 +132,6 @@ fn summaries(db: &mut Db, names: &[String]) -> Result<Vec<JobSummary>> {
     Ok(summaries)
 }
 
-/// By keys, as SQLite would otherwise start from the runs, and read them all.
 fn latest_of(db: &mut Db, names: &[String], now_ms: i64) -> Result<Vec<(String, Glance)>> {
     let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
     let rows =
@@ -146,38 +153,37 @@ fn last_glances(db: &mut Db) -> Result<Vec<(String, Glance)>> {
 }
 
 fn trends(db: &mut Db) -> Result<Vec<Trend>> {
+    const STATES: [State; 4] = [State::Failed, State::Committed, State::Running, State::Cancelled];
     let (now_ms, mut trends) = (db.now()?, Vec::new());
-    // A committed run's records, or else its state as a negative number.
-    let mark = format!(
-        "CASE WHEN deadline_ms < {now_ms} THEN -1 WHEN state = 'COMMITTED' THEN records WHEN state = 'RUNNING' THEN -2 WHEN state = 'CANCELLED' THEN -3 ELSE -1 END"
+    // The place in `STATES`, as a number is read faster than a text.
+    let place = format!(
+        "CASE WHEN deadline_ms < {now_ms} THEN 0 WHEN state = 'COMMITTED' THEN 1 WHEN state = 'RUNNING' THEN 2 WHEN state = 'CANCELLED' THEN 3 ELSE 0 END"
     );
-    let state = |mark| match mark {
-        0.. => State::Committed,
-        -2 => State::Running,
-        -3 => State::Cancelled,
-        _ => State::Failed,
+    let mark = |&(_, start_ms, duration_ms, records, place): &(i64, i64, i64, i64, i32)| Mark {
+        state: STATES.get(place as usize).copied().unwrap_or(State::Failed),
+        start_ms,
+        duration_ms: unsigned(duration_ms),
+        records: unsigned(records),
     };
     for names in names(db)?.chunks(JOBS_AT_ONCE) {
-        let latest = latest_of(db, names, now_ms)?;
-        let keys: Vec<_> = latest.iter().map(|(name, _)| job_key(name)).collect();
+        let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
         let recent = jobs::table
             .inner_join(runs::table.on(runs::job_key.eq(jobs::job_key).and(runs::start_ms.ge(jobs::recent_from_ms))))
             .filter(jobs::job_key.eq_any(&keys));
-        let columns = (jobs::job_key, runs::start_ms + runs::duration_ms, diesel::dsl::sql::<BigInt>(&mark));
-        let rows = run!(db, recent.select(columns).order((jobs::job_key, runs::start_ms, runs::id)) => load::<(i64, i64, i64)>)?;
-        let of_jobs: HashMap<_, _> = rows
-            .chunk_by(|a, b| a.0 == b.0)
-            .map(|rows| (rows[0].0, &rows[rows.len().saturating_sub(RECENT_RUNS as usize)..]))
-            .collect();
-        for ((name, last), key) in latest.into_iter().zip(keys) {
-            let rows = of_jobs.get(&key).copied().unwrap_or_default();
-            let success = rows.iter().rfind(|(_, _, mark)| *mark >= 0).map(|(_, end_ms, _)| *end_ms);
-            let last_success_ms = success_or_earlier(db, &name, success, rows.len())?;
+        let columns =
+            (jobs::job_key, runs::start_ms, runs::duration_ms, runs::records, diesel::dsl::sql::<Integer>(&place));
+        let rows = run!(db, recent.select(columns).order((jobs::job_key, runs::start_ms, runs::id)) => load::<(i64, i64, i64, i64, i32)>)?;
+        let of_jobs: HashMap<_, _> = rows.chunk_by(|a, b| a.0 == b.0).map(|rows| (rows[0].0, rows)).collect();
+        for (name, rows) in names.iter().zip(keys).filter_map(|(name, key)| Some((name, of_jobs.get(&key)?))) {
+            let marks: Vec<_> = rows[rows.len().saturating_sub(RECENT_RUNS as usize)..].iter().map(mark).collect();
+            let success = marks
+                .iter()
+                .rfind(|run| run.state == State::Committed)
+                .map(|run| run.start_ms.saturating_add_unsigned(run.duration_ms));
             trends.push(Trend {
-                name,
-                last,
-                marks: rows.iter().map(|&(_, _, mark)| (state(mark), unsigned(mark))).collect(),
-                last_success_ms,
+                name: name.clone(),
+                last_success_ms: success_or_earlier(db, name, success, marks.len())?,
+                marks,
             });
         }
     }

@@ -6,7 +6,7 @@ use std::io::Write;
 use gobblin_core::report::Report;
 use gobblin_core::state::State;
 use gobblin_core::{report, text};
-use gobblin_history::{Glance, HistoryError, JobSummary, Store, Trend};
+use gobblin_history::{Glance, HistoryError, JobSummary, Mark, Store, Trend};
 use serde::Serialize;
 
 use super::Verdict;
@@ -33,7 +33,8 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         writeln!(out, "No runs yet in {}.", text::printable(&store.address().to_string()))?;
     }
     let mut table = Table::new(["JOB", "STATE", "LAST RUN", "DURATION", "RECORDS", "LAST SUCCESS", "TREND"]);
-    for Trend { name, last, marks, last_success_ms } in &jobs {
+    for Trend { name, marks, last_success_ms } in &jobs {
+        let Some(last) = marks.last() else { continue };
         table.row([
             Cell::from(name),
             Cell::styled(style_of(last.state), last.state.as_str()),
@@ -95,16 +96,17 @@ pub fn to_json(store: &mut Store) -> Result<Vec<JobJson>, HistoryError> {
 }
 
 /// Oldest first: a bar for the records of each committed run, and a mark for any other.
-fn trend(marks: &[(State, u64)]) -> Cell {
+fn trend(marks: &[Mark]) -> Cell {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let most = marks.iter().map(|(_, records)| *records).max().unwrap_or(0).max(1);
-    let sign = |&(state, records): &(State, u64)| match state {
+    let most =
+        marks.iter().filter(|run| run.state == State::Committed).map(|run| run.records).max().unwrap_or(0).max(1);
+    let sign = |&Mark { state, records, .. }: &Mark| match state {
         State::Committed => BARS[(records as f64 / most as f64 * 7.0).round() as usize],
         State::Running => '…',
         State::Cancelled => '-',
         _ => 'x',
     };
-    marks.chunk_by(|a, b| a.0 == b.0).fold(Cell::default(), |cell, alike| {
-        cell.then(style_of(alike[0].0), alike.iter().map(sign).collect::<String>())
+    marks.chunk_by(|a, b| a.state == b.state).fold(Cell::default(), |cell, alike| {
+        cell.then(style_of(alike[0].state), alike.iter().map(sign).collect::<String>())
     })
 }

@@ -133,7 +133,7 @@ struct Difference {
 }
 
 /// Most tasks' spans hold nothing that their records lack, and share one [`Whole`]. That takes a
-/// fifth of the memory, and spares the pipeline's allocator what another thread would free.
+/// fraction of the memory, and spares the pipeline's allocator what another thread would free.
 #[derive(Clone)]
 pub(crate) struct Finished {
     whole: Arc<Whole>,

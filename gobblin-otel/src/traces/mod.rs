@@ -13,7 +13,9 @@ use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::trace::{Span, SpanData, SpanProcessor};
 
 pub(crate) use self::finished::{Finished, Owner, Subject};
-pub(crate) use self::queue::{QueueLimits, SpanQueue};
+#[cfg(any(feature = "otlp", feature = "files"))]
+pub(crate) use self::queue::QueueLimits;
+pub(crate) use self::queue::SpanQueue;
 use crate::engine::{Run, Work};
 
 thread_local! {
