@@ -28,9 +28,14 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsErro
 
 /// The authorities in `ca_file`, or else the system's.
 pub fn authorities(ca_file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let mut found = ca_file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?;
-    // System stores hold oddities, and one must not spoil the rest.
-    found.retain(|authority| RootCertStore::empty().add(authority.clone()).is_ok());
+    let check = |authority: &CertificateDer<'static>| RootCertStore::empty().add(authority.clone());
+    let Some(path) = ca_file else {
+        // System stores hold oddities, and one must not spoil the rest.
+        let of_system = rustls_native_certs::load_native_certs().certs;
+        return Ok(of_system.into_iter().filter(|authority| check(authority).is_ok()).collect());
+    };
+    let found = certificates(path)?;
+    found.iter().try_for_each(check)?;
     Ok(found)
 }
 

@@ -62,6 +62,15 @@ fn tls_with_client_certificates_headers_and_gzip() {
 }
 
 #[test]
+fn a_damaged_authority_is_named_and_not_passed_over() {
+    let pki = Pki::new();
+    std::fs::write(pki.file("damaged.pem"), "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n").unwrap();
+    let collector = Collector::with(Behaviour::default(), Some(&pki));
+    let finished = collector.sandbox().env("OTEL_EXPORTER_OTLP_CERTIFICATE", pki.file("damaged.pem")).run(&[]).code(0);
+    assert_has(finished.stderr, "the TLS certificates or key cannot be used");
+}
+
+#[test]
 fn each_signal_has_its_own_switch() {
     let cases = [
         ("OTEL_SDK_DISABLED", "TRUE", (false, false)),
