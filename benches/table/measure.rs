@@ -60,13 +60,7 @@ impl Measured {
 }
 
 fn children_cpu_seconds() -> f64 {
-    // SAFETY: zeroes are a valid `rusage`, and the call only writes to it.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6).sum()
+    gobblin_otel::internal::children_usage().cpu_ms as f64 / 1000.0
 }
 
 pub fn measure(command: &mut Command) -> anyhow::Result<Measured> {

@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
+use gobblin_core::ids;
 use gobblin_core::record::RunRecord;
 use gobblin_core::state::State;
-use gobblin_core::{ids, text};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -63,10 +63,6 @@ pub fn ago(epoch_ms: i64) -> String {
         seconds @ ..172_800 => format!("{}h ago", seconds / 3600),
         seconds => format!("{}d ago", seconds / 86_400),
     }
-}
-
-pub fn milliseconds(duration_ms: u64) -> String {
-    text::duration(Duration::from_millis(duration_ms))
 }
 
 /// A line that shows long work on stderr, if that is a terminal. It goes when it is dropped.

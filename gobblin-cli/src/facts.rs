@@ -7,16 +7,16 @@ use gobblin_core::text;
 
 use crate::display;
 
-pub fn of(run: &RunRecord) -> Vec<(&'static str, String)> {
+pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
     let Progress { counts, tasks, duration_ms, expected, usage, watermarks, .. } = &run.progress;
     let amount = |done: u64, whole: Option<u64>, show: fn(u64) -> String| {
         let of = whole.map(|whole| format!(" of {}", show(whole))).unwrap_or_default();
-        format!("{}{of} ({}/s)", show(done), show((done as f64 * 1000.0 / (*duration_ms).max(1) as f64) as u64))
+        format!("{}{of} ({}/s)", show(done), show(run.progress.per_second(done)))
     };
     let range = |mark: Option<i64>| mark.map_or("?".into(), |mark| mark.to_string());
     let facts = [
         ("Started", Some(format!("{} ({})", display::time(run.start_ms), display::ago(run.start_ms)))),
-        (if run.lost { "Last heard after" } else { "Duration" }, Some(display::milliseconds(*duration_ms))),
+        (if run.lost { "Last heard after" } else { "Duration" }, Some(text::milliseconds(*duration_ms))),
         ("Tasks", (tasks.started > 0 || expected.tasks.is_some()).then(|| run.progress.task_outcomes())),
         (
             "Workers",
@@ -42,16 +42,14 @@ pub fn of(run: &RunRecord) -> Vec<(&'static str, String)> {
                     run.pid,
                     run.host,
                     text::size(usage.peak_memory),
-                    display::milliseconds(usage.cpu_ms)
+                    text::milliseconds(usage.cpu_ms)
                 )
             }),
         ),
         ("Trace", run.trace_id.clone()),
         (
             "Metric log",
-            gobblin_core::report::without_tasks(Arc::new(run.clone()))
-                .metric_log()
-                .map(|path| path.display().to_string()),
+            gobblin_core::report::without_tasks(run.clone()).metric_log().map(|path| path.display().to_string()),
         ),
     ];
     facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()

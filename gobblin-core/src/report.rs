@@ -32,11 +32,6 @@ pub fn without_tasks(run: Arc<RunRecord>) -> Report {
     Report { run, tasks: None }
 }
 
-/// All that is known of the report's run.
-pub fn record(report: &Report) -> &Arc<RunRecord> {
-    &report.run
-}
-
 /// `task` in the light of how its run ended.
 fn task_of(run: &RunRecord, task: Arc<TaskRecord>) -> TaskReport {
     let state = match (task.state, run.state) {

@@ -124,6 +124,11 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// [`duration`], of so many milliseconds.
+pub fn milliseconds(duration_ms: u64) -> String {
+    duration(Duration::from_millis(duration_ms))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

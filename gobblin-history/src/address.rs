@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use gobblin_core::secrets::Secret;
-use gobblin_core::settings::Settings;
+use gobblin_core::settings::{Settings, is_loopback};
 use percent_encoding::percent_decode_str;
 
 /// A history database.
@@ -56,7 +56,7 @@ impl Address {
     pub fn of(settings: &Settings) -> Self {
         let database = &settings.database;
         let named = database.url.as_ref().and_then(|url| parse(url.expose()).ok());
-        let mut place = named.unwrap_or_else(|| Place::Sqlite(settings.work_dir.join("history.db"), true));
+        let mut place = named.unwrap_or_else(|| Place::Sqlite(settings.default_database(), true));
         if let Place::Postgres(server) | Place::Mysql(server) = &mut place {
             server.user = database.user.clone().or(server.user.take());
             server.password = database.password.clone().or(server.password.take());
@@ -68,11 +68,7 @@ impl Address {
     pub fn fingerprint(&self) -> u64 {
         let is_local = match &self.0 {
             Place::Sqlite(..) => true,
-            Place::Postgres(server) | Place::Mysql(server) => {
-                server.host.starts_with('/')
-                    || server.host == "localhost"
-                    || server.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-            }
+            Place::Postgres(server) | Place::Mysql(server) => server.host.starts_with('/') || is_loopback(&server.host),
         };
         let host = if is_local { gobblin_core::ids::host() } else { String::new() };
         gobblin_core::text::fingerprint(&format!("{host} {self}")).max(1)

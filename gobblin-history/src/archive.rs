@@ -8,7 +8,6 @@ use gobblin_core::archive::{
     Answer, Archive, Claim, Crew, Figures, Listing, NOTIFICATION, Past, RECOVERY, Ticket, USUAL_RUNS,
 };
 use gobblin_core::record::{RunRecord, TaskRecord};
-
 use gobblin_core::state::State;
 
 use crate::db::{Db, Result, run};

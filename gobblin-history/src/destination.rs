@@ -84,7 +84,7 @@ impl HistoryDestination {
     fn apply_retention(&mut self, run: &RunRecord) {
         let Some(older_than) = run.settings.retention else { return };
         let began = Instant::now();
-        let pruning = Pruning { job: Some(&run.name), older_than, dry_run: false };
+        let pruning = Pruning { job: &run.name, older_than, dry_run: false };
         if let Err(error) = self.store.prune(&pruning, |_| began.elapsed() < RETENTION_BUDGET) {
             self.diagnostics
                 .warn_once("retention", format_args!("old runs are not removed: {}", text::with_causes(&error)));

@@ -10,7 +10,7 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call to the database failed.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub(crate) enum Error {
     /// There is no connection.
     #[error("cannot connect")]
     Connect(#[source] Cause),
@@ -19,6 +19,7 @@ pub enum Error {
     Statement(#[from] DieselError),
     /// A call passed its deadline.
     #[error("no answer in {}", text::duration(*.0))]
+    #[cfg_attr(not(feature = "_server"), allow(dead_code))]
     Timeout(Duration),
     /// A later release has changed the tables in a way that this one cannot follow.
     #[error("its tables have version {0}, which this program is too old for; upgrade gobblin-otel")]
@@ -60,7 +61,7 @@ impl Error {
     pub(crate) fn is_deadlock(&self) -> bool {
         let is_rollback = |state: String| state.starts_with("40");
         matches!(self, Self::Statement(DieselError::DatabaseError(kind, details))
-    if *kind == DatabaseErrorKind::SerializationFailure || details.sqlstate().is_some_and(|state| is_rollback(state.to_string())))
+            if *kind == DatabaseErrorKind::SerializationFailure || details.sqlstate().is_some_and(|state| is_rollback(state.to_string())))
     }
 
     /// Whether SQLite found its file locked.

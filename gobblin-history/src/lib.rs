@@ -24,7 +24,7 @@ mod write;
 pub use self::address::{Address, check_url};
 pub use self::api::{History, RunQuery, history};
 pub use self::destination::route;
-pub use self::error::{Error, HistoryError};
+pub use self::error::HistoryError;
 pub use self::import::Imported;
 pub use self::overview::{Glance, JobSummary, Mark, Trend};
 pub use self::prune::{Pruned, Pruning};

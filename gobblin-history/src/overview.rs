@@ -10,7 +10,7 @@ use gobblin_core::state::State;
 
 use crate::db::{Db, Result, run};
 use crate::read::{Answer, as_of, whole_runs};
-use crate::rows::{RunRow, job_key, state_of, unsigned};
+use crate::rows::{RunRow, has_passed, job_key, state_of, unsigned};
 use crate::schema::{jobs, runs};
 use crate::store::Store;
 use crate::write::RECENT_RUNS;
@@ -97,8 +97,7 @@ macro_rules! glances {
 fn by_job(rows: Vec<Row>, now_ms: i64) -> HashMap<i64, Vec<Glance>> {
     let mut of_jobs = HashMap::<_, Vec<_>>::new();
     for (job, id, state, deadline_ms, start_ms, duration_ms, records, bytes) in rows {
-        let state =
-            if deadline_ms.is_some_and(|deadline| deadline < now_ms) { State::Failed } else { state_of(&state) };
+        let state = if has_passed(deadline_ms, now_ms) { State::Failed } else { state_of(&state) };
         let [duration_ms, records, bytes] = [duration_ms, records, bytes].map(unsigned);
         of_jobs.entry(job).or_default().push(Glance { id, state, start_ms, duration_ms, records, bytes });
     }
@@ -199,6 +198,11 @@ fn success_or_earlier(db: &mut Db, job: &str, success: Option<i64>, recent: usiz
 }
 
 impl Store {
+    /// The name of every job, in order.
+    pub fn job_names(&mut self) -> Answer<Vec<String>> {
+        self.call(names)
+    }
+
     /// Every job, by name.
     pub fn jobs(&mut self) -> Answer<Vec<JobSummary>> {
         self.call(|db| names(db).and_then(|names| summaries(db, &names)))

@@ -1,6 +1,5 @@
 //! Removes old runs, in short steps that leave room for writers.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use diesel::prelude::*;
@@ -19,8 +18,8 @@ const TASKS_AT_ONCE: i64 = 10_000;
 /// What to remove.
 #[derive(Debug)]
 pub struct Pruning<'a> {
-    /// Only this job's runs.
-    pub job: Option<&'a str>,
+    /// The job whose runs they are.
+    pub job: &'a str,
     /// Runs that ended longer ago than this.
     pub older_than: Duration,
     /// Only count them.
@@ -42,30 +41,29 @@ pub struct Pruned {
 struct Candidate {
     key: i64,
     id: String,
-    job: String,
     start_ms: i64,
     tasks: i64,
 }
 
 impl Store {
-    /// Removes old runs while `go_on` agrees. It keeps live runs, those with mail still due, each
-    /// job's last run and last success, and the runs that hold a task's last committed watermark.
+    /// Removes a job's old runs while `go_on` agrees. It keeps live runs, those with mail still due,
+    /// the last run and the last success, and the runs that hold a task's last committed watermark.
     pub fn prune(
         &mut self,
         pruning: &Pruning<'_>,
         mut go_on: impl FnMut(&Pruned) -> bool,
     ) -> std::result::Result<Pruned, HistoryError> {
         let cutoff_ms = self.call(Db::now)? - signed(pruning.older_than.as_millis() as u64);
-        let (mut pruned, mut after, mut anchors) = (Pruned::default(), (i64::MIN, 0), HashMap::new());
+        let (mut pruned, mut after, mut anchors) = (Pruned::default(), (i64::MIN, 0), None);
         loop {
             let batch = self.call(|db| candidates(db, pruning.job, cutoff_ms, after))?;
             for run in &batch {
                 after = (run.start_ms, run.key);
-                if self.call(|db| is_needed(db, run, &mut anchors))? {
+                if self.call(|db| is_needed(db, pruning.job, run, &mut anchors))? {
                     pruned.kept += 1;
                     continue;
                 }
-                while !pruning.dry_run && !self.call(|db| remove_some(db, run))? {
+                while !pruning.dry_run && !self.call(|db| remove_some(db, pruning.job, run))? {
                     if !go_on(&pruned) {
                         return Ok(pruned);
                     }
@@ -83,37 +81,30 @@ impl Store {
     }
 }
 
-fn candidates(
-    db: &mut Db,
-    job: Option<&str>,
-    cutoff_ms: i64,
-    (after_ms, after_key): (i64, i64),
-) -> Result<Vec<Candidate>> {
+fn candidates(db: &mut Db, job: &str, cutoff_ms: i64, (after_ms, after_key): (i64, i64)) -> Result<Vec<Candidate>> {
     let old = runs::table
-        .select((runs::run_key, runs::id, runs::job_name, runs::start_ms, runs::tasks))
+        .select((runs::run_key, runs::id, runs::start_ms, runs::tasks))
         .filter(
             runs::start_ms
                 .between(after_ms, cutoff_ms)
                 .and(runs::start_ms.gt(after_ms).or(runs::run_key.gt(after_key))),
         )
+        .filter(runs::job_key.eq(job_key(job)))
         .filter((runs::start_ms + runs::duration_ms).lt(cutoff_ms))
         .filter(runs::state.ne(State::Running.as_str()).and(runs::deadline_ms.is_null()).and(runs::mail_due.eq(false)))
         .order((runs::start_ms, runs::run_key))
         .limit(RUNS_AT_ONCE);
-    match job {
-        Some(job) => run!(db, old.filter(runs::job_key.eq(job_key(job))) => load::<Candidate>),
-        None => run!(db, old => load::<Candidate>),
-    }
+    run!(db, old => load::<Candidate>)
 }
 
-/// `anchors` remembers each job's last run, which holds its rules, and its last success.
-fn is_needed(db: &mut Db, run: &Candidate, anchors: &mut HashMap<String, [Option<i64>; 2]>) -> Result<bool> {
-    if !anchors.contains_key(&run.job) {
-        let of_job = runs::table.filter(runs::job_key.eq(job_key(&run.job))).select(runs::run_key);
+/// `anchors` remembers the job's last run, which holds its rules, and its last success.
+fn is_needed(db: &mut Db, job: &str, run: &Candidate, anchors: &mut Option<[Option<i64>; 2]>) -> Result<bool> {
+    if anchors.is_none() {
+        let of_job = runs::table.filter(runs::job_key.eq(job_key(job))).select(runs::run_key);
         let last = run!(db, of_job.order((runs::start_ms.desc(), runs::id.desc())).limit(1) => load::<i64>)?.pop();
-        anchors.insert(run.job.clone(), [last, last_success(db, &run.job)?.map(|success| success.key)]);
+        *anchors = Some([last, last_success(db, job)?.map(|success| success.key)]);
     }
-    if anchors[&run.job].contains(&Some(run.key)) {
+    if anchors.is_some_and(|anchors| anchors.contains(&Some(run.key))) {
         return Ok(true);
     }
     let with_watermarks = tasks::table.filter(tasks::run_key.eq(run.key).and(tasks::watermark_key.is_not_null()));
@@ -128,7 +119,7 @@ fn is_needed(db: &mut Db, run: &Candidate, anchors: &mut HashMap<String, [Option
 }
 
 /// Removes some of a run's tasks, or the rest with the run. Returns whether it is gone.
-fn remove_some(db: &mut Db, old: &Candidate) -> Result<bool> {
+fn remove_some(db: &mut Db, job: &str, old: &Candidate) -> Result<bool> {
     let key = old.key;
     db.transaction(|db| {
         let of_run = tasks::table.filter(tasks::run_key.eq(key));
@@ -138,7 +129,7 @@ fn remove_some(db: &mut Db, old: &Candidate) -> Result<bool> {
         run!(db, diesel::delete(of_run.filter(tasks::number.le(end.map_or(i64::MAX, |end| end - 1)))) => execute)?;
         if end.is_none() {
             // Earlier alerts go too, or one might outlive the recovery that answered it.
-            let earlier = alerts::job_key.eq(job_key(&old.job)).and(alerts::sent_ms.lt(old.start_ms));
+            let earlier = alerts::job_key.eq(job_key(job)).and(alerts::sent_ms.lt(old.start_ms));
             run!(db, diesel::delete(alerts::table.filter(earlier)) => execute)?;
             run!(db, diesel::delete(alerts::table.filter(alerts::run_id.eq(&old.id))) => execute)?;
             run!(db, diesel::delete(workers::table.filter(workers::run_key.eq(key))) => execute)?;

@@ -10,7 +10,7 @@ use gobblin_core::state::State;
 use crate::db::{Db, Result, run};
 use crate::error::HistoryError;
 use crate::rows::{RunRow, SILENT, StoredRun, TaskRow, job_key, signed, watermark_key};
-use crate::schema::{jobs, runs, tasks};
+use crate::schema::{runs, tasks};
 use crate::store::Store;
 use crate::workers;
 
@@ -174,11 +174,6 @@ pub(crate) fn last_watermark(db: &mut Db, key: i64) -> Result<Option<(i64, Optio
 }
 
 impl Store {
-    /// The name of every job.
-    pub fn job_names(&mut self) -> Answer<Vec<String>> {
-        self.call(|db| run!(db, jobs::table.select(jobs::name) => load::<String>))
-    }
-
     /// Runs, newest first.
     pub fn runs(&mut self, filter: &RunFilter) -> Answer<Vec<Arc<RunRecord>>> {
         Ok(self.call(|db| list_runs(db, filter))?.into_iter().map(|run| Arc::new(run.record)).collect())

@@ -100,6 +100,10 @@ pub(crate) struct RunRow {
 
 pub(crate) const SILENT: &str = "stopped sending heartbeats (it was killed, paused, or cut off from the database)";
 
+pub(crate) fn has_passed(deadline_ms: Option<i64>, now_ms: i64) -> bool {
+    deadline_ms.is_some_and(|deadline| deadline < now_ms)
+}
+
 /// A run as the database has it.
 pub(crate) struct StoredRun {
     pub key: i64,
@@ -112,7 +116,7 @@ pub(crate) struct StoredRun {
 
 impl StoredRun {
     pub fn is_overdue(&self, now_ms: i64) -> bool {
-        self.deadline_ms.is_some_and(|deadline| deadline < now_ms)
+        has_passed(self.deadline_ms, now_ms)
     }
 
     pub fn to_row(&self) -> RunRow {

@@ -7,9 +7,9 @@ use diesel::prelude::*;
 use gobblin_core::record::TaskRecord;
 use gobblin_core::state::State;
 
-use crate::db::run;
+use crate::db::{Db, Result, run};
 use crate::read::{Answer, current_run, records_of};
-use crate::rows::{TaskRow, signed, state_of, unsigned};
+use crate::rows::{StoredRun, TaskRow, has_passed, signed, state_of, unsigned};
 use crate::schema::{tasks, workers};
 use crate::store::Store;
 use crate::workers::ordinal_of;
@@ -53,6 +53,10 @@ pub struct Timeline {
     pub bars: Vec<Bar>,
 }
 
+fn rows_numbered(db: &mut Db, run: &StoredRun, numbers: &[i64]) -> Result<Vec<TaskRow>> {
+    run!(db, tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::number.eq_any(numbers)) => load::<TaskRow>)
+}
+
 impl Store {
     /// `limit` tasks of a run, after the first `offset`.
     pub fn task_page(&mut self, id: &str, sort: TaskSort, offset: u64, limit: u64) -> Answer<Vec<Arc<TaskRecord>>> {
@@ -70,7 +74,7 @@ impl Store {
                     TaskSort::Bytes => query.order((tasks::bytes.desc(), tasks::number)),
                 }
             } => load::<i64>)?;
-            let mut rows = run!(db, tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::number.eq_any(&numbers)) => load::<TaskRow>)?;
+            let mut rows = rows_numbered(db, &run, &numbers)?;
             rows.sort_by_key(|row| numbers.iter().position(|number| *number == row.number));
             records_of(db, &run, rows)
         })
@@ -81,7 +85,7 @@ impl Store {
         let numbers: Vec<_> = numbers.iter().copied().map(signed).collect();
         self.call(|db| {
             let Some(run) = current_run(db, id)? else { return Ok(Vec::new()) };
-            let rows = run!(db, tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::number.eq_any(&numbers)) => load::<TaskRow>)?;
+            let rows = rows_numbered(db, &run, &numbers)?;
             records_of(db, &run, rows)
         })
     }
@@ -106,7 +110,7 @@ impl Store {
                     hosts.push(host);
                     hosts.len() - 1
                 });
-                processes.insert(ordinal, (place, lost || deadline_ms.is_some_and(|deadline| deadline < now_ms)));
+                processes.insert(ordinal, (place, lost || has_passed(deadline_ms, now_ms)));
             }
             let of_run = tasks::table.filter(tasks::run_key.eq(run.key)).order(tasks::number).limit(signed(limit));
             // Nearly all are successes, which need no text to say so.

@@ -12,7 +12,7 @@ use gobblin_core::state::State;
 
 use crate::db::{Db, Result, run};
 use crate::error::Error;
-use crate::rows::{SILENT, StoredRun, signed, to_json, unsigned};
+use crate::rows::{SILENT, StoredRun, has_passed, signed, to_json, unsigned};
 use crate::schema::{tasks, workers};
 use crate::write::{News, deadline, fold, insert_run, lock_run, replace_tasks, update_run};
 
@@ -232,7 +232,7 @@ pub(crate) fn complete(db: &mut Db, run_key: i64, tasks: &mut [Arc<TaskRecord>])
             continue;
         };
         let task = Arc::make_mut(task);
-        if record.lost || deadline_ms.is_some_and(|deadline| deadline < now_ms) {
+        if record.lost || has_passed(*deadline_ms, now_ms) {
             task.lose();
         }
         let placement = record.properties.iter().filter(|(key, _)| key.starts_with("engine"));

@@ -40,10 +40,6 @@ fn time(epoch_ms: i64) -> String {
     humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC")
 }
 
-fn milliseconds(duration_ms: u64) -> String {
-    text::duration(Duration::from_millis(duration_ms))
-}
-
 fn limit(rule: Option<Duration>) -> String {
     humantime::format_duration(rule.unwrap_or_default()).to_string()
 }
@@ -137,7 +133,7 @@ impl Letter {
         let mut facts = vec![
             figure("Records", run.progress.counts.records, |usual| usual.records, text::grouped),
             figure("Bytes", run.progress.counts.bytes, |usual| usual.bytes, text::size),
-            figure("Duration", run.progress.duration_ms, |usual| usual.duration_ms, milliseconds),
+            figure("Duration", run.progress.duration_ms, |usual| usual.duration_ms, text::milliseconds),
             plain("Tasks", run.progress.task_outcomes()),
             plain("Started", time(run.start_ms)),
             plain("Host", run.host.clone()),

@@ -13,7 +13,6 @@ use gobblin_core::sink::Sink;
 use opentelemetry_sdk::trace::SdkTracer;
 use tracing::Subscriber;
 use tracing_subscriber::Layer;
-
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::engine::{Engine, Outputs};

@@ -170,9 +170,9 @@ fn meter_provider(setup: &Setup<'_>) -> opentelemetry_sdk::metrics::MeterProvide
     use opentelemetry_sdk::metrics::{Aggregation, Instrument, InstrumentKind, Stream};
 
     let aggregations = [("explicit_bucket_histogram", false), ("base2_exponential_bucket_histogram", true)];
-    let is_exponential = setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations) == Some(true)
-// Prometheus's text format has no such histogram.
-&& setup.settings.prometheus_address.is_none();
+    let aggregation = setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations);
+    // Prometheus's text format has no such histogram.
+    let is_exponential = aggregation == Some(true) && setup.settings.prometheus_address.is_none();
     SdkMeterProvider::builder().with_resource(setup.resource.clone()).with_view(move |instrument: &Instrument| {
         match instrument.kind() {
             InstrumentKind::Histogram if is_exponential => Stream::builder()

@@ -39,7 +39,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             Cell::from(name),
             Cell::styled(style_of(last.state), last.state.as_str()),
             Cell::from(display::time(last.start_ms)),
-            Cell::figure(display::milliseconds(last.duration_ms)),
+            Cell::figure(text::milliseconds(last.duration_ms)),
             Cell::figure(text::grouped(last.records)),
             Cell::from(last_success_ms.map_or("never".into(), display::ago)),
             trend(marks),

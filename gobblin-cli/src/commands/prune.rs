@@ -65,7 +65,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         let Some(older_than) = options.older_than.or(settings.retention) else { continue };
         let mut live = Vec::new();
         if let (Some(store), Some(job)) = (&mut store, job) {
-            let pruned = store.prune(&Pruning { job: Some(job), older_than, dry_run: options.dry_run }, |so_far| {
+            let pruned = store.prune(&Pruning { job, older_than, dry_run: options.dry_run }, |so_far| {
                 spinner.set_message(format!("pruned {}", text::counted(removed.runs + so_far.runs, "run")));
                 true
             })?;

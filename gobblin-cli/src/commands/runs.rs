@@ -69,7 +69,7 @@ pub fn run(context: &Context, Options { job, state, since, limit, json }: Option
             Cell::from(&run.id),
             Cell::styled(style_of(run.state), display::state_of(run)),
             Cell::from(display::time(run.start_ms)),
-            Cell::figure(display::milliseconds(run.progress.duration_ms)),
+            Cell::figure(text::milliseconds(run.progress.duration_ms)),
             Cell::figure(text::grouped(run.progress.tasks.started)),
             Cell::figure(text::grouped(run.progress.counts.records)),
             Cell::figure(text::size(run.progress.counts.bytes)),

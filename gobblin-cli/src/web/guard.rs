@@ -1,7 +1,5 @@
 //! Who may read, and what a browser may do with the answer.
 
-use std::net::IpAddr;
-
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
@@ -9,6 +7,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use gobblin_core::settings::is_loopback;
 use subtle::ConstantTimeEq;
 
 use super::Shared;
@@ -26,10 +25,7 @@ const HEADERS: [(&str, &str); 4] = [
 /// Any web page can point a name of its own at loopback, and then read what is served there.
 fn names_loopback(headers: &HeaderMap) -> bool {
     let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    authority.is_some_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    })
+    authority.is_some_and(|authority| is_loopback(authority.host().trim_matches(['[', ']'])))
 }
 
 /// A bearer token, or the password that a browser has asked for, under any user name.

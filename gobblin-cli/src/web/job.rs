@@ -36,8 +36,7 @@ fn render(store: &mut Store, choice: &Choice) -> Result<Markup, Problem> {
     let older = (runs.len() > PAGE)
         .then(|| ("Older", format!("{}&after={}", job_url(&name), layout::encoded(&runs[PAGE - 1].id))));
     runs.truncate(PAGE);
-    let throughput =
-        |run: &RunRecord| (run.progress.counts.records as f64 * 1000.0 / run.progress.duration_ms.max(1) as f64) as u64;
+    let throughput = |run: &RunRecord| run.progress.per_second(run.progress.counts.records);
     let content = html! {
         div.title { h1 { (text::printable(&name)) } a.plain href=(run_url(&job.last.id)) { (badge(job.last.state, false)) } }
         p.faint {
@@ -45,7 +44,7 @@ fn render(store: &mut Store, choice: &Choice) -> Result<Markup, Problem> {
             "Last success: " @match job.last_success_ms { Some(time) => (layout::ago(time)), None => "never" }
         }
         div.charts {
-            (chart("Duration", &runs, |run| run.progress.duration_ms, display::milliseconds))
+            (chart("Duration", &runs, |run| run.progress.duration_ms, text::milliseconds))
             (chart("Records", &runs, |run| run.progress.counts.records, text::brief))
             (chart("Records a second", &runs, throughput, text::brief))
         }
@@ -64,7 +63,7 @@ fn row(run: &RunRecord) -> Markup {
         tr {
             td.name.unbroken { a href=(run_url(&run.id)) { (display::time(run.start_ms)) } }
             td.whole { (badge(run.state, run.lost)) }
-            td.figure data-label="Duration" { (display::milliseconds(run.progress.duration_ms)) }
+            td.figure data-label="Duration" { (text::milliseconds(run.progress.duration_ms)) }
             td.figure data-label="Tasks" { (text::grouped(run.progress.tasks.started)) }
             td.figure data-label="Records" { (text::grouped(run.progress.counts.records)) }
             td.figure data-label="Bytes" { (text::size(run.progress.counts.bytes)) }

@@ -94,7 +94,7 @@ fn row(job: &JobSummary) -> Markup {
             } }
             td.optional { (trend(job)) }
             td.figure data-label="Records" { (text::grouped(last.records)) }
-            td.figure data-label="Duration" { (display::milliseconds(last.duration_ms)) }
+            td.figure data-label="Duration" { (text::milliseconds(last.duration_ms)) }
             td.figure data-label="Last success" { @match job.last_success_ms { Some(time) => (layout::ago(time)), None => "never" } }
         }
     }

@@ -80,22 +80,25 @@ fn advance(run: &RunRecord) -> Markup {
         div.advance {
             progress value=[fraction] aria-label="Progress" {}
             @if let Some(fraction) = fraction { b { (format!("{:.0}%", (fraction * 100.0).floor())) } }
-            @if let Some(left) = left { span.faint { "about " (display::milliseconds(left as u64)) " left" } }
+            @if let Some(left) = left { span.faint { "about " (text::milliseconds(left as u64)) " left" } }
         }
     }
 }
 
 fn figures(run: &RunRecord) -> Markup {
     let progress = &run.progress;
-    let rate = |count: u64| (count as f64 * 1000.0 / progress.duration_ms.max(1) as f64) as u64;
     let tiles = [
         (
             "Records",
             text::grouped(progress.counts.records),
-            format!("{} a second", text::grouped(rate(progress.counts.records))),
+            format!("{} a second", text::grouped(progress.per_second(progress.counts.records))),
         ),
-        ("Bytes", text::size(progress.counts.bytes), format!("{} a second", text::size(rate(progress.counts.bytes)))),
-        ("Duration", display::milliseconds(progress.duration_ms), format!("started {}", display::ago(run.start_ms))),
+        (
+            "Bytes",
+            text::size(progress.counts.bytes),
+            format!("{} a second", text::size(progress.per_second(progress.counts.bytes))),
+        ),
+        ("Duration", text::milliseconds(progress.duration_ms), format!("started {}", display::ago(run.start_ms))),
         ("Tasks", text::grouped(progress.tasks.started), progress.task_outcomes()),
     ];
     html! { dl.tiles { @for (label, value, note) in tiles { div { dt { (label) } dd.value id={ "total-" (label.to_lowercase()) } { (value) } dd.faint { (note) } } } } }
@@ -133,7 +136,7 @@ fn task_row(run: &RunRecord, task: &TaskReport, record: &TaskRecord) -> Markup {
                 @if let Some(error) = task.error() { pre { (error) } }
             }
             td.whole { (badge(task.state(), false)) }
-            td.figure data-label="Start" { "+" (display::milliseconds((record.start_ms - run.start_ms).max(0) as u64)) }
+            td.figure data-label="Start" { "+" (text::milliseconds((record.start_ms - run.start_ms).max(0) as u64)) }
             td.figure data-label="Duration" { (text::duration(task.duration())) }
             td.figure data-label="Records" { (text::grouped(task.records())) }
             td.figure data-label="Bytes" { (text::size(task.bytes())) }
@@ -141,7 +144,7 @@ fn task_row(run: &RunRecord, task: &TaskReport, record: &TaskRecord) -> Markup {
     }
 }
 
-fn details(run: &RunRecord) -> Markup {
+fn details(run: &Arc<RunRecord>) -> Markup {
     let list = |title: &str, pairs: Vec<(&str, String)>| {
         html! {
             @if !pairs.is_empty() { h2 { (title) } dl.panel.pairs { @for (key, value) in pairs { dt { (key) } dd { (value) } } } }

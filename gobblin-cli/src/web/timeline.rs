@@ -13,7 +13,6 @@ use maud::{Markup, html};
 
 use super::Problem;
 use super::layout::{self, percent};
-use crate::display;
 
 const MOST_TASKS: u64 = 200_000;
 /// The most tasks that are drawn one by one, each with its name.
@@ -87,7 +86,7 @@ pub fn render(store: &mut Store, run: &RunRecord) -> Result<Markup, Problem> {
                 div.host { (hosts[bars[0].host]) " " span.faint { (text::counted(bars.len() as u64, "task")) } }
                 (lanes(bars, (MOST_LANES / of_hosts.len()).max(1), &scale, &named))
             }
-            div.axis { @for quarter in 0..=4 { span { (display::milliseconds((scale.length_ms * f64::from(quarter) / 4.0) as u64)) } } }
+            div.axis { @for quarter in 0..=4 { span { (text::milliseconds((scale.length_ms * f64::from(quarter) / 4.0) as u64)) } } }
             p.legend.faint {
                 span { "✕ failed" } span { "– cancelled" } span { "▸ running" } span { "◆ straggler" } span { "↻ retried" }
                 @if run.progress.tasks.started > MOST_TASKS { span { "Only the first " (text::grouped(MOST_TASKS)) " tasks are drawn." } }
@@ -134,7 +133,7 @@ fn lanes(bars: &[Bar], most_lanes: usize, scale: &Scale, named: &HashMap<u64, Ar
             @for (lane, bar, task) in singles {
                 @let ((from, to), signs) = (scale.place(bar), scale.signs(bar));
                 g.(layout::look(bar.state).0).straggler[scale.is_straggler(bar)].retried[bar.is_retry] {
-                    title { (task.name) ": " (bar.state) ", " (display::milliseconds(bar.duration_us / 1000)) ", " (text::counted(task.counts.records, "record")) @if bar.is_retry { ", attempt " (task.attempt) } }
+                    title { (task.name) ": " (bar.state) ", " (text::milliseconds(bar.duration_us / 1000)) ", " (text::counted(task.counts.records, "record")) @if bar.is_retry { ", attempt " (task.attempt) } }
                     (rectangle(lane, from, to))
                     @if !signs.is_empty() { text x=(percent(from.min(0.97))) dx="3" y=(lane * pitch + pitch / 2) dominant-baseline="central" { (signs) } }
                 }

@@ -199,6 +199,11 @@ impl Progress {
         if outcomes.is_empty() { "none".into() } else { outcomes.join(", ") }
     }
 
+    /// The mean rate of `count` over the run so far.
+    pub fn per_second(&self, count: u64) -> u64 {
+        (count as f64 * 1000.0 / self.duration_ms.max(1) as f64) as u64
+    }
+
     /// The share of the work that is done, from 0 to 1, if the pipeline has said how much there is.
     pub fn fraction(&self) -> Option<f64> {
         let Self { counts, tasks, expected, .. } = self;

@@ -39,8 +39,7 @@ pub struct MailServer {
 impl MailServer {
     pub(super) fn read(values: &mut Values) -> Self {
         let host = values.get("email.host", host).unwrap_or_default();
-        let is_loopback =
-            host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback = super::is_loopback(&host);
         let port = values.get("email.smtp.port", whole::<u16>);
         let modes = [("starttls", MailTls::StartTls), ("tls", MailTls::Tls), ("none", MailTls::None)];
         let tls = values.get("email.tls", one_of(&modes)).unwrap_or(match port {

@@ -23,7 +23,7 @@ pub use self::mail::{MailRules, MailServer, MailTls};
 use self::sources::Entry;
 pub use self::sources::{Environment, Sources};
 use self::values::Values;
-pub use self::values::{address as parse_address, duration as parse_duration, path as parse_path};
+pub use self::values::{address as parse_address, duration as parse_duration, is_loopback, path as parse_path};
 use crate::record::Properties;
 use crate::secrets::{Secret, Secrets, is_secret_key};
 use crate::text;
@@ -253,7 +253,7 @@ impl Settings {
         let defaults = [
             ("work.dir", self.work_dir.display().to_string()),
             ("job.history.store.enabled", job.history.to_string()),
-            ("job.history.store.url", format!("sqlite:{}", self.work_dir.join("history.db").display())),
+            ("job.history.store.url", format!("sqlite:{}", self.default_database().display())),
             ("metrics.reporting.file.enabled", job.logs.is_some().to_string()),
             ("mr.report.metrics.as.counters", self.job_counters.to_string()),
             ("email.smtp.port", self.mail_server.port.to_string()),
@@ -264,6 +264,11 @@ impl Settings {
                 setting.value.clone_from(value);
             }
         }
+    }
+
+    /// The SQLite file that holds the history if no URL is set.
+    pub fn default_database(&self) -> PathBuf {
+        self.work_dir.join("history.db")
     }
 
     /// The settings of the job called `name`.

@@ -1,6 +1,6 @@
 //! Turns the winning entry of each key into a typed value, or into a fault that names the fix.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -115,6 +115,11 @@ pub(super) fn interval(text: &str) -> Result<Duration, String> {
 pub(super) fn size(text: &str) -> Result<u64, String> {
     let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes >= 64 << 10);
     bytes.ok_or_else(|| format!("`{text}` is not a size of 64KiB or more; write it like 500MB or 1GiB"))
+}
+
+/// Whether `host`, a name or an address without brackets, is this machine's loopback.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// An address to listen on. A port alone means loopback.

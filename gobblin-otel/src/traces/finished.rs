@@ -143,8 +143,8 @@ pub(crate) struct Finished {
 }
 
 thread_local! {
-/// The last span that this thread ended and that the next task's could be like.
-static LAST_BARE: RefCell<Option<Arc<Whole>>> = const { RefCell::new(None) };
+    /// The last span that this thread ended and that the next task's could be like.
+    static LAST_BARE: RefCell<Option<Arc<Whole>>> = const { RefCell::new(None) };
 }
 
 /// The attributes that the record of a task does not replace.

@@ -89,7 +89,7 @@ fn only_a_killed_run_is_lost_and_a_paused_one_ends_truly(database: &Database) {
     assert_eq!(fields(&sandbox.query(&["show", "brief"]), &["job state", "lost"]), "FAILED|true");
 }
 
-pub fn history_url(database: &Database) -> String {
+fn history_url(database: &Database) -> String {
     match database.kind {
         Kind::Sqlite => format!("sqlite:{}", database.sandbox.path("work/history.db").display()),
         _ => database.url("127.0.0.1", ""),
