@@ -58,6 +58,28 @@ fn a_sink_that_refuses_panics_or_hangs_does_not_touch_the_job() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_hung_disk_is_said_and_the_ending_is_still_delivered() {
+    let sandbox = Sandbox::new().set("job.heartbeat.interval", "100ms");
+    let running = sandbox.start(&[]);
+    let manifest = eventually("the journal", || segments(&sandbox).pop()).with_file_name("manifest.json");
+    // The next heartbeat opens this pipe, and waits for a reader that never comes.
+    eventually("the pipe", || {
+        let made = std::process::Command::new("mkfifo").arg(manifest.with_extension("new")).output().unwrap();
+        made.status.success().then_some(())
+    });
+    eventually("the heartbeat to stop", || {
+        let saved: serde_json::Value = serde_json::from_slice(&std::fs::read(&manifest).unwrap()).unwrap();
+        let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
+        (u128::from(saved["alive_until"].as_u64().unwrap()) < now_ms).then_some(())
+    });
+    let finished = running.finish().code(0);
+    assert_eq!(finished.stderr.matches("the journal's disk does not answer").count(), 1, "{}", finished.stderr);
+    let report = finished.report();
+    assert_eq!((&report["job state"], &report["records"]), (&json!("COMMITTED"), &json!(11)));
+}
+
 #[test]
 fn only_a_killed_run_is_lost_and_with_its_last_counts() {
     let sandbox = Sandbox::new();

@@ -21,7 +21,7 @@ const LARGEST_SEGMENT: u64 = 4 << 20;
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) fn write(backlog: &Backlog, settings: &JournalSettings, routes: &[Arc<Route>]) {
-    let mut writer = Writer::new(settings, routes);
+    let mut writer = Writer::new(backlog, settings, routes);
     let warn = |error: io::Error| {
         let root = settings.root.display();
         let warning = format_args!(
@@ -58,6 +58,7 @@ struct Full {
 }
 
 struct Writer<'a> {
+    backlog: &'a Backlog,
     settings: &'a JournalSettings,
     routes: &'a [Arc<Route>],
     manifest: Manifest,
@@ -73,9 +74,10 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn new(settings: &'a JournalSettings, routes: &'a [Arc<Route>]) -> Self {
+    fn new(backlog: &'a Backlog, settings: &'a JournalSettings, routes: &'a [Arc<Route>]) -> Self {
         let positions = routes.iter().map(|route| (route.name().to_owned(), 0)).collect();
         Self {
+            backlog,
             settings,
             routes,
             manifest: Manifest { version: VERSION, host: ids::host(), alive_until: 0, positions },
@@ -107,24 +109,29 @@ impl<'a> Writer<'a> {
         let used = self.used();
         let starts_segment =
             self.segment.as_ref().is_none_or(|segment| segment.length >= LARGEST_SEGMENT.min(limit / 8));
-        let mut checkpoint = Vec::new();
-        if starts_segment || self.has_gap {
-            Line::Open(self.open.checkpoint()).append_to(&mut checkpoint)?;
-        }
+        let checkpoint = (starts_segment || self.has_gap).then(|| Line::Open(self.open.checkpoint()));
         // The last tenth is kept for starts and endings.
         let detail_limit = limit - limit / 10;
         if used < detail_limit {
-            let lines = encode(checkpoint, events.iter().cloned())?;
+            let lines = self.encode(
+                checkpoint.into_iter().chain(events.iter().map(|(number, event)| Line::Event(*number, event.clone()))),
+            )?;
             if used + lines.len() as u64 <= detail_limit {
                 return self.segment(first, starts_segment)?.append(&lines);
             }
         }
         let essence =
-            encode(Vec::new(), events.iter().filter_map(|(number, event)| Some((*number, event.essence()?))))?;
+            self.encode(events.iter().filter_map(|(number, event)| Some(Line::Event(*number, event.essence()?))))?;
         if !essence.is_empty() && used + essence.len() as u64 <= limit {
             self.segment(first, false)?.append(&essence)?;
         }
         Err(io::Error::other(format!("it has reached journal.max.size, {}", text::size(limit))))
+    }
+
+    fn encode(&self, mut lines: impl Iterator<Item = Line>) -> io::Result<Vec<u8>> {
+        let mut buffer = Vec::new();
+        self.backlog.while_encoding(|| lines.try_for_each(|line| line.append_to(&mut buffer)))?;
+        Ok(buffer)
     }
 
     /// The bytes of all journals under the root.
@@ -202,11 +209,4 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
-}
-
-fn encode(mut buffer: Vec<u8>, events: impl Iterator<Item = Numbered>) -> io::Result<Vec<u8>> {
-    for (number, event) in events {
-        Line::Event(number, event).append_to(&mut buffer)?;
-    }
-    Ok(buffer)
 }

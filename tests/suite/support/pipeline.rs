@@ -188,7 +188,8 @@ impl Finished {
     /// Asserts success, and that monitoring had nothing to say.
     #[track_caller]
     pub fn quiet(self) -> Self {
-        assert!(!self.stderr.contains("gobblin-otel:"), "{}", self.stderr);
+        let said: Vec<_> = self.stderr.lines().filter(|line| line.contains("gobblin-otel:")).collect();
+        assert!(said.is_empty(), "{}", said.join("\n"));
         self.code(0)
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Only memory is touched under its lock, so a disk or a server that hangs holds up no one else.
 
+mod activity;
 mod parts;
 
 use std::collections::{HashSet, VecDeque};
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use self::activity::{Activity, PATIENCE};
 pub(crate) use self::parts::Part;
 use self::parts::Parts;
 use super::{Numbered, Rejection, Route, SinkDestination};
@@ -21,8 +23,6 @@ use crate::text;
 
 /// The weight of unwritten events at which a pipeline waits for the disk, or else sheds detail.
 const MEMORY_LIMIT: usize = 24 << 20;
-/// A write that takes longer than this counts as hung.
-const PATIENCE: Duration = Duration::from_secs(1);
 /// Detail waits this long for company, to spare a shared database.
 const LINGER: Duration = Duration::from_secs(1);
 /// How long a shutdown that has run out of time still waits for the journal's last words.
@@ -48,7 +48,7 @@ struct Reader {
 struct Writer {
     /// The first event that it has not tried to write.
     position: u64,
-    busy_since: Option<Instant>,
+    activity: Activity,
     failing: bool,
     /// Whether readers have news that belongs on disk.
     wanted: bool,
@@ -73,7 +73,7 @@ struct Shared {
 impl Shared {
     /// The writer, unless there is none or it hangs.
     fn prompt_writer(&self) -> Option<&Writer> {
-        self.writer.as_ref().filter(|writer| writer.busy_since.is_none_or(|since| since.elapsed() < PATIENCE))
+        self.writer.as_ref().filter(|writer| !writer.activity.is_hung())
     }
 
     /// Readers stay behind the writer, so that a journal never knows less than a destination.
@@ -197,10 +197,9 @@ impl Backlog {
 
     pub fn settle(&self) {
         let urgent = lock(&self.shared).urgent;
-        let shared = self.wait(PATIENCE, |shared| {
-            shared.prompt_writer().is_some_and(|writer| !writer.finished && writer.position < urgent)
-        });
-        let hangs = shared.writer.as_ref().is_some_and(|writer| !writer.finished && writer.position < urgent);
+        let is_behind = |writer: &Writer| !writer.finished && writer.position < urgent;
+        let shared = self.wait(PATIENCE, |shared| shared.prompt_writer().is_some_and(is_behind));
+        let hangs = shared.writer.as_ref().is_some_and(|writer| is_behind(writer) && writer.activity.has_stalled());
         drop(shared);
         if hangs {
             self.diagnostics.warn_once(
@@ -334,7 +333,7 @@ impl Backlog {
         let parts = shared.parts.read(writer.position..shared.parts.next());
         let resumes_at = parts.first().map_or(shared.parts.next(), |first| first.numbers.start);
         let after_gap = std::mem::replace(&mut writer.position, resumes_at) < resumes_at;
-        (writer.busy_since, writer.wanted) = (Some(Instant::now()), false);
+        (writer.activity, writer.wanted) = (Activity::AtDisk(Instant::now()), false);
         Some(Assignment {
             positions: shared.readers.iter().map(|reader| reader.position).collect(),
             rejections: std::mem::take(&mut writer.rejections),
@@ -345,12 +344,21 @@ impl Backlog {
         })
     }
 
+    /// Runs the writer's `work`, whose time is not held against the disk.
+    pub fn while_encoding<T>(&self, work: impl FnOnce() -> T) -> T {
+        let note = |activity| lock(&self.shared).writer.iter_mut().for_each(|writer| writer.activity = activity);
+        note(Activity::Encoding);
+        let encoded = work();
+        note(Activity::AtDisk(Instant::now()));
+        encoded
+    }
+
     /// The writer has dealt with `part`: it lies at `extent`, or else must stay in memory.
     pub fn written(&self, part: &Part, extent: Option<Extent>) {
         self.change(|shared| {
             if let Some(writer) = &mut shared.writer {
-                (writer.position, writer.failing, writer.busy_since) =
-                    (part.numbers.end, extent.is_none(), Some(Instant::now()));
+                (writer.position, writer.failing, writer.activity) =
+                    (part.numbers.end, extent.is_none(), Activity::AtDisk(Instant::now()));
             }
             if let Some(extent) = extent {
                 shared.parts.store(part.numbers.start, extent);
@@ -362,7 +370,7 @@ impl Backlog {
     /// The writer has done its assignment.
     pub fn writer_rests(&self, for_good: bool) {
         if let Some(writer) = &mut lock(&self.shared).writer {
-            (writer.busy_since, writer.finished) = (None, for_good);
+            (writer.activity, writer.finished) = (Activity::Resting(Instant::now()), for_good);
         }
         if for_good {
             self.changed.notify_all();
