@@ -6,7 +6,6 @@ mod event;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -329,7 +328,7 @@ impl RunRecord {
             "{} {} after {} with {}, {} and {}{}",
             self.id,
             self.state,
-            text::duration(Duration::from_millis(*duration_ms)),
+            text::milliseconds(*duration_ms),
             text::counted(tasks.started, "task"),
             text::counted(counts.records, "record"),
             text::counted(counts.bytes, "byte"),
