@@ -1,7 +1,8 @@
 //! The cost of counting one record and its bytes, beside the peers, in one run.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Barrier};
 use std::time::Instant;
 

@@ -20,7 +20,7 @@ fn fill(dir: &Path, jobs: usize, tasks: u64) -> anyhow::Result<()> {
     workload("run", tasks, dir, &[])?;
     let names: Vec<_> = (0..jobs)
         .map(|number| format!("job-{number}"))
-        .map(|name| format!("({}, '{name}', 0, 0)", gobblin_core::text::fingerprint(&name) as i64))
+        .map(|name| format!("({}, '{name}', 0, 0)", gobblin_core::support::text::fingerprint(&name) as i64))
         .collect();
     let sql = format!(
         "PRAGMA cache_size = -1000000; BEGIN;

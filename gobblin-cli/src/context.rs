@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::diagnostics::Diagnostics;
-use gobblin_core::settings::{Environment, Features, Settings, Sources};
+use gobblin_core::settings::{Features, Settings, Sources};
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::environment::Environment;
 use gobblin_history::{Address, Store};
 use gobblin_notify::Mailer;
 
@@ -75,7 +76,7 @@ pub fn require_job(store: &mut Store, name: &str, kind: &str) -> anyhow::Result<
         .filter(|(likeness, _)| *likeness > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let hint = nearest.map_or("`gobblin jobs` lists them".to_owned(), |(_, known)| {
-        format!("did you mean `{}`?", gobblin_core::text::printable(known))
+        format!("did you mean `{}`?", gobblin_core::support::text::printable(known))
     });
     anyhow::bail!("no {kind} `{name}` is in {}; {hint}", store.address())
 }

@@ -2,9 +2,7 @@
 
 mod commands;
 mod context;
-mod display;
-mod facts;
-mod table;
+mod present;
 mod web;
 
 use std::io::Write;
@@ -13,10 +11,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use gobblin_core::settings::SettingsError;
-use gobblin_core::text;
+use gobblin_core::support::text;
 
 use self::commands::{Verdict, check, doctor, exec, import, jobs, prune, runs, serve, show};
 use self::context::{Context, Usage};
+use self::present::display;
 
 /// The history of batch jobs that gobblin-otel monitors.
 ///

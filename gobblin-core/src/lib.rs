@@ -4,27 +4,20 @@
 //! This crate is internal. It is released in lockstep with its siblings and promises nothing of
 //! its own: depend on `gobblin-otel`, which re-exports what a pipeline needs.
 
-pub mod alarm;
-pub mod archive;
+pub mod alerts;
+pub mod cluster;
 pub mod delivery;
-pub mod diagnostics;
-pub mod errand;
-pub mod hadoop;
-pub mod handover;
-pub mod ids;
 pub mod journal;
-pub mod ledger;
-pub mod record;
-pub mod report;
-pub mod secrets;
+pub mod model;
 pub mod settings;
-pub mod sharing;
-pub mod sink;
-pub mod slot;
-pub mod state;
-pub mod stderr;
-pub mod sync;
-pub mod task_list;
-pub mod text;
-#[cfg(feature = "tls")]
-pub mod tls;
+pub mod support;
+pub mod totals;
+
+// `scripts/semver` compares types by their paths, so the types that `gobblin-otel` re-exports keep
+// the paths that they were released under.
+pub use self::model::{report, state};
+
+/// The released path of [`delivery::Sink`] and its error.
+pub mod sink {
+    pub use crate::delivery::{Sink, SinkError};
+}

@@ -2,32 +2,18 @@
 //!
 //! This crate is internal. Pipelines turn on the feature `history` of `gobblin-otel`.
 
-mod address;
-mod api;
-mod archive;
+mod admin;
 mod db;
-mod destination;
-mod error;
-mod import;
-mod lost;
-mod migrations;
-mod overview;
-mod prune;
-mod read;
-mod rows;
-mod schema;
-mod store;
-mod task_pages;
-mod workers;
-mod write;
+mod ingest;
+mod query;
 
-pub use self::address::{Address, check_url};
-pub use self::api::{History, RunQuery, history};
-pub use self::destination::route;
-pub use self::error::HistoryError;
-pub use self::import::Imported;
-pub use self::overview::{Glance, JobSummary, Mark, Trend};
-pub use self::prune::{Pruned, Pruning};
-pub use self::read::{RunFilter, TaskOrder};
-pub use self::store::Store;
-pub use self::task_pages::{Bar, TaskSort, Timeline};
+pub use self::admin::import::Imported;
+pub use self::admin::prune::{Pruned, Pruning};
+pub use self::db::address::{Address, check_url};
+pub use self::db::error::HistoryError;
+pub use self::db::store::Store;
+pub use self::ingest::destination::route;
+pub use self::query::api::{History, RunQuery, history};
+pub use self::query::overview::{JobSummary, RunSummary, Trend, TrendPoint};
+pub use self::query::read::{RunFilter, TaskOrder};
+pub use self::query::task_pages::{Bar, TaskSort, Timeline};

@@ -2,16 +2,11 @@
 //!
 //! This crate is internal. Pipelines turn on the feature `notify` of `gobblin-otel`.
 
-mod destination;
-mod html;
-mod letter;
-mod mailer;
+mod channels;
+mod dispatch;
 mod message;
-mod rules;
-mod smtp;
 
-pub use self::destination::route;
-pub use self::mailer::Mailer;
-pub use self::message::{check_mailbox, check_mailboxes};
-pub use self::rules::is_overdue;
-pub use self::smtp::{MailError, probe};
+pub use self::channels::mail::compose::{check_mailbox, check_mailboxes};
+pub use self::channels::mail::smtp::{MailError, probe};
+pub use self::dispatch::destination::route;
+pub use self::dispatch::mailer::Mailer;

@@ -1,100 +1,152 @@
-//! Turns a letter into the bytes of a mail that fits.
+//! What a mail says, apart from its form.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use gobblin_core::record::RunRecord;
-use gobblin_core::{report, text};
-use lettre::Message;
-use lettre::message::header::{HeaderName, HeaderValue, To};
-use lettre::message::{Mailbox, Mailboxes, MultiPart};
+use gobblin_core::alerts::Figures;
+use gobblin_core::alerts::rules::Reason;
+use gobblin_core::model::{MailRules, RunRecord, State, TaskRecord, ids};
+use gobblin_core::support::text;
 
-use crate::html;
-use crate::letter::Letter;
-use crate::smtp::MailError;
+/// Mail programs show no more of a subject, and some servers refuse a long header.
+const NAME_IN_SUBJECT: usize = 200;
 
-/// Servers add headers of their own, and the whole must stay under 500 kB.
-const MOST_BYTES: usize = 490_000;
-const CAUSE_BYTES: usize = 2000;
-
-/// Checks `email.from`.
-pub fn check_mailbox(text: &str) -> Result<String, String> {
-    let fix = |_| format!("`{text}` is not one mail address; write it like etl@example.com or ETL <etl@example.com>");
-    text.parse::<Mailbox>().map(|_| text.to_owned()).map_err(fix)
+pub(crate) struct Letter {
+    pub reason: Reason,
+    pub rules: MailRules,
+    pub job: Arc<str>,
+    /// The run that it tells of. For an overdue job, the last one.
+    pub run: Option<Arc<RunRecord>>,
+    /// Failures first.
+    pub tasks: Vec<Arc<TaskRecord>>,
+    pub usual: Option<Figures>,
+    /// Why earlier runs could not be considered.
+    pub blind: Option<String>,
 }
 
-/// Checks `email.tos`.
-pub fn check_mailboxes(text: &str) -> Result<String, String> {
-    let list = text.trim_matches([',', ' ']);
-    let is_list = list.parse::<Mailboxes>().is_ok_and(|mailboxes| mailboxes.iter().next().is_some());
-    is_list.then(|| list.to_owned()).ok_or_else(|| {
-        format!("`{text}` is not a list of mail addresses; put commas between them, as in a@example.com, b@example.com")
-    })
+/// One line of the summary.
+pub(crate) struct Fact {
+    pub label: &'static str,
+    pub value: String,
+    pub usual: Option<String>,
 }
 
-/// The summary has no blank line, so that the first one marks the start of the report.
-fn summary(letter: &Letter) -> String {
-    let mut lines = vec![format!("Job {} {}.", letter.job, letter.headline())];
-    let cause = letter.cause().unwrap_or_default();
-    lines.extend(
-        text::clip(&cause, CAUSE_BYTES).lines().filter(|line| !line.trim().is_empty()).map(|line| format!("  {line}")),
-    );
-    for fact in letter.facts() {
-        let usual = fact.usual.map(|usual| format!(" (usually {usual})")).unwrap_or_default();
-        lines.push(format!("{}: {}{usual}", fact.label, fact.value));
+fn time(epoch_ms: i64) -> String {
+    // `humantime` fails past the year 9999.
+    let time = ids::system_time(epoch_ms).min(SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799));
+    humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC")
+}
+
+fn limit(rule: Option<Duration>) -> String {
+    humantime::format_duration(rule.unwrap_or_default()).to_string()
+}
+
+impl Letter {
+    pub fn new(reason: Reason, rules: &MailRules, job: &Arc<str>) -> Self {
+        Self { reason, rules: rules.clone(), job: job.clone(), run: None, tasks: Vec::new(), usual: None, blind: None }
     }
-    lines.extend(letter.tracking_url().map(|url| format!("Page: {url}")));
-    lines.extend(letter.footnotes());
-    lines.iter().map(|line| format!("{}\n", text::printable(line))).collect()
-}
 
-/// The mail for `letter`. The same `id` gives the same `Message-ID`, by which a repeat is known.
-pub(crate) fn compose(letter: &Letter, id: &str) -> Result<Message, MailError> {
-    let from: Mailbox = letter.rules.from.parse().map_err(MailError::unusable)?;
-    let to: Mailboxes = letter.rules.to.parse().map_err(MailError::unusable)?;
-    let domain = Some(from.email.domain()).filter(|domain| domain.is_ascii()).unwrap_or("gobblin-otel.invalid");
-    let headers = Message::builder()
-        .message_id(Some(format!("<{}@{domain}>", id.replace("..", "._"))))
-        .from(from.clone())
-        .mailbox(To::from(to))
-        .subject(letter.subject())
-        // Keeps out-of-office replies away.
-        .raw_header(HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into()));
-    let (summary, html) = (summary(letter), html::render(letter));
-    let (mut run, mut listed) = (letter.run.clone(), letter.tasks.len());
-    loop {
-        let mut plain = summary.clone();
-        if let Some(run) = &run {
-            let report = report::with_tasks(run.clone(), letter.tasks[..listed].iter().cloned());
-            plain = format!("{plain}\n{}\n", serde_json::to_string_pretty(&report).map_err(MailError::unusable)?);
-        }
-        let message = headers
-            .clone()
-            .multipart(MultiPart::alternative_plain_html(plain, html.clone()))
-            .map_err(MailError::unusable)?;
-        let size = message.formatted().len();
-        match &mut run {
-            _ if size <= MOST_BYTES => return Ok(message),
-            Some(run) if is_bulky(run) => slim(Arc::make_mut(run)),
-            _ if listed > 0 => listed = listed * (MOST_BYTES / 1000) / (size / 1000 + 1) * 9 / 10,
-            _ => return Ok(message),
+    /// Where Gobblin has a subject, this is the same, so that mail filters go on working.
+    pub fn subject(&self) -> String {
+        // A mail program would decode what follows `=?`.
+        let name = text::printable(&self.job).replace("=?", r"=\?");
+        let name = text::clip(&name, NAME_IN_SUBJECT);
+        let alert = |what: &str| format!("Gobblin alert: job {name} {what}");
+        match (self.reason, &self.run) {
+            (Reason::Failure(1), _) => alert("has failed 1 time consecutively in the past"),
+            (Reason::Failure(times), _) => alert(&format!("has failed {times} times consecutively in the past")),
+            (Reason::FewRecords, _) => alert("has completed with too few records"),
+            (Reason::VolumeDrop, _) => alert("has completed with far fewer records than usual"),
+            (Reason::TooLong, _) => alert("is running for too long"),
+            (Reason::Stalled, _) => alert("has stalled"),
+            (Reason::Overdue(_), _) => alert("has not run"),
+            (Reason::Recovery, _) => format!("Gobblin recovery: job {name} has succeeded again"),
+            (Reason::Notification, Some(run)) if run.state == State::Cancelled => {
+                format!("Gobblin notification: job {} has been cancelled", run.id)
+            }
+            (Reason::Notification, Some(run)) => {
+                format!("Gobblin notification: job {} has completed with state {}", run.id, run.state)
+            }
+            (Reason::Notification | Reason::Test, _) => "Gobblin notification: test mail".into(),
         }
     }
-}
 
-const PROPERTIES_KEPT: usize = 50;
-const VALUE_KEPT: usize = 300;
+    /// What happened, in a few words that follow the job's name.
+    pub fn headline(&self) -> String {
+        let (state, is_lost) = self.run.as_ref().map_or((State::Running, false), |run| (run.state, run.lost));
+        let failed = if is_lost { "was lost" } else { "failed" };
+        match (self.reason, state) {
+            (Reason::Failure(times @ 2..), _) => format!("{failed}: {times} failures in a row"),
+            (Reason::Failure(_), _) | (Reason::Notification, State::Failed) => failed.into(),
+            (Reason::FewRecords | Reason::VolumeDrop, _) => "committed, but with too little data".into(),
+            (Reason::TooLong, _) => "is running for too long".into(),
+            (Reason::Stalled, _) => "has stalled".into(),
+            (Reason::Overdue(_), _) => "has not run".into(),
+            (Reason::Recovery, _) => "has succeeded again".into(),
+            (Reason::Notification, State::Cancelled) => "was cancelled".into(),
+            (Reason::Notification, _) => "committed".into(),
+            (Reason::Test, _) => "can send mail".into(),
+        }
+    }
 
-/// Failed tasks say more than hundreds of properties do, so those give way first.
-fn is_bulky(run: &RunRecord) -> bool {
-    let mut texts = run.properties.values().chain(run.warnings.iter().map(|logged| &logged.message));
-    run.properties.len() > PROPERTIES_KEPT + 1 || texts.any(|text| text.len() > VALUE_KEPT)
-}
+    /// Why: the run's error, or the rule that it broke.
+    pub fn cause(&self) -> Option<String> {
+        let rules = &self.rules;
+        let records = text::counted(self.run.as_ref().map_or(0, |run| run.progress.counts.records), "record");
+        Some(match self.reason {
+            Reason::FewRecords => {
+                format!("It moved {records}, and alert.min.records is {}.", text::grouped(rules.min_records?))
+            }
+            Reason::VolumeDrop => format!(
+                "It moved {records}, against the usual {}, and alert.volume.drop is {}.",
+                text::grouped(self.usual?.records),
+                rules.volume_drop?
+            ),
+            Reason::TooLong => {
+                format!("It was still running after {} (alert.max.duration).", limit(rules.max_duration))
+            }
+            Reason::Stalled => {
+                format!("No count, task or watermark had moved for {} (alert.stall.after).", limit(rules.stall_after))
+            }
+            Reason::Overdue(since_ms) => format!(
+                "It is expected every {} (alert.expected.every), and no run has started since {}.{}",
+                limit(rules.expected_every),
+                time(since_ms),
+                if self.run.is_some() { " What follows tells of that last run." } else { " It has never run." }
+            ),
+            Reason::Test => "This is a test, sent by `gobblin doctor --send-test-mail`.".into(),
+            _ => self.run.as_ref()?.error.clone()?,
+        })
+    }
 
-fn slim(run: &mut RunRecord) {
-    let omitted = run.properties.len().saturating_sub(PROPERTIES_KEPT);
-    run.properties = std::mem::take(&mut run.properties).into_iter().take(PROPERTIES_KEPT).collect();
-    run.properties.extend((omitted > 0).then(|| ("omitted properties".into(), omitted.to_string())));
-    for text in run.properties.values_mut().chain(run.warnings.iter_mut().map(|logged| &mut logged.message)) {
-        *text = text::clip(text, VALUE_KEPT).into_owned();
+    pub fn facts(&self) -> Vec<Fact> {
+        let Some(run) = &self.run else { return Vec::new() };
+        let plain = |label, value| Fact { label, value, usual: None };
+        let figure = |label, value, of: fn(Figures) -> u64, show: fn(u64) -> String| Fact {
+            label,
+            value: show(value),
+            usual: self.usual.map(of).map(show),
+        };
+        let mut facts = vec![
+            figure("Records", run.progress.counts.records, |usual| usual.records, text::grouped),
+            figure("Bytes", run.progress.counts.bytes, |usual| usual.bytes, text::size),
+            figure("Duration", run.progress.duration_ms, |usual| usual.duration_ms, text::milliseconds),
+            plain("Tasks", run.progress.task_outcomes()),
+            plain("Started", time(run.start_ms)),
+            plain("Host", run.host.clone()),
+            plain("Run", run.id.to_string()),
+        ];
+        facts.extend(run.trace_id.clone().map(|id| plain("Trace", id)));
+        facts
+    }
+
+    pub fn tracking_url(&self) -> Option<&str> {
+        self.run.as_ref()?.properties.get("job.tracking.url").map(String::as_str)
+    }
+
+    /// The lines that end the summary.
+    pub fn footnotes(&self) -> Vec<String> {
+        let blind = self.blind.iter().map(|cause| format!("Earlier runs were not considered: {cause}"));
+        blind.chain([format!("This email was sent from host: {}", ids::host())]).collect()
     }
 }

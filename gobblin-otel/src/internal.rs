@@ -4,9 +4,9 @@ use gobblin_core::settings::Features;
 use tracing_subscriber::filter::Targets;
 
 #[cfg(feature = "otlp")]
-pub use crate::otlp::try_collector;
+pub use crate::export::otlp::try_collector;
 #[cfg(unix)]
-pub use crate::process::children_usage;
+pub use crate::export::process::children_usage;
 
 /// What this build can do.
 pub fn features() -> Features {

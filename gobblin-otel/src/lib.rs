@@ -59,53 +59,40 @@
 // With no exporter compiled in, the parts that would feed one are idle.
 #![cfg_attr(not(all(feature = "otlp", feature = "files")), allow(dead_code))]
 
-mod builder;
-mod counter;
 mod engine;
-#[cfg(feature = "files")]
-mod files;
-mod hadoop;
-mod handle;
-mod handover;
-mod hooks;
+mod export;
+mod instrument;
 #[doc(hidden)]
 pub mod internal;
-mod layer;
-mod log;
-mod metrics;
-mod monitor;
-mod otel_env;
-#[cfg(feature = "otlp")]
-mod otlp;
-mod panics;
-mod process;
-#[cfg(feature = "progress")]
-mod progress;
-#[cfg(feature = "prometheus")]
-mod prometheus;
-mod shutdown;
-mod telemetry;
+mod runtime;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod traces;
 
-pub use gobblin_core::report::{Report, TaskReport};
+pub use gobblin_core::delivery::{Sink, SinkError};
+pub use gobblin_core::model::State;
+pub use gobblin_core::model::report::{Report, TaskReport};
 pub use gobblin_core::settings::SettingsError;
-pub use gobblin_core::sink::{Sink, SinkError};
-pub use gobblin_core::state::State;
 #[cfg(feature = "history")]
-pub use gobblin_history::{History, HistoryError, RunQuery};
+pub use gobblin_history::History;
+#[cfg(feature = "history")]
+pub use gobblin_history::HistoryError;
+#[cfg(feature = "history")]
+pub use gobblin_history::RunQuery;
 #[cfg(feature = "opentelemetry-0_33")]
-pub use {opentelemetry, opentelemetry_sdk, tracing_opentelemetry};
+pub use opentelemetry;
+#[cfg(feature = "opentelemetry-0_33")]
+pub use opentelemetry_sdk;
+#[cfg(feature = "opentelemetry-0_33")]
+pub use tracing_opentelemetry;
 
-pub use self::builder::{Builder, InitError};
-pub use self::counter::{Counted, Counter, NamedCounter, counter};
-pub use self::handle::{Job, JobBuilder, Task, TaskBuilder, job};
-pub use self::handover::{Handover, handover};
-pub use self::monitor::Monitor;
 #[cfg(feature = "process")]
-pub use self::process::CountingAllocator;
-pub use self::shutdown::ShutdownError;
+pub use self::export::process::CountingAllocator;
+pub use self::instrument::counter::{Counted, Counter, NamedCounter, counter};
+pub use self::instrument::handle::{Job, JobBuilder, Task, TaskBuilder, job};
+pub use self::instrument::handover::{Handover, handover};
+pub use self::runtime::builder::{Builder, InitError};
+pub use self::runtime::monitor::Monitor;
+pub use self::runtime::shutdown::ShutdownError;
 
 /// Starts monitoring with the settings of the environment. It is short for `builder().init()`.
 pub fn init() -> Result<Monitor, InitError> {

@@ -3,17 +3,21 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use gobblin_core::diagnostics::Diagnostics;
 use gobblin_core::settings::{Settings, Sources};
-use gobblin_core::sync::lock;
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::sync::lock;
 use tracing::Dispatch;
-use tracing::dispatcher::{self, DefaultGuard};
+use tracing::dispatcher::{
+    DefaultGuard, {self},
+};
 use tracing::subscriber::NoSubscriber;
 use tracing_subscriber::Registry;
 use tracing_subscriber::layer::SubscriberExt;
 
 use crate::engine::{Engine, Outputs};
-use crate::layer::{self, Wanted};
+use crate::instrument::layer::{
+    LayerFilter, {self},
+};
 use crate::{Report, SettingsError};
 
 /// Captures the runs on this thread, until the result is dropped.
@@ -55,7 +59,7 @@ pub fn capture_with<K: Into<String>, V: fmt::Display>(
         true,
     );
     let dispatch = Dispatch::new(
-        Registry::default().with(layer::new(Wanted { engine: Some(engine.clone()), exported: None }, None)),
+        Registry::default().with(layer::new(LayerFilter { engine: Some(engine.clone()), exported: None }, None)),
     );
     Ok(Capture { engine, _guard: dispatcher::set_default(&dispatch), dispatch })
 }

@@ -43,7 +43,7 @@ fn a_version_1_history_is_read_and_written() {
 #[test]
 fn the_first_migration_is_as_it_was_released() {
     let script = std::fs::read_to_string(project_file("gobblin-history/src/migrations/1_tables.sql")).unwrap();
-    assert_eq!(gobblin_core::text::fingerprint(&script.replace('\r', "")), 0x56ea_6444_9326_abf7);
+    assert_eq!(gobblin_core::support::text::fingerprint(&script.replace('\r', "")), 0x56ea_6444_9326_abf7);
 }
 
 #[test]

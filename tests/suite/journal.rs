@@ -71,7 +71,7 @@ fn a_hung_disk_is_said_and_the_ending_is_still_delivered() {
     });
     eventually("the heartbeat to stop", || {
         let saved: serde_json::Value = serde_json::from_slice(&std::fs::read(&manifest).unwrap()).unwrap();
-        (saved["alive_until"].as_i64().unwrap() < gobblin_core::ids::now_ms()).then_some(())
+        (saved["alive_until"].as_i64().unwrap() < gobblin_core::model::ids::now_ms()).then_some(())
     });
     let finished = running.finish().code(0);
     assert_eq!(finished.stderr.matches("the journal's disk does not answer").count(), 1, "{}", finished.stderr);

@@ -1,9 +1,13 @@
 //! The layer in subscribers and beside providers that the user owns.
 
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{
+    Receiver, {self},
+};
 
 use gobblin_otel::opentelemetry::trace::{Status, TracerProvider};
-use gobblin_otel::tracing_opentelemetry::{self, OpenTelemetrySpanExt};
+use gobblin_otel::tracing_opentelemetry::{
+    OpenTelemetrySpanExt, {self},
+};
 use gobblin_otel::{Builder, InitError, Report, SinkError, State, job};
 use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider};

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
+use gobblin_core::alerts::rules::is_overdue;
 use gobblin_core::delivery::Route;
-use gobblin_core::journal::{self, JournalSettings};
-use gobblin_core::record::{Event, RunRecord};
-use gobblin_core::text;
+use gobblin_core::journal::{
+    JournalSettings, {self},
+};
+use gobblin_core::model::{Event, RunRecord};
+use gobblin_core::support::text;
 use gobblin_history::Store;
-use gobblin_notify::{MailError, Mailer, is_overdue};
+use gobblin_notify::{MailError, Mailer};
 use serde::Serialize;
 
 use super::Verdict;
 use crate::context::Context;
-use crate::display;
+use crate::present::display;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -5,14 +5,18 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use gobblin_core::settings::{Environment, JobSettings};
-use gobblin_core::{ids, journal, text};
+use gobblin_core::journal;
+use gobblin_core::model::{JobSettings, ids};
+use gobblin_core::support::environment::Environment;
+use gobblin_core::support::text;
 use serde::Serialize;
 
 use super::Verdict;
 use crate::context::{Context, Usage};
-use crate::display::{self, BAD, FAINT, GOOD, HEADING};
-use crate::table::{Cell, Table};
+use crate::present::display::{
+    BAD, FAINT, GOOD, HEADING, {self},
+};
+use crate::present::table::{Cell, Table};
 
 /// A person is waiting.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -2,12 +2,12 @@
 
 use std::io::Write;
 
-use gobblin_core::text;
+use gobblin_core::support::text;
 use gobblin_history::{Address, Imported};
 
 use super::Verdict;
 use crate::context::{Context, Usage};
-use crate::display;
+use crate::present::display;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use gobblin_core::report::Report;
-use gobblin_core::state::State;
-use gobblin_core::{report, text};
-use gobblin_history::{Glance, HistoryError, JobSummary, Mark, Store, Trend};
+use gobblin_core::model::report::Report;
+use gobblin_core::model::{State, report};
+use gobblin_core::support::text;
+use gobblin_history::{HistoryError, JobSummary, RunSummary, Store, Trend, TrendPoint};
 use serde::Serialize;
 
 use super::Verdict;
 use crate::context::Context;
-use crate::display::{self, style_of};
-use crate::table::{Cell, Table};
+use crate::present::display::{
+    style_of, {self},
+};
+use crate::present::table::{Cell, Table};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -59,11 +61,11 @@ pub struct JobJson {
     #[serde(rename = "last success time")]
     last_success_ms: i64,
     #[serde(rename = "recent runs")]
-    recent: Vec<GlanceJson>,
+    recent: Vec<RunSummaryJson>,
 }
 
 #[derive(Serialize)]
-struct GlanceJson {
+struct RunSummaryJson {
     #[serde(rename = "job id")]
     id: String,
     #[serde(rename = "job state")]
@@ -76,7 +78,7 @@ struct GlanceJson {
 
 pub fn to_json(store: &mut Store) -> Result<Vec<JobJson>, HistoryError> {
     let mut last_runs: HashMap<_, _> = store.last_runs()?.into_iter().map(|run| (run.name.clone(), run)).collect();
-    let glance = |Glance { id, state, start_ms, duration_ms, records, .. }| GlanceJson {
+    let glance = |RunSummary { id, state, start_ms, duration_ms, records, .. }| RunSummaryJson {
         id,
         state,
         start_ms,
@@ -96,11 +98,11 @@ pub fn to_json(store: &mut Store) -> Result<Vec<JobJson>, HistoryError> {
 }
 
 /// Oldest first: a bar for the records of each committed run, and a mark for any other.
-fn trend(marks: &[Mark]) -> Cell {
+fn trend(marks: &[TrendPoint]) -> Cell {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let most =
         marks.iter().filter(|run| run.state == State::Committed).map(|run| run.records).max().unwrap_or(0).max(1);
-    let sign = |&Mark { state, records, .. }: &Mark| match state {
+    let sign = |&TrendPoint { state, records, .. }: &TrendPoint| match state {
         State::Committed => BARS[(records as f64 / most as f64 * 7.0).round() as usize],
         State::Running => '…',
         State::Cancelled => '-',

@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use gobblin_core::journal::{self, JournalSettings};
-use gobblin_core::settings::{JobSettings, parse_duration};
-use gobblin_core::state::State;
-use gobblin_core::{ids, text};
+use gobblin_core::journal::{
+    JournalSettings, {self},
+};
+use gobblin_core::model::{JobSettings, State, ids};
+use gobblin_core::settings::parse_duration;
+use gobblin_core::support::text;
 use gobblin_history::{Pruning, RunFilter, Store};
 use serde::Serialize;
 
 use super::Verdict;
 use crate::context::{Context, Usage, require_job};
-use crate::display;
+use crate::present::display;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -2,16 +2,19 @@
 
 use std::io::Write;
 
+use gobblin_core::model::state::{self};
+use gobblin_core::model::{State, ids, report};
 use gobblin_core::settings::parse_duration;
-use gobblin_core::state::{self, State};
-use gobblin_core::{ids, report, text};
+use gobblin_core::support::text;
 use gobblin_history::RunFilter;
 use jiff::tz::TimeZone;
 
 use super::Verdict;
 use crate::context::{Context, require_job};
-use crate::display::{self, style_of};
-use crate::table::{Cell, Table};
+use crate::present::display::{
+    style_of, {self},
+};
+use crate::present::table::{Cell, Table};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -1,19 +1,22 @@
 //! `gobblin show`
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 use std::sync::Arc;
 
-use gobblin_core::record::RunRecord;
-use gobblin_core::report::{Report, TaskReport};
-use gobblin_core::state::State;
-use gobblin_core::text;
+use gobblin_core::model::report::{Report, TaskReport};
+use gobblin_core::model::{RunRecord, State};
+use gobblin_core::support::text;
 use gobblin_history::{RunFilter, Store, TaskOrder};
 
 use super::Verdict;
 use crate::context::{Context, require_job};
-use crate::display::{self, BAD, FAINT, HEADING, style_of};
-use crate::facts;
-use crate::table::{Cell, Table};
+use crate::present::display::{
+    BAD, FAINT, HEADING, style_of, {self},
+};
+use crate::present::facts;
+use crate::present::table::{Cell, Table};
 
 /// What keeps the cause and the figures on the first screen.
 const ERROR_LINES: usize = 10;

@@ -7,9 +7,8 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use gobblin_core::report;
-use gobblin_core::state::State as RunState;
-use gobblin_history::{Glance, JobSummary, RunFilter, Store, TaskOrder};
+use gobblin_core::model::{State as RunState, report};
+use gobblin_history::{JobSummary, RunFilter, RunSummary, Store, TaskOrder};
 use serde::{Deserialize, Serialize};
 
 use super::{Problem, Shared, stored};
@@ -88,7 +87,7 @@ pub async fn metrics(State(site): Shared) -> Response {
 }
 
 /// A run in progress must not hide that the one before it failed.
-fn last_ended(job: &JobSummary) -> Option<&Glance> {
+fn last_ended(job: &JobSummary) -> Option<&RunSummary> {
     job.recent().find(|run| run.state != RunState::Running)
 }
 

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use axum::extract::{Query, State};
 use axum::response::Response;
-use gobblin_core::record::RunRecord;
-use gobblin_core::state::State as RunState;
-use gobblin_core::text;
+use gobblin_core::model::{RunRecord, State as RunState};
+use gobblin_core::support::text;
 use gobblin_history::{RunFilter, Store};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{self, badge, job_url, percent, run_url};
+use super::layout::{
+    badge, job_url, percent, run_url, {self},
+};
 use super::{Problem, Shared, api, stored};
-use crate::display;
+use crate::present::display;
 
 const PAGE: usize = 30;
 

@@ -1,13 +1,13 @@
 //! The frame of every page, and the pieces that pages share. `html!` escapes all that it is given.
 
 use axum::http::StatusCode;
-use gobblin_core::state::State;
-use gobblin_core::text;
+use gobblin_core::model::State;
+use gobblin_core::support::text;
 use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Problem;
-use crate::display;
+use crate::present::display;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 

@@ -16,8 +16,8 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
-use gobblin_core::sync::lock;
-use gobblin_core::text;
+use gobblin_core::support::sync::lock;
+use gobblin_core::support::text;
 use gobblin_history::{HistoryError, Store};
 use maud::Markup;
 

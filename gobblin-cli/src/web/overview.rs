@@ -2,15 +2,18 @@
 
 use axum::extract::{Query, State};
 use axum::response::Response;
-use gobblin_core::state::{self, State as RunState};
-use gobblin_core::text;
+use gobblin_core::model::State as RunState;
+use gobblin_core::model::state::{self};
+use gobblin_core::support::text;
 use gobblin_history::{JobSummary, Store};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{self, badge, job_url, run_url};
+use super::layout::{
+    badge, job_url, run_url, {self},
+};
 use super::{Problem, Shared};
-use crate::display;
+use crate::present::display;
 
 const PAGE: u64 = 100;
 /// The order of the page.

@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
-use gobblin_core::record::{RunRecord, TaskRecord};
-use gobblin_core::report::{self, Report, TaskReport};
-use gobblin_core::state::State as RunState;
-use gobblin_core::text;
+use gobblin_core::model::report::{
+    Report, TaskReport, {self},
+};
+use gobblin_core::model::{RunRecord, State as RunState, TaskRecord};
+use gobblin_core::support::text;
 use gobblin_history::{Store, TaskOrder, TaskSort};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{self, badge, run_url};
+use super::layout::{
+    badge, run_url, {self},
+};
 use super::{Problem, Shared, stored, timeline};
-use crate::{display, facts};
+use crate::present::{display, facts};
 
 const PAGE: u64 = 50;
 const FAILURES_SHOWN: u64 = 5;

@@ -5,14 +5,15 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 
-use gobblin_core::record::{RunRecord, TaskRecord};
-use gobblin_core::state::State;
-use gobblin_core::text;
+use gobblin_core::model::{RunRecord, State, TaskRecord};
+use gobblin_core::support::text;
 use gobblin_history::{Bar, Store, Timeline};
 use maud::{Markup, html};
 
 use super::Problem;
-use super::layout::{self, percent};
+use super::layout::{
+    percent, {self},
+};
 
 const MOST_TASKS: u64 = 200_000;
 /// The most tasks that are drawn one by one, each with its name.

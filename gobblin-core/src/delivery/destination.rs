@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::record::{Event, RunRecord};
-use crate::sink::{Sink, SinkError};
-use crate::sync::lock;
-use crate::{ids, report, text};
+use crate::delivery::{Sink, SinkError};
+use crate::model::{Event, RunRecord, ids, report};
+use crate::support::sync::lock;
+use crate::support::text;
 
 /// An event and its place in the journal.
 pub(crate) type Numbered = (u64, Event);

@@ -3,6 +3,7 @@
 pub(crate) mod backlog;
 mod courier;
 mod destination;
+mod sink;
 
 use std::io;
 use std::sync::Arc;
@@ -11,10 +12,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use self::backlog::Backlog;
 pub use self::destination::{Destination, Origin, Route, SinkDestination};
 pub(crate) use self::destination::{Numbered, Rejection};
-use crate::diagnostics::Diagnostics;
-use crate::journal::{self, JournalSettings};
-use crate::record::Event;
-use crate::sync::spawn;
+pub use self::sink::{Sink, SinkError};
+use crate::journal::{
+    JournalSettings, {self},
+};
+use crate::model::Event;
+use crate::support::diagnostics::Diagnostics;
+use crate::support::sync::spawn;
 
 /// Where a process puts run events for a set of destinations.
 pub struct Outbox {
@@ -50,7 +54,7 @@ impl Outbox {
     }
 
     /// The most tasks that any destination wants listed with this run's ending.
-    pub fn tasks_wanted(&self, run: &crate::record::RunRecord) -> usize {
+    pub fn tasks_wanted(&self, run: &crate::model::RunRecord) -> usize {
         self.routes.iter().map(|route| route.tasks_wanted(run)).max().unwrap_or(0)
     }
 

@@ -1,14 +1,18 @@
 //! One process's journal: a folder, its lock and its manifest.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::fs::{
+    File, TryLockError, {self},
+};
+use std::io::{
+    Write, {self},
+};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids;
+use crate::model::ids;
 
 /// The version of the journal's format.
 pub(super) const VERSION: u32 = 1;

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::record::{Event, RunRecord, TaskRecord};
-use crate::state::State;
-use crate::task_list::TaskList;
+use crate::model::{Event, RunRecord, State, TaskList, TaskRecord};
 
 struct OpenRun {
     record: Arc<RunRecord>,

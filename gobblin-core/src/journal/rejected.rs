@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::folder;
 use crate::delivery::Rejection;
-use crate::diagnostics::Diagnostics;
-use crate::ids;
-use crate::record::Event;
+use crate::model::{Event, ids};
+use crate::support::diagnostics::Diagnostics;
 
 const FOLDER: &str = "rejected";
 /// Further refusals are only counted.

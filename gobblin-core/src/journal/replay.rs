@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::folder::{self, Claim, Folder, Manifest};
+use super::folder::{
+    Claim, Folder, Manifest, {self},
+};
 use super::open_runs::OpenRuns;
-use super::segment::{self, Line, Segment};
+use super::segment::{
+    Line, Segment, {self},
+};
 use super::{JournalSettings, rejected};
 use crate::delivery::backlog::{Backlog, Phase};
 use crate::delivery::{Numbered, Origin, Route, SinkDestination};
-use crate::diagnostics::{Diagnostics, Loss};
-use crate::record::{Event, RunRecord};
+use crate::model::{Event, RunRecord};
+use crate::support::diagnostics::{Diagnostics, Loss};
 
 /// A daemon looks again this often: a destination may be back, or another process may have died.
 const AGAIN_AFTER: Duration = Duration::from_secs(60);

@@ -1,7 +1,9 @@
 //! The files that hold a journal's events, a line of JSON each.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{
+    BufRead, BufReader, Read, Seek, SeekFrom, Write, {self},
+};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::folder;
 use crate::delivery::Numbered;
-use crate::diagnostics::{Diagnostics, Loss};
-use crate::record::Event;
+use crate::model::Event;
+use crate::support::diagnostics::{Diagnostics, Loss};
 
 const EXTENSION: &str = "jsonl";
 

@@ -6,14 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::folder::{self, Folder, Manifest, VERSION};
+use super::folder::{
+    Folder, Manifest, VERSION, {self},
+};
 use super::open_runs::OpenRuns;
 use super::segment::{Extent, Line, Segment};
 use super::{JournalSettings, rejected};
 use crate::delivery::backlog::{Assignment, Backlog};
 use crate::delivery::{Numbered, Route};
-use crate::record::Event;
-use crate::{ids, text};
+use crate::model::{Event, ids};
+use crate::support::text;
 
 const WRITE_EVERY: Duration = Duration::from_millis(100);
 const LARGEST_SEGMENT: u64 = 4 << 20;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::sources::{Entry, Environment, Origin};
+use super::sources::{Entry, Origin};
 use super::{Findings, keys, properties};
+use crate::support::environment::Environment;
 
 /// A value may not grow past this by `${…}`, which can otherwise double it at every step.
 const MOST_EXPANDED: usize = 1 << 20;

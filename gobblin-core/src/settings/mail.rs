@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use super::Features;
-use super::values::{self, Values, duration, interval, one_of, whole};
-use crate::secrets::Secret;
+use super::values::{
+    Values, duration, interval, one_of, whole, {self},
+};
+use crate::model::MailRules;
+use crate::support::secrets::Secret;
 
 /// How the link to the mail server is protected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,36 +83,6 @@ fn host(text: &str) -> Result<String, String> {
     is_host
         .then(|| bare.to_owned())
         .ok_or_else(|| format!("`{text}` is not a host name; give the host alone, and the port in email.smtp.port"))
-}
-
-/// When a job mails, and to whom.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct MailRules {
-    /// `email.alert.enabled`.
-    pub alerts: bool,
-    /// `email.notification.enabled`.
-    pub notifications: bool,
-    /// `email.recovery.enabled`.
-    pub recovery: bool,
-    /// `email.from`.
-    pub from: String,
-    /// `email.tos`: mailboxes, with commas between them.
-    pub to: String,
-    /// `job.max.failures`.
-    pub max_failures: u32,
-    /// `email.alert.repeat.interval`.
-    pub repeat_interval: Duration,
-    /// `alert.min.records`.
-    pub min_records: Option<u64>,
-    /// `alert.volume.drop`.
-    pub volume_drop: Option<f64>,
-    /// `alert.max.duration`.
-    pub max_duration: Option<Duration>,
-    /// `alert.stall.after`.
-    pub stall_after: Option<Duration>,
-    /// `alert.expected.every`.
-    pub expected_every: Option<Duration>,
 }
 
 impl MailRules {

@@ -17,16 +17,15 @@ use std::time::Duration;
 
 use etcetera::BaseStrategy;
 
-pub use self::job::{CommitPolicy, JobSettings, LogFormat, LogSettings};
 pub use self::keys::{KEYS, Key, Scope};
-pub use self::mail::{MailRules, MailServer, MailTls};
+pub use self::mail::{MailServer, MailTls};
 use self::sources::Entry;
-pub use self::sources::{Environment, Sources};
+pub use self::sources::Sources;
 use self::values::Values;
 pub use self::values::{address as parse_address, duration as parse_duration, is_loopback, path as parse_path};
-use crate::record::Properties;
-use crate::secrets::{Secret, Secrets, is_secret_key};
-use crate::text;
+use crate::model::{JobSettings, Properties};
+use crate::support::secrets::{Secret, Secrets, is_secret_key};
+use crate::support::text;
 
 /// Checks a value whose syntax belongs to another crate: gives it back, or says how to mend it.
 pub type Check = fn(&str) -> Result<String, String>;
@@ -207,7 +206,7 @@ impl Settings {
             prometheus_address: values.get("metrics.prometheus.address", values::address),
             job_counters: values
                 .get("mr.report.metrics.as.counters", values::flag)
-                .unwrap_or_else(|| crate::slot::is_in_hadoop(&sources.environment)),
+                .unwrap_or_else(|| sources.environment.hadoop_attempt_id().is_some()),
             task_counters: values.is_on("mr.include.task.counters"),
             progress: values.get("progress.enabled", values::flag),
             serve_token,

@@ -1,36 +1,14 @@
 //! Gathers settings from code, the environment and files, in their order of precedence.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use super::keys::{self, KEYS};
+use super::keys::{
+    KEYS, {self},
+};
 use super::{Findings, files};
-use crate::secrets::is_secret_key;
-
-/// A copy of the environment, so that tests can supply their own. An empty variable is unset.
-#[derive(Clone, Default)]
-pub struct Environment(BTreeMap<String, String>);
-
-impl Environment {
-    /// This process's variables.
-    pub fn of_process() -> Self {
-        std::env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
-            .collect()
-    }
-
-    /// The value of `name`, without spaces around it.
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
-    }
-}
-
-impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(variables: I) -> Self {
-        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
-    }
-}
+use crate::support::environment::Environment;
+use crate::support::secrets::is_secret_key;
 
 /// Where settings come from.
 #[derive(Clone, Default)]
@@ -153,10 +131,10 @@ impl Sources {
 
     fn variables(&self, findings: &mut Findings) -> Vec<Entry> {
         let mut entries = Vec::new();
-        for name in self.environment.0.keys().filter(|name| name.starts_with("GOBBLIN_")) {
+        for name in self.environment.names().filter(|name| name.starts_with("GOBBLIN_")) {
             let Some(value) = self.environment.get(name) else { continue };
-            if let Some(key) = KEYS.iter().find(|key| key.variable() == *name) {
-                entries.push(Entry::new(key.name, value, Origin::Variable(name.clone())));
+            if let Some(key) = KEYS.iter().find(|key| key.variable() == name) {
+                entries.push(Entry::new(key.name, value, Origin::Variable(name.to_owned())));
             } else if let Some(meant) = keys::near_miss(name) {
                 findings.warnings.push(format!("{name} is not a setting; did you mean {}?", meant.variable()));
             }

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Findings;
-use super::keys::{self, Scope};
+use super::keys::{
+    Scope, {self},
+};
 use super::sources::Entry;
-use crate::secrets::Secret;
+use crate::support::secrets::Secret;
 
 /// Longer durations overflow clocks, and nobody means them.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);

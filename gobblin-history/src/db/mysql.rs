@@ -5,8 +5,8 @@ use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 
 use super::Result;
 use super::server::Link;
-use crate::address::{Server, TlsMode};
-use crate::error::Error;
+use crate::db::address::{Server, TlsMode};
+use crate::db::error::Error;
 
 pub(super) fn open(server: &Server, writes: bool) -> Result<Link<AsyncMysqlConnection>> {
     let socket = server.host.starts_with('/').then_some(&server.host);
@@ -57,7 +57,7 @@ fn tls(server: &Server) -> Result<SslOpts> {
                 .map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())),
         );
     if server.tls >= TlsMode::VerifyAuthority {
-        let authorities = gobblin_core::tls::authorities(server.ca_file.as_deref()).map_err(Error::connect)?;
+        let authorities = gobblin_core::support::tls::authorities(server.ca_file.as_deref()).map_err(Error::connect)?;
         tls = tls
             .with_disable_built_in_roots(true)
             .with_root_certs(authorities.into_iter().map(|authority| authority.to_vec().into()).collect());

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use diesel_async::AsyncPgConnection;
-use gobblin_core::tls;
+use gobblin_core::support::tls;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, {self},
+};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
 use tokio_postgres::config::SslMode;
@@ -14,8 +16,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Result;
 use super::server::{CALL_DEADLINE, Link};
-use crate::address::{Server, TlsMode};
-use crate::error::Error;
+use crate::db::address::{Server, TlsMode};
+use crate::db::error::Error;
 
 pub(super) fn open(server: &Server, writes: bool) -> Result<Link<AsyncPgConnection>> {
     let mut config = tokio_postgres::Config::new();

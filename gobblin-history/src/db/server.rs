@@ -6,7 +6,7 @@ use diesel_async::SimpleAsyncConnection;
 use tokio::runtime::Runtime;
 
 use super::Result;
-use crate::error::Error;
+use crate::db::error::Error;
 
 pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 pub(super) const CALL_DEADLINE: Duration = Duration::from_secs(30);

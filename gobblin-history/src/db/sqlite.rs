@@ -7,7 +7,7 @@ use diesel::connection::SimpleConnection;
 use diesel::{Connection, SqliteConnection};
 
 use super::Result;
-use crate::error::Error;
+use crate::db::error::Error;
 
 /// How long a call waits for another process's lock.
 const LOCK_WAIT: Duration = Duration::from_secs(10);

@@ -1,10 +1,12 @@
 //! The live runs and their tasks. Spans and handles both drive this.
 
+mod cells;
 mod outputs;
 mod role;
 mod roster;
 mod run;
 mod strays;
+mod tally;
 mod task;
 mod work;
 
@@ -13,23 +15,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use gobblin_core::diagnostics::{Diagnostics, Loss};
-use gobblin_core::ledger::Ending;
-use gobblin_core::secrets::Secrets;
 use gobblin_core::settings::Settings;
-use gobblin_core::sync::{lock, spawn};
+use gobblin_core::support::diagnostics::{Diagnostics, Loss};
+use gobblin_core::support::secrets::Secrets;
+use gobblin_core::support::sync::{lock, spawn};
+use gobblin_core::totals::Ending;
 use opentelemetry::Context;
 
+pub(crate) use self::cells::Cells;
 pub(crate) use self::outputs::Outputs;
 pub(crate) use self::role::Joining;
 pub(crate) use self::roster::Roster;
 pub(crate) use self::run::Run;
-use self::strays::Strays;
+use self::strays::Unattributed;
+pub(crate) use self::tally::{Stray, Tally};
 pub(crate) use self::task::Task;
 pub(crate) use self::work::{Notes, Work};
-use crate::counter::{Counter, Tally};
-use crate::handover::Inherited;
-use crate::shutdown::Closing;
+use crate::instrument::counter::Counter;
+use crate::instrument::handover::Inherited;
+use crate::runtime::shutdown::Closing;
 
 /// With the journal's own delay, a change is on disk within 200 ms.
 const TICK: Duration = Duration::from_millis(100);
@@ -42,7 +46,7 @@ pub(crate) struct Engine {
     adopts_orphans: bool,
     runs: Mutex<BTreeMap<Arc<str>, Arc<Run>>>,
     closed: AtomicBool,
-    strays: Strays,
+    strays: Unattributed,
 }
 
 /// Whatever a span or a handle counts into.
@@ -64,7 +68,7 @@ impl Engine {
     ) -> Arc<Self> {
         Arc::new(Self {
             adopts_orphans: settings.adopt_orphans.unwrap_or(adopts_by_default),
-            strays: Strays::new(diagnostics.clone()),
+            strays: Unattributed::new(diagnostics.clone()),
             runs: Mutex::default(),
             closed: AtomicBool::new(false),
             settings,
@@ -255,7 +259,7 @@ impl Unit {
     pub fn id(&self) -> Option<String> {
         match self {
             Self::Job(run) => Some(run.id.to_string()),
-            Self::Task(task) => Some(gobblin_core::ids::task_id(&task.run.id, task.number)),
+            Self::Task(task) => Some(gobblin_core::model::ids::task_id(&task.run.id, task.number)),
             Self::Stray(_) => None,
         }
     }
@@ -271,7 +275,7 @@ impl Unit {
 
     pub fn fail(&self, error: &str) {
         let Some(run) = self.run() else { return };
-        let error = run.engine.secrets().clean(error, gobblin_core::text::ERROR_LIMIT).into_owned();
+        let error = run.engine.secrets().clean(error, gobblin_core::support::text::ERROR_LIMIT).into_owned();
         self.note(Notes { error: Some(error), ..Notes::default() });
     }
 

@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use gobblin_core::delivery::Outbox;
-use gobblin_core::errand::Errand;
-use gobblin_core::record::{Event, RunRecord};
-use gobblin_core::report::{self, Report};
-use gobblin_core::settings::JobSettings;
-use gobblin_core::sync::lock;
+use gobblin_core::model::report::{
+    Report, {self},
+};
+use gobblin_core::model::{Event, JobSettings, RunRecord};
+use gobblin_core::support::actor::Actor;
+use gobblin_core::support::sync::lock;
 
-use crate::metrics::Metrics;
+use crate::export::metrics::Metrics;
 
 #[derive(Default)]
 pub(crate) struct Outputs {
@@ -20,11 +21,11 @@ pub(crate) struct Outputs {
     /// Hadoop's counters, which only this process can report.
     pub counters: Option<Outbox>,
     /// History, to ask about workers.
-    pub roster: Option<Errand<super::Roster>>,
+    pub roster: Option<Actor<super::Roster>>,
     /// Stands for that history, or is 0 if there is none.
     pub database: u64,
     #[cfg(feature = "progress")]
-    pub progress: Option<crate::progress::Display>,
+    pub progress: Option<crate::export::progress::Display>,
     pub metrics: Option<Arc<Metrics>>,
     /// Whether spans go to a provider that lacks our processor.
     pub foreign_tracer: bool,

@@ -1,16 +1,15 @@
 //! A run's part among processes: the owner that hands it over, or a worker that has joined it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gobblin_core::archive::Crew;
-use gobblin_core::handover::RunContext;
-use gobblin_core::record::RunRecord;
-use gobblin_core::sharing::{Worker, Workers};
-use gobblin_core::slot::Slot;
-use gobblin_core::sync::lock;
-use gobblin_core::{ids, text};
+use gobblin_core::alerts::WorkerListing;
+use gobblin_core::cluster::handover::RunContext;
+use gobblin_core::model::{RunRecord, ShardAttempt, Worker, Workers, ids};
+use gobblin_core::support::sync::lock;
+use gobblin_core::support::text;
 
 use super::{Engine, Run};
 
@@ -21,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(crate) struct Joining {
     pub context: RunContext,
     /// In the place of the engine's.
-    pub slot: Option<Slot>,
+    pub slot: Option<ShardAttempt>,
     /// Whether it stands for the whole process, which has no job of its own.
     pub is_implicit: bool,
 }
@@ -70,10 +69,10 @@ impl Role {
 }
 
 /// With no attempt to go by, only the same command in the same slot can be a repeat.
-fn with_command_line(slot: Slot) -> Slot {
+fn with_command_line(slot: ShardAttempt) -> ShardAttempt {
     match slot.attempt {
         Some(_) => slot,
-        None => Slot::new(&format!("{} {:?}", slot.key, std::env::args_os().collect::<Vec<_>>()), None),
+        None => ShardAttempt::new(&format!("{} {:?}", slot.key, std::env::args_os().collect::<Vec<_>>()), None),
     }
 }
 
@@ -98,7 +97,7 @@ impl Run {
     }
 
     /// Asks history for the workers and up to `limit` of their tasks, if there can be any.
-    pub(super) fn ask_for_workers(&self, limit: usize) -> Option<Result<Crew, String>> {
+    pub(super) fn ask_for_workers(&self, limit: usize) -> Option<Result<WorkerListing, String>> {
         let roster = self.engine.outputs.roster.as_ref().filter(|_| self.role.is_handed_over.load(Relaxed))?;
         let id = self.id.clone();
         let answer = roster.ask(PATIENCE, move |roster| roster.read(&id, limit));

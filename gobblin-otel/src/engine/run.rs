@@ -7,23 +7,24 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gobblin_core::alarm::Watchdog;
-use gobblin_core::ids::epoch_ms;
-use gobblin_core::ledger::{Ending, Ledger};
-use gobblin_core::record::{Counts, Event, Logged, MOST_WARNINGS, Progress, RunRecord, TaskRecord};
-use gobblin_core::settings::JobSettings;
-use gobblin_core::sharing::{Finished, Workers};
-use gobblin_core::sync::lock;
-use gobblin_core::task_list::TaskList;
-use gobblin_core::text;
+use gobblin_core::alerts::Watchdog;
+use gobblin_core::model::ids::epoch_ms;
+use gobblin_core::model::{
+    Counts, Event, Finished, JobSettings, Logged, MOST_WARNINGS, Progress, RunRecord, TaskList, TaskRecord, Workers,
+};
+use gobblin_core::support::sync::lock;
+use gobblin_core::support::text;
+use gobblin_core::totals::{Ending, TaskAccumulator};
 use opentelemetry::trace::TraceContextExt;
 
 use super::Engine;
 use super::role::{Joining, Role};
 use super::task::Task;
 use super::work::{Notes, Work};
-use crate::process::UsageMeter;
-use crate::traces::{self, Subject};
+use crate::export::process::UsageMeter;
+use crate::export::traces::{
+    Subject, {self},
+};
 
 /// A run with nothing new but the counts of its warnings is not worth a whole record more often.
 const RECOUNT_EVERY: Duration = Duration::from_secs(5);
@@ -44,7 +45,7 @@ pub(crate) struct Run {
 struct Open {
     record: RunRecord,
     sequence: u64,
-    ledger: Ledger,
+    ledger: TaskAccumulator,
     running: BTreeMap<(Arc<str>, u64), Running>,
     listed: TaskList,
     usage: UsageMeter,
@@ -92,7 +93,7 @@ impl Run {
             watchdog: Watchdog::of(&settings).filter(|_| record.worker.is_none()),
             record,
             sequence: 0,
-            ledger: Ledger::default(),
+            ledger: TaskAccumulator::default(),
             running: BTreeMap::new(),
             listed,
             usage,
@@ -111,7 +112,7 @@ impl Run {
         self.engine.outputs.publish(&self.settings, event);
     }
 
-    fn metrics<T>(&self, update: impl FnOnce(&crate::metrics::Metrics) -> T) -> Option<T> {
+    fn metrics<T>(&self, update: impl FnOnce(&crate::export::metrics::Metrics) -> T) -> Option<T> {
         self.engine.outputs.metrics.as_deref().filter(|_| self.settings.metrics && !self.settings.disabled).map(update)
     }
 

@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use gobblin_core::diagnostics::Diagnostics;
-use gobblin_core::record::Counts;
-use gobblin_core::sync::lock;
+use gobblin_core::model::Counts;
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::sync::lock;
 
-use crate::counter::{Stray, Tally};
+use crate::engine::{Stray, Tally};
 
-pub(crate) struct Strays {
+pub(crate) struct Unattributed {
     pub orphans: Arc<Tally>,
     pub late: Arc<Tally>,
     /// Closed tallies that someone may still add to. The others report when they are dropped.
@@ -16,7 +16,7 @@ pub(crate) struct Strays {
     diagnostics: Arc<Diagnostics>,
 }
 
-impl Strays {
+impl Unattributed {
     pub fn new(diagnostics: Arc<Diagnostics>) -> Self {
         let closed = |stray| {
             let tally = Arc::<Tally>::default();

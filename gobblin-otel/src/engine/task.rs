@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use gobblin_core::ids::epoch_ms;
-use gobblin_core::record::{Counts, TaskRecord};
-use gobblin_core::state::State;
+use gobblin_core::model::ids::epoch_ms;
+use gobblin_core::model::{Counts, State, TaskRecord};
 
 use super::run::Run;
 use super::work::{Notes, Work};

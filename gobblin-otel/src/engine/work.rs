@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use gobblin_core::ledger::Ending;
-use gobblin_core::record::{Expected, Properties, Watermarks};
-use gobblin_core::sync::lock;
+use gobblin_core::model::{Expected, Properties, Watermarks};
+use gobblin_core::support::sync::lock;
+use gobblin_core::totals::Ending;
 
-use crate::counter::Tally;
+use crate::engine::Tally;
 
 /// The most properties that span fields can give a run or a task.
 const MOST_PROPERTIES: usize = 1000;

@@ -3,7 +3,7 @@
 mod parsers;
 
 use fastrand::Rng;
-use gobblin_core::record::Event;
+use gobblin_core::model::Event;
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_otel::{State, testing};
 

@@ -4,15 +4,16 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gobblin_core::delivery::{Destination, Origin, Route};
-use gobblin_core::diagnostics::Diagnostics;
-use gobblin_core::handover::RunContext;
-use gobblin_core::journal::{self, JournalSettings};
-use gobblin_core::record::Event;
-use gobblin_core::secrets::Secrets;
+use gobblin_core::cluster::hadoop;
+use gobblin_core::cluster::handover::RunContext;
+use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
+use gobblin_core::journal::{
+    JournalSettings, {self},
+};
+use gobblin_core::model::{Event, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
-use gobblin_core::sink::SinkError;
-use gobblin_core::{hadoop, ids, report};
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::secrets::Secrets;
 
 /// Each parser's check, and an input that it accepts.
 pub type Parser = (fn(&[u8], &Path), &'static [u8]);

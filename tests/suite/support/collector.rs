@@ -86,12 +86,12 @@ impl Collector {
 }
 
 fn acceptor(pki: &Pki) -> tokio_rustls::TlsAcceptor {
-    let roots = gobblin_core::tls::roots(Some(&pki.file("ca.pem"))).unwrap();
+    let roots = gobblin_core::support::tls::roots(Some(&pki.file("ca.pem"))).unwrap();
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let clients =
         rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
     let (chain, key) = (
-        gobblin_core::tls::certificates(&pki.file("server.pem")),
+        gobblin_core::support::tls::certificates(&pki.file("server.pem")),
         PrivateKeyDer::from_pem_file(pki.file("server.key")),
     );
     let mut config = rustls::ServerConfig::builder_with_provider(provider)

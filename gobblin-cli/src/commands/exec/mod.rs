@@ -10,9 +10,10 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
-use gobblin_core::handover::{RunContext, VARIABLE};
-use gobblin_core::settings::Environment;
-use gobblin_core::{hadoop, slot, stderr, text};
+use gobblin_core::cluster::hadoop;
+use gobblin_core::cluster::handover::{RunContext, VARIABLE};
+use gobblin_core::support::environment::Environment;
+use gobblin_core::support::{stderr, text};
 use gobblin_otel::InitError;
 use tracing::field::Empty;
 use tracing_subscriber::layer::SubscriberExt;
@@ -73,7 +74,7 @@ pub fn run(config: &[PathBuf], options: &Options) -> anyhow::Result<Verdict> {
             counter: job.map(|_| gobblin_otel::counter()).unwrap_or_default(),
             own_stem: hadoop::stem("JOB", job.unwrap_or_default()),
             // Or the `exec --job` above this one would count them again.
-            are_kept_back: options.task.is_some() && inherited.is_some() && !slot::is_in_hadoop(&environment),
+            are_kept_back: options.task.is_some() && inherited.is_some() && environment.hadoop_attempt_id().is_none(),
         };
         let outcome = supervise(child(config, &options.command, job.is_some())?, signals, lines);
         match &outcome {
@@ -99,10 +100,12 @@ pub fn run(config: &[PathBuf], options: &Options) -> anyhow::Result<Verdict> {
 
 /// The command as a property. `--password=x` is masked like any other text, but `--password x` is not.
 fn without_secret_options(words: &[std::borrow::Cow<'_, str>]) -> String {
-    let is_secret_option =
-        |word: &str| word.starts_with('-') && !word.contains('=') && gobblin_core::secrets::is_secret_key(word);
-    let masked =
-        words.windows(2).map(|pair| if is_secret_option(&pair[0]) { gobblin_core::secrets::MASK } else { &pair[1] });
+    let is_secret_option = |word: &str| {
+        word.starts_with('-') && !word.contains('=') && gobblin_core::support::secrets::is_secret_key(word)
+    };
+    let masked = words
+        .windows(2)
+        .map(|pair| if is_secret_option(&pair[0]) { gobblin_core::support::secrets::MASK } else { &pair[1] });
     words.iter().take(1).map(|program| &**program).chain(masked).collect::<Vec<_>>().join(" ")
 }
 

@@ -1,12 +1,16 @@
 //! Passes a child's stderr on as it comes, reads its counter lines, and keeps its end.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use gobblin_core::hadoop::{self, PREFIX};
-use gobblin_core::sync::{lock, wait_while};
+use gobblin_core::cluster::hadoop::{
+    PREFIX, {self},
+};
+use gobblin_core::support::sync::{lock, wait_while};
 use gobblin_otel::Counter;
 
 const TAIL_BYTES: usize = 4096;
@@ -133,7 +137,7 @@ impl Relay {
                 (state.read, state.is_writing) = (state.read + size, true);
                 let passed = state.filter.feed(&buffer[..size]);
                 drop(state);
-                gobblin_core::stderr::write(&passed);
+                gobblin_core::support::stderr::write(&passed);
                 lock(shared).is_writing = false;
                 changed.notify_all();
             }
@@ -157,7 +161,7 @@ impl Relay {
                 break;
             }
         }
-        gobblin_core::stderr::write(&state.filter.flush());
+        gobblin_core::support::stderr::write(&state.filter.flush());
         state.filter.last_lines()
     }
 }

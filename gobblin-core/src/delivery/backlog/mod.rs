@@ -6,7 +6,8 @@ mod activity;
 mod parts;
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -14,12 +15,11 @@ use self::activity::{Activity, PATIENCE};
 pub(crate) use self::parts::Part;
 use self::parts::Parts;
 use super::{Numbered, Rejection, Route, SinkDestination};
-use crate::diagnostics::{Diagnostics, Loss};
 use crate::journal::Extent;
-use crate::record::Event;
-use crate::state::State;
-use crate::sync::{lock, wait_while};
-use crate::text;
+use crate::model::{Event, State};
+use crate::support::diagnostics::{Diagnostics, Loss};
+use crate::support::sync::{lock, wait_while};
+use crate::support::text;
 
 /// The weight of unwritten events at which a pipeline waits for the disk, or else sheds detail.
 const MEMORY_LIMIT: usize = 24 << 20;

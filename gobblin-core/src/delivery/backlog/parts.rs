@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::delivery::Numbered;
 use crate::journal::Extent;
-use crate::record::Event;
+use crate::model::Event;
 
 /// Events that are on disk stay in memory up to this weight, which spares a prompt reader the disk.
 const CACHE: usize = 8 << 20;

@@ -1,0 +1,5 @@
+//! What the terminal and the web pages share in showing runs.
+
+pub mod display;
+pub mod facts;
+pub mod table;

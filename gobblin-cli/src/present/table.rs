@@ -1,0 +1,127 @@
+//! Aligned columns. Every text passes through here, so no control character reaches a terminal.
+
+use std::io::{
+    Write, {self},
+};
+use std::iter::repeat_n;
+
+use anstyle::Style;
+use gobblin_core::support::text;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use crate::present::display::HEADING;
+
+/// A last column is never cut below this, however narrow the terminal.
+const NARROWEST_LAST: usize = 24;
+/// One long name must not push the other columns off the screen.
+const WIDEST: usize = 100;
+
+#[derive(Default)]
+pub struct Cell {
+    pieces: Vec<(Style, String)>,
+    width: usize,
+    is_figure: bool,
+}
+
+impl Cell {
+    pub fn styled(style: Style, text: impl AsRef<str>) -> Self {
+        Self::default().then(style, text)
+    }
+
+    /// A number, which aligns on the right.
+    pub fn figure(text: impl AsRef<str>) -> Self {
+        Self { is_figure: true, ..Self::from(text) }
+    }
+
+    pub fn then(mut self, style: Style, text: impl AsRef<str>) -> Self {
+        let text = text::printable(text.as_ref()).into_owned();
+        self.width += if text.is_ascii() { text.len() } else { text.width() };
+        self.pieces.push((style, text));
+        self
+    }
+
+    /// Cuts the middle, as paths and errors tell most at their ends.
+    fn fit(&mut self, width: usize) {
+        let excess = self.width.saturating_sub(width);
+        let Some((_, text)) = self.pieces.last_mut().filter(|_| excess > 0) else { return };
+        let half = text.width().saturating_sub(excess + 1) / 2;
+        let fits = || {
+            let mut used = 0;
+            move |c: &char| {
+                used += c.width().unwrap_or(0);
+                used <= half
+            }
+        };
+        let tail: Vec<_> = text.chars().rev().take_while(fits()).collect();
+        *text = text.chars().take_while(fits()).chain(['…']).chain(tail.into_iter().rev()).collect();
+        self.width = self.pieces.iter().map(|(_, text)| text.width()).sum();
+    }
+}
+
+impl<T: AsRef<str>> From<T> for Cell {
+    fn from(text: T) -> Self {
+        Self::styled(Style::new(), text)
+    }
+}
+
+pub struct Table<const N: usize> {
+    headings: Option<[&'static str; N]>,
+    rows: Vec<[Cell; N]>,
+    indent: usize,
+}
+
+impl<const N: usize> Table<N> {
+    pub fn new(headings: [&'static str; N]) -> Self {
+        Self { headings: Some(headings), rows: Vec::new(), indent: 0 }
+    }
+
+    /// An indented table without headings, whose last column is never cut.
+    pub fn list() -> Self {
+        Self { headings: None, rows: Vec::new(), indent: 2 }
+    }
+
+    pub fn indented(self) -> Self {
+        Self { indent: 2, ..self }
+    }
+
+    pub fn row(&mut self, cells: [Cell; N]) {
+        self.rows.push(cells);
+    }
+
+    pub fn write(mut self, out: &mut impl Write) -> io::Result<()> {
+        if let (Some(headings), Some(first)) = (self.headings, self.rows.first()) {
+            let cells = std::array::from_fn(|at| Cell {
+                is_figure: first[at].is_figure,
+                ..Cell::styled(HEADING, headings[at])
+            });
+            self.rows.insert(0, cells);
+        }
+        let mut widths: [usize; N] =
+            std::array::from_fn(|at| self.rows.iter().map(|row| row[at].width).max().unwrap_or(0));
+        if self.headings.is_some() {
+            widths.iter_mut().for_each(|width| *width = WIDEST.min(*width));
+            if let Some((screen, _)) = terminal_size::terminal_size_of(io::stdout()) {
+                let before_last = self.indent + widths[..N - 1].iter().map(|width| width + 2).sum::<usize>();
+                widths[N - 1] =
+                    widths[N - 1].min(usize::from(screen.0).saturating_sub(before_last).max(NARROWEST_LAST));
+            }
+        }
+        let mut line = String::new();
+        for row in &mut self.rows {
+            line.clear();
+            line.extend(repeat_n(' ', self.indent));
+            for (cell, width) in row.iter_mut().zip(widths) {
+                cell.fit(width);
+                let padding = width.saturating_sub(cell.width);
+                let (before, after) = if cell.is_figure { (padding, 2) } else { (0, padding + 2) };
+                line.extend(repeat_n(' ', before));
+                for (style, text) in &cell.pieces {
+                    if style.is_plain() { line += text } else { line += &format!("{style}{text}{style:#}") }
+                }
+                line.extend(repeat_n(' ', after));
+            }
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}

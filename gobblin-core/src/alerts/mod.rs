@@ -1,0 +1,11 @@
+//! Which alerts are due. Nothing here reads a clock or a database, or sends anything.
+
+pub mod rules;
+mod store;
+mod watchdog;
+
+pub use self::store::{
+    AlertKey, AlertStore, Answer, Claim, Figures, JobHistory, Listing, NOTIFICATION, RECOVERY, USUAL_RUNS,
+    WorkerListing,
+};
+pub use self::watchdog::Watchdog;

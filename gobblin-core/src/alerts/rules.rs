@@ -1,0 +1,106 @@
+//! Which mail an ending calls for. Nothing here reads a clock or a database.
+
+use crate::alerts::{Figures, JobHistory, NOTIFICATION, RECOVERY};
+use crate::model::{MailRules, RunRecord, State};
+
+/// Fewer good runs than this say little of what is usual.
+const FEWEST_TO_COMPARE: usize = 3;
+
+/// Why a mail is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// With the number of failures in a row.
+    Failure(u64),
+    /// A run committed with fewer records than `alert.min.records`.
+    FewRecords,
+    /// A run committed with far fewer records than is usual.
+    VolumeDrop,
+    /// A run has passed `alert.max.duration`.
+    TooLong,
+    /// Nothing has moved for `alert.stall.after`.
+    Stalled,
+    /// With the time since which a run is awaited, in epoch milliseconds.
+    Overdue(i64),
+    /// A run committed after an alert.
+    Recovery,
+    /// A run ended, and nothing else is to be said.
+    Notification,
+    /// Someone is trying the settings.
+    Test,
+}
+
+impl Reason {
+    /// The quiet interval holds between alerts of one kind.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Failure(_) => "failure",
+            Self::FewRecords => "few_records",
+            Self::VolumeDrop => "volume",
+            Self::TooLong => "duration",
+            Self::Stalled => "stall",
+            Self::Overdue(_) => "overdue",
+            Self::Recovery => RECOVERY,
+            Self::Notification | Self::Test => NOTIFICATION,
+        }
+    }
+
+    /// Whether it tells of trouble.
+    pub fn is_alert(self) -> bool {
+        !matches!(self, Self::Recovery | Self::Notification | Self::Test)
+    }
+}
+
+/// The median of each figure of the latest good runs.
+pub fn usual(past: &JobHistory) -> Option<Figures> {
+    let median = |figure: fn(&Figures) -> u64| {
+        let mut values: Vec<_> = past.good.iter().map(figure).collect();
+        values.sort_unstable();
+        Some(values.get(values.len().checked_sub(1)? / 2)?.midpoint(*values.get(values.len() / 2)?))
+    };
+    Some(Figures {
+        records: median(|run| run.records)?,
+        bytes: median(|run| run.bytes)?,
+        duration_ms: median(|run| run.duration_ms)?,
+    })
+}
+
+/// Whether a run in `state` could call for any mail, and so is worth a question to history.
+pub fn may_mail(rules: &MailRules, state: State) -> bool {
+    rules.notifications
+        || match state {
+            State::Cancelled => false,
+            State::Committed => rules.recovery || rules.min_records.is_some() || rules.volume_drop.is_some(),
+            _ => rules.alerts,
+        }
+}
+
+/// The mails that would suit the ending of `run`, best first. One of them is sent at most.
+/// Without `past`, a failure is taken to be worth an alert.
+pub fn for_ending(rules: &MailRules, run: &RunRecord, past: Option<&JobHistory>) -> Vec<Reason> {
+    let records = run.progress.counts.records;
+    let failures = past.map_or(1, |past| past.failures + 1);
+    let usual = past.filter(|past| past.good.len() >= FEWEST_TO_COMPARE).and_then(usual);
+    let has_dropped = rules
+        .volume_drop
+        .zip(usual)
+        .is_some_and(|(drop, usual)| (records as f64) < usual.records as f64 * (1.0 - drop));
+    let alert = match run.state {
+        State::Failed if past.is_none() || failures >= u64::from(rules.max_failures) => Some(Reason::Failure(failures)),
+        State::Committed if rules.min_records.is_some_and(|least| records < least) => Some(Reason::FewRecords),
+        State::Committed if has_dropped => Some(Reason::VolumeDrop),
+        _ => None,
+    };
+    let alert = alert.filter(|_| rules.alerts);
+    // A worker that has not ended may yet fail the run.
+    let is_final =
+        run.sharing.as_ref().is_none_or(|sharing| sharing.workers.running == 0 && !sharing.workers.is_unknown);
+    let has_recovered =
+        run.state == State::Committed && is_final && alert.is_none() && past.is_some_and(|past| past.has_open_alert);
+    let others = [(rules.recovery && has_recovered, Reason::Recovery), (rules.notifications, Reason::Notification)];
+    alert.into_iter().chain(others.into_iter().filter_map(|(is_due, reason)| is_due.then_some(reason))).collect()
+}
+
+/// Whether a job that last started at `since_ms` should have started again by `now_ms`.
+pub fn is_overdue(rules: &MailRules, since_ms: i64, now_ms: i64) -> bool {
+    rules.alerts && rules.expected_every.is_some_and(|every| i128::from(now_ms - since_ms) > every.as_millis() as i128)
+}

@@ -1,0 +1,70 @@
+//! Notices a run that is taking too long or has stalled, while it still runs.
+
+use crate::model::{Alarm, Counts, JobSettings, MailRules, Progress, TaskTotals, Watermarks};
+
+/// Raises each alarm once a run. Its only clock is the duration in the figures that it is shown.
+#[derive(Debug)]
+pub struct Watchdog {
+    /// The limits that have not been passed yet.
+    rules: MailRules,
+    figures: (Counts, TaskTotals, Watermarks),
+    moved_ms: u64,
+}
+
+impl Watchdog {
+    /// A watchdog, if the job has a rule for one.
+    pub fn of(settings: &JobSettings) -> Option<Self> {
+        let rules = settings
+            .mail
+            .as_ref()
+            .filter(|rules| rules.alerts && rules.max_duration.or(rules.stall_after).is_some())?;
+        Some(Self { rules: rules.clone(), figures: Default::default(), moved_ms: 0 })
+    }
+
+    /// The alarm that `progress` newly calls for.
+    pub fn look(&mut self, progress: &Progress) -> Option<Alarm> {
+        let figures = (progress.counts.clone(), progress.tasks, progress.watermarks);
+        if figures != self.figures {
+            (self.figures, self.moved_ms) = (figures, progress.duration_ms);
+        }
+        let still_ms = progress.duration_ms.saturating_sub(self.moved_ms);
+        if self.rules.max_duration.take_if(|limit| u128::from(progress.duration_ms) > limit.as_millis()).is_some() {
+            return Some(Alarm::TooLong);
+        }
+        self.rules.stall_after.take_if(|limit| u128::from(still_ms) > limit.as_millis()).map(|_| Alarm::Stalled)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// The alarms for a run that has so many records at each minute.
+    fn alarms(rules: MailRules, records: &[u64]) -> Vec<(u64, Alarm)> {
+        let settings = JobSettings { mail: Some(MailRules { alerts: true, ..rules }), ..JobSettings::default() };
+        let mut watchdog = Watchdog::of(&settings).unwrap();
+        let look = |(minute, &records)| {
+            let counts = Counts { records, ..Counts::default() };
+            Some((minute, watchdog.look(&Progress { duration_ms: minute * 60_000, counts, ..Progress::default() })?))
+        };
+        (0..).zip(records).filter_map(look).collect()
+    }
+
+    const TWO_MINUTES: Option<Duration> = Some(Duration::from_secs(120));
+
+    #[test]
+    fn a_long_run_draws_one_alarm_and_a_short_one_none() {
+        let rules = MailRules { max_duration: TWO_MINUTES, ..MailRules::default() };
+        assert_eq!(alarms(rules.clone(), &[0, 1, 2]), []);
+        assert_eq!(alarms(rules, &[0, 1, 2, 3, 4, 5]), [(3, Alarm::TooLong)]);
+    }
+
+    #[test]
+    fn a_stall_counts_from_the_last_movement() {
+        let rules = MailRules { stall_after: TWO_MINUTES, ..MailRules::default() };
+        assert_eq!(alarms(rules.clone(), &[0, 0, 0, 1, 1, 1, 2, 2, 2]), []);
+        assert_eq!(alarms(rules, &[0, 1, 1, 1, 1, 1, 2, 2, 2, 2]), [(4, Alarm::Stalled)]);
+    }
+}

@@ -1,0 +1,76 @@
+//! The events that carry runs to destinations.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::map_weight;
+use super::progress::Progress;
+use super::run::RunRecord;
+use super::task::TaskRecord;
+
+/// News of a run. Applying an event twice changes nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// A run started, or its properties or warnings changed.
+    Run(Arc<RunRecord>),
+    /// The figures of the run with this id changed.
+    Progress(Arc<str>, Arc<Progress>),
+    /// A task ended, or has run long enough to be seen.
+    Task(Arc<TaskRecord>),
+    /// A run ended. It lists as many tasks as some destination asked for.
+    End(Arc<RunRecord>, Arc<[Arc<TaskRecord>]>),
+}
+
+impl Event {
+    /// The id of the run that it tells of.
+    pub fn run_id(&self) -> &Arc<str> {
+        match self {
+            Self::Run(run) | Self::End(run, _) => &run.id,
+            Self::Progress(run, _) => run,
+            Self::Task(task) => &task.run,
+        }
+    }
+
+    /// The whole run, if the event carries it.
+    pub fn record(&self) -> Option<&Arc<RunRecord>> {
+        match self {
+            Self::Run(run) | Self::End(run, _) => Some(run),
+            _ => None,
+        }
+    }
+
+    /// Its place among its run's events.
+    pub fn sequence(&self) -> u64 {
+        match self {
+            Self::Run(run) | Self::End(run, _) => run.progress.sequence,
+            Self::Progress(_, progress) => progress.sequence,
+            Self::Task(task) => task.sequence,
+        }
+    }
+
+    /// A start, an alarm or an ending, without the tasks: what is kept when there is no room for detail.
+    pub fn essence(&self) -> Option<Self> {
+        match self {
+            Self::Run(run) if run.progress.sequence == 0 || run.alarm.is_some() => Some(self.clone()),
+            Self::End(run, _) => Some(Self::End(run.clone(), Arc::new([]))),
+            _ => None,
+        }
+    }
+
+    /// Roughly the bytes that it holds in memory.
+    pub fn weight(&self) -> usize {
+        let of_run = |run: &RunRecord| {
+            let texts = run.warnings.iter().map(|logged| &logged.message).chain(&run.error);
+            let maps = map_weight(&run.properties, run.progress.counts.named.len());
+            size_of::<RunRecord>() + maps + texts.map(String::len).sum::<usize>()
+        };
+        match self {
+            Self::Run(run) => of_run(run),
+            Self::Progress(_, progress) => size_of::<Progress>() + progress.counts.named.len() * 40,
+            Self::Task(task) => task.weight(),
+            Self::End(run, tasks) => of_run(run) + tasks.iter().map(|task| task.weight()).sum::<usize>(),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The settings that travel with each run. `settings` reads and checks them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// What a task that does not succeed means for its job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommitPolicy {
+    /// The job fails.
+    #[default]
+    Full,
+    /// The job fails only if no task succeeded.
+    Successful,
+}
+
+/// The form of the metric log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    /// OTLP JSON lines.
+    #[default]
+    Otlp,
+    /// Lines of time, Gobblin's flat name and value.
+    Text,
+}
+
+/// Where and how a job's runs write their files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LogSettings {
+    /// Holds a folder for each job.
+    pub dir: PathBuf,
+    /// The metric log's form, if there is one.
+    pub metrics: Option<LogFormat>,
+    /// Empty, or a dot and what follows it before `.metrics.log`.
+    pub suffix: String,
+    /// Whether there is a trace log.
+    pub traces: bool,
+    /// The size past which a file takes only what tells of the job itself.
+    pub max_size: u64,
+}
+
+impl LogSettings {
+    /// The metric log of a run.
+    pub fn metric_log(&self, job: &str, run_id: &str) -> PathBuf {
+        self.dir.join(crate::model::ids::slug(job)).join(format!("{run_id}{}.metrics.log", self.suffix))
+    }
+
+    /// The trace log of a run.
+    pub fn trace_log(&self, job: &str, run_id: &str) -> PathBuf {
+        self.dir.join(crate::model::ids::slug(job)).join(format!("{run_id}.traces.log"))
+    }
+}
+
+/// One job's settings. They hold no secret, and travel with each run to the journal and history.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobSettings {
+    /// Whether the job goes unmonitored.
+    #[serde(skip)]
+    pub disabled: bool,
+    /// `job.commit.policy`.
+    pub commit_policy: CommitPolicy,
+    /// `job.required.tasks`.
+    pub required_tasks: Option<u64>,
+    /// `metrics.enabled`.
+    pub metrics: bool,
+    /// `metrics.report.interval`.
+    pub report_interval: Duration,
+    /// The files, if they are on.
+    pub logs: Option<LogSettings>,
+    /// Whether runs go to history.
+    pub history: bool,
+    /// `job.heartbeat.interval`.
+    pub heartbeat: Duration,
+    /// `job.history.retention`.
+    pub retention: Option<Duration>,
+    /// What to mail and to whom, if mail is on.
+    pub mail: Option<MailRules>,
+}
+
+impl JobSettings {
+    /// How long a run may be silent before it counts as lost: six missed beats.
+    pub fn lost_after(&self) -> Duration {
+        self.heartbeat.saturating_mul(6)
+    }
+}
+
+/// When a job mails, and to whom.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MailRules {
+    /// `email.alert.enabled`.
+    pub alerts: bool,
+    /// `email.notification.enabled`.
+    pub notifications: bool,
+    /// `email.recovery.enabled`.
+    pub recovery: bool,
+    /// `email.from`.
+    pub from: String,
+    /// `email.tos`: mailboxes, with commas between them.
+    pub to: String,
+    /// `job.max.failures`.
+    pub max_failures: u32,
+    /// `email.alert.repeat.interval`.
+    pub repeat_interval: Duration,
+    /// `alert.min.records`.
+    pub min_records: Option<u64>,
+    /// `alert.volume.drop`.
+    pub volume_drop: Option<f64>,
+    /// `alert.max.duration`.
+    pub max_duration: Option<Duration>,
+    /// `alert.stall.after`.
+    pub stall_after: Option<Duration>,
+    /// `alert.expected.every`.
+    pub expected_every: Option<Duration>,
+}

@@ -1,0 +1,27 @@
+//! What is known of runs and tasks, the events that carry it, and the report that users read.
+//!
+//! The journal stores these types as JSON. A new field needs a default, and none may be renamed.
+
+mod event;
+mod fields;
+pub mod ids;
+mod job_settings;
+mod logged;
+mod progress;
+pub mod report;
+mod run;
+pub mod state;
+mod task;
+mod task_list;
+mod workers;
+
+pub use self::event::Event;
+pub use self::fields::Properties;
+pub use self::job_settings::{CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules};
+pub use self::logged::{Logged, MOST_WARNINGS};
+pub use self::progress::{Counts, Expected, MOST_COUNTERS, OTHER_COUNTER, Progress, TaskTotals, Usage, Watermarks};
+pub use self::run::{Alarm, RunRecord};
+pub use self::state::State;
+pub use self::task::TaskRecord;
+pub use self::task_list::TaskList;
+pub use self::workers::{Finished, ShardAttempt, Sharing, Worker, Workers};

@@ -1,0 +1,125 @@
+//! The record of a run.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::{Properties, is_default};
+use super::job_settings::JobSettings;
+use super::logged::Logged;
+use super::progress::Progress;
+use super::state::State;
+use super::workers::{Finished, Sharing, Worker};
+use crate::support::text;
+
+/// What is wrong with a running job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Alarm {
+    /// It has passed `alert.max.duration`.
+    TooLong,
+    /// Nothing has moved for `alert.stall.after`.
+    Stalled,
+}
+
+/// A run at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    /// `job_<name>_<number>`.
+    pub id: Arc<str>,
+    /// The job's name.
+    pub name: Arc<str>,
+    /// Where it stands.
+    pub state: State,
+    /// The start, in epoch milliseconds.
+    pub start_ms: i64,
+    /// Why it failed or was cancelled.
+    pub error: Option<String>,
+    /// Whether it failed by the death of its process. The true outcome replaces this one.
+    pub lost: bool,
+    /// The machine.
+    pub host: String,
+    /// The process.
+    pub pid: u32,
+    /// In hex, if the run was traced.
+    pub trace_id: Option<String>,
+    /// Its figures.
+    pub progress: Progress,
+    /// Span fields and foreign settings.
+    pub properties: Properties,
+    /// The first distinct warnings and errors.
+    pub warnings: Vec<Logged>,
+    /// How many more were logged, with other texts.
+    pub warnings_omitted: u64,
+    /// The job's settings, so that whoever delivers the run treats it as its owner would.
+    pub settings: Arc<JobSettings>,
+    /// Set in the one event that raises it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alarm: Option<Alarm>,
+    /// Set if this is one process's part of another's run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker: Option<Worker>,
+    /// Set on the ending of a run that workers may have joined, if they can change its outcome.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finished: Option<Finished>,
+    /// Set if the record covers workers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sharing: Option<Box<Sharing>>,
+}
+
+impl RunRecord {
+    /// A run that has just started in this process.
+    pub fn start(name: &str, start_ms: i64, settings: Arc<JobSettings>) -> Self {
+        Self {
+            id: crate::model::ids::run_id(name, start_ms).into(),
+            name: name.into(),
+            state: State::Running,
+            start_ms,
+            error: None,
+            lost: false,
+            host: crate::model::ids::host(),
+            pid: std::process::id(),
+            trace_id: None,
+            progress: Progress::default(),
+            properties: Properties::new(),
+            warnings: Vec::new(),
+            warnings_omitted: 0,
+            settings,
+            alarm: None,
+            worker: None,
+            finished: None,
+            sharing: None,
+        }
+    }
+
+    /// The end, or the last sign of life, in epoch milliseconds.
+    pub fn last_ms(&self) -> i64 {
+        self.start_ms.saturating_add_unsigned(self.progress.duration_ms)
+    }
+
+    /// Ends the run as lost. `evidence` says how that is known.
+    pub fn lose(&mut self, evidence: &str) {
+        let memory = match self.progress.usage.peak_memory {
+            0 => String::new(),
+            peak => format!("; its memory had peaked at {}", text::size(peak)),
+        };
+        self.error = Some(format!("lost: process {} on {} {evidence}{memory}", self.pid, self.host));
+        (self.state, self.lost) = (State::Failed, true);
+        self.progress.tasks.fail_the_running();
+    }
+
+    /// The outcome in one sentence.
+    pub fn summary(&self) -> String {
+        let Progress { counts, tasks, duration_ms, .. } = &self.progress;
+        format!(
+            "{} {} after {} with {}, {} and {}{}",
+            self.id,
+            self.state,
+            text::milliseconds(*duration_ms),
+            text::counted(tasks.started, "task"),
+            text::counted(counts.records, "record"),
+            text::counted(counts.bytes, "byte"),
+            self.error.as_ref().map(|error| format!(": {}", text::clip(error, 500))).unwrap_or_default(),
+        )
+    }
+}

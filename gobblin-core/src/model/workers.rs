@@ -1,0 +1,75 @@
+//! What a shared run and its workers store of one another. `totals` has the rules by which they add up.
+
+use serde::{Deserialize, Serialize};
+
+use super::logged::Logged;
+use super::progress::{Counts, Progress, TaskTotals, Watermarks};
+use super::state::State;
+use crate::support::text::fingerprint;
+
+/// A share of a run's work that an engine may give out more than once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShardAttempt {
+    /// Stands for the share's name.
+    pub key: u64,
+    /// From 1. Where the engine does not say, the worker that starts later is the later attempt.
+    pub attempt: Option<u32>,
+}
+
+impl ShardAttempt {
+    /// The share called `name`.
+    pub fn new(name: &str, attempt: Option<u32>) -> Self {
+        Self { key: fingerprint(name), attempt }
+    }
+}
+
+/// What makes a run a worker of another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Worker {
+    /// Its place in the engine, by which a later attempt replaces it.
+    pub slot: Option<ShardAttempt>,
+    /// Whether the owner names the same database, and so is sure to store the run there.
+    pub same_database: bool,
+}
+
+/// The sum of a run's workers, without those that were replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Workers {
+    /// Whether history could not be asked, so that there may be more.
+    pub is_unknown: bool,
+    /// All of them.
+    pub count: u64,
+    /// Those that have not ended.
+    pub running: u64,
+    /// Those that failed, were cancelled or were lost.
+    pub unsuccessful: u64,
+    /// The id and the error of one of those.
+    pub cause: Option<(String, String)>,
+    pub(crate) counts: Counts,
+    pub(crate) replaced: Counts,
+    pub(crate) tasks: TaskTotals,
+    pub(crate) watermarks: Watermarks,
+    pub(crate) warnings: Vec<Logged>,
+    pub(crate) warnings_omitted: u64,
+}
+
+/// The owner's code came to its end without an error, so tasks and workers decide the outcome.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    /// One of the owner's own tasks that did not succeed.
+    pub cause: Option<String>,
+}
+
+/// The two parts that a shared run's record is the sum of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sharing {
+    /// The workers' part.
+    pub workers: Workers,
+    pub(crate) state: State,
+    pub(crate) error: Option<String>,
+    pub(crate) progress: Progress,
+    pub(crate) warnings: Vec<Logged>,
+    pub(crate) warnings_omitted: u64,
+}

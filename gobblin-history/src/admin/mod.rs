@@ -1,0 +1,4 @@
+//! Removes old runs, and imports those of Apache Gobblin.
+
+pub(crate) mod import;
+pub(crate) mod prune;

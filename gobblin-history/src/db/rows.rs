@@ -1,0 +1,279 @@
+//! Runs and tasks as rows, and back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use gobblin_core::model::state::{self};
+use gobblin_core::model::{
+    Counts, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, State, TaskRecord, TaskTotals,
+    Usage, Watermarks,
+};
+use gobblin_core::support::text::fingerprint;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::db::schema::{runs, tasks};
+use crate::ingest::workers::ordinal_of;
+
+/// Stands for a job's name in indexes: it is short, and no collation makes two names one.
+pub(crate) fn job_key(job: &str) -> i64 {
+    fingerprint(job) as i64
+}
+
+pub(crate) fn watermark_key(job: &str, task: &str) -> i64 {
+    fingerprint(&format!("{job}\0{task}")) as i64
+}
+
+pub(crate) fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) fn unsigned(number: i64) -> u64 {
+    number.max(0) as u64
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    // Our maps have text keys, so this cannot fail.
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+fn map_to_json<K: Serialize, V: Serialize>(map: &BTreeMap<K, V>) -> Option<String> {
+    (!map.is_empty()).then(|| to_json(map))
+}
+
+pub(crate) fn from_json<T: DeserializeOwned + Default>(json: Option<&str>) -> T {
+    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+}
+
+/// A state from a later release must not pass for a success.
+pub(crate) fn state_of(name: &str) -> State {
+    state::parse(name).unwrap_or(State::Failed)
+}
+
+/// What nobody filters or sorts by.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Detail {
+    warnings: Vec<Logged>,
+    warnings_omitted: u64,
+    expected: Expected,
+    replaced: Counts,
+    settings: Arc<JobSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    finished: Option<Finished>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sharing: Option<Box<Sharing>>,
+}
+
+#[derive(Queryable, Selectable, Insertable, AsChangeset)]
+#[diesel(table_name = runs, treat_none_as_null = true, treat_none_as_default_value = false)]
+pub(crate) struct RunRow {
+    id: String,
+    job_key: i64,
+    job_name: String,
+    state: String,
+    lost: bool,
+    start_ms: i64,
+    duration_ms: i64,
+    deadline_ms: Option<i64>,
+    sequence: i64,
+    records: i64,
+    bytes: i64,
+    #[diesel(column_name = tasks)]
+    started_tasks: i64,
+    succeeded_tasks: i64,
+    failed_tasks: i64,
+    cancelled_tasks: i64,
+    low_watermark: Option<i64>,
+    high_watermark: Option<i64>,
+    peak_memory: i64,
+    cpu_ms: i64,
+    host: String,
+    pid: i64,
+    trace_id: Option<String>,
+    error: Option<String>,
+    counters: Option<String>,
+    properties: Option<String>,
+    detail: String,
+    mail_due: bool,
+}
+
+pub(crate) const SILENT: &str = "stopped sending heartbeats (it was killed, paused, or cut off from the database)";
+
+pub(crate) fn has_passed(deadline_ms: Option<i64>, now_ms: i64) -> bool {
+    deadline_ms.is_some_and(|deadline| deadline < now_ms)
+}
+
+/// A run as the database has it.
+pub(crate) struct StoredRun {
+    pub key: i64,
+    pub record: RunRecord,
+    /// When, by the database's clock, silence makes it read as FAILED.
+    pub deadline_ms: Option<i64>,
+    /// Whether it has an outcome that its own process has not mailed.
+    pub mail_due: bool,
+}
+
+impl StoredRun {
+    pub fn is_overdue(&self, now_ms: i64) -> bool {
+        has_passed(self.deadline_ms, now_ms)
+    }
+
+    pub fn to_row(&self) -> RunRow {
+        let RunRecord { progress, .. } = &self.record;
+        let run = &self.record;
+        let detail = Detail {
+            warnings: run.warnings.clone(),
+            warnings_omitted: run.warnings_omitted,
+            expected: progress.expected,
+            replaced: progress.replaced.clone(),
+            settings: run.settings.clone(),
+            finished: run.finished.clone(),
+            sharing: run.sharing.clone(),
+        };
+        RunRow {
+            id: run.id.to_string(),
+            job_key: job_key(&run.name),
+            job_name: run.name.to_string(),
+            state: run.state.to_string(),
+            lost: run.lost,
+            start_ms: run.start_ms,
+            duration_ms: signed(progress.duration_ms),
+            deadline_ms: self.deadline_ms,
+            sequence: signed(progress.sequence),
+            records: signed(progress.counts.records),
+            bytes: signed(progress.counts.bytes),
+            started_tasks: signed(progress.tasks.started),
+            succeeded_tasks: signed(progress.tasks.succeeded),
+            failed_tasks: signed(progress.tasks.failed),
+            cancelled_tasks: signed(progress.tasks.cancelled),
+            low_watermark: progress.watermarks.low,
+            high_watermark: progress.watermarks.high,
+            peak_memory: signed(progress.usage.peak_memory),
+            cpu_ms: signed(progress.usage.cpu_ms),
+            host: run.host.clone(),
+            pid: run.pid.into(),
+            trace_id: run.trace_id.clone(),
+            error: run.error.clone(),
+            counters: map_to_json(&progress.counts.named),
+            properties: map_to_json(&run.properties),
+            detail: to_json(&detail),
+            mail_due: self.mail_due,
+        }
+    }
+}
+
+impl From<(i64, RunRow)> for StoredRun {
+    fn from((key, row): (i64, RunRow)) -> Self {
+        let detail: Detail = from_json(Some(&row.detail));
+        let [started, succeeded, failed, cancelled] =
+            [row.started_tasks, row.succeeded_tasks, row.failed_tasks, row.cancelled_tasks].map(unsigned);
+        let progress = Progress {
+            sequence: unsigned(row.sequence),
+            duration_ms: unsigned(row.duration_ms),
+            counts: Counts {
+                records: unsigned(row.records),
+                bytes: unsigned(row.bytes),
+                named: from_json(row.counters.as_deref()),
+            },
+            replaced: detail.replaced,
+            tasks: TaskTotals { started, succeeded, failed, cancelled },
+            watermarks: Watermarks { low: row.low_watermark, high: row.high_watermark },
+            expected: detail.expected,
+            usage: Usage { peak_memory: unsigned(row.peak_memory), cpu_ms: unsigned(row.cpu_ms) },
+        };
+        let record = RunRecord {
+            id: row.id.into(),
+            name: row.job_name.into(),
+            state: state_of(&row.state),
+            start_ms: row.start_ms,
+            error: row.error,
+            lost: row.lost,
+            host: row.host,
+            pid: row.pid as u32,
+            trace_id: row.trace_id,
+            progress,
+            properties: from_json(row.properties.as_deref()),
+            warnings: detail.warnings,
+            warnings_omitted: detail.warnings_omitted,
+            settings: detail.settings,
+            alarm: None,
+            worker: None,
+            finished: detail.finished,
+            sharing: detail.sharing,
+        };
+        Self { key, record, deadline_ms: row.deadline_ms, mail_due: row.mail_due }
+    }
+}
+
+#[derive(Queryable, Selectable, Insertable)]
+#[diesel(table_name = tasks, treat_none_as_default_value = false)]
+pub(crate) struct TaskRow {
+    run_key: i64,
+    pub number: i64,
+    id: Option<String>,
+    name: String,
+    state: String,
+    attempt: i64,
+    start_ms: i64,
+    duration_us: i64,
+    records: i64,
+    bytes: i64,
+    low_watermark: Option<i64>,
+    high_watermark: Option<i64>,
+    watermark_key: Option<i64>,
+    error: Option<String>,
+    counters: Option<String>,
+    properties: Option<String>,
+}
+
+impl TaskRow {
+    pub fn new(run: &StoredRun, task: &TaskRecord) -> Self {
+        let can_resume = task.state == State::Successful && task.watermarks.high.is_some();
+        Self {
+            run_key: run.key,
+            number: signed(task.number),
+            id: task.foreign_id.clone(),
+            name: task.name.to_string(),
+            state: task.state.as_str().into(),
+            attempt: task.attempt.into(),
+            start_ms: task.start_ms,
+            duration_us: signed(task.duration_us),
+            records: signed(task.counts.records),
+            bytes: signed(task.counts.bytes),
+            low_watermark: task.watermarks.low,
+            high_watermark: task.watermarks.high,
+            watermark_key: can_resume.then(|| watermark_key(&run.record.name, &task.name)),
+            error: task.error.clone(),
+            counters: map_to_json(&task.counts.named),
+            properties: map_to_json(&task.properties),
+        }
+    }
+
+    pub fn into_record(self, run: &RunRecord) -> TaskRecord {
+        let mut task = TaskRecord {
+            run: run.id.clone(),
+            number: unsigned(self.number),
+            foreign_id: self.id,
+            sequence: 0,
+            name: self.name.into(),
+            attempt: self.attempt as u32,
+            state: state_of(&self.state),
+            start_ms: self.start_ms,
+            duration_us: unsigned(self.duration_us),
+            counts: Counts {
+                records: unsigned(self.records),
+                bytes: unsigned(self.bytes),
+                named: from_json(self.counters.as_deref()),
+            },
+            watermarks: Watermarks { low: self.low_watermark, high: self.high_watermark },
+            error: self.error,
+            properties: from_json(self.properties.as_deref()),
+        };
+        if run.lost && ordinal_of(self.number) == 0 {
+            task.lose();
+        }
+        task
+    }
+}

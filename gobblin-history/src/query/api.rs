@@ -1,0 +1,132 @@
+//! The queries that pipelines use. `gobblin-otel` re-exports the types.
+
+use std::fmt;
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use gobblin_core::model::State;
+use gobblin_core::model::ids::epoch_ms;
+use gobblin_core::model::report::{
+    Report, {self},
+};
+use gobblin_core::settings::Settings;
+use gobblin_core::support::secrets::Secrets;
+use gobblin_core::support::sync::lock;
+
+use crate::db::address::Address;
+use crate::db::error::{Error, HistoryError};
+use crate::db::store::Store;
+use crate::query::read::{RunFilter, TaskOrder};
+
+/// Reads the history of runs. It never writes.
+///
+/// It connects at its first use. Calls block, each within a deadline, and work inside an async
+/// runtime too. A run of this process appears a moment after it starts or ends, and for certain
+/// after a shutdown that succeeded.
+pub struct History {
+    store: Mutex<Store>,
+    secrets: Secrets,
+}
+
+/// The history that `settings` name.
+pub fn history(settings: &Settings) -> History {
+    History { store: Mutex::new(Store::reader(Address::of(settings))), secrets: settings.secrets.clone() }
+}
+
+impl History {
+    /// The runs that `query` picks, newest first, without their tasks.
+    pub fn runs(&self, query: &RunQuery) -> Result<Vec<Report>, HistoryError> {
+        let filter =
+            RunFilter { job: query.0.job.as_deref().map(|job| self.secrets.name(job).into()), ..query.0.clone() };
+        Ok(self.ask(|store| store.runs(&filter))?.into_iter().map(report::without_tasks).collect())
+    }
+
+    /// The run with this id, and all its tasks.
+    pub fn report(&self, job_id: &str) -> Result<Option<Report>, HistoryError> {
+        self.ask(|store| store.report(job_id, TaskOrder::Number, u64::MAX))
+    }
+
+    /// The high watermark that `task` last reached in a committed run of `job`: where an
+    /// incremental load resumes. `None` means that there has been no such run.
+    pub fn high_watermark(&self, job: &str, task: &str) -> Result<Option<i64>, HistoryError> {
+        self.ask(|store| store.high_watermark(&self.secrets.name(job), &self.secrets.name(task)))
+    }
+
+    /// Asks on another thread, as one runtime cannot be driven from within another.
+    fn ask<T: Send>(
+        &self,
+        question: impl FnOnce(&mut Store) -> Result<T, HistoryError> + Send,
+    ) -> Result<T, HistoryError> {
+        let store = &mut *lock(&self.store);
+        let database = store.address().to_string();
+        std::thread::scope(|scope| {
+            let asking = std::thread::Builder::new().spawn_scoped(scope, || question(store)).map_err(Error::connect);
+            let answer = asking.and_then(|thread| thread.join().map_err(|_| Error::connect("the driver panicked")));
+            answer.map_err(|cause| HistoryError { database, cause })?
+        })
+    }
+}
+
+impl fmt::Debug for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("History").finish_non_exhaustive()
+    }
+}
+
+/// Picks runs for [`History::runs`]. At first it picks the latest 20 of all jobs.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RunQuery(RunFilter);
+
+impl Default for RunQuery {
+    fn default() -> Self {
+        Self(RunFilter { limit: 20, ..RunFilter::default() })
+    }
+}
+
+impl RunQuery {
+    /// The latest 20 runs of all jobs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only runs of this job.
+    pub fn job(self, name: impl Into<String>) -> Self {
+        Self(RunFilter { job: Some(name.into()), ..self.0 })
+    }
+
+    /// Only runs in this state. A lost run is [`State::Failed`].
+    pub fn state(self, state: State) -> Self {
+        Self(RunFilter { state: Some(state), ..self.0 })
+    }
+
+    /// Only runs that started at or after `time`.
+    pub fn since(self, time: SystemTime) -> Self {
+        Self(RunFilter { since_ms: Some(epoch_ms(time)), ..self.0 })
+    }
+
+    /// Only runs that started before `time`.
+    pub fn until(self, time: SystemTime) -> Self {
+        self.bounded((epoch_ms(time), String::new()))
+    }
+
+    /// The next page: only runs that are listed after `last`. New runs do not shift it.
+    pub fn after(self, last: &Report) -> Self {
+        self.bounded((epoch_ms(last.start_time()), last.job_id().to_owned()))
+    }
+
+    fn bounded(self, bound: (i64, String)) -> Self {
+        // An earlier bound stays only if it is tighter in time: the database alone can order ids.
+        let tighter = self
+            .0
+            .after
+            .clone()
+            .filter(|(start_ms, id)| *start_ms < bound.0 || (*start_ms == bound.0 && id.is_empty()));
+        Self(RunFilter { after: tighter.or(Some(bound)), ..self.0 })
+    }
+
+    /// At most this many runs.
+    pub fn limit(self, limit: u32) -> Self {
+        Self(RunFilter { limit, ..self.0 })
+    }
+}

@@ -1,0 +1,186 @@
+//! Follows run events, and writes each run's figures at its start, at every interval and at its end.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
+use gobblin_core::model::{Counts, Event, LogFormat, Progress, RunRecord, State, TaskRecord};
+use gobblin_core::support::diagnostics::{Diagnostics, Loss};
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
+
+use super::metric_lines::{
+    Reading, {self},
+};
+use crate::export::metrics::{Rate, per_second};
+
+pub(crate) struct MetricLogs {
+    runs: HashMap<Arc<str>, OpenLog>,
+    writer: Writer,
+}
+
+struct OpenLog {
+    run: Arc<RunRecord>,
+    started: Instant,
+    last_report: Instant,
+    job: Moving,
+    running: BTreeMap<u64, (Arc<TaskRecord>, Moving)>,
+    ended: Vec<Reading>,
+}
+
+/// Counts as they were last heard of, and their rate.
+struct Moving {
+    counts: Counts,
+    rate: Rate,
+}
+
+impl Moving {
+    fn new(started: Instant) -> Self {
+        Self { counts: Counts::default(), rate: Rate::start(started, &Counts::default()) }
+    }
+
+    fn reading(&self, task: Option<Arc<TaskRecord>>, time_ms: i64) -> Reading {
+        Reading {
+            task,
+            time_ms,
+            counts: self.counts.clone(),
+            rates: self.rate.read(Instant::now(), &self.counts, Duration::MAX),
+        }
+    }
+}
+
+/// Like every OpenTelemetry counter, a log's include the attempts that were replaced.
+fn all_work(progress: &Progress) -> Counts {
+    let mut counts = progress.counts.clone();
+    counts.add(&progress.replaced);
+    counts
+}
+
+impl OpenLog {
+    fn final_reading(
+        &self,
+        task: Option<Arc<TaskRecord>>,
+        start_ms: i64,
+        duration: Duration,
+        counts: Counts,
+    ) -> Reading {
+        let rates = per_second([counts.records, counts.bytes], duration);
+        // News of an end takes a moment to arrive, and its figures must still be the latest.
+        let last_report_ms = self.run.start_ms + (self.last_report - self.started).as_millis() as i64;
+        Reading { task, time_ms: (start_ms + duration.as_millis() as i64).max(last_report_ms + 1), counts, rates }
+    }
+}
+
+impl MetricLogs {
+    pub fn route(resource: &opentelemetry_sdk::Resource, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
+        let resource =
+            Resource { attributes: ResourceAttributesWithSchema::from(resource).attributes.0, ..Resource::default() };
+        let logs = Self { runs: HashMap::new(), writer: Writer { resource, diagnostics: diagnostics.clone() } };
+        Route::new("the metric log".into(), logs, |_| 0)
+    }
+
+    fn apply(&mut self, event: &Event) {
+        let Some(log) = self.runs.get_mut(event.run_id()) else {
+            if let Event::Run(run) = event {
+                let age = Duration::from_millis((gobblin_core::model::ids::now_ms() - run.start_ms).max(0) as u64);
+                let started = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
+                let job = Moving::new(started);
+                self.writer.write(run, &[job.reading(None, run.start_ms)]);
+                let log = OpenLog {
+                    run: run.clone(),
+                    started,
+                    last_report: started,
+                    job,
+                    running: BTreeMap::new(),
+                    ended: Vec::new(),
+                };
+                self.runs.insert(run.id.clone(), log);
+            }
+            return;
+        };
+        match event {
+            Event::Run(run) => log.job.counts = all_work(&run.progress),
+            Event::Progress(_, progress) => log.job.counts = all_work(progress),
+            Event::Task(task) if task.state == State::Running => {
+                let started = log.started + Duration::from_millis((task.start_ms - log.run.start_ms).max(0) as u64);
+                log.running.entry(task.number).or_insert_with(|| (task.clone(), Moving::new(started))).1.counts =
+                    task.counts.clone();
+            }
+            Event::Task(task) => {
+                log.running.remove(&task.number);
+                log.ended.push(log.final_reading(
+                    Some(task.clone()),
+                    task.start_ms,
+                    Duration::from_micros(task.duration_us),
+                    task.counts.clone(),
+                ));
+            }
+            Event::End(run, _) => {
+                self.writer.write(run, &log.ended);
+                let duration = Duration::from_millis(run.progress.duration_ms.max(1));
+                self.writer.write(run, &[log.final_reading(None, run.start_ms, duration, all_work(&run.progress))]);
+                self.runs.remove(&run.id);
+            }
+        }
+    }
+}
+
+impl Destination for MetricLogs {
+    fn deliver(&mut self, events: &[Event], _: Origin) -> Result<(), SinkError> {
+        events.iter().for_each(|event| self.apply(event));
+        for log in self.runs.values_mut() {
+            self.writer.write(&log.run, &std::mem::take(&mut log.ended));
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self) -> Result<(), SinkError> {
+        let now = Instant::now();
+        for log in self.runs.values_mut() {
+            for Moving { counts, rate } in log.running.values_mut().map(|(_, moving)| moving).chain([&mut log.job]) {
+                rate.sample(now, counts);
+            }
+            if now - log.last_report >= log.run.settings.report_interval {
+                log.last_report = now;
+                let time_ms = log.run.start_ms + (now - log.started).as_millis() as i64;
+                let tasks: Vec<_> =
+                    log.running.values().map(|(task, moving)| moving.reading(Some(task.clone()), time_ms)).collect();
+                self.writer.write(&log.run, &tasks);
+                self.writer.write(&log.run, &[log.job.reading(None, time_ms)]);
+            }
+        }
+        Ok(())
+    }
+
+    fn batch_limit(&self) -> usize {
+        usize::MAX
+    }
+
+    fn wants(&self, _: &Event) -> bool {
+        true
+    }
+}
+
+struct Writer {
+    resource: Resource,
+    diagnostics: Arc<Diagnostics>,
+}
+
+impl Writer {
+    /// The readings are all of the run, or all of tasks.
+    fn write(&self, run: &RunRecord, readings: &[Reading]) {
+        let (Some(logs), Some(first)) = (&run.settings.logs, readings.first()) else { return };
+        let max_size = if first.task.is_none() && run.state != State::Running { u64::MAX } else { logs.max_size };
+        let message = |readings: &[Reading]| metric_lines::otlp(&self.resource, run, readings);
+        let is_written = super::append(&logs.metric_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| {
+            match logs.metrics {
+                Some(LogFormat::Text) => metric_lines::text(run, readings, lines),
+                _ => readings.chunks(256).try_for_each(|readings| super::json_lines(readings, &message, lines)),
+            }
+        });
+        if !is_written {
+            self.diagnostics.lose(Loss::MetricLogPoints, readings.iter().map(Reading::points).sum());
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Jobs and tasks whose outcome is a closure's `Result`.
+
+mod scope;
+mod spans;
+
+use std::fmt::{
+    Display, {self},
+};
+
+use tracing::Span;
+
+use self::scope::{Handle, Plan};
+pub(crate) use self::spans::{owns, would_pass};
+use crate::{Counter, Handover};
+
+/// Prepares a run of the job called `name`.
+///
+/// A handle makes the same span as the field `gobblin.job`, and does what a plain span cannot:
+/// it passes any level filter, sees an `Err` and a dropped future, and ends when its closure does.
+///
+/// ```
+/// # let capture = gobblin_otel::testing::capture();
+/// gobblin_otel::job("orders").run(|job| {
+///     for (name, text) in [("part-0", "17"), ("part-1", "4")] {
+///         job.task(name).run(|task| {
+///             task.counter().add_record(text.len());
+///             text.parse::<u32>()
+///         })?;
+///     }
+///     anyhow::Ok(())
+/// })?;
+/// # assert_eq!((capture.reports()[0].task_count(), capture.reports()[0].bytes()), (2, 3));
+/// # anyhow::Ok(())
+/// ```
+pub fn job(name: impl Display) -> JobBuilder {
+    JobBuilder(Plan::job(name))
+}
+
+/// A run that has not started. See [`job`].
+#[must_use = "a job starts only with `run` or `run_async`"]
+pub struct JobBuilder(Plan);
+
+impl JobBuilder {
+    /// Gives the run a property, as a field of a job's span does.
+    pub fn property(self, key: &str, value: impl Display) -> Self {
+        Self(self.0.property(key, value))
+    }
+
+    /// Makes this a worker of the run that `handover`, a [`Handover`] or its text, names.
+    ///
+    /// Its tasks and counts go to that run, whose owner ends it and mails for it. If `handover` is
+    /// empty the job gets a run of its own, and so it does, with a warning, if it is malformed.
+    ///
+    /// ```
+    /// # let _capture = gobblin_otel::testing::capture();
+    /// # let message = gobblin_otel::job("orders").run(|job| anyhow::Ok(job.handover().to_string()))?;
+    /// # let deliveries = 1;
+    /// gobblin_otel::job("orders").join(&message).worker("part-7", deliveries).run(|job| {
+    ///     job.task("part-7").run(|task| anyhow::Ok(task.counter().add_records(50)))
+    /// })?;
+    /// # anyhow::Ok(())
+    /// ```
+    pub fn join(self, handover: impl Display) -> Self {
+        Self(self.0.join(&crate::instrument::layer::render(format_args!("{handover}"))))
+    }
+
+    /// As [`Self::join`], for the run in `GOBBLIN_RUN`: one program can then run alone or as a shard.
+    pub fn join_inherited(self) -> Self {
+        Self(self.0.join_inherited())
+    }
+
+    /// Names this worker's share of the run that it joins, and numbers its attempt from 1. A higher
+    /// attempt replaces all that a lower one did. This wins over what the environment says.
+    pub fn worker(self, share: impl Display, attempt: u32) -> Self {
+        Self(self.0.in_slot(share, attempt))
+    }
+
+    /// Runs `work` as the job, and returns its result unchanged.
+    ///
+    /// An `Err` fails the run with the error's `{:#}` text. So does a panic, which goes on unwinding.
+    pub fn run<T, E: Display>(self, work: impl FnOnce(&Job) -> Result<T, E>) -> Result<T, E> {
+        self.0.run(|handle| work(&Job(handle)))
+    }
+
+    /// As [`Self::run`], for a future. The run starts at the first poll, and is cancelled if the
+    /// future is dropped before it completes.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> anyhow::Result<()> {
+    /// # let capture = gobblin_otel::testing::capture();
+    /// gobblin_otel::job("orders").run_async(|job| async move {
+    ///     let page = job.task("page-0").run_async(|task| async move {
+    ///         task.counter().add_records(50);
+    ///         anyhow::Ok(())
+    ///     });
+    ///     tokio::spawn(page).await?
+    /// }).await?;
+    /// # assert_eq!(capture.reports()[0].records(), 50);
+    /// # Ok(()) }
+    /// ```
+    pub fn run_async<T, E, F, W>(self, work: W) -> impl Future<Output = Result<T, E>> + use<T, E, F, W>
+    where
+        E: Display,
+        F: Future<Output = Result<T, E>>,
+        W: FnOnce(Job) -> F,
+    {
+        self.0.run_async(|handle| work(Job(handle)))
+    }
+}
+
+/// A running job. Clones may go to other threads, and do not keep the run open.
+#[derive(Clone)]
+pub struct Job(Handle);
+
+impl Job {
+    /// Prepares a task of this run. It may run on any thread.
+    pub fn task(&self, name: impl Display) -> TaskBuilder {
+        TaskBuilder(Plan::task(&self.0, name))
+    }
+
+    /// The counter for work that the job does outside its tasks.
+    pub fn counter(&self) -> Counter {
+        self.0.counter()
+    }
+
+    /// The run's id, or `None` if it is not monitored.
+    pub fn id(&self) -> Option<String> {
+        self.0.id()
+    }
+
+    /// The context with which other processes join this run.
+    pub fn handover(&self) -> Handover {
+        self.0.handover()
+    }
+
+    /// The job's span, to be the `parent:` of spans on other threads.
+    pub fn span(&self) -> &Span {
+        &self.0.span
+    }
+}
+
+/// A task that has not started. See [`Job::task`].
+#[must_use = "a task starts only with `run` or `run_async`"]
+pub struct TaskBuilder(Plan);
+
+impl TaskBuilder {
+    /// Numbers this attempt, from 1. A higher attempt replaces the failed task of the same name.
+    ///
+    /// ```
+    /// # let capture = gobblin_otel::testing::capture();
+    /// # let fetch = |attempt| if attempt < 2 { Err("timed out") } else { Ok(()) };
+    /// gobblin_otel::job("orders").run(|job| {
+    ///     let try_once = |attempt| job.task("part-0").attempt(attempt).run(|_| fetch(attempt));
+    ///     try_once(1).or_else(|_| try_once(2))
+    /// })?;
+    /// # assert_eq!(capture.reports()[0].state(), gobblin_otel::State::Committed);
+    /// # Ok::<(), &str>(())
+    /// ```
+    pub fn attempt(self, attempt: u32) -> Self {
+        Self(self.0.attempt(attempt))
+    }
+
+    /// Gives the task a property, as a field of a task's span does.
+    pub fn property(self, key: &str, value: impl Display) -> Self {
+        Self(self.0.property(key, value))
+    }
+
+    /// Runs `work` as the task, as [`JobBuilder::run`] does for a job.
+    pub fn run<T, E: Display>(self, work: impl FnOnce(&Task) -> Result<T, E>) -> Result<T, E> {
+        self.0.run(|handle| work(&Task(handle)))
+    }
+
+    /// Runs a future as the task, as [`JobBuilder::run_async`] does for a job.
+    pub fn run_async<T, E, F, W>(self, work: W) -> impl Future<Output = Result<T, E>> + use<T, E, F, W>
+    where
+        E: Display,
+        F: Future<Output = Result<T, E>>,
+        W: FnOnce(Task) -> F,
+    {
+        self.0.run_async(|handle| work(Task(handle)))
+    }
+}
+
+/// A running task. Clones may go to other threads, and do not keep the task open.
+#[derive(Clone)]
+pub struct Task(Handle);
+
+impl Task {
+    /// The task's counter.
+    pub fn counter(&self) -> Counter {
+        self.0.counter()
+    }
+
+    /// The task's id, or `None` if it is not monitored.
+    pub fn id(&self) -> Option<String> {
+        self.0.id()
+    }
+
+    /// The task's span, to be the `parent:` of spans and events on other threads.
+    pub fn span(&self) -> &Span {
+        &self.0.span
+    }
+}
+
+macro_rules! debug_as {
+    ($($type:ident . $field:ident),*) => {$(
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($type)).field(stringify!($field), &self.0.$field()).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+debug_as!(JobBuilder.name, Job.id, TaskBuilder.name, Task.id);

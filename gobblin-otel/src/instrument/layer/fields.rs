@@ -1,0 +1,178 @@
+//! Reads the fields of spans and events.
+
+use std::error::Error;
+use std::fmt::{
+    Write, {self},
+};
+
+use gobblin_core::support::secrets::{MASK, is_secret_key};
+use gobblin_core::support::text::{
+    ERROR_LIMIT, {self},
+};
+use tracing::field::{Field, Visit};
+
+use crate::engine::{Engine, Notes};
+
+pub(super) const PREFIX: &str = "gobblin.";
+
+enum Value<'a> {
+    Integer(i128),
+    Text(&'a str),
+    Error(&'a (dyn Error + 'static)),
+    Other(&'a dyn fmt::Debug),
+}
+
+impl Value<'_> {
+    fn text(&self) -> String {
+        match self {
+            Self::Integer(number) => number.to_string(),
+            Self::Text(text) => (*text).to_owned(),
+            Self::Error(error) => text::with_causes(*error),
+            Self::Other(value) => render(format_args!("{value:?}")),
+        }
+    }
+
+    /// The text with its causes. `%error` passes `{:#}` on to `Display`, where `anyhow` and `eyre`
+    /// answer with the chain; for `?error` it would only add line breaks.
+    fn error_text(&self) -> String {
+        let plain = self.text();
+        let Self::Other(value) = self else { return plain };
+        Some(render(format_args!("{value:#?}"))).filter(|full| full.starts_with(&plain)).unwrap_or(plain)
+    }
+
+    #[inline]
+    fn integer<T: TryFrom<i128>>(&self) -> Option<T> {
+        match self {
+            Self::Integer(number) => (*number).try_into().ok(),
+            other => other.text().trim_end_matches(".0").parse::<i128>().ok()?.try_into().ok(),
+        }
+    }
+}
+
+/// Unlike `format!`, this does not panic when a user's `Display` returns an error.
+pub(crate) fn render(arguments: fmt::Arguments<'_>) -> String {
+    let mut text = String::with_capacity(56);
+    let _ = text.write_fmt(arguments);
+    text
+}
+
+/// Hands each field to a closure, whatever its type.
+struct Each<F>(F);
+
+impl<F: FnMut(&'static str, Value<'_>)> Visit for Each<F> {
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.0(field.name(), Value::Integer(value.into()));
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.0(field.name(), Value::Integer(value.into()));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.0(field.name(), Value::Text(value));
+    }
+
+    fn record_error(&mut self, field: &Field, value: &(dyn Error + 'static)) {
+        self.0(field.name(), Value::Error(value));
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.0(field.name(), Value::Other(value));
+    }
+}
+
+fn each<F: FnMut(&'static str, Value<'_>)>(visit: F) -> Each<F> {
+    Each(visit)
+}
+
+/// What carries the fields.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Carrier {
+    /// A job's or a task's span, whose other fields are properties.
+    UnitSpan,
+    OtherSpan,
+    Event,
+}
+
+/// What some `gobblin.*` fields say.
+#[derive(Default)]
+pub(super) struct Fields {
+    pub job: Option<String>,
+    pub task: Option<String>,
+    pub attempt: Option<u32>,
+    pub records_and_bytes: [u64; 2],
+    pub named: Vec<(&'static str, u64)>,
+    pub notes: Option<Notes>,
+}
+
+impl Fields {
+    pub fn read(engine: &Engine, carrier: Carrier, record: impl FnOnce(&mut dyn Visit)) -> Self {
+        let mut fields = Self::default();
+        record(&mut each(|name, value| {
+            if let Err(problem) = fields.take(engine, carrier, name, &value) {
+                engine.diagnostics.warn_once(name, format_args!("the field `{name}` is ignored: {problem}"));
+            }
+        }));
+        fields
+    }
+
+    #[inline]
+    fn take(
+        &mut self,
+        engine: &Engine,
+        carrier: Carrier,
+        name: &'static str,
+        value: &Value<'_>,
+    ) -> Result<(), &'static str> {
+        let count = || value.integer::<u64>().ok_or("it must be a whole number, 0 or more");
+        let watermark = || value.integer::<i64>().map(Some).ok_or("it must be an i64");
+        let is_event = carrier == Carrier::Event;
+        let Some(ours) = name.strip_prefix(PREFIX) else {
+            if carrier == Carrier::UnitSpan && !name.starts_with("otel.") {
+                self.notes().properties.extend([engine.secrets().property(name, &value.text())]);
+            }
+            return Ok(());
+        };
+        match ours {
+            "records" if is_event => self.records_and_bytes[0] = count()?,
+            "bytes" if is_event => self.records_and_bytes[1] = count()?,
+            "job" if !is_event => self.job = Some(value.text()),
+            "task" if !is_event => self.task = Some(value.text()),
+            "attempt" if !is_event => {
+                self.attempt =
+                    Some(value.integer().filter(|&attempt| attempt > 0).ok_or("attempts are numbered from 1")?);
+            }
+            "expected_records" => self.notes().expected.records = Some(count()?),
+            "expected_bytes" => self.notes().expected.bytes = Some(count()?),
+            "expected_tasks" => self.notes().expected.tasks = Some(count()?),
+            "low_watermark" => self.notes().watermarks.low = watermark()?,
+            "high_watermark" => self.notes().watermarks.high = watermark()?,
+            "error" => self.notes().error = Some(engine.secrets().clean(&value.error_text(), ERROR_LIMIT).into_owned()),
+            "job" | "task" | "attempt" => return Err("it belongs on a span, not on an event"),
+            _ => match ours.strip_prefix("count.") {
+                Some(counter) if is_event => self.named.push((counter, count()?)),
+                None if !matches!(ours, "records" | "bytes") => {
+                    return Err("`gobblin.*` is reserved, and has no such field");
+                }
+                _ => return Err("it belongs on an event, not on a span"),
+            },
+        }
+        Ok(())
+    }
+
+    fn notes(&mut self) -> &mut Notes {
+        self.notes.get_or_insert_default()
+    }
+}
+
+/// An event as one line: its message, then its fields.
+pub(super) fn logged_text(event: &tracing::Event<'_>) -> String {
+    let (mut message, mut rest) = (String::new(), String::new());
+    event.record(&mut each(|name, value| match name {
+        "message" => message = value.text(),
+        "error" if event.metadata().fields().len() == 1 => message = value.error_text(),
+        _ if name.starts_with("log.") || name.starts_with(PREFIX) => {}
+        _ => rest.push_str(&format!(" {name}={}", if is_secret_key(name) { MASK.into() } else { value.text() })),
+    }));
+    if message.is_empty() { rest.trim_start().to_owned() } else { message + &rest }
+}

@@ -1,0 +1,63 @@
+//! Which spans and events the layer asks for, whatever the log level.
+
+use std::sync::Arc;
+
+use tracing::level_filters::LevelFilter;
+use tracing::subscriber::Interest;
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Filter};
+
+use super::fields::PREFIX;
+use crate::engine::Engine;
+
+pub(super) fn has_our_fields(metadata: &Metadata<'_>) -> bool {
+    metadata.fields().iter().any(|field| field.name().starts_with(PREFIX))
+}
+
+/// Whether it is an event that only counts, and so belongs in no log.
+pub(crate) fn only_counts(metadata: &Metadata<'_>) -> bool {
+    let tells = |name| matches!(name, "message" | "gobblin.error");
+    metadata.is_event() && has_our_fields(metadata) && !metadata.fields().iter().any(|field| tells(field.name()))
+}
+
+/// Whether it has the shape of the event that `#[instrument(err)]` emits.
+pub(super) fn is_bare_error(metadata: &Metadata<'_>) -> bool {
+    metadata.fields().len() == 1 && metadata.fields().iter().all(|field| field.name() == "error")
+}
+
+/// The layer's filter. It is also how handles and `counter()` find the engine behind a dispatcher.
+#[derive(Clone)]
+pub(crate) struct LayerFilter {
+    /// `None` when monitoring is disabled.
+    pub engine: Option<Arc<Engine>>,
+    /// What is exported besides jobs and tasks, if traces are on.
+    pub exported: Option<Targets>,
+}
+
+impl LayerFilter {
+    pub(super) fn exports(&self, metadata: &Metadata<'_>) -> bool {
+        self.exported.as_ref().is_some_and(|targets| targets.would_enable(metadata.target(), metadata.level()))
+    }
+
+    fn wants(&self, metadata: &Metadata<'_>) -> bool {
+        let is_trouble = || metadata.is_event() && (*metadata.level() <= Level::WARN || is_bare_error(metadata));
+        self.engine.is_some() && (has_our_fields(metadata) || is_trouble() || self.exports(metadata))
+    }
+}
+
+impl<S> Filter<S> for LayerFilter {
+    fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
+        self.wants(metadata)
+    }
+
+    fn callsite_enabled(&self, metadata: &'static Metadata<'static>) -> Interest {
+        // Never `always`. That skips `enabled`, and a verdict left behind by someone's
+        // `log_enabled!` would then hide the next job or count from us.
+        if self.wants(metadata) { Interest::sometimes() } else { Interest::never() }
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(if self.engine.is_some() { LevelFilter::TRACE } else { LevelFilter::OFF })
+    }
+}

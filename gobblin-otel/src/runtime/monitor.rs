@@ -1,0 +1,89 @@
+//! The guard that keeps monitoring alive.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::InitError;
+use crate::instrument::{handle, layer, panics};
+use crate::runtime::hooks;
+use crate::runtime::shutdown::{Closing, Running, ShutdownError};
+use crate::runtime::telemetry::Providers;
+
+/// Keeps monitoring alive. Hold it until the end of `main`.
+///
+/// Dropping it does what [`Monitor::shutdown`] does, and says on stderr what was not delivered.
+#[must_use = "monitoring stops when the monitor is dropped; bind it, as in `let _monitor = …`"]
+pub struct Monitor {
+    running: Option<Arc<Running>>,
+    pub(crate) providers: Providers,
+}
+
+impl Monitor {
+    pub(crate) fn new(running: Arc<Running>, providers: Providers) -> Self {
+        Self { running: Some(running), providers }
+    }
+
+    pub(crate) fn disabled() -> Self {
+        Self { running: None, providers: Providers::default() }
+    }
+
+    /// Installs the process-wide hooks, which [`init`](crate::init) has already done.
+    ///
+    /// - A panic hook, which notes each panic's message and place, and calls the earlier hook.
+    /// - An exit hook, which fails open runs on `process::exit`, and delivers what is left.
+    /// - With `shutdown.on.signal=true`, a handler that cancels open runs on SIGTERM or SIGINT,
+    ///   and then lets the signal end the process.
+    pub fn install_hooks(&self) -> Result<(), InitError> {
+        Ok(self.running.as_ref().map_or(Ok(()), hooks::install)?)
+    }
+
+    /// Whether a job span at INFO in the module `target` would reach this monitor.
+    ///
+    /// It is false if the layer is not in the current subscriber, or a global filter hides such
+    /// spans. Handles pass any filter. With `disabled=true` nothing is expected, and it is true.
+    pub fn sees_spans_of(&self, target: &str) -> bool {
+        self.running.as_ref().is_none_or(|running| {
+            let dispatch = tracing::dispatcher::get_default(Clone::clone);
+            layer::engine_of(&dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &running.engine))
+                && handle::would_pass(&dispatch, target)
+        })
+    }
+
+    /// The provider that spans go to, if traces are on.
+    #[cfg(feature = "opentelemetry-0_33")]
+    pub fn tracer_provider(&self) -> Option<&opentelemetry_sdk::trace::SdkTracerProvider> {
+        self.providers.tracer.as_ref()
+    }
+
+    /// The provider that holds the instruments, if metrics are exported.
+    #[cfg(feature = "opentelemetry-0_33")]
+    pub fn meter_provider(&self) -> Option<&opentelemetry_sdk::metrics::SdkMeterProvider> {
+        self.providers.meter.as_ref()
+    }
+
+    /// Cancels the runs that are still open, and delivers what is left to every destination.
+    ///
+    /// It blocks until they all have it, or none has taken anything for `shutdown.timeout`, and
+    /// never for more than six times that. The error says what was not delivered.
+    pub fn shutdown(mut self) -> Result<(), ShutdownError> {
+        self.running.take().map_or(Ok(()), |running| running.shut_down(&closing()))
+    }
+}
+
+fn closing() -> Closing {
+    if std::thread::panicking() { Closing::Panic(panics::describe(None, None)) } else { Closing::Orderly }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        if let Some(running) = self.running.take() {
+            running.shut_down_and_warn(&closing());
+        }
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").field("disabled", &self.running.is_none()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,194 @@
+//! Sets up the OpenTelemetry side: providers, exporters and files.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gobblin_core::delivery::Outbox;
+use gobblin_core::settings::Settings;
+use gobblin_core::support::diagnostics::Diagnostics;
+use opentelemetry::InstrumentationScope;
+use opentelemetry::metrics::MeterProvider;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+
+use crate::export::metrics::{Announce, Metrics};
+use crate::export::otel_env::OtelEnv;
+use crate::export::traces::Processor;
+use crate::runtime::shutdown::Drain;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Providers {
+    pub tracer: Option<SdkTracerProvider>,
+    pub meter: Option<SdkMeterProvider>,
+}
+
+#[derive(Default)]
+pub(crate) struct Telemetry {
+    pub providers: Providers,
+    pub metrics: Option<Arc<Metrics>>,
+    pub metric_logs: Option<Outbox>,
+    pub exports: Vec<Box<dyn Drain>>,
+}
+
+fn scope() -> InstrumentationScope {
+    InstrumentationScope::builder(env!("CARGO_PKG_NAME")).with_version(env!("CARGO_PKG_VERSION")).build()
+}
+
+struct Setup<'a> {
+    settings: &'a Settings,
+    env: OtelEnv<'a>,
+    resource: Resource,
+    diagnostics: &'a Arc<Diagnostics>,
+}
+
+impl Telemetry {
+    /// For a signal that `theirs` has a provider for, no exporter is started.
+    pub fn start(
+        settings: &Settings,
+        env: OtelEnv<'_>,
+        theirs: Providers,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> io::Result<Self> {
+        if env.is_true("OTEL_SDK_DISABLED") {
+            return Ok(Self::default());
+        }
+        env.warn_of_unsupported();
+        #[cfg(not(feature = "otlp"))]
+        if env.environment.get("OTEL_EXPORTER_OTLP_ENDPOINT").is_some() && theirs.tracer.is_none() {
+            env.ignore(
+                "OTEL_EXPORTER_OTLP_ENDPOINT",
+                "OTLP is not compiled in; turn on gobblin-otel's Cargo feature `otlp`",
+            );
+        }
+        let setup = Setup { settings, env, resource: env.resource(), diagnostics };
+        let mut telemetry = Self { providers: theirs, ..Self::default() };
+        if telemetry.providers.tracer.is_none() {
+            telemetry.start_traces(&setup)?;
+        }
+        if settings.some_job(|job| job.metrics) {
+            telemetry.start_metrics(&setup)?;
+        }
+        Ok(telemetry)
+    }
+
+    pub fn tracer(&self) -> Option<SdkTracer> {
+        self.providers.tracer.as_ref().map(|provider| provider.tracer_with_scope(scope()))
+    }
+
+    fn start_traces(&mut self, setup: &Setup<'_>) -> io::Result<()> {
+        let Setup { env, resource, diagnostics, .. } = setup;
+        #[allow(unused_mut, reason = "with no exporter compiled in, nothing fills it")]
+        let mut processor = Processor { collector: None, files: None, diagnostics: Arc::clone(diagnostics) };
+        #[cfg(feature = "otlp")]
+        if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, diagnostics) {
+            processor.collector = Some(export.queue.clone());
+            self.exports.push(Box::new(export));
+        }
+        #[cfg(feature = "files")]
+        if setup.settings.some_job(|job| job.logs.as_ref().is_some_and(|logs| logs.traces)) {
+            let logs = crate::export::files::TraceLogs::start(resource, env.attribute_length_limit(), diagnostics)?;
+            processor.files = Some(logs.queue.clone());
+            self.exports.push(Box::new(logs));
+        }
+        if processor.collector.is_some() || processor.files.is_some() {
+            let provider = SdkTracerProvider::builder().with_resource(resource.clone()).with_span_processor(processor);
+            self.providers.tracer = Some(env.configure(provider).build());
+        }
+        Ok(())
+    }
+
+    fn start_metrics(&mut self, setup: &Setup<'_>) -> io::Result<()> {
+        let Setup { settings, env, diagnostics, .. } = setup;
+        #[cfg(feature = "files")]
+        if settings.some_job(|job| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some())) {
+            self.metric_logs = Some(Outbox::start(
+                vec![crate::export::files::MetricLogs::route(&setup.resource, diagnostics)],
+                None,
+                diagnostics,
+            )?);
+        }
+        let standard =
+            env.milliseconds("OTEL_METRIC_EXPORT_INTERVAL").filter(|_| !settings.is_set("metrics.report.interval"));
+        let interval = standard.unwrap_or(settings.any_job.settings.report_interval);
+        if let Some(theirs) = &self.providers.meter {
+            if settings.prometheus_address.is_some() {
+                diagnostics.warn("metrics.prometheus.address is ignored, as the meter provider is the program's own; add a Prometheus reader to that");
+            }
+            self.metrics = Some(register(theirs, interval, None, diagnostics));
+            return Ok(());
+        }
+        #[cfg(any(feature = "otlp", feature = "prometheus"))]
+        self.start_readers(setup, interval)?;
+        Ok(())
+    }
+
+    #[cfg(any(feature = "otlp", feature = "prometheus"))]
+    fn start_readers(&mut self, setup: &Setup<'_>, interval: Duration) -> io::Result<()> {
+        let mut provider = None;
+        #[cfg(feature = "prometheus")]
+        if let Some((endpoint, reader)) = crate::export::prometheus::Endpoint::start(setup.settings, setup.diagnostics)?
+        {
+            provider = Some(meter_provider(setup).with_reader(reader));
+            self.exports.push(Box::new(endpoint));
+        }
+        #[cfg(feature = "otlp")]
+        let export = crate::export::otlp::MetricExport::new(setup.env, setup.diagnostics).inspect(|export| {
+            provider = Some(export.add_reader(provider.take().unwrap_or_else(|| meter_provider(setup)), interval));
+        });
+        #[cfg(feature = "otlp")]
+        let announce = export.as_ref().map(crate::export::otlp::MetricExport::announcer);
+        #[cfg(not(feature = "otlp"))]
+        let announce = None;
+        let Some(provider) = provider.map(|provider| provider.build()) else { return Ok(()) };
+        let metrics = register(&provider, interval, announce, setup.diagnostics);
+        #[cfg(feature = "otlp")]
+        if let Some(export) = export {
+            export.start(provider.clone(), &metrics)?;
+            self.exports.push(Box::new(export));
+        }
+        (self.providers.meter, self.metrics) = (Some(provider), Some(metrics));
+        Ok(())
+    }
+}
+
+fn register(
+    provider: &SdkMeterProvider,
+    interval: Duration,
+    announce: Option<Announce>,
+    diagnostics: &Arc<Diagnostics>,
+) -> Arc<Metrics> {
+    let meter = provider.meter_with_scope(scope());
+    #[cfg(feature = "process")]
+    crate::export::process::register(&meter);
+    Metrics::register(&meter, interval, announce, diagnostics)
+}
+
+#[cfg(any(feature = "otlp", feature = "prometheus"))]
+fn meter_provider(setup: &Setup<'_>) -> opentelemetry_sdk::metrics::MeterProviderBuilder {
+    use opentelemetry_sdk::metrics::{Aggregation, Instrument, InstrumentKind, Stream};
+
+    let aggregations = [("explicit_bucket_histogram", false), ("base2_exponential_bucket_histogram", true)];
+    let aggregation = setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations);
+    // Prometheus's text format has no such histogram.
+    let is_exponential = aggregation == Some(true) && setup.settings.prometheus_address.is_none();
+    SdkMeterProvider::builder().with_resource(setup.resource.clone()).with_view(move |instrument: &Instrument| {
+        match instrument.kind() {
+            InstrumentKind::Histogram if is_exponential => Stream::builder()
+                .with_aggregation(Aggregation::Base2ExponentialHistogram {
+                    max_size: 160,
+                    max_scale: 20,
+                    record_min_max: true,
+                })
+                .build()
+                .ok(),
+            // We bound these ourselves. Past its own limit the SDK keeps one value and loses the sum.
+            _ if instrument.name().starts_with("gobblin.task.") || instrument.name() == "gobblin.job.named_counts" => {
+                Stream::builder().with_cardinality_limit(crate::export::metrics::MOST_SERIES).build().ok()
+            }
+            _ => None,
+        }
+    })
+}
