@@ -29,6 +29,10 @@ impl ShardAttempt {
 pub struct Worker {
     /// Its place in the engine, by which a later attempt replaces it.
     pub slot: Option<ShardAttempt>,
+    /// A second place, by which it can also be replaced. A step that is retried within an engine's
+    /// attempt has one place as that step, and another as a part of the engine's attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub second_slot: Option<ShardAttempt>,
     /// Whether the owner names the same database, and so is sure to store the run there.
     pub same_database: bool,
 }

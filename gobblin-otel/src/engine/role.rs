@@ -63,7 +63,7 @@ impl Role {
         let earlier_attempts =
             slot.as_ref().and_then(|slot| slot.attempt).map_or(0, |attempt| attempt.saturating_sub(1));
         record.id = ids::worker_id(run_id).into();
-        record.worker = Some(Worker { slot, same_database: ours == *database });
+        record.worker = Some(Worker { slot, same_database: ours == *database, ..Worker::default() });
         Self { joined: Some(joining), earlier_attempts, ..Self::default() }
     }
 }
