@@ -19,7 +19,12 @@ pub enum Origin {
     Live,
     /// Those of a process that has ended.
     Replay,
+    /// Endings, of any process, that go ahead of a backlog. Each comes again in its proper place.
+    Early,
 }
+
+/// Picks the events that a destination has a use for.
+pub type EventFilter = Box<dyn Fn(&Event) -> bool + Send + Sync>;
 
 /// History, mail, files or a user's sink. Every call may be repeated.
 pub trait Destination: Send {
@@ -51,7 +56,24 @@ pub trait Destination: Send {
     }
 
     /// Whether `event` is of any use here.
-    fn wants(&self, event: &Event) -> bool;
+    fn wants(&self, event: &Event) -> bool {
+        self.filter()(event)
+    }
+
+    /// Picks the events to deliver here. Others are not kept for it during an outage.
+    fn filter(&self) -> EventFilter {
+        Box::new(|_| true)
+    }
+
+    /// Whether it can take a run's ending before the run's other events, as [`Origin::Early`].
+    fn takes_endings_first(&self) -> bool {
+        false
+    }
+
+    /// Set for a destination of spans: how long its events are kept. They never strand a journal.
+    fn expires_after(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// A destination and what must be known of it without waiting for its current call.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::backlog::Backlog;
-pub use self::destination::{Destination, Origin, Route, SinkDestination};
+pub use self::destination::{Destination, EventFilter, Origin, Route, SinkDestination};
 pub(crate) use self::destination::{Numbered, Rejection};
 pub use self::sink::{Sink, SinkError};
 use crate::journal::{
