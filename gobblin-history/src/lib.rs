@@ -4,6 +4,7 @@
 
 mod admin;
 mod db;
+mod destination;
 mod ingest;
 mod query;
 
@@ -12,7 +13,7 @@ pub use self::admin::prune::{Pruned, Pruning};
 pub use self::db::address::{Address, check_url};
 pub use self::db::error::HistoryError;
 pub use self::db::store::Store;
-pub use self::ingest::destination::route;
+pub use self::destination::route;
 pub use self::query::api::{History, RunQuery, history};
 pub use self::query::overview::{JobSummary, RunSummary, Trend, TrendPoint};
 pub use self::query::read::{RunFilter, TaskOrder};

@@ -15,9 +15,10 @@ use gobblin_core::support::text::{
 use crate::db::address::Address;
 use crate::db::error::{Error, HistoryError};
 use crate::db::rows::unsigned;
+use crate::db::runs::lock_run;
 use crate::db::store::Store;
 use crate::db::{Db, Dialect, Result, run};
-use crate::ingest::write::{insert_run, lock_run, replace_tasks, update_run};
+use crate::ingest::write::{insert_run, replace_tasks, update_run};
 
 /// What an import did.
 #[derive(Clone, Copy, Debug, Default)]

@@ -3,17 +3,11 @@
 use diesel::connection::{AnsiTransactionManager, SimpleConnection};
 use diesel::sql_types::BigInt;
 
-#[cfg(feature = "mysql")]
-use super::mysql;
-#[cfg(feature = "postgres")]
-use super::postgres;
 #[cfg(feature = "_server")]
 use super::server;
 use super::sqlite;
 use crate::db::address::{Address, Place};
-use crate::db::error::Error;
-
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+use crate::db::error::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Dialect {
@@ -35,8 +29,15 @@ impl Dialect {
     }
 }
 
+/// An open database.
+pub(crate) struct Db {
+    pub backend: Backend,
+    /// The version of the tables.
+    pub(super) version: i64,
+}
+
 #[allow(clippy::large_enum_variant, reason = "a process has one or two")]
-pub(crate) enum Db {
+pub(crate) enum Backend {
     Sqlite(diesel::SqliteConnection),
     #[cfg(feature = "postgres")]
     Postgres(server::Link<diesel_async::AsyncPgConnection>),
@@ -47,17 +48,25 @@ pub(crate) enum Db {
 /// Runs a Diesel query on whichever database it is: `run!(db, query => load::<Row>)`.
 macro_rules! run {
     ($db:expr, $query:expr => $method:ident $(::<$row:ty>)?) => {{
-        let result: $crate::db::Result<_> = match &mut *$db {
-            $crate::db::Db::Sqlite(connection) => diesel::RunQueryDsl::$method$(::<$row>)?($query, connection).map_err(Into::into),
+        let result: $crate::db::Result<_> = match &mut $db.backend {
+            $crate::db::Backend::Sqlite(connection) => diesel::RunQueryDsl::$method$(::<$row>)?($query, connection).map_err(Into::into),
             #[cfg(feature = "postgres")]
-            $crate::db::Db::Postgres(link) => link.driver.wait(diesel_async::RunQueryDsl::$method$(::<$row>)?($query, &mut link.connection)),
+            $crate::db::Backend::Postgres(link) => link.driver.wait(diesel_async::RunQueryDsl::$method$(::<$row>)?($query, &mut link.connection)),
             #[cfg(feature = "mysql")]
-            $crate::db::Db::Mysql(link) => link.driver.wait(diesel_async::RunQueryDsl::$method$(::<$row>)?($query, &mut link.connection)),
+            $crate::db::Backend::Mysql(link) => link.driver.wait(diesel_async::RunQueryDsl::$method$(::<$row>)?($query, &mut link.connection)),
         };
         result
     }};
 }
 pub(crate) use run;
+
+/// Queues a write whose count of rows is not needed.
+macro_rules! defer {
+    ($db:expr, $statement:expr) => {
+        $crate::db::run!($db, $statement => execute).map(|_| ())
+    };
+}
+pub(crate) use defer;
 
 #[derive(diesel::QueryableByName)]
 struct Number {
@@ -68,47 +77,58 @@ struct Number {
 impl Db {
     /// A reader gets `None` for a SQLite file that no run has made yet.
     pub fn open(address: &Address, writes: bool) -> Result<Option<Self>> {
-        Ok(match &address.0 {
-            Place::Sqlite(path, is_default) => sqlite::open(path, *is_default, writes)?.map(Self::Sqlite),
+        let backend = match &address.0 {
+            Place::Sqlite(path, is_default) => sqlite::open(path, *is_default, writes)?.map(Backend::Sqlite),
             #[cfg(feature = "postgres")]
-            Place::Postgres(server) => Some(Self::Postgres(postgres::open(server, writes)?)),
+            Place::Postgres(server) => Some(Backend::Postgres(server::open_postgres(server, writes)?)),
             #[cfg(feature = "mysql")]
-            Place::Mysql(server) => Some(Self::Mysql(mysql::open(server, writes)?)),
+            Place::Mysql(server) => Some(Backend::Mysql(server::open_mysql(server, writes)?)),
             #[allow(unreachable_patterns, reason = "with every driver compiled in")]
             _ => return Err(Error::connect("its driver is not compiled in")),
-        })
+        };
+        Ok(backend.map(|backend| Self { backend, version: 0 }))
     }
 
     pub fn close(self) {
-        match self {
+        match self.backend {
             // The last connection's close makes every commit safe from a power cut.
-            Self::Sqlite(connection) => drop(connection),
+            Backend::Sqlite(connection) => drop(connection),
             #[cfg(feature = "postgres")]
-            Self::Postgres(link) => link.close(),
+            Backend::Postgres(link) => link.close(),
             #[cfg(feature = "mysql")]
-            Self::Mysql(link) => link.close(),
+            Backend::Mysql(link) => link.close(),
         }
     }
 
     pub fn dialect(&self) -> Dialect {
-        match self {
-            Self::Sqlite(_) => Dialect::Sqlite,
+        match self.backend {
+            Backend::Sqlite(_) => Dialect::Sqlite,
             #[cfg(feature = "postgres")]
-            Self::Postgres(_) => Dialect::Postgres,
+            Backend::Postgres(_) => Dialect::Postgres,
             #[cfg(feature = "mysql")]
-            Self::Mysql(_) => Dialect::Mysql,
+            Backend::Mysql(_) => Dialect::Mysql,
         }
     }
 
     /// Runs SQL of our own, which holds no user's text.
     pub fn batch(&mut self, sql: &str) -> Result<()> {
-        match self {
-            Self::Sqlite(connection) => Ok(connection.batch_execute(sql)?),
+        match &mut self.backend {
+            Backend::Sqlite(connection) => Ok(connection.batch_execute(sql)?),
             #[cfg(feature = "postgres")]
-            Self::Postgres(link) => link.batch(sql),
+            Backend::Postgres(link) => link.batch(sql),
             #[cfg(feature = "mysql")]
-            Self::Mysql(link) => link.batch(sql),
+            Backend::Mysql(link) => link.batch(sql),
         }
+    }
+
+    /// Queues a write of our own SQL, as [`defer!`] does.
+    pub fn defer_sql(&mut self, sql: String) -> Result<()> {
+        defer!(self, diesel::sql_query(&sql))
+    }
+
+    /// The version of the tables. It is 1 until a writer that may alter them has done so.
+    pub fn version(&self) -> i64 {
+        self.version
     }
 
     /// The one number that `SELECT <expression> AS n <rest>` gives.
@@ -142,19 +162,21 @@ impl Db {
     /// Runs `work` in a transaction. After an error the connection must be dropped, which rolls back.
     pub fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         use diesel::connection::TransactionManager;
-        match self {
+        match &mut self.backend {
             // A lock taken at once waits its turn. One taken at the first write would fail.
-            Self::Sqlite(connection) => AnsiTransactionManager::begin_transaction_sql(connection, "BEGIN IMMEDIATE")?,
+            Backend::Sqlite(connection) => {
+                AnsiTransactionManager::begin_transaction_sql(connection, "BEGIN IMMEDIATE")?
+            }
             #[cfg(feature = "postgres")]
-            Self::Postgres(link) => link.batch(&link.begin.clone())?,
+            Backend::Postgres(link) => link.batch(&link.begin.clone())?,
             #[cfg(feature = "mysql")]
-            Self::Mysql(link) => link.batch(&link.begin.clone())?,
+            Backend::Mysql(link) => link.batch(&link.begin.clone())?,
         }
         let outcome = work(self)?;
-        match self {
-            Self::Sqlite(connection) => AnsiTransactionManager::commit_transaction(connection)?,
+        match &mut self.backend {
+            Backend::Sqlite(connection) => AnsiTransactionManager::commit_transaction(connection)?,
             #[cfg(feature = "_server")]
-            server => server.batch("COMMIT")?,
+            _ => self.batch("COMMIT")?,
         }
         Ok(outcome)
     }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use gobblin_core::support::text;
 
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call to the database failed.

@@ -9,10 +9,13 @@ mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub(crate) mod rows;
+pub(crate) mod runs;
 pub(crate) mod schema;
 #[cfg(feature = "_server")]
 mod server;
 mod sqlite;
 pub(crate) mod store;
 
-pub(crate) use self::connection::{Db, Dialect, Result, run};
+#[allow(unused_imports)]
+pub(crate) use self::connection::{Backend, Db, Dialect, defer, run};
+pub(crate) use self::error::Result;

@@ -1,14 +1,12 @@
 //! Connects to MySQL or MariaDB.
 
-use diesel_async::AsyncMysqlConnection;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 
-use super::Result;
-use super::server::Link;
 use crate::db::address::{Server, TlsMode};
-use crate::db::error::Error;
+use crate::db::error::{Error, Result};
 
-pub(super) fn open(server: &Server, writes: bool) -> Result<Link<AsyncMysqlConnection>> {
+/// Logs in, and sets up nothing of the session.
+pub(super) async fn connect(server: &Server) -> Result<Conn> {
     let socket = server.host.starts_with('/').then_some(&server.host);
     let plain = OptsBuilder::default()
         .ip_or_hostname(&server.host)
@@ -22,25 +20,13 @@ pub(super) fn open(server: &Server, writes: bool) -> Result<Link<AsyncMysqlConne
         .stmt_cache_size(0)
         .client_found_rows(true);
     let tls = (server.tls != TlsMode::Disabled && socket.is_none()).then(|| tls(server)).transpose()?;
-    let mut link = Link::open(async {
-        let connection = match Conn::new(plain.clone().ssl_opts(tls)).await {
-            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer))
-                if server.tls == TlsMode::Preferred =>
-            {
-                Conn::new(plain).await
-            }
-            outcome => outcome,
-        };
-        AsyncMysqlConnection::try_from(connection.map_err(Error::connect)?).await.map_err(Error::connect)
-    })?;
-    // The default level locks gaps, on which writers of different runs would deadlock.
-    link.batch(&format!(
-        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, {}",
-        if writes { "READ WRITE" } else { "READ ONLY" }
-    ))?;
-    // Whatever the server's own mode, text is never cut in silence, and `||` joins it.
-    link.batch("SET SESSION sql_mode = 'STRICT_ALL_TABLES,PIPES_AS_CONCAT', autocommit = 1")?;
-    Ok(link)
+    let connection = match Conn::new(plain.clone().ssl_opts(tls)).await {
+        Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if server.tls == TlsMode::Preferred => {
+            Conn::new(plain).await
+        }
+        outcome => outcome,
+    };
+    connection.map_err(Error::connect)
 }
 
 fn tls(server: &Server) -> Result<SslOpts> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use diesel_async::AsyncPgConnection;
 use gobblin_core::support::tls;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -14,12 +13,11 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureSch
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::Result;
-use super::server::{CALL_DEADLINE, Link};
 use crate::db::address::{Server, TlsMode};
-use crate::db::error::Error;
+use crate::db::error::{Error, Result};
 
-pub(super) fn open(server: &Server, writes: bool) -> Result<Link<AsyncPgConnection>> {
+/// Logs in. The connection runs as a task of the current runtime until the client is dropped.
+pub(super) async fn connect(server: &Server) -> Result<tokio_postgres::Client> {
     let mut config = tokio_postgres::Config::new();
     config.host(&server.host).port(server.port).dbname(&server.database).application_name("gobblin-otel");
     config.ssl_mode(match server.tls {
@@ -32,20 +30,9 @@ pub(super) fn open(server: &Server, writes: bool) -> Result<Link<AsyncPgConnecti
     server.password.as_ref().map(|password| config.password(password.expose()));
     server.options.as_ref().map(|options| config.options(options));
     let tls = MakeRustlsConnect::new(client(server)?);
-    let mut link = Link::open(async {
-        let (client, connection) = config.connect(tls).await.map_err(Error::connect)?;
-        AsyncPgConnection::try_from_client_and_connection(client, connection).await.map_err(Error::connect)
-    })?;
-    // Set for each transaction, as a pooler would pass a session's settings on to other clients.
-    link.begin = match writes {
-        // A writer that is paused midway must not hold a run's lock for ever.
-        true => format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {}",
-            CALL_DEADLINE.as_millis()
-        ),
-        false => "BEGIN READ ONLY".into(),
-    };
-    Ok(link)
+    let (client, connection) = config.connect(tls).await.map_err(Error::connect)?;
+    tokio::spawn(connection);
+    Ok(client)
 }
 
 fn client(server: &Server) -> Result<ClientConfig> {

@@ -14,7 +14,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::db::schema::{runs, tasks};
-use crate::ingest::workers::ordinal_of;
+
+/// A worker's tasks are numbered from its ordinal times this; the owner's ordinal is 0. It is no
+/// round number, so that the last digits of two workers' numbers differ too.
+pub(crate) const STRIDE: i64 = 10_000_001_000;
+
+pub(crate) fn ordinal_of(task_number: i64) -> i64 {
+    task_number / STRIDE
+}
 
 /// Stands for a job's name in indexes: it is short, and no collation makes two names one.
 pub(crate) fn job_key(job: &str) -> i64 {

@@ -6,6 +6,7 @@ use diesel_async::SimpleAsyncConnection;
 use tokio::runtime::Runtime;
 
 use super::Result;
+use crate::db::address::Server;
 use crate::db::error::Error;
 
 pub(super) const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
@@ -68,4 +69,36 @@ impl<C: SimpleAsyncConnection> Link<C> {
             Result::Ok(())
         });
     }
+}
+
+#[cfg(feature = "postgres")]
+pub(super) fn open_postgres(server: &Server, writes: bool) -> Result<Link<diesel_async::AsyncPgConnection>> {
+    let mut link = Link::open(async {
+        diesel_async::AsyncPgConnection::try_from(super::postgres::connect(server).await?).await.map_err(Error::connect)
+    })?;
+    // Set for each transaction, as a pooler would pass a session's settings on to other clients.
+    link.begin = match writes {
+        // A writer that is paused midway must not hold a run's lock for ever.
+        true => format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = {}",
+            CALL_DEADLINE.as_millis()
+        ),
+        false => "BEGIN READ ONLY".into(),
+    };
+    Ok(link)
+}
+
+#[cfg(feature = "mysql")]
+pub(super) fn open_mysql(server: &Server, writes: bool) -> Result<Link<diesel_async::AsyncMysqlConnection>> {
+    let mut link = Link::open(async {
+        diesel_async::AsyncMysqlConnection::try_from(super::mysql::connect(server).await?).await.map_err(Error::connect)
+    })?;
+    // The default level locks gaps, on which writers of different runs would deadlock.
+    link.batch(&format!(
+        "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, {}",
+        if writes { "READ WRITE" } else { "READ ONLY" }
+    ))?;
+    // Whatever the server's own mode, text is never cut in silence, and `||` joins it.
+    link.batch("SET SESSION sql_mode = 'STRICT_ALL_TABLES,PIPES_AS_CONCAT', autocommit = 1")?;
+    Ok(link)
 }

@@ -37,7 +37,7 @@ impl Store {
 
     /// Connects, and makes a write that changes nothing.
     pub fn try_writing(&mut self) -> std::result::Result<(), HistoryError> {
-        self.call(|db| db.transaction(|db| crate::ingest::write::lock_run(db, "").map(drop)))
+        self.call(|db| db.transaction(|db| crate::db::runs::lock_run(db, "").map(drop)))
     }
 
     /// Ends the connection in good order. The next call makes another.
@@ -47,9 +47,8 @@ impl Store {
 
     fn connect(&self) -> Result<Option<Db>> {
         let Some(mut db) = Db::open(&self.address, self.writes)? else { return Ok(None) };
-        if self.writes {
-            migrations::migrate(&mut db)?;
-        } else if migrations::version(&mut db)? == 0 {
+        db.version = if self.writes { migrations::migrate(&mut db)? } else { migrations::version(&mut db)? };
+        if db.version() == 0 {
             db.close();
             return Ok(None);
         }

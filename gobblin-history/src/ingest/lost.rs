@@ -8,11 +8,11 @@ use gobblin_core::model::{RunRecord, State};
 use crate::db::error::HistoryError;
 use crate::db::rows::{RunRow, SILENT, StoredRun};
 use crate::db::run;
+use crate::db::runs::{lock_run, whole_runs};
 use crate::db::schema::runs;
 use crate::db::store::Store;
 use crate::ingest::workers;
-use crate::ingest::write::{lock_run, update_run};
-use crate::query::read::whole_runs;
+use crate::ingest::write::update_run;
 
 impl Store {
     /// The runs whose deadline has passed, as they are stored.

@@ -1,6 +1,6 @@
 //! Applies run events to the tables.
 
-pub(crate) mod destination;
 pub(crate) mod lost;
+mod summaries;
 pub(crate) mod workers;
 pub(crate) mod write;

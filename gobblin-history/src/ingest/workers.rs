@@ -7,18 +7,11 @@ use diesel::prelude::*;
 use gobblin_core::model::{CommitPolicy, RunRecord, State, TaskRecord, Workers, ids};
 
 use crate::db::error::Error;
-use crate::db::rows::{SILENT, StoredRun, has_passed, signed, to_json, unsigned};
+use crate::db::rows::{SILENT, STRIDE, StoredRun, has_passed, ordinal_of, signed, to_json, unsigned};
+use crate::db::runs::lock_run;
 use crate::db::schema::{tasks, workers};
 use crate::db::{Db, Result, run};
-use crate::ingest::write::{RunUpdate, deadline, fold, insert_run, lock_run, replace_tasks, update_run};
-
-/// A worker's tasks are numbered from its ordinal times this; the owner's ordinal is 0. It is no
-/// round number, so that the last digits of two workers' numbers differ too.
-pub(crate) const STRIDE: i64 = 10_000_001_000;
-
-pub(crate) fn ordinal_of(task_number: i64) -> i64 {
-    task_number / STRIDE
-}
+use crate::ingest::write::{RunUpdate, deadline, fold, insert_run, replace_tasks, update_run};
 
 #[derive(Queryable, Insertable, AsChangeset)]
 #[diesel(table_name = workers, primary_key(run_key, ordinal), treat_none_as_null = true, treat_none_as_default_value = false)]

@@ -9,31 +9,15 @@ use gobblin_core::model::{Event, RunRecord, State, TaskRecord, ids};
 
 use crate::db::error::Error;
 use crate::db::rows::{RunRow, StoredRun, TaskRow, job_key, signed};
+use crate::db::runs::{lock_job, lock_run};
 use crate::db::schema::{jobs, runs, tasks};
 use crate::db::{Db, Result, run};
-use crate::ingest::workers;
+use crate::ingest::{summaries, workers};
 
-/// How many of a job's latest runs an overview shows.
-pub(crate) const RECENT_RUNS: i64 = 14;
 /// With 16 columns, this stays under every database's limit on bound values.
 const ROWS_AT_ONCE: usize = 1000;
 /// And this stays under MySQL's on the size of a packet.
 const WEIGHT_AT_ONCE: usize = 1 << 20;
-
-/// Reads a run, and holds its row until the transaction ends.
-pub(crate) fn lock_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
-    // SQLite has no `FOR UPDATE`, but an update locks everywhere.
-    let locked =
-        run!(db, diesel::update(runs::table.filter(runs::id.eq(id))).set(runs::lost.eq(runs::lost)) => execute)?;
-    // A row that another process has stored since then is not ours to read.
-    if locked == 0 { Ok(None) } else { crate::query::read::stored_run(db, id) }
-}
-
-/// Holds the job's row until the transaction ends. Returns whether there is one.
-pub(crate) fn lock_job(db: &mut Db, key: i64) -> Result<bool> {
-    run!(db, diesel::update(jobs::table.find(key)).set(jobs::last_start_ms.eq(jobs::last_start_ms)) => execute)
-        .map(|rows| rows > 0)
-}
 
 /// Stores a run that was not there, unless another process does so first, and locks it.
 pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
@@ -51,21 +35,14 @@ pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
     }
     let row = StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false }.to_row();
     run!(db, diesel::insert_into(runs::table).values(&row).on_conflict_do_nothing() => execute)?;
-
-    let starts = runs::table.filter(runs::job_key.eq(key)).select(runs::start_ms).order(runs::start_ms.desc());
-    let recent = run!(db, starts.limit(RECENT_RUNS) => load::<i64>)?;
-    let recent_from = recent.get(RECENT_RUNS as usize - 1).copied().unwrap_or(i64::MIN);
-    let span = (
-        jobs::recent_from_ms.eq(recent_from),
-        jobs::last_start_ms.eq(recent.first().copied().unwrap_or(record.start_ms)),
-    );
-    run!(db, diesel::update(jobs::table.find(key)).set(span) => execute)?;
+    summaries::runs_inserted(db, &[record])?;
     lock_run(db, &record.id)?.ok_or_else(|| Error::UnknownRun(record.id.to_string()))
 }
 
 pub(crate) fn update_run(db: &mut Db, run: &StoredRun) -> Result<()> {
     let row: RunRow = run.to_row();
-    run!(db, diesel::update(runs::table.find(run.key)).set(&row) => execute).map(drop)
+    run!(db, diesel::update(runs::table.find(run.key)).set(&row) => execute)?;
+    summaries::runs_updated(db, &[run])
 }
 
 /// Stores tasks in the order of their numbers, in the place of any earlier rows of them.

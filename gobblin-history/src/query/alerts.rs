@@ -11,13 +11,12 @@ use gobblin_core::alerts::{
 use gobblin_core::model::{RunRecord, State, TaskRecord};
 
 use crate::db::error::HistoryError;
-use crate::db::rows::{RunRow, StoredRun, TaskRow, job_key, signed, unsigned};
+use crate::db::rows::{RunRow, StoredRun, TaskRow, job_key, ordinal_of, signed, unsigned};
+use crate::db::runs::{lock_job, whole_runs};
 use crate::db::schema::{alerts, runs, tasks};
 use crate::db::store::Store;
 use crate::db::{Db, Result, run};
-use crate::ingest::workers::ordinal_of;
-use crate::ingest::write::lock_job;
-use crate::query::read::{TaskOrder, current_run, list_tasks, records_of, whole_runs};
+use crate::query::read::{TaskOrder, current_run, list_tasks, records_of};
 
 /// How long a claim stands if its process dies. It outlasts any one talk with a mail server.
 const LEASE_MS: i64 = 5 * 60_000;

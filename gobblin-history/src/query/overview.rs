@@ -8,11 +8,11 @@ use diesel::sql_types::Integer;
 use gobblin_core::model::{RunRecord, State};
 
 use crate::db::rows::{RunRow, has_passed, job_key, state_of, unsigned};
+use crate::db::runs::{RECENT_RUNS, whole_runs};
 use crate::db::schema::{jobs, runs};
 use crate::db::store::Store;
 use crate::db::{Db, Result, run};
-use crate::ingest::write::RECENT_RUNS;
-use crate::query::read::{Answer, as_of, whole_runs};
+use crate::query::read::{Answer, as_of};
 
 /// Jobs are asked for by key, as SQLite would otherwise start from the runs, and read them all.
 const JOBS_AT_ONCE: usize = 200;

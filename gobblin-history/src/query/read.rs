@@ -10,6 +10,7 @@ use gobblin_core::model::{RunRecord, State, TaskRecord};
 
 use crate::db::error::HistoryError;
 use crate::db::rows::{RunRow, SILENT, StoredRun, TaskRow, job_key, signed, watermark_key};
+use crate::db::runs::{stored_run, whole_runs};
 use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
 use crate::db::{Db, Result, run};
@@ -44,18 +45,6 @@ pub enum TaskOrder {
     Duration,
     /// Only those that have not succeeded, failures first.
     Trouble,
-}
-
-/// Selects runs with their keys. A macro, as the selection's type depends on the backend.
-macro_rules! whole_runs {
-    () => {
-        runs::table.select((runs::run_key, RunRow::as_select()))
-    };
-}
-pub(crate) use whole_runs;
-
-pub(crate) fn stored_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
-    Ok(run!(db, whole_runs!().filter(runs::id.eq(id)) => load::<(i64, RunRow)>)?.pop().map(Into::into))
 }
 
 /// The run as a reader sees it now: its owner and its workers are lost if they are overdue.

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use diesel::prelude::*;
 use gobblin_core::model::{State, TaskRecord};
 
-use crate::db::rows::{StoredRun, TaskRow, has_passed, signed, state_of, unsigned};
+use crate::db::rows::{StoredRun, TaskRow, has_passed, ordinal_of, signed, state_of, unsigned};
 use crate::db::schema::{tasks, workers};
 use crate::db::store::Store;
 use crate::db::{Db, Result, run};
-use crate::ingest::workers::ordinal_of;
 use crate::query::read::{Answer, current_run, records_of};
 
 /// The order of a page of tasks. Figures put the greatest first.

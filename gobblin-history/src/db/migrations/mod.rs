@@ -6,7 +6,8 @@ use crate::db::error::Error;
 use crate::db::{Db, Dialect, Result};
 
 /// Each one, and the oldest version whose programs can still use the tables after it.
-const MIGRATIONS: [(&str, i64); 1] = [(include_str!("../../migrations/1_tables.sql"), 1)];
+const MIGRATIONS: [(&str, i64); 2] =
+    [(include_str!("../../migrations/1_tables.sql"), 1), (include_str!("../../migrations/2_summaries.sql"), 1)];
 const VERSION: i64 = MIGRATIONS.len() as i64;
 const TABLE: &str = "gobblin_otel_schema";
 
@@ -22,10 +23,17 @@ pub(crate) fn version(db: &mut Db) -> Result<i64> {
     Ok(version)
 }
 
-pub(crate) fn migrate(db: &mut Db) -> Result<()> {
-    if version(db)? >= VERSION {
-        return Ok(());
+/// Makes or upgrades the tables, and returns their version.
+pub(crate) fn migrate(db: &mut Db) -> Result<i64> {
+    let found = version(db)?;
+    if found >= VERSION {
+        return Ok(found);
     }
+    upgrade(db)?;
+    Ok(VERSION)
+}
+
+fn upgrade(db: &mut Db) -> Result<()> {
     match db.dialect() {
         Dialect::Sqlite => db.transaction(apply_missing),
         Dialect::Postgres => db.transaction(|db| {
@@ -55,10 +63,9 @@ fn apply_missing(db: &mut Db) -> Result<()> {
     for ((script, oldest_compatible), version) in
         MIGRATIONS.into_iter().zip(1..).filter(|(_, version)| *version > current)
     {
-        for statement in spell(script, db.dialect()).split(';').map(str::trim).filter(|statement| !statement.is_empty())
-        {
-            if !is_existing_index(db, statement)? {
-                db.batch(statement)?;
+        for statement in statements(script, db.dialect()) {
+            if !is_applied(db, &statement)? {
+                db.batch(&statement)?;
             }
         }
         if version == VERSION {
@@ -69,14 +76,27 @@ fn apply_missing(db: &mut Db) -> Result<()> {
     Ok(())
 }
 
-/// MySQL has no `CREATE INDEX IF NOT EXISTS`.
-fn is_existing_index(db: &mut Db, statement: &str) -> Result<bool> {
-    let name = statement.strip_prefix("CREATE INDEX ").and_then(|rest| rest.split(' ').next());
-    let Some(name) = name.filter(|_| db.dialect() == Dialect::Mysql) else { return Ok(false) };
-    Ok(db.number(
-        "COUNT(*)",
-        &format!("FROM information_schema.statistics WHERE table_schema = DATABASE() AND index_name = '{name}'"),
-    )? > 0)
+/// Whether the index or the column that `statement` adds is there. MySQL has no `IF NOT EXISTS` for those.
+fn is_applied(db: &mut Db, statement: &str) -> Result<bool> {
+    if db.dialect() != Dialect::Mysql {
+        return Ok(false);
+    }
+    let words: Vec<&str> = statement.split_whitespace().collect();
+    let listed = match words[..] {
+        ["CREATE", "INDEX", index, ..] => format!("statistics WHERE index_name = '{index}'"),
+        ["ALTER", "TABLE", table, "ADD", "COLUMN", column, ..] => {
+            format!("columns WHERE table_name = '{table}' AND column_name = '{column}'")
+        }
+        _ => return Ok(false),
+    };
+    Ok(db.number("COUNT(*)", &format!("FROM information_schema.{listed} AND table_schema = DATABASE()"))? > 0)
+}
+
+/// The statements of `script`, without its lines of comment.
+fn statements(script: &str, dialect: Dialect) -> Vec<String> {
+    let lines: Vec<&str> = script.lines().filter(|line| !line.trim_start().starts_with("--")).collect();
+    let sql = spell(&lines.join("\n"), dialect);
+    sql.split(';').map(str::trim).filter(|statement| !statement.is_empty()).map(String::from).collect()
 }
 
 fn spell(script: &str, dialect: Dialect) -> String {
@@ -93,6 +113,7 @@ fn spell(script: &str, dialect: Dialect) -> String {
                 "BIGINT AUTO_INCREMENT PRIMARY KEY",
             ],
         ),
+        ("{now}", [Dialect::Sqlite.now(), Dialect::Postgres.now(), Dialect::Mysql.now()]),
         ("{long_text}", ["TEXT", "TEXT", "MEDIUMTEXT"]),
         ("{table}", ["", "", INNODB]),
         ("{clustered_table}", ["WITHOUT ROWID", "", INNODB]),

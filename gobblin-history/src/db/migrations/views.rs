@@ -1,7 +1,7 @@
 //! Views named and shaped as Gobblin's six tables, so that SQL written for those goes on working.
 
+use crate::db::rows::STRIDE;
 use crate::db::{Db, Dialect, Result};
-use crate::ingest::workers::STRIDE;
 
 const NAMES: [&str; 6] = [
     "gobblin_job_executions",

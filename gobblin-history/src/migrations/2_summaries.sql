@@ -1,0 +1,1 @@
+-- Programs of version 1 go on writing to these tables, so each new column takes NULL or has a default.
