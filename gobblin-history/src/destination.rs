@@ -12,11 +12,11 @@ use gobblin_core::support::text;
 
 use crate::admin::prune::Pruning;
 use crate::db::address::{Address, Place};
-use crate::db::error::{Error, HistoryError};
+use crate::db::error::{Error, ErrorKind};
 use crate::db::store::Store;
-use crate::ingest::write::{
-    RunUpdate, {self},
-};
+use crate::ingest::batch::{self, Batch};
+use crate::ingest::fold::RunUpdate;
+use crate::ingest::reduce::reduced;
 
 /// How long retention may go on after a run, before the rest is left for the next.
 const RETENTION_BUDGET: Duration = Duration::from_secs(1);
@@ -24,61 +24,186 @@ const RETENTION_BUDGET: Duration = Duration::from_secs(1);
 /// How long a worker looks for its run in a database that the owner knows by another address.
 const SEARCH_FOR_RUN: Duration = Duration::from_secs(2);
 
+/// How long a process keeps a connection that it does not use.
+const IDLE_LIMIT: Duration = Duration::from_secs(2);
+/// The same for a worker at a server, which may have far fewer connections than a run has workers.
+const WORKER_IDLE_LIMIT: Duration = Duration::from_millis(100);
+/// A worker that is never idle gives up its connection this often, so that others get their turn.
+const WORKER_TURN: Duration = Duration::from_secs(3);
+
 struct HistoryDestination {
     store: Store,
-    /// This process's open runs, and when each was last written.
-    live: HashMap<Arc<str>, (Arc<RunRecord>, Instant)>,
+    /// This process's open runs.
+    live: HashMap<Arc<str>, LiveRun>,
     /// Open runs of jobs that keep no history, and workers whose run is elsewhere.
     excluded: HashSet<Arc<str>>,
     heartbeat: Duration,
-    is_hopeless: bool,
+    /// Whether this process has worked for another's run.
+    is_worker: bool,
+    /// Whether the last failure will not pass within a shutdown.
+    has_lasting_failure: bool,
     diagnostics: Arc<Diagnostics>,
+}
+
+struct LiveRun {
+    /// The run as it was last stored.
+    record: Arc<RunRecord>,
+    written: Instant,
+    /// Whether the database has lost it once.
+    was_restored: bool,
 }
 
 /// The route to the history that `settings` name.
 pub fn route(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
-    let address = Address::of(settings);
-    let name = format!("the history at {address}");
+    route_through(Store::writer(Address::of(settings)), settings, diagnostics)
+}
+
+/// The route through a writer, whose connection the caller may have [shared](Store::share).
+pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
+    let name = format!("the history at {}", store.address());
     let destination = HistoryDestination {
-        store: Store::writer(address),
+        store,
         live: HashMap::new(),
         excluded: HashSet::new(),
         heartbeat: settings.any_job.settings.heartbeat,
-        is_hopeless: false,
+        is_worker: false,
+        has_lasting_failure: false,
         diagnostics: diagnostics.clone(),
     };
     Route::new(name, destination, |_| 0)
 }
 
 impl HistoryDestination {
-    fn write(&mut self, mut batch: BTreeMap<&str, RunUpdate<'_>>) -> Result<(), SinkError> {
-        batch.iter_mut().for_each(|(id, news)| news.known = self.live.get(*id).map(|(record, _)| record.clone()));
-        let began = Instant::now();
-        while !batch.is_empty() {
-            match self.store.call(|db| write::apply(db, &batch)) {
-                Ok(()) => break,
-                Err(HistoryError { cause: Error::NotShared(_), .. }) if began.elapsed() < SEARCH_FOR_RUN => {
-                    std::thread::sleep(SEARCH_FOR_RUN / 8)
-                }
-                Err(HistoryError { cause: Error::NotShared(worker), database }) => {
-                    batch.remove(&*worker);
-                    self.diagnostics.lose(Loss::Rejected, 1);
-                    self.diagnostics.warn(format_args!("the tasks of {worker} are in no history: its run is not in {database}, so that database is not shared; give the job and its workers the same job.history.store.url"));
-                    self.excluded.insert(worker);
-                }
-                Err(error) => return Err(self.classify(error)),
+    fn write_events(&mut self, events: &[Event]) -> Result<(), Error> {
+        let mut batch = Batch::new();
+        for event in events {
+            if !self.excluded.contains(event.run_id()) {
+                batch.entry(event.run_id()).or_default().events.push(event);
             }
         }
-        for id in batch.keys() {
-            self.live.get_mut(*id).into_iter().for_each(|(_, written)| *written = Instant::now());
+        self.write(batch)
+    }
+
+    fn write(&mut self, mut batch: Batch<'_>) -> Result<(), Error> {
+        for (id, update) in &mut batch {
+            if let Some(live) = self.live.get(*id) {
+                update.known = Some(live.record.clone());
+                update.was_restored = live.was_restored;
+            }
+        }
+        let began = Instant::now();
+        while !batch.is_empty() {
+            let exceptions = self.store.call(|db| batch::apply(db, &batch)).map_err(|error| error.cause)?;
+            for id in batch.keys() {
+                if let Some(live) = self.live.get_mut(*id) {
+                    live.written = Instant::now();
+                }
+            }
+            for id in &exceptions.restored {
+                self.report_restored(id);
+            }
+            for id in &exceptions.unknown {
+                self.report_unknown(id, batch.get(id.as_str()).map_or(0, |update| update.events.len()));
+            }
+            let not_shared: HashSet<&str> = exceptions.not_shared.iter().map(String::as_str).collect();
+            batch.retain(|id, _| not_shared.contains(id));
+            if began.elapsed() >= SEARCH_FOR_RUN {
+                break;
+            }
+            if !batch.is_empty() {
+                std::thread::sleep(SEARCH_FOR_RUN / 8);
+            }
+        }
+        for worker in batch.keys() {
+            self.exclude_worker(worker);
         }
         Ok(())
     }
 
-    fn classify(&mut self, HistoryError { cause, .. }: HistoryError) -> SinkError {
+    /// Stores an event that was refused once more, with as little text as can be.
+    fn write_reduced(&mut self, event: &Event, refusal: Error) -> Result<(), Error> {
+        self.write_events(&[reduced(event)])?;
+        let message = format_args!(
+            "the history at {} refused an update of {}, so it is stored with a short cause and no properties: {}",
+            self.store.address(),
+            event.run_id(),
+            text::with_causes(&refusal)
+        );
+        self.diagnostics.warn_once("reduced for history", message);
+        Ok(())
+    }
+
+    fn report_restored(&mut self, id: &str) {
+        let Some(live) = self.live.get_mut(id) else { return };
+        live.was_restored = true;
+        let tasks = live.record.progress.tasks;
+        self.diagnostics.lose(Loss::TaskDetails, tasks.succeeded + tasks.failed + tasks.cancelled);
+        self.diagnostics.warn(format_args!(
+            "the history at {} was deleted or replaced; {id} is stored again with its totals, but not its earlier tasks",
+            self.store.address()
+        ));
+    }
+
+    fn report_unknown(&self, id: &str, updates: usize) {
+        self.diagnostics.lose(Loss::Rejected, updates as u64);
+        let message =
+            format_args!("some tasks or figures of {id} are not stored: it is not in {}", self.store.address());
+        self.diagnostics.warn_once("unknown to history", message);
+    }
+
+    fn exclude_worker(&mut self, worker: &str) {
+        self.diagnostics.lose(Loss::Rejected, 1);
+        self.diagnostics.warn(format_args!(
+            "the tasks of {worker} are in no history: its run is not in {}, so that database is not shared; \
+             give the job and its workers the same job.history.store.url",
+            self.store.address()
+        ));
+        self.excluded.insert(worker.into());
+        self.live.remove(worker);
+    }
+
+    fn is_sqlite(&self) -> bool {
+        matches!(self.store.address().0, Place::Sqlite(..))
+    }
+
+    /// Tells the delivery worker whether to try the same `events` events again.
+    fn classify(&mut self, cause: Error, events: usize) -> SinkError {
         // A full or read-only disk does not mend in the seconds of a shutdown, as a server may.
-        self.is_hopeless = matches!(self.store.address().0, Place::Sqlite(..)) && !cause.is_busy();
-        if cause.is_refusal() { SinkError::permanent(cause) } else { SinkError::retry(cause) }
+        self.has_lasting_failure = self.is_sqlite() && !cause.is_busy();
+        let is_permanent = match cause.kind() {
+            // A limit that even one reduced event meets is the database's own, and someone can mend that.
+            ErrorKind::Limit => events > 1,
+            _ => cause.is_refusal(),
+        };
+        if is_permanent { SinkError::permanent(cause) } else { SinkError::retry(cause) }
+    }
+
+    /// Keeps `live` up to date with stored events, and returns the runs of this process's own that they end.
+    fn track<'a>(&mut self, events: &'a [Event], origin: Origin) -> Vec<&'a Arc<RunRecord>> {
+        let mut ended = Vec::new();
+        for event in events {
+            match event {
+                Event::Run(run) | Event::End(run, _) if run.state != State::Running => {
+                    self.excluded.remove(&run.id);
+                    if self.live.remove(&run.id).is_some() && run.worker.is_none() {
+                        ended.push(run);
+                    }
+                }
+                Event::Run(run) if origin == Origin::Live && !self.excluded.contains(&run.id) => {
+                    self.is_worker |= run.worker.is_some();
+                    let was_restored = self.live.get(&run.id).is_some_and(|live| live.was_restored);
+                    self.live
+                        .insert(run.id.clone(), LiveRun { record: run.clone(), written: Instant::now(), was_restored });
+                }
+                Event::Progress(id, progress) => {
+                    if let Some(live) = self.live.get_mut(id) {
+                        Arc::make_mut(&mut live.record).progress = (**progress).clone();
+                    }
+                }
+                _ => {}
+            }
+        }
+        ended
     }
 
     fn apply_retention(&mut self, run: &RunRecord) {
@@ -90,38 +215,64 @@ impl HistoryDestination {
                 .warn_once("retention", format_args!("old runs are not removed: {}", text::with_causes(&error)));
         }
     }
+
+    fn report_notices(&mut self) {
+        for notice in self.store.take_notices() {
+            self.diagnostics.warn(notice);
+        }
+    }
 }
 
 impl Destination for HistoryDestination {
     fn deliver(&mut self, events: &[Event], origin: Origin) -> Result<(), SinkError> {
-        let records = || events.iter().filter_map(Event::record);
-        self.excluded.extend(records().filter(|run| !run.settings.history).map(|run| run.id.clone()));
-        let mut batch = BTreeMap::<&str, RunUpdate>::new();
-        for event in events.iter().filter(|event| !self.excluded.contains(event.run_id())) {
-            batch.entry(event.run_id()).or_default().events.push(event);
-        }
-        let outcome = self.write(batch);
-        // A run whose ending is refused must not be kept alive by heartbeats.
-        if outcome.as_ref().is_err_and(|error| !error.is_permanent() || events.len() > 1) {
-            return outcome;
-        }
-        for run in records() {
-            if run.state != State::Running {
-                self.excluded.remove(&run.id);
-                if self.live.remove(&run.id).is_some() && run.worker.is_none() {
-                    self.apply_retention(run);
-                }
-            } else if origin == Origin::Live && !self.excluded.contains(&run.id) && outcome.is_ok() {
-                self.live.insert(run.id.clone(), (run.clone(), Instant::now()));
+        for run in events.iter().filter_map(Event::record) {
+            if !run.settings.history {
+                self.excluded.insert(run.id.clone());
             }
         }
-        outcome
+        // A batch that is refused comes again in halves, until the event at fault stands alone.
+        let outcome = match (self.write_events(events), events) {
+            (Err(refusal), [event]) if refusal.is_refusal() => self.write_reduced(event, refusal),
+            (outcome, _) => outcome,
+        };
+        self.report_notices();
+        if let Err(cause) = outcome {
+            let error = self.classify(cause, events.len());
+            if let [Event::End(run, _)] = events
+                && error.is_permanent()
+            {
+                // A run whose ending is set aside must not be kept alive by heartbeats.
+                self.live.remove(&run.id);
+            }
+            return Err(error);
+        }
+        if origin == Origin::Early {
+            // These endings come again in their proper places.
+            return Ok(());
+        }
+        let ended = self.track(events, origin);
+        let last_of_each_job: BTreeMap<&str, &RunRecord> = ended.into_iter().map(|run| (&*run.name, &**run)).collect();
+        for run in last_of_each_job.into_values() {
+            self.apply_retention(run);
+        }
+        Ok(())
     }
 
     fn tick(&mut self) -> Result<(), SinkError> {
-        let silent = self.live.iter().filter(|(_, (_, written))| written.elapsed() >= self.heartbeat);
-        let ids: Vec<_> = silent.map(|(id, _)| id.clone()).collect();
-        self.write(ids.iter().map(|id| (&**id, RunUpdate::default())).collect())
+        // When one run is due, those that soon will be go with it, so that many runs share few heartbeats.
+        if self.live.values().any(|live| live.written.elapsed() >= self.heartbeat) {
+            let due = self.live.iter().filter(|(_, live)| live.written.elapsed() >= self.heartbeat / 2);
+            let ids: Vec<Arc<str>> = due.map(|(id, _)| id.clone()).collect();
+            let outcome = self.write(ids.iter().map(|id| (&**id, RunUpdate::default())).collect());
+            self.report_notices();
+            outcome.map_err(|cause| self.classify(cause, 0))?;
+        }
+        if self.is_worker && !self.is_sqlite() {
+            self.store.release(WORKER_IDLE_LIMIT, WORKER_TURN);
+        } else {
+            self.store.release(IDLE_LIMIT, Duration::MAX);
+        }
+        Ok(())
     }
 
     fn close(&mut self) {
@@ -138,10 +289,10 @@ impl Destination for HistoryDestination {
     }
 
     fn is_worth_waiting_for(&self) -> bool {
-        !self.is_hopeless
+        !self.has_lasting_failure
     }
 
-    fn wants(&self, _: &Event) -> bool {
+    fn takes_endings_first(&self) -> bool {
         true
     }
 }

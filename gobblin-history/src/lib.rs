@@ -13,7 +13,7 @@ pub use self::admin::prune::{Pruned, Pruning};
 pub use self::db::address::{Address, check_url};
 pub use self::db::error::HistoryError;
 pub use self::db::store::Store;
-pub use self::destination::route;
+pub use self::destination::{route, route_through};
 pub use self::query::api::{History, RunQuery, history};
 pub use self::query::overview::{JobSummary, RunSummary, Trend, TrendPoint};
 pub use self::query::read::{RunFilter, TaskOrder};

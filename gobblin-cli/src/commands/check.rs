@@ -101,6 +101,8 @@ impl Check<'_> {
         else {
             return Ok(());
         };
+        // Runs are stored without it, and `doctor` says why it fails.
+        let _ = store.upgrade();
         self.end_lost_runs(&mut store)?;
         let mailer = self.context.mailer()?;
         if self.mail_outcomes(&mut store, &mailer)? {

@@ -89,9 +89,17 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
     if settings.some_job(|job| job.history) {
         let mut store = context.writer();
         let fix = "check job.history.store.url, .user and .password, and that the user may create and write tables";
+        let written = store.try_writing();
+        if written.is_ok()
+            && let Err(error) = store.upgrade()
+        {
+            let cause = text::with_causes(&error);
+            diagnostics
+                .warn(format_args!("runs can be stored, but tables or views cannot be brought up to date: {cause}"));
+        }
         tried(
             format!("the history at {}", store.address()),
-            store.try_writing().err().map(|error| format!("{}; {fix}", text::with_causes(&error))),
+            written.err().map(|error| format!("{}; {fix}", text::with_causes(&error))),
         );
         store.close();
     }

@@ -1,60 +1,67 @@
 //! One connection to any of the databases, so that the store's logic is written once.
+//!
+//! A server may be far away, so statements for it are queued. They are sent together, in their
+//! order and in one round trip, when some rows are needed. SQLite runs each statement at once.
+//!
+//! | Macro | Sends the queue | Gives |
+//! |---|---|---|
+//! | `defer!(db, statement)` | no | nothing; a failure shows when the queue is sent |
+//! | `request!(db, query => Row)` | no | a [`Pending`], for [`Db::rows`] |
+//! | `run!(db, query => load::<Row>)` | yes | the rows; likewise `get_result::<Row>`, and `execute` for a count |
 
-use diesel::connection::{AnsiTransactionManager, SimpleConnection};
+use std::time::Duration;
+
+use diesel::connection::{AnsiTransactionManager, SimpleConnection, TransactionManager};
+use diesel::result::Error as DieselError;
 use diesel::sql_types::BigInt;
 
-#[cfg(feature = "_server")]
-use super::server;
-use super::sqlite;
 use crate::db::address::{Address, Place};
+use crate::db::dialect::Dialect;
 use crate::db::error::{Error, Result};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Dialect {
-    Sqlite,
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-    Postgres,
-    #[cfg_attr(not(feature = "mysql"), allow(dead_code))]
-    Mysql,
-}
-
-impl Dialect {
-    /// The database's own clock, in epoch milliseconds, whatever the session's time zone.
-    pub fn now(self) -> &'static str {
-        match self {
-            Self::Sqlite => "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
-            Self::Postgres => "CAST(EXTRACT(EPOCH FROM statement_timestamp()) * 1000 AS BIGINT)",
-            Self::Mysql => "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(3)) DIV 1000)",
-        }
-    }
-}
+use crate::db::pending::Pending;
+#[cfg(feature = "_server")]
+use crate::db::session::{self, Session};
+use crate::db::sqlite;
 
 /// An open database.
 pub(crate) struct Db {
     pub backend: Backend,
     /// The version of the tables.
     pub(super) version: i64,
+    is_in_transaction: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "a process has one or two")]
 pub(crate) enum Backend {
     Sqlite(diesel::SqliteConnection),
     #[cfg(feature = "postgres")]
-    Postgres(server::Link<diesel_async::AsyncPgConnection>),
+    Postgres(Session<session::Postgres>),
     #[cfg(feature = "mysql")]
-    Mysql(server::Link<diesel_async::AsyncMysqlConnection>),
+    Mysql(Session<session::Mysql>),
 }
+
+/// Compiles `$on_server` for each server's driver, as a Diesel query has another type for each.
+macro_rules! dispatch {
+    ($backend:expr, $connection:pat => $on_sqlite:expr, $session:ident => $on_server:expr) => {
+        match $backend {
+            $crate::db::Backend::Sqlite($connection) => $on_sqlite,
+            #[cfg(feature = "postgres")]
+            $crate::db::Backend::Postgres($session) => $on_server,
+            #[cfg(feature = "mysql")]
+            $crate::db::Backend::Mysql($session) => $on_server,
+        }
+    };
+}
+pub(crate) use dispatch;
 
 /// Runs a Diesel query on whichever database it is: `run!(db, query => load::<Row>)`.
 macro_rules! run {
     ($db:expr, $query:expr => $method:ident $(::<$row:ty>)?) => {{
-        let result: $crate::db::Result<_> = match &mut $db.backend {
-            $crate::db::Backend::Sqlite(connection) => diesel::RunQueryDsl::$method$(::<$row>)?($query, connection).map_err(Into::into),
-            #[cfg(feature = "postgres")]
-            $crate::db::Backend::Postgres(link) => link.driver.wait(diesel_async::RunQueryDsl::$method$(::<$row>)?($query, &mut link.connection)),
-            #[cfg(feature = "mysql")]
-            $crate::db::Backend::Mysql(link) => link.driver.wait(diesel_async::RunQueryDsl::$method$(::<$row>)?($query, &mut link.connection)),
-        };
+        let result: $crate::db::Result<_> = $crate::db::dispatch!(
+            &mut $db.backend,
+            connection => diesel::RunQueryDsl::$method$(::<$row>)?($query, connection).map_err(Into::into),
+            session => session.$method$(::<$row>)?($query)
+        );
         result
     }};
 }
@@ -62,11 +69,38 @@ pub(crate) use run;
 
 /// Queues a write whose count of rows is not needed.
 macro_rules! defer {
-    ($db:expr, $statement:expr) => {
-        $crate::db::run!($db, $statement => execute).map(|_| ())
-    };
+    ($db:expr, $statement:expr) => {{
+        let result: $crate::db::Result<()> = $crate::db::dispatch!(
+            &mut $db.backend,
+            connection => diesel::RunQueryDsl::execute($statement, connection).map(|_count| ()).map_err(Into::into),
+            session => session.defer($statement)
+        );
+        result
+    }};
 }
 pub(crate) use defer;
+
+/// Queues a query. With `for update`, its rows stay locked until the transaction ends.
+macro_rules! request {
+    ($db:expr, $query:expr => $row:ty) => {
+        $crate::db::request!(@each $db, $query, $query, $row)
+    };
+    // A transaction of SQLite's has locked the whole file already.
+    ($db:expr, $query:expr => $row:ty, for update) => {
+        $crate::db::request!(@each $db, $query, diesel::QueryDsl::for_update($query), $row)
+    };
+    (@each $db:expr, $for_sqlite:expr, $for_server:expr, $row:ty) => {{
+        let result: $crate::db::Result<$crate::db::Pending<$row>> = $crate::db::dispatch!(
+            &mut $db.backend,
+            connection => diesel::RunQueryDsl::load::<$row>($for_sqlite, connection)
+                .map($crate::db::Pending::Ready)
+                .map_err(Into::into),
+            session => session.request::<$row>($for_server)
+        );
+        result
+    }};
+}
+pub(crate) use request;
 
 #[derive(diesel::QueryableByName)]
 struct Number {
@@ -78,26 +112,23 @@ impl Db {
     /// A reader gets `None` for a SQLite file that no run has made yet.
     pub fn open(address: &Address, writes: bool) -> Result<Option<Self>> {
         let backend = match &address.0 {
-            Place::Sqlite(path, is_default) => sqlite::open(path, *is_default, writes)?.map(Backend::Sqlite),
+            Place::Sqlite(path, is_default) => match sqlite::open(path, *is_default, writes)? {
+                Some(connection) => Backend::Sqlite(connection),
+                None => return Ok(None),
+            },
             #[cfg(feature = "postgres")]
-            Place::Postgres(server) => Some(Backend::Postgres(server::open_postgres(server, writes)?)),
+            Place::Postgres(server) => Backend::Postgres(Session::open(server, writes)?),
             #[cfg(feature = "mysql")]
-            Place::Mysql(server) => Some(Backend::Mysql(server::open_mysql(server, writes)?)),
+            Place::Mysql(server) => Backend::Mysql(Session::open(server, writes)?),
             #[allow(unreachable_patterns, reason = "with every driver compiled in")]
             _ => return Err(Error::connect("its driver is not compiled in")),
         };
-        Ok(backend.map(|backend| Self { backend, version: 0 }))
+        Ok(Some(Self { backend, version: 0, is_in_transaction: false }))
     }
 
+    /// Ends the connection in good order. The last close of a SQLite file makes every commit safe from a power cut.
     pub fn close(self) {
-        match self.backend {
-            // The last connection's close makes every commit safe from a power cut.
-            Backend::Sqlite(connection) => drop(connection),
-            #[cfg(feature = "postgres")]
-            Backend::Postgres(link) => link.close(),
-            #[cfg(feature = "mysql")]
-            Backend::Mysql(link) => link.close(),
-        }
+        dispatch!(self.backend, _ => {}, session => session.close())
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -110,25 +141,65 @@ impl Db {
         }
     }
 
-    /// Runs SQL of our own, which holds no user's text.
-    pub fn batch(&mut self, sql: &str) -> Result<()> {
-        match &mut self.backend {
-            Backend::Sqlite(connection) => Ok(connection.batch_execute(sql)?),
-            #[cfg(feature = "postgres")]
-            Backend::Postgres(link) => link.batch(sql),
-            #[cfg(feature = "mysql")]
-            Backend::Mysql(link) => link.batch(sql),
-        }
-    }
-
-    /// Queues a write of our own SQL, as [`defer!`] does.
-    pub fn defer_sql(&mut self, sql: String) -> Result<()> {
-        defer!(self, diesel::sql_query(&sql))
-    }
-
     /// The version of the tables. It is 1 until a writer that may alter them has done so.
     pub fn version(&self) -> i64 {
         self.version
+    }
+
+    /// The most bytes that one statement may have.
+    pub fn statement_limit(&self) -> usize {
+        dispatch!(&self.backend, _ => usize::MAX, session => session.statement_limit())
+    }
+
+    /// From now on, stores each character outside ASCII as an escape, for a database that has refused one.
+    pub(super) fn escape_text(&mut self) {
+        dispatch!(&mut self.backend, _ => {}, session => session.escape_text())
+    }
+
+    /// Sets how long a server may take over each round trip. `None` is the usual time.
+    #[cfg_attr(not(feature = "_server"), allow(unused_variables))]
+    pub(super) fn set_deadline(&mut self, deadline: Option<Duration>) {
+        dispatch!(&mut self.backend, _ => {}, session => session.set_deadline(deadline))
+    }
+
+    /// Sends what is queued. After a statement that fails, no later one of its transaction takes effect.
+    pub fn flush(&mut self) -> Result<()> {
+        dispatch!(&mut self.backend, _ => Ok(()), session => session.flush())
+    }
+
+    /// The rows of a requested query. It sends the queue, unless they have come already.
+    pub fn rows<T>(&mut self, pending: Pending<T>) -> Result<Vec<T>> {
+        match pending {
+            Pending::Ready(rows) => Ok(rows),
+            Pending::Queued(decode) => {
+                if let Some(rows) = decode() {
+                    return rows;
+                }
+                self.flush()?;
+                decode().unwrap_or(Err(Error::NoReply))
+            }
+        }
+    }
+
+    /// The row of a requested query that always has one.
+    pub fn row<T>(&mut self, pending: Pending<T>) -> Result<T> {
+        Ok(self.rows(pending)?.pop().ok_or(DieselError::NotFound)?)
+    }
+
+    /// Queues one statement of our own, which holds no user's text.
+    pub fn defer_sql(&mut self, sql: impl AsRef<str>) -> Result<()> {
+        let sql = sql.as_ref();
+        dispatch!(
+            &mut self.backend,
+            connection => Ok(connection.batch_execute(sql)?),
+            session => session.defer(diesel::sql_query(sql))
+        )
+    }
+
+    /// Runs one statement of our own, which holds no user's text.
+    pub fn batch(&mut self, sql: &str) -> Result<()> {
+        self.defer_sql(sql)?;
+        self.flush()
     }
 
     /// The one number that `SELECT <expression> AS n <rest>` gives.
@@ -136,48 +207,70 @@ impl Db {
         Ok(run!(self, diesel::sql_query(format!("SELECT {expression} AS n {rest}")) => get_result::<Number>)?.n)
     }
 
+    /// Queues a reading of the database's clock, in epoch milliseconds.
+    pub fn request_now(&mut self) -> Result<Pending<i64>> {
+        let now = self.dialect().now();
+        request!(self, diesel::select(diesel::dsl::sql::<BigInt>(now)) => i64)
+    }
+
+    /// The database's clock, in epoch milliseconds.
     pub fn now(&mut self) -> Result<i64> {
-        self.number(self.dialect().now(), "")
+        let now = self.request_now()?;
+        self.row(now)
     }
 
     /// Whether there is a table, or else a view, of this name of ours.
     pub fn has(&mut self, name: &str, is_view: bool) -> Result<bool> {
-        let (sqlite_kind, kind) = if is_view { ("view", "VIEW") } else { ("table", "BASE TABLE") };
-        let listed_in = |schema| {
-            format!(
-                "FROM information_schema.tables WHERE table_schema = {schema} AND table_name = '{name}' AND table_type = '{kind}'"
-            )
-        };
         let rest = match self.dialect() {
-            Dialect::Sqlite => format!("FROM sqlite_master WHERE name = '{name}' AND type = '{sqlite_kind}'"),
-            // The catalogue, as the standard view hides tables that the user may not read.
+            Dialect::Sqlite => {
+                let kind = if is_view { "view" } else { "table" };
+                format!("FROM sqlite_master WHERE name = '{name}' AND type = '{kind}'")
+            }
+            // This asks the catalogue, as the standard view hides tables that the user may not read.
             Dialect::Postgres => {
                 format!("FROM pg_class WHERE oid = to_regclass('{name}') AND (relkind = 'v') = {is_view}")
             }
-            Dialect::Mysql => listed_in("DATABASE()"),
+            Dialect::Mysql => {
+                let kind = if is_view { "VIEW" } else { "BASE TABLE" };
+                format!(
+                    "FROM information_schema.tables \
+                     WHERE table_schema = DATABASE() AND table_name = '{name}' AND table_type = '{kind}'"
+                )
+            }
         };
         Ok(self.number("COUNT(*)", &rest)? > 0)
     }
 
-    /// Runs `work` in a transaction. After an error the connection must be dropped, which rolls back.
+    /// Runs `work` in a transaction, whose start and end travel with other statements. After an
+    /// error, the connection must be dropped or rolled back.
     pub fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        use diesel::connection::TransactionManager;
-        match &mut self.backend {
+        dispatch!(
+            &mut self.backend,
             // A lock taken at once waits its turn. One taken at the first write would fail.
-            Backend::Sqlite(connection) => {
-                AnsiTransactionManager::begin_transaction_sql(connection, "BEGIN IMMEDIATE")?
-            }
-            #[cfg(feature = "postgres")]
-            Backend::Postgres(link) => link.batch(&link.begin.clone())?,
-            #[cfg(feature = "mysql")]
-            Backend::Mysql(link) => link.batch(&link.begin.clone())?,
-        }
+            connection => AnsiTransactionManager::begin_transaction_sql(connection, "BEGIN IMMEDIATE")?,
+            session => session.begin()?
+        );
+        self.is_in_transaction = true;
         let outcome = work(self)?;
-        match &mut self.backend {
-            Backend::Sqlite(connection) => AnsiTransactionManager::commit_transaction(connection)?,
-            #[cfg(feature = "_server")]
-            _ => self.batch("COMMIT")?,
-        }
+        dispatch!(
+            &mut self.backend,
+            connection => AnsiTransactionManager::commit_transaction(connection)?,
+            session => session.commit()?
+        );
+        self.is_in_transaction = false;
         Ok(outcome)
+    }
+
+    /// Makes the connection usable again after a statement has failed.
+    pub(super) fn roll_back(&mut self) -> Result<()> {
+        dispatch!(&mut self.backend, _ => {}, session => session.clear());
+        if !std::mem::take(&mut self.is_in_transaction) {
+            return Ok(());
+        }
+        dispatch!(
+            &mut self.backend,
+            connection => Ok(AnsiTransactionManager::rollback_transaction(connection)?),
+            session => session.execute(diesel::sql_query("ROLLBACK")).map(|_count| ())
+        )
     }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong with a database.
+//! What can go wrong with a database, and what each failure calls for.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,35 +6,72 @@ use std::time::Duration;
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use gobblin_core::support::text;
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call to the database failed.
 #[derive(Debug, thiserror::Error)]
+#[cfg_attr(not(feature = "_server"), allow(dead_code))]
 pub(crate) enum Error {
     /// There is no connection.
     #[error("cannot connect")]
     Connect(#[source] Cause),
-    /// A statement failed.
+    /// The tables could not be made.
+    #[error("cannot make its tables")]
+    SetUp(#[source] Box<Error>),
+    /// A statement failed on SQLite, or Diesel could not render it or decode its rows.
     #[error(transparent)]
     Statement(#[from] DieselError),
+    /// A server refused a statement.
+    #[error("{message}")]
+    Server { kind: ErrorKind, message: String },
+    /// The connection to a server broke.
+    #[error(transparent)]
+    Driver(Cause),
+    /// A server's replies do not match the statements that were sent.
+    #[error("a statement got no reply")]
+    NoReply,
+    /// A statement is larger than the server takes.
+    #[error("a statement of {size} bytes is over the server's limit of {limit}; raise max_allowed_packet")]
+    TooLarge { size: usize, limit: usize },
     /// A call passed its deadline.
     #[error("no answer in {}", text::duration(*.0))]
-    #[cfg_attr(not(feature = "_server"), allow(dead_code))]
     Timeout(Duration),
+    /// The SQLite file was deleted or replaced during a write.
+    #[error("its file keeps being deleted or replaced")]
+    FileReplaced,
     /// A later release has changed the tables in a way that this one cannot follow.
     #[error("its tables have version {0}, which this program is too old for; upgrade gobblin-otel")]
     TooNew(i64),
-    /// Tasks or figures came for a run that is not there.
-    #[error("the run {0} is not stored")]
-    UnknownRun(String),
-    /// A worker's run is not in the worker's database.
-    #[error("the run of the worker {0} is not there")]
-    NotShared(std::sync::Arc<str>),
+    /// The insertion of a run met a conflict, although its id is new.
+    #[error("the run {0} was inserted, but is not there; the sequence of gobblin_otel_runs may be behind its rows")]
+    NotInserted(String),
     /// There is nothing to import.
     #[error("it has no table gobblin_job_executions, so it is not a database of Gobblin's")]
     NotGobblin,
+}
+
+/// The failures that are handled each in a way of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(all(feature = "postgres", feature = "mysql")), allow(dead_code))]
+pub(crate) enum ErrorKind {
+    /// The data is at fault: a bad value, a broken constraint or a trigger's objection. No retry can help.
+    Data,
+    /// The database's encoding lacks a character.
+    Encoding,
+    /// A limit that either the data has passed, as of an index's row, or the database, as of transaction ids.
+    Limit,
+    /// The server undid this transaction to let another go on.
+    Deadlock,
+    /// SQLite found its file locked.
+    Busy,
+    /// The server takes no more connections.
+    Full,
+    MissingTable,
+    Syntax,
+    /// An outage, or a missing privilege: someone can mend that.
+    Other,
 }
 
 impl Error {
@@ -42,33 +79,114 @@ impl Error {
         Self::Connect(cause.into())
     }
 
-    /// Whether the data is at fault, so that no retry can help. Anything else is an outage, a
-    /// missing privilege too: someone can mend that.
-    pub(crate) fn is_refusal(&self) -> bool {
-        use DatabaseErrorKind::{CheckViolation, ForeignKeyViolation, NotNullViolation, UniqueViolation};
+    pub(crate) fn kind(&self) -> ErrorKind {
         match self {
-            Self::UnknownRun(_) => true,
-            Self::Statement(DieselError::DatabaseError(kind, details)) => {
-                // Bad data, a broken constraint, a limit, or a trigger's objection.
-                let is_of_data =
-                    |state: &str| ["22", "23", "54", "45", "P0"].iter().any(|class| state.starts_with(class));
-                matches!(kind, CheckViolation | ForeignKeyViolation | NotNullViolation | UniqueViolation)
-                    || details.sqlstate().is_some_and(|state| is_of_data(&state.to_string()))
-            }
-            _ => false,
+            Self::Server { kind, .. } => *kind,
+            Self::TooLarge { .. } => ErrorKind::Data,
+            Self::Statement(DieselError::DatabaseError(kind, details)) => sqlite_kind(*kind, details.message()),
+            Self::Connect(cause) if is_server_full(&**cause) => ErrorKind::Full,
+            Self::SetUp(cause) if cause.is_busy() => ErrorKind::Busy,
+            _ => ErrorKind::Other,
         }
     }
 
-    /// Whether the server undid this transaction to let another go on.
-    pub(crate) fn is_deadlock(&self) -> bool {
-        let is_rollback = |state: String| state.starts_with("40");
-        matches!(self, Self::Statement(DieselError::DatabaseError(kind, details))
-            if *kind == DatabaseErrorKind::SerializationFailure || details.sqlstate().is_some_and(|state| is_rollback(state.to_string())))
+    /// Whether other data might have been taken.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Data | ErrorKind::Encoding | ErrorKind::Limit)
     }
 
     /// Whether SQLite found its file locked.
     pub(crate) fn is_busy(&self) -> bool {
-        matches!(self, Self::Statement(DieselError::DatabaseError(_, details)) if details.message().contains("is locked"))
+        self.kind() == ErrorKind::Busy
+    }
+}
+
+fn sqlite_kind(kind: DatabaseErrorKind, message: &str) -> ErrorKind {
+    use DatabaseErrorKind::{CheckViolation, ForeignKeyViolation, NotNullViolation, UniqueViolation};
+    match kind {
+        CheckViolation | ForeignKeyViolation | NotNullViolation | UniqueViolation => ErrorKind::Data,
+        _ if message.contains("is locked") => ErrorKind::Busy,
+        _ if message.starts_with("no such table") => ErrorKind::MissingTable,
+        _ => ErrorKind::Other,
+    }
+}
+
+/// Looks for a driver's error among the causes of a failure to connect.
+fn is_server_full(cause: &(dyn std::error::Error + 'static)) -> bool {
+    #[cfg(feature = "postgres")]
+    if let Some(error) = cause.downcast_ref::<tokio_postgres::error::DbError>() {
+        return postgres_kind(error.code().code()) == ErrorKind::Full;
+    }
+    #[cfg(feature = "mysql")]
+    if let Some(mysql_async::Error::Server(error)) = cause.downcast_ref() {
+        return mysql_kind(error.code, &error.state) == ErrorKind::Full;
+    }
+    cause.source().is_some_and(is_server_full)
+}
+
+#[cfg(feature = "postgres")]
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        match error.as_db_error() {
+            // The detail is left out, as it may quote a whole row.
+            Some(refusal) => {
+                Self::Server { kind: postgres_kind(refusal.code().code()), message: refusal.message().into() }
+            }
+            None => Self::Driver(error.into()),
+        }
+    }
+}
+
+/// The codes are those of PostgreSQL's manual, appendix A.
+#[cfg(feature = "postgres")]
+fn postgres_kind(sqlstate: &str) -> ErrorKind {
+    match sqlstate {
+        "22P05" | "22021" => ErrorKind::Encoding,
+        // A sequence that has run out and a bad value for a setting are no fault of a row's.
+        "2200H" | "22023" => ErrorKind::Other,
+        "42P01" => ErrorKind::MissingTable,
+        "42601" => ErrorKind::Syntax,
+        "53300" => ErrorKind::Full,
+        _ => match sqlstate.get(..2) {
+            Some("22" | "23" | "P0") => ErrorKind::Data,
+            Some("40") => ErrorKind::Deadlock,
+            Some("54") => ErrorKind::Limit,
+            _ => ErrorKind::Other,
+        },
+    }
+}
+
+#[cfg(feature = "mysql")]
+impl From<mysql_async::Error> for Error {
+    fn from(error: mysql_async::Error) -> Self {
+        match error {
+            mysql_async::Error::Server(refusal) => {
+                Self::Server { kind: mysql_kind(refusal.code, &refusal.state), message: refusal.message }
+            }
+            other => Self::Driver(other.into()),
+        }
+    }
+}
+
+/// MySQL gives many of its errors the general SQLSTATE, so their numbers come first.
+#[cfg(feature = "mysql")]
+fn mysql_kind(code: u16, sqlstate: &str) -> ErrorKind {
+    match code {
+        // A column's character set lacks a character.
+        1366 | 3854 | 3988 => ErrorKind::Encoding,
+        // A row is too large, or fails a CHECK.
+        1118 | 3819 => ErrorKind::Data,
+        // An AUTO_INCREMENT has run out, as MariaDB and MySQL say it.
+        167 | 1467 => ErrorKind::Other,
+        // The server, or this account, has all the connections that it may.
+        1040 | 1203 | 1226 => ErrorKind::Full,
+        1146 => ErrorKind::MissingTable,
+        1064 => ErrorKind::Syntax,
+        _ => match sqlstate.get(..2) {
+            Some("22" | "23" | "45") => ErrorKind::Data,
+            Some("40") => ErrorKind::Deadlock,
+            _ => ErrorKind::Other,
+        },
     }
 }
 

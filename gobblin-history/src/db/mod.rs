@@ -2,20 +2,25 @@
 
 pub(crate) mod address;
 mod connection;
+mod dialect;
 pub(crate) mod error;
-pub(crate) mod migrations;
+mod file;
+mod migrations;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod pending;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub(crate) mod rows;
 pub(crate) mod runs;
 pub(crate) mod schema;
 #[cfg(feature = "_server")]
-mod server;
+mod session;
 mod sqlite;
 pub(crate) mod store;
+pub(crate) mod workers;
 
-#[allow(unused_imports)]
-pub(crate) use self::connection::{Backend, Db, Dialect, defer, run};
+pub(crate) use self::connection::{Backend, Db, defer, dispatch, request, run};
+pub(crate) use self::dialect::Dialect;
 pub(crate) use self::error::Result;
+pub(crate) use self::pending::Pending;

@@ -1,10 +1,10 @@
-//! Reads and locks single rows of runs and jobs, for writers and readers alike.
+//! Reads and locks rows of runs and jobs, for writers and readers alike.
 
 use diesel::prelude::*;
 
 use crate::db::rows::{RunRow, StoredRun};
 use crate::db::schema::{jobs, runs};
-use crate::db::{Db, Result, run};
+use crate::db::{Db, Pending, Result, defer, request, run};
 
 /// How many of a job's latest runs an overview shows.
 pub(crate) const RECENT_RUNS: i64 = 14;
@@ -21,17 +21,19 @@ pub(crate) fn stored_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
     Ok(run!(db, whole_runs!().filter(runs::id.eq(id)) => load::<(i64, RunRow)>)?.pop().map(Into::into))
 }
 
-/// Reads a run, and holds its row until the transaction ends.
-pub(crate) fn lock_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
-    // SQLite has no `FOR UPDATE`, but an update locks everywhere.
-    let locked =
-        run!(db, diesel::update(runs::table.filter(runs::id.eq(id))).set(runs::lost.eq(runs::lost)) => execute)?;
-    // A row that another process has stored since then is not ours to read.
-    if locked == 0 { Ok(None) } else { stored_run(db, id) }
+/// Queues the reading of runs, whose rows then stay locked until the transaction ends. They are
+/// locked in the order of their ids, so that two writers cannot deadlock.
+pub(crate) fn request_locked(db: &mut Db, ids: &[&str]) -> Result<Pending<(i64, RunRow)>> {
+    request!(db, whole_runs!().filter(runs::id.eq_any(ids)).order(runs::id) => (i64, RunRow), for update)
 }
 
-/// Holds the job's row until the transaction ends. Returns whether there is one.
-pub(crate) fn lock_job(db: &mut Db, key: i64) -> Result<bool> {
-    run!(db, diesel::update(jobs::table.find(key)).set(jobs::last_start_ms.eq(jobs::last_start_ms)) => execute)
-        .map(|rows| rows > 0)
+/// Reads a run, and holds its row until the transaction ends.
+pub(crate) fn lock_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
+    let request = request_locked(db, &[id])?;
+    Ok(db.rows(request)?.pop().map(Into::into))
+}
+
+/// Queues a write that changes nothing, but holds the job's row until the transaction ends.
+pub(crate) fn lock_job(db: &mut Db, key: i64) -> Result<()> {
+    defer!(db, diesel::update(jobs::table.find(key)).set(jobs::last_start_ms.eq(jobs::last_start_ms)))
 }

@@ -80,6 +80,8 @@ diesel::table! {
         lost -> Bool,
         deadline_ms -> Nullable<BigInt>,
         record -> Text,
+        second_slot_key -> Nullable<BigInt>,
+        second_slot_rank -> Nullable<BigInt>,
     }
 }
 

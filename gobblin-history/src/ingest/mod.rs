@@ -1,6 +1,10 @@
 //! Applies run events to the tables.
 
-pub(crate) mod lost;
+pub(crate) mod batch;
+pub(crate) mod fold;
+mod lost;
+mod outcome;
+pub(crate) mod reduce;
 mod summaries;
-pub(crate) mod workers;
+mod workers;
 pub(crate) mod write;

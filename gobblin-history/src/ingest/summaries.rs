@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use gobblin_core::model::RunRecord;
 
-use crate::db::rows::{StoredRun, job_key};
+use crate::db::rows::job_key;
 use crate::db::runs::RECENT_RUNS;
 use crate::db::{Db, Result};
 
@@ -20,10 +20,5 @@ pub(super) fn runs_inserted(db: &mut Db, runs: &[&RunRecord]) -> Result<()> {
             i64::MIN
         ))?;
     }
-    Ok(())
-}
-
-/// Follows the update of the rows of `runs`, which are locked.
-pub(super) fn runs_updated(_db: &mut Db, _runs: &[&StoredRun]) -> Result<()> {
     Ok(())
 }

@@ -1,233 +1,265 @@
-//! The workers of shared runs. Every change here is made under the lock of the run's row.
+//! Applies what a batch says of one run's workers. It is done under the lock of the run's row.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{CommitPolicy, RunRecord, State, TaskRecord, Workers, ids};
+use gobblin_core::model::{RunRecord, TaskRecord, Workers};
 
-use crate::db::error::Error;
-use crate::db::rows::{SILENT, STRIDE, StoredRun, has_passed, ordinal_of, signed, to_json, unsigned};
-use crate::db::runs::lock_run;
-use crate::db::schema::{tasks, workers};
-use crate::db::{Db, Result, run};
-use crate::ingest::write::{RunUpdate, deadline, fold, insert_run, replace_tasks, update_run};
+use crate::db::rows::{STRIDE, StoredRun, unsigned};
+use crate::db::schema::workers;
+use crate::db::workers::{Slot, StoredWorker, WorkerRow, workers_of};
+use crate::db::{Db, Pending, Result, request};
+use crate::ingest::fold::{RunUpdate, deadline, fold, is_final};
+use crate::ingest::write::{delete_tasks, merge_tasks, replace_tasks};
 
-#[derive(Queryable, Insertable, AsChangeset)]
-#[diesel(table_name = workers, primary_key(run_key, ordinal), treat_none_as_null = true, treat_none_as_default_value = false)]
-struct WorkerRow {
-    run_key: i64,
-    ordinal: i64,
-    id: String,
-    host: String,
-    slot_key: Option<i64>,
-    slot_rank: i64,
-    replaced: bool,
-    state: String,
-    lost: bool,
-    deadline_ms: Option<i64>,
-    record: String,
+/// A worker's id, and what a batch says of it.
+pub(super) type WorkerUpdate<'a> = (&'a str, &'a RunUpdate<'a>);
+
+/// The queries for all that [`WorkerSet`] needs of one run.
+pub(super) struct WorkerRequests {
+    last_ordinal: Pending<i64>,
+    rows: Vec<Pending<WorkerRow>>,
+    /// The key of a second slot, and its other attempts with their ranks.
+    by_second_slot: Vec<(i64, Pending<(WorkerRow, Option<i64>)>)>,
 }
 
-struct StoredWorker {
-    ordinal: i64,
-    /// Whether a later attempt has taken its place, so that nothing of it counts.
-    replaced: bool,
-    deadline_ms: Option<i64>,
-    record: RunRecord,
+impl WorkerRequests {
+    pub fn queue(db: &mut Db, run_key: i64, updates: &[WorkerUpdate<'_>]) -> Result<Self> {
+        let of_run = workers::table.filter(workers::run_key.eq(run_key));
+        let last_ordinal =
+            request!(db, of_run.select(workers::ordinal).order(workers::ordinal.desc()).limit(1) => i64)?;
+        let mut rows = Vec::new();
+        for chunk in updates.chunks(1000) {
+            let ids: Vec<&str> = chunk.iter().map(|(id, _)| *id).collect();
+            rows.push(request!(db, workers::table.filter(workers::id.eq_any(&ids)).select(WorkerRow::as_select()) => WorkerRow)?);
+        }
+
+        let mut slots = BTreeSet::new();
+        let mut second_slots = BTreeSet::new();
+        for (_, update) in updates {
+            // A worker that this process has stored before has met the other attempts then.
+            if update.known.is_none()
+                && let Some(record) = update.first_record()
+            {
+                let worker = StoredWorker::new(0, record);
+                slots.extend(worker.slot);
+                second_slots.extend(worker.second_slot);
+            }
+        }
+        // Thousands of workers may share a slot and an attempt, so only the other attempts are read.
+        for Slot { key, rank } in slots {
+            let is_other_attempt = workers::slot_key.eq(key).and(workers::slot_rank.ne(rank));
+            rows.push(request!(db, workers_of!(run_key).filter(is_other_attempt) => WorkerRow)?);
+        }
+        let mut by_second_slot = Vec::new();
+        if db.version() >= 2 {
+            for Slot { key, rank } in second_slots {
+                let is_other_attempt = workers::second_slot_key.eq(key).and(workers::second_slot_rank.ne(rank));
+                let others = of_run.filter(is_other_attempt).filter(workers::replaced.eq(false));
+                let request = request!(db, others.select((WorkerRow::as_select(), workers::second_slot_rank)) => (WorkerRow, Option<i64>))?;
+                by_second_slot.push((key, request));
+            }
+        }
+        Ok(Self { last_ordinal, rows, by_second_slot })
+    }
+
+    pub fn receive(self, db: &mut Db) -> Result<WorkerSet> {
+        let mut set = WorkerSet::after(db.rows(self.last_ordinal)?.pop().unwrap_or(0));
+        set.uses_second_slots = db.version() >= 2;
+        for request in self.rows {
+            for row in db.rows(request)? {
+                set.insert(StoredWorker::read(row)?);
+            }
+        }
+        for (key, request) in self.by_second_slot {
+            for (row, rank) in db.rows(request)? {
+                // The columns count, as an older program that rewrites the record drops the second slot from it.
+                let second_slot = rank.map(|rank| Slot { key, rank });
+                set.insert(StoredWorker { second_slot, ..StoredWorker::read(row)? });
+            }
+        }
+        Ok(set)
+    }
 }
 
-impl StoredWorker {
-    fn read(row: WorkerRow) -> Result<Self> {
-        let record = serde_json::from_str(&row.record)
-            .map_err(|error| diesel::result::Error::DeserializationError(error.into()))?;
-        Ok(Self { ordinal: row.ordinal, replaced: row.replaced, deadline_ms: row.deadline_ms, record })
-    }
+/// The workers of one run that a batch tells of, and the other attempts at their work.
+pub(super) struct WorkerSet {
+    by_ordinal: BTreeMap<i64, StoredWorker>,
+    ordinals: HashMap<Arc<str>, i64>,
+    /// The highest ordinal that the database has. Workers above it are new.
+    last_stored: i64,
+    /// The ordinals of those whose rows must be written.
+    changed: BTreeSet<i64>,
+    /// Version 1 of the tables has no columns for them.
+    uses_second_slots: bool,
+}
 
-    fn slot_key(&self) -> Option<i64> {
-        Some(self.record.worker.as_ref()?.slot.as_ref()?.key as i64)
-    }
-
-    /// Of two workers in one slot, the lower is replaced.
-    fn rank(&self) -> i64 {
-        let attempt = self.record.worker.as_ref().and_then(|worker| worker.slot.as_ref()?.attempt);
-        attempt.map_or(self.record.start_ms, i64::from)
-    }
-
-    fn to_row(&self, run_key: i64) -> WorkerRow {
-        WorkerRow {
-            run_key,
-            ordinal: self.ordinal,
-            id: self.record.id.to_string(),
-            host: self.record.host.clone(),
-            slot_key: self.slot_key().filter(|_| !self.replaced),
-            slot_rank: self.rank(),
-            replaced: self.replaced,
-            state: self.record.state.to_string(),
-            lost: self.record.lost,
-            deadline_ms: self.deadline_ms.filter(|_| !self.replaced),
-            record: to_json(&self.record),
+impl WorkerSet {
+    fn after(last_stored: i64) -> Self {
+        Self {
+            by_ordinal: BTreeMap::new(),
+            ordinals: HashMap::new(),
+            last_stored,
+            changed: BTreeSet::new(),
+            uses_second_slots: true,
         }
     }
 
-    fn save(&self, db: &mut Db, run_key: i64) -> Result<()> {
-        let row = self.to_row(run_key);
-        run!(db, diesel::update(workers::table.find((run_key, self.ordinal))).set(&row) => execute).map(drop)
+    fn insert(&mut self, worker: StoredWorker) {
+        self.ordinals.insert(worker.record.id.clone(), worker.ordinal);
+        self.by_ordinal.insert(worker.ordinal, worker);
+    }
+
+    pub fn contains(&self, id: &str) -> bool {
+        self.ordinals.contains_key(id)
+    }
+
+    /// Adds a new worker, and settles which attempts at its work count in `sum`.
+    pub fn register(&mut self, record: RunRecord, sum: &mut Workers) {
+        let last = self.by_ordinal.keys().next_back().map_or(self.last_stored, |&last| last.max(self.last_stored));
+        let mut worker = StoredWorker::new(last + 1, record);
+        if self.uses_second_slots {
+            self.settle_attempts(&mut worker, |worker| worker.second_slot, sum);
+        }
+        if !worker.replaced {
+            self.settle_attempts(&mut worker, |worker| worker.slot, sum);
+        }
+        if !worker.replaced {
+            sum.add(&worker.record);
+        }
+        self.changed.insert(worker.ordinal);
+        self.insert(worker);
+    }
+
+    /// Marks `worker` as replaced if its slot has a later attempt, and else all the earlier ones.
+    fn settle_attempts(
+        &mut self,
+        worker: &mut StoredWorker,
+        slot_of: fn(&StoredWorker) -> Option<Slot>,
+        sum: &mut Workers,
+    ) {
+        let Some(slot) = slot_of(worker) else { return };
+        let mut earlier = Vec::new();
+        for other in self.by_ordinal.values_mut() {
+            let Some(other_slot) = slot_of(other) else { continue };
+            if other.replaced || other_slot.key != slot.key {
+                continue;
+            }
+            if other_slot.rank > slot.rank {
+                worker.replaced = true;
+                return;
+            }
+            if other_slot.rank < slot.rank {
+                earlier.push(other);
+            }
+        }
+        for other in earlier {
+            other.replaced = true;
+            sum.remove(&other.record);
+            self.changed.insert(other.ordinal);
+        }
+    }
+
+    /// Applies an update to a worker of the set and to `sum`, and queues the writing of its tasks.
+    pub fn apply(
+        &mut self,
+        db: &mut Db,
+        run: &StoredRun,
+        (id, update): WorkerUpdate<'_>,
+        sum: &mut Workers,
+        now_ms: i64,
+    ) -> Result<()> {
+        let Some(worker) = self.ordinals.get(id).and_then(|ordinal| self.by_ordinal.get_mut(ordinal)) else {
+            return Ok(());
+        };
+        if worker.replaced {
+            return Ok(());
+        }
+        let tasks = if is_final(&worker.record) {
+            fold(&mut worker.record, &update.events)
+        } else {
+            sum.remove(&worker.record);
+            let tasks = fold(&mut worker.record, &update.events);
+            sum.add(&worker.record);
+            worker.deadline_ms = deadline(&worker.record, now_ms);
+            self.changed.insert(worker.ordinal);
+            tasks
+        };
+        let new = renumbered(tasks.new, worker.ordinal);
+        replace_tasks(db, run, &new.iter().collect::<Vec<_>>())?;
+        let late = renumbered(tasks.late, worker.ordinal);
+        merge_tasks(db, run, &late.iter().collect::<Vec<_>>())
+    }
+
+    /// Queues the writing of the workers that have changed, and returns whether there are any.
+    pub fn save(&self, db: &mut Db, run_key: i64) -> Result<bool> {
+        for worker in self.changed.iter().filter_map(|ordinal| self.by_ordinal.get(ordinal)) {
+            if worker.ordinal > self.last_stored {
+                worker.insert(db, run_key)?;
+            } else {
+                worker.update(db, run_key)?;
+            }
+            if worker.replaced {
+                delete_tasks(db, run_key, worker.ordinal * STRIDE, (worker.ordinal + 1) * STRIDE - 1)?;
+            }
+        }
+        Ok(!self.changed.is_empty())
     }
 }
 
-macro_rules! load {
-    ($db:expr, $query:expr) => {
-        run!($db, $query => load::<WorkerRow>)?.into_iter().map(StoredWorker::read).collect::<Result<Vec<_>>>()?
-    };
-}
-
-/// Whether a worker stored the run, because its owner had not yet.
-pub(crate) fn is_stub(run: &RunRecord) -> bool {
-    run.pid == 0
-}
-
-fn insert_stub(db: &mut Db, id: &str, worker: &RunRecord, now_ms: i64) -> Result<StoredRun> {
-    if !worker.worker.as_ref().is_some_and(|worker| worker.same_database) {
-        return Err(Error::NotShared(worker.id.clone()));
-    }
-    let start_ms = ids::start_of(id, &worker.name).unwrap_or(worker.start_ms);
-    let started = RunRecord::start(&worker.name, start_ms, worker.settings.clone());
-    let stub = RunRecord {
-        id: id.into(),
-        host: "an unknown host".into(),
-        pid: 0,
-        trace_id: worker.trace_id.clone(),
-        ..started
-    };
-    let mut run = insert_run(db, &stub)?;
-    run.deadline_ms = run.deadline_ms.or(deadline(&run.record, now_ms));
-    Ok(run)
-}
-
-/// Applies what a batch says of the worker `id` of the run `parent`.
-pub(crate) fn apply(db: &mut Db, parent: &str, id: &str, news: &RunUpdate<'_>, now_ms: i64) -> Result<()> {
-    let mut run = match lock_run(db, parent)? {
-        Some(run) => run,
-        None => insert_stub(db, parent, &news.first_record(id)?, now_ms)?,
-    };
-    let reported = run.record.state;
-    let mut sum = run.record.unshare().unwrap_or_default();
-    let mut worker = match load!(db, workers::table.filter(workers::id.eq(id))).pop() {
-        Some(worker) => worker,
-        None => enrol(db, run.key, news.first_record(id)?, &mut sum)?,
-    };
-    if worker.replaced || (worker.record.state != State::Running && !worker.record.lost) {
-        return Ok(());
-    }
-    sum.remove(&worker.record);
-    let renumbered = |task: &TaskRecord| TaskRecord {
-        number: unsigned(worker.ordinal * STRIDE) + task.number,
+/// A worker's tasks, with the numbers that they have in its run.
+fn renumbered(tasks: BTreeMap<u64, &TaskRecord>, ordinal: i64) -> Vec<TaskRecord> {
+    let renumber = |task: &TaskRecord| TaskRecord {
+        number: unsigned(ordinal * STRIDE) + task.number,
         foreign_id: Some(task.id()),
         ..task.clone()
     };
-    let tasks: Vec<_> = fold(&mut worker.record, &news.events).into_iter().map(renumbered).collect();
-    replace_tasks(db, &run, &tasks.iter().collect::<Vec<_>>())?;
-    worker.deadline_ms = deadline(&worker.record, now_ms);
-    worker.save(db, run.key)?;
-    sum.add(&worker.record);
-    judge(db, &mut run, sum, reported)?;
-    update_run(db, &run)
+    tasks.into_values().map(renumber).collect()
 }
 
-/// Stores a new worker, and settles which attempts of its slot count.
-fn enrol(db: &mut Db, run_key: i64, record: RunRecord, sum: &mut Workers) -> Result<StoredWorker> {
-    let of_run = workers::table.filter(workers::run_key.eq(run_key));
-    let last = run!(db, of_run.select(workers::ordinal).order(workers::ordinal.desc()).limit(1) => load::<i64>)?.pop();
-    let mut worker = StoredWorker { ordinal: last.unwrap_or(0) + 1, replaced: false, deadline_ms: None, record };
-    let mut earlier = Vec::new();
-    // Thousands of workers may share a slot and an attempt, so only the other attempts are read.
-    if let Some(slot) = worker.slot_key() {
-        let of_slot = of_run.filter(workers::slot_key.eq(slot));
-        worker.replaced = !load!(db, of_slot.filter(workers::slot_rank.gt(worker.rank())).limit(1)).is_empty();
-        earlier = load!(db, of_slot.filter(workers::slot_rank.lt(worker.rank())));
-    }
-    for mut rival in earlier {
-        sum.remove(&rival.record);
-        rival.replaced = true;
-        rival.save(db, run_key)?;
-        let numbers = tasks::number.between(rival.ordinal * STRIDE, (rival.ordinal + 1) * STRIDE - 1);
-        run!(db, diesel::delete(tasks::table.filter(tasks::run_key.eq(run_key)).filter(numbers)) => execute)?;
-    }
-    let row = worker.to_row(run_key);
-    run!(db, diesel::insert_into(workers::table).values(&row) => execute)?;
-    if !worker.replaced {
-        sum.add(&worker.record);
-    }
-    Ok(worker)
-}
+#[cfg(test)]
+mod tests {
+    use gobblin_core::model::{ShardAttempt, Worker};
 
-/// Makes the run cover `sum`. `reported` is the state that its recipients know of.
-pub(crate) fn judge(db: &mut Db, run: &mut StoredRun, mut sum: Workers, reported: State) -> Result<()> {
-    let of_run = workers::table.filter(workers::run_key.eq(run.key));
-    if sum.unsuccessful > 0 && sum.cause.is_none() {
-        let unsuccessful = workers::state.eq_any([State::Failed.as_str(), State::Cancelled.as_str()]);
-        let blamed = load!(db, of_run.filter(unsuccessful).filter(workers::replaced.eq(false)).limit(1));
-        blamed.iter().for_each(|worker| sum.blame(&worker.record));
-    }
-    let is_awaited = sum.running > 0;
-    run.record.share(sum);
-    let RunRecord { state, settings, progress, .. } = &run.record;
-    run.mail_due =
-        *state == State::Failed && (run.mail_due || (reported == State::Committed && settings.mail.is_some()));
-    if *state != State::Running {
-        // The owner is gone, so the next silence that matters is a worker's.
-        let would_fail = settings.commit_policy == CommitPolicy::Full || progress.tasks.succeeded == 0;
-        let matters = *state == State::Failed || (*state == State::Committed && would_fail);
-        run.deadline_ms = match is_awaited && matters {
-            true => run!(db, of_run.select(diesel::dsl::min(workers::deadline_ms)) => get_result::<Option<i64>>)?,
-            false => None,
-        };
-    }
-    Ok(())
-}
+    use super::*;
 
-/// Ends the run's overdue workers as lost in `sum`, and with `writes` in their rows too.
-pub(crate) fn lose_overdue(db: &mut Db, run_key: i64, sum: &mut Workers, now_ms: i64, writes: bool) -> Result<()> {
-    if sum.running == 0 {
-        return Ok(());
-    }
-    for mut worker in
-        load!(db, workers::table.filter(workers::run_key.eq(run_key)).filter(workers::deadline_ms.lt(now_ms)))
-    {
-        sum.remove(&worker.record);
-        worker.record.lose(SILENT);
-        worker.deadline_ms = None;
-        sum.add(&worker.record);
-        if writes {
-            worker.save(db, run_key)?;
+    type Attempt = Option<(&'static str, u32)>;
+
+    /// Registers workers with these slots and second slots, and returns which of them count.
+    fn counted(workers: &[(Attempt, Attempt)]) -> Vec<bool> {
+        let shard = |attempt: Attempt| attempt.map(|(name, number)| ShardAttempt::new(name, Some(number)));
+        let mut set = WorkerSet::after(3);
+        let mut sum = Workers::default();
+        for &(slot, second_slot) in workers {
+            let mut record = RunRecord::start("orders", 0, Arc::default());
+            record.worker = Some(Worker { slot: shard(slot), second_slot: shard(second_slot), ..Worker::default() });
+            set.register(record, &mut sum);
         }
+        assert!(set.by_ordinal.keys().copied().eq((4..).take(workers.len())));
+        let counted: Vec<bool> = set.by_ordinal.values().map(|worker| !worker.replaced).collect();
+        assert_eq!(sum.count as usize, counted.iter().filter(|counts| **counts).count());
+        counted
     }
-    Ok(())
-}
 
-/// Gives workers' tasks their host and their place in the engine, and fails those of lost workers.
-pub(crate) fn complete(db: &mut Db, run_key: i64, tasks: &mut [Arc<TaskRecord>]) -> Result<()> {
-    let now_ms = db.now()?;
-    let ordinals: BTreeSet<_> = tasks.iter().map(|task| ordinal_of(signed(task.number))).collect();
-    let mut known = HashMap::new();
-    for ordinals in Vec::from_iter(ordinals).chunks(1000) {
-        let found =
-            load!(db, workers::table.filter(workers::run_key.eq(run_key)).filter(workers::ordinal.eq_any(ordinals)));
-        known.extend(found.into_iter().map(|worker| (worker.ordinal, worker)));
+    #[test]
+    fn the_highest_attempt_of_a_slot_counts_in_any_order() {
+        let [first, second, other] = [("a", 1), ("a", 2), ("b", 1)].map(|attempt| (Some(attempt), None));
+        assert_eq!(counted(&[first, first, other, second, second]), [false, false, true, true, true]);
+        assert_eq!(counted(&[second, first, (None, None)]), [true, false, true]);
     }
-    for task in tasks {
-        let Some(StoredWorker { record, deadline_ms, .. }) = known.get(&ordinal_of(signed(task.number))) else {
-            continue;
-        };
-        let task = Arc::make_mut(task);
-        if record.lost || has_passed(*deadline_ms, now_ms) {
-            task.lose();
-        }
-        let placement = record.properties.iter().filter(|(key, _)| key.starts_with("engine"));
-        for (key, value) in placement.chain([(&"host".to_owned(), &record.host)]) {
-            task.properties.entry(key.clone()).or_insert_with(|| value.clone());
-        }
+
+    #[test]
+    fn a_worker_that_loses_in_either_slot_is_replaced() {
+        let first = (Some(("element", 1)), Some(("step", 1)));
+        assert_eq!(counted(&[first, (Some(("another element", 1)), Some(("step", 2)))]), [false, true]);
+        assert_eq!(counted(&[first, (Some(("element", 2)), None)]), [false, true]);
+        assert_eq!(counted(&[first, (Some(("element", 1)), Some(("another step", 2)))]), [true, true]);
     }
-    Ok(())
+
+    #[test]
+    fn a_worker_that_loses_in_its_second_slot_replaces_nobody() {
+        let loser = (Some(("element", 2)), Some(("step", 1)));
+        assert_eq!(counted(&[(Some(("element", 1)), None), (None, Some(("step", 2))), loser]), [true, true, false]);
+    }
 }

@@ -13,8 +13,7 @@ use crate::db::rows::{RunRow, SILENT, StoredRun, TaskRow, job_key, signed, water
 use crate::db::runs::{stored_run, whole_runs};
 use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
-use crate::db::{Db, Result, run};
-use crate::ingest::workers;
+use crate::db::{Db, Result, run, workers};
 
 pub(crate) type Answer<T> = std::result::Result<T, HistoryError>;
 

@@ -2,94 +2,168 @@
 
 mod views;
 
-use crate::db::error::Error;
-use crate::db::{Db, Dialect, Result};
+use std::collections::HashSet;
+use std::time::Duration;
+
+use diesel::sql_types::{BigInt, Text};
+use gobblin_core::support::text::fingerprint;
+
+pub(super) use self::views::create as create_views;
+use crate::db::error::{Error, ErrorKind};
+use crate::db::{Db, Dialect, Result, request, run};
 
 /// Each one, and the oldest version whose programs can still use the tables after it.
-const MIGRATIONS: [(&str, i64); 2] =
-    [(include_str!("../../migrations/1_tables.sql"), 1), (include_str!("../../migrations/2_summaries.sql"), 1)];
+const MIGRATIONS: [(&str, i64); 2] = [
+    (include_str!("../../migrations/1_tables.sql"), 1),
+    (concat!(include_str!("../../migrations/2_summaries.sql"), include_str!("../../migrations/2_workers.sql")), 1),
+];
 const VERSION: i64 = MIGRATIONS.len() as i64;
 const TABLE: &str = "gobblin_otel_schema";
 
-/// The version of the tables, which is 0 if there are none.
-pub(crate) fn version(db: &mut Db) -> Result<i64> {
-    if !db.has(TABLE, false)? {
-        return Ok(0);
-    }
-    let version = db.number("COALESCE(MAX(version), 0)", &format!("FROM {TABLE}"))?;
-    if version > VERSION && db.number("MAX(oldest_compatible)", &format!("FROM {TABLE}"))? > VERSION {
-        return Err(Error::TooNew(version));
-    }
-    Ok(version)
+/// How long an unhurried migration may take over one step, such as an index of a large table.
+const UNHURRIED_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// How long a migration may wait for locks, and take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Urgency {
+    /// There are no tables, so nothing can be stored without it.
+    Needed,
+    /// Runs can be stored without it, so it gives up before it holds them up.
+    Optional,
+    /// No run waits for it.
+    Unhurried,
 }
 
-/// Makes or upgrades the tables, and returns their version.
-pub(crate) fn migrate(db: &mut Db) -> Result<i64> {
-    let found = version(db)?;
-    if found >= VERSION {
-        return Ok(found);
-    }
-    upgrade(db)?;
-    Ok(VERSION)
+#[derive(diesel::QueryableByName)]
+struct Versions {
+    #[diesel(sql_type = BigInt)]
+    version: i64,
+    #[diesel(sql_type = BigInt)]
+    oldest_compatible: i64,
 }
 
-fn upgrade(db: &mut Db) -> Result<()> {
-    match db.dialect() {
-        Dialect::Sqlite => db.transaction(apply_missing),
-        Dialect::Postgres => db.transaction(|db| {
-            db.batch(&format!(
-                "SELECT pg_advisory_xact_lock({})",
-                gobblin_core::support::text::fingerprint(TABLE) as i64
-            ))?;
-            apply_missing(db)
-        }),
-        // It has no transactions for this, so each statement must bear being run again. The lock
-        // is the server's, not the database's, and goes with the connection after an error.
-        Dialect::Mysql => {
-            if db.number(&format!("CAST(COALESCE(GET_LOCK('{TABLE}', 25), 0) AS SIGNED)"), "")? != 1 {
-                return Err(Error::connect("another process is setting up the tables"));
-            }
-            apply_missing(db)?;
-            db.batch(&format!("DO RELEASE_LOCK('{TABLE}')"))
-        }
-    }
+#[derive(diesel::QueryableByName)]
+struct Name {
+    #[diesel(sql_type = Text)]
+    name: String,
 }
 
-fn apply_missing(db: &mut Db) -> Result<()> {
-    db.batch(&format!(
-        "CREATE TABLE IF NOT EXISTS {TABLE} (version BIGINT PRIMARY KEY, oldest_compatible BIGINT NOT NULL)"
-    ))?;
-    let current = db.number("COALESCE(MAX(version), 0)", &format!("FROM {TABLE}"))?;
-    for ((script, oldest_compatible), version) in
-        MIGRATIONS.into_iter().zip(1..).filter(|(_, version)| *version > current)
-    {
-        for statement in statements(script, db.dialect()) {
-            if !is_applied(db, &statement)? {
-                db.batch(&statement)?;
-            }
-        }
-        if version == VERSION {
-            views::create(db)?;
-        }
-        db.batch(&format!("INSERT INTO {TABLE} VALUES ({version}, {oldest_compatible})"))?;
-    }
+/// Finds the version of the tables, which is 0 if there are none, in one round trip.
+pub(super) fn read_version(db: &mut Db) -> Result<()> {
+    let sql = format!(
+        "SELECT COALESCE(MAX(version), 0) AS version, COALESCE(MAX(oldest_compatible), 0) AS oldest_compatible FROM {TABLE}"
+    );
+    db.version = match run!(db, diesel::sql_query(&sql) => get_result::<Versions>) {
+        Ok(found) if found.oldest_compatible > VERSION => return Err(Error::TooNew(found.version)),
+        Ok(found) => found.version,
+        Err(error) if error.kind() == ErrorKind::MissingTable => 0,
+        Err(error) => return Err(error),
+    };
     Ok(())
 }
 
-/// Whether the index or the column that `statement` adds is there. MySQL has no `IF NOT EXISTS` for those.
-fn is_applied(db: &mut Db, statement: &str) -> Result<bool> {
-    if db.dialect() != Dialect::Mysql {
+/// Makes or upgrades the tables. Returns whether this call did so, and not an earlier one or another process.
+pub(super) fn migrate(db: &mut Db, urgency: Urgency) -> Result<bool> {
+    if db.version >= VERSION {
         return Ok(false);
     }
-    let words: Vec<&str> = statement.split_whitespace().collect();
-    let listed = match words[..] {
-        ["CREATE", "INDEX", index, ..] => format!("statistics WHERE index_name = '{index}'"),
-        ["ALTER", "TABLE", table, "ADD", "COLUMN", column, ..] => {
-            format!("columns WHERE table_name = '{table}' AND column_name = '{column}'")
-        }
-        _ => return Ok(false),
+    if urgency == Urgency::Unhurried {
+        db.set_deadline(Some(UNHURRIED_DEADLINE));
+    }
+    let is_changed = match db.dialect() {
+        Dialect::Sqlite => db.transaction(apply_missing)?,
+        Dialect::Postgres => db.transaction(|db| migrate_postgres(db, urgency))?,
+        Dialect::Mysql => migrate_mysql(db, urgency)?,
     };
-    Ok(db.number("COUNT(*)", &format!("FROM information_schema.{listed} AND table_schema = DATABASE()"))? > 0)
+    db.set_deadline(None);
+    db.version = VERSION;
+    Ok(is_changed)
+}
+
+/// The lock and the settings end with the transaction, so a pooler passes none of them on.
+fn migrate_postgres(db: &mut Db, urgency: Urgency) -> Result<bool> {
+    if urgency == Urgency::Optional {
+        db.defer_sql("SET LOCAL statement_timeout = '3s'")?;
+    }
+    db.defer_sql(format!("SELECT pg_advisory_xact_lock({})", fingerprint(TABLE) as i64))?;
+    if urgency != Urgency::Needed {
+        // While a change to a table waits for a long reader, every other writer waits behind it.
+        db.defer_sql("SET LOCAL lock_timeout = '2s'")?;
+    }
+    apply_missing(db)
+}
+
+/// MySQL has no transactions for this, so each statement must bear being run again.
+fn migrate_mysql(db: &mut Db, urgency: Urgency) -> Result<bool> {
+    let seconds = if urgency == Urgency::Optional { 2 } else { 25 };
+    // The lock is the server's, and not one database's.
+    if db.number(&format!("CAST(COALESCE(GET_LOCK('{TABLE}', {seconds}), 0) AS SIGNED)"), "")? != 1 {
+        return Err(Error::connect("another process is setting up the tables"));
+    }
+    if urgency != Urgency::Needed {
+        db.defer_sql("SET SESSION lock_wait_timeout = 2")?;
+    }
+    let outcome = apply_missing(db);
+    if matches!(outcome, Ok(_) | Err(Error::Server { .. })) {
+        // After any other failure the connection is dropped, and the lock goes with it.
+        db.defer_sql("SET SESSION lock_wait_timeout = DEFAULT")?;
+        db.batch(&format!("DO RELEASE_LOCK('{TABLE}')"))?;
+    }
+    outcome
+}
+
+/// Returns whether any migration was missing.
+fn apply_missing(db: &mut Db) -> Result<bool> {
+    db.defer_sql(format!(
+        "CREATE TABLE IF NOT EXISTS {TABLE} (version BIGINT PRIMARY KEY, oldest_compatible BIGINT NOT NULL)"
+    ))?;
+    let existing = existing_parts(db)?;
+    let current = db.number("COALESCE(MAX(version), 0)", &format!("FROM {TABLE}"))?;
+    for ((script, oldest_compatible), version) in MIGRATIONS.into_iter().zip(1..) {
+        if version <= current {
+            continue;
+        }
+        for statement in statements(script, db.dialect()) {
+            if !part_added_by(&statement).is_some_and(|part| existing.contains(&part)) {
+                db.defer_sql(statement)?;
+            }
+        }
+        db.defer_sql(format!("INSERT INTO {TABLE} VALUES ({version}, {oldest_compatible})"))?;
+    }
+    db.flush()?;
+    Ok(current < VERSION)
+}
+
+/// The indexes and columns that an interrupted migration may have left, each as `table.name`. Only
+/// MySQL can have any, and it has no `IF NOT EXISTS` for them.
+fn existing_parts(db: &mut Db) -> Result<HashSet<String>> {
+    let mut parts = HashSet::new();
+    if db.dialect() != Dialect::Mysql {
+        return Ok(parts);
+    }
+    let mut requests = Vec::new();
+    for (column, list) in [("index_name", "statistics"), ("column_name", "columns")] {
+        let sql = format!(
+            "SELECT CONCAT(table_name, '.', {column}) AS name FROM information_schema.{list} \
+             WHERE table_schema = DATABASE() AND table_name LIKE 'gobblin_otel_%'"
+        );
+        requests.push(request!(db, diesel::sql_query(&sql) => Name)?);
+    }
+    for request in requests {
+        parts.extend(db.rows(request)?.into_iter().map(|part| part.name));
+    }
+    Ok(parts)
+}
+
+/// The index or the column that `statement` adds, as `table.name`.
+fn part_added_by(statement: &str) -> Option<String> {
+    let words: Vec<&str> = statement.split_whitespace().collect();
+    match words[..] {
+        ["CREATE", "INDEX", name, "ON", table, ..]
+        | ["CREATE", "UNIQUE", "INDEX", name, "ON", table, ..]
+        | ["ALTER", "TABLE", table, "ADD", "COLUMN", name, ..] => Some(format!("{table}.{name}")),
+        _ => None,
+    }
 }
 
 /// The statements of `script`, without its lines of comment.
@@ -120,4 +194,19 @@ fn spell(script: &str, dialect: Dialect) -> String {
         ("{with_watermark}", [PARTIAL, PARTIAL, ""]),
     ];
     words.iter().fold(script.to_owned(), |script, (word, spellings)| script.replace(word, spellings[dialect as usize]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn on_mysql_every_statement_bears_a_second_run() {
+        for (script, _) in MIGRATIONS {
+            for statement in statements(script, Dialect::Mysql) {
+                let is_guarded = statement.starts_with("CREATE TABLE IF NOT EXISTS") || statement.starts_with("UPDATE");
+                assert!(is_guarded || part_added_by(&statement).is_some(), "{statement}");
+            }
+        }
+    }
 }

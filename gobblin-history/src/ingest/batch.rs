@@ -1,0 +1,281 @@
+//! Applies a batch of events in one transaction, whose round trips do not grow with its runs or workers.
+//!
+//! Each step queues its statements for every run before any reply is read:
+//!
+//! 1. Insert the runs that start, and lock and read all runs.
+//! 2. If some were missing, insert and lock those.
+//! 3. If the batch has workers, read them.
+//! 4. Write tasks and workers, and read what the outcome of a shared run needs, if anything.
+//! 5. Write the runs, and commit.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use gobblin_core::model::{Logged, RunRecord, State, Workers, ids};
+
+use crate::db::error::Error;
+use crate::db::rows::StoredRun;
+use crate::db::runs::request_locked;
+use crate::db::{Db, Result};
+use crate::ingest::fold::{RunUpdate, deadline, fold, is_final};
+use crate::ingest::outcome::SharedOutcome;
+use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
+use crate::ingest::write::{insert_runs, merge_tasks, replace_tasks, update_run};
+
+/// The warning that a run keeps after the database has lost it once.
+const RESTORED: &str =
+    "the history was deleted or replaced during this run, so its earlier tasks and workers are missing";
+
+/// Updates by the id of their run or worker.
+pub(crate) type Batch<'a> = BTreeMap<&'a str, RunUpdate<'a>>;
+
+/// The ids in a batch of which the caller must know more than that they are stored.
+#[derive(Default)]
+pub(crate) struct Exceptions {
+    /// Not stored: only tasks or figures came, and the database has no such run.
+    pub unknown: Vec<String>,
+    /// Not stored: workers whose run is not there, and whose owner may use another database.
+    pub not_shared: Vec<String>,
+    /// Stored anew: this process had stored them before, but they were gone.
+    pub restored: Vec<String>,
+}
+
+/// What a batch says of one run and its workers.
+#[derive(Default)]
+struct Group<'a> {
+    owner: Option<&'a RunUpdate<'a>>,
+    workers: Vec<WorkerUpdate<'a>>,
+}
+
+pub(crate) fn apply(db: &mut Db, batch: &Batch<'_>) -> Result<Exceptions> {
+    let mut groups = BTreeMap::<&str, Group>::new();
+    for (id, update) in batch {
+        match ids::parent_of(id) {
+            Some(run_id) => groups.entry(run_id).or_default().workers.push((id, update)),
+            None => groups.entry(id).or_default().owner = Some(update),
+        }
+    }
+    db.transaction(|db| apply_groups(db, &groups))
+}
+
+fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Exceptions> {
+    let mut exceptions = Exceptions::default();
+    let (mut runs, now_ms) = lock_or_insert(db, groups, &mut exceptions)?;
+
+    let mut locked = Vec::new();
+    for (id, group) in groups {
+        let Some(run) = runs.remove(*id) else { continue };
+        let mut requests = None;
+        if !group.workers.is_empty() {
+            requests = Some(WorkerRequests::queue(db, run.key, &group.workers)?);
+        }
+        locked.push((run, group, requests));
+    }
+
+    let mut changed = Vec::new();
+    for (run, group, requests) in locked {
+        let mut change = RunChange::new(run, now_ms);
+        if let Some(update) = group.owner {
+            change.apply_owner(db, update, &mut exceptions)?;
+        }
+        if let Some(requests) = requests {
+            let set = requests.receive(db)?;
+            change.apply_workers(db, set, &group.workers, &mut exceptions)?;
+        }
+        if !change.is_changed {
+            continue;
+        }
+        let outcome = match change.sum {
+            Some(sum) => Some(SharedOutcome::request(db, &change.run, sum, change.reported)?),
+            None => None,
+        };
+        changed.push((change.run, outcome));
+    }
+
+    for (mut run, outcome) in changed {
+        if let Some(outcome) = outcome {
+            outcome.apply(db, &mut run)?;
+        }
+        update_run(db, &run)?;
+    }
+    Ok(exceptions)
+}
+
+/// Locks the runs of `groups`, after inserting those that can be. Returns them, and the database's time.
+fn lock_or_insert(
+    db: &mut Db,
+    groups: &BTreeMap<&str, Group<'_>>,
+    exceptions: &mut Exceptions,
+) -> Result<(HashMap<Arc<str>, StoredRun>, i64)> {
+    let owners = groups.values().filter_map(|group| group.owner);
+    let starting: Vec<_> = owners.filter(|update| update.has_start()).filter_map(RunUpdate::first_record).collect();
+    insert_runs(db, &starting)?;
+    let mut runs = HashMap::new();
+    let now_ms = lock_runs(db, &groups.keys().copied().collect::<Vec<_>>(), &mut runs)?;
+
+    let mut missing = Vec::new();
+    for (id, group) in groups {
+        if runs.contains_key(*id) {
+            continue;
+        }
+        if let Some(record) = group.owner.and_then(RunUpdate::first_record) {
+            if group.owner.is_some_and(|update| update.known.is_some()) {
+                exceptions.restored.push(id.to_string());
+            }
+            missing.push(record);
+            continue;
+        }
+        if let Some(record) = group.workers.iter().find_map(|(_, update)| stub(id, update.whole_record()?)) {
+            missing.push(record);
+            continue;
+        }
+        if group.owner.is_some() {
+            exceptions.unknown.push(id.to_string());
+        }
+        for (worker_id, update) in &group.workers {
+            match update.whole_record() {
+                Some(_) => exceptions.not_shared.push(worker_id.to_string()),
+                None => exceptions.unknown.push(worker_id.to_string()),
+            }
+        }
+    }
+    if missing.is_empty() {
+        return Ok((runs, now_ms));
+    }
+
+    insert_runs(db, &missing)?;
+    let ids: Vec<&str> = missing.iter().map(|record| &*record.id).collect();
+    let now_ms = lock_runs(db, &ids, &mut runs)?;
+    match ids.iter().find(|id| !runs.contains_key(**id)) {
+        Some(id) => Err(Error::NotInserted(id.to_string())),
+        None => Ok((runs, now_ms)),
+    }
+}
+
+/// Adds the runs with these ids to `runs`. Returns the database's time once they are locked.
+fn lock_runs(db: &mut Db, ids: &[&str], runs: &mut HashMap<Arc<str>, StoredRun>) -> Result<i64> {
+    let mut requests = Vec::new();
+    for chunk in ids.chunks(1000) {
+        requests.push(request_locked(db, chunk)?);
+    }
+    let now_ms = db.now()?;
+    for request in requests {
+        for row in db.rows(request)? {
+            let run = StoredRun::from(row);
+            runs.insert(run.record.id.clone(), run);
+        }
+    }
+    Ok(now_ms)
+}
+
+/// What stands for the run `id` until its owner stores it, if `worker` knows that the owner will.
+fn stub(id: &str, worker: &RunRecord) -> Option<RunRecord> {
+    if !worker.worker.as_ref()?.same_database {
+        return None;
+    }
+    let start_ms = ids::start_of(id, &worker.name).unwrap_or(worker.start_ms);
+    Some(RunRecord {
+        id: id.into(),
+        host: "an unknown host".into(),
+        pid: 0,
+        trace_id: worker.trace_id.clone(),
+        ..RunRecord::start(&worker.name, start_ms, worker.settings.clone())
+    })
+}
+
+fn is_stub(run: &RunRecord) -> bool {
+    run.pid == 0
+}
+
+/// A locked run while a batch is applied to it.
+struct RunChange {
+    /// Its record has only the owner's part.
+    run: StoredRun,
+    /// The workers' part, if the run is shared.
+    sum: Option<Workers>,
+    /// Its state as its recipients of mail know it.
+    reported: State,
+    is_changed: bool,
+    now_ms: i64,
+}
+
+impl RunChange {
+    fn new(mut run: StoredRun, now_ms: i64) -> Self {
+        let reported = run.record.state;
+        let sum = run.record.unshare();
+        if run.record.state == State::Running && run.deadline_ms.is_none() {
+            // It has just been inserted. A stub gets no other deadline until its owner writes.
+            run.deadline_ms = deadline(&run.record, now_ms);
+        }
+        Self { run, sum, reported, is_changed: false, now_ms }
+    }
+
+    fn apply_owner(&mut self, db: &mut Db, update: &RunUpdate<'_>, exceptions: &mut Exceptions) -> Result<()> {
+        let run = &mut self.run;
+        let was_final = is_final(&run.record);
+        if !was_final
+            && is_stub(&run.record)
+            && let Some(whole) = update.whole_record()
+        {
+            if update.known.is_some() {
+                exceptions.restored.push(whole.id.to_string());
+            }
+            run.record.host = whole.host.clone();
+            run.record.pid = whole.pid;
+            run.record.settings = whole.settings.clone();
+            run.record.properties = whole.properties.clone();
+        }
+        let tasks = fold(&mut run.record, &update.events);
+        replace_tasks(db, run, &tasks.new.into_values().collect::<Vec<_>>())?;
+        merge_tasks(db, run, &tasks.late.into_values().collect::<Vec<_>>())?;
+        if was_final {
+            return Ok(());
+        }
+
+        self.is_changed = true;
+        self.reported = run.record.state;
+        run.deadline_ms = deadline(&run.record, self.now_ms);
+        if !run.record.lost {
+            // The true outcome is its own process's to mail.
+            run.mail_due = false;
+        }
+        // What the owner had read of its workers gives way to what is stored.
+        if run.record.unshare().is_some() {
+            self.sum.get_or_insert_default();
+        }
+        if update.was_restored || exceptions.restored.iter().any(|id| **id == *run.record.id) {
+            let warning = Logged { level: "WARN".into(), message: RESTORED.into(), count: 1 };
+            if !run.record.warnings.contains(&warning) {
+                run.record.warnings.push(warning);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_workers(
+        &mut self,
+        db: &mut Db,
+        mut set: WorkerSet,
+        updates: &[WorkerUpdate<'_>],
+        exceptions: &mut Exceptions,
+    ) -> Result<()> {
+        let sum = self.sum.get_or_insert_default();
+        for &(id, update) in updates {
+            if !set.contains(id) {
+                let Some(record) = update.first_record() else {
+                    exceptions.unknown.push(id.to_owned());
+                    continue;
+                };
+                if update.known.is_some() {
+                    exceptions.restored.push(id.to_owned());
+                }
+                set.register(record, sum);
+            }
+            set.apply(db, &self.run, (id, update), sum, self.now_ms)?;
+        }
+        if set.save(db, self.run.key)? {
+            self.is_changed = true;
+        }
+        Ok(())
+    }
+}
