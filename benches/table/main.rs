@@ -3,8 +3,12 @@
 //! `scripts/bench [SECTION]...` starts the databases and builds the programs that it needs.
 
 mod counting;
+mod distance;
 mod measure;
 mod pipelines;
+#[allow(dead_code, reason = "the suite uses the rest")]
+#[path = "../../tests/suite/support/proxy.rs"]
+mod proxy;
 mod queries;
 mod storing;
 mod workloads;
@@ -22,11 +26,12 @@ impl Table {
 
 type Section = fn(&mut Table) -> anyhow::Result<()>;
 
-const SECTIONS: [(&str, Section); 8] = [
+const SECTIONS: [(&str, Section); 9] = [
     ("counting", counting::run),
     ("events", pipelines::events),
     ("tasks", pipelines::tasks),
     ("storing", storing::run),
+    ("distance", distance::run),
     ("ingest", pipelines::ingest),
     ("start", pipelines::start),
     ("memory", pipelines::memory),

@@ -62,12 +62,27 @@ start_postgres() {
     wait_for "$dir/log" 'ready to accept connections' && export TEST_POSTGRES_PORT=$port
 }
 
+# A pooler in front of that PostgreSQL, whose clients share two of its connections for each database.
+start_pgbouncer() {
+    [[ -n ${TEST_POSTGRES_PORT:-} ]] && from_debian /usr/sbin/pgbouncer pgbouncer || return
+    local dir port
+    port=$(free_port)
+    dir=$(server_dir pgbouncer) || return
+    echo "\"tester\" \"$database_password\"" >"$dir/users"
+    printf '%s\n' '[databases]' "* = host=127.0.0.1 port=$TEST_POSTGRES_PORT" '[pgbouncer]' 'listen_addr = 127.0.0.1' \
+        "listen_port = $port" 'unix_socket_dir =' 'auth_type = scram-sha-256' "auth_file = $dir/users" \
+        'pool_mode = transaction' 'default_pool_size = 2' 'server_idle_timeout = 5' >"$dir/pgbouncer.ini"
+    "${unprivileged[@]}" /usr/sbin/pgbouncer "$dir/pgbouncer.ini" >"$dir/log" 2>&1 &
+    server_ids+=($!)
+    wait_for "$dir/log" 'process up' && export TEST_PGBOUNCER_PORT=$port
+}
+
 # start_mysql_like NAME PROGRAM DIR OPTION...: starts a server whose data folder has been made.
 start_mysql_like() {
     local name=$1 program=$2 dir=$3 port
     shift 3
     port=$(free_port)
-    printf "CREATE USER tester IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO tester;\n" "$database_password" >"$dir/init.sql"
+    printf "CREATE USER tester IDENTIFIED BY '%s';\nGRANT ALL ON *.* TO tester WITH GRANT OPTION;\n" "$database_password" >"$dir/init.sql"
     "$program" --no-defaults --user="$(id -un)" --datadir="$dir/data" --socket="$dir/socket" --pid-file="$dir/pid" \
         --bind-address=127.0.0.1 --port="$port" --skip-name-resolve --init-file="$dir/init.sql" --default-time-zone=+09:00 \
         --ssl-cert="$dir/server.pem" --ssl-key="$dir/server.key" --innodb-flush-log-at-trx-commit=0 "$@" >"$dir/log" 2>&1 &
@@ -88,6 +103,16 @@ start_mysql() {
     from_debian openssl openssl && program=$(from_conda 'mysql-server>=8' mysqld) && dir=$(server_dir mysql) || return
     "$program" --no-defaults --initialize-insecure --user="$(id -un)" --datadir="$dir/data" >"$dir/log" 2>&1 || return
     start_mysql_like MYSQL "$program" "$dir" --mysqlx=OFF --skip-log-bin --performance-schema=OFF
+}
+
+# MySQL 5.7, as an old and cautious site has it.
+start_old_mysql() {
+    local program dir
+    from_debian openssl openssl && program=$(from_conda 'mysql=5.7' mysqld) && dir=$(server_dir old_mysql) || return
+    local messages=--lc-messages-dir=${program%/bin/*}/share/mysql
+    "$program" --no-defaults "$messages" --initialize-insecure --user="$(id -un)" --datadir="$dir/data" >"$dir/log" 2>&1 || return
+    start_mysql_like OLDMYSQL "$program" "$dir" "$messages" --skip-ssl --performance-schema=OFF --max-allowed-packet=1M \
+        --server-id=1 --log-bin=binlog --sync-binlog=0 --binlog-format=STATEMENT --sql-mode=NO_BACKSLASH_ESCAPES,ANSI_QUOTES
 }
 
 database_password="throwaway-$RANDOM$RANDOM"

@@ -1,8 +1,11 @@
 //! History, on each real database.
 
+mod deleted;
+mod distance;
 mod gobblin_tables;
 mod outages;
 mod queries;
+mod setups;
 mod storing;
 
 use serde_json::Value;

@@ -14,6 +14,8 @@ pub enum Kind {
     Postgres,
     Mariadb,
     Mysql,
+    /// MySQL 5.7, with the settings of an old and cautious site. Few tests run on it.
+    OldMysql,
 }
 
 /// Makes a test of each function for each database. `scripts/test` starts the servers.
@@ -24,6 +26,9 @@ macro_rules! on_each_database {
     };
     (servers: $($test:ident),* $(,)?) => {
         $crate::support::database::on_each_database!(@on postgres, Postgres, [ignore = "needs PostgreSQL"], $($test),*);
+        $crate::support::database::on_each_database!(mysql_like: $($test),*);
+    };
+    (mysql_like: $($test:ident),* $(,)?) => {
         $crate::support::database::on_each_database!(@on mariadb, Mariadb, [ignore = "needs MariaDB"], $($test),*);
         $crate::support::database::on_each_database!(@on mysql, Mysql, [ignore = "needs MySQL"], $($test),*);
     };
@@ -54,12 +59,25 @@ pub struct Database {
 
 impl Database {
     pub fn new(kind: Kind) -> Self {
+        Self::created_with(kind, "")
+    }
+
+    /// A PostgreSQL database that programs reach through PgBouncer, in transaction mode.
+    pub fn pooled() -> Self {
+        let mut database = Self::new(Kind::Postgres);
+        database.proxy = Some(Proxy::to(provided("TEST_PGBOUNCER_PORT").parse().unwrap()));
+        database.sandbox = database.sandbox.set("job.history.store.url", database.url("127.0.0.1", ""));
+        database
+    }
+
+    /// `options` end the statement that creates it.
+    pub fn created_with(kind: Kind, options: &str) -> Self {
         let sandbox = Sandbox::new().set("job.history.store.enabled", "");
         let mut database = Self { kind, name: format!("test_{}", fastrand::u64(..)), sandbox, proxy: None };
         if kind != Kind::Sqlite {
             database.on_server(
                 if kind == Kind::Postgres { "postgres" } else { "mysql" },
-                &format!("CREATE DATABASE {}", database.name),
+                &format!("CREATE DATABASE {} {options}", database.name),
             );
             database.proxy = Some(Proxy::to(database.port()));
             let login = database
@@ -71,13 +89,52 @@ impl Database {
         database
     }
 
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().expect("a server")
+    }
+
+    /// The sandbox, with a new user who has only these privileges. On PostgreSQL, they are on the tables that exist.
+    pub fn account(&self, privileges: &str) -> Sandbox {
+        self.new_account(privileges, 1000)
+    }
+
+    /// The sandbox, with a new user who may do anything here, but on so many connections at most.
+    pub fn account_with_connections(&self, limit: u32) -> Sandbox {
+        if self.kind == Kind::Postgres {
+            self.execute("GRANT CREATE ON SCHEMA public TO PUBLIC");
+        }
+        self.new_account("ALL", limit)
+    }
+
+    fn new_account(&self, privileges: &str, connections: u32) -> Sandbox {
+        let user = format!("user_{}", fastrand::u64(..));
+        let password = provided("TEST_DATABASE_PASSWORD");
+        self.execute(&match self.kind {
+            Kind::Postgres => format!(
+                "CREATE USER {user} PASSWORD '{password}' CONNECTION LIMIT {connections};
+                 GRANT {privileges} ON ALL TABLES IN SCHEMA public TO {user}"
+            ),
+            _ => format!(
+                "CREATE USER {user} IDENTIFIED BY '{password}' WITH MAX_USER_CONNECTIONS {connections};
+                 GRANT {privileges} ON {}.* TO {user}",
+                self.name
+            ),
+        });
+        self.sandbox.set("job.history.store.user", user)
+    }
+
+    /// The rows of a server's statements, which end with `;` and a new line.
+    pub fn query(&self, statements: &str) -> Vec<String> {
+        self.on_server(&self.name, statements)
+    }
+
     fn port(&self) -> u16 {
         provided(&format!("TEST_{:?}_PORT", self.kind).to_uppercase()).parse().unwrap()
     }
 
     /// A server's URL, without the login.
     pub fn url(&self, host: &str, options: &str) -> String {
-        let scheme = format!("{:?}", self.kind).to_lowercase();
+        let scheme = format!("{:?}", self.kind).to_lowercase().replace("old", "");
         format!("{scheme}://{host}:{}/{}{options}", self.proxy.as_ref().unwrap().port, self.name)
     }
 

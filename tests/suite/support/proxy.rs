@@ -1,8 +1,13 @@
-//! Stands between a pipeline and a real server on loopback, so that a test can cut the link.
+//! Stands between a pipeline and a real server on loopback. It can cut the link, delay it, and count round trips.
+//!
+//! The benchmark uses this file too.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 
 /// `None` while the link is cut.
 type Connections = Arc<Mutex<Option<Vec<TcpStream>>>>;
@@ -12,6 +17,15 @@ pub struct Proxy {
     connections: Connections,
     /// All that clients have sent.
     pub heard: Arc<Mutex<Vec<u8>>>,
+    link: Arc<Link>,
+}
+
+/// What all connections share.
+#[derive(Default)]
+struct Link {
+    delay: Mutex<Duration>,
+    round_trips: AtomicU64,
+    open: AtomicU64,
 }
 
 impl Proxy {
@@ -21,22 +35,18 @@ impl Proxy {
             port: listener.local_addr().unwrap().port(),
             connections: Arc::new(Mutex::new(Some(Vec::new()))),
             heard: Arc::default(),
+            link: Arc::default(),
         };
-        let (connections, heard) = (Arc::downgrade(&proxy.connections), proxy.heard.clone());
+        let connections = Arc::downgrade(&proxy.connections);
+        let heard = proxy.heard.clone();
+        let link = proxy.link.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Some(connections) = connections.upgrade() else { return };
                 let mut connections = connections.lock().unwrap();
-                let Some((open, server)) =
-                    connections.as_mut().zip(TcpStream::connect(("127.0.0.1", server_port)).ok())
-                else {
-                    continue;
-                };
-                for (from, to, kept) in [(&client, &server, Some(heard.clone())), (&server, &client, None)] {
-                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                    to.set_nodelay(true).unwrap();
-                    std::thread::spawn(move || relay(from, to, kept.as_deref()));
-                }
+                let Some(open) = connections.as_mut() else { continue };
+                let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
+                join(&client, &server, &link, heard.clone());
                 open.push(client);
             }
         });
@@ -52,17 +62,86 @@ impl Proxy {
     pub fn mend(&self) {
         self.connections.lock().unwrap().get_or_insert_default();
     }
+
+    /// Makes each round trip take this much longer, on open connections too.
+    pub fn set_delay(&self, round_trip: Duration) {
+        *self.link.delay.lock().unwrap() = round_trip;
+    }
+
+    /// The round trips since the last call: one for each TCP handshake, and one each time that a
+    /// server speaks first or in answer. Set a delay, or an early reply may split one into two.
+    pub fn take_round_trips(&self) -> u64 {
+        self.link.round_trips.swap(0, SeqCst)
+    }
+
+    /// How many connections clients hold now.
+    pub fn open_connections(&self) -> u64 {
+        self.link.open.load(SeqCst)
+    }
 }
 
-fn relay(mut from: TcpStream, mut to: TcpStream, kept: Option<&Mutex<Vec<u8>>>) {
+/// Relays both ways, on threads of their own.
+fn join(client: &TcpStream, server: &TcpStream, link: &Arc<Link>, heard: Arc<Mutex<Vec<u8>>>) {
+    let handshake_ends = Instant::now() + *link.delay.lock().unwrap();
+    link.round_trips.fetch_add(1, SeqCst);
+    link.open.fetch_add(1, SeqCst);
+    let is_client_waiting = Arc::new(AtomicBool::new(true));
+
+    let to_server = delayed_writer(server, link, handshake_ends, || {});
+    let from_client = client.try_clone().unwrap();
+    let (waiting, counts) = (is_client_waiting.clone(), link.clone());
+    std::thread::spawn(move || {
+        read_all(from_client, |bytes| {
+            waiting.store(true, SeqCst);
+            heard.lock().unwrap().extend(bytes);
+            to_server(bytes);
+        });
+        counts.open.fetch_sub(1, SeqCst);
+    });
+
+    let counts = link.clone();
+    let to_client = delayed_writer(client, link, handshake_ends, move || {
+        if is_client_waiting.swap(false, SeqCst) {
+            counts.round_trips.fetch_add(1, SeqCst);
+        }
+    });
+    let from_server = server.try_clone().unwrap();
+    std::thread::spawn(move || read_all(from_server, to_client));
+}
+
+fn read_all(mut from: TcpStream, take: impl Fn(&[u8])) {
     let mut buffer = [0; 1 << 14];
     while let Ok(size @ 1..) = from.read(&mut buffer) {
-        kept.into_iter().for_each(|kept| kept.lock().unwrap().extend(&buffer[..size]));
-        if to.write_all(&buffer[..size]).is_err() {
-            break;
-        }
+        take(&buffer[..size]);
     }
-    let _ = to.shutdown(Shutdown::Both);
+}
+
+/// Returns a function whose bytes reach `to` half a round trip later. Dropping it ends the connection.
+fn delayed_writer<F: Fn() + Send + 'static>(
+    to: &TcpStream,
+    link: &Arc<Link>,
+    not_before: Instant,
+    before_each_write: F,
+) -> impl Fn(&[u8]) + use<F> {
+    let mut to = to.try_clone().unwrap();
+    to.set_nodelay(true).unwrap();
+    let (sender, receiver) = mpsc::channel::<(Instant, Vec<u8>)>();
+    std::thread::spawn(move || {
+        for (due, bytes) in receiver {
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            before_each_write();
+            if to.write_all(&bytes).is_err() {
+                break;
+            }
+        }
+        let _ = to.shutdown(Shutdown::Both);
+    });
+    let link = link.clone();
+    move |bytes| {
+        let due = not_before.max(Instant::now()) + *link.delay.lock().unwrap() / 2;
+        // The writer has stopped if the other side is gone.
+        let _ = sender.send((due, bytes.to_vec()));
+    }
 }
 
 impl Drop for Proxy {
