@@ -1,6 +1,8 @@
 //! Compresses text files into `target/ingest/data`, one task a file, and counts each line as a record.
 //!
-//!     cargo run --release --example ingest [FILE_OR_FOLDER]...
+//!     cargo run -p gobblin-examples --example ingest [FILE_OR_FOLDER]...
+//!
+//! Add `--release` for real data, and `--features cluster` for PostgreSQL and mail.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -98,5 +100,5 @@ fn print_summary(report: &Report) -> std::io::Result<()> {
     if let Some(log) = report.metric_log() {
         writeln!(out, "  metric log  {}", log.display())?;
     }
-    writeln!(out, "To see this run: cargo run --release --bin gobblin -- show {}", report.job_id())
+    writeln!(out, "To see this run: cargo run --bin gobblin -- show {}", report.job_id())
 }

@@ -3,6 +3,8 @@
 #
 #     gobblin exec --job ingest -- sbatch --wait --array=0-3 examples/slurm/ingest.sbatch FOLDER
 #
+# To build it: cargo build --release -p gobblin-examples --example ingest --features cluster
+#
 #SBATCH --job-name=ingest
 #SBATCH --requeue
 set -euo pipefail

@@ -63,8 +63,12 @@ impl Telemetry {
                 "OTLP is not compiled in; turn on gobblin-otel's Cargo feature `otlp`",
             );
         }
-        let setup = Setup { settings, env, resource: env.resource(), diagnostics };
         let mut telemetry = Self { providers: theirs, ..Self::default() };
+        #[cfg(feature = "otlp")]
+        let instance_id = telemetry.claim_instance(env, settings);
+        #[cfg(not(feature = "otlp"))]
+        let instance_id: Option<String> = None;
+        let setup = Setup { settings, env, resource: env.resource(instance_id.as_deref()), diagnostics };
         if telemetry.providers.tracer.is_none() {
             telemetry.start_traces(&setup)?;
         }
@@ -72,6 +76,18 @@ impl Telemetry {
             telemetry.start_metrics(&setup)?;
         }
         Ok(telemetry)
+    }
+
+    /// The id that sets this process's series apart, if it sends any to a collector itself.
+    #[cfg(feature = "otlp")]
+    fn claim_instance(&mut self, env: OtelEnv<'_>, settings: &Settings) -> Option<String> {
+        if self.providers.meter.is_some() || !settings.some_job(|job| job.metrics) {
+            return None;
+        }
+        let instance = crate::export::otlp::Instance::claim(env, settings)?;
+        let id = instance.id.clone();
+        self.exports.push(Box::new(instance));
+        Some(id)
     }
 
     pub fn tracer(&self) -> Option<SdkTracer> {
@@ -83,7 +99,7 @@ impl Telemetry {
         #[allow(unused_mut, reason = "with no exporter compiled in, nothing fills it")]
         let mut processor = Processor { collector: None, files: None, diagnostics: Arc::clone(diagnostics) };
         #[cfg(feature = "otlp")]
-        if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, diagnostics) {
+        if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, setup.settings, diagnostics)? {
             processor.collector = Some(export.queue.clone());
             self.exports.push(Box::new(export));
         }
@@ -135,9 +151,10 @@ impl Telemetry {
             self.exports.push(Box::new(endpoint));
         }
         #[cfg(feature = "otlp")]
-        let export = crate::export::otlp::MetricExport::new(setup.env, setup.diagnostics).inspect(|export| {
-            provider = Some(export.add_reader(provider.take().unwrap_or_else(|| meter_provider(setup)), interval));
-        });
+        let export =
+            crate::export::otlp::MetricExport::new(setup.env, setup.settings, setup.diagnostics).inspect(|export| {
+                provider = Some(export.add_reader(provider.take().unwrap_or_else(|| meter_provider(setup)), interval));
+            });
         #[cfg(feature = "otlp")]
         let announce = export.as_ref().map(crate::export::otlp::MetricExport::announcer);
         #[cfg(not(feature = "otlp"))]
@@ -172,8 +189,12 @@ fn meter_provider(setup: &Setup<'_>) -> opentelemetry_sdk::metrics::MeterProvide
 
     let aggregations = [("explicit_bucket_histogram", false), ("base2_exponential_bucket_histogram", true)];
     let aggregation = setup.env.choice("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", &aggregations);
-    // Prometheus's text format has no such histogram.
-    let is_exponential = aggregation == Some(true) && setup.settings.prometheus_address.is_none();
+    let mut is_exponential = aggregation == Some(true);
+    if is_exponential && setup.settings.prometheus_address.is_some() {
+        is_exponential = false;
+        let reason = "the text format of metrics.prometheus.address has no exponential histogram";
+        setup.env.ignore("OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION", reason);
+    }
     SdkMeterProvider::builder().with_resource(setup.resource.clone()).with_view(move |instrument: &Instrument| {
         match instrument.kind() {
             InstrumentKind::Histogram if is_exponential => Stream::builder()

@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::Read;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{HeaderMap, Request, Response};
@@ -15,6 +17,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::{ExportTracePartialSuccess
 use prost::Message;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::pipeline::Sandbox;
 use super::pki::Pki;
@@ -27,6 +30,12 @@ pub struct Behaviour {
     pub failures: VecDeque<u16>,
     /// How many spans of each batch it says that it rejected.
     pub rejects: i64,
+    /// While this is set, every request of either signal is answered with a 503.
+    pub is_down: bool,
+    /// The seconds for which a failure asks the client to stay away.
+    pub retry_after: Option<u8>,
+    /// A larger request is refused.
+    pub most_bytes: Option<usize>,
 }
 
 #[derive(Default)]
@@ -34,6 +43,8 @@ struct Received {
     behaviour: Behaviour,
     telemetry: Telemetry,
     headers: Vec<HeaderMap>,
+    /// When each request came, for metrics and for traces.
+    times: [Vec<Instant>; 2],
 }
 
 pub struct Collector {
@@ -80,6 +91,15 @@ impl Collector {
         self.received.lock().unwrap().telemetry.clone()
     }
 
+    pub fn set_down(&self, is_down: bool) {
+        self.received.lock().unwrap().behaviour.is_down = is_down;
+    }
+
+    /// When each request came, taken or not: those for metrics, and those for traces.
+    pub fn times(&self) -> [Vec<Instant>; 2] {
+        self.received.lock().unwrap().times.clone()
+    }
+
     pub fn headers(&self) -> Vec<HeaderMap> {
         self.received.lock().unwrap().headers.clone()
     }
@@ -90,16 +110,15 @@ fn acceptor(pki: &Pki) -> tokio_rustls::TlsAcceptor {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let clients =
         rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
-    let (chain, key) = (
-        gobblin_core::support::tls::certificates(&pki.file("server.pem")),
-        PrivateKeyDer::from_pem_file(pki.file("server.key")),
-    );
+    let chain = gobblin_core::support::tls::certificates(&pki.file("server.pem"));
+    // The usual way to give a certificate would parse it, and refuse one of version 1.
+    let key =
+        provider.key_provider.load_private_key(PrivateKeyDer::from_pem_file(pki.file("server.key")).unwrap()).unwrap();
     let mut config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_client_cert_verifier(clients)
-        .with_single_cert(chain.unwrap(), key.unwrap())
-        .unwrap();
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain.unwrap(), key))));
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Arc::new(config).into()
 }
@@ -134,7 +153,15 @@ async fn answer(
     tokio::time::sleep(delay).await;
 
     let mut received = shared.lock().unwrap();
-    let failure = if is_traces { received.behaviour.failures.pop_front() } else { None };
+    received.times[usize::from(is_traces)].push(Instant::now());
+    let behaviour = &mut received.behaviour;
+    let retry_after = behaviour.retry_after;
+    let failure = match behaviour.most_bytes {
+        _ if behaviour.is_down => Some(503),
+        Some(most) if body.len() > most => Some(413),
+        _ if is_traces => behaviour.failures.pop_front(),
+        _ => None,
+    };
     let message = &body[if is_grpc { 5 } else { 0 }..];
     match (failure, is_traces) {
         (Some(_), _) => {}
@@ -143,15 +170,54 @@ async fn answer(
     }
     received.headers.push(head.headers);
     let rejected_spans = if is_traces { received.behaviour.rejects } else { 0 };
-    let partial_success =
-        (rejected_spans > 0).then(|| ExportTracePartialSuccess { rejected_spans, error_message: "too old".into() });
-    let mut reply = ExportTraceServiceResponse { partial_success }.encode_to_vec();
-    let (mut response, mut trailers) = (Response::builder().status(failure.unwrap_or(200)), None);
+    let is_json = received.headers.last().unwrap()["content-type"] == "application/json";
+    let reason = if failure == Some(413) { "message larger than max" } else { "the reason" };
+    let mut reply = match failure {
+        Some(_) if is_json => serde_json::json!({"message": reason}).to_string().into_bytes(),
+        Some(_) => field(2, reason.as_bytes()),
+        None if rejected_spans == 0 => Vec::new(),
+        None if is_json => {
+            let partial = serde_json::json!({"rejectedSpans": rejected_spans.to_string(), "errorMessage": "too old"});
+            serde_json::json!({"partialSuccess": partial}).to_string().into_bytes()
+        }
+        None => {
+            let partial_success = Some(ExportTracePartialSuccess { rejected_spans, error_message: "too old".into() });
+            ExportTraceServiceResponse { partial_success }.encode_to_vec()
+        }
+    };
+    let mut response = Response::builder().status(failure.unwrap_or(200));
+    if let Some(seconds) = retry_after {
+        response = response.header("retry-after", seconds.to_string());
+    }
+    let mut trailers = None;
     if is_grpc {
         reply = [&[0], &(reply.len() as u32).to_be_bytes()[..], &reply].concat();
         response = response.status(200).header("content-type", "application/grpc");
-        let code = failure.map_or("0", |status| if status == 503 { "14" } else { "3" });
-        trailers = Some(Ok(HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.parse().unwrap())])));
+        trailers = Some(Ok(grpc_trailers(failure, reason, retry_after)));
     }
     Ok(response.body(Full::new(Bytes::from(reply)).with_trailers(std::future::ready(trailers))).unwrap())
+}
+
+/// A short protobuf field that holds text or a message.
+fn field(number: u8, content: &[u8]) -> Vec<u8> {
+    [&[number << 3 | 2, content.len() as u8], content].concat()
+}
+
+fn grpc_trailers(failure: Option<u16>, reason: &str, retry_after: Option<u8>) -> HeaderMap {
+    let code = match failure {
+        None => "0",
+        Some(503) => "14",
+        Some(413) => "8",
+        Some(_) => "3",
+    };
+    let mut trailers = HeaderMap::new();
+    trailers.insert("grpc-status", code.parse().unwrap());
+    if failure.is_some() {
+        trailers.insert("grpc-message", reason.replace(' ', "%20").parse().unwrap());
+    }
+    if let Some(seconds) = retry_after {
+        let any = [field(1, b"type.googleapis.com/google.rpc.RetryInfo"), field(2, &field(1, &[8, seconds]))].concat();
+        trailers.insert("grpc-status-details-bin", BASE64_STANDARD.encode(field(3, &any)).parse().unwrap());
+    }
+    trailers
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
-use opentelemetry_proto::tonic::metrics::v1::{MetricsData, metric, number_data_point};
+use opentelemetry_proto::tonic::metrics::v1::{Metric, MetricsData, metric, number_data_point};
 use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
 use serde_json::{Value, json};
 
@@ -26,6 +26,11 @@ pub struct Point {
     pub attributes: BTreeMap<String, Value>,
     /// For a histogram, its count.
     pub value: f64,
+    pub time_ns: u64,
+    /// Whether it is of a counter or a histogram.
+    pub only_grows: bool,
+    /// The `service.instance.id` of the process that sent it.
+    pub instance: Option<Value>,
 }
 
 #[derive(Clone, Default)]
@@ -59,30 +64,37 @@ impl Telemetry {
     }
 
     pub fn add_metrics(&mut self, metrics: MetricsData) {
-        for metric in metrics
-            .resource_metrics
-            .into_iter()
-            .flat_map(|resource| resource.scope_metrics)
-            .flat_map(|scope| scope.metrics)
-        {
-            let mut add = |pairs: &[KeyValue], value| {
-                self.points.push(Point { name: metric.name.clone(), attributes: attributes(pairs), value })
-            };
-            let numbers = match metric.data.unwrap() {
-                metric::Data::Sum(sum) => sum.data_points,
-                metric::Data::Gauge(gauge) => gauge.data_points,
-                metric::Data::Histogram(histogram) => {
-                    histogram.data_points.iter().for_each(|point| add(&point.attributes, point.count as f64));
-                    continue;
-                }
-                other => panic!("unexpected {other:?}"),
-            };
-            for point in numbers {
-                match point.value.unwrap() {
-                    number_data_point::Value::AsInt(value) => add(&point.attributes, value as f64),
-                    number_data_point::Value::AsDouble(value) => add(&point.attributes, value),
-                }
+        for of_process in metrics.resource_metrics {
+            let instance = attributes(&of_process.resource.unwrap().attributes).remove("service.instance.id");
+            for metric in of_process.scope_metrics.into_iter().flat_map(|scope| scope.metrics) {
+                self.add_metric(metric, &instance);
             }
+        }
+    }
+
+    fn add_metric(&mut self, metric: Metric, instance: &Option<Value>) {
+        let mut add = |pairs: &[KeyValue], value, time_ns, only_grows| {
+            let name = metric.name.clone();
+            let instance = instance.clone();
+            self.points.push(Point { name, attributes: attributes(pairs), value, time_ns, only_grows, instance });
+        };
+        let (numbers, only_grows) = match metric.data.unwrap() {
+            metric::Data::Sum(sum) => (sum.data_points, sum.is_monotonic),
+            metric::Data::Gauge(gauge) => (gauge.data_points, false),
+            metric::Data::Histogram(histogram) => {
+                for point in histogram.data_points {
+                    add(&point.attributes, point.count as f64, point.time_unix_nano, true);
+                }
+                return;
+            }
+            other => panic!("unexpected {other:?}"),
+        };
+        for point in numbers {
+            let value = match point.value.unwrap() {
+                number_data_point::Value::AsInt(value) => value as f64,
+                number_data_point::Value::AsDouble(value) => value,
+            };
+            add(&point.attributes, value, point.time_unix_nano, only_grows);
         }
     }
 

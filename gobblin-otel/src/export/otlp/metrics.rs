@@ -1,75 +1,92 @@
 //! Sends metrics to the collector: by the clock, when a new job starts, and at the end.
 
-use std::sync::mpsc::{
-    Receiver, Sender, {self},
-};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::{lock, spawn};
-use opentelemetry_otlp::MetricExporter;
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::metrics::data::{AggregatedMetrics, MetricData, ResourceMetrics};
+use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{MeterProviderBuilder, PeriodicReader, SdkMeterProvider, Temporality};
 
+use super::backoff::Backoff;
+use super::client::{Client, Health, Settled};
+use super::request::Request;
 use super::target::{Signal, Target};
-use super::transport::{Outcome, SetupError, Transport};
+use super::zeros::Zeros;
 use crate::export::metrics::{Announce, Metrics};
 use crate::export::otel_env::OtelEnv;
 use crate::runtime::shutdown::Drain;
 
-enum Request {
+/// How long a collection is retried while the pipeline runs. After that it waits for the next one.
+const RETRY_PERIOD: Duration = Duration::from_secs(10);
+/// How many points of deltas are kept through an outage. Past that the oldest are dropped.
+const MOST_WAITING_POINTS: u64 = 100_000;
+
+enum Command {
     Announce,
     Close,
 }
 
-#[derive(Default)]
-struct Status {
-    /// The points of the export under way, or of the last one if it failed.
-    unconfirmed: u64,
-    is_shut_down: bool,
+/// What waits to be sent. Only the reader's thread uses it.
+struct Outgoing {
+    client: Client,
+    zeros: Zeros,
+    /// The points of 0 that go before `collections`.
+    zero_points: VecDeque<ExportMetricsServiceRequest>,
+    collections: VecDeque<ExportMetricsServiceRequest>,
 }
 
 struct Shared {
-    transport: Transport,
-    exporter: MetricExporter,
+    outgoing: Mutex<Outgoing>,
+    temporality: Temporality,
+    backoff: Backoff,
+    health: Arc<Health>,
     metrics: OnceLock<Weak<Metrics>>,
-    status: Mutex<Status>,
+    /// The points in `outgoing.collections`, which a shutdown reads while a request is under way.
+    waiting_points: AtomicU64,
+    is_shut_down: AtomicBool,
     diagnostics: Arc<Diagnostics>,
 }
 
 pub(crate) struct MetricExport {
     shared: Arc<Shared>,
-    requests: Sender<Request>,
-    receiver: Mutex<Option<Receiver<Request>>>,
+    commands: Sender<Command>,
+    receiver: Mutex<Option<Receiver<Command>>>,
 }
 
 impl MetricExport {
-    pub fn new(env: OtelEnv<'_>, diagnostics: &Arc<Diagnostics>) -> Option<Self> {
-        let target = Target::of(Signal::Metrics, env)?;
+    /// `None` if metrics are not to be sent.
+    pub fn new(env: OtelEnv<'_>, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Option<Self> {
+        let client = Client::or_warn(Target::of(Signal::Metrics, env)?, diagnostics)?;
         let preferences = [
             ("cumulative", Temporality::Cumulative),
             ("delta", Temporality::Delta),
             ("lowmemory", Temporality::LowMemory),
         ];
-        let temporality =
-            env.choice("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", &preferences).unwrap_or_default();
-        let connect = || -> Result<_, SetupError> {
-            let transport = Transport::new(target, diagnostics.clone())?;
-            Ok((transport.metric_exporter(temporality)?, transport))
-        };
-        let (exporter, transport) = super::or_warn(Signal::Metrics, connect(), diagnostics)?;
+        let temporality = env.choice("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", &preferences);
+        let health = client.health.clone();
+        let outgoing =
+            Outgoing { client, zeros: Zeros::default(), zero_points: VecDeque::new(), collections: VecDeque::new() };
         let shared = Shared {
-            transport,
-            exporter,
+            outgoing: Mutex::new(outgoing),
+            temporality: temporality.unwrap_or_default(),
+            backoff: Backoff::new(settings.shutdown_timeout),
+            health,
             metrics: OnceLock::new(),
-            status: Mutex::default(),
+            waiting_points: AtomicU64::new(0),
+            is_shut_down: AtomicBool::new(false),
             diagnostics: diagnostics.clone(),
         };
-        let (requests, receiver) = mpsc::channel();
-        Some(Self { shared: Arc::new(shared), requests, receiver: Mutex::new(Some(receiver)) })
+        let (commands, receiver) = mpsc::channel();
+        Some(Self { shared: Arc::new(shared), commands, receiver: Mutex::new(Some(receiver)) })
     }
 
     pub fn add_reader(&self, provider: MeterProviderBuilder, interval: Duration) -> MeterProviderBuilder {
@@ -77,24 +94,23 @@ impl MetricExport {
     }
 
     pub fn announcer(&self) -> Announce {
-        let requests = self.requests.clone();
-        Box::new(move || drop(requests.send(Request::Announce)))
+        let commands = self.commands.clone();
+        Box::new(move || {
+            let _ = commands.send(Command::Announce);
+        })
     }
 
     /// Flushing and shutting down a provider block, and ignore deadlines, so a thread does them.
     pub fn start(&self, provider: SdkMeterProvider, metrics: &Arc<Metrics>) -> std::io::Result<()> {
         let _ = self.shared.metrics.set(Arc::downgrade(metrics));
-        let (requests, metrics) = (lock(&self.receiver).take(), metrics.clone());
+        let Some(commands) = lock(&self.receiver).take() else { return Ok(()) };
+        let metrics = metrics.clone();
         spawn("otlp-metrics", move || {
-            for request in requests.into_iter().flatten() {
-                match request {
-                    Request::Announce if metrics.has_new_job() => {
-                        let _ = provider.force_flush();
-                        // Prometheus drops a second sample within the same millisecond.
-                        std::thread::sleep(Duration::from_millis(1));
-                    }
-                    Request::Announce => {}
-                    Request::Close => break,
+            while let Ok(Command::Announce) = commands.recv() {
+                if metrics.has_new_job() {
+                    let _ = provider.force_flush();
+                    // Prometheus drops a second sample within the same millisecond.
+                    std::thread::sleep(Duration::from_millis(1));
                 }
             }
             metrics.start_counting(true);
@@ -105,42 +121,80 @@ impl MetricExport {
 
 impl Drain for MetricExport {
     fn close(&self) {
-        let _ = self.requests.send(Request::Close);
+        self.shared.backoff.close();
+        let _ = self.commands.send(Command::Close);
     }
 
     fn is_done(&self) -> bool {
-        lock(&self.shared.status).is_shut_down
+        self.shared.is_shut_down.load(Acquire)
     }
 
     fn stop(&self) -> Vec<String> {
-        let Shared { status, transport, diagnostics, .. } = &*self.shared;
-        let mut status = lock(status);
-        let unconfirmed = std::mem::take(&mut status.unconfirmed);
-        diagnostics.lose(Loss::MetricPoints, unconfirmed);
-        (!status.is_shut_down || diagnostics.lost(Loss::MetricPoints) > 0)
-            .then(|| transport.trouble())
-            .into_iter()
-            .collect()
+        let Shared { backoff, health, waiting_points, diagnostics, .. } = &*self.shared;
+        let was_cut_short = !self.is_done();
+        diagnostics.lose(Loss::MetricPoints, waiting_points.swap(0, Relaxed));
+        backoff.stop();
+        if was_cut_short || diagnostics.lost(Loss::MetricPoints) > 0 { vec![health.trouble()] } else { Vec::new() }
     }
 }
 
+impl Shared {
+    fn add(&self, outgoing: &mut Outgoing, collection: ExportMetricsServiceRequest) {
+        // Cumulative sums are whole in every collection, so a later one makes up for any that wait.
+        if self.temporality == Temporality::Cumulative {
+            outgoing.collections.clear();
+        }
+        let zeros = outgoing.zeros.before(&collection);
+        outgoing.zero_points.clear();
+        if zeros.items() > 0 {
+            outgoing.zero_points.push_back(zeros);
+        }
+        let mut earlier: u64 = outgoing.collections.iter().map(Request::items).sum();
+        while earlier > MOST_WAITING_POINTS
+            && let Some(oldest) = outgoing.collections.pop_front()
+        {
+            earlier -= oldest.items();
+            self.diagnostics.lose(Loss::MetricPoints, oldest.items());
+        }
+        self.waiting_points.store(earlier + collection.items(), Relaxed);
+        outgoing.collections.push_back(collection);
+    }
+
+    /// Sends what waits, and tries again for as long as `may_try`, which waits for the next try, allows.
+    fn send(&self, outgoing: &mut Outgoing, may_try: impl Fn() -> bool) {
+        let Outgoing { client, zeros, zero_points, collections } = outgoing;
+        while !collections.is_empty() && may_try() {
+            let mut outcome = client.send_all(zero_points, |_| {});
+            if outcome.is_ok() {
+                zeros.confirm();
+                outcome = client.send_all(collections, |part| self.settle(part));
+            }
+            self.backoff.note(&outcome);
+        }
+    }
+
+    fn settle(&self, Settled { items, lost }: Settled) {
+        let _ = self.waiting_points.fetch_update(Relaxed, Relaxed, |waiting| Some(waiting.saturating_sub(items)));
+        self.diagnostics.lose(Loss::MetricPoints, lost);
+        if lost < items {
+            self.diagnostics.acknowledge();
+        }
+    }
+}
+
+/// What the SDK's reader calls, on its thread. It returns no error, as the client warns and losses are counted.
 struct Exporter(Arc<Shared>);
 
 impl PushMetricExporter for Exporter {
-    async fn export(&self, batch: &ResourceMetrics) -> OTelSdkResult {
-        let Shared { transport, exporter, metrics, status, diagnostics } = &*self.0;
-        metrics.get().and_then(Weak::upgrade).inspect(|metrics| metrics.start_counting(false));
-        // Cumulative sums are whole in every export, so a later one makes up for a failed one.
-        let missed = std::mem::replace(&mut lock(status).unconfirmed, points(batch));
-        if exporter.temporality() != Temporality::Cumulative {
-            diagnostics.lose(Loss::MetricPoints, missed);
+    async fn export(&self, collection: &ResourceMetrics) -> OTelSdkResult {
+        let shared = &self.0;
+        if let Some(metrics) = shared.metrics.get().and_then(Weak::upgrade) {
+            metrics.start_counting(false);
         }
-        if let Outcome::Taken { rejected } = transport.send(exporter.export(batch)) {
-            lock(status).unconfirmed = 0;
-            diagnostics.lose(Loss::MetricPoints, rejected);
-            diagnostics.acknowledge();
-        }
-        // The transport has warned. An error here would have the SDK log one at every interval.
+        let mut outgoing = lock(&shared.outgoing);
+        shared.add(&mut outgoing, collection.into());
+        let deadline = Instant::now() + RETRY_PERIOD;
+        shared.send(&mut outgoing, || shared.backoff.wait_while_running(deadline));
         Ok(())
     }
 
@@ -148,29 +202,16 @@ impl PushMetricExporter for Exporter {
         Ok(())
     }
 
+    /// This follows the last collection, which is retried until the monitor stops waiting.
     fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
-        lock(&self.0.status).is_shut_down = true;
+        let shared = &self.0;
+        shared.backoff.close();
+        shared.send(&mut lock(&shared.outgoing), || shared.backoff.wait());
+        shared.is_shut_down.store(true, Release);
         Ok(())
     }
 
     fn temporality(&self) -> Temporality {
-        self.0.exporter.temporality()
+        self.0.temporality
     }
-}
-
-fn points(batch: &ResourceMetrics) -> u64 {
-    fn of<T>(data: &MetricData<T>) -> usize {
-        match data {
-            MetricData::Gauge(gauge) => gauge.data_points().count(),
-            MetricData::Sum(sum) => sum.data_points().count(),
-            MetricData::Histogram(histogram) => histogram.data_points().count(),
-            MetricData::ExponentialHistogram(histogram) => histogram.data_points().count(),
-        }
-    }
-    let counts = batch.scope_metrics().flat_map(|scope| scope.metrics()).map(|metric| match metric.data() {
-        AggregatedMetrics::F64(data) => of(data),
-        AggregatedMetrics::U64(data) => of(data),
-        AggregatedMetrics::I64(data) => of(data),
-    });
-    counts.sum::<usize>() as u64
 }

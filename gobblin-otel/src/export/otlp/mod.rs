@@ -1,26 +1,26 @@
 //! Export to an OpenTelemetry collector.
+//!
+//! `spans` and `metrics` make requests and decide when to retry. `client` sends them to a `target`,
+//! by `http` or `grpc`, and says what went wrong.
 
-mod listener;
+mod backoff;
+mod client;
+mod failure;
+#[cfg(feature = "grpc")]
+mod grpc;
+mod http;
+mod instance;
 mod metrics;
 mod probe;
+mod proxy;
+mod request;
+mod socket;
 mod spans;
 mod target;
-mod transport;
+mod zeros;
 
-use gobblin_core::support::diagnostics::Diagnostics;
-use gobblin_core::support::text;
-
+pub(crate) use self::instance::Instance;
 pub(crate) use self::metrics::MetricExport;
 pub use self::probe::try_collector;
 pub(crate) use self::spans::SpanExport;
-use self::target::Signal;
 pub(crate) use self::target::add_secrets;
-use self::transport::SetupError;
-
-/// The set-up comes from `OTEL_*` variables, so its faults are warnings.
-fn or_warn<T>(signal: Signal, started: Result<T, SetupError>, diagnostics: &Diagnostics) -> Option<T> {
-    let warn = |error: SetupError| {
-        diagnostics.warn(format_args!("{} are not exported: {}", signal.name(), text::with_causes(&*error)))
-    };
-    started.map_err(warn).ok()
-}

@@ -4,39 +4,41 @@ use std::sync::Arc;
 
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
+use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::text;
-use opentelemetry_sdk::metrics::data::ResourceMetrics;
-use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
-use opentelemetry_sdk::trace::SpanExporter;
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 
-use super::target::{Signal, Target};
-use super::transport::{Outcome, SetupError, Transport};
+use super::client::Client;
+use super::target::{Signal, Target, add_secrets};
 use crate::export::otel_env::OtelEnv;
 
 /// Sends an empty batch of each signal that is on. Returns where each goes, with its failure, and
 /// the warnings about `OTEL_*` variables.
 pub fn try_collector(environment: &Environment) -> (Vec<(String, Option<String>)>, Vec<String>) {
-    let mut secrets = Default::default();
-    super::add_secrets(environment, &mut secrets);
-    let [diagnostics, unheard] = [(); 2].map(|()| Arc::new(Diagnostics::capturing(secrets.clone())));
+    let mut secrets = Secrets::default();
+    add_secrets(environment, &mut secrets);
+    let diagnostics = Arc::new(Diagnostics::capturing(secrets));
     let env = OtelEnv { environment, diagnostics: &diagnostics };
     env.warn_of_unsupported();
-    let attempt = |signal: Signal| {
-        let target = Target::of(signal, env).filter(|_| !env.is_true("OTEL_SDK_DISABLED"))?;
-        let name = diagnostics.line(format_args!("{} to {}", signal.name(), target.endpoint));
-        let failure = send_nothing(target, &unheard).unwrap_or_else(|error| Some(text::with_causes(&*error)));
-        Some((name, failure.map(|failure| diagnostics.line(failure))))
-    };
-    ([Signal::Traces, Signal::Metrics].into_iter().filter_map(attempt).collect(), diagnostics.captured())
+    let mut outcomes = Vec::new();
+    if !env.is_true("OTEL_SDK_DISABLED") {
+        for target in Signal::ALL.into_iter().filter_map(|signal| Target::of(signal, env)) {
+            let name = diagnostics.line(format_args!("{} to {}", target.signal.name(), target.url));
+            let failure = send_nothing(target, &diagnostics).err();
+            outcomes.push((name, failure.map(|failure| diagnostics.line(failure))));
+        }
+    }
+    (outcomes, diagnostics.captured())
 }
 
-fn send_nothing(target: Target, diagnostics: &Arc<Diagnostics>) -> Result<Option<String>, SetupError> {
-    let (signal, transport) = (target.signal, Transport::new(target, diagnostics.clone())?);
+fn send_nothing(target: Target, diagnostics: &Arc<Diagnostics>) -> Result<(), String> {
+    let signal = target.signal;
+    let mut client = Client::new(target, diagnostics).map_err(|error| text::with_causes(&error))?;
     let outcome = match signal {
-        Signal::Traces => transport.send(transport.span_exporter()?.export(Vec::new())),
-        Signal::Metrics => {
-            transport.send(transport.metric_exporter(Default::default())?.export(&ResourceMetrics::default()))
-        }
+        Signal::Traces => client.send(&ExportTraceServiceRequest::default()),
+        Signal::Metrics => client.send(&ExportMetricsServiceRequest::default()),
     };
-    Ok((!matches!(outcome, Outcome::Taken { .. })).then(|| transport.trouble()))
+    outcome.map_err(|failure| client.health.cannot_export(&failure.reason))?;
+    Ok(())
 }

@@ -1,78 +1,102 @@
 //! The thread that sends spans to the collector.
 
+use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::spawn;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
+use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SpanExporter;
 
+use super::backoff::Backoff;
+use super::client::{Client, Health};
 use super::target::{Signal, Target};
-use super::transport::{Outcome, SetupError, Transport};
 use crate::export::otel_env::OtelEnv;
 use crate::export::traces::{QueueLimits, SpanQueue};
 use crate::runtime::shutdown::Drain;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-
 pub(crate) struct SpanExport {
     pub queue: Arc<SpanQueue>,
-    transport: Arc<Transport>,
+    backoff: Arc<Backoff>,
+    health: Arc<Health>,
     diagnostics: Arc<Diagnostics>,
 }
 
 impl SpanExport {
-    pub fn start(env: OtelEnv<'_>, resource: &Resource, diagnostics: &Arc<Diagnostics>) -> Option<Self> {
-        let target = Target::of(Signal::Traces, env)?;
-        super::or_warn(Signal::Traces, Self::try_start(target, env, resource, diagnostics), diagnostics)
-    }
-
-    fn try_start(
-        target: Target,
+    /// `None` if spans are not to be sent.
+    pub fn start(
         env: OtelEnv<'_>,
         resource: &Resource,
+        settings: &Settings,
         diagnostics: &Arc<Diagnostics>,
-    ) -> Result<Self, SetupError> {
-        let usual = QueueLimits::default();
-        let size = |name| env.number::<usize>(name).filter(|&size| size > 0);
-        let spans = size("OTEL_BSP_MAX_QUEUE_SIZE").unwrap_or(usual.spans);
-        let batch = size("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").unwrap_or(usual.batch).min(spans);
-        let delay = env.milliseconds("OTEL_BSP_SCHEDULE_DELAY").unwrap_or(usual.delay);
-        let queue = SpanQueue::new(QueueLimits { spans, batch, delay }, Loss::Spans, diagnostics.clone());
-        let transport = Arc::new(Transport::new(target, diagnostics.clone())?);
-        let mut exporter = transport.span_exporter()?;
-        exporter.set_resource(resource);
+    ) -> io::Result<Option<Self>> {
+        let Some(target) = Target::of(Signal::Traces, env) else { return Ok(None) };
+        let Some(client) = Client::or_warn(target, diagnostics) else { return Ok(None) };
+        let export = Self {
+            queue: SpanQueue::new(limits(env), Loss::Spans, diagnostics.clone()),
+            backoff: Arc::new(Backoff::new(settings.shutdown_timeout)),
+            health: client.health.clone(),
+            diagnostics: diagnostics.clone(),
+        };
+        let sender = Sender {
+            client,
+            queue: export.queue.clone(),
+            backoff: export.backoff.clone(),
+            resource: resource.into(),
+            value_limit: env.attribute_length_limit(),
+            diagnostics: diagnostics.clone(),
+        };
+        spawn("otlp-traces", move || sender.run())?;
+        Ok(Some(export))
+    }
+}
 
-        let export = Self { queue, transport, diagnostics: diagnostics.clone() };
-        let (queue, transport, diagnostics) = (export.queue.clone(), export.transport.clone(), diagnostics.clone());
-        let value_limit = env.attribute_length_limit();
-        spawn("otlp-traces", move || {
-            let mut pause = FIRST_PAUSE;
-            while let Some(batch) = queue.take() {
-                let spans = batch.iter().map(|span| span.to_data(diagnostics.secrets(), value_limit)).collect();
-                match transport.send(exporter.export(spans)) {
-                    Outcome::Taken { rejected } => {
-                        queue.finish(rejected);
-                        pause = FIRST_PAUSE;
-                    }
-                    Outcome::Refused => queue.finish(u64::MAX),
-                    Outcome::Outage { is_overdue } => {
-                        if !queue.retry(batch, if is_overdue { LONGEST_PAUSE } else { pause }) {
-                            queue.stop();
-                        }
-                        pause = (pause * 2).min(LONGEST_PAUSE);
-                    }
+fn limits(env: OtelEnv<'_>) -> QueueLimits {
+    let usual = QueueLimits::default();
+    let spans = env.number_in("OTEL_BSP_MAX_QUEUE_SIZE", 1..=usize::MAX).unwrap_or(usual.spans);
+    let batch = env.number_in("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 1..=spans).unwrap_or(usual.batch.min(spans));
+    // A delay of 0 is allowed, and would have the thread spin.
+    let delay =
+        env.number_in("OTEL_BSP_SCHEDULE_DELAY", 0..=u32::MAX).map(|ms| Duration::from_millis(ms.max(1).into()));
+    QueueLimits { spans, batch, delay: delay.unwrap_or(usual.delay) }
+}
+
+struct Sender {
+    client: Client,
+    queue: Arc<SpanQueue>,
+    backoff: Arc<Backoff>,
+    resource: ResourceAttributesWithSchema,
+    value_limit: usize,
+    diagnostics: Arc<Diagnostics>,
+}
+
+impl Sender {
+    fn run(mut self) {
+        while let Some(batch) = self.queue.take() {
+            let secrets = self.diagnostics.secrets();
+            let spans = batch.into_iter().map(|span| span.to_data(secrets, self.value_limit)).collect();
+            let resource_spans = group_spans_by_resource_and_scope(spans, &self.resource);
+            let mut requests = VecDeque::from([ExportTraceServiceRequest { resource_spans }]);
+            while !requests.is_empty() {
+                if !self.backoff.wait() {
+                    self.queue.stop();
+                    return;
                 }
+                let outcome = self.client.send_all(&mut requests, |part| self.queue.finish_part(part.items, part.lost));
+                self.backoff.note(&outcome);
             }
-        })?;
-        Ok(export)
+        }
     }
 }
 
 impl Drain for SpanExport {
     fn close(&self) {
+        self.backoff.close();
         self.queue.close();
     }
 
@@ -82,7 +106,8 @@ impl Drain for SpanExport {
 
     fn stop(&self) -> Vec<String> {
         let was_cut_short = self.queue.stop();
-        let has_failed = self.transport.has_failed() && self.diagnostics.lost(Loss::Spans) > 0;
-        (was_cut_short || has_failed).then(|| self.transport.trouble()).into_iter().collect()
+        self.backoff.stop();
+        let has_failed = self.health.has_failed() && self.diagnostics.lost(Loss::Spans) > 0;
+        if was_cut_short || has_failed { vec![self.health.trouble()] } else { Vec::new() }
     }
 }

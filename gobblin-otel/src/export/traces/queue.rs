@@ -110,30 +110,21 @@ impl SpanQueue {
     }
 
     /// The batch has been dealt with, and `lost` of its spans did not arrive.
+    #[cfg(feature = "files")]
     pub fn finish(&self, lost: u64) {
+        self.finish_part(u64::MAX, lost);
+    }
+
+    /// `count` spans of the batch have been dealt with, and `lost` of them did not arrive.
+    pub fn finish_part(&self, count: u64, lost: u64) {
         let mut waiting = lock(&self.waiting);
-        let in_flight = std::mem::take(&mut waiting.in_flight) as u64;
-        self.diagnostics.lose(self.loss, lost.min(in_flight));
-        if lost < in_flight {
+        let count = count.min(waiting.in_flight as u64);
+        waiting.in_flight -= count as usize;
+        self.diagnostics.lose(self.loss, lost.min(count));
+        if lost < count {
             self.diagnostics.acknowledge();
         }
         self.changed.notify_all();
-    }
-
-    /// Takes the batch back, and waits for `pause` or a shutdown. Returns whether to try again,
-    /// which is not worth a closing process's time.
-    pub fn retry(&self, batch: Vec<Finished>, pause: Duration) -> bool {
-        let mut waiting = lock(&self.waiting);
-        if waiting.closed {
-            return false;
-        }
-        for span in batch.into_iter().rev() {
-            waiting.weight += span.weight;
-            waiting.by_rank[span.rank() as usize].push_front(span);
-        }
-        (waiting.in_flight, waiting.flushing) = (0, true);
-        drop(wait_while(&self.changed, waiting, pause, |waiting| !waiting.closed));
-        true
     }
 
     pub(super) fn flush(&self, timeout: Duration) -> bool {

@@ -1,5 +1,9 @@
 //! Export to a collector: transports, variables, bursts and outages.
 
+mod links;
+mod outages;
+mod series;
+
 use std::time::Duration;
 
 use serde_json::json;
@@ -98,6 +102,15 @@ fn bad_standard_variables_only_warn() {
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
         ("OTEL_PROPAGATORS", "b3"),
         (PROTOCOL, "thrift"),
+        ("OTEL_TRACES_SAMPLER_ARG", "25"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "0"),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "0"),
+        ("OTEL_SPAN_EVENT_COUNT_LIMIT", "many"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "team=data,platform"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "a b=c"),
+        ("OTEL_EXPORTER_OTLP_INSECURE", "1"),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "ca.pem"),
+        ("OTEL_EXPORTER_OTLP_TRACE_ENDPOINT", "http://127.0.0.1:1"),
     ];
     let collector = Collector::start();
     let finished =
@@ -108,6 +121,26 @@ fn bad_standard_variables_only_warn() {
         Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:1").run(&[]).code(0).stderr,
         "must be a URL",
     );
+}
+
+#[test]
+fn standard_variables_are_read_as_the_specification_says() {
+    let collector = Collector::start();
+    let sandbox = collector
+        .sandbox()
+        .env("OTEL_RESOURCE_ATTRIBUTES", "team = data%2C%20EU , service.name=loser,")
+        .env("OTEL_SERVICE_NAME", "etl")
+        .env("OTEL_EXPORTER_OTLP_HEADERS", " X-Tenant = a%2Cb=c ,")
+        .env("OTEL_EXPORTER_OTLP_TIMEOUT", "0")
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{}/?tenant=1", collector.url.replace("//", "//me:p%40ss@")));
+    sandbox.run(&[]).quiet();
+    let resource = collector.telemetry().resource;
+    assert_eq!((&resource["team"], &resource["service.name"]), (&json!("data, EU"), &json!("etl")));
+    assert_eq!(resource["telemetry.sdk.language"], "rust");
+    for headers in collector.headers() {
+        assert_eq!(headers["x-tenant"], "a,b=c");
+        assert_eq!(headers["authorization"], "Basic bWU6cEBzcw==");
+    }
 }
 
 #[test]
@@ -220,9 +253,7 @@ fn a_collector_that_refuses_or_never_answers_changes_nothing_but_stderr() {
             // Only `shutdown.timeout` can end the wait for the silent one.
             let sandbox =
                 Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
-            let timeout = if url == &closed { "60s" } else { "1s" };
-            let finished =
-                sandbox.env(PROTOCOL, protocol).set("shutdown.timeout", timeout).run(&["exit_after=7"]).code(7);
+            let finished = sandbox.env(PROTOCOL, protocol).set("shutdown.timeout", "2s").run(&["exit_after=7"]).code(7);
             assert_eq!(finished.report()["job state"], "COMMITTED");
             for part in ["3 spans did not reach the collector", "metric points did not reach the collector", cause] {
                 assert_has(&finished.stderr, part);

@@ -1,0 +1,192 @@
+//! The ways in which a request fails, and what a collector's answers say.
+
+use std::io;
+use std::time::Duration;
+
+use gobblin_core::support::text;
+use prost::Message;
+use serde_json::Value;
+
+/// The most that is read of an answer, as OTLP advises.
+pub(super) const MOST_ANSWER_BYTES: usize = 4 << 20;
+/// The most that is shown of a collector's own words.
+const MOST_REASON_BYTES: usize = 400;
+
+/// Why a request was not taken.
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub kind: FailureKind,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FailureKind {
+    /// The collector is down or busy. It may have said when to come back.
+    Unavailable { retry_after: Option<Duration> },
+    /// TLS failed, which lasts until someone changes a certificate or a variable.
+    Handshake,
+    /// A smaller request may be taken.
+    TooLarge,
+    /// The collector will never take this request.
+    Refused,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, reason: impl Into<String>) -> Self {
+        Self { kind, reason: reason.into() }
+    }
+
+    /// A failure of the network, in a request that had `timeout`.
+    pub fn of_io(error: &io::Error, timeout: Duration) -> Self {
+        let unavailable = FailureKind::Unavailable { retry_after: None };
+        if is_timeout(error) {
+            return Self::new(unavailable, format!("no answer in {}", text::duration(timeout)));
+        }
+        let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) else {
+            return Self::new(unavailable, text::with_causes(error));
+        };
+        let fix = match cause {
+            rustls::Error::InvalidCertificate(_) => {
+                "; name the host as its certificate does, and a private authority in OTEL_EXPORTER_OTLP_CERTIFICATE"
+            }
+            rustls::Error::InvalidMessage(_) => "; if the collector has no TLS, start its endpoint with http://",
+            rustls::Error::AlertReceived(_) => {
+                "; it may want OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY"
+            }
+            _ => "",
+        };
+        Self::new(FailureKind::Handshake, format!("{cause}{fix}"))
+    }
+
+    /// An answer with an HTTP status that is no success, classed as the OTLP specification has it.
+    pub fn of_status(status: u16, retry_after: Option<Duration>, body: &[u8]) -> Self {
+        let kind = match status {
+            429 | 502 | 503 | 504 => FailureKind::Unavailable { retry_after },
+            413 => FailureKind::TooLarge,
+            _ => FailureKind::Refused,
+        };
+        let fix = match status {
+            300..=399 => "; redirects are not followed, so give the final URL as the endpoint",
+            401 | 403 => "; check OTEL_EXPORTER_OTLP_HEADERS",
+            404 | 405 => "; check the endpoint's path",
+            407 => "; give the user and the password in the proxy's URL",
+            415 => "; check OTEL_EXPORTER_OTLP_PROTOCOL and OTEL_EXPORTER_OTLP_COMPRESSION",
+            _ => "",
+        };
+        let name = http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+        let headline = format!("HTTP {status} {}", name.unwrap_or_default());
+        Self::new(kind, format!("{}{fix}", with_words(headline.trim_end(), &words_of_error(body))))
+    }
+}
+
+/// A socket's timeout shows as `WouldBlock` on Unix.
+pub(super) fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
+}
+
+/// `headline`, followed by what the collector said, if anything, on one short line.
+pub(super) fn with_words(headline: &str, words: &str) -> String {
+    let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
+    if words.is_empty() {
+        return headline.to_owned();
+    }
+    format!("{headline}: {}", text::clip(&words, MOST_REASON_BYTES))
+}
+
+/// `google.rpc.Status`, which is the body of an error.
+#[derive(Message)]
+pub(super) struct Status {
+    #[prost(string, tag = "2")]
+    pub message: String,
+    #[prost(message, repeated, tag = "3")]
+    pub details: Vec<Any>,
+}
+
+/// `google.protobuf.Any`.
+#[derive(Message)]
+pub(super) struct Any {
+    #[prost(string, tag = "1")]
+    pub type_url: String,
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
+}
+
+/// A collector answers with a `Status`, and a gateway before it with any text.
+fn words_of_error(body: &[u8]) -> String {
+    if let Ok(json) = serde_json::from_slice::<Value>(body)
+        && let Some(message) = json["message"].as_str()
+    {
+        return message.to_owned();
+    }
+    match Status::decode(body) {
+        Ok(status) if !status.message.is_empty() => status.message,
+        _ => str::from_utf8(body).unwrap_or_default().to_owned(),
+    }
+}
+
+/// The answer to an export. It has the same numbers for its fields in every signal.
+#[derive(Message)]
+struct Response {
+    #[prost(message, optional, tag = "1")]
+    partial_success: Option<PartialSuccess>,
+}
+
+/// What a collector says of a request that it has taken. A message with nothing rejected is a warning.
+#[derive(Message, PartialEq)]
+pub(super) struct PartialSuccess {
+    #[prost(int64, tag = "1")]
+    pub rejected: i64,
+    #[prost(string, tag = "2")]
+    pub message: String,
+}
+
+impl PartialSuccess {
+    /// Reads JSON or protobuf. Any other body, such as a gateway's `OK`, rejects nothing.
+    pub fn read(body: &[u8]) -> Self {
+        let Ok(json) = serde_json::from_slice::<Value>(body) else {
+            return Response::decode(body).ok().and_then(|response| response.partial_success).unwrap_or_default();
+        };
+        let partial = field(&json, &["partialSuccess", "partial_success"]);
+        let count = field(partial, &["rejectedSpans", "rejected_spans", "rejectedDataPoints", "rejected_data_points"]);
+        // OTLP writes a 64-bit number as a string, but a reader must take either.
+        let rejected = match count {
+            Value::String(digits) => digits.parse().ok(),
+            other => other.as_i64(),
+        };
+        let message = field(partial, &["errorMessage", "error_message"]).as_str();
+        Self { rejected: rejected.unwrap_or(0), message: message.unwrap_or_default().to_owned() }
+    }
+}
+
+fn field<'a>(object: &'a Value, spellings: &[&str]) -> &'a Value {
+    spellings.iter().find_map(|name| object.get(name)).unwrap_or(&Value::Null)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partial_success_is_read_in_every_spelling() {
+        let expected = PartialSuccess { rejected: 2, message: "old".into() };
+        let protobuf = Response { partial_success: Some(PartialSuccess { rejected: 2, message: "old".into() }) };
+        for body in [
+            &protobuf.encode_to_vec()[..],
+            br#"{"partialSuccess": {"rejectedSpans": "2", "errorMessage": "old"}}"#,
+            br#"{"partial_success": {"rejected_data_points": 2, "error_message": "old"}}"#,
+        ] {
+            assert_eq!(PartialSuccess::read(body), expected);
+        }
+        for body in [&b""[..], b"{}", b"OK", br#"{"partialSuccess": {}}"#] {
+            assert_eq!(PartialSuccess::read(body), PartialSuccess::default());
+        }
+    }
+
+    #[test]
+    fn the_servers_reason_is_found_in_protobuf_json_and_text() {
+        let protobuf = Status { message: "no quota".into(), details: Vec::new() }.encode_to_vec();
+        for body in [&protobuf[..], br#"{"code": 8, "message": "no quota"}"#, b" no\r\nquota\n"] {
+            assert_eq!(Failure::of_status(400, None, body).reason, "HTTP 400 Bad Request: no quota");
+        }
+    }
+}
