@@ -1,39 +1,22 @@
 //! What the `gobblin` program needs of this crate. It is released in lockstep: this is no API.
 
-use gobblin_core::settings::Features;
-use tracing_subscriber::filter::Targets;
+use gobblin_core::cluster::Step;
 
 #[cfg(feature = "otlp")]
 pub use crate::export::otlp::try_collector;
 #[cfg(unix)]
 pub use crate::export::process::children_usage;
-
-/// What this build can do.
-pub fn features() -> Features {
-    let features = Features {
-        files: cfg!(feature = "files"),
-        prometheus: cfg!(feature = "prometheus"),
-        progress: cfg!(feature = "progress"),
-        check_filter: |text| match text.parse::<Targets>() {
-            Ok(_) => Ok(text.to_owned()),
-            Err(error) => Err(format!("{error}; write it like `info` or `warn,my_crate=debug`")),
-        },
-        ..Features::default()
-    };
-    #[cfg(feature = "history")]
-    let features = Features { history: true, check_database_url: gobblin_history::check_url, ..features };
-    #[cfg(feature = "notify")]
-    let features = Features {
-        mail: true,
-        check_mailbox: gobblin_notify::check_mailbox,
-        check_mailboxes: gobblin_notify::check_mailboxes,
-        ..features
-    };
-    features
-}
+use crate::runtime::builder::Builder;
+pub use crate::runtime::features::features;
 
 /// `builder`, with the files of `--config`.
-pub fn with_config(mut builder: crate::Builder, files: &[std::path::PathBuf]) -> crate::Builder {
+pub fn with_config(mut builder: Builder, files: &[std::path::PathBuf]) -> Builder {
     builder.sources.last_files = files.into();
+    builder
+}
+
+/// `builder`, for a process that only runs another program, as this `step`.
+pub fn as_wrapper(mut builder: Builder, step: Step) -> Builder {
+    builder.step = step;
     builder
 }

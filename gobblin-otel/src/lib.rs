@@ -29,7 +29,7 @@
 //! | Field | On | Meaning |
 //! |---|---|---|
 //! | `gobblin.job`, `gobblin.task` | span | The span is a job, or a task, of that name |
-//! | `gobblin.attempt` | task span | From 1. A higher attempt replaces the failed task of the same name |
+//! | `gobblin.attempt` | task span | From 1. A higher attempt replaces the failed task of the same name, beneath the same task |
 //! | `gobblin.records`, `gobblin.bytes`, `gobblin.count.<name>` | event | Adds to the nearest task, else job |
 //! | `gobblin.expected_records`, `gobblin.expected_bytes`, `gobblin.expected_tasks` | span or event | The size of the whole |
 //! | `gobblin.low_watermark`, `gobblin.high_watermark` | span or event | An `i64`. The least low and the greatest high win |
@@ -90,7 +90,8 @@ pub use self::export::process::CountingAllocator;
 pub use self::instrument::counter::{Counted, Counter, NamedCounter, counter};
 pub use self::instrument::handle::{Job, JobBuilder, Task, TaskBuilder, job};
 pub use self::instrument::handover::{Handover, handover};
-pub use self::runtime::builder::{Builder, InitError};
+pub use self::runtime::builder::Builder;
+pub use self::runtime::error::InitError;
 pub use self::runtime::monitor::Monitor;
 pub use self::runtime::shutdown::ShutdownError;
 

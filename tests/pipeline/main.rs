@@ -7,7 +7,7 @@
 //! | `fail` | 0 | How many of the last tasks fail |
 //! | `error`, `error_repeat` | `disk full`, 1 | The text of errors: `head`, this so many times, `tail` |
 //! | `sleep_ms` | 0 | A pause before the end |
-//! | `end` | `ok` | `err`, `panic`, `exit`, `fork`; or `wait`, for the end of input in an open task |
+//! | `end` | `ok` | `err`, `panic`, `exit`, `fork`, `fork_and_work`, `fork_and_count`; or `wait`, for the end of input in an open task |
 //! | `exit_after` | | An exit status, given after the job has ended |
 //! | `runtime` | | `current` or `multi`, to run within tokio |
 //! | `role` | | `orphans`, for tasks with no job; `inherited`, or a handover's text, to join a run by a handle |
@@ -147,14 +147,41 @@ fn last_task(end: &str) -> anyhow::Result<()> {
             }
         }
         #[cfg(unix)]
-        // SAFETY: the child only exits, and the parent only waits for it.
-        "fork" => unsafe {
-            match libc::fork() {
-                0 => libc::exit(0),
-                child => drop(libc::waitpid(child, std::ptr::null_mut(), 0)),
-            }
-        },
+        "fork" => in_forked_child(|| ())?,
+        #[cfg(unix)]
+        "fork_and_work" => in_forked_child(|| {
+            let tasks = |job: &gobblin_otel::Job| {
+                (0..60_000).try_for_each(|number| job.task(number).run(|_| anyhow::Ok(())))?;
+                tracing::info_span!("task", gobblin.task = "plain")
+                    .in_scope(|| tracing::error!(gobblin.error = "failed"));
+                anyhow::Ok(())
+            };
+            (0..100).for_each(|_| gobblin_otel::job("child").run(|_| anyhow::Ok(())).expect("it cannot fail"));
+            gobblin_otel::job("child").run(tasks).expect("it cannot fail");
+        })?,
+        #[cfg(unix)]
+        "fork_and_count" => {
+            let counter = gobblin_otel::counter();
+            in_forked_child(|| (0..1000).for_each(|_| counter.add_records(1)))?;
+        }
         other => anyhow::bail!("no such end: {other}"),
     }
+    Ok(())
+}
+
+/// Runs `work` in a forked child, which then exits, and waits for that.
+#[cfg(unix)]
+fn in_forked_child(work: impl FnOnce()) -> anyhow::Result<()> {
+    let mut status = 0;
+    // SAFETY: the child only runs the code under test and exits, and the parent only waits for it.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            work();
+            libc::exit(0);
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    anyhow::ensure!(status == 0, "the child ended with {status}");
     Ok(())
 }

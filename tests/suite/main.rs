@@ -1,6 +1,7 @@
 //! Tests through the public API. Those that need a real server are ignored by default, and
 //! `scripts/test` runs them.
 
+mod attribution;
 mod command_line;
 mod counting;
 mod docs;
@@ -10,6 +11,8 @@ mod faults;
 mod files;
 mod formats;
 mod handles;
+#[cfg(unix)]
+mod harmless;
 mod history;
 mod journal;
 mod mail;
@@ -22,6 +25,7 @@ mod settings;
 mod spans;
 mod subscribers;
 mod support;
+mod task_spans;
 mod web;
 #[cfg(unix)]
 mod workers;

@@ -1,14 +1,10 @@
 //! The layer in subscribers and beside providers that the user owns.
 
-use std::sync::mpsc::{
-    Receiver, {self},
-};
+use std::sync::mpsc;
 
 use gobblin_otel::opentelemetry::trace::{Status, TracerProvider};
-use gobblin_otel::tracing_opentelemetry::{
-    OpenTelemetrySpanExt, {self},
-};
-use gobblin_otel::{Builder, InitError, Report, SinkError, State, job};
+use gobblin_otel::tracing_opentelemetry::{self, OpenTelemetrySpanExt};
+use gobblin_otel::{InitError, Report, SinkError, State, job};
 use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider};
 use tempfile::TempDir;
@@ -17,18 +13,9 @@ use tracing::{info, info_span};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt, registry};
 
+use crate::support::in_process::builder;
 use crate::support::pipeline::Sandbox;
 use crate::support::telemetry::Telemetry;
-
-fn builder(dir: &TempDir) -> (Builder, Receiver<Report>) {
-    // Keeps parallel tests from switching each other's call sites off, as it does for users.
-    drop(gobblin_otel::testing::capture());
-    let (sender, reports) = mpsc::channel();
-    let builder = gobblin_otel::builder()
-        .set("work.dir", dir.path().join("work").display())
-        .set("job.history.store.enabled", false);
-    (builder.sink("test", move |report: &Report| sender.send(report.clone()).map_err(SinkError::permanent)), reports)
-}
 
 fn in_memory_tracer() -> (SdkTracerProvider, InMemorySpanExporter) {
     let exporter = InMemorySpanExporter::default();

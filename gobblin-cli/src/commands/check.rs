@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use gobblin_core::alerts::rules::is_overdue;
 use gobblin_core::delivery::Route;
-use gobblin_core::journal::{
-    JournalSettings, {self},
-};
+use gobblin_core::journal::{self, JournalSettings};
 use gobblin_core::model::{Event, RunRecord};
 use gobblin_core::support::text;
 use gobblin_history::Store;

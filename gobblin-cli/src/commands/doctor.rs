@@ -13,9 +13,7 @@ use serde::Serialize;
 
 use super::Verdict;
 use crate::context::{Context, Usage};
-use crate::present::display::{
-    BAD, FAINT, GOOD, HEADING, {self},
-};
+use crate::present::display::{self, BAD, FAINT, GOOD, HEADING};
 use crate::present::table::{Cell, Table};
 
 /// A person is waiting.

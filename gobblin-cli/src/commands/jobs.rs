@@ -11,9 +11,7 @@ use serde::Serialize;
 
 use super::Verdict;
 use crate::context::Context;
-use crate::present::display::{
-    style_of, {self},
-};
+use crate::present::display::{self, style_of};
 use crate::present::table::{Cell, Table};
 
 #[derive(clap::Args)]

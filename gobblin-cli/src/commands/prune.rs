@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use gobblin_core::journal::{
-    JournalSettings, {self},
-};
+use gobblin_core::journal::{self, JournalSettings};
 use gobblin_core::model::{JobSettings, State, ids};
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;

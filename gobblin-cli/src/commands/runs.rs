@@ -11,9 +11,7 @@ use jiff::tz::TimeZone;
 
 use super::Verdict;
 use crate::context::{Context, require_job};
-use crate::present::display::{
-    style_of, {self},
-};
+use crate::present::display::{self, style_of};
 use crate::present::table::{Cell, Table};
 
 #[derive(clap::Args)]

@@ -1,8 +1,6 @@
 //! `gobblin show`
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use gobblin_core::model::report::{Report, TaskReport};
@@ -12,9 +10,7 @@ use gobblin_history::{RunFilter, Store, TaskOrder};
 
 use super::Verdict;
 use crate::context::{Context, require_job};
-use crate::present::display::{
-    BAD, FAINT, HEADING, style_of, {self},
-};
+use crate::present::display::{self, BAD, FAINT, HEADING, style_of};
 use crate::present::facts;
 use crate::present::table::{Cell, Table};
 

@@ -1,8 +1,6 @@
 //! How figures, times and states look on a terminal.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::time::Duration;
 

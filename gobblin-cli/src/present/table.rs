@@ -1,8 +1,6 @@
 //! Aligned columns. Every text passes through here, so no control character reaches a terminal.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::iter::repeat_n;
 
 use anstyle::Style;

@@ -10,9 +10,7 @@ use gobblin_history::{RunFilter, Store};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{
-    badge, job_url, percent, run_url, {self},
-};
+use super::layout::{self, badge, job_url, percent, run_url};
 use super::{Problem, Shared, api, stored};
 use crate::present::display;
 

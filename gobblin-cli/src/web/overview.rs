@@ -9,9 +9,7 @@ use gobblin_history::{JobSummary, Store};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{
-    badge, job_url, run_url, {self},
-};
+use super::layout::{self, badge, job_url, run_url};
 use super::{Problem, Shared};
 use crate::present::display;
 

@@ -4,18 +4,14 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
-use gobblin_core::model::report::{
-    Report, TaskReport, {self},
-};
+use gobblin_core::model::report::{self, Report, TaskReport};
 use gobblin_core::model::{RunRecord, State as RunState, TaskRecord};
 use gobblin_core::support::text;
 use gobblin_history::{Store, TaskOrder, TaskSort};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{
-    badge, run_url, {self},
-};
+use super::layout::{self, badge, run_url};
 use super::{Problem, Shared, stored, timeline};
 use crate::present::{display, facts};
 

@@ -11,9 +11,7 @@ use gobblin_history::{Bar, Store, Timeline};
 use maud::{Markup, html};
 
 use super::Problem;
-use super::layout::{
-    percent, {self},
-};
+use super::layout::{self, percent};
 
 const MOST_TASKS: u64 = 200_000;
 /// The most tasks that are drawn one by one, each with its name.

@@ -1,7 +1,8 @@
 //! What passes between a run's processes and the engine that starts them.
 
+mod engines;
 pub mod hadoop;
 pub mod handover;
 mod placement;
 
-pub use self::placement::Placement;
+pub use self::placement::{Placement, Slots, Step};

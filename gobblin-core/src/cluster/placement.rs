@@ -1,85 +1,234 @@
-//! Learns from the environment which engine runs this process, and as what.
+//! Works out which work a worker is an attempt of, so that a retry replaces that and nothing else.
+//!
+//! There are two kinds of retry. An engine reruns its whole share, such as an element of a Slurm
+//! array, with every step in it. A user reruns one step or one named share, with `GOBBLIN_ATTEMPT`.
 
-use crate::model::ShardAttempt;
+use super::engines::EngineShare;
+use super::handover::RunContext;
+use crate::model::{ShardAttempt, TaskKey};
 use crate::support::environment::Environment;
+use crate::support::text::fingerprint;
 
-/// Where an engine has put this process.
+/// What a process does, as far as it can tell without a name from the user.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Step {
+    /// Whatever its command line stands for.
+    #[default]
+    Program,
+    /// It runs another program as a job.
+    Job,
+    /// It runs another program as one task, of this name.
+    Task(String),
+}
+
+/// What the environment says of this process's place in a run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
-    /// The properties `engine`, `engine.job.id` and `engine.worker`, as far as they are known.
-    pub properties: Vec<(&'static str, String)>,
-    /// Its share, if it has one.
-    pub slot: Option<ShardAttempt>,
+    engine: Option<EngineShare>,
+    /// `GOBBLIN_WORKER`.
+    name: Option<String>,
+    /// `GOBBLIN_ATTEMPT`.
+    attempt: Option<u32>,
+    /// Tells apart the copies of one command that `srun` starts.
+    rank: Option<String>,
+    step: Step,
+    command_line: String,
     /// What is wrong with `GOBBLIN_ATTEMPT`.
     pub warning: Option<String>,
 }
 
-#[derive(Default)]
-struct Found {
-    engine: Option<&'static str>,
-    job: Option<String>,
-    worker: Option<String>,
-    attempt: Option<u32>,
+/// The places by which a worker replaces others, and is replaced.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Slots {
+    /// See [`crate::model::Worker::slot`].
+    pub first: Option<ShardAttempt>,
+    /// See [`crate::model::Worker::second_slot`].
+    pub second: Option<ShardAttempt>,
+    /// The one of the two that the user retries. The worker's own children are part of it.
+    pub step: Option<ShardAttempt>,
+    /// How many attempts came before this one.
+    pub earlier_attempts: u32,
 }
 
-impl Placement {
-    /// `GOBBLIN_WORKER` and `GOBBLIN_ATTEMPT` win over what the engine says.
-    pub fn of(environment: &Environment) -> Self {
-        let found = hadoop(environment).or_else(|| slurm(environment)).or_else(|| kubernetes(environment));
-        let Found { engine, job, worker, attempt } = found.unwrap_or_default();
-        let worker = environment.get("GOBBLIN_WORKER").map(str::to_owned).or(worker);
-        let given = environment
-            .get("GOBBLIN_ATTEMPT")
-            .map(|text| text.parse().ok().filter(|&attempt: &u32| attempt > 0).ok_or(text));
-        let attempt = given.and_then(Result::ok).or(attempt).or(engine.is_none().then_some(1));
-        // One Slurm job's element 3 is not another's.
-        let slot = worker
-            .as_ref()
-            .map(|worker| ShardAttempt::new(&format!("{}/{worker}", job.as_deref().unwrap_or_default()), attempt));
-        let properties = [("engine", engine.map(str::to_owned)), ("engine.job.id", job), ("engine.worker", worker)];
-        Self {
-            properties: properties.into_iter().filter_map(|(key, value)| Some((key, value?))).collect(),
-            slot,
-            warning: given
-                .and_then(Result::err)
-                .map(|text| format!("GOBBLIN_ATTEMPT is ignored: `{text}` is not a whole number from 1")),
-        }
+impl Slots {
+    /// The places of an attempt of the share that the program itself has named.
+    pub fn named(name: &str, attempt: u32, context: &RunContext) -> Self {
+        let slot = ShardAttempt { key: key_beneath(context.task, name), attempt: Some(attempt) };
+        Self { first: Some(slot.clone()), second: None, step: Some(slot), earlier_attempts: attempt.saturating_sub(1) }
     }
 }
 
-/// Engines count from 0.
-fn after(earlier: Option<&str>) -> u32 {
-    earlier.and_then(|count| count.parse::<u32>().ok()).unwrap_or(0).saturating_add(1)
+/// Work of one name is other work beneath another task.
+fn key_beneath(task: TaskKey, name: &str) -> u64 {
+    task.child(name).0
 }
 
-/// An attempt's id is `attempt_<cluster>_<job>_m_<task>_<earlier attempts>`.
-fn hadoop(environment: &Environment) -> Option<Found> {
-    let (task, earlier) = environment.hadoop_attempt_id()?.rsplit_once('_')?;
-    Some(Found {
-        engine: Some("hadoop"),
-        job: environment.get("mapreduce_job_id").or(environment.get("mapred_job_id")).map(str::to_owned),
-        worker: Some(task.replacen("attempt_", "task_", 1)),
-        attempt: Some(after(Some(earlier))),
-    })
+impl Placement {
+    /// Reads the engine's variables, `GOBBLIN_WORKER` and `GOBBLIN_ATTEMPT`.
+    pub fn of(environment: &Environment, step: Step) -> Self {
+        let mut placement = Self {
+            engine: EngineShare::of(environment),
+            name: environment.get("GOBBLIN_WORKER").map(str::to_owned),
+            rank: environment.get("SLURM_PROCID").map(str::to_owned),
+            step,
+            command_line: format!("{:?}", std::env::args_os().collect::<Vec<_>>()),
+            ..Self::default()
+        };
+        if let Some(text) = environment.get("GOBBLIN_ATTEMPT") {
+            match text.parse() {
+                Ok(attempt @ 1..) => placement.attempt = Some(attempt),
+                _ => {
+                    placement.warning =
+                        Some(format!("GOBBLIN_ATTEMPT is ignored: `{text}` is not a whole number from 1"))
+                }
+            }
+        }
+        placement
+    }
+
+    /// The properties `engine`, `engine.job.id` and `engine.worker`, as far as they are known.
+    pub fn properties(&self) -> Vec<(&'static str, &str)> {
+        let mut properties = Vec::new();
+        let mut worker = self.name.as_deref();
+        if let Some(share) = &self.engine {
+            properties.push(("engine", share.engine));
+            if let Some(job) = &share.job {
+                properties.push(("engine.job.id", job));
+            }
+            worker = worker.or(Some(&share.worker));
+        }
+        if let Some(worker) = worker {
+            properties.push(("engine.worker", worker));
+        }
+        properties
+    }
+
+    /// Whether this process only runs another program as a job.
+    pub fn wraps_job(&self) -> bool {
+        self.step == Step::Job
+    }
+
+    /// See [`RunContext::slot`].
+    pub fn fingerprint(&self) -> u64 {
+        match (&self.name, &self.engine) {
+            (Some(name), _) => fingerprint(&format!("/{name}")),
+            (None, Some(share)) => fingerprint(&share.full_name()),
+            (None, None) => 0,
+        }
+    }
+
+    /// The places of this process as a worker of the run that `context` names.
+    pub fn slots(&self, context: &RunContext) -> Slots {
+        let is_inherited = self.fingerprint() == context.slot;
+        let engine = self.engine_slot(is_inherited);
+        let engine_attempt = self.engine.as_ref().and_then(|share| share.attempt);
+        let earlier_attempts = self.attempt.or(engine_attempt).unwrap_or(1) - 1;
+        let Some(name) = &self.name else {
+            let step = self.step_slot(context);
+            return match engine {
+                Some(_) => Slots { first: engine, second: step.clone(), step, earlier_attempts },
+                None => Slots { first: step.clone(), second: None, step, earlier_attempts },
+            };
+        };
+        // A name holds across the engine's jobs, as a retry may be submitted anew.
+        let key = match &context.step {
+            Some(enclosing) if is_inherited => enclosing.key,
+            _ => key_beneath(context.task, &format!("/{name}")),
+        };
+        let named = Some(ShardAttempt { key, attempt: Some(self.attempt.unwrap_or(1)) });
+        Slots { first: named.clone(), second: engine, step: named, earlier_attempts }
+    }
+
+    fn engine_slot(&self, is_inherited: bool) -> Option<ShardAttempt> {
+        let share = self.engine.as_ref()?;
+        if share.attempt.is_some() {
+            return Some(ShardAttempt::new(&share.full_name(), share.attempt));
+        }
+        // With no attempt to go by, the later start wins. So a child in its parent's pod gets no
+        // slot, or it would replace its siblings, and elsewhere only the same command is a repeat.
+        if is_inherited {
+            return None;
+        }
+        let name = self.name.as_deref().unwrap_or_default();
+        Some(ShardAttempt::new(&format!("{} {}{name}", fingerprint(&share.full_name()), self.command_line), None))
+    }
+
+    /// The place of work that the user has not named.
+    fn step_slot(&self, context: &RunContext) -> Option<ShardAttempt> {
+        let has_own_attempt = |enclosing: &ShardAttempt| self.attempt.is_some() && self.attempt != enclosing.attempt;
+        let step = match (&self.step, &context.step) {
+            (Step::Task(name), _) => name,
+            (_, Some(enclosing)) if !has_own_attempt(enclosing) => return Some(enclosing.clone()),
+            _ if self.engine.is_some() => &self.command_line,
+            // Outside an engine, shards often differ only in their input, so no two are known to be the same work.
+            _ => return None,
+        };
+        let within = self.engine.as_ref().map(|share| (share.full_name(), share.attempt, &self.rank));
+        let key = key_beneath(context.task, &format!("step {within:?} {step}"));
+        Some(ShardAttempt { key, attempt: Some(self.attempt.unwrap_or(1)) })
+    }
 }
 
-fn slurm(environment: &Environment) -> Option<Found> {
-    Some(Found {
-        engine: Some("slurm"),
-        job: Some(environment.get("SLURM_ARRAY_JOB_ID").or(environment.get("SLURM_JOB_ID"))?.to_owned()),
-        worker: Some(environment.get("SLURM_ARRAY_TASK_ID").unwrap_or("0").to_owned()),
-        attempt: Some(after(environment.get("SLURM_RESTART_COUNT"))),
-    })
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// A pod of an indexed Job is named `<job>-<index>`, and is not told its attempt.
-fn kubernetes(environment: &Environment) -> Option<Found> {
-    let index = environment.get("JOB_COMPLETION_INDEX")?;
-    let job = environment.get("HOSTNAME").and_then(|pod| pod.strip_suffix(index)?.strip_suffix('-'));
-    Some(Found {
-        engine: Some("kubernetes"),
-        job: job.map(str::to_owned),
-        worker: Some(index.to_owned()),
-        attempt: None,
-    })
+    const ELEMENT: &str = "SLURM_ARRAY_JOB_ID=100 SLURM_ARRAY_TASK_ID=1";
+
+    /// The slots of a process with these variables. It runs one task if `TASK` is among them.
+    fn slots(variables: &str, context: &RunContext) -> Slots {
+        let environment: Environment = variables.split(' ').filter_map(|pair| pair.split_once('=')).collect();
+        let step = environment.get("TASK").map_or(Step::Program, |name| Step::Task(name.into()));
+        Placement::of(&environment, step).slots(context)
+    }
+
+    fn replaces(later: &Slots, earlier: &Slots) -> bool {
+        [(&later.first, &earlier.first), (&later.second, &earlier.second)].into_iter().any(|pair| match pair {
+            (Some(later), Some(earlier)) => later.key == earlier.key && later.attempt > earlier.attempt,
+            _ => false,
+        })
+    }
+
+    #[test]
+    fn an_attempt_replaces_the_same_work_and_only_that() {
+        let cases = [
+            ("E TASK=extract", "E TASK=load GOBBLIN_ATTEMPT=2", false),
+            ("E TASK=load", "E TASK=load GOBBLIN_ATTEMPT=2", true),
+            ("E TASK=load SLURM_PROCID=0", "E TASK=load SLURM_PROCID=1 GOBBLIN_ATTEMPT=2", false),
+            ("E TASK=extract GOBBLIN_ATTEMPT=5", "E TASK=load SLURM_RESTART_COUNT=1", true),
+            ("E TASK=load SLURM_RESTART_COUNT=1", "E TASK=load GOBBLIN_ATTEMPT=5", false),
+            ("E TASK=load", "SLURM_ARRAY_JOB_ID=100 SLURM_ARRAY_TASK_ID=2 TASK=load GOBBLIN_ATTEMPT=2", false),
+            ("E GOBBLIN_WORKER=eu", "SLURM_JOB_ID=200 GOBBLIN_WORKER=eu GOBBLIN_ATTEMPT=2", true),
+            ("E GOBBLIN_WORKER=eu", "E GOBBLIN_WORKER=us GOBBLIN_ATTEMPT=2", false),
+            ("E GOBBLIN_WORKER=eu", "E GOBBLIN_WORKER=eu SLURM_RESTART_COUNT=1", true),
+            ("E GOBBLIN_WORKER=eu", "SLURM_JOB_ID=200 GOBBLIN_WORKER=eu SLURM_RESTART_COUNT=1", false),
+            ("TASK=load", "TASK=load GOBBLIN_ATTEMPT=2", true),
+            ("E", "E GOBBLIN_ATTEMPT=2", true),
+            ("", "GOBBLIN_ATTEMPT=2", false),
+        ];
+        for (earlier, later, expected) in cases {
+            let of = |variables: &str| {
+                let whole = variables.strip_prefix('E').map(|rest| format!("{ELEMENT}{rest}"));
+                slots(whole.as_deref().unwrap_or(variables), &RunContext::default())
+            };
+            assert_eq!(replaces(&of(later), &of(earlier)), expected, "`{later}` after `{earlier}`");
+        }
+    }
+
+    #[test]
+    fn work_of_one_name_beneath_two_tasks_is_not_the_same() {
+        let beneath = |task| RunContext { task: TaskKey::default().child(task), ..RunContext::default() };
+        for work in ["TASK=eu", "GOBBLIN_WORKER=eu"] {
+            let retry = slots(&format!("{work} GOBBLIN_ATTEMPT=2"), &beneath("load"));
+            assert!(replaces(&retry, &slots(work, &beneath("load"))), "{work}");
+            assert!(!replaces(&retry, &slots(work, &beneath("extract"))), "{work}");
+        }
+    }
+
+    #[test]
+    fn a_retried_step_replaces_the_programs_that_it_started() {
+        let first = slots("TASK=load", &RunContext::default());
+        let child = slots("", &RunContext { step: first.step, ..RunContext::default() });
+        assert!(replaces(&slots("TASK=load GOBBLIN_ATTEMPT=2", &RunContext::default()), &child));
+    }
 }

@@ -181,7 +181,7 @@ impl SinkDestination {
     /// one's `audit` is not another's.
     pub fn route(name: &str, sink: Box<dyn Sink>) -> Arc<Route> {
         Route::new(format!("sink `{name}` of {}", ids::program()), Self(sink), |run| {
-            if run.worker.is_some() { 0 } else { Self::MOST_TASKS }
+            if run.goes_to_sinks() { Self::MOST_TASKS } else { 0 }
         })
     }
 }
@@ -195,6 +195,6 @@ impl Destination for SinkDestination {
     }
 
     fn wants(&self, event: &Event) -> bool {
-        matches!(event, Event::End(run, _) if run.worker.is_none())
+        matches!(event, Event::End(run, _) if run.goes_to_sinks())
     }
 }

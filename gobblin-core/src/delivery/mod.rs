@@ -13,9 +13,7 @@ use self::backlog::Backlog;
 pub use self::destination::{Destination, EventFilter, Origin, Route, SinkDestination};
 pub(crate) use self::destination::{Numbered, Rejection};
 pub use self::sink::{Sink, SinkError};
-use crate::journal::{
-    JournalSettings, {self},
-};
+use crate::journal::{self, JournalSettings};
 use crate::model::Event;
 use crate::support::diagnostics::Diagnostics;
 use crate::support::sync::spawn;

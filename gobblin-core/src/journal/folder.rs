@@ -1,12 +1,8 @@
 //! One process's journal: a folder, its lock and its manifest.
 
 use std::collections::BTreeMap;
-use std::fs::{
-    File, TryLockError, {self},
-};
-use std::io::{
-    Write, {self},
-};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

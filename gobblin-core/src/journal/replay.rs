@@ -7,13 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::folder::{
-    Claim, Folder, Manifest, {self},
-};
+use super::folder::{self, Claim, Folder, Manifest};
 use super::open_runs::OpenRuns;
-use super::segment::{
-    Line, Segment, {self},
-};
+use super::segment::{self, Line, Segment};
 use super::{JournalSettings, rejected};
 use crate::delivery::backlog::{Backlog, Phase};
 use crate::delivery::{Numbered, Origin, Route, SinkDestination};

@@ -1,9 +1,7 @@
 //! The files that hold a journal's events, a line of JSON each.
 
 use std::fs::File;
-use std::io::{
-    BufRead, BufReader, Read, Seek, SeekFrom, Write, {self},
-};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -6,9 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::folder::{
-    Folder, Manifest, VERSION, {self},
-};
+use super::folder::{self, Folder, Manifest, VERSION};
 use super::open_runs::OpenRuns;
 use super::segment::{Extent, Line, Segment};
 use super::{JournalSettings, rejected};

@@ -53,7 +53,10 @@ pub fn no_run_id(job: &str) -> String {
 pub fn start_of(run_id: &str, job: &str) -> Option<i64> {
     let number = run_id.strip_prefix(&format!("job_{}_", slug(job)))?;
     let is_number = number.len() == 19 && number.bytes().all(|byte| byte.is_ascii_digit());
-    number.get(..13).filter(|_| is_number)?.parse().ok()
+    if !is_number {
+        return None;
+    }
+    number[..13].parse().ok()
 }
 
 /// A new `<run id>.w<16 hex digits>`.

@@ -193,8 +193,11 @@ impl Progress {
             (counts.records, expected.records),
             (tasks.started - tasks.running(), expected.tasks),
         ];
-        shares
-            .into_iter()
-            .find_map(|(done, whole)| Some((done as f64 / whole.filter(|&whole| whole > 0)? as f64).min(1.0)))
+        for (done, whole) in shares {
+            if let Some(whole @ 1..) = whole {
+                return Some((done as f64 / whole as f64).min(1.0));
+            }
+        }
+        None
     }
 }

@@ -111,7 +111,8 @@ impl Report {
         self.run.progress.watermarks.high
     }
 
-    /// The first 20 distinct warnings and errors that were logged, each with how often it came.
+    /// Up to 20 distinct warnings and errors that were logged, each with how often it came. They are
+    /// the first ones, except that warnings give way to errors, and the last five errors are always there.
     pub fn warnings(&self) -> impl Iterator<Item = (&str, u64)> {
         self.run.warnings.iter().map(|logged| (logged.message.as_str(), logged.count))
     }
@@ -123,8 +124,8 @@ impl Report {
 
     /// Where the run's metric log is written, if it has one.
     pub fn metric_log(&self) -> Option<PathBuf> {
-        let logs = self.run.settings.logs.as_ref().filter(|logs| logs.metrics.is_some())?;
-        Some(logs.metric_log(&self.run.name, &self.run.id))
+        let logs = self.run.settings.logs.as_ref()?;
+        logs.metrics.is_some().then(|| logs.metric_log(&self.run.name, &self.run.id))
     }
 
     /// How many tasks the run had. Retries do not add to it.

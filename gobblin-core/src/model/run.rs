@@ -47,7 +47,7 @@ pub struct RunRecord {
     pub progress: Progress,
     /// Span fields and foreign settings.
     pub properties: Properties,
-    /// The first distinct warnings and errors.
+    /// Some of the distinct warnings and errors. See [`Logged::add_to`].
     pub warnings: Vec<Logged>,
     /// How many more were logged, with other texts.
     pub warnings_omitted: u64,
@@ -92,6 +92,11 @@ impl RunRecord {
         }
     }
 
+    /// Whether the sinks of its process get its report. A worker's part is reported by the owner.
+    pub fn goes_to_sinks(&self) -> bool {
+        self.worker.as_ref().is_none_or(|worker| worker.is_whole_job)
+    }
+
     /// The end, or the last sign of life, in epoch milliseconds.
     pub fn last_ms(&self) -> i64 {
         self.start_ms.saturating_add_unsigned(self.progress.duration_ms)
@@ -104,7 +109,8 @@ impl RunRecord {
             peak => format!("; its memory had peaked at {}", text::size(peak)),
         };
         self.error = Some(format!("lost: process {} on {} {evidence}{memory}", self.pid, self.host));
-        (self.state, self.lost) = (State::Failed, true);
+        self.state = State::Failed;
+        self.lost = true;
         self.progress.tasks.fail_the_running();
     }
 

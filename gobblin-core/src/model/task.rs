@@ -7,6 +7,22 @@ use serde::{Deserialize, Serialize};
 use super::fields::{Properties, is_default, map_weight};
 use super::progress::{Counts, Watermarks};
 use super::state::State;
+use crate::support::text::fingerprint;
+
+/// What a task is known by: its name, and the tasks above it. Its attempts have the same key.
+///
+/// The default stands for the job, beneath which the first tasks lie. Keys pass between processes,
+/// so the way in which they are made must not change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskKey(pub u64);
+
+impl TaskKey {
+    /// The key of the task called `name` beneath this one.
+    pub fn child(self, name: &str) -> Self {
+        // Multiplying by an odd number keeps `a` beneath `b` apart from `b` beneath `a`.
+        Self(self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(fingerprint(name)))
+    }
+}
 
 /// One attempt of a task at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +68,8 @@ impl TaskRecord {
     /// Fails the task if it was still running when its process died.
     pub fn lose(&mut self) {
         if self.state == State::Running {
-            (self.state, self.error) = (State::Failed, Some("lost with its process".into()));
+            self.state = State::Failed;
+            self.error = Some("lost with its process".into());
         }
     }
 

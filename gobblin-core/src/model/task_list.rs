@@ -29,12 +29,15 @@ impl TaskList {
             return;
         }
         for succeeded in [false, true] {
-            self.weight -= self.tasks.remove(&(succeeded, task.number)).map_or(0, |earlier| earlier.weight());
+            if let Some(earlier) = self.tasks.remove(&(succeeded, task.number)) {
+                self.weight -= earlier.weight();
+            }
         }
         self.weight += task.weight();
         self.tasks.insert((task.state.is_success(), task.number), task.clone());
         while self.tasks.len() > self.limit || self.weight > MOST_BYTES {
-            self.weight -= self.tasks.pop_last().map_or(self.weight, |(_, last)| last.weight());
+            let Some((_, last)) = self.tasks.pop_last() else { break };
+            self.weight -= last.weight();
         }
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fields::{Properties, is_default};
 use super::logged::Logged;
 use super::progress::{Counts, Progress, TaskTotals, Watermarks};
 use super::state::State;
@@ -35,6 +36,10 @@ pub struct Worker {
     pub second_slot: Option<ShardAttempt>,
     /// Whether the owner names the same database, and so is sure to store the run there.
     pub same_database: bool,
+    /// Whether it is a job of the run's own name, which joined because it was started within the run.
+    /// Its program's sinks get its report, as they would if it ran alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_whole_job: bool,
 }
 
 /// The sum of a run's workers, without those that were replaced.
@@ -51,6 +56,9 @@ pub struct Workers {
     pub unsuccessful: u64,
     /// The id and the error of one of those.
     pub cause: Option<(String, String)>,
+    /// The properties of workers that are the whole job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) properties: Properties,
     pub(crate) counts: Counts,
     pub(crate) replaced: Counts,
     pub(crate) tasks: TaskTotals,

@@ -1,9 +1,7 @@
 //! The settings that each job may have its own values of.
 
 use super::Features;
-use super::values::{
-    Values, flag, interval, one_of, {self},
-};
+use super::values::{self, Values, flag, interval, one_of};
 use crate::model::{CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules};
 
 impl JobSettings {

@@ -4,9 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::Features;
-use super::values::{
-    Values, duration, interval, one_of, whole, {self},
-};
+use super::values::{self, Values, duration, interval, one_of, whole};
 use crate::model::MailRules;
 use crate::support::secrets::Secret;
 

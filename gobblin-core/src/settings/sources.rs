@@ -3,9 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::keys::{
-    KEYS, {self},
-};
+use super::keys::{self, KEYS};
 use super::{Findings, files};
 use crate::support::environment::Environment;
 use crate::support::secrets::is_secret_key;

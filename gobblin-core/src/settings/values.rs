@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Findings;
-use super::keys::{
-    Scope, {self},
-};
+use super::keys::{self, Scope};
 use super::sources::Entry;
 use crate::support::secrets::Secret;
 

@@ -1,37 +1,43 @@
 //! Keeps a value on a thread of its own, so that a caller can give up waiting for it.
 
 use std::io;
-use std::sync::mpsc::{
-    SyncSender, {self},
-};
+use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
-use crate::support::sync::spawn;
+use super::sync::spawn;
 
-/// A value that hangs must not gather questions without end.
+/// While a call hangs, only so many more may wait behind it.
 const MOST_WAITING: usize = 16;
 
-type Question<T> = Box<dyn FnOnce(&mut T) + Send>;
+type Call<T> = Box<dyn FnOnce(&mut T) + Send>;
 
-/// A value that answers questions in turn.
-pub struct Actor<T>(SyncSender<Question<T>>);
+/// A value that runs calls one after another, on its own thread.
+pub struct Actor<T>(SyncSender<Call<T>>);
 
 impl<T: Send + 'static> Actor<T> {
     /// Moves `value` to a new thread, which ends when this is dropped.
     pub fn start(role: &str, mut value: T) -> io::Result<Self> {
-        let (sender, questions) = mpsc::sync_channel::<Question<T>>(MOST_WAITING);
-        spawn(role, move || questions.into_iter().for_each(|question| question(&mut value)))?;
+        let (sender, calls) = mpsc::sync_channel::<Call<T>>(MOST_WAITING);
+        spawn(role, move || {
+            for call in calls {
+                call(&mut value);
+            }
+        })?;
         Ok(Self(sender))
     }
 
-    /// The answer, if it comes within `patience`. A late question is still put.
+    /// The result of `call`, if it comes within `timeout`. A call that is too late still runs.
     pub fn ask<A: Send + 'static>(
         &self,
-        patience: Duration,
-        question: impl FnOnce(&mut T) -> A + Send + 'static,
+        timeout: Duration,
+        call: impl FnOnce(&mut T) -> A + Send + 'static,
     ) -> Option<A> {
-        let (sender, answer) = mpsc::channel();
-        self.0.try_send(Box::new(move |value| drop(sender.send(question(value))))).ok()?;
-        answer.recv_timeout(patience).ok()
+        let (sender, result) = mpsc::channel();
+        let call_and_reply = move |value: &mut T| {
+            // The caller may have stopped waiting.
+            let _ = sender.send(call(value));
+        };
+        self.0.try_send(Box::new(call_and_reply)).ok()?;
+        result.recv_timeout(timeout).ok()
     }
 }

@@ -7,12 +7,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::support::secrets::Secrets;
+use crate::support::signals::without_file_size_signal;
+use crate::support::stderr;
 use crate::support::sync::lock;
-use crate::support::text::{
-    VALUE_LIMIT, {self},
-};
+use crate::support::text::{self, VALUE_LIMIT};
 
-/// Warnings are a bounded thing too: a bad field name may be made in a loop.
+/// The topics of warnings are limited, as a bad field name may be made in a loop.
 const MOST_TOPICS: usize = 200;
 
 /// Something that was dropped, or that no run's totals include.
@@ -34,11 +34,12 @@ pub enum Loss {
     OrphanBytes,
     OrphanCounts,
     OrphanTasks,
+    OrphanFailures,
 }
 
 impl Loss {
     /// Every kind.
-    pub const ALL: [Self; 15] = {
+    pub const ALL: [Self; 16] = {
         use Loss::*;
         [
             Spans,
@@ -56,6 +57,7 @@ impl Loss {
             OrphanBytes,
             OrphanCounts,
             OrphanTasks,
+            OrphanFailures,
         ]
     };
 
@@ -79,6 +81,7 @@ impl Loss {
             Self::OrphanBytes => ("orphan_bytes", "byte", ORPHAN),
             Self::OrphanCounts => ("orphan_counts", "named count", ORPHAN),
             Self::OrphanTasks => ("orphan_tasks", "task", ORPHAN),
+            Self::OrphanFailures => ("orphan_failures", "failure", "belonged to no running task or job"),
         }
     }
 
@@ -93,7 +96,7 @@ impl Loss {
     }
 }
 
-/// One monitor's voice. It writes to stderr directly, so that no log filter can silence a loss.
+/// One monitor's warnings and losses. It writes to stderr directly, so that no log filter can silence a loss.
 #[derive(Debug, Default)]
 pub struct Diagnostics {
     secrets: Secrets,
@@ -134,7 +137,7 @@ impl Diagnostics {
         let line = self.line(message);
         match &self.captured {
             Some(captured) => lock(captured).push(line),
-            None => crate::support::stderr::write(format!("gobblin-otel: {line}\n").as_bytes()),
+            None => without_file_size_signal(|| stderr::write(format!("gobblin-otel: {line}\n").as_bytes())),
         }
     }
 

@@ -3,7 +3,9 @@
 pub mod actor;
 pub mod diagnostics;
 pub mod environment;
+pub mod fork;
 pub mod secrets;
+pub mod signals;
 pub mod stderr;
 pub mod sync;
 pub mod text;

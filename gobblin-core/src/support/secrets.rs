@@ -4,9 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use crate::support::text::{
-    KEY_LIMIT, NAME_LIMIT, VALUE_LIMIT, {self},
-};
+use crate::support::text::{self, KEY_LIMIT, NAME_LIMIT, VALUE_LIMIT};
 
 /// What stands in a secret's place.
 pub const MASK: &str = "***";

@@ -3,21 +3,26 @@
 use std::io::Write;
 use std::sync::OnceLock;
 
-/// Hides the display while it calls its argument.
-pub type Curtain = fn(&mut dyn FnMut());
+use super::fork::Generation;
 
-static CURTAIN: OnceLock<Curtain> = OnceLock::new();
+/// Hides the progress display while it calls its argument.
+pub type SuspendDisplay = fn(&mut dyn FnMut());
 
-/// From now on, every [`write()`] goes through `curtain`.
-pub fn hide_behind(curtain: Curtain) {
-    let _ = CURTAIN.set(curtain);
+static SUSPEND_DISPLAY: OnceLock<(SuspendDisplay, Generation)> = OnceLock::new();
+
+/// From now on, every [`write()`] is made within `suspend`.
+pub fn set_suspend_display(suspend: SuspendDisplay) {
+    SUSPEND_DISPLAY.get_or_init(|| (suspend, Generation::default()));
 }
 
 /// Writes whole lines. Unlike `eprintln!`, this cannot panic on a closed pipe.
 pub fn write(lines: &[u8]) {
-    let mut write = || drop(std::io::stderr().write_all(lines));
-    match CURTAIN.get() {
-        Some(curtain) => curtain(&mut write),
-        None => write(),
+    let mut write = || {
+        // There is nowhere left to say that stderr has failed.
+        let _ = std::io::stderr().write_all(lines);
+    };
+    match SUSPEND_DISPLAY.get() {
+        Some((suspend, generation)) if !generation.is_forked() => suspend(&mut write),
+        _ => write(),
     }
 }

@@ -4,17 +4,27 @@
 //! its owner said apart from the workers' sum, so that either can change in any order.
 
 use super::tasks::failure;
-use crate::model::{CommitPolicy, Finished, Logged, MOST_WARNINGS, RunRecord, Sharing, State, Workers};
+use crate::model::{CommitPolicy, Finished, RunRecord, Sharing, State, Workers};
 use crate::support::text;
 
 impl Workers {
-    /// Enters a worker as it stands.
+    /// The sum that stands for workers which history could not be asked about.
+    pub fn unknown() -> Self {
+        Self { is_unknown: true, ..Self::default() }
+    }
+
+    /// Adds a worker as it stands.
     pub fn add(&mut self, worker: &RunRecord) {
         self.combine(worker, u64::saturating_add);
         self.counts.add(&worker.progress.counts);
         self.replaced.add(&worker.progress.replaced);
         self.watermarks.widen(worker.progress.watermarks);
-        add_warnings(&mut self.warnings, &mut self.warnings_omitted, &worker.warnings);
+        for logged in &worker.warnings {
+            logged.clone().add_to(&mut self.warnings, &mut self.warnings_omitted);
+        }
+        if worker.worker.as_ref().is_some_and(|worker| worker.is_whole_job) {
+            self.properties.extend(worker.properties.clone());
+        }
         if self.cause.is_none() {
             self.blame(worker);
         }
@@ -25,37 +35,27 @@ impl Workers {
         self.cause = worker.error.clone().map(|error| (worker.id.to_string(), error));
     }
 
-    /// Takes back what [`Self::add`] entered. Watermarks only ever widen.
+    /// Takes back what [`Self::add`] added. Watermarks and properties stay.
     pub fn remove(&mut self, worker: &RunRecord) {
         self.combine(worker, u64::saturating_sub);
         self.counts.subtract(&worker.progress.counts);
         self.replaced.subtract(&worker.progress.replaced);
         for logged in &worker.warnings {
-            let kept = self.warnings.iter_mut().find(|kept| kept.is_like(logged));
-            let count = kept.map_or(&mut self.warnings_omitted, |kept| &mut kept.count);
-            *count = count.saturating_sub(logged.count);
+            logged.remove_from(&mut self.warnings, &mut self.warnings_omitted);
         }
-        self.warnings.retain(|kept| kept.count > 0);
-        self.cause.take_if(|(id, _)| **id == *worker.id);
+        if self.cause.as_ref().is_some_and(|(id, _)| **id == *worker.id) {
+            self.cause = None;
+        }
     }
 
     fn combine(&mut self, worker: &RunRecord, operation: fn(u64, u64) -> u64) {
+        let is_running = worker.state == State::Running;
+        let is_unsuccessful = matches!(worker.state, State::Failed | State::Cancelled);
         self.count = operation(self.count, 1);
-        self.running = operation(self.running, u64::from(worker.state == State::Running));
-        self.unsuccessful =
-            operation(self.unsuccessful, u64::from(matches!(worker.state, State::Failed | State::Cancelled)));
+        self.running = operation(self.running, is_running.into());
+        self.unsuccessful = operation(self.unsuccessful, is_unsuccessful.into());
         self.warnings_omitted = operation(self.warnings_omitted, worker.warnings_omitted);
         self.tasks = self.tasks.combined(worker.progress.tasks, operation);
-    }
-}
-
-fn add_warnings(kept: &mut Vec<Logged>, omitted: &mut u64, more: &[Logged]) {
-    for logged in more {
-        match kept.iter().position(|kept| kept.is_like(logged)) {
-            Some(at) => kept[at].count += logged.count,
-            None if kept.len() < MOST_WARNINGS => kept.push(logged.clone()),
-            None => *omitted += logged.count,
-        }
     }
 }
 
@@ -71,13 +71,16 @@ impl RunRecord {
             warnings_omitted: self.warnings_omitted,
             workers,
         };
-        let Sharing { workers, .. } = &sharing;
+        let workers = &sharing.workers;
         self.progress.counts.add(&workers.counts);
         self.progress.replaced.add(&workers.replaced);
         self.progress.tasks = self.progress.tasks.combined(workers.tasks, u64::saturating_add);
         self.progress.watermarks.widen(workers.watermarks);
+        self.properties.extend(workers.properties.clone());
         self.warnings_omitted += workers.warnings_omitted;
-        add_warnings(&mut self.warnings, &mut self.warnings_omitted, &workers.warnings);
+        for logged in &workers.warnings {
+            logged.clone().add_to(&mut self.warnings, &mut self.warnings_omitted);
+        }
         if let Some(finished) = &self.finished {
             self.error = self.failure_with(workers, finished);
             self.state = if self.error.is_some() { State::Failed } else { State::Committed };
@@ -87,22 +90,118 @@ impl RunRecord {
 
     /// Leaves only what the owner said, and returns the workers' part.
     pub fn unshare(&mut self) -> Option<Workers> {
-        let Sharing { workers, state, error, progress, warnings, warnings_omitted } = *self.sharing.take()?;
-        (self.state, self.error, self.progress) = (state, error, progress);
-        (self.warnings, self.warnings_omitted) = (warnings, warnings_omitted);
-        Some(workers)
+        let sharing = *self.sharing.take()?;
+        self.state = sharing.state;
+        self.error = sharing.error;
+        self.progress = sharing.progress;
+        self.warnings = sharing.warnings;
+        self.warnings_omitted = sharing.warnings_omitted;
+        Some(sharing.workers)
     }
 
+    /// Why the run fails, given that its owner's code finished and that it covers `workers`.
     fn failure_with(&self, workers: &Workers, finished: &Finished) -> Option<String> {
-        let (tasks, policy) = (self.progress.tasks, self.settings.commit_policy);
-        let of_worker = workers.cause.as_ref().map(|(_, error)| error.as_str());
+        let tasks = self.progress.tasks;
+        let policy = self.settings.commit_policy;
+        let own_cause = finished.cause.as_deref();
         if workers.is_unknown {
-            // Tasks that nobody could ask about are neither missing nor failed.
-            return failure(tasks, policy, None, finished.cause.as_deref()).filter(|_| policy == CommitPolicy::Full);
+            // Tasks that nobody could ask about are not missing, and one of them may have succeeded.
+            return match policy {
+                CommitPolicy::Full => failure(tasks, policy, None, own_cause),
+                CommitPolicy::Successful => None,
+            };
         }
-        failure(tasks, policy, self.settings.required_tasks, finished.cause.as_deref().or(of_worker)).or_else(|| {
-            let fails = workers.unsuccessful > 0 && (policy == CommitPolicy::Full || tasks.succeeded == 0);
-            fails.then(|| text::shortfall(workers.unsuccessful, workers.count, "worker", of_worker))
-        })
+        let worker_cause = workers.cause.as_ref().map(|(_, error)| error.as_str());
+        if let Some(of_tasks) = failure(tasks, policy, self.settings.required_tasks, own_cause.or(worker_cause)) {
+            return Some(of_tasks);
+        }
+        let tolerates_failures = policy == CommitPolicy::Successful && tasks.succeeded > 0;
+        if workers.unsuccessful == 0 || tolerates_failures {
+            return None;
+        }
+        Some(text::shortfall(workers.unsuccessful, workers.count, "worker", worker_cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{JobSettings, Logged};
+
+    fn worker(id: &str, records: u64, error: Option<&str>) -> RunRecord {
+        let mut worker = RunRecord::start("orders", 0, Arc::default());
+        worker.id = id.into();
+        worker.state = if error.is_some() { State::Failed } else { State::Committed };
+        worker.error = error.map(String::from);
+        worker.progress.counts.records = records;
+        worker
+    }
+
+    fn finished_owner(commit_policy: CommitPolicy) -> RunRecord {
+        let mut owner = worker("owner", 1, None);
+        owner.settings = Arc::new(JobSettings { commit_policy, ..JobSettings::default() });
+        owner.finished = Some(Finished::default());
+        owner
+    }
+
+    #[test]
+    fn a_replaced_worker_leaves_nothing_in_the_totals_or_the_outcome() {
+        let failed = worker("a", 10, Some("timed out"));
+        let mut sum = Workers::default();
+        sum.add(&failed);
+        sum.add(&worker("b", 100, None));
+        let mut run = finished_owner(CommitPolicy::Full);
+        run.share(sum.clone());
+        assert_eq!(run.progress.counts.records, 111);
+        assert_eq!(run.error.as_deref(), Some("1 of 2 workers did not succeed; timed out"));
+
+        sum.remove(&failed);
+        run.share(sum);
+        assert_eq!((run.state, run.error.as_deref(), run.progress.counts.records), (State::Committed, None, 101));
+        run.unshare();
+        assert_eq!(run.progress.counts.records, 1);
+    }
+
+    #[test]
+    fn a_lenient_policy_tolerates_a_failed_worker_once_a_task_has_succeeded() {
+        let mut sum = Workers::default();
+        sum.add(&worker("a", 0, Some("timed out")));
+        let mut run = finished_owner(CommitPolicy::Successful);
+        run.share(sum.clone());
+        assert_eq!(run.state, State::Failed);
+
+        let mut good = worker("b", 0, None);
+        good.progress.tasks.started = 1;
+        good.progress.tasks.succeeded = 1;
+        sum.add(&good);
+        run.share(sum);
+        assert_eq!(run.state, State::Committed);
+    }
+
+    #[test]
+    fn warnings_are_kept_or_counted_through_any_adding_and_removing() {
+        for seed in 0..200 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut sum = Workers::default();
+            let mut added: Vec<RunRecord> = Vec::new();
+            for _ in 0..40 {
+                if !added.is_empty() && rng.u8(..3) == 0 {
+                    sum.remove(&added.swap_remove(rng.usize(..added.len())));
+                    continue;
+                }
+                let mut next = worker("w", 0, None);
+                for _ in 0..3 {
+                    let level = if rng.bool() { "WARN" } else { "ERROR" };
+                    let logged = Logged { level: level.into(), message: rng.u8(..30).to_string(), count: 2 };
+                    logged.add_to(&mut next.warnings, &mut next.warnings_omitted);
+                }
+                sum.add(&next);
+                added.push(next);
+            }
+            let kept: u64 = sum.warnings.iter().map(|logged| logged.count).sum();
+            assert_eq!(kept + sum.warnings_omitted, 6 * added.len() as u64, "seed {seed}");
+        }
     }
 }

@@ -2,67 +2,38 @@
 
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use gobblin_core::support::fork::Generation;
 use thread_local::ThreadLocal;
 
-/// Most counters have one writer or a few. Those find their cell by one comparison each, at about
-/// half the cost of a look-up in a `ThreadLocal`.
-const NEAR: usize = 4;
-const UNCLAIMED: usize = 0;
+use super::thread_index::{self, MOST_THREADS};
 
-/// The gap keeps the sums 128 bytes from whatever lies before them. Alignment would do that too,
-/// but would send each task down the allocator's slow path.
+/// Cells are allocated for so many threads at a time, when the first of them counts.
+const BLOCK: usize = 8;
+
+/// One thread's sums. The gaps keep them off the cache lines of all else. Alignment would do that
+/// too, but would send each task down the allocator's slow path.
 #[repr(C, align(16))]
 struct Cell<const N: usize> {
-    gap: MaybeUninit<[u8; 112]>,
+    gap_before: MaybeUninit<[u8; 64]>,
     sums: [AtomicU64; N],
+    gap_after: MaybeUninit<[u8; 48]>,
 }
 
-fn new_cell<const N: usize>() -> Cell<N> {
-    Cell { gap: MaybeUninit::uninit(), sums: [const { AtomicU64::new(0) }; N] }
-}
-
-/// A number that no other living thread has. One that takes it over from an ended thread starts
-/// after that end, so a cell still has one writer at a time.
-#[inline]
-fn thread_mark() -> Option<usize> {
-    thread_local! {
-        static MARK: std::cell::Cell<u8> = const { std::cell::Cell::new(0) };
-    }
-    // Unlike `with`, `try_with` is inlined in other crates.
-    MARK.try_with(|mark| mark.as_ptr().addr()).ok()
-}
-
-#[repr(C)]
-pub(crate) struct Cells<const N: usize> {
-    /// The mark of the thread that writes each near cell.
-    writers: [AtomicUsize; NEAR],
-    far: OnceLock<Box<ThreadLocal<Cell<N>>>>,
-    near: [Cell<N>; NEAR],
-    /// The gap after the last cell.
-    end: MaybeUninit<[u8; 112]>,
-}
-
-impl<const N: usize> Default for Cells<N> {
-    fn default() -> Self {
+impl<const N: usize> Cell<N> {
+    const fn new() -> Self {
         Self {
-            writers: [const { AtomicUsize::new(UNCLAIMED) }; NEAR],
-            near: std::array::from_fn(|_| new_cell()),
-            far: OnceLock::new(),
-            end: MaybeUninit::uninit(),
+            gap_before: MaybeUninit::uninit(),
+            sums: [const { AtomicU64::new(0) }; N],
+            gap_after: MaybeUninit::uninit(),
         }
     }
-}
 
-impl<const N: usize> Cells<N> {
     #[inline]
-    pub fn add(&self, amounts: [u64; N]) {
-        let mark = thread_mark();
-        let near = self.writers.iter().position(|writer| Some(writer.load(Relaxed)) == mark);
-        let cell = near.map_or_else(|| self.claim_or_far(mark), |at| &self.near[at]);
-        for (sum, amount) in cell.sums.iter().zip(amounts) {
+    fn add(&self, amounts: [u64; N]) {
+        for (sum, amount) in self.sums.iter().zip(amounts) {
             // With one writer, a load and a store do what `fetch_add` would, without its cost.
             match sum.load(Relaxed).checked_add(amount) {
                 Some(total) => sum.store(total, Relaxed),
@@ -70,27 +41,90 @@ impl<const N: usize> Cells<N> {
             }
         }
     }
-
-    #[inline(never)]
-    fn claim_or_far(&self, mark: Option<usize>) -> &Cell<N> {
-        if let (None, Some(mark)) = (self.far.get(), mark) {
-            let claim = |writer: &AtomicUsize| writer.compare_exchange(UNCLAIMED, mark, Relaxed, Relaxed).is_ok();
-            if let Some(at) = self.writers.iter().position(claim) {
-                return &self.near[at];
-            }
-        }
-        self.far.get_or_init(Box::default).get_or(new_cell)
-    }
-
-    pub fn sums(&self) -> [u64; N] {
-        let cells = self.near.iter().chain(self.far.get().into_iter().flat_map(|far| far.iter()));
-        cells.fold([0; N], |sums, cell| std::array::from_fn(|at| sums[at].saturating_add(cell.sums[at].load(Relaxed))))
-    }
 }
 
-/// Out of line, so that the next add does not wait for a conditional move.
+/// This is out of line, so that the next add does not wait for a conditional move.
 #[cold]
 #[inline(never)]
 fn saturate(sum: &AtomicU64) {
     sum.store(u64::MAX, Relaxed);
+}
+
+/// `N` sums, with a cell for each thread.
+#[derive(Default)]
+pub(crate) struct Cells<const N: usize> {
+    /// The cells of the threads that have an index, by that index.
+    blocks: [OnceLock<Box<[Cell<N>; BLOCK]>>; MOST_THREADS / BLOCK],
+    /// The cells of any other threads, which take a few nanoseconds longer to find.
+    overflow: OnceLock<Box<ThreadLocal<Cell<N>>>>,
+    pub(super) generation: Generation,
+}
+
+impl<const N: usize> Cells<N> {
+    #[inline]
+    pub fn add(&self, amounts: [u64; N]) {
+        let index = thread_index::current();
+        match self.blocks.get(index / BLOCK).and_then(OnceLock::get) {
+            Some(block) => block[index % BLOCK].add(amounts),
+            None => self.make_cell_and_add(amounts),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn make_cell_and_add(&self, amounts: [u64; N]) {
+        if self.generation.warn_if_forked() {
+            return;
+        }
+        let index = thread_index::assign();
+        let cell = match self.blocks.get(index / BLOCK) {
+            Some(block) => &block.get_or_init(|| Box::new([const { Cell::new() }; BLOCK]))[index % BLOCK],
+            None => self.overflow.get_or_init(Box::default).get_or(Cell::new),
+        };
+        cell.add(amounts);
+    }
+
+    pub fn sums(&self) -> [u64; N] {
+        let mut totals = [0_u64; N];
+        let mut add = |cell: &Cell<N>| {
+            for (total, sum) in totals.iter_mut().zip(&cell.sums) {
+                *total = total.saturating_add(sum.load(Relaxed));
+            }
+        };
+        for block in self.blocks.iter().filter_map(OnceLock::get) {
+            block.iter().for_each(&mut add);
+        }
+        if let Some(overflow) = self.overflow.get() {
+            overflow.iter().for_each(&mut add);
+        }
+        totals
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn more_threads_than_indexes_count_exactly_and_leave_their_indexes_to_later_ones() {
+        const THREADS: usize = MOST_THREADS + 20;
+        let cells = Cells::<2>::default();
+        let all_have_counted = Barrier::new(THREADS);
+        for _ in 0..2 {
+            std::thread::scope(|scope| {
+                let count = || {
+                    cells.add([1, 2]);
+                    all_have_counted.wait();
+                    (1..1000).for_each(|_| cells.add([1, 2]));
+                };
+                let threads: Vec<_> = (0..THREADS).map(|_| scope.spawn(count)).collect();
+                // Unlike the end of the scope, a join waits for the thread's destructors.
+                threads.into_iter().for_each(|thread| thread.join().unwrap());
+            });
+            assert!(std::thread::spawn(thread_index::assign).join().unwrap() < MOST_THREADS);
+        }
+        assert_eq!(cells.sums(), [2000 * THREADS as u64, 4000 * THREADS as u64]);
+    }
 }

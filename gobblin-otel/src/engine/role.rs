@@ -3,116 +3,168 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use gobblin_core::alerts::WorkerListing;
-use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{RunRecord, ShardAttempt, Worker, Workers, ids};
+use gobblin_core::cluster::Slots;
+use gobblin_core::cluster::handover::{RunContext, rules_of};
+use gobblin_core::model::{CommitPolicy, JobSettings, RunRecord, TaskKey, Worker, Workers, ids};
 use gobblin_core::support::sync::lock;
-use gobblin_core::support::text;
 
-use super::{Engine, Run};
-
-/// How long the end of a run waits to learn of its workers.
-const PATIENCE: Duration = Duration::from_secs(2);
+use super::services::{Services, WorkerSource};
 
 /// The run to join, and as what.
 pub(crate) struct Joining {
     pub context: RunContext,
-    /// In the place of the engine's.
-    pub slot: Option<ShardAttempt>,
-    /// Whether it stands for the whole process, which has no job of its own.
-    pub is_implicit: bool,
+    pub slots: Slots,
+    pub reason: JoinReason,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum JoinReason {
+    /// The program asked for it, through a handle.
+    Asked,
+    /// The process has no job of its own, so the worker stands for the whole process.
+    Implicit,
+    /// `gobblin exec` has already started a run of the same job around this program.
+    SameJob,
+}
+
+impl Joining {
+    /// Joins in the place that the environment gives this process.
+    pub fn new(services: &Services, context: RunContext, reason: JoinReason) -> Self {
+        Self { slots: services.inherited.placement.slots(&context), context, reason }
+    }
+
+    /// Joins the run of the same job that `gobblin exec` has started around this program, if there
+    /// is one, and if this job would lose nothing by that.
+    pub(super) fn same_job(services: &Services, name: &str) -> Option<Self> {
+        let context = services.inherited.run.as_ref()?;
+        // A wrapper never joins by name: a job that submits its own next run passes its environment on.
+        if context.job != name || context.rules == 0 || services.inherited.placement.wraps_job() {
+            return None;
+        }
+        let settings = &services.settings.job(name).settings;
+        let has_own_rules = settings.mail.is_some() || settings.commit_policy != CommitPolicy::Full;
+        let obstacle = if context.database == 0 || context.database != database_of(services, settings) {
+            "the two share no history"
+        } else if has_own_rules && context.rules != rules_of(settings) {
+            "their mail settings or commit policies differ"
+        } else {
+            return Some(Self::new(services, context.clone(), JoinReason::SameJob));
+        };
+        if settings.history || settings.mail.is_some() {
+            services.diagnostics.warn_once(
+                "same job",
+                format_args!(
+                    "`{name}` gets a second run beside that of `gobblin exec`, as {obstacle}; give both the same settings"
+                ),
+            );
+        }
+        None
+    }
+}
+
+/// Stands for the history that a job with these settings is stored in, or is 0 if there is none.
+fn database_of(services: &Services, settings: &JobSettings) -> u64 {
+    match &services.worker_source {
+        Some(source) if settings.history => source.database(),
+        _ => 0,
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Role {
-    pub joined: Option<Joining>,
-    /// The attempts that the engine made before this process.
-    pub earlier_attempts: u32,
+    joined: Option<Joining>,
     is_handed_over: AtomicBool,
-    /// The workers' sum when it was last looked at.
+    /// The workers' sum, and when it was last asked for. Only the ticker uses it.
     watched: Mutex<Option<(Instant, Workers)>>,
 }
 
 impl Role {
     /// Makes `record` that of a worker.
-    pub fn join(engine: &Engine, joining: Joining, record: &mut RunRecord) -> Self {
-        let RunContext { run_id, database, slot: handing_slot, .. } = &joining.context;
-        // A child in its parent's pod is no second attempt of its siblings.
-        let of_engine =
-            engine.inherited.placement.slot.clone().filter(|slot| slot.attempt.is_some() || slot.key != *handing_slot);
-        let slot = joining.slot.clone().or(of_engine.map(with_command_line));
-        let ours = if record.settings.history { engine.outputs.database } else { 0 };
-        let obstacle = match (ours, database) {
-            (0, _) => Some(
-                "this process keeps no history; turn on the Cargo feature `history`, with the job's job.history.store.url",
-            ),
-            (_, 0) => Some(
-                "the job keeps no history; turn that on, with one job.history.store.url for the job and its workers",
-            ),
-            _ => None,
-        };
-        if let Some(obstacle) = obstacle {
-            engine.diagnostics.warn_once(
-                "not shared",
-                format_args!("this worker's tasks will not be part of {run_id}, as {obstacle}"),
-            );
+    pub fn join(services: &Services, joining: Joining, record: &mut RunRecord) -> Self {
+        let RunContext { run_id, database: theirs, .. } = &joining.context;
+        let ours = database_of(services, &record.settings);
+        if ours == 0 || *theirs == 0 {
+            let obstacle = if ours == 0 {
+                "this process keeps no history; turn on the Cargo feature `history`, with the job's job.history.store.url"
+            } else {
+                "the job keeps no history; turn that on, with one job.history.store.url for the job and its workers"
+            };
+            let warning = format_args!("this worker's tasks will not be part of {run_id}, as {obstacle}");
+            services.diagnostics.warn_once("not shared", warning);
             Arc::make_mut(&mut record.settings).history = false;
         }
-        let earlier_attempts =
-            slot.as_ref().and_then(|slot| slot.attempt).map_or(0, |attempt| attempt.saturating_sub(1));
+        if joining.slots.first.is_none() && joining.slots.earlier_attempts > 0 {
+            services.diagnostics.warn_once(
+                "unnamed attempt",
+                "GOBBLIN_ATTEMPT replaces no earlier attempt here; name the work with GOBBLIN_WORKER in each attempt",
+            );
+        }
         record.id = ids::worker_id(run_id).into();
-        record.worker = Some(Worker { slot, same_database: ours == *database, ..Worker::default() });
-        Self { joined: Some(joining), earlier_attempts, ..Self::default() }
-    }
-}
-
-/// With no attempt to go by, only the same command in the same slot can be a repeat.
-fn with_command_line(slot: ShardAttempt) -> ShardAttempt {
-    match slot.attempt {
-        Some(_) => slot,
-        None => ShardAttempt::new(&format!("{} {:?}", slot.key, std::env::args_os().collect::<Vec<_>>()), None),
-    }
-}
-
-impl Run {
-    pub fn is_worker(&self) -> bool {
-        self.role.joined.is_some()
+        record.worker = Some(Worker {
+            slot: joining.slots.first.clone(),
+            second_slot: joining.slots.second.clone(),
+            same_database: ours == *theirs,
+            is_whole_job: joining.reason == JoinReason::SameJob,
+        });
+        Self { joined: Some(joining), ..Self::default() }
     }
 
-    pub(super) fn is_implicit(&self) -> bool {
-        self.role.joined.as_ref().is_some_and(|joining| joining.is_implicit)
+    pub fn join_reason(&self) -> Option<JoinReason> {
+        self.joined.as_ref().map(|joining| joining.reason)
     }
 
-    /// The context for workers. A worker passes on the run that it has joined.
-    pub fn hand_over(&self, traceparent: String) -> RunContext {
-        let slot = self.engine.inherited.placement.slot.as_ref().map_or(0, |slot| slot.key);
-        if let Some(joining) = &self.role.joined {
-            return RunContext { slot, traceparent, ..joining.context.clone() };
+    /// The attempts that were made before this process.
+    pub fn earlier_attempts(&self) -> u32 {
+        self.joined.as_ref().map_or(0, |joining| joining.slots.earlier_attempts)
+    }
+
+    /// The task of another process that this run's own tasks lie beneath, or else the job.
+    pub fn root(&self) -> TaskKey {
+        self.joined.as_ref().map_or_else(TaskKey::default, |joining| joining.context.task)
+    }
+
+    /// The context for workers that go beneath `task`. A worker passes on the run that it has joined.
+    pub fn hand_over(&self, services: &Services, run: &RunRecord, task: TaskKey, traceparent: String) -> RunContext {
+        let placement = &services.inherited.placement;
+        let slot = placement.fingerprint();
+        if let Some(joining) = &self.joined {
+            return RunContext { slot, traceparent, task, step: joining.slots.step.clone(), ..joining.context.clone() };
         }
-        self.role.is_handed_over.store(self.settings.history, Relaxed);
-        let database = if self.settings.history { self.engine.outputs.database } else { 0 };
-        RunContext { run_id: self.id.to_string(), job: self.name.to_string(), database, slot, traceparent }
-    }
-
-    /// Asks history for the workers and up to `limit` of their tasks, if there can be any.
-    pub(super) fn ask_for_workers(&self, limit: usize) -> Option<Result<WorkerListing, String>> {
-        let roster = self.engine.outputs.roster.as_ref().filter(|_| self.role.is_handed_over.load(Relaxed))?;
-        let id = self.id.clone();
-        let answer = roster.ask(PATIENCE, move |roster| roster.read(&id, limit));
-        Some(answer.unwrap_or_else(|| Err(format!("no answer in {}", text::duration(PATIENCE)))))
-    }
-
-    /// The workers' sum, kept fresh enough to tell whether the run has stalled.
-    pub(super) fn watch_workers(&self) -> Option<Workers> {
-        let every = self.settings.mail.as_ref()?.stall_after? / 4;
-        let mut watched = lock(&self.role.watched);
-        if watched.as_ref().is_none_or(|(asked, _)| asked.elapsed() >= every) {
-            let fresh = self.ask_for_workers(0)?.ok().map(|(workers, _)| workers);
-            let known = fresh.or(watched.take().map(|(_, workers)| workers));
-            *watched = Some((Instant::now(), known.unwrap_or_default()));
+        self.is_handed_over.store(run.settings.history, Relaxed);
+        RunContext {
+            run_id: run.id.to_string(),
+            job: run.name.to_string(),
+            database: database_of(services, &run.settings),
+            slot,
+            traceparent,
+            task,
+            step: None,
+            rules: if placement.wraps_job() { rules_of(&run.settings) } else { 0 },
         }
-        watched.as_ref().map(|(_, workers)| workers.clone())
+    }
+
+    /// Where to ask for the run's workers, if it can have any.
+    pub fn worker_source<'a>(&self, services: &'a Services) -> Option<&'a dyn WorkerSource> {
+        if !self.is_handed_over.load(Relaxed) {
+            return None;
+        }
+        services.worker_source.as_deref()
+    }
+
+    /// The workers' sum, kept fresh enough to tell whether the run has stalled, if that is watched for.
+    pub fn watched_workers(&self, services: &Services, run: &RunRecord) -> Option<Workers> {
+        let interval = run.settings.mail.as_ref()?.stall_after? / 4;
+        let source = self.worker_source(services)?;
+        let mut watched = lock(&self.watched);
+        let known = match &*watched {
+            Some((asked, workers)) if asked.elapsed() < interval => return Some(workers.clone()),
+            Some((_, workers)) => workers.clone(),
+            None => Workers::default(),
+        };
+        let workers = source.workers(&run.id, 0).map_or(known, |(workers, _)| workers);
+        *watched = Some((Instant::now(), workers.clone()));
+        Some(workers)
     }
 }

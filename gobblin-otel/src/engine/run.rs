@@ -1,344 +1,402 @@
 //! One run of a job, while it lasts.
 //!
-//! Events are numbered and queued under the run's lock, so that they are in order. Whatever can
-//! block or call other people's code happens after it is released.
+//! It has two main locks. `tasks` is held briefly at each start and end of a task. `publisher` is
+//! held while the observer is told of changes, which keeps them in order. Whoever needs both takes
+//! `publisher` first, and whatever can block or call other people's code runs under neither.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use gobblin_core::alerts::Watchdog;
+use gobblin_core::cluster::handover::RunContext;
 use gobblin_core::model::ids::epoch_ms;
-use gobblin_core::model::{
-    Counts, Event, Finished, JobSettings, Logged, MOST_WARNINGS, Progress, RunRecord, TaskList, TaskRecord, Workers,
-};
-use gobblin_core::support::sync::lock;
+use gobblin_core::model::{Event, Finished, Progress, RunRecord, State, TaskKey, TaskRecord, Usage, Workers};
+use gobblin_core::support::sync::{lock, try_lock};
 use gobblin_core::support::text;
 use gobblin_core::totals::{Ending, TaskAccumulator};
-use opentelemetry::trace::TraceContextExt;
 
-use super::Engine;
-use super::role::{Joining, Role};
+use super::observer::{Change, EndedRun, EndedTask, Sample};
+use super::role::{JoinReason, Joining, Role};
+use super::services::{Services, UsageReader};
 use super::task::Task;
-use super::work::{Notes, Work};
-use crate::export::process::UsageMeter;
-use crate::export::traces::{
-    Subject, {self},
-};
+use super::task_table::{Snapshot, TaskTable};
+use super::updates::Updates;
+use super::warnings::Warnings;
+use super::work::{Notes, RunInfo, TraceSpan, Work};
 
-/// A run with nothing new but the counts of its warnings is not worth a whole record more often.
-const RECOUNT_EVERY: Duration = Duration::from_secs(5);
-/// How many running tasks get fresh figures on each tick, on average.
-const TASKS_PER_TICK: u64 = 20;
+/// Ended tasks wait for the next tick, unless there are this many. A batch spares each task the
+/// locks of every observer.
+const TASKS_PER_BATCH: usize = 256;
+
+/// The runs that have not ended.
+#[derive(Default)]
+pub(super) struct OpenRuns {
+    /// The runs of the program's own jobs, by id.
+    pub own: BTreeMap<Arc<str>, Arc<Run>>,
+    /// The worker that stands for the whole process, if it has joined a run without a job.
+    pub implicit: Option<Arc<Run>>,
+    /// How the runs end that are still open, once the engine takes no more.
+    pub closed: Option<Ending>,
+}
 
 pub(crate) struct Run {
-    pub engine: Arc<Engine>,
-    pub id: Arc<str>,
-    pub name: Arc<str>,
-    pub settings: Arc<JobSettings>,
-    pub work: Work,
-    pub(super) role: Role,
+    pub info: Arc<RunInfo>,
+    pub(super) services: Arc<Services>,
+    role: Role,
     /// `None` once the run has ended.
-    open: Mutex<Option<Open>>,
+    tasks: Mutex<Option<TaskTable>>,
+    publisher: Mutex<Publisher>,
+    warnings: Mutex<Warnings>,
+    read_usage: Option<UsageReader>,
+    peak_memory: AtomicU64,
+    open_runs: Weak<Mutex<OpenRuns>>,
 }
 
-struct Open {
-    record: RunRecord,
-    sequence: u64,
-    ledger: TaskAccumulator,
-    running: BTreeMap<(Arc<str>, u64), Running>,
-    listed: TaskList,
-    usage: UsageMeter,
+struct Publisher {
+    updates: Updates,
     watchdog: Option<Watchdog>,
-    ticks: u64,
-    /// When the whole record is next worth publishing.
-    record_due: Option<Instant>,
+    /// Trades places with the table's unpublished tasks, so that no batch allocates.
+    batch: Vec<EndedTask>,
 }
-
-struct Running {
-    task: Arc<Task>,
-    published: Option<Counts>,
-}
-
-type EndedTask = (Arc<Task>, Arc<TaskRecord>);
 
 impl Run {
-    pub(super) fn start(
-        engine: &Arc<Engine>,
+    /// Prepares a run. Nobody hears of it before [`Self::announce`].
+    pub(super) fn new(
+        services: &Arc<Services>,
+        open_runs: &Arc<Mutex<OpenRuns>>,
         name: &str,
         mut notes: Notes,
-        trace: Option<opentelemetry::Context>,
+        span: Option<Arc<dyn TraceSpan>>,
         joining: Option<Joining>,
     ) -> Arc<Self> {
-        let job = engine.settings.job(name);
-        let placement =
-            engine.inherited.placement.properties.iter().map(|(key, value)| engine.secrets().property(key, value));
+        let job = services.settings.job(name);
+        let mut properties = BTreeMap::new();
         // A worker's record is rewritten at every heartbeat, and its owner has the job's properties.
-        let of_job = job.properties.clone().into_iter().filter(|_| joining.is_none());
-        notes.properties = of_job.chain(placement).chain(notes.properties).collect();
-        notes.expected.tasks = notes.expected.tasks.or(job.settings.required_tasks.filter(|_| joining.is_none()));
-        let work = Work::start(notes, trace);
+        if joining.is_none() {
+            properties = job.properties.clone();
+            notes.expected.tasks = notes.expected.tasks.or(job.settings.required_tasks);
+        }
+        for (key, value) in services.inherited.placement.properties() {
+            properties.extend([services.diagnostics.secrets().property(key, value)]);
+        }
+        properties.append(&mut notes.properties);
+        notes.properties = properties;
+
+        let work = Work::start(notes.clone(), span);
+        let read_usage = services.start_measuring.map(|start_measuring| start_measuring());
         let mut record = RunRecord::start(name, epoch_ms(work.start_time), job.settings.clone());
-        let role = joining.map_or_else(Role::default, |joining| Role::join(engine, joining, &mut record));
-        let span = work.trace.as_ref().map(|trace| trace.span().span_context().clone());
-        record.trace_id = span.filter(|span| span.is_sampled()).map(|span| span.trace_id().to_string());
-        record.properties = work.notes().properties;
-        let usage = UsageMeter::start(engine.measures_process());
-        record.progress.usage = usage.last();
-        record.progress.expected = work.notes().expected;
-
-        let (id, name, settings) = (record.id.clone(), record.name.clone(), record.settings.clone());
-        let listed = TaskList::new(engine.outputs.tasks_wanted(&record));
-        let open = Open {
-            watchdog: Watchdog::of(&settings).filter(|_| record.worker.is_none()),
-            record,
-            sequence: 0,
-            ledger: TaskAccumulator::default(),
-            running: BTreeMap::new(),
-            listed,
-            usage,
-            ticks: 0,
-            record_due: None,
+        record.trace_id = work.span.as_ref().and_then(|span| span.trace_id());
+        record.properties = notes.properties;
+        record.progress.expected = notes.expected;
+        record.progress.usage = read_usage.as_ref().map(|read| read()).unwrap_or_default();
+        let role = match joining {
+            Some(joining) => Role::join(services, joining, &mut record),
+            None => Role::default(),
         };
-        let started = Event::Run(Arc::new(open.record.clone()));
-        let run =
-            Arc::new(Self { engine: engine.clone(), id, name, settings, work, role, open: Mutex::new(Some(open)) });
-        run.metrics(|metrics| metrics.start_job(&run.name, &run.work.tally, run.is_worker()));
-        run.publish(started);
-        run
+        // Only the owner sees the whole run, so only it can tell that the run is slow.
+        let watchdog = if record.worker.is_none() { Watchdog::of(&record.settings) } else { None };
+        Arc::new(Self {
+            services: services.clone(),
+            role,
+            tasks: Mutex::new(Some(TaskTable::new(services.observer.tasks_wanted(&record)))),
+            publisher: Mutex::new(Publisher { updates: Updates::new(&record), watchdog, batch: Vec::new() }),
+            warnings: Mutex::default(),
+            read_usage,
+            peak_memory: AtomicU64::new(record.progress.usage.peak_memory),
+            open_runs: Arc::downgrade(open_runs),
+            info: Arc::new(RunInfo { start: Arc::new(record), work }),
+        })
     }
 
-    fn publish(&self, event: Event) {
-        self.engine.outputs.publish(&self.settings, event);
+    /// Tells the observer of the start, if `register` accepts the run. No other change can come first.
+    pub(super) fn announce<E>(&self, register: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        let publisher = lock(&self.publisher);
+        register()?;
+        self.publish(Change::Started);
+        drop(publisher);
+        self.services.observer.wait_until_stored();
+        Ok(())
     }
 
-    fn metrics<T>(&self, update: impl FnOnce(&crate::export::metrics::Metrics) -> T) -> Option<T> {
-        self.engine.outputs.metrics.as_deref().filter(|_| self.settings.metrics && !self.settings.disabled).map(update)
+    fn publish(&self, change: Change<'_>) {
+        self.services.observer.observe(&self.info, change);
     }
 
-    /// Starts a task, unless the run has ended.
-    pub(super) fn start_task(self: &Arc<Self>, name: Arc<str>, attempt: u32, work: Work) -> Option<Arc<Task>> {
-        let attempt = attempt.saturating_add(self.role.earlier_attempts);
-        let mut guard = lock(&self.open);
-        let open = guard.as_mut()?;
-        // A span can stay open, held by some child, after its attempt was given up.
-        let overtaken = (attempt > 1 && !open.ledger.awaits(&name, attempt))
-            .then(|| {
-                open.running
-                    .range((name.clone(), 0)..=(name.clone(), u64::MAX))
-                    .rfind(|(_, earlier)| earlier.task.attempt < attempt)
-            })
-            .flatten()
-            .map(|(_, earlier)| earlier.task.clone())
-            .and_then(|earlier| {
-                self.close_task(open, earlier, Ending::Cancelled(format!("replaced by attempt {attempt}")))
-            });
-        let number = open.ledger.start(&name, attempt);
-        let task = Arc::new(Task { run: self.clone(), name: name.clone(), number, attempt, work });
-        self.metrics(|metrics| metrics.start_task(&self.name, &name, &task.work.tally, task.work.started));
-        open.running.insert((name, number), Running { task: task.clone(), published: None });
-        drop(guard);
-        self.end_task_spans(overtaken);
-        Some(task)
+    pub(super) fn is_implicit(&self) -> bool {
+        self.role.join_reason() == Some(JoinReason::Implicit)
     }
 
-    pub(super) fn end_task(&self, task: &Arc<Task>, ending: Ending) {
-        let ended = lock(&self.open).as_mut().and_then(|open| self.close_task(open, task.clone(), ending));
-        self.end_task_spans(ended);
-        self.engine.outputs.make_room();
+    /// The key that the run's first tasks lie beneath.
+    pub(super) fn root(&self) -> TaskKey {
+        self.role.root()
     }
 
-    fn close_task(&self, open: &mut Open, task: Arc<Task>, ending: Ending) -> Option<EndedTask> {
-        let std::collections::btree_map::Entry::Occupied(entry) = open.running.entry((task.name.clone(), task.number))
-        else {
-            return None;
-        };
-        if !Arc::ptr_eq(&entry.get().task, &task) {
-            return None;
-        }
-        entry.remove();
-        let close = || self.engine.strays.close(&task.work.tally);
-        let counts = self
-            .metrics(|metrics| metrics.end_task(&self.name, &task.name, &task.work.tally, close))
-            .unwrap_or_else(close);
-        let mut notes = std::mem::take(&mut *lock(&task.work.notes));
-        let (state, error) = notes.ending(ending).of_task();
-        open.sequence += 1;
-        let record = Arc::new(TaskRecord { state, error, ..task.record(open.sequence, counts, notes) });
-        open.ledger.end(&record);
-        open.listed.insert(&record);
-        self.publish(Event::Task(record.clone()));
-        Some((task, record))
-    }
-
-    fn end_task_spans(&self, ended: impl IntoIterator<Item = EndedTask>) {
-        for (task, record) in ended {
-            traces::end_span(&task.work, self, Subject::Task(record));
-        }
-    }
-
-    /// Ends the run, and with it any task that is still running. Only the first call counts.
-    pub(super) fn end(&self, ending: Ending) {
-        let of_tasks = if self.engine.is_closed() {
-            ending.clone()
-        } else {
-            Ending::Cancelled("still running when its job ended".into())
-        };
-        self.end_with_tasks(ending, of_tasks);
-    }
-
-    pub(super) fn end_with_tasks(&self, ending: Ending, of_tasks: Ending) {
-        let Some(wanted) = lock(&self.open).as_ref().map(|open| self.engine.outputs.tasks_wanted(&open.record)) else {
-            return;
-        };
-        let workers =
-            self.ask_for_workers(wanted).map(|answer| answer.unwrap_or_else(|cause| self.go_without_workers(&cause)));
-        if let Some((workers, _)) = workers.as_ref().filter(|(workers, _)| workers.running > 0) {
-            self.keep_logged("WARN", format!("the run ended before {} had", text::counted(workers.running, "worker")));
-        }
-        let mut guard = lock(&self.open);
-        let Some(mut open) = guard.take() else { return };
-
-        let running: Vec<_> = open.running.values().map(|running| running.task.clone()).collect();
-        let tasks: Vec<_> =
-            running.into_iter().filter_map(|task| self.close_task(&mut open, task, of_tasks.clone())).collect();
-
-        let mut notes = std::mem::take(&mut *lock(&self.work.notes));
-        let ending = notes.ending(ending);
-        let finished =
-            (ending == Ending::Finished && workers.is_some()).then(|| Finished { cause: open.ledger.cause() });
-        let (state, error) = open.ledger.outcome(ending, &open.record);
-        let close = || self.engine.strays.close(&self.work.tally);
-        let duration = self.work.started.elapsed();
-        let own = self
-            .metrics(|metrics| metrics.end_job(&self.name, &self.work.tally, self.is_worker(), close))
-            .unwrap_or_else(close);
-        open.sequence += 1;
-        let progress = Progress {
-            sequence: open.sequence,
-            duration_ms: duration.as_millis() as u64,
-            ..self.progress(&mut open, own, &notes)
-        };
-        let mut record = RunRecord { state, error, progress, finished, properties: notes.properties, ..open.record };
-        if let Some((workers, tasks)) = workers {
-            record.share(workers);
-            tasks.iter().for_each(|task| open.listed.insert(task));
-        }
-        let record = Arc::new(record);
-        if !self.is_worker() {
-            self.metrics(|metrics| metrics.note_outcome(&self.name, record.state, duration));
-        }
-        self.publish(Event::End(record.clone(), open.listed.into_tasks()));
-        drop(guard);
-
-        self.end_task_spans(tasks);
-        traces::end_span(&self.work, self, Subject::Job(record, duration));
-        self.engine.forget(self);
-        self.engine.outputs.settle();
-    }
-
-    fn go_without_workers(&self, cause: &str) -> (Workers, Vec<Arc<TaskRecord>>) {
-        let warning = self
-            .engine
-            .diagnostics
-            .line(format_args!("the first report of {} lacks its workers, which history will add: {cause}", self.id));
-        self.engine.diagnostics.warn(&warning);
-        self.keep_logged("WARN", warning);
-        let mut workers = Workers::default();
-        workers.is_unknown = true;
-        (workers, Vec::new())
-    }
-
-    /// The run's figures and its running tasks, unless it has ended.
-    #[cfg(feature = "progress")]
-    pub fn glimpse(&self) -> Option<(Progress, Vec<Arc<Task>>)> {
-        let guard = lock(&self.open);
-        let open = guard.as_ref()?;
-        let tasks: Vec<_> = open.running.values().map(|running| running.task.clone()).collect();
-        let mut progress = Progress { expected: lock(&self.work.notes).expected, ..open.ledger.progress() };
-        tasks
-            .iter()
-            .map(|task| &task.work)
-            .chain([&self.work])
-            .for_each(|work| progress.counts.add(&work.tally.read()));
-        Some((progress, tasks))
-    }
-
-    /// The run's figures, given the counts that its ledger lacks.
-    fn progress(&self, open: &mut Open, unentered: Counts, notes: &Notes) -> Progress {
-        let mut progress = open.ledger.progress();
-        progress.counts.add(&unentered);
-        progress.watermarks.widen(notes.watermarks);
-        let duration_ms = self.work.started.elapsed().as_millis() as u64;
-        Progress { duration_ms, expected: notes.expected, usage: open.usage.read(), ..progress }
+    /// The context for workers that go beneath `task`.
+    pub(super) fn hand_over(&self, task: TaskKey, traceparent: String) -> RunContext {
+        self.role.hand_over(&self.services, &self.info.start, task, traceparent)
     }
 
     /// Keeps a warning or an error that was logged.
     pub fn keep_logged(&self, level: &str, message: String) {
-        let mut guard = lock(&self.open);
-        let Some(Open { record, record_due, .. }) = guard.as_mut() else { return };
-        let mut due = Instant::now() + RECOUNT_EVERY;
-        if let Some(earlier) =
-            record.warnings.iter_mut().find(|earlier| earlier.level == level && earlier.message == message)
-        {
-            earlier.count += 1;
-        } else if record.warnings.len() < MOST_WARNINGS {
-            record.warnings.push(Logged { level: level.into(), message, count: 1 });
-            due = Instant::now();
-        } else {
-            record.warnings_omitted += 1;
-        }
-        *record_due = Some(record_due.map_or(due, |earlier| earlier.min(due)));
+        lock(&self.warnings).add(level, message);
     }
 
+    fn usage(&self) -> Usage {
+        let mut usage = self.read_usage.as_ref().map(|read| read()).unwrap_or_default();
+        usage.peak_memory = self.peak_memory.fetch_max(usage.peak_memory, Relaxed).max(usage.peak_memory);
+        usage
+    }
+}
+
+/// Tasks.
+impl Run {
+    /// Starts a task, unless the run has ended.
+    pub(super) fn start_task(&self, name: Arc<str>, key: TaskKey, attempt: u32, work: Work) -> Option<Arc<Task>> {
+        let attempt = attempt.saturating_add(self.role.earlier_attempts());
+        loop {
+            let mut guard = lock(&self.tasks);
+            let table = guard.as_mut()?;
+            let Some(earlier) = table.overtaken_by(key, attempt) else {
+                return Some(table.start(name, key, attempt, work));
+            };
+            drop(guard);
+            self.end_task(&earlier, Ending::Cancelled(format!("replaced by attempt {attempt}")));
+        }
+    }
+
+    /// Ends a task. Only the first call counts.
+    pub(super) fn end_task(&self, task: &Task, ending: Ending) {
+        let mut guard = lock(&self.tasks);
+        let Some(table) = guard.as_mut() else { return };
+        let Some(record) = table.end(&self.info, task, ending, &self.services.unattributed) else { return };
+        // A failure is often followed by a crash, so it does not wait for a batch.
+        let is_batch_due = table.unpublished.len() >= TASKS_PER_BATCH || !record.state.is_success();
+        drop(guard);
+        self.services.observer.after_task(&self.info, task, &record);
+        if is_batch_due {
+            self.try_publish_ended_tasks();
+            self.services.observer.wait_for_room();
+        }
+    }
+
+    /// If another thread is publishing, the tasks are left to a later call or to the next tick.
+    fn try_publish_ended_tasks(&self) {
+        let Some(mut publisher) = try_lock(&self.publisher) else { return };
+        if let Some(table) = lock(&self.tasks).as_mut() {
+            std::mem::swap(&mut publisher.batch, &mut table.unpublished);
+        }
+        self.publish_batch(&mut publisher.batch);
+    }
+
+    fn publish_batch(&self, batch: &mut Vec<EndedTask>) {
+        if !batch.is_empty() {
+            self.publish(Change::TasksEnded(batch));
+            batch.clear();
+        }
+    }
+}
+
+/// Progress.
+impl Run {
     /// Publishes what has changed since the last tick.
     pub(super) fn tick(&self) {
-        let workers = self.watch_workers();
-        let mut guard = lock(&self.open);
-        let Some(open) = guard.as_mut() else { return };
-        open.ticks += 1;
-        let mut counts = self.work.tally.read();
-        let stride = (open.running.len() as u64).div_ceil(TASKS_PER_TICK);
-        for Running { task, published } in open.running.values_mut() {
-            let of_task = task.work.tally.read();
-            counts.add(&of_task);
-            let has_turn = (task.number + open.ticks).is_multiple_of(stride);
-            if published.as_ref().is_none_or(|published| has_turn && *published != of_task) {
-                open.sequence += 1;
-                self.publish(Event::Task(Arc::new(task.record(open.sequence, of_task.clone(), task.work.notes()))));
-                *published = Some(of_task);
+        let workers = self.role.watched_workers(&self.services, &self.info.start);
+        let usage = self.usage();
+        let publisher = &mut *lock(&self.publisher);
+        let snapshot = match lock(&self.tasks).as_mut() {
+            Some(table) => {
+                std::mem::swap(&mut publisher.batch, &mut table.unpublished);
+                table.snapshot()
+            }
+            None => return,
+        };
+        self.publish_batch(&mut publisher.batch);
+
+        let mut sample = self.publish_running_tasks(&mut publisher.updates, snapshot);
+        let notes = self.info.work.notes();
+        sample.progress.counts.add(&self.info.work.tally.read());
+        self.complete(&mut sample.progress, &notes, usage);
+        self.publish(Change::Sampled(&sample));
+        self.publish_progress(publisher, sample.progress, notes, workers);
+    }
+
+    /// Returns the snapshot with the counts of the running tasks added, and the next sequence number.
+    fn publish_running_tasks(&self, updates: &mut Updates, snapshot: Snapshot) -> Sample {
+        let Snapshot { mut progress, running, first_sequence } = snapshot;
+        progress.sequence = first_sequence;
+        updates.begin_tick(running.len());
+        for task in &running {
+            let counts = task.work.tally.read();
+            progress.counts.add(&counts);
+            if updates.take_task((task.number, task.attempt), &counts, task.work.started.elapsed()) {
+                let record = task.record(&self.info, progress.sequence, counts, task.work.notes());
+                self.publish(Change::Updated(&Event::Task(Arc::new(record))));
+                progress.sequence += 1;
             }
         }
+        Sample { progress, running }
+    }
 
-        let notes = self.work.notes();
-        let progress = self.progress(open, counts, &notes);
-        let alarm = open.watchdog.as_mut().and_then(|watchdog| match workers {
-            Some(workers) => {
-                let mut whole = RunRecord { progress: progress.clone(), ..open.record.clone() };
+    /// Adds what the figures of the tasks lack, apart from the job's own counts.
+    fn complete(&self, progress: &mut Progress, notes: &Notes, usage: Usage) {
+        progress.duration_ms = self.info.work.started.elapsed().as_millis() as u64;
+        progress.watermarks.widen(notes.watermarks);
+        progress.expected = notes.expected;
+        progress.usage = usage;
+    }
+
+    /// Publishes the whole record if more than its figures have changed, and else those if they have.
+    fn publish_progress(&self, publisher: &mut Publisher, progress: Progress, notes: Notes, workers: Option<Workers>) {
+        let alarm = match (&mut publisher.watchdog, workers) {
+            (None, _) => None,
+            (Some(watchdog), None) => watchdog.look(&progress),
+            (Some(watchdog), Some(workers)) => {
+                let mut whole = RunRecord { progress: progress.clone(), ..RunRecord::clone(&self.info.start) };
                 whole.share(workers);
                 watchdog.look(&whole.progress)
             }
-            None => watchdog.look(&progress),
-        });
-        let last = &open.record.progress;
-        let is_due = u128::from(progress.duration_ms - last.duration_ms) >= self.settings.heartbeat.as_millis();
-        // Memory that climbs is news, as it may be the last that is heard of the process.
-        let has_swollen = progress.usage.peak_memory > last.usage.peak_memory + last.usage.peak_memory / 20;
-        let has_moved = (&progress.counts, progress.tasks, progress.watermarks, progress.expected)
-            != (&last.counts, last.tasks, last.watermarks, last.expected);
-        let has_new_detail = alarm.is_some()
-            || notes.properties != open.record.properties
-            || open.record_due.is_some_and(|due| due <= Instant::now());
-        if !(is_due || has_swollen || has_moved || has_new_detail) {
-            return;
-        }
-        open.sequence += 1;
-        open.record.progress = Progress { sequence: open.sequence, ..progress };
-        if has_new_detail {
-            (open.record.properties, open.record_due) = (notes.properties, None);
-            self.publish(Event::Run(Arc::new(RunRecord { alarm, ..open.record.clone() })));
+        };
+        let updates = &mut publisher.updates;
+        let has_new_warnings = lock(&self.warnings).is_due(Instant::now());
+        let event = if alarm.is_some() || has_new_warnings || updates.has_new_properties(&notes.properties) {
+            Event::Run(Arc::new(RunRecord { alarm, ..self.record(progress.clone(), &notes) }))
+        } else if updates.has_new_progress(&progress) {
+            Event::Progress(self.info.start.id.clone(), Arc::new(progress.clone()))
         } else {
-            self.publish(Event::Progress(self.id.clone(), Arc::new(open.record.progress.clone())));
+            return;
+        };
+        updates.note_run(&progress, notes.properties);
+        self.publish(Change::Updated(&event));
+    }
+
+    /// The record of the run as a running one, to be published.
+    fn record(&self, progress: Progress, notes: &Notes) -> RunRecord {
+        let mut record =
+            RunRecord { progress, properties: notes.properties.clone(), ..RunRecord::clone(&self.info.start) };
+        lock(&self.warnings).publish_in(&mut record);
+        record
+    }
+}
+
+/// The end.
+impl Run {
+    /// Ends the run, and with it any task that is still running. Only the first call counts.
+    pub(super) fn end(&self, ending: Ending) {
+        let at_close = self.open_runs.upgrade().and_then(|runs| lock(&runs).closed.clone());
+        let of_tasks = at_close.unwrap_or_else(|| Ending::Cancelled("still running when its job ended".into()));
+        // Both of these can take a while, so they come before any lock.
+        let workers = self.ask_for_workers();
+        let usage = self.usage();
+
+        let publisher = lock(&self.publisher);
+        let Some(mut table) = lock(&self.tasks).take() else { return };
+        let mut cut_short = Vec::new();
+        for task in table.running() {
+            if let Some(record) = table.end(&self.info, &task, of_tasks.clone(), &self.services.unattributed) {
+                cut_short.push((task, record));
+            }
+        }
+        self.publish_batch(&mut table.unpublished);
+        let ended = self.conclude(table, ending, workers, usage);
+        self.publish(Change::Ended(&ended));
+        drop(publisher);
+
+        let observer = &self.services.observer;
+        for (task, record) in &cut_short {
+            observer.after_task(&self.info, task, record);
+        }
+        observer.after_run(&self.info, &ended);
+        self.unregister();
+        observer.wait_until_stored();
+    }
+
+    /// The run's workers and some of their tasks, if it was handed over and has not ended.
+    fn ask_for_workers(&self) -> Option<(Workers, Vec<Arc<TaskRecord>>)> {
+        if self.info.work.tally.is_closed() {
+            return None;
+        }
+        let Services { observer, diagnostics, .. } = &*self.services;
+        let start = &self.info.start;
+        match self.role.worker_source(&self.services)?.workers(&start.id, observer.tasks_wanted(start)) {
+            Ok((workers, tasks)) => {
+                if workers.running > 0 {
+                    self.keep_logged(
+                        "WARN",
+                        format!("the run ended before {} had", text::counted(workers.running, "worker")),
+                    );
+                }
+                Some((workers, tasks))
+            }
+            Err(cause) => {
+                let warning = diagnostics.line(format_args!(
+                    "the first report of {} lacks its workers, which history will add: {cause}",
+                    start.id
+                ));
+                diagnostics.warn(&warning);
+                self.keep_logged("WARN", warning);
+                Some((Workers::unknown(), Vec::new()))
+            }
+        }
+    }
+
+    /// Works out the totals and the outcome, once every task has ended.
+    fn conclude(
+        &self,
+        mut table: TaskTable,
+        ending: Ending,
+        workers: Option<(Workers, Vec<Arc<TaskRecord>>)>,
+        usage: Usage,
+    ) -> EndedRun {
+        let work = &self.info.work;
+        let own_counts = self.services.unattributed.close(&work.tally);
+        let mut notes = work.take_notes();
+        let ending = notes.take_ending(ending);
+        let mut progress = Progress { sequence: table.next_sequence(), ..table.sums.progress() };
+        progress.counts.add(&own_counts);
+        self.complete(&mut progress, &notes, usage);
+        let duration = work.started.elapsed();
+        progress.duration_ms = duration.as_millis() as u64;
+
+        let mut record = self.record(progress, &notes);
+        let has_finished = ending == Ending::Finished;
+        let (state, error) = self.outcome(ending, &table.sums);
+        record.state = state;
+        record.error = error;
+        if let Some((workers, tasks)) = workers {
+            if has_finished {
+                record.finished = Some(Finished { cause: table.sums.cause() });
+            }
+            record.share(workers);
+            tasks.iter().for_each(|task| table.listed.insert(task));
+        }
+        EndedRun { record: Arc::new(record), tasks: table.listed.into_tasks(), own_counts, duration }
+    }
+
+    fn outcome(&self, ending: Ending, tasks: &TaskAccumulator) -> (State, Option<String>) {
+        let error = match (ending, self.role.join_reason()) {
+            (Ending::Finished, None | Some(JoinReason::SameJob)) => tasks.failure(&self.info.start.settings),
+            // A worker passes on any failure, as the commit policy applies to the whole run.
+            (Ending::Finished, Some(_)) => tasks.cause(),
+            // A failed task says more than the exit status that followed from it.
+            (Ending::Failed(error), Some(JoinReason::Implicit)) => match tasks.cause() {
+                Some(cause) if !cause.contains(&error) => Some(format!("{cause}; then {error}")),
+                cause => cause.or(Some(error)),
+            },
+            (other, _) => return other.into_outcome(),
+        };
+        (if error.is_some() { State::Failed } else { State::Committed }, error)
+    }
+
+    fn unregister(&self) {
+        let Some(open_runs) = self.open_runs.upgrade() else { return };
+        let mut open_runs = lock(&open_runs);
+        if self.is_implicit() {
+            open_runs.implicit = None;
+        } else {
+            open_runs.own.remove(&self.info.start.id);
         }
     }
 }

@@ -3,24 +3,23 @@
 use std::sync::Arc;
 
 use gobblin_core::model::ids::epoch_ms;
-use gobblin_core::model::{Counts, State, TaskRecord};
+use gobblin_core::model::{Counts, State, TaskKey, TaskRecord};
 
-use super::run::Run;
-use super::work::{Notes, Work};
+use super::work::{Notes, RunInfo, Work};
 
 pub(crate) struct Task {
-    pub run: Arc<Run>,
     pub name: Arc<str>,
+    pub key: TaskKey,
     pub number: u64,
     pub attempt: u32,
     pub work: Work,
 }
 
 impl Task {
-    /// The attempt as it stands, given what was counted and noted.
-    pub(super) fn record(&self, sequence: u64, counts: Counts, notes: Notes) -> TaskRecord {
+    /// The attempt as a running one, given what was counted and noted.
+    pub(super) fn record(&self, run: &RunInfo, sequence: u64, counts: Counts, notes: Notes) -> TaskRecord {
         TaskRecord {
-            run: self.run.id.clone(),
+            run: run.start.id.clone(),
             number: self.number,
             foreign_id: None,
             sequence,

@@ -1,13 +1,14 @@
 //! What a job and a task have in common while they run.
 
+use std::any::Any;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use gobblin_core::model::{Expected, Properties, Watermarks};
+use gobblin_core::model::{Expected, Properties, RunRecord, Watermarks};
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
-use crate::engine::Tally;
+use super::tally::Tally;
 
 /// The most properties that span fields can give a run or a task.
 const MOST_PROPERTIES: usize = 1000;
@@ -33,10 +34,20 @@ impl Notes {
         self.properties.extend(later.properties);
     }
 
-    /// A recorded error outranks any other way to end.
-    pub fn ending(&mut self, otherwise: Ending) -> Ending {
-        self.error.take().map_or(otherwise, Ending::Failed)
+    /// How the work ends. A recorded error outranks any other way to end.
+    pub fn take_ending(&mut self, otherwise: Ending) -> Ending {
+        match self.error.take() {
+            Some(error) => Ending::Failed(error),
+            None => otherwise,
+        }
     }
+}
+
+/// The span that stands for a job or a task in a trace. The engine only carries it from whoever
+/// starts the work to the observer that ends the span, which knows its type.
+pub(crate) trait TraceSpan: Any + Send + Sync {
+    /// The id of its trace in hex, if the trace is sampled.
+    fn trace_id(&self) -> Option<String>;
 }
 
 pub(crate) struct Work {
@@ -44,22 +55,33 @@ pub(crate) struct Work {
     pub start_time: SystemTime,
     pub tally: Arc<Tally>,
     pub notes: Mutex<Notes>,
-    /// Holds the OpenTelemetry span, so that it can be ended from any thread.
-    pub trace: Option<opentelemetry::Context>,
+    pub span: Option<Arc<dyn TraceSpan>>,
 }
 
 impl Work {
-    pub fn start(notes: Notes, trace: Option<opentelemetry::Context>) -> Self {
+    pub fn start(notes: Notes, span: Option<Arc<dyn TraceSpan>>) -> Self {
         Self {
             started: Instant::now(),
             start_time: SystemTime::now(),
             tally: Arc::default(),
             notes: Mutex::new(notes),
-            trace,
+            span,
         }
     }
 
     pub fn notes(&self) -> Notes {
         lock(&self.notes).clone()
     }
+
+    /// Takes the final notes. The tally must be closed first, as that is what turns later notes away.
+    pub(super) fn take_notes(&self) -> Notes {
+        std::mem::take(&mut *lock(&self.notes))
+    }
+}
+
+/// A run, as observers see it.
+pub(crate) struct RunInfo {
+    /// The run as it started. Its id, name and settings never change.
+    pub start: Arc<RunRecord>,
+    pub work: Work,
 }

@@ -8,6 +8,9 @@ use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
 use gobblin_core::model::{Counts, Event, OTHER_COUNTER, Progress, RunRecord, State};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::environment::Environment;
+use gobblin_core::support::stderr;
+
+use super::metrics::signed;
 
 /// Hadoop fails a job that has more than 120 counters, and each name here makes two.
 const MOST_JOB_NAMES: usize = 5;
@@ -36,6 +39,18 @@ impl Group {
             .entry(if self.names.contains(name) { name.clone() } else { OTHER_COUNTER.into() })
             .or_default();
         *increments = [0, 1].map(|at| increments[at].saturating_add(now[at] - before[at]));
+    }
+
+    /// Writes a line for each counter that has grown since the last call.
+    fn report(&mut self, prefix: &str, label: &str) {
+        for (name, increments) in std::mem::take(&mut self.increments) {
+            for (quantity, amount) in ["records", "bytes"].into_iter().zip(increments) {
+                if amount > 0 {
+                    let line = format!("{prefix}{label},{}.{quantity},{}\n", stem(label, &name), signed(amount));
+                    stderr::write(line.as_bytes());
+                }
+            }
+        }
     }
 }
 
@@ -74,7 +89,9 @@ impl Destination for HadoopCounters {
     fn deliver(&mut self, events: &[Event], _: Origin) -> Result<(), SinkError> {
         for event in events {
             match event {
-                Event::Run(run) => drop(self.job_names.insert(run.id.clone(), run.name.clone())),
+                Event::Run(run) => {
+                    self.job_names.insert(run.id.clone(), run.name.clone());
+                }
                 Event::Progress(id, progress) => self.update_job(id, progress, false),
                 Event::End(run, _) => {
                     // Workers report their own.
@@ -96,22 +113,9 @@ impl Destination for HadoopCounters {
                 }
             }
         }
-        for (label, group) in
-            [("JOB", &mut self.jobs)].into_iter().chain(self.tasks.as_mut().map(|tasks| ("TASK", tasks)))
-        {
-            for (name, increments) in std::mem::take(&mut group.increments) {
-                for (quantity, amount) in
-                    ["records", "bytes"].into_iter().zip(increments).filter(|(_, amount)| *amount > 0)
-                {
-                    let line = format!(
-                        "{}{label},{}.{quantity},{}\n",
-                        self.prefix,
-                        stem(label, &name),
-                        crate::export::metrics::signed(amount)
-                    );
-                    gobblin_core::support::stderr::write(line.as_bytes());
-                }
-            }
+        self.jobs.report(&self.prefix, "JOB");
+        if let Some(tasks) = &mut self.tasks {
+            tasks.report(&self.prefix, "TASK");
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! What the engine's observers make of runs: traces, metrics, files, Hadoop's counters and progress.
 
+pub(crate) mod drain;
+pub(crate) mod events;
 #[cfg(feature = "files")]
 pub(crate) mod files;
 pub(crate) mod hadoop;
@@ -12,4 +14,5 @@ pub(crate) mod process;
 pub(crate) mod progress;
 #[cfg(feature = "prometheus")]
 pub(crate) mod prometheus;
+pub(crate) mod scope;
 pub(crate) mod traces;

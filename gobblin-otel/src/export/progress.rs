@@ -1,10 +1,8 @@
 //! Shows running jobs on a terminal. It only reads the counters, so a record costs no more.
 
 use std::collections::HashMap;
-use std::io::{
-    IsTerminal, {self},
-};
-use std::sync::{Arc, LazyLock};
+use std::io::{self, IsTerminal};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use gobblin_core::model::{Counts, Progress};
@@ -14,12 +12,13 @@ use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::engine::{Run, Task};
+use crate::engine::{Change, EndedRun, Observer, RunInfo, Sample, Task};
 use crate::export::metrics::{Rate, per_second};
 
 /// A job that is over sooner would only flicker.
 const SHOW_AFTER: Duration = Duration::from_millis(300);
 const REDRAW_EVERY: Duration = Duration::from_millis(180);
+const CLEAR_TIMEOUT: Duration = Duration::from_millis(100);
 const MOST_JOBS: usize = 4;
 const MOST_TASKS: usize = 4;
 const STEPS: f64 = 1000.0;
@@ -29,34 +28,50 @@ static SCREEN: LazyLock<MultiProgress> =
     LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::stderr_with_hz(60)));
 
 /// Draws on a thread of its own, as a terminal can be paused.
-pub(crate) struct Display(Actor<HashMap<Arc<str>, Block>>);
+pub(crate) struct ProgressDisplay {
+    blocks: Actor<HashMap<Arc<str>, Block>>,
+    /// The runs to draw at the end of this tick.
+    samples: Mutex<Vec<(Arc<RunInfo>, Sample)>>,
+}
 
-impl Display {
-    pub fn start(is_wanted: bool, environment: &Environment) -> io::Result<Option<Self>> {
-        if !is_wanted || !io::stderr().is_terminal() || environment.get("TERM") == Some("dumb") {
+impl ProgressDisplay {
+    /// Starts the display, if stderr is a terminal that can show it.
+    pub fn start(environment: &Environment) -> io::Result<Option<Self>> {
+        if !io::stderr().is_terminal() || environment.get("TERM") == Some("dumb") {
             return Ok(None);
         }
-        gobblin_core::support::stderr::hide_behind(|write| SCREEN.suspend(write));
-        Ok(Some(Self(Actor::start("progress", HashMap::new())?)))
+        gobblin_core::support::stderr::set_suspend_display(|write| SCREEN.suspend(write));
+        Ok(Some(Self { blocks: Actor::start("progress", HashMap::new())?, samples: Mutex::default() }))
+    }
+}
+
+impl Observer for ProgressDisplay {
+    fn observe(&self, run: &Arc<RunInfo>, change: Change<'_>) {
+        let Change::Sampled(sample) = change else { return };
+        let mut samples = lock(&self.samples);
+        if samples.len() < MOST_JOBS && run.work.started.elapsed() >= SHOW_AFTER && !run.start.settings.disabled {
+            samples.push((run.clone(), sample.clone()));
+        }
     }
 
-    pub fn show(&self, runs: Vec<Arc<Run>>) {
-        self.0.ask(Duration::ZERO, move |blocks| {
-            for run in runs.iter().filter(|run| run.work.started.elapsed() >= SHOW_AFTER && !run.settings.disabled) {
-                match run.glimpse().filter(|_| blocks.len() < MOST_JOBS || blocks.contains_key(&run.id)) {
-                    Some((progress, tasks)) => {
-                        blocks.entry(run.id.clone()).or_insert_with(|| Block::new(run)).draw(run, &progress, &tasks)
-                    }
-                    None => drop(blocks.remove(&run.id)),
-                }
+    fn tick(&self) {
+        let mut samples = std::mem::take(&mut *lock(&self.samples));
+        self.blocks.ask(Duration::ZERO, move |blocks| {
+            // A run may have ended since it was sampled, and had its lines cleared.
+            samples.retain(|(run, _)| !run.work.tally.is_closed());
+            blocks.retain(|id, _| samples.iter().any(|(run, _)| run.start.id == *id));
+            for (run, Sample { progress, running }) in &samples {
+                blocks.entry(run.start.id.clone()).or_insert_with(|| Block::new(run)).draw(run, progress, running);
             }
         });
     }
 
     /// Waits a moment, so that what the program prints next finds the lines gone.
-    pub fn clear(&self, id: &Arc<str>) {
-        let id = id.clone();
-        self.0.ask(Duration::from_millis(100), move |blocks| drop(blocks.remove(&id)));
+    fn after_run(&self, run: &Arc<RunInfo>, _: &EndedRun) {
+        let id = run.start.id.clone();
+        self.blocks.ask(CLEAR_TIMEOUT, move |blocks| {
+            blocks.remove(&id);
+        });
     }
 }
 
@@ -74,10 +89,10 @@ fn style(template: &str) -> ProgressStyle {
 /// The end of a name, where a path tells most.
 fn ending(name: &str, characters: usize) -> String {
     let name = text::printable(name);
-    name.char_indices()
-        .nth_back(characters - 1)
-        .filter(|(at, _)| *at > 0)
-        .map_or_else(|| name.to_string(), |(at, _)| format!("…{}", &name[at..]))
+    match name.char_indices().nth_back(characters - 1) {
+        Some((at @ 1.., _)) => format!("…{}", &name[at..]),
+        _ => name.into_owned(),
+    }
 }
 
 fn figures(counts: &Counts, [records, bytes]: [f64; 2]) -> String {
@@ -96,25 +111,27 @@ fn time_left(fraction: f64, elapsed: Duration) -> Option<String> {
 }
 
 impl Block {
-    fn new(run: &Run) -> Self {
+    fn new(run: &RunInfo) -> Self {
         let lines = [(); 2].map(|()| SCREEN.add(ProgressBar::new(STEPS as u64).with_style(style("{wide_msg}"))));
         Self { lines: lines.into(), rate: Rate::start(run.work.started, &Counts::default()), drawn: None }
     }
 
-    fn draw(&mut self, run: &Run, progress: &Progress, tasks: &[Arc<Task>]) {
-        let (now, elapsed) = (Instant::now(), run.work.started.elapsed());
+    fn draw(&mut self, run: &RunInfo, progress: &Progress, tasks: &[Arc<Task>]) {
+        let now = Instant::now();
+        let elapsed = now - run.work.started;
         if self.drawn.is_some_and(|drawn| now - drawn < REDRAW_EVERY) {
             return;
         }
         self.drawn = Some(now);
         self.rate.sample(now, &progress.counts);
-        let (heading, fraction) = (&self.lines[0], progress.fraction());
+        let heading = &self.lines[0];
+        let fraction = progress.fraction();
         heading.set_style(style(if fraction.is_some() {
             "{prefix:.bold} {wide_bar:.cyan} {percent:>3}% {msg}"
         } else {
             "{prefix:.bold} {spinner} {wide_msg}"
         }));
-        heading.set_prefix(ending(&run.name, 18));
+        heading.set_prefix(ending(&run.start.name, 18));
         heading.set_position((fraction.unwrap_or(0.0) * STEPS) as u64);
         heading.set_message(
             fraction.and_then(|fraction| time_left(fraction, elapsed)).unwrap_or_else(|| text::duration(elapsed)),

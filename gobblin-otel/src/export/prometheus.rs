@@ -20,7 +20,7 @@ use prometheus::proto::MetricFamily;
 use prometheus::{Registry, TextEncoder};
 use tokio::time::timeout;
 
-use crate::runtime::shutdown::Drain;
+use crate::export::drain::Drain;
 
 /// Clients must not use up the pipeline's file descriptors.
 const MOST_CLIENTS: usize = 16;

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
-use gobblin_core::cluster::Placement;
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
+use gobblin_core::cluster::{Placement, Step};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 use opentelemetry::Context;
@@ -12,11 +13,13 @@ use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 
-use crate::engine::Unit;
+use super::lookup::current_unit;
+use super::unit_span::UnitSpan;
+use crate::engine::{Inherited, TraceSpan, Unit};
 
 /// The context of the nearest task's or job's run, for its workers. See [`Handover`].
 pub fn handover() -> Handover {
-    Handover::of(crate::instrument::layer::current_unit().as_ref())
+    Handover::of(&current_unit())
 }
 
 /// What another process needs to add its tasks to a run and its trace.
@@ -41,67 +44,72 @@ pub struct Handover {
 }
 
 impl Handover {
-    pub(crate) fn of(unit: Option<&Unit>) -> Self {
+    pub(super) fn of(unit: &Unit) -> Self {
         let mut headers = HashMap::new();
-        if let Some(trace) = unit.and_then(|unit| unit.work()?.trace.as_ref()) {
-            TraceContextPropagator::new().inject_context(trace, &mut headers);
+        if let Some(span) = unit.work().and_then(UnitSpan::of) {
+            TraceContextPropagator::new().inject_context(&span.as_parent(), &mut headers);
         }
         let mut take = |name| headers.remove(name).unwrap_or_default();
-        let run = unit.and_then(Unit::run).filter(|run| !run.settings.disabled);
-        Self { context: run.map(|run| run.hand_over(take("traceparent"))), tracestate: take("tracestate") }
+        Self { context: unit.hand_over(take("traceparent")), tracestate: take("tracestate") }
     }
 
     /// The variables for a child's environment: `GOBBLIN_RUN`, and in a trace `TRACEPARENT` and `TRACESTATE`.
     pub fn envs(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
-        let traced = self.context.as_ref().filter(|context| !context.traceparent.is_empty());
-        let of_trace = traced
-            .map(|context| [("TRACEPARENT", context.traceparent.clone()), ("TRACESTATE", self.tracestate.clone())]);
-        self.context
-            .as_ref()
-            .map(|context| (VARIABLE, context.to_string()))
-            .into_iter()
-            .chain(of_trace.into_iter().flatten())
+        let mut variables = Vec::new();
+        if let Some(context) = &self.context {
+            variables.push((VARIABLE, context.to_string()));
+            if !context.traceparent.is_empty() {
+                variables.push(("TRACEPARENT", context.traceparent.clone()));
+                variables.push(("TRACESTATE", self.tracestate.clone()));
+            }
+        }
+        variables.into_iter()
     }
 }
 
 impl fmt::Display for Handover {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.context.iter().try_for_each(|context| context.fmt(f))
+        match &self.context {
+            Some(context) => context.fmt(f),
+            None => Ok(()),
+        }
     }
 }
 
 /// The span that W3C's two headers name, if they are valid.
-pub(crate) fn remote_parent(traceparent: &str, tracestate: &str) -> Option<Context> {
-    let headers = HashMap::from(
-        [("traceparent", traceparent), ("tracestate", tracestate)]
-            .map(|(name, value)| (name.to_owned(), value.to_owned())),
-    );
-    Some(TraceContextPropagator::new().extract_with_context(&Context::new(), &headers))
-        .filter(TraceContextExt::has_active_span)
+pub(super) fn remote_parent(traceparent: &str, tracestate: &str) -> Option<Context> {
+    let headers = HashMap::from([
+        ("traceparent".to_owned(), traceparent.to_owned()),
+        ("tracestate".to_owned(), tracestate.to_owned()),
+    ]);
+    let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
+    context.has_active_span().then_some(context)
 }
 
-/// What this process was given by the one that started it.
-#[derive(Default)]
-pub(crate) struct Inherited {
-    pub run: Option<RunContext>,
-    pub trace: Option<Context>,
-    pub placement: Placement,
-}
-
-impl Inherited {
-    pub fn read(environment: &Environment, diagnostics: &Diagnostics) -> Self {
-        let warn = |problem: &&str| {
+/// Reads what this process was given by the one that started it, and warns of what is malformed.
+pub(crate) fn inherited(environment: &Environment, step: Step, diagnostics: &Diagnostics) -> Inherited {
+    let mut run = None;
+    match environment.get(VARIABLE).map(str::parse::<RunContext>) {
+        Some(Ok(context)) => run = Some(context),
+        Some(Err(problem)) => {
             diagnostics.warn(format_args!("{VARIABLE} is ignored, so this process joins no run: {problem}"))
-        };
-        let run = environment.get(VARIABLE).and_then(|text| text.parse::<RunContext>().inspect_err(warn).ok());
-        let given = environment
-            .get("TRACEPARENT")
-            .map(|text| remote_parent(text, environment.get("TRACESTATE").unwrap_or_default()));
-        if let Some(None) = given {
+        }
+        None => {}
+    }
+    let mut parent = None;
+    if let Some(traceparent) = environment.get("TRACEPARENT") {
+        parent = remote_parent(traceparent, environment.get("TRACESTATE").unwrap_or_default());
+        if parent.is_none() {
             diagnostics.warn("TRACEPARENT is ignored: it is not of W3C's form 00-<32 hex digits>-<16 hex digits>-01");
         }
-        let placement = Placement::of(environment);
-        placement.warning.iter().for_each(|warning| diagnostics.warn(warning));
-        Self { trace: given.flatten().or_else(|| remote_parent(&run.as_ref()?.traceparent, "")), run, placement }
     }
+    if let (None, Some(run)) = (&parent, &run) {
+        parent = remote_parent(&run.traceparent, "");
+    }
+    let placement = Placement::of(environment, step);
+    if let Some(warning) = &placement.warning {
+        diagnostics.warn(warning);
+    }
+    let span = parent.map(|parent| Arc::new(UnitSpan::Stock(parent)) as Arc<dyn TraceSpan>);
+    Inherited { run, span, placement }
 }

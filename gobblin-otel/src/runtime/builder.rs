@@ -1,58 +1,39 @@
 //! Sets monitoring up.
 
-use std::fmt::{
-    Display, {self},
-};
-use std::io;
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gobblin_core::delivery::{Outbox, Route, Sink, SinkDestination};
-use gobblin_core::journal::JournalSettings;
-use gobblin_core::settings::{Settings, SettingsError, Sources};
+use gobblin_core::cluster::Step;
+use gobblin_core::delivery::Sink;
+#[cfg(feature = "history")]
+use gobblin_core::settings::SettingsError;
+use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
-use opentelemetry_sdk::trace::SdkTracer;
 use tracing::Subscriber;
 use tracing_subscriber::Layer;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::engine::{Engine, Outputs};
-use crate::export::hadoop::HadoopCounters;
+use super::error::InitError;
+use super::features::features;
+use super::log;
+use super::monitor::Monitor;
+use super::shutdown::Running;
+use super::telemetry::Providers;
+use super::wiring::{NamedSink, Setup, Wiring};
+use crate::engine::{Engine, Services};
 use crate::export::otel_env::OtelEnv;
-use crate::instrument::handover::Inherited;
-use crate::instrument::layer::{
-    LayerFilter, {self},
-};
-use crate::internal::features;
-use crate::runtime::monitor::Monitor;
-use crate::runtime::shutdown::Running;
-use crate::runtime::telemetry::{Providers, Telemetry};
-
-/// Why monitoring could not start. A destination that is merely down is no such reason.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum InitError {
-    /// Some settings are wrong. The error lists them all.
-    #[error(transparent)]
-    Settings(#[from] SettingsError),
-    /// The process already has a global subscriber.
-    #[error("a global `tracing` subscriber is already set; add the layer from `gobblin_otel::builder().build()` to it")]
-    SubscriberExists(#[source] tracing::subscriber::SetGlobalDefaultError),
-    /// Two sinks have this name.
-    #[error("two sinks are named `{0}`; the journal tells sinks apart by name, so rename one")]
-    DuplicateSink(String),
-    /// The system refused a thread or a hook.
-    #[error("the system refused a thread or a hook that monitoring needs")]
-    System(#[from] io::Error),
-}
+use crate::instrument::handover;
+use crate::instrument::layer::{self, Tracing};
 
 /// Gathers settings and sinks. See [`builder`](crate::builder()).
 #[derive(Default)]
 #[must_use = "monitoring starts only with `init` or `build`"]
 pub struct Builder {
     pub(crate) sources: Sources,
-    sinks: Vec<(String, Box<dyn Sink>)>,
+    pub(crate) step: Step,
+    sinks: Vec<NamedSink>,
     providers: Providers,
 }
 
@@ -66,8 +47,9 @@ impl fmt::Debug for Builder {
 
 /// What [`Builder::start`] has started.
 struct Started {
-    wanted: LayerFilter,
-    tracer: Option<SdkTracer>,
+    /// `None` if monitoring is disabled.
+    engine: Option<Arc<Engine>>,
+    tracing: Option<Tracing>,
     monitor: Monitor,
     diagnostics: Arc<Diagnostics>,
 }
@@ -130,7 +112,7 @@ impl Builder {
     /// # anyhow::Ok(())
     /// ```
     #[cfg(feature = "history")]
-    pub fn history(&self) -> Result<crate::History, SettingsError> {
+    pub fn history(&self) -> Result<gobblin_history::History, SettingsError> {
         let sources = Sources { environment: Environment::of_process(), ..self.sources.clone() };
         Settings::load_strictly(&sources, features()).map(|settings| gobblin_history::history(&settings))
     }
@@ -141,8 +123,8 @@ impl Builder {
     /// providers, and [the hooks](Monitor::install_hooks).
     pub fn init(self) -> Result<Monitor, InitError> {
         let environment = Environment::of_process();
-        let Started { wanted, tracer, monitor, diagnostics } = self.start(&environment, true)?;
-        crate::runtime::log::install(layer::new(wanted, tracer), &environment, diagnostics.secrets().clone())
+        let Started { engine, tracing, monitor, diagnostics } = self.start(&environment, true)?;
+        log::install(layer::new(engine, tracing), &environment, diagnostics.secrets().clone())
             .map_err(InitError::SubscriberExists)?;
         if let Some(provider) = monitor.providers.tracer.clone() {
             opentelemetry::global::set_tracer_provider(provider);
@@ -176,13 +158,13 @@ impl Builder {
     where
         S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
     {
-        let Started { wanted, tracer, monitor, .. } = self.start(&Environment::of_process(), false)?;
-        Ok((layer::new(wanted, tracer), monitor))
+        let Started { engine, tracing, monitor, .. } = self.start(&Environment::of_process(), false)?;
+        Ok((layer::new(engine, tracing), monitor))
     }
 
     /// `owns_process` says whether the subscriber, and so the log, is ours.
     fn start(self, environment: &Environment, owns_process: bool) -> Result<Started, InitError> {
-        let Self { sources, sinks, providers } = self;
+        let Self { sources, step, sinks, providers } = self;
         let settings = Settings::load(&Sources { environment: environment.clone(), ..sources }, features())?;
         #[allow(unused_mut, reason = "only OTLP has secrets outside the settings")]
         let mut secrets = settings.secrets.clone();
@@ -190,98 +172,19 @@ impl Builder {
         crate::export::otlp::add_secrets(environment, &mut secrets);
         let diagnostics = Arc::new(Diagnostics::new(secrets));
         if settings.disabled {
-            return Ok(Started {
-                wanted: LayerFilter { engine: None, exported: None },
-                tracer: None,
-                monitor: Monitor::disabled(),
-                diagnostics,
-            });
+            return Ok(Started { engine: None, tracing: None, monitor: Monitor::disabled(), diagnostics });
         }
         settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
 
-        #[cfg(feature = "history")]
-        let history = settings.some_job(|job| job.history).then(|| gobblin_history::route(&settings, &diagnostics));
-        #[cfg(not(feature = "history"))]
-        let history: Option<Arc<Route>> = None;
-        let sinks = start_sinks(&settings, history.clone(), sinks, &diagnostics)?;
-        let foreign_tracer = providers.tracer.is_some();
-        let telemetry =
-            Telemetry::start(&settings, OtelEnv { environment, diagnostics: &diagnostics }, providers, &diagnostics)?;
-        let tracer = telemetry.tracer();
-        let exported = tracer.as_ref().and_then(|_| settings.traces_filter.parse().ok());
-        let start_counters = || Outbox::start(vec![HadoopCounters::route(&settings, environment)], None, &diagnostics);
-        let outputs = Outputs {
-            sinks,
-            files: telemetry.metric_logs,
-            metrics: telemetry.metrics,
-            foreign_tracer,
-            counters: settings.job_counters.then(start_counters).transpose()?,
-            #[cfg(feature = "progress")]
-            progress: crate::export::progress::Display::start(settings.progress.unwrap_or(owns_process), environment)?,
-            ..Outputs::default()
-        };
-        #[cfg(feature = "history")]
-        let outputs = history
-            .into_iter()
-            .try_fold(outputs, |outputs, history| with_roster(outputs, history, &settings, &diagnostics))?;
-        let inherited = Inherited::read(environment, &diagnostics);
-        let engine = Engine::new(settings, diagnostics.clone(), outputs, inherited, owns_process);
-        let monitor = Monitor::new(Running::new(engine.clone(), telemetry.exports), telemetry.providers);
+        let setup = Setup { settings: &settings, environment, diagnostics: &diagnostics, owns_process };
+        let wiring = Wiring::start(setup, sinks, providers)?;
+        let mut services = Services::new(settings, diagnostics.clone(), wiring.observers);
+        services.inherited = handover::inherited(environment, step, &diagnostics);
+        services.worker_source = wiring.worker_source;
+        services.start_measuring = wiring.start_measuring;
+        let engine = Engine::new(services, owns_process);
+        let monitor = Monitor::new(Running::new(engine.clone(), wiring.drains), wiring.providers);
         engine.start_ticking()?;
-        Ok(Started { wanted: LayerFilter { engine: Some(engine), exported }, tracer, monitor, diagnostics })
+        Ok(Started { engine: Some(engine), tracing: wiring.tracing, monitor, diagnostics })
     }
-}
-
-#[cfg(feature = "history")]
-fn with_roster(
-    outputs: Outputs,
-    history: Arc<Route>,
-    settings: &Settings,
-    diagnostics: &Arc<Diagnostics>,
-) -> io::Result<Outputs> {
-    let address = gobblin_history::Address::of(settings);
-    let database = address.fingerprint();
-    let archive = Box::new(gobblin_history::Store::reader(address));
-    let roster = crate::engine::Roster {
-        archive,
-        history,
-        journals: JournalSettings::of(settings),
-        diagnostics: diagnostics.clone(),
-    };
-    Ok(Outputs { roster: Some(gobblin_core::support::actor::Actor::start("workers", roster)?), database, ..outputs })
-}
-
-#[cfg(feature = "notify")]
-fn mail_route(settings: &Settings) -> io::Result<Arc<Route>> {
-    #[cfg(feature = "history")]
-    let archive = settings
-        .some_job(|job| job.history)
-        .then(|| Box::new(gobblin_history::Store::writer(gobblin_history::Address::of(settings))) as _);
-    #[cfg(not(feature = "history"))]
-    let archive = None;
-    // History may take its time, as long as the mail can still go within a shutdown.
-    let patience = (settings.shutdown_timeout * 2 / 5).min(std::time::Duration::from_secs(10));
-    gobblin_notify::Mailer::new(&settings.mail_server, archive, patience).map(gobblin_notify::route)
-}
-
-fn start_sinks(
-    settings: &Settings,
-    history: Option<Arc<Route>>,
-    sinks: Vec<(String, Box<dyn Sink>)>,
-    diagnostics: &Arc<Diagnostics>,
-) -> Result<Option<Outbox>, InitError> {
-    let mut routes = Vec::from_iter(history);
-    #[cfg(feature = "notify")]
-    if settings.some_job(|job| job.mail.is_some()) {
-        routes.push(mail_route(settings)?);
-    }
-    let mut names = std::collections::HashSet::new();
-    for (name, sink) in sinks {
-        routes.push(SinkDestination::route(&name, sink));
-        if let Some(name) = names.replace(name) {
-            return Err(InitError::DuplicateSink(name));
-        }
-    }
-    let start = || Outbox::start(routes.clone(), Some(JournalSettings::of(settings)), diagnostics);
-    Ok((!routes.is_empty()).then(start).transpose()?)
 }

@@ -1,28 +1,34 @@
 //! Catches the ways in which a process ends without dropping its monitor.
 
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, Once, Weak};
+use std::sync::{Arc, Condvar, Mutex, Once, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
+use gobblin_core::support::fork::Generation;
 use gobblin_core::support::sync::{lock, spawn, wait_while};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::shutdown::{Closing, Running};
 use crate::instrument::panics;
-use crate::runtime::shutdown::{Closing, Running};
 
 /// The monitors to shut down. There is one set of hooks for all of them.
 static MONITORS: Mutex<Vec<Weak<Running>>> = Mutex::new(Vec::new());
-static LAST_RITES: (Mutex<Rites>, Condvar) = (Mutex::new(Rites::Unasked), Condvar::new());
+static FINAL_SHUTDOWN: Mutex<FinalShutdown> = Mutex::new(FinalShutdown::NotRequested);
+static FINAL_SHUTDOWN_CHANGED: Condvar = Condvar::new();
 /// The process that has the hooks' thread. A forked child must not even take the locks above.
-static OWNER: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+static INSTALLED_IN: OnceLock<Generation> = OnceLock::new();
 
-enum Rites {
-    Unasked,
-    Asked(Closing),
+/// Whether the exit hook is told the exit status. Only glibc has a function for that.
+const KNOWS_EXIT_STATUS: bool = cfg!(all(target_os = "linux", target_env = "gnu"));
+
+/// The shutdown that comes when the process exits or aborts.
+enum FinalShutdown {
+    NotRequested,
+    Requested(Closing),
     Done,
 }
 
-pub(crate) fn install(running: &Arc<Running>) -> io::Result<()> {
+pub(super) fn install(running: &Arc<Running>) -> io::Result<()> {
     static EXIT_AND_PANIC: Once = Once::new();
     static SIGNALS: Once = Once::new();
     let mut monitors = lock(&MONITORS);
@@ -31,10 +37,24 @@ pub(crate) fn install(running: &Arc<Running>) -> io::Result<()> {
     drop(monitors);
     let mut outcome = Ok(());
     EXIT_AND_PANIC.call_once(|| outcome = install_exit_and_panic());
-    if running.engine.settings.shutdown_on_signal && outcome.is_ok() {
+    if running.engine.services.settings.shutdown_on_signal && outcome.is_ok() {
         SIGNALS.call_once(|| outcome = install_signals());
     }
     outcome
+}
+
+fn is_installed_here() -> bool {
+    INSTALLED_IN.get().is_some_and(|generation| !generation.is_forked())
+}
+
+/// Leaves the shutdown of `running` to the exit hook, if that will know the status. Returns whether it does.
+pub(super) fn keep_until_exit(running: &Arc<Running>) -> bool {
+    let is_hooked =
+        KNOWS_EXIT_STATUS && is_installed_here() && monitors().iter().any(|known| Arc::ptr_eq(known, running));
+    if is_hooked {
+        std::mem::forget(running.clone());
+    }
+    is_hooked
 }
 
 fn monitors() -> Vec<Arc<Running>> {
@@ -45,53 +65,79 @@ fn shut_down_all(closing: &Closing) {
     monitors().iter().for_each(|monitor| monitor.shut_down_and_warn(closing));
 }
 
-#[allow(unsafe_code, reason = "`atexit` is a C function")]
 fn install_exit_and_panic() -> io::Result<()> {
-    spawn("exit", || {
-        let (rites, changed) = &LAST_RITES;
-        let asked = changed.wait_while(lock(rites), |rites| matches!(rites, Rites::Unasked));
-        if let Ok(Rites::Asked(closing)) =
-            asked.map(|mut rites| std::mem::replace(&mut *rites, Rites::Asked(Closing::Exit)))
-        {
-            shut_down_all(&closing);
-        }
-        *lock(rites) = Rites::Done;
-        changed.notify_all();
-    })?;
-    OWNER.store(std::process::id(), std::sync::atomic::Ordering::Relaxed);
-
+    spawn("exit", serve_final_shutdown)?;
+    register_exit_hook()?;
+    INSTALLED_IN.get_or_init(Generation::default);
     let previous = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |info| {
-        panics::remember(info);
+        if is_installed_here() {
+            panics::remember(info);
+        }
         previous(info);
-        if cfg!(panic = "abort") {
-            perform_last_rites(Closing::Panic(panics::describe(None, None)));
+        if cfg!(panic = "abort") && is_installed_here() {
+            request_final_shutdown(Closing::Panic(panics::describe(None, None)));
         }
     }));
+    Ok(())
+}
 
-    extern "C" fn at_exit() {
-        perform_last_rites(Closing::Exit);
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code, reason = "`on_exit` is a C function")]
+fn register_exit_hook() -> io::Result<()> {
+    use std::ffi::{c_int, c_void};
+
+    unsafe extern "C" {
+        fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
-    // SAFETY: the function lives as long as the program, takes nothing, and does not unwind.
-    if unsafe { libc::atexit(at_exit) } == 0 { Ok(()) } else { Err(io::Error::other("atexit failed")) }
+    extern "C" fn hook(status: c_int, _: *mut c_void) {
+        request_final_shutdown(Closing::Exit(Some(status)));
+    }
+    // SAFETY: the hook lives as long as the program, ignores its argument, and does not unwind.
+    let result = unsafe { on_exit(hook, std::ptr::null_mut()) };
+    if result == 0 { Ok(()) } else { Err(io::Error::other("on_exit failed")) }
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+#[allow(unsafe_code, reason = "`atexit` is a C function")]
+fn register_exit_hook() -> io::Result<()> {
+    extern "C" fn hook() {
+        request_final_shutdown(Closing::Exit(None));
+    }
+    // SAFETY: the hook lives as long as the program, takes nothing, and does not unwind.
+    let result = unsafe { libc::atexit(hook) };
+    if result == 0 { Ok(()) } else { Err(io::Error::other("atexit failed")) }
+}
+
+/// Waits until the final shutdown is requested, and carries it out.
+fn serve_final_shutdown() {
+    let is_not_requested = |state: &mut FinalShutdown| matches!(state, FinalShutdown::NotRequested);
+    let state = FINAL_SHUTDOWN_CHANGED.wait_while(lock(&FINAL_SHUTDOWN), is_not_requested);
+    let closing = match &*state.unwrap_or_else(PoisonError::into_inner) {
+        FinalShutdown::Requested(closing) => closing.clone(),
+        _ => return,
+    };
+    shut_down_all(&closing);
+    *lock(&FINAL_SHUTDOWN) = FinalShutdown::Done;
+    FINAL_SHUTDOWN_CHANGED.notify_all();
 }
 
 /// Only signals a thread and waits: this thread's thread-locals are gone, and `tracing` needs them.
-fn perform_last_rites(closing: Closing) {
-    if OWNER.load(std::sync::atomic::Ordering::Relaxed) != std::process::id() {
+fn request_final_shutdown(closing: Closing) {
+    if !is_installed_here() {
         return;
     }
-    let patience: Duration = monitors().iter().map(|monitor| monitor.longest_shutdown()).sum();
-    if patience.is_zero() {
+    let timeout: Duration = monitors().iter().map(|monitor| monitor.longest_shutdown()).sum();
+    if timeout.is_zero() {
         return;
     }
-    let (rites, changed) = &LAST_RITES;
-    let mut rites = lock(rites);
-    if matches!(*rites, Rites::Unasked) {
-        *rites = Rites::Asked(closing);
-        changed.notify_all();
+    let mut state = lock(&FINAL_SHUTDOWN);
+    if matches!(*state, FinalShutdown::NotRequested) {
+        *state = FinalShutdown::Requested(closing);
+        FINAL_SHUTDOWN_CHANGED.notify_all();
     }
-    drop(wait_while(changed, rites, patience, |rites| !matches!(rites, Rites::Done)));
+    let is_under_way = |state: &mut FinalShutdown| !matches!(state, FinalShutdown::Done);
+    let _state = wait_while(&FINAL_SHUTDOWN_CHANGED, state, timeout, is_under_way);
 }
 
 /// Cancels open runs, and then lets the signal do what it would have done.
@@ -111,6 +157,19 @@ fn die_of(signal: i32) {
 
 #[cfg(unix)]
 fn install_signals() -> io::Result<()> {
+    let installed_in = Generation::default();
+    for signal in [SIGTERM, SIGINT] {
+        // A forked child inherits the handler but not the thread, so it would ignore the signal, and
+        // pass it on to its parent.
+        let in_child = move || {
+            if installed_in.is_forked() {
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        };
+        #[allow(unsafe_code, reason = "a handler of our own has no safe form")]
+        // SAFETY: the handler only loads an atomic, and calls a function that is made for handlers.
+        unsafe { signal_hook::low_level::register(signal, in_child) }?;
+    }
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
     spawn("signals", move || {
         for (signal, count) in signals.forever().zip(1..) {

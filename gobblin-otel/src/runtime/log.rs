@@ -13,7 +13,8 @@ use tracing_subscriber::filter::{FilterExt, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt};
 
-use crate::instrument::layer::{only_counts, render};
+use crate::instrument::layer::only_counts;
+use crate::instrument::render::render;
 
 /// The layer writes each event in one piece.
 struct Stderr;

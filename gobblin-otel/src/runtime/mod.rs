@@ -1,8 +1,13 @@
 //! Starts monitoring, wires its destinations, and shuts it down.
 
 pub(crate) mod builder;
-pub(crate) mod hooks;
-pub(crate) mod log;
+pub(crate) mod error;
+pub(crate) mod features;
+mod hooks;
+mod log;
 pub(crate) mod monitor;
 pub(crate) mod shutdown;
-pub(crate) mod telemetry;
+mod telemetry;
+mod wiring;
+#[cfg(feature = "history")]
+mod worker_source;

@@ -3,15 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::InitError;
-use crate::instrument::{handle, layer, panics};
-use crate::runtime::hooks;
-use crate::runtime::shutdown::{Closing, Running, ShutdownError};
-use crate::runtime::telemetry::Providers;
+use super::error::InitError;
+use super::hooks;
+use super::shutdown::{Closing, Running, ShutdownError};
+use super::telemetry::Providers;
+use crate::instrument::lookup::engine_of;
+use crate::instrument::{panics, would_pass};
 
 /// Keeps monitoring alive. Hold it until the end of `main`.
 ///
 /// Dropping it does what [`Monitor::shutdown`] does, and says on stderr what was not delivered.
+///
+/// A worker with no job of its own succeeds or fails by its exit status, and `main` drops its monitor
+/// before that is known. So where the exit hook can learn the status, such a worker shuts down at the
+/// exit and not at the drop.
 #[must_use = "monitoring stops when the monitor is dropped; bind it, as in `let _monitor = …`"]
 pub struct Monitor {
     running: Option<Arc<Running>>,
@@ -34,7 +39,10 @@ impl Monitor {
     /// - With `shutdown.on.signal=true`, a handler that cancels open runs on SIGTERM or SIGINT,
     ///   and then lets the signal end the process.
     pub fn install_hooks(&self) -> Result<(), InitError> {
-        Ok(self.running.as_ref().map_or(Ok(()), hooks::install)?)
+        match &self.running {
+            Some(running) if !running.engine.is_forked() => Ok(hooks::install(running)?),
+            _ => Ok(()),
+        }
     }
 
     /// Whether a job span at INFO in the module `target` would reach this monitor.
@@ -44,8 +52,8 @@ impl Monitor {
     pub fn sees_spans_of(&self, target: &str) -> bool {
         self.running.as_ref().is_none_or(|running| {
             let dispatch = tracing::dispatcher::get_default(Clone::clone);
-            layer::engine_of(&dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &running.engine))
-                && handle::would_pass(&dispatch, target)
+            engine_of(&dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &running.engine))
+                && would_pass(&dispatch, target)
         })
     }
 
@@ -66,7 +74,21 @@ impl Monitor {
     /// It blocks until they all have it, or none has taken anything for `shutdown.timeout`, and
     /// never for more than six times that. The error says what was not delivered.
     pub fn shutdown(mut self) -> Result<(), ShutdownError> {
-        self.running.take().map_or(Ok(()), |running| running.shut_down(&closing()))
+        match self.take_running() {
+            Some(running) => running.shut_down(&closing()),
+            None => Ok(()),
+        }
+    }
+
+    /// What there is to shut down. A forked child has nothing: the runs and the threads are its parent's.
+    fn take_running(&mut self) -> Option<Arc<Running>> {
+        let running = self.running.take()?;
+        if running.engine.is_forked() {
+            // Even a drop could wait for a lock that a thread of the parent held.
+            std::mem::forget((running, std::mem::take(&mut self.providers)));
+            return None;
+        }
+        Some(running)
     }
 }
 
@@ -76,9 +98,12 @@ fn closing() -> Closing {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        if let Some(running) = self.running.take() {
-            running.shut_down_and_warn(&closing());
+        let Some(running) = self.take_running() else { return };
+        let awaits_exit_status = !std::thread::panicking() && running.engine.is_implicit_worker();
+        if awaits_exit_status && hooks::keep_until_exit(&running) {
+            return;
         }
+        running.shut_down_and_warn(&closing());
     }
 }
 

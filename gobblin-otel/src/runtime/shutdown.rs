@@ -4,44 +4,25 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gobblin_core::delivery::Outbox;
+use gobblin_core::model::ids;
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
 use crate::engine::Engine;
+use crate::export::drain::Drain;
 
 /// How many times `shutdown.timeout` a shutdown may take while destinations keep answering.
 const MOST_TIMEOUTS: u32 = 6;
-const LOOK_EVERY: Duration = Duration::from_micros(250);
-
-/// Something that delivers on a thread of its own. None of these calls blocks for long.
-pub(crate) trait Drain: Send + Sync {
-    /// Nothing more will come, so hurry.
-    fn close(&self);
-    fn is_done(&self) -> bool;
-    /// Gives up, counts what is left, and says why it was left.
-    fn stop(&self) -> Vec<String>;
-}
-
-impl Drain for Outbox {
-    fn close(&self) {
-        self.close();
-    }
-
-    fn is_done(&self) -> bool {
-        self.is_done()
-    }
-
-    fn stop(&self) -> Vec<String> {
-        self.stop()
-    }
-}
+const POLL_INTERVAL: Duration = Duration::from_micros(250);
 
 /// Why a monitor shuts down.
+#[derive(Clone)]
 pub(crate) enum Closing {
+    /// The program has asked for it, or has dropped the monitor.
     Orderly,
-    Exit,
+    /// The process exits, with this status if the platform tells it.
+    Exit(Option<i32>),
     /// With the panic's message and place.
     Panic(String),
     Signal(&'static str),
@@ -49,12 +30,21 @@ pub(crate) enum Closing {
 
 impl Closing {
     /// How a run or a task ends that is still open.
-    pub fn ending(&self) -> Ending {
+    fn ending_of_open_work(&self) -> Ending {
         match self {
             Self::Orderly => Ending::Cancelled("still open when the monitor shut down".into()),
-            Self::Exit => Ending::Failed("the process exited before the job ended".into()),
+            Self::Exit(_) => Ending::Failed("the process exited before the job ended".into()),
             Self::Panic(error) => Ending::Failed(error.clone()),
             Self::Signal(name) => Ending::Cancelled(format!("the process received {name}")),
+        }
+    }
+
+    /// How a worker ends that has no job of its own, and so has no other way to end than this.
+    fn ending_of_process(&self) -> Ending {
+        match self {
+            Self::Orderly | Self::Exit(None | Some(0)) => Ending::Finished,
+            Self::Exit(Some(status)) => Ending::Failed(format!("{} exited with status {status}", ids::program())),
+            Self::Panic(_) | Self::Signal(_) => self.ending_of_open_work(),
         }
     }
 }
@@ -75,47 +65,38 @@ impl std::error::Error for ShutdownError {}
 /// All that a monitor has started.
 pub(crate) struct Running {
     pub engine: Arc<Engine>,
-    exports: Vec<Box<dyn Drain>>,
+    drains: Vec<Box<dyn Drain>>,
     /// Held throughout a shutdown, so that a second caller waits for the first.
     is_shut_down: Mutex<bool>,
-    pid: u32,
 }
 
 impl Running {
-    pub fn new(engine: Arc<Engine>, exports: Vec<Box<dyn Drain>>) -> Arc<Self> {
-        Arc::new(Self { engine, exports, is_shut_down: Mutex::new(false), pid: std::process::id() })
-    }
-
-    /// A forked child has none of our threads, and the runs are its parent's.
-    pub fn is_forked(&self) -> bool {
-        self.pid != std::process::id()
+    pub fn new(engine: Arc<Engine>, drains: Vec<Box<dyn Drain>>) -> Arc<Self> {
+        Arc::new(Self { engine, drains, is_shut_down: Mutex::new(false) })
     }
 
     /// The longest that [`Self::shut_down`] takes, unless stderr blocks.
     pub fn longest_shutdown(&self) -> Duration {
-        self.engine.settings.shutdown_timeout * MOST_TIMEOUTS
+        self.engine.services.settings.shutdown_timeout * MOST_TIMEOUTS
     }
 
     /// Ends open runs. Only the first call does anything.
     pub fn shut_down(&self, closing: &Closing) -> Result<(), ShutdownError> {
-        if self.is_forked() {
-            return Ok(());
-        }
         let began = Instant::now();
         let mut is_shut_down = lock(&self.is_shut_down);
-        if std::mem::replace(&mut *is_shut_down, true) {
+        if *is_shut_down {
             return Ok(());
         }
-        let Self { engine, exports, .. } = self;
-        engine.close(closing);
-        let drains: Vec<&dyn Drain> =
-            engine.outputs.outboxes().map(|outbox| outbox as _).chain(exports.iter().map(Box::as_ref)).collect();
-        drains.iter().for_each(|drain| drain.close());
-        self.wait(began, || drains.iter().all(|drain| drain.is_done()));
+        *is_shut_down = true;
+        self.engine.close(closing.ending_of_open_work(), closing.ending_of_process());
+        self.drains.iter().for_each(|drain| drain.close());
+        self.wait_for_drains(began);
 
-        let causes: Vec<_> = drains.iter().flat_map(|drain| drain.stop()).collect();
-        let diagnostics = &engine.diagnostics;
-        diagnostics.totals(|loss| !loss.is_undelivered()).iter().for_each(|total| diagnostics.warn(total));
+        let causes: Vec<_> = self.drains.iter().flat_map(|drain| drain.stop()).collect();
+        let diagnostics = self.engine.diagnostics();
+        for total in diagnostics.totals(|loss| !loss.is_undelivered()) {
+            diagnostics.warn(total);
+        }
         let undelivered: Vec<_> =
             diagnostics.totals(Loss::is_undelivered).iter().chain(&causes).map(|line| diagnostics.line(line)).collect();
         if undelivered.is_empty() { Ok(()) } else { Err(ShutdownError(undelivered)) }
@@ -123,24 +104,27 @@ impl Running {
 
     /// As [`Self::shut_down`], for callers that can only say what went wrong.
     pub fn shut_down_and_warn(&self, closing: &Closing) {
-        for line in self.shut_down(closing).err().into_iter().flat_map(|error| error.0) {
-            self.engine.diagnostics.warn(line);
+        if let Err(ShutdownError(lines)) = self.shut_down(closing) {
+            lines.iter().for_each(|line| self.engine.diagnostics().warn(line));
         }
     }
 
-    fn wait(&self, began: Instant, is_done: impl Fn() -> bool) {
-        let timeout = self.engine.settings.shutdown_timeout;
+    /// Waits while some destination has more to deliver, and some destination keeps taking batches.
+    fn wait_for_drains(&self, began: Instant) {
+        let diagnostics = self.engine.diagnostics();
+        let timeout = self.engine.services.settings.shutdown_timeout;
         // Time is kept back to say what was lost, so that the exit itself comes within the limit.
         let reserve = (timeout / 10).min(Duration::from_millis(200));
-        let (mut acknowledged, mut last_answer) = (self.engine.diagnostics.acknowledged(), began);
-        while !is_done()
-            && last_answer.elapsed() + reserve < timeout
-            && began.elapsed() + reserve < self.longest_shutdown()
-        {
-            std::thread::sleep(LOOK_EVERY.max(began.elapsed() / 50).min(reserve / 10));
-            let now = self.engine.diagnostics.acknowledged();
-            if std::mem::replace(&mut acknowledged, now) != now {
-                last_answer = Instant::now();
+        let mut batches = diagnostics.acknowledged();
+        let mut last_batch = began;
+        while !self.drains.iter().all(|drain| drain.is_done()) {
+            if last_batch.elapsed() + reserve >= timeout || began.elapsed() + reserve >= self.longest_shutdown() {
+                return;
+            }
+            std::thread::sleep(POLL_INTERVAL.max(began.elapsed() / 50).min(reserve / 10));
+            if diagnostics.acknowledged() != batches {
+                batches = diagnostics.acknowledged();
+                last_batch = Instant::now();
             }
         }
     }

@@ -4,20 +4,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::delivery::Outbox;
+use gobblin_core::delivery::Route;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::Diagnostics;
-use opentelemetry::InstrumentationScope;
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
+use crate::export::drain::Drain;
 use crate::export::metrics::{Announce, Metrics};
 use crate::export::otel_env::OtelEnv;
+use crate::export::scope::scope;
 use crate::export::traces::Processor;
-use crate::runtime::shutdown::Drain;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Providers {
@@ -29,12 +29,10 @@ pub(crate) struct Providers {
 pub(crate) struct Telemetry {
     pub providers: Providers,
     pub metrics: Option<Arc<Metrics>>,
-    pub metric_logs: Option<Outbox>,
+    /// Set if spans go to a provider that was started here.
+    pub processor: Option<Processor>,
+    pub metric_logs: Option<Arc<Route>>,
     pub exports: Vec<Box<dyn Drain>>,
-}
-
-fn scope() -> InstrumentationScope {
-    InstrumentationScope::builder(env!("CARGO_PKG_NAME")).with_version(env!("CARGO_PKG_VERSION")).build()
 }
 
 struct Setup<'a> {
@@ -97,7 +95,7 @@ impl Telemetry {
     fn start_traces(&mut self, setup: &Setup<'_>) -> io::Result<()> {
         let Setup { env, resource, diagnostics, .. } = setup;
         #[allow(unused_mut, reason = "with no exporter compiled in, nothing fills it")]
-        let mut processor = Processor { collector: None, files: None, diagnostics: Arc::clone(diagnostics) };
+        let mut processor = Processor::new(Arc::clone(diagnostics));
         #[cfg(feature = "otlp")]
         if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, setup.settings, diagnostics)? {
             processor.collector = Some(export.queue.clone());
@@ -110,6 +108,7 @@ impl Telemetry {
             self.exports.push(Box::new(logs));
         }
         if processor.collector.is_some() || processor.files.is_some() {
+            self.processor = Some(processor.clone());
             let provider = SdkTracerProvider::builder().with_resource(resource.clone()).with_span_processor(processor);
             self.providers.tracer = Some(env.configure(provider).build());
         }
@@ -120,15 +119,14 @@ impl Telemetry {
         let Setup { settings, env, diagnostics, .. } = setup;
         #[cfg(feature = "files")]
         if settings.some_job(|job| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some())) {
-            self.metric_logs = Some(Outbox::start(
-                vec![crate::export::files::MetricLogs::route(&setup.resource, diagnostics)],
-                None,
-                diagnostics,
-            )?);
+            self.metric_logs = Some(crate::export::files::MetricLogs::route(&setup.resource, diagnostics));
         }
-        let standard =
-            env.milliseconds("OTEL_METRIC_EXPORT_INTERVAL").filter(|_| !settings.is_set("metrics.report.interval"));
-        let interval = standard.unwrap_or(settings.any_job.settings.report_interval);
+        let mut interval = settings.any_job.settings.report_interval;
+        if let Some(standard) = env.milliseconds("OTEL_METRIC_EXPORT_INTERVAL")
+            && !settings.is_set("metrics.report.interval")
+        {
+            interval = standard;
+        }
         if let Some(theirs) = &self.providers.meter {
             if settings.prometheus_address.is_some() {
                 diagnostics.warn("metrics.prometheus.address is ignored, as the meter provider is the program's own; add a Prometheus reader to that");
@@ -166,7 +164,8 @@ impl Telemetry {
             export.start(provider.clone(), &metrics)?;
             self.exports.push(Box::new(export));
         }
-        (self.providers.meter, self.metrics) = (Some(provider), Some(metrics));
+        self.providers.meter = Some(provider);
+        self.metrics = Some(metrics);
         Ok(())
     }
 }

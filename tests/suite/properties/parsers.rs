@@ -7,9 +7,7 @@ use std::time::Duration;
 use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::RunContext;
 use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
-use gobblin_core::journal::{
-    JournalSettings, {self},
-};
+use gobblin_core::journal::{self, JournalSettings};
 use gobblin_core::model::{Event, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
@@ -36,8 +34,7 @@ fn run_context(input: &[u8], _: &Path) {
         assert!(!context.run_id.contains(['/', '\\']) && ids::parent_of(&context.run_id).is_none());
     }
     let job = Secrets::default().name(&text).into_owned();
-    let made =
-        RunContext { run_id: ids::run_id(&job, ids::now_ms()), job, database: 1, slot: 0, traceparent: String::new() };
+    let made = RunContext { run_id: ids::run_id(&job, ids::now_ms()), job, database: 1, ..RunContext::default() };
     assert_eq!(made.to_string().parse(), Ok(made));
 }
 

@@ -2,6 +2,7 @@ pub mod browser;
 pub mod collector;
 pub mod database;
 pub mod http;
+pub mod in_process;
 pub mod mail;
 pub mod pipeline;
 pub mod pki;

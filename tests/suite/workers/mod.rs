@@ -2,5 +2,6 @@
 
 mod engines;
 mod exec;
+mod identity;
 mod shared_runs;
 mod slurm;

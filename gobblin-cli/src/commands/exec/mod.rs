@@ -10,8 +10,8 @@ use std::io;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 
-use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
+use gobblin_core::cluster::{Step, hadoop};
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::{stderr, text};
 use gobblin_otel::InitError;
@@ -47,6 +47,7 @@ pub fn run(config: &[PathBuf], options: &Options) -> anyhow::Result<Verdict> {
         .set("metrics.prometheus.address", "")
         .set("job.adopt.orphans", true);
     builder = gobblin_otel::internal::with_config(builder, config);
+    builder = gobblin_otel::internal::as_wrapper(builder, options.task.clone().map_or(Step::Job, Step::Task));
     builder = options.tasks.into_iter().fold(builder, |builder, tasks| builder.set("job.required.tasks", tasks));
     let (layer, monitor) = builder.build().map_err(|error| match error {
         InitError::Settings(faults) => anyhow::Error::from(faults),

@@ -1,15 +1,11 @@
 //! Passes a child's stderr on as it comes, reads its counter lines, and keeps its end.
 
 use std::collections::VecDeque;
-use std::io::{
-    Read, {self},
-};
+use std::io::{self, Read};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use gobblin_core::cluster::hadoop::{
-    PREFIX, {self},
-};
+use gobblin_core::cluster::hadoop::{self, PREFIX};
 use gobblin_core::support::sync::{lock, wait_while};
 use gobblin_otel::Counter;
 

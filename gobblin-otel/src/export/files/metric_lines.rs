@@ -1,8 +1,6 @@
 //! The two forms of a metric log's lines.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use gobblin_core::model::ids::system_time;

@@ -10,9 +10,8 @@ use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 
-use super::metric_lines::{
-    Reading, {self},
-};
+use super::log_file;
+use super::metric_lines::{self, Reading};
 use crate::export::metrics::{Rate, per_second};
 
 pub(crate) struct MetricLogs {
@@ -24,18 +23,18 @@ struct OpenLog {
     run: Arc<RunRecord>,
     started: Instant,
     last_report: Instant,
-    job: Moving,
-    running: BTreeMap<u64, (Arc<TaskRecord>, Moving)>,
+    job: CountsAndRate,
+    running: BTreeMap<u64, (Arc<TaskRecord>, CountsAndRate)>,
     ended: Vec<Reading>,
 }
 
 /// Counts as they were last heard of, and their rate.
-struct Moving {
+struct CountsAndRate {
     counts: Counts,
     rate: Rate,
 }
 
-impl Moving {
+impl CountsAndRate {
     fn new(started: Instant) -> Self {
         Self { counts: Counts::default(), rate: Rate::start(started, &Counts::default()) }
     }
@@ -66,7 +65,7 @@ impl OpenLog {
         counts: Counts,
     ) -> Reading {
         let rates = per_second([counts.records, counts.bytes], duration);
-        // News of an end takes a moment to arrive, and its figures must still be the latest.
+        // An ending takes a moment to arrive, and its figures must still be the latest.
         let last_report_ms = self.run.start_ms + (self.last_report - self.started).as_millis() as i64;
         Reading { task, time_ms: (start_ms + duration.as_millis() as i64).max(last_report_ms + 1), counts, rates }
     }
@@ -85,7 +84,7 @@ impl MetricLogs {
             if let Event::Run(run) = event {
                 let age = Duration::from_millis((gobblin_core::model::ids::now_ms() - run.start_ms).max(0) as u64);
                 let started = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
-                let job = Moving::new(started);
+                let job = CountsAndRate::new(started);
                 self.writer.write(run, &[job.reading(None, run.start_ms)]);
                 let log = OpenLog {
                     run: run.clone(),
@@ -104,8 +103,9 @@ impl MetricLogs {
             Event::Progress(_, progress) => log.job.counts = all_work(progress),
             Event::Task(task) if task.state == State::Running => {
                 let started = log.started + Duration::from_millis((task.start_ms - log.run.start_ms).max(0) as u64);
-                log.running.entry(task.number).or_insert_with(|| (task.clone(), Moving::new(started))).1.counts =
-                    task.counts.clone();
+                let (_, figures) =
+                    log.running.entry(task.number).or_insert_with(|| (task.clone(), CountsAndRate::new(started)));
+                figures.counts = task.counts.clone();
             }
             Event::Task(task) => {
                 log.running.remove(&task.number);
@@ -138,14 +138,16 @@ impl Destination for MetricLogs {
     fn tick(&mut self) -> Result<(), SinkError> {
         let now = Instant::now();
         for log in self.runs.values_mut() {
-            for Moving { counts, rate } in log.running.values_mut().map(|(_, moving)| moving).chain([&mut log.job]) {
+            for CountsAndRate { counts, rate } in
+                log.running.values_mut().map(|(_, figures)| figures).chain([&mut log.job])
+            {
                 rate.sample(now, counts);
             }
             if now - log.last_report >= log.run.settings.report_interval {
                 log.last_report = now;
                 let time_ms = log.run.start_ms + (now - log.started).as_millis() as i64;
                 let tasks: Vec<_> =
-                    log.running.values().map(|(task, moving)| moving.reading(Some(task.clone()), time_ms)).collect();
+                    log.running.values().map(|(task, figures)| figures.reading(Some(task.clone()), time_ms)).collect();
                 self.writer.write(&log.run, &tasks);
                 self.writer.write(&log.run, &[log.job.reading(None, time_ms)]);
             }
@@ -173,10 +175,10 @@ impl Writer {
         let (Some(logs), Some(first)) = (&run.settings.logs, readings.first()) else { return };
         let max_size = if first.task.is_none() && run.state != State::Running { u64::MAX } else { logs.max_size };
         let message = |readings: &[Reading]| metric_lines::otlp(&self.resource, run, readings);
-        let is_written = super::append(&logs.metric_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| {
+        let is_written = log_file::append(&logs.metric_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| {
             match logs.metrics {
                 Some(LogFormat::Text) => metric_lines::text(run, readings, lines),
-                _ => readings.chunks(256).try_for_each(|readings| super::json_lines(readings, &message, lines)),
+                _ => readings.chunks(256).try_for_each(|readings| log_file::json_lines(readings, &message, lines)),
             }
         });
         if !is_written {

@@ -9,8 +9,9 @@ use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
 use opentelemetry_sdk::Resource;
 
+use super::log_file;
+use crate::export::drain::Drain;
 use crate::export::traces::{Finished, QueueLimits, SpanQueue};
-use crate::runtime::shutdown::Drain;
 
 pub(crate) struct TraceLogs {
     pub queue: Arc<SpanQueue>,
@@ -23,17 +24,19 @@ impl TraceLogs {
             Loss::TraceLogSpans,
             diagnostics.clone(),
         );
-        let (logs, writer) = (
-            Self { queue: queue.clone() },
-            Writer { resource: resource.into(), value_limit, diagnostics: diagnostics.clone() },
-        );
+        let logs = Self { queue: queue.clone() };
+        let writer = Writer { resource: resource.into(), value_limit, diagnostics: diagnostics.clone() };
         spawn("trace-logs", move || {
             while let Some(mut batch) = queue.take() {
-                let file_and_kind = |span: &Finished| (span.owner().map(|owner| owner.run_id.clone()), span.is_job());
+                let file_and_kind = |span: &Finished| (span.run().map(|run| run.id.clone()), span.is_job());
                 batch.sort_by_key(file_and_kind);
-                let unwritten =
-                    batch.chunk_by(|a, b| file_and_kind(a) == file_and_kind(b)).filter(|spans| !writer.write(spans));
-                queue.finish(unwritten.map(|spans| spans.len() as u64).sum());
+                let mut unwritten = 0;
+                for spans in batch.chunk_by(|a, b| file_and_kind(a) == file_and_kind(b)) {
+                    if !writer.write(spans) {
+                        unwritten += spans.len() as u64;
+                    }
+                }
+                queue.finish(unwritten);
             }
         })?;
         Ok(logs)
@@ -49,17 +52,15 @@ struct Writer {
 impl Writer {
     /// `spans` are of one run.
     fn write(&self, spans: &[Finished]) -> bool {
-        let Some((owner, logs)) = spans[0].owner().and_then(|owner| Some((owner, owner.settings.logs.as_ref()?)))
-        else {
-            return false;
-        };
+        let Some(run) = spans[0].run() else { return false };
+        let Some(logs) = &run.settings.logs else { return false };
         let message = |spans: &[Finished]| {
             let spans = spans.iter().map(|span| span.to_data(self.diagnostics.secrets(), self.value_limit)).collect();
             TracesData { resource_spans: group_spans_by_resource_and_scope(spans, &self.resource) }
         };
         let max_size = if spans[0].is_job() { u64::MAX } else { logs.max_size };
-        super::append(&logs.trace_log(&owner.job, &owner.run_id), max_size, &self.diagnostics, |lines| {
-            super::json_lines(spans, &message, lines)
+        log_file::append(&logs.trace_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| {
+            log_file::json_lines(spans, &message, lines)
         })
     }
 }

@@ -5,29 +5,12 @@ use std::sync::Arc;
 use gobblin_core::model::Counts;
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
-use gobblin_core::support::sync::lock;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Histogram, Meter};
 
+use super::names::{COUNTER_NAME, QUANTITIES, Quantity, signed};
 use super::series::{JobSeries, Series, Stage};
-use super::{COUNTER_NAME, Metrics};
-
-/// Records or bytes, in the order in which rates are given.
-pub(crate) struct Quantity {
-    pub name: &'static str,
-    pub unit: &'static str,
-    pub of: fn(&Counts) -> u64,
-}
-
-pub(crate) const QUANTITIES: [Quantity; 2] = [
-    Quantity { name: "records", unit: "{record}", of: |counts| counts.records },
-    Quantity { name: "bytes", unit: "By", of: |counts| counts.bytes },
-];
-
-/// OTLP's integers are signed.
-pub(crate) fn signed(count: u64) -> i64 {
-    count.try_into().unwrap_or(i64::MAX)
-}
+use super::store::SeriesStore;
 
 pub(super) fn duration(meter: &Meter) -> Histogram<f64> {
     let bounds = [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 7200.0, 14_400.0, 28_800.0, 86_400.0];
@@ -41,20 +24,17 @@ pub(super) fn duration(meter: &Meter) -> Histogram<f64> {
 }
 
 /// A callback that visits each job.
-fn each_job<T, F>(metrics: &Arc<Metrics>, observe: F) -> impl Fn(&dyn AsyncInstrument<T>) + use<T, F>
+fn each_job<T, F>(store: &Arc<SeriesStore>, observe: F) -> impl Fn(&dyn AsyncInstrument<T>) + use<T, F>
 where
     F: Fn(&dyn AsyncInstrument<T>, &mut JobSeries),
 {
-    let metrics = metrics.clone();
-    move |observer| lock(&metrics.jobs).iter_mut().for_each(|job| observe(observer, job))
+    let store = store.clone();
+    move |observer| store.read().iter_mut().for_each(|job| observe(observer, job))
 }
 
 /// The job's series or its tasks', each with its total.
 fn totals(job: &JobSeries, of_tasks: bool) -> Vec<(&Series, Counts)> {
-    match of_tasks {
-        true => job.tasks.iter().map(|task| (task, task.total())).collect(),
-        false => vec![(&job.own, job.total())],
-    }
+    if of_tasks { job.tasks.iter().map(|task| (task, task.total())).collect() } else { vec![(&job.own, job.total())] }
 }
 
 /// A total as a counter shows it.
@@ -62,15 +42,15 @@ fn shown(job: &JobSeries, count: u64) -> u64 {
     if job.stage == Stage::Counting { signed(count) as u64 } else { 0 }
 }
 
-pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<Diagnostics>) {
-    let hold = metrics.hold;
+pub(super) fn register(meter: &Meter, store: &Arc<SeriesStore>, diagnostics: &Arc<Diagnostics>) {
+    let hold = store.hold;
     for (level, of_tasks) in [("job", false), ("task", true)] {
         for (index, Quantity { name, unit, of }) in QUANTITIES.into_iter().enumerate() {
             meter
                 .u64_observable_counter(format!("gobblin.{level}.{name}"))
                 .with_unit(unit)
                 .with_description(format!("All {name} that the {level} has counted, in every attempt"))
-                .with_callback(each_job(metrics, move |observer, job| {
+                .with_callback(each_job(store, move |observer, job| {
                     // The first instrument decides, so that no job misses its 0 by arriving midway.
                     if job.stage == Stage::New && !of_tasks && index == 0 {
                         job.stage = Stage::CollectedAsZero;
@@ -86,7 +66,7 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
                 .with_description(format!(
                     "The {level}'s {name} a second over the last ten seconds, or their mean once it has ended"
                 ))
-                .with_callback(each_job(metrics, move |observer, job| {
+                .with_callback(each_job(store, move |observer, job| {
                     for (series, total) in totals(job, of_tasks) {
                         observer.observe(series.rates(&total, hold)[index], &series.attributes);
                     }
@@ -97,7 +77,7 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
     meter
         .u64_observable_counter("gobblin.job.named_counts")
         .with_description("The job's named counters")
-        .with_callback(each_job(metrics, |observer, job| {
+        .with_callback(each_job(store, |observer, job| {
             for (name, count) in job.total().named {
                 observer.observe(
                     shown(job, count),
@@ -110,7 +90,7 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
         .i64_observable_up_down_counter("gobblin.job.active")
         .with_unit("{run}")
         .with_description("Runs in progress")
-        .with_callback(each_job(metrics, |observer, job| {
+        .with_callback(each_job(store, |observer, job| {
             observer.observe((job.own.running() - job.workers) as i64, &job.own.attributes)
         }))
         .build();
@@ -118,7 +98,7 @@ pub(super) fn register(meter: &Meter, metrics: &Arc<Metrics>, diagnostics: &Arc<
         .f64_observable_gauge("gobblin.job.last_success.timestamp")
         .with_unit("s")
         .with_description("When a run last committed, in seconds since the epoch")
-        .with_callback(each_job(metrics, |observer, job| {
+        .with_callback(each_job(store, |observer, job| {
             if let Some(time) = job.last_success {
                 observer.observe(epoch_ms(time) as f64 / 1000.0, &job.own.attributes);
             }

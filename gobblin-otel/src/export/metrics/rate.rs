@@ -54,19 +54,23 @@ impl Rate {
         self.last = Some(Sample::of(now, counts));
     }
 
-    /// Goes on after an end, if that was less than `hold` ago.
-    pub fn resume(&mut self, now: Instant, hold: Duration) -> bool {
-        self.last.take().is_none_or(|last| now - last.at <= hold)
+    /// Goes on with work that began at `started`, unless the last end was more than `hold` before that.
+    pub fn resume(&mut self, started: Instant, hold: Duration) -> bool {
+        // Work that is heard of later may have begun earlier.
+        self.first.at = self.first.at.min(started);
+        self.last.take().is_none_or(|last| started - last.at <= hold)
     }
 
     /// Over the last ten seconds or so; after the end, the mean of the whole for `hold`, then 0.
     pub fn read(&self, now: Instant, counts: &Counts, hold: Duration) -> [f64; 2] {
-        match self.last {
-            Some(last) if now - last.at > hold => [0.0; 2],
-            Some(last) => last.since(self.first),
-            None => Sample::of(now, counts)
-                .since(*self.recent.front().filter(|oldest| now - oldest.at >= WINDOW).unwrap_or(&self.first)),
+        if let Some(last) = self.last {
+            return if now - last.at > hold { [0.0; 2] } else { last.since(self.first) };
         }
+        let window_start = match self.recent.front() {
+            Some(oldest) if now - oldest.at >= WINDOW => *oldest,
+            _ => self.first,
+        };
+        Sample::of(now, counts).since(window_start)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sums by job name and task name, bounded in number and exact in total.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -7,8 +8,8 @@ use foldhash::{HashMap, HashMapExt};
 use gobblin_core::model::Counts;
 use opentelemetry::KeyValue;
 
+use super::names::{JOB_NAME, TASK_NAME};
 use super::rate::Rate;
-use super::{JOB_NAME, TASK_NAME};
 use crate::engine::Tally;
 
 /// The most job names, and the most task names of a job, that get a series of their own.
@@ -51,7 +52,7 @@ impl<T> Bounded<T> {
 impl Bounded<JobSeries> {
     pub fn job(&mut self, name: &Arc<str>, first: Stage) -> &mut JobSeries {
         self.entry(name, |name, overflows| JobSeries {
-            own: Series::new(&[], KeyValue::new(JOB_NAME, name), overflows),
+            own: Series::new(attributes(&[], KeyValue::new(JOB_NAME, name), overflows)),
             tasks: Bounded::default(),
             last_success: None,
             workers: 0,
@@ -60,20 +61,36 @@ impl Bounded<JobSeries> {
     }
 }
 
+impl Bounded<Vec<KeyValue>> {
+    pub fn job_attributes(&mut self, name: &Arc<str>) -> &Vec<KeyValue> {
+        self.entry(name, |name, overflows| attributes(&[], KeyValue::new(JOB_NAME, name), overflows))
+    }
+}
+
+/// The attributes of the series called `name` beneath the one that has `parent`.
+fn attributes(parent: &[KeyValue], name: KeyValue, overflows: bool) -> Vec<KeyValue> {
+    let mut attributes = parent.to_vec();
+    attributes.push(name);
+    let overflow = KeyValue::new("otel.metric.overflow", true);
+    if overflows && !parent.contains(&overflow) {
+        attributes.push(overflow);
+    }
+    attributes
+}
+
+/// Tells running work apart: the address of its run, and for a task its number.
+pub(super) type WorkId = (usize, u64);
+
 /// All work done under one name.
 pub(super) struct Series {
     pub attributes: Vec<KeyValue>,
     done: Counts,
-    /// The tallies of running work, by address.
-    running: HashMap<usize, Arc<Tally>>,
+    running: HashMap<WorkId, Arc<Tally>>,
     rate: Option<Rate>,
 }
 
 impl Series {
-    fn new(parent: &[KeyValue], name: KeyValue, overflows: bool) -> Self {
-        let overflow = KeyValue::new("otel.metric.overflow", true);
-        let overflow = (overflows && !parent.contains(&overflow)).then_some(overflow);
-        let attributes = parent.iter().cloned().chain([name]).chain(overflow).collect();
+    fn new(attributes: Vec<KeyValue>) -> Self {
         Self { attributes, done: Counts::default(), running: HashMap::new(), rate: None }
     }
 
@@ -91,16 +108,33 @@ impl Series {
         self.rate.as_ref().map_or([0.0; 2], |rate| rate.read(Instant::now(), total, hold))
     }
 
-    fn enter(&mut self, tally: &Arc<Tally>) {
-        self.running.insert(Arc::as_ptr(tally) as usize, tally.clone());
+    /// Tasks that follow one another under one name are one stretch of work, with one rate.
+    fn resume_rate(&mut self, started: Instant, hold: Duration) {
+        let has_resumed = self.rate.as_mut().is_some_and(|rate| rate.resume(started, hold));
+        if !has_resumed {
+            self.rate = Some(Rate::start(started, &self.done));
+        }
     }
 
-    /// `close` runs under the series' lock, so that no reader ever sees more than the final counts.
-    fn leave(&mut self, tally: &Arc<Tally>, close: impl FnOnce() -> Counts) -> Counts {
-        self.running.remove(&(Arc::as_ptr(tally) as usize));
-        let counts = close();
-        self.done.add(&counts);
-        counts
+    /// Follows a running task, unless that is done already.
+    pub fn enter_task(&mut self, id: WorkId, tally: &Arc<Tally>, started: Instant, hold: Duration) {
+        if !self.running.contains_key(&id) {
+            self.resume_rate(started, hold);
+            self.running.insert(id, tally.clone());
+        }
+    }
+
+    /// Adds an ended task, which may have been too short to be seen running.
+    pub fn leave_task(&mut self, id: WorkId, counts: &Counts, time: Range<Instant>, hold: Duration) {
+        if self.running.remove(&id).is_none() {
+            self.resume_rate(time.start, hold);
+        }
+        self.done.add(counts);
+        if self.running.is_empty()
+            && let Some(rate) = &mut self.rate
+        {
+            rate.end(time.end, &self.done);
+        }
     }
 }
 
@@ -129,44 +163,30 @@ impl JobSeries {
         total
     }
 
-    pub fn start(&mut self, tally: &Arc<Tally>) {
+    pub fn start(&mut self, id: WorkId, tally: &Arc<Tally>, started: Instant) {
         if self.own.running.is_empty() {
-            self.own.rate = Some(Rate::start(Instant::now(), &self.total()));
+            self.own.rate = Some(Rate::start(started, &self.total()));
             self.tasks.iter_mut().for_each(|task| task.rate = None);
         }
-        self.own.enter(tally);
+        self.own.running.insert(id, tally.clone());
     }
 
-    pub fn end(&mut self, tally: &Arc<Tally>, close: impl FnOnce() -> Counts) -> Counts {
-        let counts = self.own.leave(tally, close);
+    pub fn end(&mut self, id: WorkId, own_counts: &Counts, ended: Instant) {
+        self.own.running.remove(&id);
+        self.own.done.add(own_counts);
+        if !self.own.running.is_empty() {
+            return;
+        }
         let total = self.total();
-        if let Some(rate) = self.own.rate.as_mut().filter(|_| self.own.running.is_empty()) {
-            rate.end(Instant::now(), &total);
+        if let Some(rate) = &mut self.own.rate {
+            rate.end(ended, &total);
         }
-        counts
     }
 
-    fn task(&mut self, name: &Arc<str>) -> &mut Series {
+    pub fn task(&mut self, name: &Arc<str>) -> &mut Series {
+        let of_job = &self.own.attributes;
         self.tasks
-            .entry(name, |name, overflows| Series::new(&self.own.attributes, KeyValue::new(TASK_NAME, name), overflows))
-    }
-
-    pub fn start_task(&mut self, name: &Arc<str>, tally: &Arc<Tally>, now: Instant, hold: Duration) {
-        let task = self.task(name);
-        // Tasks that follow one another under one name are one stretch of work.
-        if !task.rate.as_mut().is_some_and(|rate| rate.resume(now, hold)) {
-            task.rate = Some(Rate::start(now, &task.done));
-        }
-        task.enter(tally);
-    }
-
-    pub fn end_task(&mut self, name: &Arc<str>, tally: &Arc<Tally>, close: impl FnOnce() -> Counts) -> Counts {
-        let task = self.task(name);
-        let counts = task.leave(tally, close);
-        if let Some(rate) = task.rate.as_mut().filter(|_| task.running.is_empty()) {
-            rate.end(Instant::now(), &task.done);
-        }
-        counts
+            .entry(name, |name, overflows| Series::new(attributes(of_job, KeyValue::new(TASK_NAME, name), overflows)))
     }
 
     pub fn sample(&mut self, now: Instant) {
@@ -177,8 +197,12 @@ impl JobSeries {
         for task in self.tasks.iter_mut() {
             let total = task.total();
             of_job.add(&total);
-            task.rate.iter_mut().for_each(|rate| rate.sample(now, &total));
+            if let Some(rate) = &mut task.rate {
+                rate.sample(now, &total);
+            }
         }
-        self.own.rate.iter_mut().for_each(|rate| rate.sample(now, &of_job));
+        if let Some(rate) = &mut self.own.rate {
+            rate.sample(now, &of_job);
+        }
     }
 }

@@ -19,8 +19,8 @@ use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 
 use super::target::{Signal, Target};
+use crate::export::drain::Drain;
 use crate::export::otel_env::OtelEnv;
-use crate::runtime::shutdown::Drain;
 
 const MOST_NUMBERS: u32 = 4096;
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);

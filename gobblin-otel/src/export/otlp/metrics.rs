@@ -21,9 +21,9 @@ use super::client::{Client, Health, Settled};
 use super::request::Request;
 use super::target::{Signal, Target};
 use super::zeros::Zeros;
+use crate::export::drain::Drain;
 use crate::export::metrics::{Announce, Metrics};
 use crate::export::otel_env::OtelEnv;
-use crate::runtime::shutdown::Drain;
 
 /// How long a collection is retried while the pipeline runs. After that it waits for the next one.
 const RETRY_PERIOD: Duration = Duration::from_secs(10);

@@ -16,9 +16,9 @@ use opentelemetry_sdk::Resource;
 use super::backoff::Backoff;
 use super::client::{Client, Health};
 use super::target::{Signal, Target};
+use crate::export::drain::Drain;
 use crate::export::otel_env::OtelEnv;
 use crate::export::traces::{QueueLimits, SpanQueue};
-use crate::runtime::shutdown::Drain;
 
 pub(crate) struct SpanExport {
     pub queue: Arc<SpanQueue>,

@@ -67,6 +67,7 @@ fn children_usage() -> Usage {
 }
 
 /// Follows the use of the process, and of the children that it waits for, through one run.
+#[derive(Clone)]
 pub(crate) struct UsageMeter {
     at_start: Option<(Basics, Usage)>,
     usage: Usage,
@@ -76,10 +77,6 @@ impl UsageMeter {
     pub fn start(is_wanted: bool) -> Self {
         let at_start = is_wanted.then(|| Some((platform::basics()?, children_usage()))).flatten();
         Self { at_start, usage: Usage { peak_memory: at_start.map_or(0, |(basics, _)| basics.memory), cpu_ms: 0 } }
-    }
-
-    pub fn last(&self) -> Usage {
-        self.usage
     }
 
     pub fn read(&mut self) -> Usage {

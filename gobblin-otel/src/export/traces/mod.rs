@@ -1,93 +1,76 @@
-//! Exported spans. The stock layer makes them; the run decides how a job's or a task's ends.
+//! Exported spans. The layer starts them, and the engine decides how a job's or a task's ends.
 
 mod finished;
+mod processor;
 mod queue;
+mod scrub;
+mod subject;
 
-use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::support::diagnostics::Diagnostics;
-use opentelemetry::trace::{Status, TraceContextExt};
-use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
-use opentelemetry_sdk::trace::{Span, SpanData, SpanProcessor};
+use gobblin_core::model::TaskRecord;
+use opentelemetry::trace::{Span, Status, TraceContextExt};
 
-pub(crate) use self::finished::{Finished, Owner, Subject};
+pub(crate) use self::finished::Finished;
+pub(crate) use self::processor::Processor;
+use self::processor::UnitEnding;
 #[cfg(any(feature = "otlp", feature = "files"))]
-pub(crate) use self::queue::QueueLimits;
-pub(crate) use self::queue::SpanQueue;
-use crate::engine::{Run, Work};
+pub(crate) use self::queue::{QueueLimits, SpanQueue};
+use self::subject::Subject;
+use crate::engine::{EndedRun, Observer, RunInfo, Task, Work};
+use crate::instrument::unit_span::{Content, UnitSpan};
 
-thread_local! {
-    /// What the span that this thread is ending belongs to. A processor runs within `end`.
-    static ENDING: RefCell<Option<Owner>> = const { RefCell::new(None) };
+/// Ends the span of each job and task when the work ends, although the `tracing` span may stay open.
+pub(crate) struct Traces {
+    /// `None` if spans go to a provider of the program's own, which lacks our processor.
+    pub processor: Option<Processor>,
 }
 
-fn ending(owner: Option<Owner>, end: impl FnOnce()) {
-    let _ = ENDING.try_with(|ending| ending.replace(owner));
-    end();
-    let _ = ENDING.try_with(RefCell::take);
-}
-
-/// Ends a span that lies within `run`.
-pub(crate) fn within(run: Option<&Run>, end: impl FnOnce()) {
-    ending(run.map(|run| Owner::new(run, Subject::Inner, run.work.start_time)), end);
-}
-
-/// Ends the span of a job or a task now, although the `tracing` span may stay open.
-pub(crate) fn end_span(work: &Work, run: &Run, subject: Subject) {
-    let Some(span) = work.trace.as_ref().map(TraceContextExt::span).filter(|span| span.is_recording()) else { return };
-    let duration = match &subject {
-        Subject::Job(_, duration) => *duration,
-        Subject::Task(task) => Duration::from_micros(task.duration_us),
-        Subject::Inner => work.started.elapsed(),
-    };
-    let owner = Owner::new(run, subject, work.start_time);
-    if run.engine.outputs.foreign_tracer {
-        span.set_attributes(owner.attributes());
-        owner.span_name().into_iter().for_each(|name| span.update_name(name));
-        // Without our processor, only `Ok` can undo the status that a logged error has set.
-        span.set_status(Some(owner.status()).filter(|status| *status != Status::Unset).unwrap_or(Status::Ok));
-    }
-    ending(Some(owner), || span.end_with_timestamp(work.start_time + duration));
-}
-
-/// Hands each ended span to the queues of the collector and the trace logs.
-pub(crate) struct Processor {
-    pub collector: Option<Arc<SpanQueue>>,
-    pub files: Option<Arc<SpanQueue>>,
-    pub diagnostics: Arc<Diagnostics>,
-}
-
-impl std::fmt::Debug for Processor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("gobblin_otel::Processor")
-    }
-}
-
-impl SpanProcessor for Processor {
-    fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {}
-
-    fn on_end(&self, span: SpanData) {
-        let owner = ENDING.try_with(RefCell::take).ok().flatten();
-        if owner.as_ref().is_some_and(|owner| owner.settings.disabled) {
-            return;
-        }
-        let has_log = owner.as_ref().is_some_and(|owner| owner.settings.logs.as_ref().is_some_and(|logs| logs.traces));
-        let finished = Finished::new(span, owner, self.diagnostics.secrets());
-        for queue in self.collector.iter().chain(self.files.iter().filter(|_| has_log)) {
-            queue.push(finished.clone());
+impl Traces {
+    fn end_span(&self, run: &RunInfo, work: &Work, subject: Subject, duration: Duration) {
+        let Some(unit_span) = UnitSpan::of(work) else { return };
+        let end_time = work.start_time + duration;
+        let ending = |subject| UnitEnding {
+            run: run.start.clone(),
+            subject,
+            start_time: work.start_time,
+            span_context: unit_span.span_context(),
+        };
+        match (unit_span, &self.processor) {
+            (UnitSpan::Deferred(deferred), Some(processor)) => match (deferred.take(), subject) {
+                (Content::Fields(fields), Subject::Task(task)) => {
+                    processor.push(Finished::bare(deferred, fields, work.start_time, &run.start, &task));
+                }
+                (Content::Built(mut span), subject) => ending(subject).apply_to(|| span.end_with_timestamp(end_time)),
+                _ => {}
+            },
+            (UnitSpan::Stock(context), Some(_)) => {
+                ending(subject).apply_to(|| context.span().end_with_timestamp(end_time))
+            }
+            (UnitSpan::Stock(context), None) => {
+                let span = context.span();
+                span.set_attributes(subject.attributes(&run.start));
+                span.update_name(subject.span_name());
+                // Without our processor, only `Ok` can undo the status that a logged error has set.
+                span.set_status(match subject.status() {
+                    Status::Unset => Status::Ok,
+                    error => error,
+                });
+                span.end_with_timestamp(end_time);
+            }
+            // Spans are deferred only where they go to our processor.
+            (UnitSpan::Deferred(_), None) => {}
         }
     }
+}
 
-    fn force_flush(&self) -> OTelSdkResult {
-        const PATIENCE: Duration = Duration::from_secs(5);
-        let flushed = self.collector.iter().chain(&self.files).all(|queue| queue.flush(PATIENCE));
-        flushed.then_some(()).ok_or(OTelSdkError::Timeout(PATIENCE))
+impl Observer for Traces {
+    fn after_task(&self, run: &Arc<RunInfo>, task: &Task, record: &Arc<TaskRecord>) {
+        self.end_span(run, &task.work, Subject::Task(record.clone()), Duration::from_micros(record.duration_us));
     }
 
-    /// The monitor drains the queues itself, within its own deadline.
-    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
-        Ok(())
+    fn after_run(&self, run: &Arc<RunInfo>, ended: &EndedRun) {
+        self.end_span(run, &run.work, Subject::Job(ended.record.clone()), ended.duration);
     }
 }

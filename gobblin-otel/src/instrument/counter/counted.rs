@@ -1,11 +1,9 @@
 //! The adapter for iterators, readers and writers.
 
-use std::io::{
-    BufRead, Read, Seek, Write, {self},
-};
+use std::io::{self, BufRead, Read, Seek, Write};
 use std::iter::FusedIterator;
 
-use super::Counter;
+use super::counters::Counter;
 
 pin_project_lite::pin_project! {
     /// An iterator, reader or writer that counts what passes through it. See [`Counter::wrap`].
@@ -21,11 +19,29 @@ pin_project_lite::pin_project! {
     }
 }
 
-impl<T> Counted<T> {
-    pub(super) fn new(inner: T, counter: Counter) -> Self {
-        Self { inner, counter }
+impl Counter {
+    /// Counts what passes through `inner`: an iterator's or a stream's items as records, and a
+    /// reader's or a writer's data as bytes.
+    ///
+    /// ```
+    /// # let capture = gobblin_otel::testing::capture();
+    /// use std::io::BufRead;
+    ///
+    /// # tracing::info_span!("ingest", gobblin.job = "orders").in_scope(|| {
+    /// let counter = gobblin_otel::counter();
+    /// let input = counter.wrap("one\ntwo\n".as_bytes());
+    /// for line in counter.wrap(input.lines()) {
+    ///     println!("{line:?}");
+    /// }
+    /// # });
+    /// # assert_eq!((capture.reports()[0].records(), capture.reports()[0].bytes()), (2, 8));
+    /// ```
+    pub fn wrap<T>(&self, inner: T) -> Counted<T> {
+        Counted { inner, counter: self.clone() }
     }
+}
 
+impl<T> Counted<T> {
     #[cfg(feature = "futures")]
     pub(super) fn parts(self: std::pin::Pin<&mut Self>) -> (std::pin::Pin<&mut T>, &Counter) {
         let this = self.project();

@@ -4,7 +4,8 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::{Counted, Counter};
+use super::counted::Counted;
+use super::counters::Counter;
 
 fn count_bytes(counter: &Counter, poll: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
     if let Poll::Ready(Ok(bytes)) = poll {

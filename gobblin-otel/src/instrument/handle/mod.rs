@@ -1,17 +1,15 @@
 //! Jobs and tasks whose outcome is a closure's `Result`.
 
 mod scope;
-mod spans;
 
-use std::fmt::{
-    Display, {self},
-};
+use std::fmt::{self, Display};
 
 use tracing::Span;
 
 use self::scope::{Handle, Plan};
-pub(crate) use self::spans::{owns, would_pass};
-use crate::{Counter, Handover};
+use super::counter::Counter;
+use super::handover::Handover;
+use super::render::render;
 
 /// Prepares a run of the job called `name`.
 ///
@@ -61,7 +59,7 @@ impl JobBuilder {
     /// # anyhow::Ok(())
     /// ```
     pub fn join(self, handover: impl Display) -> Self {
-        Self(self.0.join(&crate::instrument::layer::render(format_args!("{handover}"))))
+        Self(self.0.join(&render(format_args!("{handover}"))))
     }
 
     /// As [`Self::join`], for the run in `GOBBLIN_RUN`: one program can then run alone or as a shard.
@@ -72,7 +70,7 @@ impl JobBuilder {
     /// Names this worker's share of the run that it joins, and numbers its attempt from 1. A higher
     /// attempt replaces all that a lower one did. This wins over what the environment says.
     pub fn worker(self, share: impl Display, attempt: u32) -> Self {
-        Self(self.0.in_slot(share, attempt))
+        Self(self.0.worker(share, attempt))
     }
 
     /// Runs `work` as the job, and returns its result unchanged.

@@ -7,71 +7,87 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use gobblin_core::cluster::Slots;
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::ShardAttempt;
 use gobblin_core::support::text;
 use gobblin_core::totals::Ending;
-use tracing::dispatcher::{
-    DefaultGuard, {self},
-};
+use tracing::dispatcher::{self, DefaultGuard};
 use tracing::{Dispatch, Span};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
-use super::spans;
-use crate::Counter;
-use crate::engine::{Engine, Joining, Notes, Unit};
+use crate::engine::{Engine, JoinReason, Joining, Notes, TraceSpan, Unit};
+use crate::instrument::counter::Counter;
 use crate::instrument::handover::{Handover, remote_parent};
-use crate::instrument::layer::{Marker, engine_of, render};
-use crate::instrument::panics;
+use crate::instrument::lookup::engine_of;
+use crate::instrument::marker::Marker;
+use crate::instrument::render::render;
+use crate::instrument::unit_span::UnitSpan;
+use crate::instrument::{callsites, panics};
 
-/// The monitor that a job was made under. Its tasks use it on whatever thread they run.
-#[derive(Clone)]
-struct Home {
+/// The subscriber that a job was made under. Its tasks use it on whatever thread they run.
+struct JobSubscriber {
     dispatch: Dispatch,
     engine: Arc<Engine>,
 }
 
-impl Home {
-    fn current() -> Option<Self> {
+impl JobSubscriber {
+    fn current() -> Option<Arc<Self>> {
         dispatcher::get_default(|dispatch| {
-            Some(Self { engine: engine_of(dispatch)?.clone(), dispatch: dispatch.clone() })
+            Some(Arc::new(Self { engine: engine_of(dispatch)?.clone(), dispatch: dispatch.clone() }))
         })
     }
 
     /// Makes it this thread's subscriber, unless it is: a scoped one slows every thread's events.
-    fn visit(&self) -> Option<DefaultGuard> {
+    fn make_current(&self) -> Option<DefaultGuard> {
         let is_current = dispatcher::get_default(|dispatch| {
             engine_of(dispatch).is_some_and(|engine| Arc::ptr_eq(engine, &self.engine))
         });
         (!is_current).then(|| dispatcher::set_default(&self.dispatch))
     }
+
+    /// Starts a unit with the exported span that the layer has made for `span`, and marks `span` as the unit's.
+    fn start_unit(&self, span: &Span, start: impl FnOnce(Option<Arc<dyn TraceSpan>>) -> Unit) -> Unit {
+        let stored = span.id().and_then(|id| self.dispatch.downcast_ref::<Registry>()?.span(&id));
+        let Some(stored) = stored else { return start(None) };
+        let mut traced = stored.extensions_mut().get_mut::<Marker>().and_then(|marker| marker.span.take());
+        if traced.is_none() {
+            // The subscriber may have an OpenTelemetry layer of its own, whose trace the run is then in.
+            let context = tracing_opentelemetry::get_otel_context(&stored.id(), &self.dispatch);
+            traced = context.map(|context| Arc::new(UnitSpan::Stock(context)));
+        }
+        let unit = start(traced.map(|span| span as Arc<dyn TraceSpan>));
+        let mut extensions = stored.extensions_mut();
+        match extensions.get_mut::<Marker>() {
+            Some(marker) => marker.unit = Some(unit.clone()),
+            None => extensions.insert(Marker::of_handle(Some(unit.clone()))),
+        }
+        unit
+    }
 }
 
+/// A running job or task.
 #[derive(Clone)]
 pub(super) struct Handle {
     pub span: Span,
-    monitored: Option<(Home, Unit)>,
+    unit: Unit,
+    subscriber: Option<Arc<JobSubscriber>>,
 }
 
 impl Handle {
-    fn unit(&self) -> Option<&Unit> {
-        self.monitored.as_ref().map(|(_, unit)| unit)
-    }
-
-    fn visit_home(&self) -> Option<DefaultGuard> {
-        self.monitored.as_ref().and_then(|(home, _)| home.visit())
+    fn make_current(&self) -> Option<DefaultGuard> {
+        self.subscriber.as_ref()?.make_current()
     }
 
     pub fn counter(&self) -> Counter {
-        self.unit().map(Unit::counter).unwrap_or_default()
+        Counter::of(&self.unit)
     }
 
     pub fn id(&self) -> Option<String> {
-        self.unit()?.id()
+        self.unit.id()
     }
 
     pub fn handover(&self) -> Handover {
-        Handover::of(self.unit())
+        Handover::of(&self.unit)
     }
 
     /// Runs `step` in the span. A panic ends the job or task, and goes on.
@@ -83,56 +99,58 @@ impl Handle {
     }
 
     fn end_by_panic(&self, payload: &(dyn Any + Send)) {
-        let Some(unit) = self.unit() else { return };
-        unit.fail(&panics::describe(unit.work().map(|work| work.started), Some(text::panic_message(payload))));
-        unit.end(Ending::Finished);
+        let started = self.unit.work().map(|work| work.started);
+        self.unit.fail(&panics::describe(started, Some(text::panic_message(payload))));
+        self.unit.end(Ending::Finished);
     }
 
     fn end_with<T, E: Display>(&self, result: &Result<T, E>) {
-        let Some(unit) = self.unit() else { return };
-        if let Err(error) = result {
-            self.step(|| unit.fail(&render(format_args!("{error:#}"))));
+        if let (Err(error), Some(_)) = (result, &self.subscriber) {
+            self.step(|| self.unit.fail(&render(format_args!("{error:#}"))));
         }
-        unit.end(Ending::Finished);
+        self.unit.end(Ending::Finished);
     }
 }
 
 /// A job or a task that is about to start.
 pub(super) struct Plan {
     name: String,
-    home: Option<Home>,
-    /// For a task, its job.
-    job: Option<Handle>,
-    attempt: u32,
+    subscriber: Option<Arc<JobSubscriber>>,
     notes: Notes,
-    /// For a worker, the run to join, and the span to go beneath if that is not inherited.
-    joins: Option<Box<(RunContext, Option<opentelemetry::Context>)>>,
-    slot: Option<ShardAttempt>,
+    kind: Kind,
+}
+
+enum Kind {
+    Job(Box<JobPlan>),
+    Task { job_span: Span, job: Unit, attempt: u32 },
+}
+
+#[derive(Default)]
+struct JobPlan {
+    /// The run to join as a worker.
+    joins: Option<RunContext>,
+    /// The span to go beneath, if that is not the one that the process has inherited.
+    parent_in_trace: Option<opentelemetry::Context>,
+    /// The name of the worker's share, and its attempt.
+    share: Option<(String, u32)>,
 }
 
 impl Plan {
     pub fn job(name: impl Display) -> Self {
         Self {
             name: render(format_args!("{name}")),
-            home: Home::current(),
-            job: None,
-            attempt: 1,
+            subscriber: JobSubscriber::current(),
             notes: Notes::default(),
-            joins: None,
-            slot: None,
+            kind: Kind::Job(Box::default()),
         }
     }
 
     pub fn task(job: &Handle, name: impl Display) -> Self {
-        let home = job.monitored.as_ref().map(|(home, _)| home.clone());
         Self {
             name: render(format_args!("{name}")),
-            home,
-            job: Some(job.clone()),
-            attempt: 1,
+            subscriber: job.subscriber.clone(),
             notes: Notes::default(),
-            joins: None,
-            slot: None,
+            kind: Kind::Task { job_span: job.span.clone(), job: job.unit.clone(), attempt: 1 },
         }
     }
 
@@ -140,86 +158,116 @@ impl Plan {
         &self.name
     }
 
-    pub fn attempt(self, attempt: u32) -> Self {
-        if let Some(home) = self.home.as_ref().filter(|_| attempt == 0) {
-            home.engine.diagnostics.warn_once(
-                "gobblin.attempt",
-                "attempt 0 counts as attempt 1, which then cannot replace it; number attempts from 1",
-            );
-        }
-        Self { attempt: attempt.max(1), ..self }
+    /// The engine, unless there is none or this process is a forked child.
+    fn engine(&self) -> Option<&Engine> {
+        let engine = &self.subscriber.as_ref()?.engine;
+        (!engine.warn_if_forked()).then_some(engine)
     }
 
-    pub fn join(mut self, handover: &str) -> Self {
-        match (handover.parse::<RunContext>(), &self.home) {
-            (Ok(context), _) => {
-                let parent = remote_parent(&context.traceparent, "");
-                self.joins = Some(Box::new((context, parent)));
-            }
-            (Err(problem), Some(home)) if !handover.trim().is_empty() => {
-                home.engine.diagnostics.warn_once(
-                    "handover",
-                    format_args!("the handover is ignored, so `{}` gets a run of its own: {problem}", self.name),
-                );
-            }
-            _ => {}
+    fn warn_once(&self, topic: &str, warning: impl Display) {
+        if let Some(engine) = self.engine() {
+            engine.diagnostics().warn_once(topic, warning);
+        }
+    }
+
+    fn change_job(mut self, change: impl FnOnce(&mut JobPlan)) -> Self {
+        if let Kind::Job(job) = &mut self.kind {
+            change(job);
         }
         self
+    }
+
+    pub fn attempt(mut self, number: u32) -> Self {
+        if number == 0 {
+            let warning = "attempt 0 counts as attempt 1, which then cannot replace it; number attempts from 1";
+            self.warn_once("gobblin.attempt", warning);
+        }
+        if let Kind::Task { attempt, .. } = &mut self.kind {
+            *attempt = number.max(1);
+        }
+        self
+    }
+
+    pub fn join(self, handover: &str) -> Self {
+        if handover.trim().is_empty() {
+            return self;
+        }
+        match handover.parse::<RunContext>() {
+            Ok(context) => self.change_job(|job| {
+                job.parent_in_trace = remote_parent(&context.traceparent, "");
+                job.joins = Some(context);
+            }),
+            Err(problem) => {
+                let warning =
+                    format_args!("the handover is ignored, so `{}` gets a run of its own: {problem}", self.name);
+                self.warn_once("handover", warning);
+                self
+            }
+        }
     }
 
     pub fn join_inherited(self) -> Self {
-        let inherited = self.home.as_ref().and_then(|home| home.engine.inherited.run.clone());
-        Self { joins: inherited.map(|context| Box::new((context, None))), ..self }
+        let inherited = self.engine().and_then(|engine| engine.services.inherited.run.clone());
+        self.change_job(|job| {
+            job.parent_in_trace = None;
+            job.joins = inherited;
+        })
     }
 
-    pub fn in_slot(self, name: impl Display, attempt: u32) -> Self {
-        Self { slot: Some(ShardAttempt::new(&render(format_args!("{name}")), Some(attempt.max(1)))), ..self }
+    pub fn worker(self, share: impl Display, attempt: u32) -> Self {
+        self.change_job(|job| job.share = Some((render(format_args!("{share}")), attempt.max(1))))
     }
 
     pub fn property(mut self, key: &str, value: impl Display) -> Self {
-        if let Some(home) = &self.home {
-            self.notes.properties.extend([home.engine.secrets().property(key, &render(format_args!("{value}")))]);
+        if let Some(engine) = self.engine() {
+            let (key, value) = engine.secrets().property(key, &render(format_args!("{value}")));
+            self.notes.properties.insert(key, value);
         }
         self
     }
 
-    /// The home must be visited.
+    fn make_current(&self) -> Option<DefaultGuard> {
+        self.subscriber.as_ref()?.make_current()
+    }
+
+    /// Starts the job or task. Its subscriber must be the current one.
     fn start(self) -> Handle {
-        let Self { name, home, job, attempt, notes, joins, slot } = self;
-        let Some(home) = home else {
+        let is_monitored = self.engine().is_some();
+        let Self { name, subscriber, notes, kind } = self;
+        let (true, Some(subscriber)) = (is_monitored, subscriber) else {
             // Without a monitor the span still serves the log.
-            let span = match &job {
-                Some(job) => tracing::info_span!(parent: &job.span, "task", gobblin.task = name),
-                None => tracing::info_span!("job", gobblin.job = name),
+            let span = match &kind {
+                Kind::Task { job_span, .. } => tracing::info_span!(parent: job_span, "task", gobblin.task = name),
+                Kind::Job(_) => tracing::info_span!("job", gobblin.job = name),
             };
-            return Handle { span, monitored: None };
+            return Handle { span, unit: Unit::Unmonitored, subscriber: None };
         };
-        let Home { dispatch, engine } = &home;
-        let (context, parent) = joins.map(|joins| *joins).unzip();
-        let beneath = parent.flatten().map(opentelemetry::Context::attach);
-        let span = match &job {
-            Some(job) => spans::task(dispatch, &job.span, &name, attempt),
-            None => spans::job(dispatch, &name),
-        };
-        drop(beneath);
-        let trace = span.id().and_then(|id| tracing_opentelemetry::get_otel_context(&id, dispatch));
-        let unit = match job.as_ref().and_then(Handle::unit) {
-            Some(job) => engine.start_task(job, &name, attempt, notes, trace),
-            None => engine.start_job(
-                &name,
-                notes,
-                trace,
-                context.map(|context| Joining { context, slot, is_implicit: false }),
-            ),
-        };
-        if let Some(stored) = span.id().and_then(|id| dispatch.downcast_ref::<Registry>()?.span(&id)) {
-            stored.extensions_mut().replace(Marker { unit: unit.clone(), ends_with_span: false });
+        match kind {
+            Kind::Task { job_span, job, attempt } => {
+                let span = callsites::task(&subscriber.dispatch, &job_span, &name, attempt);
+                let unit = subscriber.start_unit(&span, |traced| job.start_task(&name, attempt, notes, traced));
+                Handle { span, unit, subscriber: Some(subscriber) }
+            }
+            Kind::Job(plan) => {
+                let JobPlan { joins, parent_in_trace, share } = *plan;
+                let engine = &subscriber.engine;
+                let joining = joins.map(|context| match share {
+                    Some((share, attempt)) => {
+                        Joining { slots: Slots::named(&share, attempt, &context), context, reason: JoinReason::Asked }
+                    }
+                    None => Joining::new(&engine.services, context, JoinReason::Asked),
+                });
+                let parent_is_current = parent_in_trace.map(opentelemetry::Context::attach);
+                let span = callsites::job(&subscriber.dispatch, &name);
+                drop(parent_is_current);
+                let unit = subscriber.start_unit(&span, |traced| engine.start_job(&name, notes, traced, joining));
+                Handle { span, unit, subscriber: Some(subscriber) }
+            }
         }
-        Handle { span, monitored: Some((home, unit)) }
     }
 
     pub fn run<T, E: Display>(self, work: impl FnOnce(Handle) -> Result<T, E>) -> Result<T, E> {
-        let _visit = self.home.as_ref().and_then(Home::visit);
+        let _subscriber = self.make_current();
         let handle = self.start();
         let result = handle.step(|| work(handle.clone()));
         handle.end_with(&result);
@@ -243,17 +291,20 @@ pin_project_lite::pin_project! {
     impl<W, F> PinnedDrop for Monitored<W, F> {
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
-            let _visit = match (&this.unstarted, &this.handle) {
-                (Some((plan, _)), _) => plan.home.as_ref().and_then(Home::visit),
-                (_, handle) => handle.as_ref().and_then(Handle::visit_home),
+            let _subscriber = match (&this.unstarted, &this.handle) {
+                (Some((plan, _)), _) => plan.make_current(),
+                (None, Some(handle)) => handle.make_current(),
+                (None, None) => None,
             };
-            // Work that was planned and never polled must not pass for done either.
-            let Some(handle) = this.handle.take().or_else(|| Some(this.unstarted.take()?.0.start())) else { return };
+            let handle = match (this.handle.take(), this.unstarted.take()) {
+                (Some(handle), _) => handle,
+                // Work that was planned and never polled must not pass for done either.
+                (None, Some((plan, _))) => plan.start(),
+                (None, None) => return,
+            };
             // The future goes first, so that a job's tasks end before the job does.
             handle.step(|| this.future.set(None));
-            if let Some(unit) = handle.unit() {
-                unit.end(Ending::Cancelled("its future was dropped before it finished".into()));
-            }
+            handle.unit.end(Ending::Cancelled("its future was dropped before it finished".into()));
         }
     }
 }
@@ -269,14 +320,14 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some((plan, work)) = this.unstarted.take() {
-            let _visit = plan.home.as_ref().and_then(Home::visit);
+            let _subscriber = plan.make_current();
             let handle = this.handle.insert(plan.start());
             this.future.set(Some(handle.step(|| work(handle.clone()))));
         }
         let (Some(handle), Some(future)) = (&*this.handle, this.future.as_mut().as_pin_mut()) else {
             return Poll::Pending;
         };
-        let _visit = handle.visit_home();
+        let _subscriber = handle.make_current();
         let result = std::task::ready!(handle.step(|| future.poll(cx)));
         handle.step(|| this.future.set(None));
         handle.end_with(&result);

@@ -1,19 +1,16 @@
 //! Reads the fields of spans and events.
 
 use std::error::Error;
-use std::fmt::{
-    Write, {self},
-};
+use std::fmt;
 
 use gobblin_core::support::secrets::{MASK, is_secret_key};
-use gobblin_core::support::text::{
-    ERROR_LIMIT, {self},
-};
+use gobblin_core::support::text::{self, ERROR_LIMIT};
+use tracing::Metadata;
 use tracing::field::{Field, Visit};
 
+use super::filter::PREFIX;
 use crate::engine::{Engine, Notes};
-
-pub(super) const PREFIX: &str = "gobblin.";
+use crate::instrument::render::render;
 
 enum Value<'a> {
     Integer(i128),
@@ -37,7 +34,8 @@ impl Value<'_> {
     fn error_text(&self) -> String {
         let plain = self.text();
         let Self::Other(value) = self else { return plain };
-        Some(render(format_args!("{value:#?}"))).filter(|full| full.starts_with(&plain)).unwrap_or(plain)
+        let full = render(format_args!("{value:#?}"));
+        if full.starts_with(&plain) { full } else { plain }
     }
 
     #[inline]
@@ -47,13 +45,6 @@ impl Value<'_> {
             other => other.text().trim_end_matches(".0").parse::<i128>().ok()?.try_into().ok(),
         }
     }
-}
-
-/// Unlike `format!`, this does not panic when a user's `Display` returns an error.
-pub(crate) fn render(arguments: fmt::Arguments<'_>) -> String {
-    let mut text = String::with_capacity(56);
-    let _ = text.write_fmt(arguments);
-    text
 }
 
 /// Hands each field to a closure, whatever its type.
@@ -94,6 +85,13 @@ pub(super) enum Carrier {
     Event,
 }
 
+impl Carrier {
+    pub fn of_span(metadata: &Metadata<'_>) -> Self {
+        let is_unit = metadata.fields().iter().any(|field| matches!(field.name(), "gobblin.job" | "gobblin.task"));
+        if is_unit { Self::UnitSpan } else { Self::OtherSpan }
+    }
+}
+
 /// What some `gobblin.*` fields say.
 #[derive(Default)]
 pub(super) struct Fields {
@@ -106,11 +104,16 @@ pub(super) struct Fields {
 }
 
 impl Fields {
+    /// Whether the fields make their span a task. With a job's name too, it is a job.
+    pub fn names_task(&self) -> bool {
+        self.task.is_some() && self.job.is_none()
+    }
+
     pub fn read(engine: &Engine, carrier: Carrier, record: impl FnOnce(&mut dyn Visit)) -> Self {
         let mut fields = Self::default();
         record(&mut each(|name, value| {
             if let Err(problem) = fields.take(engine, carrier, name, &value) {
-                engine.diagnostics.warn_once(name, format_args!("the field `{name}` is ignored: {problem}"));
+                engine.diagnostics().warn_once(name, format_args!("the field `{name}` is ignored: {problem}"));
             }
         }));
         fields
@@ -138,10 +141,10 @@ impl Fields {
             "bytes" if is_event => self.records_and_bytes[1] = count()?,
             "job" if !is_event => self.job = Some(value.text()),
             "task" if !is_event => self.task = Some(value.text()),
-            "attempt" if !is_event => {
-                self.attempt =
-                    Some(value.integer().filter(|&attempt| attempt > 0).ok_or("attempts are numbered from 1")?);
-            }
+            "attempt" if !is_event => match value.integer() {
+                Some(attempt @ 1..) => self.attempt = Some(attempt),
+                _ => return Err("attempts are numbered from 1"),
+            },
             "expected_records" => self.notes().expected.records = Some(count()?),
             "expected_bytes" => self.notes().expected.bytes = Some(count()?),
             "expected_tasks" => self.notes().expected.tasks = Some(count()?),
@@ -167,7 +170,8 @@ impl Fields {
 
 /// An event as one line: its message, then its fields.
 pub(super) fn logged_text(event: &tracing::Event<'_>) -> String {
-    let (mut message, mut rest) = (String::new(), String::new());
+    let mut message = String::new();
+    let mut rest = String::new();
     event.record(&mut each(|name, value| match name {
         "message" => message = value.text(),
         "error" if event.metadata().fields().len() == 1 => message = value.error_text(),

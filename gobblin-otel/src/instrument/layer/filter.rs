@@ -8,8 +8,10 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Filter};
 
-use super::fields::PREFIX;
 use crate::engine::Engine;
+
+/// What the name of each of our fields starts with.
+pub(super) const PREFIX: &str = "gobblin.";
 
 pub(super) fn has_our_fields(metadata: &Metadata<'_>) -> bool {
     metadata.fields().iter().any(|field| field.name().starts_with(PREFIX))
@@ -17,8 +19,8 @@ pub(super) fn has_our_fields(metadata: &Metadata<'_>) -> bool {
 
 /// Whether it is an event that only counts, and so belongs in no log.
 pub(crate) fn only_counts(metadata: &Metadata<'_>) -> bool {
-    let tells = |name| matches!(name, "message" | "gobblin.error");
-    metadata.is_event() && has_our_fields(metadata) && !metadata.fields().iter().any(|field| tells(field.name()))
+    let has_text = || metadata.fields().iter().any(|field| matches!(field.name(), "message" | "gobblin.error"));
+    metadata.is_event() && has_our_fields(metadata) && !has_text()
 }
 
 /// Whether it has the shape of the event that `#[instrument(err)]` emits.
@@ -26,23 +28,35 @@ pub(super) fn is_bare_error(metadata: &Metadata<'_>) -> bool {
     metadata.fields().len() == 1 && metadata.fields().iter().all(|field| field.name() == "error")
 }
 
-/// The layer's filter. It is also how handles and `counter()` find the engine behind a dispatcher.
+/// Which spans and events go into traces.
 #[derive(Clone)]
+pub(super) struct ExportFilter(pub Targets);
+
+impl ExportFilter {
+    pub fn exports(&self, metadata: &Metadata<'_>) -> bool {
+        (metadata.is_span() && has_our_fields(metadata)) || self.0.would_enable(metadata.target(), metadata.level())
+    }
+}
+
+/// The layer's filter. It is also how handles and `counter()` find the engine behind a dispatcher.
 pub(crate) struct LayerFilter {
     /// `None` when monitoring is disabled.
     pub engine: Option<Arc<Engine>>,
-    /// What is exported besides jobs and tasks, if traces are on.
-    pub exported: Option<Targets>,
+    /// `None` when traces are off.
+    pub(super) exported: Option<ExportFilter>,
 }
 
 impl LayerFilter {
-    pub(super) fn exports(&self, metadata: &Metadata<'_>) -> bool {
-        self.exported.as_ref().is_some_and(|targets| targets.would_enable(metadata.target(), metadata.level()))
-    }
-
     fn wants(&self, metadata: &Metadata<'_>) -> bool {
-        let is_trouble = || metadata.is_event() && (*metadata.level() <= Level::WARN || is_bare_error(metadata));
-        self.engine.is_some() && (has_our_fields(metadata) || is_trouble() || self.exports(metadata))
+        if self.engine.is_none() {
+            return false;
+        }
+        // Any span may carry a task to another thread, and one that no layer wants is never made.
+        if metadata.is_span() || has_our_fields(metadata) {
+            return true;
+        }
+        let is_trouble = metadata.is_event() && (*metadata.level() <= Level::WARN || is_bare_error(metadata));
+        is_trouble || self.exported.as_ref().is_some_and(|filter| filter.exports(metadata))
     }
 }
 

@@ -3,309 +3,360 @@
 mod bridge;
 mod fields;
 mod filter;
+mod registry_view;
+mod rival;
 mod shortcut;
+mod stand_in;
 
 use std::any::TypeId;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use gobblin_core::support::sync::on_our_thread;
 use gobblin_core::support::text::VALUE_LIMIT;
 use gobblin_core::totals::Ending;
-use opentelemetry::trace::TraceContextExt;
-use opentelemetry_sdk::trace::SdkTracer;
-use tracing::dispatcher::{
-    WeakDispatch, {self},
-};
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
-use tracing_opentelemetry::{OpenTelemetryLayer, get_otel_context};
+use tracing::{Dispatch, Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
-use tracing_subscriber::registry::{LookupSpan, Registry, SpanRef};
+use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
 use self::bridge::Bridge;
-pub(crate) use self::fields::render;
+pub(crate) use self::bridge::Tracing;
 use self::fields::{Carrier, Fields};
+use self::filter::{ExportFilter, has_our_fields, is_bare_error};
 pub(crate) use self::filter::{LayerFilter, only_counts};
-use self::filter::{has_our_fields, is_bare_error};
 use self::shortcut::Shortcut;
-use crate::engine::{Engine, Unit};
-use crate::export::traces;
-use crate::instrument::{handle, panics};
+use super::marker::{Marker, with_nearest};
+use super::unit_span::UnitSpan;
+use super::{callsites, closing, panics};
+use crate::engine::{Engine, TraceSpan, Unit};
 
-/// The extension that marks a job's or a task's span.
-pub(crate) struct Marker {
-    pub unit: Unit,
-    /// Whether the unit ends with the span. A handle ends its own.
-    pub ends_with_span: bool,
-}
-
-/// The layer, with its own filter.
-pub(crate) fn new<S>(wanted: LayerFilter, tracer: Option<SdkTracer>) -> impl Layer<S> + Send + Sync
+/// The layer, with its own filter. Without an engine it does nothing.
+pub(crate) fn new<S>(engine: Option<Arc<Engine>>, tracing: Option<Tracing>) -> impl Layer<S> + Send + Sync
 where
     S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
 {
-    RunLayer {
-        wanted: wanted.clone(),
-        bridge: tracer.map(Bridge::new),
-        dispatch: OnceLock::new(),
-        shortcut: Shortcut::new(),
-    }
-    .with_filter(wanted)
-}
-
-/// The engine behind `dispatch`.
-pub(crate) fn engine_of(dispatch: &Dispatch) -> Option<&Arc<Engine>> {
-    dispatch.downcast_ref::<LayerFilter>()?.engine.as_ref()
-}
-
-/// What a count made here and now belongs to.
-pub(crate) fn current_unit() -> Option<Unit> {
-    dispatcher::get_default(|dispatch| {
-        let (engine, registry) = (engine_of(dispatch)?, dispatch.downcast_ref::<Registry>()?);
-        let span = registry.current_span().id().and_then(|id| registry.span(id));
-        Some(with_nearest(span, Unit::clone).unwrap_or_else(|| engine.adopt()))
-    })
-}
-
-/// Calls `action` on the nearest job or task at or above `span`.
-#[inline]
-fn with_nearest<'a, R: LookupSpan<'a>, T>(
-    mut span: Option<SpanRef<'a, R>>,
-    action: impl FnOnce(&Unit) -> T,
-) -> Option<T> {
-    while let Some(current) = span {
-        if let Some(marker) = current.extensions().get::<Marker>() {
-            return Some(action(&marker.unit));
-        }
-        span = current.parent();
-    }
-    None
+    let exported = tracing.as_ref().map(|tracing| ExportFilter(tracing.filter.clone()));
+    let bridge = tracing.zip(engine.as_ref()).map(|(tracing, engine)| Bridge::new(tracing, engine));
+    RunLayer { engine: engine.clone(), bridge, shortcut: Shortcut::new() }.with_filter(LayerFilter { engine, exported })
 }
 
 struct RunLayer<S> {
-    wanted: LayerFilter,
+    engine: Option<Arc<Engine>>,
     bridge: Option<Bridge<S>>,
-    dispatch: OnceLock<WeakDispatch>,
     shortcut: Shortcut,
 }
 
+/// The exported span of a job or a task, and the context within it if the span is deferred.
+#[derive(Default)]
+struct Traced {
+    span: Option<Arc<UnitSpan>>,
+    deferred_context: Option<opentelemetry::Context>,
+}
+
 impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
-    fn stock(&self) -> Option<&OpenTelemetryLayer<S, SdkTracer>> {
-        self.bridge.as_ref()?.stock()
+    /// The engine, unless monitoring is off or this process is a forked child.
+    fn engine(&self) -> Option<&Engine> {
+        self.engine.as_deref().filter(|engine| !engine.is_forked())
     }
 
-    fn dispatch(&self) -> Option<Dispatch> {
-        self.dispatch.get()?.upgrade()
-    }
-
-    fn nearest(&self, id: &Id, ctx: &Context<'_, S>) -> Option<Unit> {
-        match ctx.span(id) {
-            Some(span) => with_nearest(Some(span), Unit::clone),
-            // An explicit parent may be a span that only the log wanted.
-            None => with_nearest(self.dispatch()?.downcast_ref::<Registry>()?.span(id), Unit::clone),
+    /// As [`Self::engine`], but a forked child says that it misses `metadata` if that has our fields.
+    fn engine_for(&self, metadata: &tracing::Metadata<'_>) -> Option<&Engine> {
+        let engine = self.engine.as_deref()?;
+        if !engine.is_forked() {
+            return Some(engine);
         }
+        if has_our_fields(metadata) {
+            engine.warn_if_forked();
+        }
+        None
     }
 
-    /// Makes the span a job or a task if its fields say so, and else passes them to the nearest.
-    fn apply(&self, engine: &Arc<Engine>, id: &Id, ctx: &Context<'_, S>, fields: Fields, above: Option<Unit>) {
-        let Some(span) = ctx.span(id) else { return };
-        let is_marked = span.extensions().get::<Marker>().is_some();
-        let above = || above.unwrap_or_else(|| engine.adopt());
-        let trace = || self.stock().and_then(|_| get_otel_context(id, &self.dispatch()?));
-        if fields.job.is_some() && fields.task.is_some() {
-            engine.diagnostics.warn_once("job and task", "a span has both `gobblin.job` and `gobblin.task`; it counts as the job, so give the task a span of its own");
+    /// The bridge, if we make traces.
+    fn bridge(&self) -> Option<&Bridge<S>> {
+        self.engine()?;
+        self.bridge.as_ref().filter(|bridge| !bridge.is_off())
+    }
+
+    /// Starts the exported span of a job or a task. `parent` overrides its place in the tree.
+    fn trace_unit(
+        &self,
+        attributes: &Attributes<'_>,
+        span: &SpanRef<'_, S>,
+        parent: Option<opentelemetry::Context>,
+        may_defer: bool,
+        ctx: &Context<'_, S>,
+    ) -> Traced {
+        let Some(bridge) = self.bridge() else { return Traced::default() };
+        if may_defer && let Some((deferred, context)) = bridge.defer_task_span(attributes, span, parent.as_ref()) {
+            return Traced { span: Some(deferred), deferred_context: Some(context) };
         }
-        let unit = match (&fields.job, &fields.task) {
-            (Some(name), _) if !is_marked => engine.start_job(name, fields.notes.unwrap_or_default(), trace(), None),
-            (_, Some(name)) if !is_marked => {
-                let task = engine.start_task(&above(), name, fields.attempt.unwrap_or(1), Default::default(), trace());
-                fields.notes.into_iter().for_each(|notes| task.note(notes));
-                task
+        bridge.start_stock_span(attributes, span, parent, ctx);
+        Traced { span: bridge.stock_span(&span.id()), deferred_context: None }
+    }
+
+    /// Handles a new span that has some of our fields, and that no handle has made.
+    fn start_span(&self, engine: &Engine, attributes: &Attributes<'_>, span: &SpanRef<'_, S>, ctx: &Context<'_, S>) {
+        let fields = Fields::read(engine, Carrier::of_span(span.metadata()), |visitor| attributes.record(visitor));
+        if fields.job.is_some() {
+            let traced = self.trace_unit(attributes, span, None, false, ctx);
+            return start_unit(engine, span, fields, None, traced);
+        }
+        if !fields.names_task() {
+            if let Some(bridge) = self.bridge() {
+                bridge.start_stock_span(attributes, span, None, ctx);
             }
-            _ => {
-                if fields.attempt.is_some() {
-                    engine.diagnostics.warn_once(
-                        "lone attempt",
-                        "the field `gobblin.attempt` is ignored: give it together with `gobblin.task`",
-                    );
-                }
-                return fields.notes.map_or((), |notes| above().note(notes));
-            }
-        };
-        span.extensions_mut().replace(Marker { unit, ends_with_span: true });
-        if std::thread::panicking() {
-            span.extensions_mut().replace(EnteredInPanic);
+            return note_fields(engine, span, fields);
         }
-    }
-
-    /// Fails the span's job or task if a panic is unwinding through the span.
-    fn note_panic(&self, id: &Id, ctx: &Context<'_, S>) {
-        let Some(span) = std::thread::panicking().then(|| ctx.span(id)).flatten() else { return };
-        let extensions = span.extensions();
-        if let (Some(Marker { unit, ends_with_span: true }), None) =
-            (extensions.get(), extensions.get::<EnteredInPanic>())
-        {
-            unit.fail(&panics::describe(unit.work().map(|work| work.started), None));
-        }
-    }
-
-    /// The job or task whose `#[instrument(err)]` emitted `event`, if any.
-    fn returned_from(&self, event: &Event<'_>, ctx: &Context<'_, S>) -> Option<Unit> {
-        let span = is_bare_error(event.metadata()).then(|| ctx.event_span(event))??;
-        let place = |metadata: &Metadata<'static>| (metadata.file().map(str::to_owned), metadata.line());
-        let unit = span.extensions().get::<Marker>()?.unit.clone();
-        (place(span.metadata()) == place(event.metadata())).then_some(unit)
-    }
-
-    fn unit_of_event(&self, event: &Event<'_>, ctx: &Context<'_, S>) -> Option<Unit> {
-        match event.parent() {
-            Some(parent) => self.nearest(parent, ctx),
-            None => with_nearest(ctx.event_span(event), Unit::clone),
-        }
+        let mut parent_in_trace = None;
+        let above = with_nearest(span.parent(), Unit::clone).unwrap_or_else(|| {
+            // A task goes beneath its job in the trace, however it came to belong there.
+            let adopter = engine.adopt();
+            parent_in_trace = adopter.work().and_then(UnitSpan::of).map(UnitSpan::as_parent);
+            adopter
+        });
+        // The span of a task that is in no run is an ordinary one, which only the stock layer ends.
+        let is_in_open_run = above.run().is_some_and(|run| !run.info.work.tally.is_closed());
+        let traced = self.trace_unit(attributes, span, parent_in_trace, is_in_open_run, ctx);
+        start_unit(engine, span, fields, Some(above), traced);
     }
 
     /// Applies an event's `gobblin.*` fields. Returns whether they told of an error.
-    fn count(&self, engine: &Arc<Engine>, event: &Event<'_>, ctx: &Context<'_, S>) -> bool {
+    fn count(&self, engine: &Engine, event: &Event<'_>, ctx: &Context<'_, S>) -> bool {
         let mut fields = Fields::read(engine, Carrier::Event, |visitor| event.record(visitor));
         let fails = fields.notes.as_ref().is_some_and(|notes| notes.error.is_some());
-        let mut apply = |unit: &Unit| {
-            unit.tally().records_and_bytes.add(fields.records_and_bytes);
-            fields.named.iter().for_each(|&(name, amount)| unit.tally().named(name).add([amount]));
-            fields.notes.take().into_iter().for_each(|notes| unit.note(notes));
-        };
         // The usual case borrows the unit, as cloning it would write to a shared cache line.
         let apply_and_remember = |unit: &Unit| {
-            apply(unit);
-            if event.is_contextual() && only_counts(event.metadata()) {
-                self.shortcut.remember(unit.tally());
+            apply_event(unit, &mut fields);
+            if let Some(tally) = unit.tally()
+                && event.is_contextual()
+                && only_counts(event.metadata())
+            {
+                self.shortcut.remember(tally);
             }
         };
         if with_nearest(ctx.event_span(event), apply_and_remember).is_none() {
-            apply(&self.unit_of_event(event, ctx).unwrap_or_else(|| engine.adopt()));
+            apply_event(&engine.adopt(), &mut fields);
         }
         fails
     }
 }
 
-/// Marks a span that a destructor made while a panic was already unwinding. That panic is not its own.
-struct EnteredInPanic;
+/// Starts the job or the task that `fields` name, and marks `span` as its own.
+fn start_unit<'a, R: LookupSpan<'a>>(
+    engine: &Engine,
+    span: &SpanRef<'a, R>,
+    fields: Fields,
+    above: Option<Unit>,
+    traced: Traced,
+) {
+    let Fields { job, task, attempt, notes, .. } = fields;
+    let notes = notes.unwrap_or_default();
+    let trace_span = traced.span.map(|span| span as Arc<dyn TraceSpan>);
+    let unit = match (job, task) {
+        (Some(job), task) => {
+            if task.is_some() {
+                engine.diagnostics().warn_once(
+                    "job and task",
+                    "a span has both `gobblin.job` and `gobblin.task`; it counts as the job, so give the task a span of its own",
+                );
+            }
+            engine.start_job(&job, notes, trace_span, None)
+        }
+        (None, Some(task)) => {
+            let above = above.unwrap_or_else(|| engine.adopt());
+            above.start_task(&task, attempt.unwrap_or(1), notes, trace_span)
+        }
+        (None, None) => return,
+    };
+    span.extensions_mut().replace(Marker {
+        unit: Some(unit),
+        ends_with_span: true,
+        was_made_in_panic: std::thread::panicking(),
+        span: None,
+        deferred_context: traced.deferred_context,
+    });
+}
 
-fn carrier_of(metadata: &Metadata<'_>) -> Carrier {
-    let is_unit = metadata.fields().iter().any(|field| matches!(field.name(), "gobblin.job" | "gobblin.task"));
-    if is_unit { Carrier::UnitSpan } else { Carrier::OtherSpan }
+/// Passes the fields of a span to the nearest job or task at or above it.
+fn note_fields<'a, R: LookupSpan<'a>>(engine: &Engine, span: &SpanRef<'a, R>, fields: Fields) {
+    if fields.attempt.is_some() {
+        engine
+            .diagnostics()
+            .warn_once("lone attempt", "the field `gobblin.attempt` is ignored: give it together with `gobblin.task`");
+    }
+    if let Some(notes) = fields.notes {
+        let nearest = with_nearest(span.scope().next(), Unit::clone);
+        nearest.unwrap_or_else(|| engine.adopt()).note(notes);
+    }
+}
+
+fn apply_event(unit: &Unit, fields: &mut Fields) {
+    if let Some(tally) = unit.tally() {
+        tally.records_and_bytes.add(fields.records_and_bytes);
+        for &(name, amount) in &fields.named {
+            if let Some(cells) = tally.named(name) {
+                cells.add([amount]);
+            }
+        }
+    }
+    if let Some(notes) = fields.notes.take() {
+        unit.note(notes);
+    }
+}
+
+/// Fails the span's job or task, as a panic is unwinding through the span.
+fn fail_by_panic<'a, R: LookupSpan<'a>>(span: &SpanRef<'a, R>) {
+    let unit = match span.extensions().get() {
+        Some(Marker { unit: Some(unit), ends_with_span: true, was_made_in_panic: false, .. }) => unit.clone(),
+        _ => return,
+    };
+    unit.fail(&panics::describe(unit.work().map(|work| work.started), None));
+}
+
+/// The job or task whose `#[instrument(err)]` emitted `event`, if any. The macro gives the span
+/// and the event the same place in the code.
+fn returned_from<S: Subscriber + for<'span> LookupSpan<'span>>(
+    event: &Event<'_>,
+    ctx: &Context<'_, S>,
+) -> Option<Unit> {
+    let of_event = event.metadata();
+    if !is_bare_error(of_event) {
+        return None;
+    }
+    let span = ctx.event_span(event)?;
+    if span.metadata().file() != of_event.file() || span.metadata().line() != of_event.line() {
+        return None;
+    }
+    span.extensions().get::<Marker>()?.unit.clone()
 }
 
 impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
     fn on_register_dispatch(&self, dispatch: &Dispatch) {
-        let _ = self.dispatch.set(dispatch.downgrade());
+        if let Some(bridge) = &self.bridge {
+            bridge.on_register_dispatch(dispatch);
+        }
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, ctx: Context<'_, S>) {
-        let Some(engine) = &self.wanted.engine else { return };
-        if let Some(bridge) = &self.bridge {
-            bridge.look_for_rival(id, || self.dispatch(), &engine.diagnostics);
-        }
-        // A root span continues the trace of the process that started this one.
-        let is_root = || !opentelemetry::Context::map_current(TraceContextExt::has_active_span);
-        let _inherited = engine.inherited.trace.as_ref().filter(|_| is_root()).map(|parent| parent.clone().attach());
         let metadata = attributes.metadata();
-        if !has_our_fields(metadata) || handle::owns(metadata) {
-            return self.stock().map_or((), |stock| stock.on_new_span(attributes, id, ctx));
+        let Some(engine) = self.engine_for(metadata) else { return };
+        let is_ours = has_our_fields(metadata);
+        match &self.bridge {
+            Some(bridge) => bridge.look_for_rival(id, engine),
+            None if !is_ours => return,
+            None => {}
         }
-        let fields = Fields::read(engine, carrier_of(metadata), |visitor| attributes.record(visitor));
-        let mut above = self.nearest(id, &ctx);
-        let is_orphan = above.is_none() && fields.task.is_some() && fields.job.is_none();
-        if is_orphan {
-            above = Some(engine.adopt());
-        }
-        if let Some(stock) = self.stock() {
-            // A task goes beneath its job in the trace, however it came to belong there.
-            let is_astray = is_orphan
-                || (fields.task.is_some() && attributes.parent().is_some_and(|parent| ctx.span(parent).is_none()));
-            match above.as_ref().filter(|_| is_astray).and_then(|unit| unit.work()?.trace.clone()) {
-                Some(parent) => {
-                    let _attached = parent.attach();
-                    stock.on_new_span(&Attributes::new(metadata, attributes.values()), id, ctx.clone());
-                }
-                None => stock.on_new_span(attributes, id, ctx.clone()),
+        let Some(span) = ctx.span(id) else { return };
+        if !is_ours {
+            if let Some(bridge) = self.bridge() {
+                bridge.start_stock_span(attributes, &span, None, &ctx);
             }
+        } else if callsites::is_of_handle(metadata) {
+            let traced = self.trace_unit(attributes, &span, None, callsites::is_of_task_handle(metadata), &ctx);
+            span.extensions_mut().replace(Marker {
+                span: traced.span,
+                deferred_context: traced.deferred_context,
+                ..Marker::of_handle(None)
+            });
+        } else {
+            self.start_span(engine, attributes, &span, &ctx);
         }
-        self.apply(engine, id, &ctx, fields, above);
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, ctx: Context<'_, S>) {
-        let (Some(engine), Some(metadata)) = (&self.wanted.engine, ctx.metadata(id)) else { return };
-        if let Some(stock) = self.stock() {
-            stock.on_record(id, values, ctx.clone());
+        let Some(span) = ctx.span(id) else { return };
+        let Some(engine) = self.engine_for(span.metadata()) else { return };
+        if let Some(bridge) = self.bridge() {
+            bridge.on_record(&span, values, &ctx);
         }
-        if has_our_fields(metadata) {
-            let fields = Fields::read(engine, carrier_of(metadata), |visitor| values.record(visitor));
-            let is_named = fields.job.is_some() || fields.task.is_some();
-            self.apply(engine, id, &ctx, fields, self.nearest(id, &ctx));
-            if is_named {
-                self.shortcut.forget_everywhere();
-            }
+        if !has_our_fields(span.metadata()) {
+            return;
         }
+        let fields = Fields::read(engine, Carrier::of_span(span.metadata()), |visitor| values.record(visitor));
+        let is_named = fields.job.is_some() || fields.task.is_some();
+        if !is_named || span.extensions().get::<Marker>().is_some() {
+            return note_fields(engine, &span, fields);
+        }
+        let traced = Traced { span: self.bridge().and_then(|bridge| bridge.stock_span(id)), deferred_context: None };
+        start_unit(engine, &span, fields, with_nearest(span.parent(), Unit::clone), traced);
+        self.shortcut.forget_everywhere();
     }
 
     fn on_event(&self, event: &Event<'_>, ctx: Context<'_, S>) {
-        let Some(engine) = self.wanted.engine.as_ref().filter(|_| !self.shortcut.count(event)) else { return };
         let metadata = event.metadata();
+        let Some(engine) = self.engine_for(metadata) else { return };
+        if self.shortcut.count(event) {
+            return;
+        }
         let mut fails = has_our_fields(metadata) && self.count(engine, event, &ctx);
         if only_counts(metadata) {
             return;
         }
-        if let Some(unit) = self.returned_from(event, &ctx) {
+        if let Some(unit) = returned_from(event, &ctx) {
             unit.fail(&fields::logged_text(event));
             fails = true;
         }
         if !fails && *metadata.level() <= Level::WARN && !on_our_thread() {
-            let run = self.unit_of_event(event, &ctx).map_or_else(|| engine.adopter(), |unit| unit.run().cloned());
-            if let Some(run) = run {
+            let unit = with_nearest(ctx.event_span(event), Unit::clone).or_else(|| engine.adopter());
+            if let Some(run) = unit.as_ref().and_then(Unit::run) {
                 let text = fields::logged_text(event);
                 run.keep_logged(metadata.level().as_str(), engine.secrets().clean(&text, VALUE_LIMIT).into_owned());
             }
         }
-        if let Some(stock) = self.stock().filter(|_| self.wanted.exports(metadata)) {
-            stock.on_event(event, ctx);
+        if let Some(bridge) = self.bridge() {
+            bridge.on_event(event, ctx);
         }
     }
 
     fn on_follows_from(&self, id: &Id, follows: &Id, ctx: Context<'_, S>) {
-        if let Some(stock) = self.stock() {
-            stock.on_follows_from(id, follows, ctx);
+        if let Some(bridge) = self.bridge() {
+            bridge.on_follows_from(id, follows, ctx);
         }
     }
 
     fn on_enter(&self, id: &Id, ctx: Context<'_, S>) {
         self.shortcut.forget();
-        if let Some(stock) = self.stock() {
-            stock.on_enter(id, ctx);
+        if let Some(bridge) = self.bridge() {
+            bridge.on_enter(id, ctx);
         }
     }
 
     fn on_exit(&self, id: &Id, ctx: Context<'_, S>) {
         self.shortcut.forget();
-        self.note_panic(id, &ctx);
-        if let Some(stock) = self.stock() {
-            stock.on_exit(id, ctx);
+        if std::thread::panicking()
+            && let Some(span) = ctx.span(id)
+        {
+            fail_by_panic(&span);
+        }
+        if let Some(bridge) = self.bridge() {
+            bridge.on_exit(id, ctx);
         }
     }
 
     fn on_close(&self, id: Id, ctx: Context<'_, S>) {
-        self.note_panic(&id, &ctx);
-        let Some(span) = ctx.span(&id) else { return };
-        let marker = span.extensions_mut().remove::<Marker>();
-        if let Some(Marker { unit, ends_with_span: true }) = &marker {
+        let (Some(_), Some(span)) = (self.engine(), ctx.span(&id)) else { return };
+        let mut marker = None;
+        if has_our_fields(span.metadata()) {
+            if std::thread::panicking() {
+                fail_by_panic(&span);
+            }
+            marker = span.extensions_mut().remove::<Marker>();
+        }
+        if let Some(Marker { unit: Some(unit), ends_with_span: true, .. }) = &marker {
             unit.end(Ending::Finished);
         }
-        if let Some(stock) = self.stock() {
-            // A job's or a task's exported span has ended with it. Any other needs its run.
-            let run =
-                marker.is_none().then(|| with_nearest(span.parent(), |unit| unit.run().cloned())).flatten().flatten();
-            drop(span);
-            traces::within(run.as_deref(), || stock.on_close(id, ctx));
-        }
+        let Some(bridge) = self.bridge() else { return };
+        let run = match marker {
+            Some(Marker { deferred_context: Some(_), .. }) => return,
+            // The exported span of a job or a task has ended with it.
+            Some(_) => None,
+            None if bridge.exports(&span) => {
+                with_nearest(span.parent(), |unit| Some(unit.run()?.info.clone())).flatten()
+            }
+            None => return,
+        };
+        drop(span);
+        closing::within(run, || bridge.close_stock_span(id, ctx));
     }
 
     #[allow(unsafe_code, reason = "`OpenTelemetrySpanExt` finds the stock layer by downcasting")]

@@ -49,12 +49,15 @@ impl Shortcut {
             return false;
         }
         event.record(&mut amounts);
-        let add = |nearest: &RefCell<Option<(u64, Arc<Tally>)>>| {
-            let nearest = nearest.borrow();
-            let (_, tally) = nearest.as_ref().filter(|(stamp, _)| *stamp == self.stamp.load(Relaxed))?;
-            amounts.0.map(|amounts| tally.records_and_bytes.add(amounts))
+        let Amounts(Some(amounts)) = amounts else { return false };
+        let add = |nearest: &RefCell<Option<(u64, Arc<Tally>)>>| match &*nearest.borrow() {
+            Some((stamp, tally)) if *stamp == self.stamp.load(Relaxed) => {
+                tally.records_and_bytes.add(amounts);
+                true
+            }
+            _ => false,
         };
-        matches!(NEAREST.try_with(add), Ok(Some(())))
+        NEAREST.try_with(add).unwrap_or(false)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The spans of handles. They are made without the macros, which a level filter could skip.
+//! Makes the spans of handles. They are made without the macros, which a level filter could skip.
 
 use tracing::field::Value;
 use tracing::{Dispatch, Level, Metadata, Span};
@@ -24,9 +24,13 @@ macro_rules! callsite {
 callsite!(JOB, "job", &["gobblin.job"]);
 callsite!(TASK, "task", &["gobblin.task", "gobblin.attempt"]);
 
-/// Whether a handle made the span, and so manages its job or task.
-pub(crate) fn owns(metadata: &Metadata<'_>) -> bool {
-    [&JOB, &TASK].iter().any(|callsite| callsite.metadata().callsite() == metadata.callsite())
+/// Whether a handle made the span, and so starts and ends its job or task.
+pub(super) fn is_of_handle(metadata: &Metadata<'_>) -> bool {
+    JOB.metadata().callsite() == metadata.callsite() || is_of_task_handle(metadata)
+}
+
+pub(super) fn is_of_task_handle(metadata: &Metadata<'_>) -> bool {
+    TASK.metadata().callsite() == metadata.callsite()
 }
 
 /// `dispatch` must be the current one.

@@ -1,0 +1,141 @@
+//! Decides when a running run or task has changed enough to be stored again.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use gobblin_core::model::{Counts, Progress, Properties, RunRecord};
+
+/// How many running tasks get fresh figures on each tick, on average.
+const TASKS_PER_TICK: u64 = 20;
+/// A duration that has grown by less than this is never the only reason for an update.
+const LEAST_GROWTH: Duration = Duration::from_millis(500);
+
+/// Names one attempt of a task: its number, and the attempt.
+pub(super) type AttemptId = (u64, u32);
+
+/// What was last published of a running task.
+struct PublishedTask {
+    counts: Counts,
+    duration: Duration,
+    /// The last tick at which it was running.
+    seen: u64,
+}
+
+/// What was last published of a run and its running tasks.
+pub(super) struct Updates {
+    heartbeat: Duration,
+    progress: Progress,
+    properties: Properties,
+    tasks: HashMap<AttemptId, PublishedTask>,
+    tick: u64,
+    /// Each running task has its turn once in so many ticks.
+    stride: u64,
+}
+
+impl Updates {
+    pub fn new(start: &RunRecord) -> Self {
+        Self {
+            heartbeat: start.settings.heartbeat,
+            progress: start.progress.clone(),
+            properties: start.properties.clone(),
+            tasks: HashMap::new(),
+            tick: 0,
+            stride: 1,
+        }
+    }
+
+    /// Begins a tick at which so many tasks are running.
+    pub fn begin_tick(&mut self, running: usize) {
+        let last_tick = self.tick;
+        self.tasks.retain(|_, task| task.seen == last_tick);
+        self.tick += 1;
+        self.stride = (running as u64).div_ceil(TASKS_PER_TICK).max(1);
+    }
+
+    /// Work that counts nothing still gets older, and may be killed at any moment. Its stored
+    /// duration is kept within a quarter of the true one, and within a heartbeat.
+    fn is_outdated(&self, published: Duration, duration: Duration) -> bool {
+        duration.saturating_sub(published) >= (published / 3).max(LEAST_GROWTH).min(self.heartbeat)
+    }
+
+    /// Whether to publish a running task now. If so, it counts as published.
+    pub fn take_task(&mut self, id: AttemptId, counts: &Counts, duration: Duration) -> bool {
+        let has_turn = (id.0 + self.tick).is_multiple_of(self.stride);
+        let is_due = match self.tasks.get(&id) {
+            None => true,
+            Some(published) => {
+                has_turn && (published.counts != *counts || self.is_outdated(published.duration, duration))
+            }
+        };
+        if is_due {
+            self.tasks.insert(id, PublishedTask { counts: counts.clone(), duration, seen: self.tick });
+        } else if let Some(published) = self.tasks.get_mut(&id) {
+            published.seen = self.tick;
+        }
+        is_due
+    }
+
+    pub fn has_new_properties(&self, properties: &Properties) -> bool {
+        *properties != self.properties
+    }
+
+    pub fn has_new_progress(&self, progress: &Progress) -> bool {
+        let last = &self.progress;
+        let has_moved = progress.counts != last.counts
+            || progress.tasks != last.tasks
+            || progress.watermarks != last.watermarks
+            || progress.expected != last.expected;
+        // Memory that climbs is worth an update, as it may be the last that is heard of the process.
+        let has_grown = progress.usage.peak_memory > last.usage.peak_memory + last.usage.peak_memory / 20;
+        has_moved
+            || has_grown
+            || self.is_outdated(Duration::from_millis(last.duration_ms), Duration::from_millis(progress.duration_ms))
+    }
+
+    /// Notes that the run has been published with these figures and properties.
+    pub fn note_run(&mut self, progress: &Progress, properties: Properties) {
+        self.progress = progress.clone();
+        self.properties = properties;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use gobblin_core::model::JobSettings;
+
+    use super::*;
+
+    fn updates() -> Updates {
+        let settings = JobSettings { heartbeat: Duration::from_secs(10), ..JobSettings::default() };
+        Updates::new(&RunRecord::start("orders", 0, Arc::new(settings)))
+    }
+
+    #[test]
+    fn an_idle_tasks_stored_duration_stays_near_the_true_one_at_the_cost_of_few_updates() {
+        let mut updates = updates();
+        let mut published = Vec::new();
+        for tick in 1..=6000 {
+            let duration = Duration::from_millis(100 * tick);
+            updates.begin_tick(1);
+            if updates.take_task((0, 1), &Counts::default(), duration) {
+                published.push(duration);
+            }
+            let behind = duration - *published.last().unwrap();
+            assert!(behind <= (duration / 4).clamp(LEAST_GROWTH, Duration::from_secs(10)), "at {duration:?}");
+        }
+        assert!(published.len() < 80, "{}", published.len());
+    }
+
+    #[test]
+    fn many_busy_tasks_take_turns_and_a_retry_is_published_at_once() {
+        let mut updates = updates();
+        let mut tick = |records, attempt| {
+            updates.begin_tick(1000);
+            let counts = Counts { records, ..Counts::default() };
+            (0..1000).filter(|&number| updates.take_task((number, attempt), &counts, Duration::ZERO)).count()
+        };
+        assert_eq!([tick(1, 1), tick(2, 1), tick(3, 1), tick(3, 2)], [1000, 20, 20, 1000]);
+    }
+}

@@ -1,0 +1,24 @@
+//! The names and units that metrics, metric logs and spans have in common.
+
+use gobblin_core::model::Counts;
+
+pub(crate) const JOB_NAME: &str = "gobblin.job.name";
+pub(crate) const TASK_NAME: &str = "gobblin.task.name";
+pub(crate) const COUNTER_NAME: &str = "gobblin.counter.name";
+
+/// Records or bytes, in the order in which rates are given.
+pub(crate) struct Quantity {
+    pub name: &'static str,
+    pub unit: &'static str,
+    pub of: fn(&Counts) -> u64,
+}
+
+pub(crate) const QUANTITIES: [Quantity; 2] = [
+    Quantity { name: "records", unit: "{record}", of: |counts| counts.records },
+    Quantity { name: "bytes", unit: "By", of: |counts| counts.bytes },
+];
+
+/// OTLP's integers are signed.
+pub(crate) fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,89 @@
+//! What the span of a job or a task takes from its record: its name, status and attributes.
+
+use std::sync::Arc;
+
+use gobblin_core::model::{Counts, Event, RunRecord, State, TaskRecord, Watermarks, ids};
+use opentelemetry::KeyValue;
+use opentelemetry::trace::Status;
+
+use crate::export::metrics::{JOB_NAME, TASK_NAME, signed};
+
+/// Keys from settings files can run to hundreds, and are all in the report.
+const MOST_JOB_PROPERTIES: usize = 64;
+
+/// The ended job or task that a span stands for.
+#[derive(Clone)]
+pub(crate) enum Subject {
+    Job(Arc<RunRecord>),
+    Task(Arc<TaskRecord>),
+}
+
+impl Subject {
+    pub fn span_name(&self) -> String {
+        match self {
+            Self::Job(run) if run.worker.is_some() => format!("{} worker", run.name),
+            Self::Job(run) => run.name.to_string(),
+            Self::Task(task) => task.name.to_string(),
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        let error = match self {
+            Self::Job(run) => &run.error,
+            Self::Task(task) => &task.error,
+        };
+        error.clone().map_or(Status::Unset, Status::error)
+    }
+
+    /// Roughly what it adds to the size of its span.
+    pub fn weight(&self, run: &RunRecord) -> usize {
+        match self {
+            Self::Job(ended) => Event::Run(ended.clone()).weight(),
+            Self::Task(task) => task.weight() + task.name.len() + run.name.len(),
+        }
+    }
+
+    /// The attributes of its span. `run` gives the id and the name of its run.
+    pub fn attributes(&self, run: &RunRecord) -> Vec<KeyValue> {
+        let mut attributes = Vec::with_capacity(12);
+        attributes.push(KeyValue::new(JOB_NAME, run.name.clone()));
+        match ids::parent_of(&run.id) {
+            Some(shared_run) => {
+                attributes.push(KeyValue::new("gobblin.job.id", shared_run.to_owned()));
+                attributes.push(KeyValue::new("gobblin.worker.id", run.id.clone()));
+            }
+            None => attributes.push(KeyValue::new("gobblin.job.id", run.id.clone())),
+        }
+        let property = |(key, value): (&String, &String)| KeyValue::new(key.clone(), value.clone());
+        match self {
+            Self::Job(ended) => {
+                attributes.push(KeyValue::new("gobblin.tasks", signed(ended.progress.tasks.started)));
+                add_figures(&mut attributes, ended.state, &ended.progress.counts, ended.progress.watermarks);
+                attributes.extend(ended.properties.iter().take(MOST_JOB_PROPERTIES).map(property));
+            }
+            Self::Task(task) => {
+                attributes.push(KeyValue::new(TASK_NAME, task.name.clone()));
+                attributes.push(KeyValue::new("gobblin.task.id", task.id()));
+                attributes.push(KeyValue::new("gobblin.attempt", i64::from(task.attempt)));
+                add_figures(&mut attributes, task.state, &task.counts, task.watermarks);
+                attributes.extend(task.properties.iter().map(property));
+            }
+        }
+        attributes
+    }
+}
+
+fn add_figures(attributes: &mut Vec<KeyValue>, state: State, counts: &Counts, watermarks: Watermarks) {
+    attributes.push(KeyValue::new("gobblin.state", state.as_str()));
+    attributes.push(KeyValue::new("gobblin.records", signed(counts.records)));
+    attributes.push(KeyValue::new("gobblin.bytes", signed(counts.bytes)));
+    attributes.extend(
+        counts.named.iter().map(|(name, &count)| KeyValue::new(format!("gobblin.count.{name}"), signed(count))),
+    );
+    attributes.extend(watermarks.low.map(|low| KeyValue::new("gobblin.low_watermark", low)));
+    attributes.extend(watermarks.high.map(|high| KeyValue::new("gobblin.high_watermark", high)));
+    if !state.is_success() {
+        attributes
+            .push(KeyValue::new("error.type", if state == State::Cancelled { "cancellation" } else { "failure" }));
+    }
+}

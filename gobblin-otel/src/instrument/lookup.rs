@@ -1,0 +1,42 @@
+//! Finds the engine and the current job or task from anywhere in a pipeline.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracing::{Dispatch, Subscriber, dispatcher};
+use tracing_subscriber::registry::{LookupSpan, Registry};
+
+use super::layer::LayerFilter;
+use super::marker::with_nearest;
+use crate::engine::{Engine, Unit};
+
+static LOOKUPS_WITHOUT_ENGINE: AtomicU64 = AtomicU64::new(0);
+
+/// The engine behind `dispatch`.
+pub(crate) fn engine_of(dispatch: &Dispatch) -> Option<&Arc<Engine>> {
+    dispatch.downcast_ref::<LayerFilter>()?.engine.as_ref()
+}
+
+/// What a count made here and now belongs to.
+pub(super) fn current_unit() -> Unit {
+    dispatcher::get_default(|dispatch| {
+        let (Some(engine), Some(registry)) = (engine_of(dispatch), dispatch.downcast_ref::<Registry>()) else {
+            if cfg!(feature = "testing") {
+                LOOKUPS_WITHOUT_ENGINE.fetch_add(1, Relaxed);
+            }
+            return Unit::Unmonitored;
+        };
+        if engine.warn_if_forked() {
+            return Unit::Unmonitored;
+        }
+        let span = registry.current_span().id().and_then(|id| registry.span(id));
+        with_nearest(span, Unit::clone).unwrap_or_else(|| engine.adopt())
+    })
+}
+
+/// How often a counter has been asked for on a thread that no monitor sees.
+#[cfg(feature = "testing")]
+pub(crate) fn lookups_without_engine() -> u64 {
+    LOOKUPS_WITHOUT_ENGINE.load(Relaxed)
+}

@@ -1,0 +1,169 @@
+//! The one place where destinations are wired to the engine.
+//!
+//! An exporter that follows runs in memory is an [`Observer`], added with [`Wiring::observe`]. One that
+//! takes run events on a thread of its own is a `Destination`, whose [`Route`] goes into an outbox.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+
+use gobblin_core::delivery::{Outbox, Route, Sink, SinkDestination};
+use gobblin_core::journal::JournalSettings;
+use gobblin_core::model::JobSettings;
+use gobblin_core::settings::Settings;
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::environment::Environment;
+
+use super::error::InitError;
+use super::telemetry::{Providers, Telemetry};
+use crate::engine::{Observer, UsageReader, WorkerSource};
+use crate::export::drain::Drain;
+use crate::export::events::EventExport;
+use crate::export::hadoop::HadoopCounters;
+use crate::export::otel_env::OtelEnv;
+use crate::export::process::UsageMeter;
+use crate::export::traces::Traces;
+use crate::instrument::layer::Tracing;
+
+/// A sink of the user's, with its name.
+pub(super) type NamedSink = (String, Box<dyn Sink>);
+
+/// What destinations are started from.
+#[derive(Clone, Copy)]
+pub(super) struct Setup<'a> {
+    pub settings: &'a Settings,
+    pub environment: &'a Environment,
+    pub diagnostics: &'a Arc<Diagnostics>,
+    /// Whether the subscriber, and so the log and the terminal, is ours.
+    #[cfg_attr(not(feature = "progress"), allow(dead_code))]
+    pub owns_process: bool,
+}
+
+/// Every destination that the settings turn on, started.
+#[derive(Default)]
+pub(super) struct Wiring {
+    /// What the engine tells of runs.
+    pub observers: Vec<Arc<dyn Observer>>,
+    /// What a shutdown waits for.
+    pub drains: Vec<Box<dyn Drain>>,
+    pub worker_source: Option<Box<dyn WorkerSource>>,
+    pub start_measuring: Option<fn() -> UsageReader>,
+    pub providers: Providers,
+    /// How the layer makes traces, if they are on.
+    pub tracing: Option<Tracing>,
+}
+
+impl Wiring {
+    /// For a signal that `providers` has a provider for, no exporter is started.
+    pub fn start(setup: Setup<'_>, sinks: Vec<NamedSink>, providers: Providers) -> Result<Self, InitError> {
+        let mut wiring = Self::default();
+        let routes = wiring.journaled_routes(setup, sinks)?;
+        if !routes.is_empty() {
+            wiring.add_outbox(setup, routes, Some(JournalSettings::of(setup.settings)), |_| true)?;
+            // Only these destinations keep a run's memory and CPU time.
+            wiring.start_measuring = Some(start_measuring);
+        }
+        wiring.add_telemetry(setup, providers)?;
+        if setup.settings.job_counters {
+            let route = HadoopCounters::route(setup.settings, setup.environment);
+            wiring.add_outbox(setup, vec![route], None, |job| job.metrics)?;
+        }
+        #[cfg(feature = "progress")]
+        if setup.settings.progress.unwrap_or(setup.owns_process)
+            && let Some(display) = crate::export::progress::ProgressDisplay::start(setup.environment)?
+        {
+            wiring.observe(display);
+        }
+        Ok(wiring)
+    }
+
+    fn observe(&mut self, observer: impl Observer + 'static) {
+        self.observers.push(Arc::new(observer));
+    }
+
+    /// Delivers to `routes` the events of each job that `takes_job` accepts. Without a `journal`,
+    /// what is not delivered by the end of the process is lost, and nothing is delivered twice.
+    fn add_outbox(
+        &mut self,
+        setup: Setup<'_>,
+        routes: Vec<Arc<Route>>,
+        journal: Option<JournalSettings>,
+        takes_job: fn(&JobSettings) -> bool,
+    ) -> io::Result<()> {
+        let outbox = Arc::new(Outbox::start(routes, journal, setup.diagnostics)?);
+        self.drains.push(Box::new(outbox.clone()));
+        self.observe(EventExport { outbox, takes_job });
+        Ok(())
+    }
+
+    /// History, mail and the user's sinks, which must outlast an outage.
+    #[allow(unused_variables, unused_mut, reason = "history and mail are features")]
+    fn journaled_routes(&mut self, setup: Setup<'_>, sinks: Vec<NamedSink>) -> Result<Vec<Arc<Route>>, InitError> {
+        let Setup { settings, diagnostics, .. } = setup;
+        let mut routes = Vec::new();
+        #[cfg(feature = "notify")]
+        let mut alert_store: Option<Box<dyn gobblin_core::alerts::AlertStore>> = None;
+        #[cfg(feature = "history")]
+        if settings.some_job(|job| job.history) {
+            use gobblin_history::{Address, Store};
+
+            // All three take turns at one connection.
+            let store = Store::writer(Address::of(settings));
+            #[cfg(feature = "notify")]
+            alert_store.replace(Box::new(store.share()));
+            let for_workers = store.share();
+            let route = gobblin_history::route_through(store, settings, diagnostics);
+            let workers =
+                super::worker_source::HistoryWorkers::start(for_workers, route.clone(), settings, diagnostics)?;
+            self.worker_source = Some(Box::new(workers));
+            routes.push(route);
+        }
+        #[cfg(feature = "notify")]
+        if settings.some_job(|job| job.mail.is_some()) {
+            // History may take its time, as long as the mail can still go within a shutdown.
+            let timeout = (settings.shutdown_timeout * 2 / 5).min(std::time::Duration::from_secs(10));
+            routes.push(gobblin_notify::route(gobblin_notify::Mailer::new(
+                &settings.mail_server,
+                alert_store,
+                timeout,
+            )?));
+        }
+        let mut names = HashSet::new();
+        for (name, sink) in sinks {
+            if !names.insert(name.clone()) {
+                return Err(InitError::DuplicateSink(name));
+            }
+            routes.push(SinkDestination::route(&name, sink));
+        }
+        Ok(routes)
+    }
+
+    /// Traces and metrics, wherever they go: OTLP, files, `/metrics` or the program's own providers.
+    fn add_telemetry(&mut self, setup: Setup<'_>, providers: Providers) -> io::Result<()> {
+        let Setup { settings, environment, diagnostics, .. } = setup;
+        let telemetry = Telemetry::start(settings, OtelEnv { environment, diagnostics }, providers, diagnostics)?;
+        if let Some(tracer) = telemetry.tracer() {
+            // The settings were checked with the same parser.
+            let filter = settings.traces_filter.parse().unwrap_or_default();
+            self.tracing = Some(Tracing { tracer, filter, is_ours: telemetry.processor.is_some() });
+            self.observe(Traces { processor: telemetry.processor });
+        }
+        if let Some(metrics) = telemetry.metrics {
+            self.observers.push(metrics);
+        }
+        if let Some(route) = telemetry.metric_logs {
+            // A replay would write their lines twice, so they skip the journal.
+            self.add_outbox(setup, vec![route], None, |job| {
+                job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some())
+            })?;
+        }
+        self.drains.extend(telemetry.exports);
+        self.providers = telemetry.providers;
+        Ok(())
+    }
+}
+
+fn start_measuring() -> UsageReader {
+    let meter = UsageMeter::start(true);
+    Box::new(move || meter.clone().read())
+}
