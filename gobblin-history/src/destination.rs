@@ -10,7 +10,6 @@ use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text;
 
-use crate::admin::prune::Pruning;
 use crate::db::address::{Address, Place};
 use crate::db::error::{Error, ErrorKind};
 use crate::db::store::Store;
@@ -208,9 +207,7 @@ impl HistoryDestination {
 
     fn apply_retention(&mut self, run: &RunRecord) {
         let Some(older_than) = run.settings.retention else { return };
-        let began = Instant::now();
-        let pruning = Pruning { job: &run.name, older_than, dry_run: false };
-        if let Err(error) = self.store.prune(&pruning, |_| began.elapsed() < RETENTION_BUDGET) {
+        if let Err(error) = self.store.apply_retention(&run.name, older_than, RETENTION_BUDGET) {
             self.diagnostics
                 .warn_once("retention", format_args!("old runs are not removed: {}", text::with_causes(&error)));
         }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use gobblin_core::alerts::rules::is_overdue;
 use gobblin_core::delivery::Route;
 use gobblin_core::journal::{self, JournalSettings};
-use gobblin_core::model::{Event, RunRecord};
+use gobblin_core::model::{Event, MailRules, RunRecord};
 use gobblin_core::support::text;
-use gobblin_history::Store;
+use gobblin_history::{HistoryError, LastRun, Store};
 use gobblin_notify::{MailError, Mailer};
 use serde::Serialize;
 
@@ -58,6 +58,26 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     };
     // A closed pipe must not turn findings into a success.
     if check.findings.is_empty() { Ok(printed.map(|()| Verdict::Fine)?) } else { Ok(Verdict::Findings) }
+}
+
+/// The time from which `alert.expected.every` is measured.
+fn awaited_since(
+    store: &mut Store,
+    job: &str,
+    last: Option<&LastRun>,
+    rules: &MailRules,
+    now_ms: i64,
+) -> Result<i64, HistoryError> {
+    let Some(last) = last else { return store.expected_since(job, None) };
+    if !last.is_in_future {
+        return Ok(last.order_ms);
+    }
+    // The run's own date is useless, so it counts from the first check that sees it. If the job may be overdue even
+    // then, an alert does less harm than silence.
+    if last.order_ms > 0 && is_overdue(rules, last.order_ms, now_ms) {
+        return Ok(last.order_ms);
+    }
+    store.expected_since(job, Some(&last.record))
 }
 
 impl Check<'_> {
@@ -156,14 +176,16 @@ impl Check<'_> {
     fn mail_overdue_jobs(&mut self, store: &mut Store, mailer: &Mailer) -> anyhow::Result<()> {
         let own_jobs = &self.context.settings.own_jobs;
         let mut jobs: BTreeMap<Arc<str>, _> = own_jobs.keys().map(|name| (name.as_str().into(), None)).collect();
-        jobs.extend(store.last_runs()?.into_iter().map(|last| (last.name.clone(), Some(last))));
+        jobs.extend(store.last_runs()?.into_iter().map(|last| (last.record.name.clone(), Some(last))));
         let now_ms = store.now_ms()?;
         for (name, last) in jobs {
             // A job's own settings here win, so that a retired job can be switched off. Others go by their last run's.
-            let settings = own_jobs.get(&*name).map(|job| &job.settings).or(last.as_ref().map(|last| &last.settings));
+            let settings =
+                own_jobs.get(&*name).map(|job| &job.settings).or(last.as_ref().map(|last| &last.record.settings));
             let rules = settings.filter(|settings| !settings.disabled).and_then(|settings| settings.mail.as_ref());
             let Some(rules) = rules.filter(|rules| rules.expected_every.is_some()) else { continue };
-            let since_ms = last.as_ref().map_or_else(|| store.expected_since(&name), |last| Ok(last.start_ms))?;
+            let since_ms = awaited_since(store, &name, last.as_ref(), rules, now_ms)?;
+            let last = last.as_ref().map(|last| last.record.clone());
             if is_overdue(rules, since_ms, now_ms)
                 && !self.note(mailer, mailer.overdue(&name, rules, since_ms, last.as_ref()), last.as_ref())?
             {

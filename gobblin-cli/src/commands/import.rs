@@ -34,7 +34,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             text::counted(so_far.found, "run")
         ));
     })?;
-    drop(spinner);
+    spinner.finish_and_clear();
     store.close();
     if options.json {
         display::print_json(&serde_json::json!({ "found": found, "runs": runs, "tasks": tasks, "skipped": skipped }))?;

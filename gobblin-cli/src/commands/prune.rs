@@ -59,7 +59,8 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             Usage("nothing says what is old; pass --older-than 90d, or set job.history.retention".into()).into()
         );
     }
-    let (mut removed, mut folders) = (Removed::default(), BTreeSet::new());
+    let mut removed = Removed::default();
+    let mut visited_folders = BTreeSet::new();
     let spinner = display::spinner("pruning");
     for (job, settings) in &jobs {
         let Some(older_than) = options.older_than.or(settings.retention) else { continue };
@@ -67,10 +68,10 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         if let (Some(store), Some(job)) = (&mut store, job) {
             let pruned = store.prune(&Pruning { job, older_than, dry_run: options.dry_run }, |so_far| {
                 spinner.set_message(format!("pruned {}", text::counted(removed.runs + so_far.runs, "run")));
-                true
             })?;
-            (removed.runs, removed.tasks, removed.kept) =
-                (removed.runs + pruned.runs, removed.tasks + pruned.tasks, removed.kept + pruned.kept);
+            removed.runs += pruned.runs;
+            removed.tasks += pruned.tasks;
+            removed.kept += pruned.kept;
             live = store.runs(&RunFilter {
                 job: Some(job.clone()),
                 state: Some(State::Running),
@@ -78,8 +79,10 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
                 ..RunFilter::default()
             })?;
         }
-        for folder in log_folders(job.as_deref(), settings).into_iter().filter(|folder| folders.insert(folder.clone()))
-        {
+        for folder in log_folders(job.as_deref(), settings) {
+            if !visited_folders.insert(folder.clone()) {
+                continue;
+            }
             let is_live = |log: &PathBuf| live.iter().any(|run| file_name(log).starts_with(&*run.id));
             for log in old_logs(&folder, older_than).into_iter().filter(|log| !is_live(log)) {
                 removed.logs += remove(&log, options.dry_run)?;
@@ -87,8 +90,10 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         }
     }
     prune_journals(context, options, &mut removed)?;
-    drop(spinner);
-    store.iter_mut().for_each(Store::close);
+    if let Some(store) = &mut store {
+        store.close();
+    }
+    spinner.finish_and_clear();
     print(&removed, options)?;
     Ok(Verdict::Fine)
 }
@@ -103,6 +108,7 @@ fn jobs_to_prune(
         require_job(store, job, "job")?;
     }
     let stored = store.map(Store::last_runs).transpose()?.unwrap_or_default();
+    let stored: Vec<_> = stored.into_iter().map(|last| last.record).collect();
     let mut names: BTreeSet<&str> =
         stored.iter().map(|job| &*job.name).chain(context.settings.own_jobs.keys().map(String::as_str)).collect();
     if let Some(job) = &options.job {
@@ -117,8 +123,11 @@ fn jobs_to_prune(
         }
         (Some(name.to_owned()), settings)
     };
-    let rest = options.job.is_none().then(|| (None, JobSettings::clone(&context.settings.any_job.settings)));
-    Ok(names.into_iter().map(of_job).chain(rest).collect())
+    let mut jobs: Vec<_> = names.into_iter().map(of_job).collect();
+    if options.job.is_none() {
+        jobs.push((None, JobSettings::clone(&context.settings.any_job.settings)));
+    }
+    Ok(jobs)
 }
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
@@ -155,14 +164,20 @@ fn remove(file: &Path, dry_run: bool) -> anyhow::Result<u64> {
 
 fn prune_journals(context: &Context, options: &Options, removed: &mut Removed) -> anyhow::Result<()> {
     let journals = JournalSettings::of(&context.settings);
-    let age = options.older_than.or(context.settings.any_job.settings.retention).filter(|_| options.job.is_none());
+    // A journal may hold runs of several jobs, so age alone does not discard it when one job is named.
+    let age = match options.job {
+        Some(_) => None,
+        None => options.older_than.or(context.settings.any_job.settings.retention),
+    };
     let is_old =
         |time_ms: i64| options.stranded || age.is_some_and(|age| ids::now_ms() - time_ms > age.as_millis() as i64);
     for stranded in journal::stranded(&journals) {
         let changed = stranded.path.metadata().and_then(|metadata| metadata.modified()).map_or(i64::MAX, ids::epoch_ms);
-        if is_old(changed)
-            && (options.dry_run
-                || stranded.discard().with_context(|| format!("cannot remove {}", stranded.path.display()))?)
+        if !is_old(changed) {
+            continue;
+        }
+        if options.dry_run
+            || stranded.discard().with_context(|| format!("cannot remove {}", stranded.path.display()))?
         {
             removed.journals += 1;
         }
@@ -195,7 +210,7 @@ fn print(removed: &Removed, options: &Options) -> std::io::Result<()> {
     if kept > 0 {
         writeln!(
             out,
-            "Kept {}: a job's last run, its last success, or a watermark to resume from.",
+            "Kept {}: a job's last run, its last success, or only the tasks with a watermark to resume from.",
             text::counted(kept, "old run")
         )?;
     }

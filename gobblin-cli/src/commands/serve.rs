@@ -11,8 +11,6 @@ use crate::context::{Context, Usage};
 use crate::web;
 
 const SHORTEST_TOKEN: usize = 16;
-/// Each has a connection of its own.
-const MOST_QUERIES_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,10 +29,7 @@ pub fn run(context: Context, &Options { address }: &Options) -> anyhow::Result<V
         }
         _ => {}
     }
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(MOST_QUERIES_AT_ONCE)
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let listener = tokio::net::TcpListener::bind(address)
             .await

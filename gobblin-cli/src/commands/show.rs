@@ -1,24 +1,26 @@
 //! `gobblin show`
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
-use gobblin_core::model::report::{Report, TaskReport};
+use gobblin_core::model::report::{self, TaskReport};
 use gobblin_core::model::{RunRecord, State};
 use gobblin_core::support::text;
-use gobblin_history::{RunFilter, Store, TaskOrder};
+use gobblin_history::{RunRef, Store, TaskSort};
 
 use super::Verdict;
 use crate::context::{Context, require_job};
 use crate::present::display::{self, BAD, FAINT, HEADING, style_of};
 use crate::present::facts;
+use crate::present::report_stream::{Layout, ReportStream};
 use crate::present::table::{Cell, Table};
 
-/// What keeps the cause and the figures on the first screen.
+/// These limits keep the cause and the figures on the first screen.
 const ERROR_LINES: usize = 10;
 const ERROR_BYTES: usize = 800;
 const TROUBLED_TASKS: u64 = 10;
 const SLOW_TASKS: u64 = 5;
+/// About this many bytes of JSON are made from each query, which is a round trip to a server.
+const CHUNK_SIZE: usize = 4 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -30,28 +32,42 @@ pub struct Options {
     json: bool,
 }
 
-fn find(store: &mut Store, name: &str) -> anyhow::Result<Arc<RunRecord>> {
-    if let Some(run) = store.run(name)? {
+/// The run whose id is `name`, or else the latest run of the job `name`.
+fn find(store: &mut Store, name: &str) -> anyhow::Result<RunRef> {
+    if let Some(run) = store.find_run(name)? {
         return Ok(run);
     }
-    let latest = store.runs(&RunFilter { job: Some(name.into()), limit: 1, ..RunFilter::default() })?.pop();
-    if latest.is_none() {
-        require_job(store, name, "run or job")?;
+    if let Some(run) = store.find_last_run(name)? {
+        return Ok(run);
     }
-    latest.ok_or_else(|| anyhow::anyhow!("the job `{name}` has no runs"))
+    require_job(store, name, "run or job")?;
+    anyhow::bail!("the job `{name}` has no runs")
+}
+
+fn print_report(store: &mut Store, run: RunRef) -> anyhow::Result<()> {
+    let mut report = ReportStream::new(run, Layout::Indented, CHUNK_SIZE);
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    while !report.is_finished() {
+        display::write_json(&mut out, &report.next_chunk(store)?)?;
+    }
+    writeln!(out)?;
+    Ok(out.flush()?)
 }
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let run = find(&mut store, &options.name)?;
+    let found = find(&mut store, &options.name)?;
     if options.json {
-        display::print_json(&store.report(&run.id, TaskOrder::Number, u64::MAX)?)?;
+        print_report(&mut store, found)?;
         return Ok(Verdict::Fine);
     }
+    let run = found.record();
     let tasks = run.progress.tasks;
     let unsuccessful = tasks.started.saturating_sub(tasks.succeeded);
-    let troubled = store.report(&run.id, TaskOrder::Trouble, unsuccessful.min(TROUBLED_TASKS))?;
-    let slowest = store.report(&run.id, TaskOrder::Duration, SLOW_TASKS)?;
+    let troubled = store.unsuccessful_tasks(&found, unsuccessful.min(TROUBLED_TASKS))?;
+    let troubled = report::with_tasks(run.clone(), troubled);
+    let slowest = store.task_page(&found, TaskSort::Duration, 0, tasks.started.min(SLOW_TASKS))?;
+    let slowest = report::with_tasks(run.clone(), slowest);
 
     let mut out = display::stdout();
     let style = style_of(run.state);
@@ -59,7 +75,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         out,
         "{HEADING}{}{HEADING:#}  {style}{}{style:#}  {FAINT}{}{FAINT:#}",
         text::printable(&run.name),
-        display::state_of(&run),
+        display::state_of(run),
         text::printable(&run.id)
     )?;
     if let Some(error) = &run.error {
@@ -67,16 +83,18 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     }
     writeln!(out)?;
     let mut table = Table::list();
-    facts::of(&run).into_iter().for_each(|(label, value)| table.row([Cell::styled(FAINT, label), Cell::from(value)]));
+    for (label, value) in facts::of(run) {
+        table.row([Cell::styled(FAINT, label), Cell::from(value)]);
+    }
     table.write(&mut out)?;
     let title = if run.state == State::Running {
         "Tasks that are running or did not succeed"
     } else {
         "Tasks that did not succeed"
     };
-    write_tasks(&mut out, title, troubled.as_ref().map_or(&[], Report::tasks), unsuccessful)?;
-    write_warnings(&mut out, &run)?;
-    write_tasks(&mut out, "Slowest tasks", slowest.as_ref().map_or(&[], Report::tasks), tasks.started)?;
+    write_tasks(&mut out, title, troubled.tasks(), unsuccessful)?;
+    write_warnings(&mut out, run)?;
+    write_tasks(&mut out, "Slowest tasks", slowest.tasks(), tasks.started)?;
     write_pairs(
         &mut out,
         "Counters",
@@ -126,24 +144,25 @@ fn write_tasks(out: &mut impl Write, title: &str, tasks: &[TaskReport], of: u64)
 }
 
 fn write_warnings(out: &mut impl Write, run: &RunRecord) -> io::Result<()> {
-    let kept = run
-        .warnings
-        .iter()
-        .map(|logged| (logged.count, format!("{} {}", logged.level, text::clip(&logged.message, 300))));
-    let others = (run.warnings_omitted > 0).then(|| (run.warnings_omitted, "with other texts".into()));
-    write_pairs(
-        out,
-        "Warnings",
-        kept.chain(others)
-            .map(|(count, message)| [Cell::figure(format!("{}x", text::grouped(count))), Cell::from(message)]),
-    )
+    let row = |count: u64, message: &str| [Cell::figure(format!("{}x", text::grouped(count))), Cell::from(message)];
+    let mut rows = Vec::new();
+    for logged in &run.warnings {
+        rows.push(row(logged.count, &format!("{} {}", logged.level, text::clip(&logged.message, 300))));
+    }
+    if run.warnings_omitted > 0 {
+        rows.push(row(run.warnings_omitted, "with other texts"));
+    }
+    write_pairs(out, "Warnings", rows.into_iter())
 }
 
-fn write_pairs(out: &mut impl Write, title: &str, rows: impl Iterator<Item = [Cell; 2]>) -> io::Result<()> {
-    let (mut rows, mut table) = (rows.peekable(), Table::list());
-    if rows.peek().is_some() {
-        writeln!(out, "\n{HEADING}{title}{HEADING:#}")?;
+fn write_pairs(out: &mut impl Write, title: &str, rows: impl ExactSizeIterator<Item = [Cell; 2]>) -> io::Result<()> {
+    if rows.len() == 0 {
+        return Ok(());
     }
-    rows.for_each(|row| table.row(row));
+    writeln!(out, "\n{HEADING}{title}{HEADING:#}")?;
+    let mut table = Table::list();
+    for row in rows {
+        table.row(row);
+    }
     table.write(out)
 }

@@ -12,6 +12,7 @@ use jiff::tz::TimeZone;
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
 pub const HEADING: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
 
@@ -21,23 +22,26 @@ pub fn stdout() -> impl Write {
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
-    let json = serde_json::to_string_pretty(value)?;
-    // JSON lets these through as they are, but a terminal may obey them.
     let mut out = io::BufWriter::new(io::stdout().lock());
-    for piece in json.split_inclusive(|c| matches!(c, '\u{7f}'..='\u{9f}')) {
-        match piece.chars().next_back().filter(|c| matches!(c, '\u{7f}'..='\u{9f}')) {
-            Some(c) => write!(out, "{}\\u{:04x}", &piece[..piece.len() - c.len_utf8()], c as u32)?,
-            None => out.write_all(piece.as_bytes())?,
-        }
-    }
+    write_json(&mut out, &serde_json::to_string_pretty(value)?)?;
     writeln!(out)?;
     out.flush()
+}
+
+/// Writes the text of JSON, and escapes the control characters that JSON allows but a terminal may obey.
+pub fn write_json(out: &mut impl Write, json: &str) -> io::Result<()> {
+    let mut written = 0;
+    for (at, control) in json.char_indices().filter(|(_, c)| matches!(c, '\u{7f}'..='\u{9f}')) {
+        write!(out, "{}\\u{:04x}", &json[written..at], u32::from(control))?;
+        written = at + control.len_utf8();
+    }
+    out.write_all(&json.as_bytes()[written..])
 }
 
 pub fn style_of(state: State) -> Style {
     match state {
         State::Failed => BAD,
-        State::Cancelled => AnsiColor::Yellow.on_default(),
+        State::Cancelled => WARNING,
         State::Running => AnsiColor::Cyan.on_default(),
         _ => GOOD,
     }
@@ -54,13 +58,19 @@ pub fn time(epoch_ms: i64) -> String {
     local.strftime("%Y-%m-%d %H:%M:%S %:z").to_string()
 }
 
+/// How long ago a time was. The history gives 0 for a time that it cannot know.
 pub fn ago(epoch_ms: i64) -> String {
-    match (ids::now_ms() - epoch_ms) / 1000 {
-        ..60 => "just now".into(),
-        seconds @ ..7200 => format!("{}m ago", seconds / 60),
-        seconds @ ..172_800 => format!("{}h ago", seconds / 3600),
-        seconds => format!("{}d ago", seconds / 86_400),
+    if epoch_ms == 0 {
+        return "unknown".into();
     }
+    let seconds = ids::now_ms().saturating_sub(epoch_ms) / 1000;
+    let amount = match seconds.abs() {
+        ..60 => return "just now".into(),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    };
+    if seconds > 0 { format!("{amount} ago") } else { format!("{amount} in the future") }
 }
 
 /// A line that shows long work on stderr, if that is a terminal. It goes when it is dropped.

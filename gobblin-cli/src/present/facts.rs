@@ -2,55 +2,46 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::{Progress, RunRecord};
+use gobblin_core::model::{Progress, RunRecord, report};
 use gobblin_core::support::text;
 
 use crate::present::display;
 
+/// The label and the text of each fact that is known of the run.
 pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
     let Progress { counts, tasks, duration_ms, expected, usage, watermarks, .. } = &run.progress;
     let amount = |done: u64, whole: Option<u64>, show: fn(u64) -> String| {
         let of = whole.map(|whole| format!(" of {}", show(whole))).unwrap_or_default();
         format!("{}{of} ({}/s)", show(done), show(run.progress.per_second(done)))
     };
-    let range = |mark: Option<i64>| mark.map_or("?".into(), |mark| mark.to_string());
-    let facts = [
-        ("Started", Some(format!("{} ({})", display::time(run.start_ms), display::ago(run.start_ms)))),
-        (if run.lost { "Last heard after" } else { "Duration" }, Some(text::milliseconds(*duration_ms))),
-        ("Tasks", (tasks.started > 0 || expected.tasks.is_some()).then(|| run.progress.task_outcomes())),
-        (
-            "Workers",
-            run.sharing
-                .as_ref()
-                .filter(|sharing| sharing.workers.count > 0)
-                .map(|sharing| text::grouped(sharing.workers.count)),
-        ),
-        ("Records", Some(amount(counts.records, expected.records, text::grouped))),
-        ("Bytes", Some(amount(counts.bytes, expected.bytes, text::size))),
-        (
-            "Watermarks",
-            watermarks
-                .low
-                .or(watermarks.high)
-                .map(|_| format!("{} to {}", range(watermarks.low), range(watermarks.high))),
-        ),
-        (
-            "Process",
-            (run.pid != 0).then(|| {
-                format!(
-                    "{} on {}, {} at most, {} of CPU",
-                    run.pid,
-                    run.host,
-                    text::size(usage.peak_memory),
-                    text::milliseconds(usage.cpu_ms)
-                )
-            }),
-        ),
-        ("Trace", run.trace_id.clone()),
-        (
-            "Metric log",
-            gobblin_core::model::report::without_tasks(run.clone()).metric_log().map(|path| path.display().to_string()),
-        ),
+    let mut facts = vec![
+        ("Started", format!("{} ({})", display::time(run.start_ms), display::ago(run.start_ms))),
+        (if run.lost { "Last heard after" } else { "Duration" }, text::milliseconds(*duration_ms)),
     ];
-    facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+    if tasks.started > 0 || expected.tasks.is_some() {
+        facts.push(("Tasks", run.progress.task_outcomes()));
+    }
+    if let Some(sharing) = &run.sharing
+        && sharing.workers.count > 0
+    {
+        facts.push(("Workers", text::grouped(sharing.workers.count)));
+    }
+    facts.push(("Records", amount(counts.records, expected.records, text::grouped)));
+    facts.push(("Bytes", amount(counts.bytes, expected.bytes, text::size)));
+    if watermarks.low.is_some() || watermarks.high.is_some() {
+        let show = |mark: Option<i64>| mark.map_or("?".into(), |mark| mark.to_string());
+        facts.push(("Watermarks", format!("{} to {}", show(watermarks.low), show(watermarks.high))));
+    }
+    if run.pid != 0 {
+        let memory = text::size(usage.peak_memory);
+        let cpu = text::milliseconds(usage.cpu_ms);
+        facts.push(("Process", format!("{} on {}, {memory} at most, {cpu} of CPU", run.pid, run.host)));
+    }
+    if let Some(trace_id) = &run.trace_id {
+        facts.push(("Trace", trace_id.clone()));
+    }
+    if let Some(path) = report::without_tasks(run.clone()).metric_log() {
+        facts.push(("Metric log", path.display().to_string()));
+    }
+    facts
 }

@@ -2,4 +2,7 @@
 
 pub mod display;
 pub mod facts;
+pub mod filters;
+pub mod jobs;
+pub mod report_stream;
 pub mod table;

@@ -41,7 +41,10 @@ impl Cell {
     /// Cuts the middle, as paths and errors tell most at their ends.
     fn fit(&mut self, width: usize) {
         let excess = self.width.saturating_sub(width);
-        let Some((_, text)) = self.pieces.last_mut().filter(|_| excess > 0) else { return };
+        if excess == 0 {
+            return;
+        }
+        let Some((_, text)) = self.pieces.last_mut() else { return };
         let half = text.width().saturating_sub(excess + 1) / 2;
         let fits = || {
             let mut used = 0;
@@ -97,13 +100,15 @@ impl<const N: usize> Table<N> {
         let mut widths: [usize; N] =
             std::array::from_fn(|at| self.rows.iter().map(|row| row[at].width).max().unwrap_or(0));
         if self.headings.is_some() {
-            widths.iter_mut().for_each(|width| *width = WIDEST.min(*width));
+            widths = widths.map(|width| width.min(WIDEST));
             if let Some((screen, _)) = terminal_size::terminal_size_of(io::stdout()) {
                 let before_last = self.indent + widths[..N - 1].iter().map(|width| width + 2).sum::<usize>();
                 widths[N - 1] =
                     widths[N - 1].min(usize::from(screen.0).saturating_sub(before_last).max(NARROWEST_LAST));
             }
         }
+        // Standard output would drop the colours by itself, but a long table is faster without them.
+        let has_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
         let mut line = String::new();
         for row in &mut self.rows {
             line.clear();
@@ -114,7 +119,11 @@ impl<const N: usize> Table<N> {
                 let (before, after) = if cell.is_figure { (padding, 2) } else { (0, padding + 2) };
                 line.extend(repeat_n(' ', before));
                 for (style, text) in &cell.pieces {
-                    if style.is_plain() { line += text } else { line += &format!("{style}{text}{style:#}") }
+                    if style.is_plain() || !has_colour {
+                        line += text;
+                    } else {
+                        line += &format!("{style}{text}{style:#}");
+                    }
                 }
                 line.extend(repeat_n(' ', after));
             }

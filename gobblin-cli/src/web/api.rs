@@ -1,37 +1,58 @@
-//! What programs read: the command line's JSON, and metrics of jobs that have long exited.
+//! The routes under `/api`, which give the same JSON as the command line.
 
-use std::fmt::Write;
+use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
-use gobblin_core::model::{State as RunState, report};
-use gobblin_history::{JobSummary, RunFilter, RunSummary, Store, TaskOrder};
-use serde::{Deserialize, Serialize};
+use axum::http::header::{CONTENT_TYPE, LINK};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use gobblin_core::model::report;
+use gobblin_history::{RunFilter, Store};
+use serde::Deserialize;
 
-use super::{Problem, Shared, stored};
-use crate::commands::{jobs, runs};
+use super::layout::encoded;
+use super::problem::Problem;
+use super::site::{Queue, Site, SiteState, as_stored, cursor};
+use crate::present::report_stream::{Layout, ReportStream};
+use crate::present::{filters, jobs};
 
+const DEFAULT_RUNS: u32 = 20;
 const MOST_RUNS: u32 = 1000;
+/// A reader of a report holds a few chunks of this size at most, however slowly it reads.
+const CHUNK_SIZE: usize = 256 << 10;
 
-async fn json<T: Serialize>(
-    State(site): Shared,
-    read: impl FnOnce(&mut Store) -> Result<T, Problem> + Send + 'static,
-) -> Response {
-    let encode = |value: T| {
-        serde_json::to_string(&value).map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
-    };
-    let (status, body) = match site.read(move |store| read(store).and_then(encode)).await {
-        Ok(body) => (StatusCode::OK, body),
-        Err(Problem(status, cause)) => (status, serde_json::json!({ "error": cause }).to_string()),
-    };
-    (status, [(CONTENT_TYPE, "application/json")], body).into_response()
+fn json(outcome: Result<impl IntoResponse, Problem>) -> Response {
+    let content_type = [(CONTENT_TYPE, "application/json")];
+    match outcome {
+        Ok(body) => (content_type, body).into_response(),
+        Err(Problem { status, cause }) => {
+            (status, content_type, serde_json::json!({ "error": cause }).to_string()).into_response()
+        }
+    }
 }
 
-pub async fn jobs(site: Shared) -> Response {
-    json(site, |store| Ok(jobs::to_json(store)?)).await
+fn parameters<T>(query: Result<Query<T>, QueryRejection>) -> Result<T, Problem> {
+    match query {
+        Ok(Query(parameters)) => Ok(parameters),
+        Err(rejection) => Err(Problem::bad_request(rejection.body_text())),
+    }
+}
+
+#[derive(Deserialize)]
+pub struct JobsQuery {
+    /// Whether to list the awaited jobs that have never run.
+    #[serde(default)]
+    awaited: bool,
+}
+
+pub async fn jobs(State(site): SiteState, query: Result<Query<JobsQuery>, QueryRejection>) -> Response {
+    let body = site.read(Queue::Queries, |site, store| {
+        let awaited: &[String] = if parameters(query)?.awaited { &site.awaited } else { &[] };
+        serde_json::to_string(&jobs::to_json(store, awaited)?).map_err(Problem::internal)
+    });
+    json(body.await)
 }
 
 #[derive(Deserialize)]
@@ -45,87 +66,80 @@ pub struct RunsQuery {
     limit: Option<u32>,
 }
 
-/// The place in the list of runs that the run `id` has.
-pub fn cursor(store: &mut Store, id: &str) -> Result<(i64, String), Problem> {
-    let run = store.run(&stored(id))?.ok_or_else(|| Problem::missing("run", id))?;
-    Ok((run.start_ms, run.id.to_string()))
-}
-
-pub async fn runs(site: Shared, query: Result<Query<RunsQuery>, QueryRejection>) -> Response {
-    json(site, move |store| {
-        let Query(query) = query.map_err(|rejection| Problem::bad(rejection.body_text()))?;
-        let limit = Some(query.limit.unwrap_or(20)).filter(|&limit| limit <= MOST_RUNS);
-        let filter = RunFilter {
-            job: query.job.as_deref().map(stored),
-            state: query.state.as_deref().map(runs::run_state).transpose().map_err(Problem::bad)?,
-            since_ms: query.since.as_deref().map(runs::since).transpose().map_err(Problem::bad)?,
-            after: query.after.map(|id| cursor(store, &id)).transpose()?,
-            limit: limit.ok_or_else(|| {
-                Problem::bad(format!("`limit` is {MOST_RUNS} at most; pass the last id as `after` for more"))
-            })?,
-        };
-        if let Some(job) = &filter.job {
-            store.jobs_named(std::slice::from_ref(job))?.pop().ok_or_else(|| Problem::missing("job", job))?;
+impl RunsQuery {
+    fn to_filter(&self, store: &mut Store) -> Result<RunFilter, Problem> {
+        let limit = self.limit.unwrap_or(DEFAULT_RUNS);
+        if limit > MOST_RUNS {
+            let cause = format!("`limit` is {MOST_RUNS} at most; pass the last id as `after` for more");
+            return Err(Problem::bad_request(cause));
         }
-        Ok(store.runs(&filter)?.into_iter().map(report::without_tasks).collect::<Vec<_>>())
-    })
-    .await
-}
+        Ok(RunFilter {
+            job: self.job.as_deref().map(as_stored),
+            state: self.state.as_deref().map(filters::run_state).transpose().map_err(Problem::bad_request)?,
+            since_ms: self.since.as_deref().map(filters::since).transpose().map_err(Problem::bad_request)?,
+            until_ms: None,
+            after: self.after.as_deref().map(|id| cursor(store, id)).transpose()?,
+            limit,
+        })
+    }
 
-pub async fn run(site: Shared, Path(id): Path<String>) -> Response {
-    json(site, move |store| {
-        store.report(&stored(&id), TaskOrder::Number, u64::MAX)?.ok_or_else(|| Problem::missing("run", &id))
-    })
-    .await
-}
-
-pub async fn metrics(State(site): Shared) -> Response {
-    match site.read(|store| Ok(exposition(&store.jobs()?))).await {
-        Ok(text) => ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
-        Err(Problem(status, cause)) => (status, cause).into_response(),
+    /// The value of a `Link` header that leads to the page after the run `last_id`.
+    fn next_link(&self, last_id: &str) -> String {
+        let mut url = format!("/api/runs?after={}&limit={}", encoded(last_id), self.limit.unwrap_or(DEFAULT_RUNS));
+        for (name, value) in [("job", &self.job), ("state", &self.state), ("since", &self.since)] {
+            if let Some(value) = value {
+                url += &format!("&{name}={}", encoded(value));
+            }
+        }
+        format!("<{url}>; rel=\"next\"")
     }
 }
 
-/// A run in progress must not hide that the one before it failed.
-fn last_ended(job: &JobSummary) -> Option<&RunSummary> {
-    job.recent().find(|run| run.state != RunState::Running)
+pub async fn runs(State(site): SiteState, query: Result<Query<RunsQuery>, QueryRejection>) -> Response {
+    let body = site.read(Queue::Queries, |_, store| {
+        let query = parameters(query)?;
+        let filter = query.to_filter(store)?;
+        let page = store.page_of_runs(&filter)?;
+        if let Some(job) = &filter.job
+            && page.runs.is_empty()
+            && store.job(job)?.is_none()
+        {
+            return Err(Problem::missing("job", job));
+        }
+        let link = page.continues_after().map(|last| (LINK, query.next_link(&last.id)));
+        let reports: Vec<_> = page.runs.into_iter().map(report::without_tasks).collect();
+        Ok((AppendHeaders(link), serde_json::to_string(&reports).map_err(Problem::internal)?))
+    });
+    json(body.await)
 }
 
-fn exposition(jobs: &[JobSummary]) -> String {
-    type Gauge = (&'static str, &'static str, fn(&JobSummary) -> Option<f64>);
-    let gauges: [Gauge; 6] = [
-        ("last_success_timestamp_seconds", "When a run last committed, or 0 if none has", |job| {
-            Some(job.last_success_ms.unwrap_or(0) as f64 / 1000.0)
-        }),
-        ("last_start_timestamp_seconds", "When a run last started", |job| Some(job.last.start_ms as f64 / 1000.0)),
-        ("running", "Whether the latest run is in progress", |job| {
-            Some(u8::from(job.last.state == RunState::Running).into())
-        }),
-        ("last_run_records", "The records of the last run that ended", |job| Some(last_ended(job)?.records as f64)),
-        ("last_run_bytes", "The bytes of the last run that ended", |job| Some(last_ended(job)?.bytes as f64)),
-        ("last_run_duration_seconds", "The duration of the last run that ended", |job| {
-            Some(last_ended(job)?.duration_ms as f64 / 1000.0)
-        }),
-    ];
-    let labels: Vec<_> =
-        jobs.iter().map(|job| job.name.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")).collect();
-    let mut text = String::new();
-    let head = |name, help| format!("# HELP gobblin_history_{name} {help}.\n# TYPE gobblin_history_{name} gauge\n");
-    for (name, help, value) in gauges {
-        text += &head(name, help);
-        for (label, value) in labels.iter().zip(jobs).filter_map(|(label, job)| Some((label, value(job)?))) {
-            let _ = writeln!(text, "gobblin_history_{name}{{gobblin_job_name=\"{label}\"}} {value}");
-        }
+pub async fn run(State(site): SiteState, Path(id): Path<String>) -> Response {
+    json(report_body(site, id).await)
+}
+
+/// Reads the first chunk of a report now, so that a failure has its status, and the others as the client takes them.
+async fn report_body(site: Arc<Site>, id: String) -> Result<Body, Problem> {
+    let start = site.clone().read(Queue::Reports, move |_, store| {
+        let run = store.find_run(&as_stored(&id))?.ok_or_else(|| Problem::missing("run", &id))?;
+        let mut report = ReportStream::new(run, Layout::Compact, CHUNK_SIZE);
+        Ok((report.next_chunk(store)?, report))
+    });
+    let (first, report) = start.await?;
+    if report.is_finished() {
+        return Ok(Body::from(first));
     }
-    text += &head("last_run_state", "1 for the state of the last run that ended, and 0 for the others");
-    for (label, run) in labels.iter().zip(jobs).filter_map(|(label, job)| Some((label, last_ended(job)?))) {
-        for state in [RunState::Committed, RunState::Failed, RunState::Cancelled] {
-            let _ = writeln!(
-                text,
-                "gobblin_history_last_run_state{{gobblin_job_name=\"{label}\",gobblin_state=\"{state}\"}} {}",
-                u8::from(run.state == state)
-            );
-        }
+    let rest = stream::try_unfold(report, move |report| next_chunk(site.clone(), report));
+    Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
+}
+
+/// An error here breaks the connection off without HTTP's last chunk, which tells the client that the body is cut.
+async fn next_chunk(site: Arc<Site>, mut report: ReportStream) -> Result<Option<(String, ReportStream)>, Problem> {
+    if report.is_finished() {
+        return Ok(None);
     }
-    text
+    let outcome = site.clone().read(Queue::Reports, move |_, store| Ok((report.next_chunk(store)?, report))).await;
+    if let Err(problem) = &outcome {
+        site.context.diagnostics.warn(format_args!("a run's report was broken off: {problem}"));
+    }
+    outcome.map(Some)
 }

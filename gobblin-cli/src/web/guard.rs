@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use gobblin_core::settings::is_loopback;
 use subtle::ConstantTimeEq;
 
-use super::Shared;
+use super::site::SiteState;
 
 const HEADERS: [(&str, &str); 4] = [
     (
@@ -40,7 +40,7 @@ fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     }
 }
 
-pub async fn admit(State(site): Shared, request: Request, next: Next) -> Response {
+pub async fn admit(State(site): SiteState, request: Request, next: Next) -> Response {
     if site.address.ip().is_loopback() && !names_loopback(request.headers()) {
         return (StatusCode::FORBIDDEN, HEADERS, "This server answers only to localhost and 127.0.0.1.\n")
             .into_response();

@@ -11,33 +11,34 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{self, badge, job_url, percent, run_url};
-use super::{Problem, Shared, api, stored};
+use super::problem::Problem;
+use super::site::{SiteState, as_stored, cursor};
 use crate::present::display;
 
-const PAGE: usize = 30;
+const PAGE: u32 = 30;
 
 #[derive(Deserialize)]
-pub struct Choice {
+pub struct Parameters {
     name: String,
     after: Option<String>,
 }
 
-pub async fn page(State(site): Shared, Query(choice): Query<Choice>) -> Response {
-    site.page(move |store| render(store, &choice)).await
+pub async fn page(State(site): SiteState, Query(parameters): Query<Parameters>) -> Response {
+    site.page(move |_, store| render(store, &parameters)).await
 }
 
-fn render(store: &mut Store, choice: &Choice) -> Result<Markup, Problem> {
-    let name = stored(&choice.name);
-    let job = store.jobs_named(std::slice::from_ref(&name))?.pop().ok_or_else(|| Problem::missing("job", &name))?;
-    let after = choice.after.as_ref().map(|id| api::cursor(store, id)).transpose()?;
-    let mut runs =
-        store.runs(&RunFilter { job: Some(name.clone()), after, limit: PAGE as u32 + 1, ..RunFilter::default() })?;
-    let older = (runs.len() > PAGE)
-        .then(|| ("Older", format!("{}&after={}", job_url(&name), layout::encoded(&runs[PAGE - 1].id))));
-    runs.truncate(PAGE);
+fn render(store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem> {
+    let name = as_stored(&parameters.name);
+    let job = store.job(&name)?.ok_or_else(|| Problem::missing("job", &name))?;
+    let after = parameters.after.as_deref().map(|id| cursor(store, id)).transpose()?;
+    let page =
+        store.page_of_runs(&RunFilter { job: Some(name.clone()), after, limit: PAGE, ..RunFilter::default() })?;
+    let older =
+        page.continues_after().map(|last| ("Older", format!("{}&after={}", job_url(&name), layout::encoded(&last.id))));
+    let runs = page.runs;
     let throughput = |run: &RunRecord| run.progress.per_second(run.progress.counts.records);
     let content = html! {
-        div.title { h1 { (text::printable(&name)) } a.plain href=(run_url(&job.last.id)) { (badge(job.last.state, false)) } }
+        div.title { h1 { (text::printable(&name)) } a.plain href=[job.last.id.as_deref().map(run_url)] { (badge(job.last.state, false)) } }
         p.faint {
             @if let Some(description) = runs.first().and_then(|run| run.properties.get("job.description")) { (description) " · " }
             "Last success: " @match job.last_success_ms { Some(time) => (layout::ago(time)), None => "never" }
@@ -52,9 +53,9 @@ fn render(store: &mut Store, choice: &Choice) -> Result<Markup, Problem> {
             thead { tr { th { "Started" } th { "State" } th.figure { "Duration" } th.figure { "Tasks" } th.figure { "Records" } th.figure { "Bytes" } th { "Error" } } }
             tbody { @for run in &runs { (row(run)) } }
         }
-        (layout::pager(choice.after.as_ref().map(|_| ("Newest", job_url(&name))), "", older))
+        (layout::pager(parameters.after.as_ref().map(|_| ("Newest", job_url(&name))), "", older))
     };
-    Ok(layout::page(&name, Some(&name), choice.after.is_none().then_some(10), content))
+    Ok(layout::page(&name, Some(&name), parameters.after.is_none().then_some(10), content))
 }
 
 fn row(run: &RunRecord) -> Markup {
@@ -85,7 +86,7 @@ fn chart(title: &str, runs: &[Arc<RunRecord>], value: impl Fn(&RunRecord) -> u64
             figcaption { b { (title) } span.faint { "highest " (show(most)) } }
             svg width="100%" height=(HEIGHT) role="img" aria-label={ (title) " of each run" } {
                 @for (at, run) in runs.iter().rev().enumerate() {
-                    @let (class, sign) = layout::look(run.state);
+                    @let (class, sign) = layout::class_and_sign(run.state);
                     @let height = (value(run) as f64 / most.max(1) as f64 * (HEIGHT - HEADROOM)).max(1.5);
                     a.(class) href=(run_url(&run.id)) {
                         title { (show(value(run))) ", " (run.state) ", " (display::time(run.start_ms)) }

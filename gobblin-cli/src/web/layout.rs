@@ -1,12 +1,13 @@
 //! The frame of every page, and the pieces that pages share. `html!` escapes all that it is given.
 
 use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
 use gobblin_core::model::State;
 use gobblin_core::support::text;
 use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Problem;
+use super::problem::Problem;
 use crate::present::display;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -49,7 +50,8 @@ pub fn page(title: &str, job: Option<&str>, refresh: Option<u32>, content: Marku
     }
 }
 
-pub fn problem(Problem(status, cause): &Problem) -> Markup {
+/// The page that explains a problem, with its status.
+pub fn problem(Problem { status, cause }: &Problem) -> Response {
     let is_outage = *status == StatusCode::SERVICE_UNAVAILABLE;
     let title = if is_outage { "The history is out of reach" } else { status.canonical_reason().unwrap_or("Error") };
     let content = html! {
@@ -57,18 +59,18 @@ pub fn problem(Problem(status, cause): &Problem) -> Markup {
             h1 { (title) }
             @if is_outage {
                 pre.cause { (cause) }
-                p { "Jobs are not affected: each keeps its news in a journal until the database is back. This page tries again by itself." }
+                p { "Jobs are not affected: each keeps its updates in a journal until the database is back. This page tries again by itself." }
             } @else {
                 p { (cause) }
                 p { a href="/" { "See all jobs" } }
             }
         }
     };
-    page(title, None, is_outage.then_some(3), content)
+    (*status, Html(page(title, None, is_outage.then_some(3), content).into_string())).into_response()
 }
 
 /// A state's class and its sign, so that colour is never all that tells it.
-pub fn look(state: State) -> (&'static str, &'static str) {
+pub fn class_and_sign(state: State) -> (&'static str, &'static str) {
     match state {
         State::Failed => ("failed", "✕"),
         State::Cancelled => ("cancelled", "–"),
@@ -78,7 +80,7 @@ pub fn look(state: State) -> (&'static str, &'static str) {
 }
 
 pub fn badge(state: State, is_lost: bool) -> Markup {
-    let (class, sign) = look(state);
+    let (class, sign) = class_and_sign(state);
     html! { span.badge.(class) { span aria-hidden="true" { (sign) " " } (state) @if is_lost { " (lost)" } } }
 }
 
@@ -115,9 +117,4 @@ pub fn numbered_pager(number: u64, size: u64, total: u64, url: impl Fn(u64) -> S
         &place,
         (number * size < total).then(|| ("Next", url(number + 1))),
     )
-}
-
-/// The page nearest to the one asked for.
-pub fn page_number(asked: Option<u64>, size: u64, total: u64) -> u64 {
-    asked.unwrap_or(1).clamp(1, total.div_ceil(size).max(1))
 }

@@ -2,20 +2,19 @@
 
 use axum::extract::{Query, State};
 use axum::response::Response;
-use gobblin_core::model::State as RunState;
-use gobblin_core::model::state::{self};
+use gobblin_core::model::{State as RunState, state};
 use gobblin_core::support::text;
-use gobblin_history::{JobSummary, Store};
+use gobblin_history::{JobSummary, OverviewQuery, Store};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{self, badge, job_url, run_url};
-use super::{Problem, Shared};
+use super::problem::Problem;
+use super::site::{Site, SiteState};
 use crate::present::display;
 
 const PAGE: u64 = 100;
-/// The order of the page.
-const STATES: [(RunState, &str); 4] = [
+const STATE_FILTERS: [(RunState, &str); 4] = [
     (RunState::Failed, "Failed"),
     (RunState::Cancelled, "Cancelled"),
     (RunState::Running, "Running"),
@@ -23,7 +22,7 @@ const STATES: [(RunState, &str); 4] = [
 ];
 
 #[derive(Deserialize)]
-pub struct Choice {
+pub struct Parameters {
     #[serde(default)]
     q: String,
     #[serde(default)]
@@ -31,53 +30,69 @@ pub struct Choice {
     page: Option<u64>,
 }
 
-pub async fn page(State(site): Shared, Query(choice): Query<Choice>) -> Response {
-    site.page(move |store| render(store, &choice)).await
+pub async fn page(State(site): SiteState, Query(parameters): Query<Parameters>) -> Response {
+    site.page(move |site, store| render(site, store, &parameters)).await
 }
 
-fn render(store: &mut Store, choice: &Choice) -> Result<Markup, Problem> {
-    let mut jobs = store.last_glances()?;
-    if jobs.is_empty() {
+fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem> {
+    let search = parameters.q.trim().to_lowercase();
+    let chosen = state::parse(&parameters.state);
+    let query = OverviewQuery { search: &search, state: chosen, page: parameters.page.unwrap_or(1), page_size: PAGE };
+    let overview = store.overview(&query)?;
+    let mut awaited = store.jobs_without_runs(&site.awaited)?;
+    if !overview.has_any_job && awaited.is_empty() {
         return Ok(layout::page("Jobs", None, Some(5), empty(store)));
     }
-    let (sought, chosen) = (choice.q.trim().to_lowercase(), state::parse(&choice.state));
-    jobs.retain(|(name, _)| name.to_lowercase().contains(&sought));
-    let (found, counts) =
-        (jobs.len(), STATES.map(|(state, _)| jobs.iter().filter(|(_, last)| last.state == state).count()));
-    jobs.retain(|(_, last)| chosen.is_none_or(|state| last.state == state));
-    jobs.sort_by_key(|(_, last)| STATES.iter().position(|(state, _)| *state == last.state));
-    let total = jobs.len() as u64;
-    let number = layout::page_number(choice.page, PAGE, total);
-    let names: Vec<_> =
-        jobs.into_iter().skip(((number - 1) * PAGE) as usize).take(PAGE as usize).map(|(name, _)| name).collect();
+    awaited.retain(|name| name.to_lowercase().contains(&search));
+    let found = overview.count(None) + awaited.len() as u64;
+    if chosen.is_some() || overview.page > 1 {
+        awaited.clear();
+    }
     let url = |state: Option<RunState>, page| {
-        format!("/?q={}&state={}&page={page}", layout::encoded(&choice.q), state.map_or("", RunState::as_str))
+        format!("/?q={}&state={}&page={page}", layout::encoded(&parameters.q), state.map_or("", RunState::as_str))
     };
     let content = html! {
         div.title {
             h1 { "Jobs" }
             form role="search" action="/" {
-                input type="search" name="q" value=(choice.q) placeholder="Search jobs" aria-label="Search jobs";
+                input type="search" name="q" value=(parameters.q) placeholder="Search jobs" aria-label="Search jobs";
                 @if let Some(state) = chosen { input type="hidden" name="state" value=(state); }
             }
         }
         nav.filters aria-label="State of the last run" {
-            a href=(url(None, 1)) aria-current=[chosen.is_none().then_some("true")] { "All " b { (text::grouped(found as u64)) } }
-            @for ((state, label), count) in STATES.into_iter().zip(counts) {
-                a href=(url(Some(state), 1)) aria-current=[(chosen == Some(state)).then_some("true")] { (label) " " b { (text::grouped(count as u64)) } }
+            a href=(url(None, 1)) aria-current=[chosen.is_none().then_some("true")] { "All " b { (text::grouped(found)) } }
+            @for (state, label) in STATE_FILTERS {
+                a href=(url(Some(state), 1)) aria-current=[(chosen == Some(state)).then_some("true")] { (label) " " b { (text::grouped(overview.count(Some(state)))) } }
             }
         }
-        @if names.is_empty() {
+        @if overview.jobs.is_empty() && awaited.is_empty() {
             p.notice { "No job matches. " a href="/" { "See all jobs" } }
         } @else {
             table.cards {
                 thead { tr { th { "Job" } th { "Last run" } th { "Recent runs" } th { "Trend" } th.figure { "Records" } th.figure { "Duration" } th.figure { "Last success" } } }
-                tbody { @for job in store.jobs_named(&names)? { (row(&job)) } }
+                tbody { (awaited_rows(&awaited)) @for job in &overview.jobs { (row(job)) } }
             }
         }
-        (layout::numbered_pager(number, PAGE, total, |page| url(chosen, page)))
+        (layout::numbered_pager(overview.page, PAGE, overview.count(chosen), |page| url(chosen, page)))
     };
     Ok(layout::page("Jobs", None, Some(10), content))
+}
+
+/// The rows of jobs that the settings await, and that have never run.
+fn awaited_rows(names: &[String]) -> Markup {
+    let hidden = (names.len() as u64).saturating_sub(PAGE);
+    html! {
+        @for name in names.iter().take(PAGE as usize) {
+            tr {
+                td.name { (text::printable(name)) }
+                td.whole colspan="5" { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
+                td.figure data-label="Last success" { "never" }
+            }
+        }
+        @if hidden > 0 {
+            tr { td.whole.faint colspan="7" { "Search to find " (text::counted(hidden, "more awaited job")) "." } }
+        }
+    }
 }
 
 fn row(job: &JobSummary) -> Markup {
@@ -85,12 +100,12 @@ fn row(job: &JobSummary) -> Markup {
     html! {
         tr {
             td.name { a href=(job_url(&job.name)) { (text::printable(&job.name)) } }
-            td.whole { a.plain href=(run_url(&last.id)) { (badge(last.state, false)) " " span.faint { (layout::ago(last.start_ms)) } } }
+            td.whole { a.plain href=[last.id.as_deref().map(run_url)] { (badge(last.state, false)) " " span.faint { (layout::ago(last.order_ms)) } } }
             td.whole { span.strip {
                 @for run in job.recent().rev() {
-                    @let (class, sign) = layout::look(run.state);
+                    @let (class, sign) = layout::class_and_sign(run.state);
                     @let label = format!("{}, {}, {}", run.state, display::time(run.start_ms), text::counted(run.records, "record"));
-                    a.(class) href=(run_url(&run.id)) title=(label) aria-label=(label) { (sign) }
+                    a.(class) href=[run.id.as_deref().map(run_url)] title=(label) aria-label=(label) { (sign) }
                 }
             } }
             td.optional { (trend(job)) }
@@ -105,7 +120,8 @@ fn row(job: &JobSummary) -> Markup {
 fn trend(job: &JobSummary) -> Markup {
     let records: Vec<_> =
         job.recent().rev().filter(|run| run.state == RunState::Committed).map(|run| run.records as f64).collect();
-    let (most, steps) = (records.iter().copied().fold(1.0, f64::max), records.len().saturating_sub(1) as f64);
+    let most = records.iter().copied().fold(1.0, f64::max);
+    let steps = records.len().saturating_sub(1) as f64;
     let points: Vec<_> = (0..)
         .zip(&records)
         .map(|(at, count)| format!("{:.1},{:.1}", 2.0 + 86.0 * f64::from(at) / steps, 22.0 - 20.0 * count / most))

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
-use gobblin_core::model::report::{self, Report, TaskReport};
+use gobblin_core::model::report::{self, TaskReport};
 use gobblin_core::model::{RunRecord, State as RunState, TaskRecord};
 use gobblin_core::support::text;
-use gobblin_history::{Store, TaskOrder, TaskSort};
+use gobblin_history::{RunRef, Store, TaskSort};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::layout::{self, badge, run_url};
-use super::{Problem, Shared, stored, timeline};
+use super::problem::Problem;
+use super::site::{SiteState, as_stored};
+use super::timeline;
 use crate::present::{display, facts};
 
 const PAGE: u64 = 50;
@@ -27,23 +29,23 @@ const COLUMNS: [(&str, TaskSort); 6] = [
 ];
 
 #[derive(Deserialize)]
-pub struct Choice {
+pub struct Parameters {
     #[serde(default)]
     sort: String,
     page: Option<u64>,
 }
 
-pub async fn page(State(site): Shared, Path(id): Path<String>, Query(choice): Query<Choice>) -> Response {
-    site.page(move |store| render(store, &id, &choice)).await
+pub async fn page(State(site): SiteState, Path(id): Path<String>, Query(parameters): Query<Parameters>) -> Response {
+    site.page(move |_, store| render(store, &id, &parameters)).await
 }
 
-fn render(store: &mut Store, id: &str, choice: &Choice) -> Result<Markup, Problem> {
-    let run = store.run(&stored(id))?.ok_or_else(|| Problem::missing("run", id))?;
+fn render(store: &mut Store, id: &str, parameters: &Parameters) -> Result<Markup, Problem> {
+    let found = store.find_run(&as_stored(id))?.ok_or_else(|| Problem::missing("run", id))?;
+    let run = found.record();
     let tasks = run.progress.tasks;
     let unsuccessful = tasks.failed + tasks.cancelled;
-    let troubled = store.report(&run.id, TaskOrder::Trouble, unsuccessful.min(FAILURES_SHOWN))?;
-    let troubled: Vec<_> =
-        troubled.iter().flat_map(Report::tasks).filter(|task| task.state() != RunState::Running).collect();
+    let troubled = report::with_tasks(run.clone(), store.unsuccessful_tasks(&found, unsuccessful.min(FAILURES_SHOWN))?);
+    let troubled: Vec<_> = troubled.tasks().iter().filter(|task| task.state() != RunState::Running).collect();
     let is_live =
         run.state == RunState::Running || run.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0);
     let content = html! {
@@ -51,9 +53,9 @@ fn render(store: &mut Store, id: &str, choice: &Choice) -> Result<Markup, Proble
         p.faint { code { (run.id) } " · " a href={ "/api" (run_url(&run.id)) } { "JSON" }
             @if let Some(url) = run.properties.get("job.tracking.url").filter(|url| text::is_web_address(url)) { " · " a href=(url) { "Tracking page" } }
         }
-        @if let Some(error) = &run.error { pre.cause.(layout::look(run.state).0) { (error) } }
-        @if run.state == RunState::Running { (advance(&run)) }
-        (figures(&run))
+        @if let Some(error) = &run.error { pre.cause.(layout::class_and_sign(run.state).0) { (error) } }
+        @if run.state == RunState::Running { (progress_bar(run)) }
+        (figures(run))
         @if !troubled.is_empty() {
             h2 { "Tasks that did not succeed" }
             div.panel #failures {
@@ -62,19 +64,20 @@ fn render(store: &mut Store, id: &str, choice: &Choice) -> Result<Markup, Proble
             }
         }
         @if tasks.started > 0 {
-            (timeline::render(store, &run)?)
-            (task_table(store, &run, choice)?)
+            (timeline::render(store, &found)?)
+            (task_table(store, &found, parameters)?)
         }
-        (details(&run))
+        (details(run))
     };
     Ok(layout::page(&run.name, Some(&run.name), is_live.then_some(2), content))
 }
 
-fn advance(run: &RunRecord) -> Markup {
+fn progress_bar(run: &RunRecord) -> Markup {
     let fraction = run.progress.fraction();
-    let left = fraction
-        .filter(|fraction| (0.01..1.0).contains(fraction))
-        .map(|fraction| run.progress.duration_ms as f64 * (1.0 - fraction) / fraction);
+    let left = match fraction {
+        Some(fraction @ 0.01..1.0) => Some(run.progress.duration_ms as f64 * (1.0 - fraction) / fraction),
+        _ => None,
+    };
     html! {
         div.advance {
             progress value=[fraction] aria-label="Progress" {}
@@ -103,11 +106,13 @@ fn figures(run: &RunRecord) -> Markup {
     html! { dl.tiles { @for (label, value, note) in tiles { div { dt { (label) } dd.value id={ "total-" (label.to_lowercase()) } { (value) } dd.faint { (note) } } } } }
 }
 
-fn task_table(store: &mut Store, run: &Arc<RunRecord>, choice: &Choice) -> Result<Markup, Problem> {
-    let chosen = COLUMNS.into_iter().find(|(label, _)| label.eq_ignore_ascii_case(&choice.sort)).unwrap_or(COLUMNS[3]);
+fn task_table(store: &mut Store, found: &RunRef, parameters: &Parameters) -> Result<Markup, Problem> {
+    let run = found.record();
+    let chosen =
+        COLUMNS.into_iter().find(|(label, _)| label.eq_ignore_ascii_case(&parameters.sort)).unwrap_or(COLUMNS[3]);
     let total = run.progress.tasks.started;
-    let number = layout::page_number(choice.page, PAGE, total);
-    let tasks = store.task_page(&run.id, chosen.1, (number - 1) * PAGE, PAGE)?;
+    let number = parameters.page.unwrap_or(1).clamp(1, total.div_ceil(PAGE).max(1));
+    let tasks = store.task_page(found, chosen.1, (number - 1) * PAGE, PAGE)?;
     let listed = report::with_tasks(run.clone(), tasks.iter().cloned());
     let url = |label: &str, page| format!("{}?sort={}&page={page}#tasks", run_url(&run.id), label.to_lowercase());
     Ok(html! {
@@ -118,15 +123,24 @@ fn task_table(store: &mut Store, run: &Arc<RunRecord>, choice: &Choice) -> Resul
             } } }
             tbody { @for (task, record) in listed.tasks().iter().zip(&tasks) { (task_row(run, task, record)) } }
         }
+        @if (tasks.len() as u64) < PAGE.min(total - (number - 1) * PAGE) {
+            p.faint { "The history does not hold the other tasks of this run." }
+        }
         (layout::numbered_pager(number, PAGE, total, |page| url(chosen.0, page)))
     })
 }
 
 fn task_row(run: &RunRecord, task: &TaskReport, record: &TaskRecord) -> Markup {
-    let attempt = (task.attempt() > 1).then(|| format!("attempt {}", task.attempt()));
-    let counters = record.counts.named.iter().map(|(name, count)| format!("{name}: {}", text::grouped(*count)));
-    let notes: Vec<_> =
-        attempt.into_iter().chain(task.property("host").map(|host| format!("on {host}"))).chain(counters).collect();
+    let mut notes = Vec::new();
+    if task.attempt() > 1 {
+        notes.push(format!("attempt {}", task.attempt()));
+    }
+    if let Some(host) = task.property("host") {
+        notes.push(format!("on {host}"));
+    }
+    for (name, count) in &record.counts.named {
+        notes.push(format!("{name}: {}", text::grouped(*count)));
+    }
     html! {
         tr {
             td.name title=(task.id()) {

@@ -7,43 +7,46 @@ use std::sync::Arc;
 
 use gobblin_core::model::{RunRecord, State, TaskRecord};
 use gobblin_core::support::text;
-use gobblin_history::{Bar, Store, Timeline};
+use gobblin_history::{Bar, RunRef, Store, Timeline};
 use maud::{Markup, html};
 
-use super::Problem;
 use super::layout::{self, percent};
+use super::problem::Problem;
 
-const MOST_TASKS: u64 = 200_000;
 /// The most tasks that are drawn one by one, each with its name.
 const MOST_NAMED: usize = 400;
 const MOST_HOSTS: usize = 40;
 const MOST_LANES: usize = 48;
-/// As a share of the width.
+/// The least width of a bar, as a share of the picture's.
 const NARROWEST: f64 = 0.002;
+/// In a sample, a gap narrower than this share of the width may hold tasks that were not read, so it is filled.
+const SAMPLE_GAP: f64 = 0.01;
 
 struct Scale {
     start_ms: i64,
     length_ms: f64,
     /// A task that takes longer, in microseconds, is a straggler.
     slow_us: u64,
+    /// Ordinary tasks that are closer than this share of the width are drawn as one.
+    merged_gap: f64,
 }
 
 impl Scale {
-    fn new(run: &RunRecord, bars: &[Bar]) -> Self {
+    fn new(run: &RunRecord, bars: &[Bar], is_sample: bool) -> Self {
         let start_ms = bars.iter().map(|bar| bar.start_ms).fold(run.start_ms, i64::min);
         let end_ms = bars
             .iter()
             .map(|bar| bar.start_ms.saturating_add_unsigned(bar.duration_us / 1000))
             .fold(run.last_ms(), i64::max);
         let length_ms = (end_ms - start_ms).max(1) as f64;
-        let mut durations: Vec<_> = bars.iter().map(|bar| bar.duration_us).collect();
-        let median = (bars.len() >= 5).then(|| *durations.select_nth_unstable(bars.len() / 2).1);
-        // Three times the median, and long enough to matter to the run.
-        Self {
-            start_ms,
-            length_ms,
-            slow_us: median.map_or(u64::MAX, |median| median.saturating_mul(3).max((length_ms * 50.0) as u64)),
+        let mut slow_us = u64::MAX;
+        if bars.len() >= 5 {
+            let mut durations: Vec<_> = bars.iter().map(|bar| bar.duration_us).collect();
+            let median = *durations.select_nth_unstable(bars.len() / 2).1;
+            // A straggler takes three times the median, and a twentieth of the run.
+            slow_us = median.saturating_mul(3).max((length_ms * 1000.0 / 20.0) as u64);
         }
+        Self { start_ms, length_ms, slow_us, merged_gap: if is_sample { SAMPLE_GAP } else { NARROWEST } }
     }
 
     /// Where the bar begins and ends, as shares of the width.
@@ -57,24 +60,26 @@ impl Scale {
     }
 
     fn signs(&self, bar: &Bar) -> String {
-        let of_state = if bar.state.is_success() { "" } else { layout::look(bar.state).1 };
+        let of_state = if bar.state.is_success() { "" } else { layout::class_and_sign(bar.state).1 };
         [of_state, if self.is_straggler(bar) { "◆" } else { "" }, if bar.is_retry { "↻" } else { "" }].concat()
     }
 }
 
-pub fn render(store: &mut Store, run: &RunRecord) -> Result<Markup, Problem> {
-    let Timeline { mut hosts, mut bars } = store.timeline(&run.id, MOST_TASKS)?;
-    let scale = Scale::new(run, &bars);
+pub fn render(store: &mut Store, run: &RunRef) -> Result<Markup, Problem> {
+    let Timeline { mut hosts, mut bars, is_sample } = store.timeline(run)?;
+    let scale = Scale::new(run.record(), &bars, is_sample);
     let is_ordinary = |bar: &Bar| bar.state.is_success() && !bar.is_retry && !scale.is_straggler(bar);
     let mut named: Vec<_> = bars.iter().filter(|bar| bars.len() <= MOST_NAMED || !is_ordinary(bar)).collect();
     named.sort_by_key(|bar| (!scale.is_straggler(bar), bar.state != State::Failed));
     let numbers: Vec<_> = named.iter().take(MOST_NAMED).map(|bar| bar.number).collect();
     let named: HashMap<_, _> =
-        store.tasks_numbered(&run.id, &numbers)?.into_iter().map(|task| (task.number, task)).collect();
+        store.tasks_numbered(run, &numbers)?.into_iter().map(|task| (task.number, task)).collect();
 
     if hosts.len() > MOST_HOSTS {
         hosts[MOST_HOSTS - 1] = format!("{} other hosts", hosts.len() - MOST_HOSTS + 1);
-        bars.iter_mut().for_each(|bar| bar.host = bar.host.min(MOST_HOSTS - 1));
+        for bar in &mut bars {
+            bar.host = bar.host.min(MOST_HOSTS - 1);
+        }
     }
     bars.sort_by_key(|bar| (bar.host, bar.start_ms));
     let of_hosts: Vec<_> = bars.chunk_by(|a, b| a.host == b.host).collect();
@@ -82,13 +87,13 @@ pub fn render(store: &mut Store, run: &RunRecord) -> Result<Markup, Problem> {
         h2 { "Timeline" }
         div.panel.timeline {
             @for bars in &of_hosts {
-                div.host { (hosts[bars[0].host]) " " span.faint { (text::counted(bars.len() as u64, "task")) } }
+                div.host { (hosts[bars[0].host]) @if !is_sample { " " span.faint { (text::counted(bars.len() as u64, "task")) } } }
                 (lanes(bars, (MOST_LANES / of_hosts.len()).max(1), &scale, &named))
             }
             div.axis { @for quarter in 0..=4 { span { (text::milliseconds((scale.length_ms * f64::from(quarter) / 4.0) as u64)) } } }
             p.legend.faint {
                 span { "✕ failed" } span { "– cancelled" } span { "▸ running" } span { "◆ straggler" } span { "↻ retried" }
-                @if run.progress.tasks.started > MOST_TASKS { span { "Only the first " (text::grouped(MOST_TASKS)) " tasks are drawn." } }
+                @if is_sample { span { "A sample of " (text::counted(bars.len() as u64, "task")) " is drawn, with the slowest and the first that did not succeed." } }
             }
         }
     })
@@ -96,22 +101,32 @@ pub fn render(store: &mut Store, run: &RunRecord) -> Result<Markup, Problem> {
 
 /// One host's tasks, in the order of their starts, each in the lane that has been free longest.
 fn lanes(bars: &[Bar], most_lanes: usize, scale: &Scale, named: &HashMap<u64, Arc<TaskRecord>>) -> Markup {
-    let (mut free_from, mut singles) = (BinaryHeap::<Reverse<(i64, usize)>>::new(), Vec::new());
+    let mut free_from = BinaryHeap::<Reverse<(i64, usize)>>::new();
+    let mut singles = Vec::new();
     let mut stretches: Vec<Vec<(f64, f64, State)>> = Vec::new();
     for bar in bars {
-        let is_free = free_from.peek().is_some_and(|Reverse((end_ms, _))| *end_ms <= bar.start_ms);
-        let reused = (is_free || stretches.len() == most_lanes).then(|| free_from.pop()).flatten();
-        let lane = reused.map_or(stretches.len(), |Reverse((_, lane))| lane);
-        stretches.resize(stretches.len().max(lane + 1), Vec::new());
+        let lane = match free_from.peek() {
+            Some(&Reverse((end_ms, lane))) if end_ms <= bar.start_ms || stretches.len() == most_lanes => {
+                free_from.pop();
+                lane
+            }
+            _ => {
+                stretches.push(Vec::new());
+                stretches.len() - 1
+            }
+        };
         free_from.push(Reverse((bar.start_ms.saturating_add_unsigned(bar.duration_us / 1000), lane)));
         let (from, to) = scale.place(bar);
         match (named.get(&bar.number), stretches[lane].last_mut()) {
             (Some(task), _) => singles.push((lane, bar, task)),
-            // Within the width of a hair, trouble wins.
             (None, Some((start, end, state)))
-                if from <= *end + NARROWEST && (*state == bar.state || from <= *start + NARROWEST) =>
+                if from <= *end + scale.merged_gap && (*state == bar.state || from <= *start + NARROWEST) =>
             {
-                (*end, *state) = (end.max(to), if bar.state.is_success() { *state } else { bar.state });
+                *end = end.max(to);
+                // Where tasks are too close to tell apart, the one that did not succeed gives the colour.
+                if !bar.state.is_success() {
+                    *state = bar.state;
+                }
             }
             (None, _) => stretches[lane].push((from, to, bar.state)),
         }
@@ -127,11 +142,11 @@ fn lanes(bars: &[Bar], most_lanes: usize, scale: &Scale, named: &HashMap<u64, Ar
     html! {
         svg width="100%" height=(stretches.len() * pitch) role="img" aria-label="When each task ran" {
             @for (lane, stretches) in stretches.iter().enumerate() {
-                @for &(from, to, state) in stretches { g.merged.(layout::look(state).0) { (rectangle(lane, from, to)) } }
+                @for &(from, to, state) in stretches { g.merged.(layout::class_and_sign(state).0) { (rectangle(lane, from, to)) } }
             }
             @for (lane, bar, task) in singles {
                 @let ((from, to), signs) = (scale.place(bar), scale.signs(bar));
-                g.(layout::look(bar.state).0).straggler[scale.is_straggler(bar)].retried[bar.is_retry] {
+                g.(layout::class_and_sign(bar.state).0).straggler[scale.is_straggler(bar)].retried[bar.is_retry] {
                     title { (task.name) ": " (bar.state) ", " (text::milliseconds(bar.duration_us / 1000)) ", " (text::counted(task.counts.records, "record")) @if bar.is_retry { ", attempt " (task.attempt) } }
                     (rectangle(lane, from, to))
                     @if !signs.is_empty() { text x=(percent(from.min(0.97))) dx="3" y=(lane * pitch + pitch / 2) dominant-baseline="central" { (signs) } }

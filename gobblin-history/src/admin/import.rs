@@ -5,12 +5,9 @@ use std::sync::Arc;
 
 use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Nullable, Text};
-use gobblin_core::model::state::{self};
-use gobblin_core::model::{Counts, Progress, Properties, RunRecord, State, TaskRecord, TaskTotals, Watermarks};
+use gobblin_core::model::{Counts, Progress, Properties, RunRecord, State, TaskRecord, TaskTotals, Watermarks, state};
 use gobblin_core::support::secrets::Secrets;
-use gobblin_core::support::text::{
-    ERROR_LIMIT, KEY_LIMIT, {self},
-};
+use gobblin_core::support::text::{self, ERROR_LIMIT, KEY_LIMIT};
 
 use crate::db::address::Address;
 use crate::db::error::{Error, HistoryError};
@@ -161,7 +158,9 @@ fn interpret(group: &str, attributes: Vec<Attribute>, secrets: &Secrets) -> (Cou
             (Some("PROPERTY"), _) => properties.extend([secrets.property(&name, &value)]),
             (Some("COUNTER"), Ok(count)) if is_own(".records") => counts.records = count,
             (Some("COUNTER"), Ok(count)) if is_own(".bytes") => counts.bytes = count,
-            (Some("COUNTER"), Ok(count)) => drop(counts.named.insert(text::clip(&name, KEY_LIMIT).into(), count)),
+            (Some("COUNTER"), Ok(count)) => {
+                counts.named.insert(text::clip(&name, KEY_LIMIT).into(), count);
+            }
             _ => properties.extend([secrets.property(&format!("metric.{name}"), &value)]),
         }
     }
@@ -192,18 +191,20 @@ impl Execution {
             sequence: 0,
             name: secrets.name(self.name.as_deref().unwrap_or(&self.id)).into(),
             attempt: retries.unwrap_or(0).saturating_add(1),
-            state: self
-                .ended_as()
-                .map_or(State::Failed, |state| if state.is_success() { State::Successful } else { state }),
+            state: match self.ended_as() {
+                None => State::Failed,
+                Some(State::Committed) => State::Successful,
+                Some(state) => state,
+            },
             start_ms: self.start_ms(),
             duration_us: self.duration_ms().saturating_mul(1000),
             counts,
             watermarks: Watermarks { low: self.first.filter(is_set), high: self.second.filter(is_set) },
-            error: self
-                .error
-                .as_deref()
-                .or(self.ended_as().is_none().then_some(UNFINISHED))
-                .map(|error| secrets.clean(error, ERROR_LIMIT).into()),
+            error: match &self.error {
+                Some(error) => Some(secrets.clean(error, ERROR_LIMIT).into()),
+                None if self.ended_as().is_none() => Some(UNFINISHED.into()),
+                None => None,
+            },
             properties,
             foreign_id: Some(self.id),
         }
@@ -219,11 +220,13 @@ impl Execution {
             cancelled: count(State::Cancelled),
         };
         if tasks.is_empty() {
-            (totals.started, totals.succeeded) =
-                (unsigned(self.first.unwrap_or(0)), unsigned(self.second.unwrap_or(0)));
+            totals.started = unsigned(self.first.unwrap_or(0));
+            totals.succeeded = unsigned(self.second.unwrap_or(0));
         }
         let mut watermarks = Watermarks::default();
-        tasks.iter().filter(|task| task.state.is_success()).for_each(|task| watermarks.widen(task.watermarks));
+        for task in tasks.iter().filter(|task| task.state.is_success()) {
+            watermarks.widen(task.watermarks);
+        }
         // A job that is only SUCCESSFUL never reached its commit.
         let ended_as = self.ended_as().filter(|state| *state != State::Successful);
         let cause =
@@ -231,8 +234,11 @@ impl Execution {
         RunRecord {
             id: self.id.as_str().into(),
             state: ended_as.unwrap_or(State::Failed),
-            error: ended_as
-                .map_or(Some(UNFINISHED.into()), |state| cause.filter(|_| state != State::Committed).cloned()),
+            error: match ended_as {
+                None => Some(UNFINISHED.into()),
+                Some(State::Committed) => None,
+                Some(_) => cause.cloned(),
+            },
             lost: ended_as.is_none(),
             host: String::new(),
             pid: 0,
@@ -266,7 +272,8 @@ impl Store {
             return Err(of_source(Error::NotGobblin));
         }
         let found = source.db.number("COUNT(*)", "FROM gobblin_job_executions").map_err(of_source)?;
-        let (mut imported, mut last_id) = (Imported { found: unsigned(found), ..Imported::default() }, String::new());
+        let mut imported = Imported { found: unsigned(found), ..Imported::default() };
+        let mut last_id = String::new();
         loop {
             let page = source.runs_after(&last_id).map_err(of_source)?;
             if page.is_empty() {
@@ -291,7 +298,8 @@ impl Store {
 
 impl Source {
     fn read(&mut self, run: Execution, secrets: &Secrets) -> Result<(RunRecord, Vec<TaskRecord>)> {
-        let (mut attributes, id) = (self.attributes_of(&run.id)?, Arc::from(run.id.as_str()));
+        let mut attributes = self.attributes_of(&run.id)?;
+        let id = Arc::from(run.id.as_str());
         let mut take = |owner: &str| attributes.remove(owner).unwrap_or_default();
         let of_run = take(&id);
         let to_task = |(task, number): (Execution, u64)| {

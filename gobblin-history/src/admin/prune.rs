@@ -1,19 +1,28 @@
 //! Removes old runs, in short steps that leave room for writers.
+//!
+//! A run whose tasks hold a resume point keeps its row and those tasks, as the watermark is found by joining the two.
 
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use diesel::dsl::sql;
 use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Bool, Nullable};
 use gobblin_core::model::State;
+use serde::{Deserialize, Serialize};
 
 use crate::db::error::HistoryError;
-use crate::db::rows::{job_key, signed, unsigned};
+use crate::db::rows::job_key;
 use crate::db::schema::{alerts, runs, tasks, workers};
 use crate::db::store::Store;
-use crate::db::{Db, Result, run};
-use crate::query::read::{last_success, last_watermark};
+use crate::db::{Db, Result, defer, run};
+use crate::query::listing::{self, ListedRun, Selection};
+use crate::query::order::{RunOrder, order_column};
+use crate::query::resume::holders_sql;
 
+/// The most that one step goes through. A step is one transaction, and takes a few round trips.
 const RUNS_AT_ONCE: i64 = 200;
-const TASKS_AT_ONCE: i64 = 10_000;
+const TASKS_AT_ONCE: i64 = 2000;
 
 /// What to remove.
 #[derive(Debug)]
@@ -31,110 +40,280 @@ pub struct Pruning<'a> {
 pub struct Pruned {
     /// Runs.
     pub runs: u64,
-    /// Their tasks.
+    /// Their tasks, and the tasks that kept runs no longer need.
     pub tasks: u64,
     /// Old runs that are still needed.
     pub kept: u64,
 }
 
+/// How far pruning has come through a job's runs, which it takes by their start and id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// The start and the id of the last run that is done.
+    pub last_done: Option<(i64, String)>,
+    /// The next run, if it has too many tasks for one step and some of them are done.
+    unfinished: Option<UnfinishedRun>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct UnfinishedRun {
+    key: i64,
+    last_number: i64,
+    has_resume_point: bool,
+}
+
+/// What one step did.
+#[derive(Default)]
+pub(super) struct Step {
+    pub pruned: Pruned,
+    /// Where the next step begins.
+    pub cursor: Cursor,
+    /// Whether there may be more old runs.
+    pub has_more: bool,
+}
+
 #[derive(Queryable)]
-struct Candidate {
+struct OldRun {
     key: i64,
     id: String,
     start_ms: i64,
     tasks: i64,
 }
 
+#[derive(Queryable)]
+struct OldTask {
+    run_key: i64,
+    number: i64,
+    watermark_key: Option<i64>,
+}
+
+/// The two runs that may hold the resume point under a key.
+#[derive(QueryableByName)]
+struct Holders {
+    #[diesel(sql_type = BigInt)]
+    watermark_key: i64,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    last_stored: Option<i64>,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    last_started: Option<i64>,
+}
+
+/// The tasks of one run that a step has gone through.
+#[derive(Default)]
+struct RunTasks {
+    kept: Vec<i64>,
+    removed: Vec<i64>,
+}
+
+/// Prunes one job.
+pub(super) struct Pruner {
+    job_key: i64,
+    /// Runs that ended before this time are old.
+    pub cutoff_ms: i64,
+    horizon_ms: i64,
+    /// The job's last two runs, newest first. The last holds the job's rules, and is kept.
+    pub latest: Vec<ListedRun>,
+    last_success_key: Option<i64>,
+    dry_run: bool,
+}
+
+impl Pruner {
+    pub fn new(db: &mut Db, pruning: &Pruning<'_>) -> Result<Self> {
+        let job_key = job_key(pruning.job);
+        let order = RunOrder::read(db, Some(job_key))?;
+        let of_job = Selection { job_key: Some(job_key), ..Selection::default() };
+        let latest = listing::newest(db, &order, &of_job, 2)?;
+        let last_success_key = match latest.iter().find(|run| run.state == State::Committed) {
+            Some(success) => Some(success.position.key),
+            None => {
+                let committed = Selection { state: Some(State::Committed), ..of_job };
+                listing::newest(db, &order, &committed, 1)?.first().map(|success| success.position.key)
+            }
+        };
+        Ok(Self {
+            job_key,
+            cutoff_ms: order.now_ms.saturating_sub(pruning.older_than.as_millis().try_into().unwrap_or(i64::MAX)),
+            horizon_ms: order.horizon_ms(),
+            latest,
+            last_success_key,
+            dry_run: pruning.dry_run,
+        })
+    }
+
+    fn keeps_whole(&self, run: &OldRun) -> bool {
+        self.latest.first().is_some_and(|last| last.position.key == run.key) || self.last_success_key == Some(run.key)
+    }
+
+    /// The next old runs that are neither live nor due to be mailed.
+    fn old_runs(&self, db: &mut Db, cursor: &Cursor) -> Result<Vec<OldRun>> {
+        let Self { cutoff_ms, horizon_ms, .. } = *self;
+        let (after_ms, after_id) = cursor.last_done.clone().unwrap_or((i64::MIN, String::new()));
+        let order_ms = order_column(db, "gobblin_otel_runs");
+        // These are written as expressions, so that no planner prefers another index to that of the job's starts.
+        let is_removable = format!(
+            "COALESCE(state, '') <> 'RUNNING' AND COALESCE(deadline_ms, 0) = 0 AND NOT COALESCE(mail_due, FALSE) \
+             AND CASE WHEN {order_ms} <= {horizon_ms} THEN {order_ms} ELSE start_ms END + duration_ms < {cutoff_ms}"
+        );
+        let old = runs::table
+            .select((runs::run_key, runs::id, runs::start_ms, runs::tasks))
+            .filter(runs::job_key.eq(self.job_key))
+            .filter(runs::start_ms.between(after_ms, cutoff_ms))
+            .filter((runs::start_ms + 0).gt(after_ms).or(runs::id.gt(&after_id)))
+            .filter(sql::<Bool>(&is_removable))
+            .order((runs::start_ms, runs::id))
+            .limit(RUNS_AT_ONCE);
+        run!(db, old.clone() => load::<OldRun>)
+    }
+
+    /// Goes through the next old runs, or through a part of one large run.
+    pub fn step(&self, db: &mut Db, cursor: &Cursor) -> Result<Step> {
+        let mut old = self.old_runs(db, cursor)?;
+        let fitting = fitting_runs(&old);
+        let has_more = fitting < old.len() || old.len() == RUNS_AT_ONCE as usize;
+        old.truncate(fitting);
+        let last_done = old.last().map(|last| (last.start_ms, last.id.clone())).or(cursor.last_done.clone());
+        let mut step = Step { cursor: Cursor { last_done, unfinished: None }, has_more, pruned: Pruned::default() };
+        old.retain(|run| !self.keeps_whole(run));
+        step.pruned.kept = (fitting - old.len()) as u64;
+        let Some(first) = old.first() else { return Ok(step) };
+
+        let resumed = cursor.unfinished.filter(|unfinished| unfinished.key == first.key && fitting == 1);
+        let limit = if fitting == 1 { TASKS_AT_ONCE } else { i64::MAX };
+        let old_tasks = tasks_of(db, &old, resumed.map_or(-1, |resumed| resumed.last_number), limit)?;
+        let of_runs = split_tasks(db, &old_tasks)?;
+        step.pruned.tasks = of_runs.values().map(|tasks| tasks.removed.len() as u64).sum();
+        let has_resume_point = |run: &OldRun| {
+            resumed.is_some_and(|resumed| resumed.has_resume_point)
+                || of_runs.get(&run.key).is_some_and(|tasks| !tasks.kept.is_empty())
+        };
+        let mut finished = &old[..];
+        if let Some(last) = old_tasks.last()
+            && old_tasks.len() as i64 == limit
+        {
+            let unfinished =
+                UnfinishedRun { key: first.key, last_number: last.number, has_resume_point: has_resume_point(first) };
+            step.cursor = Cursor { last_done: cursor.last_done.clone(), unfinished: Some(unfinished) };
+            step.has_more = true;
+            finished = &[];
+        }
+        let removed: Vec<_> = finished.iter().filter(|run| !has_resume_point(run)).map(|run| run.key).collect();
+        step.pruned.runs = removed.len() as u64;
+        step.pruned.kept += (finished.len() - removed.len()) as u64;
+        if !self.dry_run {
+            db.transaction(|db| {
+                trim_tasks(db, &of_runs, &removed)?;
+                self.remove(db, finished, &removed)
+            })?;
+        }
+        Ok(step)
+    }
+
+    /// Removes the workers and alerts of the `finished` runs, and all of those among them that have `removed_keys`.
+    fn remove(&self, db: &mut Db, finished: &[OldRun], removed_keys: &[i64]) -> Result<()> {
+        let Some(last) = finished.last() else { return Ok(()) };
+        let keys: Vec<_> = finished.iter().map(|run| run.key).collect();
+        let ids: Vec<_> = finished.iter().map(|run| run.id.as_str()).collect();
+        // Earlier alerts go too, or one might outlive the recovery that answered it.
+        let earlier = alerts::job_key.eq(self.job_key).and(alerts::sent_ms.lt(last.start_ms));
+        defer!(db, diesel::delete(alerts::table.filter(earlier)))?;
+        defer!(db, diesel::delete(alerts::table.filter(alerts::run_id.eq_any(&ids))))?;
+        defer!(db, diesel::delete(workers::table.filter(workers::run_key.eq_any(&keys))))?;
+        if !removed_keys.is_empty() {
+            defer!(db, diesel::delete(tasks::table.filter(tasks::run_key.eq_any(removed_keys))))?;
+            defer!(db, diesel::delete(runs::table.filter(runs::run_key.eq_any(removed_keys))))?;
+        }
+        Ok(())
+    }
+}
+
+/// How many of the first runs fit in one step. A run that is too large for one has its steps to itself.
+fn fitting_runs(runs: &[OldRun]) -> usize {
+    let mut tasks = 0_i64;
+    for (index, run) in runs.iter().enumerate() {
+        tasks = tasks.saturating_add(run.tasks);
+        if tasks >= TASKS_AT_ONCE {
+            return index.max(1);
+        }
+    }
+    runs.len()
+}
+
+fn tasks_of(db: &mut Db, runs: &[OldRun], after_number: i64, limit: i64) -> Result<Vec<OldTask>> {
+    let keys: Vec<_> = runs.iter().map(|run| run.key).collect();
+    let wanted = tasks::table
+        .select((tasks::run_key, tasks::number, tasks::watermark_key))
+        .filter(tasks::run_key.eq_any(&keys))
+        .filter(tasks::number.gt(after_number))
+        .order((tasks::run_key, tasks::number))
+        .limit(limit);
+    run!(db, wanted.clone() => load::<OldTask>)
+}
+
+/// Parts each run's tasks into those that hold a resume point and the rest.
+fn split_tasks(db: &mut Db, tasks: &[OldTask]) -> Result<BTreeMap<i64, RunTasks>> {
+    let holders = holders_among(db, tasks)?;
+    let mut of_runs = BTreeMap::<_, RunTasks>::new();
+    for task in tasks {
+        let of_run = of_runs.entry(task.run_key).or_default();
+        if task.watermark_key.is_some_and(|key| holders.contains(&(key, task.run_key))) {
+            of_run.kept.push(task.number);
+        } else {
+            of_run.removed.push(task.number);
+        }
+    }
+    Ok(of_runs)
+}
+
+/// Pairs each watermark key of `tasks` with the keys of the runs that may hold its resume point.
+fn holders_among(db: &mut Db, tasks: &[OldTask]) -> Result<HashSet<(i64, i64)>> {
+    let with_watermarks: Vec<_> = tasks.iter().filter(|task| task.watermark_key.is_some()).collect();
+    let run_keys: HashSet<_> = with_watermarks.iter().map(|task| task.run_key.to_string()).collect();
+    let numbers = with_watermarks.iter().map(|task| task.number);
+    let (Some(lowest), Some(highest)) = (numbers.clone().min(), numbers.max()) else { return Ok(HashSet::new()) };
+    let [last_stored, last_started] = holders_sql(db, "k.watermark_key");
+    let query = format!(
+        "SELECT k.watermark_key, {last_stored} AS last_stored, {last_started} AS last_started \
+         FROM (SELECT DISTINCT watermark_key + 0 AS watermark_key FROM gobblin_otel_tasks WHERE run_key IN ({}) \
+         AND number BETWEEN {lowest} AND {highest} AND watermark_key + 0 IS NOT NULL) AS k",
+        Vec::from_iter(run_keys).join(", ")
+    );
+    let mut pairs = HashSet::new();
+    for holders in run!(db, diesel::sql_query(&query) => load::<Holders>)? {
+        for run_key in [holders.last_stored, holders.last_started].into_iter().flatten() {
+            pairs.insert((holders.watermark_key, run_key));
+        }
+    }
+    Ok(pairs)
+}
+
+/// Removes the needless tasks of the runs that are not removed in this step.
+fn trim_tasks(db: &mut Db, of_runs: &BTreeMap<i64, RunTasks>, removed_keys: &[i64]) -> Result<()> {
+    for (key, RunTasks { removed, .. }) in of_runs {
+        if !removed.is_empty() && !removed_keys.contains(key) {
+            let needless = tasks::table.filter(tasks::run_key.eq(key)).filter(tasks::number.eq_any(removed));
+            defer!(db, diesel::delete(needless.clone()))?;
+        }
+    }
+    Ok(())
+}
+
 impl Store {
-    /// Removes a job's old runs while `go_on` agrees. It keeps live runs, those with mail still due,
-    /// the last run and the last success, and the runs that hold a task's last committed watermark.
-    pub fn prune(
-        &mut self,
-        pruning: &Pruning<'_>,
-        mut go_on: impl FnMut(&Pruned) -> bool,
-    ) -> std::result::Result<Pruned, HistoryError> {
-        let cutoff_ms = self.call(Db::now)? - signed(pruning.older_than.as_millis() as u64);
-        let (mut pruned, mut after, mut anchors) = (Pruned::default(), (i64::MIN, 0), None);
+    /// Removes all of a job's old runs, and tells `report` the sum so far after each step. It keeps live runs, those
+    /// with mail still due, the last run and the last success. Of any other run, only a resume point stays.
+    pub fn prune(&mut self, pruning: &Pruning<'_>, mut report: impl FnMut(&Pruned)) -> Result<Pruned, HistoryError> {
+        let mut sum = Pruned::default();
+        let Some(pruner) = self.call(|db| Pruner::new(db, pruning).map(Some))? else { return Ok(sum) };
+        let mut cursor = Cursor::default();
         loop {
-            let batch = self.call(|db| candidates(db, pruning.job, cutoff_ms, after))?;
-            for run in &batch {
-                after = (run.start_ms, run.key);
-                if self.call(|db| is_needed(db, pruning.job, run, &mut anchors))? {
-                    pruned.kept += 1;
-                    continue;
-                }
-                while !pruning.dry_run && !self.call(|db| remove_some(db, pruning.job, run))? {
-                    if !go_on(&pruned) {
-                        return Ok(pruned);
-                    }
-                }
-                pruned.runs += 1;
-                pruned.tasks += unsigned(run.tasks);
-                if !go_on(&pruned) {
-                    return Ok(pruned);
-                }
+            let step = self.call(|db| pruner.step(db, &cursor))?;
+            sum.runs += step.pruned.runs;
+            sum.tasks += step.pruned.tasks;
+            sum.kept += step.pruned.kept;
+            report(&sum);
+            if !step.has_more {
+                return Ok(sum);
             }
-            if batch.len() < RUNS_AT_ONCE as usize {
-                return Ok(pruned);
-            }
+            cursor = step.cursor;
         }
     }
-}
-
-fn candidates(db: &mut Db, job: &str, cutoff_ms: i64, (after_ms, after_key): (i64, i64)) -> Result<Vec<Candidate>> {
-    let old = runs::table
-        .select((runs::run_key, runs::id, runs::start_ms, runs::tasks))
-        .filter(
-            runs::start_ms
-                .between(after_ms, cutoff_ms)
-                .and(runs::start_ms.gt(after_ms).or(runs::run_key.gt(after_key))),
-        )
-        .filter(runs::job_key.eq(job_key(job)))
-        .filter((runs::start_ms + runs::duration_ms).lt(cutoff_ms))
-        .filter(runs::state.ne(State::Running.as_str()).and(runs::deadline_ms.is_null()).and(runs::mail_due.eq(false)))
-        .order((runs::start_ms, runs::run_key))
-        .limit(RUNS_AT_ONCE);
-    run!(db, old => load::<Candidate>)
-}
-
-/// `anchors` remembers the job's last run, which holds its rules, and its last success.
-fn is_needed(db: &mut Db, job: &str, run: &Candidate, anchors: &mut Option<[Option<i64>; 2]>) -> Result<bool> {
-    if anchors.is_none() {
-        let of_job = runs::table.filter(runs::job_key.eq(job_key(job))).select(runs::run_key);
-        let last = run!(db, of_job.order((runs::start_ms.desc(), runs::id.desc())).limit(1) => load::<i64>)?.pop();
-        *anchors = Some([last, last_success(db, job)?.map(|success| success.key)]);
-    }
-    if anchors.is_some_and(|anchors| anchors.contains(&Some(run.key))) {
-        return Ok(true);
-    }
-    let with_watermarks = tasks::table.filter(tasks::run_key.eq(run.key).and(tasks::watermark_key.is_not_null()));
-    for key in
-        run!(db, with_watermarks.select(tasks::watermark_key).distinct() => load::<Option<i64>>)?.into_iter().flatten()
-    {
-        if last_watermark(db, key)?.is_some_and(|(holder, _)| holder == run.key) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-/// Removes some of a run's tasks, or the rest with the run. Returns whether it is gone.
-fn remove_some(db: &mut Db, job: &str, old: &Candidate) -> Result<bool> {
-    let key = old.key;
-    db.transaction(|db| {
-        let of_run = tasks::table.filter(tasks::run_key.eq(key));
-        let end =
-            run!(db, of_run.select(tasks::number).order(tasks::number).limit(1).offset(TASKS_AT_ONCE) => load::<i64>)?
-                .pop();
-        run!(db, diesel::delete(of_run.filter(tasks::number.le(end.map_or(i64::MAX, |end| end - 1)))) => execute)?;
-        if end.is_none() {
-            // Earlier alerts go too, or one might outlive the recovery that answered it.
-            let earlier = alerts::job_key.eq(job_key(job)).and(alerts::sent_ms.lt(old.start_ms));
-            run!(db, diesel::delete(alerts::table.filter(earlier)) => execute)?;
-            run!(db, diesel::delete(alerts::table.filter(alerts::run_id.eq(&old.id))) => execute)?;
-            run!(db, diesel::delete(workers::table.filter(workers::run_key.eq(key))) => execute)?;
-            run!(db, diesel::delete(runs::table.find(key)) => execute)?;
-        }
-        Ok(end.is_none())
-    })
 }

@@ -7,6 +7,7 @@ diesel::table! {
         name -> Text,
         recent_from_ms -> BigInt,
         last_start_ms -> BigInt,
+        prune_cursor -> Nullable<Text>,
     }
 }
 

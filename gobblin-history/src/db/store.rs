@@ -99,11 +99,17 @@ impl Store {
     }
 
     /// Does what pipelines leave undone if it is slow or they lack the right: it upgrades the
-    /// tables, however long that takes, and makes any views that are missing.
+    /// tables, however long that takes, and makes any views and indexes that are missing.
     pub fn upgrade(&mut self) -> std::result::Result<(), HistoryError> {
         self.call(|db| {
             let is_upgraded = migrations::migrate(db, Urgency::Unhurried)?;
-            migrations::create_views(db, is_upgraded)
+            // A user may have the right to the one and not to the other.
+            let views = migrations::create_views(db, is_upgraded);
+            if views.is_err() {
+                db.roll_back()?;
+            }
+            migrations::create_task_indexes(db)?;
+            views
         })
     }
 

@@ -5,6 +5,6 @@ pub(crate) mod fold;
 mod lost;
 mod outcome;
 pub(crate) mod reduce;
-mod summaries;
+pub(crate) mod summaries;
 mod workers;
 pub(crate) mod write;

@@ -11,22 +11,26 @@ use gobblin_core::alerts::{
 use gobblin_core::model::{RunRecord, State, TaskRecord};
 
 use crate::db::error::HistoryError;
-use crate::db::rows::{RunRow, StoredRun, TaskRow, job_key, ordinal_of, signed, unsigned};
-use crate::db::runs::{lock_job, whole_runs};
+use crate::db::rows::{TaskRow, job_key, ordinal_of, signed, unsigned};
+use crate::db::runs::lock_job;
 use crate::db::schema::{alerts, runs, tasks};
 use crate::db::store::Store;
-use crate::db::{Db, Result, run};
-use crate::query::read::{TaskOrder, current_run, list_tasks, records_of};
+use crate::db::{Db, Result, defer, run};
+use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
+use crate::query::listing::{self, ListedRun, Selection};
+use crate::query::order::{RunOrder, WATCH};
+use crate::query::read::{RunRef, current_run, runs_with_keys};
+use crate::query::tasks::{records_of, unsuccessful};
 
 /// How long a claim stands if its process dies. It outlasts any one talk with a mail server.
 const LEASE_MS: i64 = 5 * 60_000;
-/// The occasion and the kind of the row that says since when a job without runs is expected.
-const WATCH: &str = "watch";
 
 /// Up to `limit` tasks in the order of their numbers, of which the successful ones give way.
-fn telling_tasks(db: &mut Db, run: &StoredRun, limit: usize) -> Result<Vec<Arc<TaskRecord>>> {
-    let mut listed = list_tasks(db, run, TaskOrder::Trouble, limit as u64)?;
-    let good = tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::state.eq(State::Successful.as_str()));
+fn listed_tasks(db: &mut Db, run: &RunRef, limit: usize) -> Result<Vec<Arc<TaskRecord>>> {
+    let mut listed = unsuccessful(db, run, limit as u64)?;
+    // `COALESCE` keeps planners from the index on states, after which they would have to sort all the run's tasks.
+    let is_successful = diesel::dsl::sql::<diesel::sql_types::Bool>("COALESCE(state, '') = 'SUCCESSFUL'");
+    let good = tasks::table.filter(tasks::run_key.eq(run.key)).filter(is_successful);
     let rows = run!(db, good.order(tasks::number).limit(signed((limit - listed.len()) as u64)) => load::<TaskRow>)?;
     listed.extend(records_of(db, run, rows)?);
     listed.sort_by_key(|task| task.number);
@@ -34,29 +38,23 @@ fn telling_tasks(db: &mut Db, run: &StoredRun, limit: usize) -> Result<Vec<Arc<T
 }
 
 fn past(db: &mut Db, run: &RunRecord) -> Result<JobHistory> {
-    let (key, now_ms) = (job_key(&run.name), db.now()?);
-    let earlier =
-        runs::table.filter(runs::job_key.eq(key)).filter(runs::start_ms.le(run.start_ms)).filter(runs::id.ne(&*run.id));
-    let committed =
-        earlier.filter(runs::state.eq(State::Committed.as_str())).order(runs::start_ms.desc()).limit(USUAL_RUNS);
-    let columns = (runs::start_ms, runs::records, runs::bytes, runs::duration_ms);
-    let good = run!(db, committed.select(columns) => load::<(i64, i64, i64, i64)>)?;
-    let since_success = earlier.filter(runs::start_ms.ge(good.first().map_or(i64::MIN, |(start_ms, ..)| *start_ms)));
-    let failed = since_success.filter(runs::state.eq(State::Failed.as_str()).or(runs::deadline_ms.lt(now_ms)));
-    let failures = run!(db, failed.count() => get_result::<i64>)?;
+    let key = job_key(&run.name);
+    let order = RunOrder::read(db, Some(key))?;
+    let this_run = listing::locate(db, &order, &run.id, run.start_ms)?;
+    let earlier = Selection { job_key: Some(key), earlier_than: Some(&this_run), ..Selection::default() };
+    let committed = Selection { state: Some(State::Committed), ..earlier.clone() };
+    let good = listing::newest(db, &order, &committed, unsigned(USUAL_RUNS))?;
+    let failed_since_success = Selection { state: Some(State::Failed), later_than: good.first(), ..earlier };
+    let failures = listing::count(db, &order, &failed_since_success)?;
     let sent = alerts::table
         .filter(alerts::job_key.eq(key))
         .filter(alerts::sent_ms.is_not_null())
         .filter(alerts::kind.ne(NOTIFICATION));
     let last_kind = run!(db, sent.order(alerts::sent_ms.desc()).select(alerts::kind).limit(1) => load::<String>)?.pop();
-    let figures = |(_, records, bytes, duration_ms)| Figures {
-        records: unsigned(records),
-        bytes: unsigned(bytes),
-        duration_ms: unsigned(duration_ms),
-    };
+    let figures = |run: &ListedRun| Figures { records: run.records, bytes: run.bytes, duration_ms: run.duration_ms };
     Ok(JobHistory {
-        failures: unsigned(failures),
-        good: good.into_iter().map(figures).collect(),
+        failures,
+        good: good.iter().map(figures).collect(),
         has_open_alert: last_kind.is_some_and(|kind| kind != RECOVERY),
     })
 }
@@ -80,13 +78,16 @@ fn claim(db: &mut Db, ticket: &AlertKey, quiet: Duration) -> Result<Claim> {
     let (key, now_ms) = (job_key(&ticket.job), db.now()?);
     // The job's lock keeps two runs that fail at once from both finding it quiet.
     lock_job(db, key)?;
+    // SQLite's times are by each writer's own clock, and what one that was ahead wrote must hold nothing back.
+    let horizon_ms = now_ms + CLOCK_TOLERANCE_MS;
+    let leased = now_ms + 1..=horizon_ms + LEASE_MS;
     match enter(db, ticket, 0)? {
         (_, Some(_)) => return Ok(Claim::Sent),
-        (claimed_until_ms, _) if claimed_until_ms > now_ms => return Ok(Claim::Held),
+        (claimed_until_ms, _) if leased.contains(&claimed_until_ms) => return Ok(Claim::Held),
         _ => {}
     }
-    let is_recent = alerts::sent_ms.gt(now_ms - signed(quiet.as_millis() as u64));
-    let is_being_sent = alerts::sent_ms.is_null().and(alerts::claimed_until_ms.gt(now_ms));
+    let is_recent = alerts::sent_ms.between(now_ms - signed(quiet.as_millis() as u64) + 1, horizon_ms);
+    let is_being_sent = alerts::sent_ms.is_null().and(alerts::claimed_until_ms.between(leased.start(), leased.end()));
     let alike = alerts::table
         .filter(alerts::job_key.eq(key))
         .filter(alerts::kind.eq(ticket.kind))
@@ -99,6 +100,12 @@ fn claim(db: &mut Db, ticket: &AlertKey, quiet: Duration) -> Result<Claim> {
     Ok(Claim::Granted)
 }
 
+/// Dates a job's earlier mail before `now_ms`, whichever clock is wrong, as the last mail says if an alert is open.
+fn move_future_mail_back(db: &mut Db, job_key: i64, now_ms: i64) -> Result<()> {
+    let future = alerts::job_key.eq(job_key).and(alerts::sent_ms.gt(now_ms + CLOCK_TOLERANCE_MS));
+    defer!(db, diesel::update(alerts::table.filter(future)).set(alerts::sent_ms.eq(now_ms - 1)))
+}
+
 impl AlertStore for Store {
     fn has_ending(&mut self, run_id: &str) -> Answer<bool> {
         let ended = runs::table.filter(runs::id.eq(run_id)).filter(runs::state.ne(State::Running.as_str()));
@@ -108,8 +115,8 @@ impl AlertStore for Store {
     fn listing(&mut self, run_id: &str, limit: usize) -> Answer<Option<Listing>> {
         Ok(self.call(|db| {
             let Some(run) = current_run(db, run_id)? else { return Ok(None) };
-            let tasks = telling_tasks(db, &run, limit)?;
-            Ok(Some((Arc::new(run.record), tasks)))
+            let tasks = listed_tasks(db, &run, limit)?;
+            Ok(Some((run.record, tasks)))
         })?)
     }
 
@@ -130,7 +137,11 @@ impl AlertStore for Store {
     fn settle(&mut self, ticket: &AlertKey, is_sent: bool) -> Answer<()> {
         Ok(self.call(|db| {
             db.transaction(|db| {
-                let sent_ms = enter(db, ticket, 0)?.1.or(is_sent.then_some(db.now()?));
+                let now_ms = db.now()?;
+                if is_sent {
+                    move_future_mail_back(db, job_key(&ticket.job), now_ms)?;
+                }
+                let sent_ms = enter(db, ticket, 0)?.1.or(is_sent.then_some(now_ms));
                 let settled = (alerts::claimed_until_ms.eq(0), alerts::sent_ms.eq(sent_ms));
                 run!(db, diesel::update(alerts::table.find((&*ticket.run_id, ticket.occasion))).set(settled) => execute)
                     .map(drop)
@@ -145,37 +156,48 @@ impl AlertStore for Store {
 
 impl Store {
     /// The database's clock, in epoch milliseconds.
-    pub fn now_ms(&mut self) -> std::result::Result<i64, HistoryError> {
+    pub fn now_ms(&mut self) -> Result<i64, HistoryError> {
         self.call(Db::now)
     }
 
     /// The runs with an outcome that their own process has not mailed.
-    pub fn mail_due(&mut self) -> std::result::Result<Vec<Arc<RunRecord>>, HistoryError> {
-        let due = self.call(
-            |db| run!(db, whole_runs!().filter(runs::mail_due.eq(true)).order(runs::start_ms) => load::<(i64, RunRow)>),
-        )?;
-        Ok(due.into_iter().map(|row| Arc::new(StoredRun::from(row).record)).collect())
+    pub fn mail_due(&mut self) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
+        let mut due = self.call(|db| {
+            let keys = run!(db, runs::table.filter(runs::mail_due.eq(true)).select(runs::run_key) => load::<i64>)?;
+            // At the earliest time nothing is overdue, so each run is as it is stored.
+            runs_with_keys(db, i64::MIN, &keys)
+        })?;
+        // With `ORDER BY`, SQLite would go through every run in the order of their starts.
+        due.sort_by_key(|run| run.record.start_ms);
+        Ok(due.into_iter().map(|run| run.record).collect())
     }
 
     /// Notes that the run's mail is dealt with.
-    pub fn mail_done(&mut self, id: &str) -> std::result::Result<(), HistoryError> {
+    pub fn mail_done(&mut self, id: &str) -> Result<(), HistoryError> {
         self.call(|db| {
             run!(db, diesel::update(runs::table.filter(runs::id.eq(id))).set(runs::mail_due.eq(false)) => execute)
                 .map(drop)
         })
     }
 
-    /// When this was first asked of `job`, which has no run to measure from.
-    pub fn expected_since(&mut self, job: &str) -> std::result::Result<i64, HistoryError> {
-        let ticket = AlertKey {
-            job: job.into(),
-            run_id: gobblin_core::model::ids::no_run_id(job).into(),
-            occasion: WATCH,
-            kind: WATCH,
+    /// When this was first asked of `job` and its `last_run`. It stands in for the start of a run that there has not
+    /// been, or that is dated in the future.
+    pub fn expected_since(&mut self, job: &str, last_run: Option<&RunRecord>) -> Result<i64, HistoryError> {
+        let run_id = match last_run {
+            Some(run) => run.id.clone(),
+            None => gobblin_core::model::ids::no_run_id(job).into(),
         };
+        let ticket = AlertKey { job: job.into(), run_id, occasion: WATCH, kind: WATCH };
         self.call(|db| {
             let now_ms = db.now()?;
-            Ok(enter(db, &ticket, now_ms)?.0)
+            let (since_ms, _) = enter(db, &ticket, now_ms)?;
+            if since_ms <= now_ms + CLOCK_TOLERANCE_MS {
+                return Ok(since_ms);
+            }
+            // It was first asked under a clock that was ahead.
+            let watch = alerts::table.find((&*ticket.run_id, WATCH));
+            run!(db, diesel::update(watch).set(alerts::claimed_until_ms.eq(now_ms)) => execute)?;
+            Ok(now_ms)
         })
     }
 }

@@ -6,9 +6,7 @@ use std::time::SystemTime;
 
 use gobblin_core::model::State;
 use gobblin_core::model::ids::epoch_ms;
-use gobblin_core::model::report::{
-    Report, {self},
-};
+use gobblin_core::model::report::{self, Report};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::sync::lock;
@@ -16,7 +14,7 @@ use gobblin_core::support::sync::lock;
 use crate::db::address::Address;
 use crate::db::error::{Error, HistoryError};
 use crate::db::store::Store;
-use crate::query::read::{RunFilter, TaskOrder};
+use crate::query::read::RunFilter;
 
 /// Reads the history of runs. It never writes.
 ///
@@ -43,7 +41,7 @@ impl History {
 
     /// The run with this id, and all its tasks.
     pub fn report(&self, job_id: &str) -> Result<Option<Report>, HistoryError> {
-        self.ask(|store| store.report(job_id, TaskOrder::Number, u64::MAX))
+        self.ask(|store| store.report(job_id))
     }
 
     /// The high watermark that `task` last reached in a committed run of `job`: where an
@@ -107,22 +105,13 @@ impl RunQuery {
 
     /// Only runs that started before `time`.
     pub fn until(self, time: SystemTime) -> Self {
-        self.bounded((epoch_ms(time), String::new()))
+        let until_ms = epoch_ms(time).min(self.0.until_ms.unwrap_or(i64::MAX));
+        Self(RunFilter { until_ms: Some(until_ms), ..self.0 })
     }
 
     /// The next page: only runs that are listed after `last`. New runs do not shift it.
     pub fn after(self, last: &Report) -> Self {
-        self.bounded((epoch_ms(last.start_time()), last.job_id().to_owned()))
-    }
-
-    fn bounded(self, bound: (i64, String)) -> Self {
-        // An earlier bound stays only if it is tighter in time: the database alone can order ids.
-        let tighter = self
-            .0
-            .after
-            .clone()
-            .filter(|(start_ms, id)| *start_ms < bound.0 || (*start_ms == bound.0 && id.is_empty()));
-        Self(RunFilter { after: tighter.or(Some(bound)), ..self.0 })
+        Self(RunFilter { after: Some((epoch_ms(last.start_time()), last.job_id().to_owned())), ..self.0 })
     }
 
     /// At most this many runs.

@@ -1,24 +1,22 @@
-//! Queries. Each shows a run as lost once its own heartbeat deadline has passed, and writes nothing.
+//! Reads whole runs. A run whose heartbeat deadline has passed is shown as lost, and nothing is written.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::report::{
-    Report, {self},
-};
-use gobblin_core::model::{RunRecord, State, TaskRecord};
+use gobblin_core::model::{RunRecord, State};
 
+use super::listing::{self, Selection};
+use super::order::RunOrder;
 use crate::db::error::HistoryError;
-use crate::db::rows::{RunRow, SILENT, StoredRun, TaskRow, job_key, signed, watermark_key};
+use crate::db::rows::{RunRow, SILENT, StoredRun, job_key};
 use crate::db::runs::{stored_run, whole_runs};
-use crate::db::schema::{runs, tasks};
+use crate::db::schema::runs;
 use crate::db::store::Store;
 use crate::db::{Db, Result, run, workers};
 
-pub(crate) type Answer<T> = std::result::Result<T, HistoryError>;
-
-/// Rows are fetched this many at a time, so that no one call outlasts its deadline.
-const PAGE: i64 = 10_000;
+/// Whole runs are read this many at a time, so that no one call outlasts its deadline.
+const RUNS_AT_ONCE: usize = 2000;
 
 /// Which runs to list, newest first.
 #[derive(Clone, Debug, Default)]
@@ -29,25 +27,46 @@ pub struct RunFilter {
     pub state: Option<State>,
     /// Only those that started at or after this time, in epoch milliseconds.
     pub since_ms: Option<i64>,
-    /// Only those that come after the run with this start and id. An empty id stands for a time alone.
+    /// Only those that started before this time, in epoch milliseconds.
+    pub until_ms: Option<i64>,
+    /// Only those that are listed after the run with this start and id.
     pub after: Option<(i64, String)>,
     /// How many at most.
     pub limit: u32,
 }
 
-/// The order of a run's tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TaskOrder {
-    /// As they started.
-    Number,
-    /// The slowest first.
-    Duration,
-    /// Only those that have not succeeded, failures first.
-    Trouble,
+/// The runs that a [`RunFilter`] picks, up to its limit.
+#[derive(Debug, Default)]
+pub struct RunPage {
+    /// The runs, newest first.
+    pub runs: Vec<Arc<RunRecord>>,
+    /// Whether the limit has left any out.
+    pub has_more: bool,
+}
+
+impl RunPage {
+    /// The run after which the next page begins, if there is a next page.
+    pub fn continues_after(&self) -> Option<&RunRecord> {
+        if self.has_more { self.runs.last().map(|run| &**run) } else { None }
+    }
+}
+
+/// A run that has been looked up, so that its tasks can be read without looking it up again.
+#[derive(Clone, Debug)]
+pub struct RunRef {
+    pub(crate) key: i64,
+    pub(crate) record: Arc<RunRecord>,
+}
+
+impl RunRef {
+    /// The run as it was when it was looked up.
+    pub fn record(&self) -> &Arc<RunRecord> {
+        &self.record
+    }
 }
 
 /// The run as a reader sees it now: its owner and its workers are lost if they are overdue.
-pub(crate) fn as_of(db: &mut Db, now_ms: i64, mut run: StoredRun) -> Result<StoredRun> {
+fn as_of(db: &mut Db, now_ms: i64, mut run: StoredRun) -> Result<RunRef> {
     let sum = run.record.unshare();
     if run.record.state == State::Running && run.is_overdue(now_ms) {
         run.record.lose(SILENT);
@@ -56,134 +75,91 @@ pub(crate) fn as_of(db: &mut Db, now_ms: i64, mut run: StoredRun) -> Result<Stor
         workers::lose_overdue(db, run.key, &mut sum, now_ms, false)?;
         run.record.share(sum);
     }
-    Ok(run)
+    Ok(RunRef { key: run.key, record: Arc::new(run.record) })
 }
 
-pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
-    let now_ms = db.now()?;
-    stored_run(db, id)?.map(|run| as_of(db, now_ms, run)).transpose()
+pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<RunRef>> {
+    let now = db.request_now()?;
+    let stored = stored_run(db, id)?;
+    let now_ms = db.row(now)?;
+    stored.map(|run| as_of(db, now_ms, run)).transpose()
 }
 
-pub(crate) fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<Vec<StoredRun>> {
-    let now_ms = db.now()?;
-    #[derive(Clone, Copy)]
-    enum Stored {
-        Any,
-        As(State),
-        Overdue,
-    }
-    // Two queries, as one with `OR` could use no index.
-    let wanted = match filter.state {
-        None => vec![Stored::Any],
-        Some(State::Failed) => vec![Stored::As(State::Failed), Stored::Overdue],
-        Some(state) => vec![Stored::As(state)],
-    };
+/// The runs with these keys, in the same order. Any that has just been pruned is left out.
+pub(crate) fn runs_with_keys(db: &mut Db, now_ms: i64, keys: &[i64]) -> Result<Vec<RunRef>> {
     let mut found = Vec::new();
-    for stored in wanted {
-        let rows = run!(db, {
-            let mut query = whole_runs!().into_boxed();
-            if let Some(job) = &filter.job {
-                query = query.filter(runs::job_key.eq(job_key(job)));
+    for keys in keys.chunks(RUNS_AT_ONCE) {
+        let rows = run!(db, whole_runs!().filter(runs::run_key.eq_any(keys)) => load::<(i64, RunRow)>)?;
+        let mut rows: HashMap<_, _> = rows.into_iter().collect();
+        for key in keys {
+            if let Some(row) = rows.remove_entry(key) {
+                found.push(as_of(db, now_ms, row.into())?);
             }
-            if let Some(since_ms) = filter.since_ms {
-                query = query.filter(runs::start_ms.ge(since_ms));
-            }
-            if let Some((start_ms, id)) = &filter.after {
-                query = query.filter(runs::start_ms.le(start_ms)).filter(runs::start_ms.lt(start_ms).or(runs::id.lt(id)));
-            }
-            query = match stored {
-                Stored::Any => query,
-                Stored::Overdue => query.filter(runs::deadline_ms.lt(now_ms)),
-                Stored::As(state) => query.filter(runs::state.eq(state.as_str())).filter(runs::deadline_ms.is_null().or(runs::deadline_ms.ge(now_ms))),
-            };
-            query.order((runs::start_ms.desc(), runs::id.desc())).limit(filter.limit.into())
-        } => load::<(i64, RunRow)>)?;
-        for row in rows {
-            found.push(as_of(db, now_ms, row.into())?);
         }
     }
-    // Stable, so that runs of one millisecond keep the database's order, on which paging rests.
-    found.sort_by_key(|run| std::cmp::Reverse(run.record.start_ms));
-    found.truncate(filter.limit as usize);
     Ok(found)
 }
 
-pub(crate) fn list_tasks(db: &mut Db, run: &StoredRun, order: TaskOrder, limit: u64) -> Result<Vec<Arc<TaskRecord>>> {
-    let (mut rows, limit) = (Vec::new(), signed(limit));
-    let of_run = tasks::table.filter(tasks::run_key.eq(run.key));
-    match order {
-        TaskOrder::Duration => {
-            rows = run!(db, of_run.order((tasks::duration_us.desc(), tasks::number)).limit(limit) => load::<TaskRow>)?
-        }
-        TaskOrder::Trouble => {
-            let troubled = of_run.filter(tasks::state.ne(State::Successful.as_str()));
-            rows = run!(db, troubled.order((tasks::state.ne(State::Failed.as_str()), tasks::number)).limit(limit) => load::<TaskRow>)?;
-        }
-        TaskOrder::Number => loop {
-            let (after, wanted) =
-                (rows.last().map_or(-1, |last: &TaskRow| last.number), PAGE.min(limit - rows.len() as i64));
-            let page =
-                run!(db, of_run.filter(tasks::number.gt(after)).order(tasks::number).limit(wanted) => load::<TaskRow>)?;
-            let is_last = (page.len() as i64) < PAGE;
-            rows.extend(page);
-            if is_last {
-                break;
-            }
-        },
-    }
-    records_of(db, run, rows)
-}
-
-pub(crate) fn records_of(db: &mut Db, run: &StoredRun, rows: Vec<TaskRow>) -> Result<Vec<Arc<TaskRecord>>> {
-    let mut tasks: Vec<_> = rows.into_iter().map(|row| Arc::new(row.into_record(&run.record))).collect();
-    if run.record.sharing.is_some() {
-        workers::complete(db, run.key, &mut tasks)?;
-    }
-    Ok(tasks)
-}
-
-pub(crate) fn last_success(db: &mut Db, job: &str) -> Result<Option<StoredRun>> {
-    Ok(list_runs(
-        db,
-        &RunFilter { job: Some(job.into()), state: Some(State::Committed), limit: 1, ..RunFilter::default() },
-    )?
-    .pop())
-}
-
-/// The run and the value of the last committed high watermark under `key`.
-pub(crate) fn last_watermark(db: &mut Db, key: i64) -> Result<Option<(i64, Option<i64>)>> {
-    // While a deadline stands, a worker may yet fail the run.
-    let committed = tasks::table
-        .inner_join(runs::table)
-        .filter(runs::state.eq(State::Committed.as_str()))
-        .filter(runs::deadline_ms.is_null());
-    let latest =
-        committed.filter(tasks::watermark_key.eq(key)).order((tasks::start_ms.desc(), tasks::high_watermark.desc()));
-    Ok(run!(db, latest.select((tasks::run_key, tasks::high_watermark)).limit(1) => load::<(i64, Option<i64>)>)?.pop())
+/// The runs that `filter` picks, and whether there are more.
+fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<(Vec<RunRef>, bool)> {
+    let job_key = filter.job.as_deref().map(job_key);
+    let order = RunOrder::read(db, job_key)?;
+    let bound = match &filter.after {
+        Some((start_ms, id)) => Some(listing::locate(db, &order, id, *start_ms)?),
+        None => None,
+    };
+    let selection = Selection {
+        job_key,
+        state: filter.state,
+        since_ms: filter.since_ms,
+        until_ms: filter.until_ms,
+        earlier_than: bound.as_ref(),
+        later_than: None,
+    };
+    let listed = listing::newest(db, &order, &selection, u64::from(filter.limit) + 1)?;
+    let keys: Vec<_> = listed.iter().take(filter.limit as usize).map(|run| run.position.key).collect();
+    Ok((runs_with_keys(db, order.now_ms, &keys)?, listed.len() > keys.len()))
 }
 
 impl Store {
     /// Runs, newest first.
-    pub fn runs(&mut self, filter: &RunFilter) -> Answer<Vec<Arc<RunRecord>>> {
-        Ok(self.call(|db| list_runs(db, filter))?.into_iter().map(|run| Arc::new(run.record)).collect())
+    pub fn runs(&mut self, filter: &RunFilter) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
+        Ok(self.page_of_runs(filter)?.runs)
+    }
+
+    /// Runs, newest first, and whether there are more.
+    pub fn page_of_runs(&mut self, filter: &RunFilter) -> Result<RunPage, HistoryError> {
+        let (runs, has_more) = self.call(|db| list_runs(db, filter))?;
+        Ok(RunPage { runs: runs.into_iter().map(|run| run.record).collect(), has_more })
     }
 
     /// The run with this id.
-    pub fn run(&mut self, id: &str) -> Answer<Option<Arc<RunRecord>>> {
-        Ok(self.call(|db| current_run(db, id))?.map(|run| Arc::new(run.record)))
+    pub fn run(&mut self, id: &str) -> Result<Option<Arc<RunRecord>>, HistoryError> {
+        Ok(self.find_run(id)?.map(|run| run.record))
     }
 
-    /// The report of the run with this id, listing the first `limit` tasks in `order`.
-    pub fn report(&mut self, id: &str, order: TaskOrder, limit: u64) -> Answer<Option<Report>> {
+    /// The run with this id, for reading its tasks.
+    pub fn find_run(&mut self, id: &str) -> Result<Option<RunRef>, HistoryError> {
+        self.call(|db| current_run(db, id))
+    }
+
+    /// The latest run of `job`, for reading its tasks.
+    pub fn find_last_run(&mut self, job: &str) -> Result<Option<RunRef>, HistoryError> {
+        let filter = RunFilter { job: Some(job.into()), limit: 1, ..RunFilter::default() };
+        Ok(self.call(|db| list_runs(db, &filter))?.0.pop())
+    }
+
+    /// The runs with these ids, in no order.
+    pub fn runs_with_ids(&mut self, ids: &[&str]) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         self.call(|db| {
-            let Some(run) = current_run(db, id)? else { return Ok(None) };
-            let tasks = list_tasks(db, &run, order, limit)?;
-            Ok(Some(report::with_tasks(Arc::new(run.record), tasks)))
+            let now_ms = db.now()?;
+            let mut found = Vec::new();
+            for ids in ids.chunks(RUNS_AT_ONCE) {
+                for row in run!(db, whole_runs!().filter(runs::id.eq_any(ids)) => load::<(i64, RunRow)>)? {
+                    found.push(as_of(db, now_ms, row.into())?.record);
+                }
+            }
+            Ok(found)
         })
-    }
-
-    /// The high watermark that this task of this job last reached in a committed run.
-    pub fn high_watermark(&mut self, job: &str, task: &str) -> Answer<Option<i64>> {
-        Ok(self.call(|db| last_watermark(db, watermark_key(job, task)))?.and_then(|(_, watermark)| watermark))
     }
 }

@@ -1,11 +1,15 @@
 //! History, on each real database.
 
+#[cfg(unix)]
+pub mod clocks;
 mod deleted;
 mod distance;
 mod gobblin_tables;
+mod lists;
 mod outages;
 mod queries;
 mod setups;
+mod size;
 mod storing;
 
 use serde_json::Value;

@@ -12,7 +12,7 @@ on_each_database!(
     pruning_keeps_what_is_still_needed
 );
 
-fn history(settings: Vec<(&str, String)>) -> History {
+pub fn history(settings: Vec<(&str, String)>) -> History {
     settings
         .into_iter()
         .fold(gobblin_otel::builder(), |builder, (key, value)| builder.set(key, value))
@@ -99,10 +99,10 @@ fn pruning_keeps_what_is_still_needed(database: &Database) {
     };
 
     assert_eq!(prune(&["--older-than", "1h"]), "0|0|0|0");
-    assert_eq!((prune(&["--older-than", "0s", "--dry-run"]), sources().len()), ("3|12003|3|12".into(), 7));
-    assert_eq!(prune(&["--older-than", "0s"]), "3|12003|3|12");
+    assert_eq!((prune(&["--older-than", "0s", "--dry-run"]), sources().len()), ("3|12004|3|12".into(), 7));
+    assert_eq!(prune(&["--older-than", "0s"]), "3|12004|3|12");
     assert_eq!(sources(), ["last run", "last success", "holds part-1", "live"]);
-    assert_eq!(database.select(&["COUNT(*)"], "FROM gobblin_otel_tasks"), ["8"]);
+    assert_eq!(database.select(&["COUNT(*)"], "FROM gobblin_otel_tasks"), ["7"]);
     assert_eq!(files_under(&sandbox.path("logs")).len(), 3);
     live.finish().quiet();
 

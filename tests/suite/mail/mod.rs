@@ -1,5 +1,7 @@
 //! Mail, through a real SMTP server.
 
+#[cfg(unix)]
+mod clocks;
 mod message;
 mod rules;
 mod transport;

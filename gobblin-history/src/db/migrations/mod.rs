@@ -1,5 +1,6 @@
 //! Brings a database's tables up to this release, under a lock, as Diesel's own runner takes none.
 
+mod task_indexes;
 mod views;
 
 use std::collections::HashSet;
@@ -80,6 +81,14 @@ pub(super) fn migrate(db: &mut Db, urgency: Urgency) -> Result<bool> {
     Ok(is_changed)
 }
 
+/// Builds the indexes that a migration leaves out of a large history, however long that takes.
+pub(super) fn create_task_indexes(db: &mut Db) -> Result<()> {
+    db.set_deadline(Some(UNHURRIED_DEADLINE));
+    task_indexes::create_missing(db)?;
+    db.set_deadline(None);
+    Ok(())
+}
+
 /// The lock and the settings end with the transaction, so a pooler passes none of them on.
 fn migrate_postgres(db: &mut Db, urgency: Urgency) -> Result<bool> {
     if urgency == Urgency::Optional {
@@ -126,6 +135,12 @@ fn apply_missing(db: &mut Db) -> Result<bool> {
         for statement in statements(script, db.dialect()) {
             if !part_added_by(&statement).is_some_and(|part| existing.contains(&part)) {
                 db.defer_sql(statement)?;
+            }
+        }
+        if version == 2 {
+            task_indexes::create_if_small(db)?;
+            if db.dialect() == Dialect::Sqlite {
+                db.batch(&spell(include_str!("../../migrations/2_sqlite.sql"), Dialect::Sqlite))?;
             }
         }
         db.defer_sql(format!("INSERT INTO {TABLE} VALUES ({version}, {oldest_compatible})"))?;
@@ -191,6 +206,7 @@ fn spell(script: &str, dialect: Dialect) -> String {
         ("{long_text}", ["TEXT", "TEXT", "MEDIUMTEXT"]),
         ("{table}", ["", "", INNODB]),
         ("{clustered_table}", ["WITHOUT ROWID", "", INNODB]),
+        ("{with_order}", ["WHERE order_ms IS NOT NULL", "WHERE order_ms IS NOT NULL", ""]),
         ("{with_watermark}", [PARTIAL, PARTIAL, ""]),
     ];
     words.iter().fold(script.to_owned(), |script, (word, spellings)| script.replace(word, spellings[dialect as usize]))

@@ -1,0 +1,31 @@
+//! Parses the filters that `gobblin runs` and `/api/runs` share.
+
+use gobblin_core::model::{State, ids, state};
+use gobblin_core::settings::parse_duration;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+/// Parses a state that a run can be in.
+pub fn run_state(name: &str) -> Result<State, String> {
+    match state::parse(name) {
+        None | Some(State::Successful) => Err("a run is running, committed, failed or cancelled".into()),
+        Some(state) => Ok(state),
+    }
+}
+
+/// Parses an age or a time into epoch milliseconds. A time without an offset is local.
+pub fn since(text: &str) -> Result<i64, String> {
+    if let Ok(age) = parse_duration(text) {
+        return Ok(ids::now_ms().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX)));
+    }
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return Ok(time.as_millisecond());
+    }
+    if let Ok(local) = text.parse::<DateTime>()
+        && let Ok(zoned) = local.to_zoned_datetime(TimeZone::system())
+    {
+        return Ok(zoned.timestamp().as_millisecond());
+    }
+    Err("write a duration such as 7d or 12h, a date such as 2026-03-01, or a time such as 2026-03-01T08:00".into())
+}

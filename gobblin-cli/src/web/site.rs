@@ -1,0 +1,101 @@
+//! What all requests share: the settings, and the connections to the history.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use axum::extract::State;
+use axum::response::{Html, IntoResponse, Response};
+use gobblin_core::support::sync::lock;
+use gobblin_core::support::text;
+use gobblin_history::Store;
+use maud::Markup;
+use tokio::sync::Semaphore;
+
+use super::layout;
+use super::problem::Problem;
+use crate::context::Context;
+use crate::present::jobs;
+
+/// A kind of request. Each kind has a queue of its own, so that it never waits for another.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    /// Pages and lists.
+    Queries,
+    /// One chunk of a run's report.
+    Reports,
+    Metrics,
+}
+
+pub struct Site {
+    pub context: Context,
+    pub address: SocketAddr,
+    /// The jobs that the settings expect to run.
+    pub awaited: Vec<String>,
+    /// A request that is at work holds a permit of its queue, a thread and a connection.
+    queries: Arc<Semaphore>,
+    reports: Arc<Semaphore>,
+    metrics: Arc<Semaphore>,
+    idle_stores: Mutex<Vec<Store>>,
+}
+
+pub type SiteState = State<Arc<Site>>;
+
+impl Site {
+    pub fn new(context: Context, address: SocketAddr) -> Self {
+        Self {
+            awaited: jobs::awaited(&context.settings),
+            context,
+            address,
+            queries: Arc::new(Semaphore::new(4)),
+            reports: Arc::new(Semaphore::new(2)),
+            metrics: Arc::new(Semaphore::new(1)),
+            idle_stores: Mutex::default(),
+        }
+    }
+
+    /// Waits for a turn in `queue`, and runs `work` on a thread that may block.
+    pub async fn read<T: Send + 'static>(
+        self: Arc<Self>,
+        queue: Queue,
+        work: impl FnOnce(&Self, &mut Store) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        let permits = match queue {
+            Queue::Queries => &self.queries,
+            Queue::Reports => &self.reports,
+            Queue::Metrics => &self.metrics,
+        };
+        let permit = permits.clone().acquire_owned().await.map_err(Problem::internal)?;
+        let task = tokio::task::spawn_blocking(move || {
+            // The thread keeps the permit, as it goes on working when its client leaves.
+            let _permit = permit;
+            let idle = lock(&self.idle_stores).pop();
+            let mut store = idle.unwrap_or_else(|| self.context.reader());
+            let outcome = work(&self, &mut store);
+            lock(&self.idle_stores).push(store);
+            outcome.map_err(|problem| Problem { cause: self.context.diagnostics.line(problem.cause), ..problem })
+        });
+        task.await.map_err(Problem::internal)?
+    }
+
+    /// Answers with the page that `render` makes, or with one that explains its problem.
+    pub async fn page(
+        self: Arc<Self>,
+        render: impl FnOnce(&Self, &mut Store) -> Result<Markup, Problem> + Send + 'static,
+    ) -> Response {
+        match self.read(Queue::Queries, render).await {
+            Ok(page) => Html(page.into_string()).into_response(),
+            Err(problem) => layout::problem(&problem),
+        }
+    }
+}
+
+/// Shortens a name or an id from a URL as it would have been shortened when it was stored.
+pub fn as_stored(text: &str) -> String {
+    text::clip(text, text::NAME_LIMIT).into_owned()
+}
+
+/// The start and the id of the run `id`, after which a list of runs goes on.
+pub fn cursor(store: &mut Store, id: &str) -> Result<(i64, String), Problem> {
+    let run = store.run(&as_stored(id))?.ok_or_else(|| Problem::missing("run", id))?;
+    Ok((run.start_ms, run.id.to_string()))
+}

@@ -1,0 +1,59 @@
+-- What version 2 adds on SQLite alone. Triggers do the upkeep, so it holds for programs of version 1 too.
+
+-- The first page of jobs by name.
+CREATE INDEX gobblin_otel_jobs_by_name ON gobblin_otel_jobs (name);
+
+-- `recent` has five numbers for each of the job's latest 14 runs, newest first, with spaces between them: the state
+-- (1 committed, 2 running, 3 cancelled, 0 any other), the start, the duration, the records and the bytes.
+CREATE VIEW gobblin_otel_fresh_summaries AS
+SELECT j.job_key, j.name,
+    (SELECT state FROM gobblin_otel_runs WHERE job_key = j.job_key ORDER BY start_ms DESC, id DESC LIMIT 1) AS last_state,
+    (SELECT group_concat(figures, ' ') FROM (
+        SELECT CASE state WHEN 'COMMITTED' THEN 1 WHEN 'RUNNING' THEN 2 WHEN 'CANCELLED' THEN 3 ELSE 0 END
+            || ' ' || start_ms || ' ' || MAX(duration_ms, 0) || ' ' || MAX(records, 0) || ' ' || MAX(bytes, 0) AS figures
+        FROM gobblin_otel_runs WHERE job_key = j.job_key ORDER BY start_ms DESC, id DESC LIMIT 14
+    )) AS recent
+FROM gobblin_otel_jobs j;
+
+CREATE TABLE gobblin_otel_job_summaries (job_key INTEGER PRIMARY KEY, name TEXT NOT NULL, last_state TEXT, recent TEXT);
+
+CREATE INDEX gobblin_otel_job_summaries_uncommitted ON gobblin_otel_job_summaries (last_state)
+WHERE last_state <> 'COMMITTED';
+
+INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries;
+
+CREATE TRIGGER gobblin_otel_job_inserted AFTER INSERT ON gobblin_otel_jobs BEGIN
+    DELETE FROM gobblin_otel_job_summaries WHERE job_key = NEW.job_key;
+    INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries WHERE job_key = NEW.job_key;
+END;
+
+CREATE TRIGGER gobblin_otel_job_deleted AFTER DELETE ON gobblin_otel_jobs BEGIN
+    DELETE FROM gobblin_otel_job_summaries WHERE job_key = OLD.job_key;
+END;
+
+CREATE TRIGGER gobblin_otel_run_inserted AFTER INSERT ON gobblin_otel_runs BEGIN
+    DELETE FROM gobblin_otel_job_summaries WHERE job_key = NEW.job_key;
+    INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries WHERE job_key = NEW.job_key;
+END;
+
+CREATE TRIGGER gobblin_otel_run_updated AFTER UPDATE OF state, start_ms, duration_ms, records, bytes ON gobblin_otel_runs
+BEGIN
+    DELETE FROM gobblin_otel_job_summaries WHERE job_key = NEW.job_key;
+    INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries WHERE job_key = NEW.job_key;
+END;
+
+CREATE TRIGGER gobblin_otel_run_deleted AFTER DELETE ON gobblin_otel_runs
+WHEN OLD.start_ms >= (SELECT recent_from_ms FROM gobblin_otel_jobs WHERE job_key = OLD.job_key) BEGIN
+    DELETE FROM gobblin_otel_job_summaries WHERE job_key = OLD.job_key;
+    INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries WHERE job_key = OLD.job_key;
+END;
+
+-- A run that has just started is its job's latest. If a stored run is dated after this moment, one of the two clocks
+-- is wrong, and the new run is placed right after that one. `ingest/summaries.rs` does the same on servers.
+CREATE TRIGGER gobblin_otel_run_out_of_order AFTER INSERT ON gobblin_otel_runs
+WHEN NEW.start_ms BETWEEN {now} - 60000 AND {now} + 1000
+    AND (SELECT MAX(start_ms) FROM gobblin_otel_runs WHERE job_key = NEW.job_key) > {now} + 1000
+BEGIN
+    UPDATE gobblin_otel_runs SET order_ms = (SELECT MAX(start_ms) FROM gobblin_otel_runs WHERE job_key = NEW.job_key)
+    WHERE run_key = NEW.run_key;
+END;

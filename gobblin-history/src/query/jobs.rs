@@ -1,0 +1,329 @@
+//! Each job's latest runs.
+//!
+//! A job's row says where its latest runs begin, and on SQLite a summary holds their figures. Both go by `start_ms`
+//! and the stored state. So a job is irregular if one of its latest runs is from a wrong clock or past its deadline,
+//! and such a job's runs are listed instead.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Nullable, Text};
+use gobblin_core::model::{RunRecord, State};
+
+use super::listing::{self, ListedRun, Selection};
+use super::order::{Basis, RunOrder};
+use super::read::runs_with_keys;
+use crate::db::error::HistoryError;
+use crate::db::rows::job_key;
+use crate::db::runs::RECENT_RUNS;
+use crate::db::schema::jobs;
+use crate::db::store::Store;
+use crate::db::{Db, Dialect, Result, run};
+
+/// Each job is one term of an `OR`, and SQLite allows 1,000.
+const JOBS_AT_ONCE: usize = 500;
+
+/// A run, in a list of jobs.
+#[derive(Clone, Debug)]
+pub struct RunSummary {
+    /// Its id. Only [`Store::jobs`] may leave it out.
+    pub id: Option<String>,
+    /// Its state.
+    pub state: State,
+    /// Its start by its own clock, in epoch milliseconds.
+    pub start_ms: i64,
+    /// Its start, put right if its clock was wrong. It is 0 if nothing says when it really started.
+    pub order_ms: i64,
+    /// Its duration.
+    pub duration_ms: u64,
+    /// Its records.
+    pub records: u64,
+    /// Its bytes.
+    pub bytes: u64,
+}
+
+impl From<ListedRun> for RunSummary {
+    fn from(run: ListedRun) -> Self {
+        Self {
+            id: Some(run.id),
+            state: run.state,
+            start_ms: run.start_ms,
+            order_ms: run.position.time_ms,
+            duration_ms: run.duration_ms,
+            records: run.records,
+            bytes: run.bytes,
+        }
+    }
+}
+
+/// A job, in a list of jobs.
+#[derive(Clone, Debug)]
+pub struct JobSummary {
+    /// Its name.
+    pub name: String,
+    /// Its latest run.
+    pub last: RunSummary,
+    /// The runs just before that, newest first.
+    pub earlier: Vec<RunSummary>,
+    /// The end of its latest committed run, in epoch milliseconds, put right as [`RunSummary::order_ms`] is.
+    pub last_success_ms: Option<i64>,
+}
+
+impl JobSummary {
+    /// Its latest runs, newest first.
+    pub fn recent(&self) -> impl DoubleEndedIterator<Item = &RunSummary> + Clone {
+        [&self.last].into_iter().chain(&self.earlier)
+    }
+
+    fn from_runs(name: String, runs: Vec<ListedRun>) -> Option<Self> {
+        let last_success_ms = runs.iter().find(|run| run.state == State::Committed).map(ListedRun::end_ms);
+        let mut runs = runs.into_iter().map(RunSummary::from);
+        Some(Self { name, last: runs.next()?, earlier: runs.collect(), last_success_ms })
+    }
+
+    /// Reads the column `recent` of SQLite's summaries, which `2_sqlite.sql` describes.
+    fn from_packed(name: String, packed: &str) -> Option<Self> {
+        let mut numbers = packed.split_ascii_whitespace().map(|number| number.parse::<i64>().ok());
+        let mut runs = Vec::with_capacity(RECENT_RUNS as usize);
+        while let Some(code) = numbers.next() {
+            let state = match code? {
+                1 => State::Committed,
+                2 => State::Running,
+                3 => State::Cancelled,
+                _ => State::Failed,
+            };
+            let start_ms = numbers.next()??;
+            let mut figure = || numbers.next()??.try_into().ok();
+            runs.push(RunSummary {
+                id: None,
+                state,
+                start_ms,
+                order_ms: start_ms,
+                duration_ms: figure()?,
+                records: figure()?,
+                bytes: figure()?,
+            });
+        }
+        let success = runs.iter().find(|run| run.state == State::Committed);
+        let last_success_ms = success.map(|run| run.start_ms.saturating_add_unsigned(run.duration_ms));
+        if runs.is_empty() {
+            return None;
+        }
+        Some(Self { name, last: runs.remove(0), earlier: runs, last_success_ms })
+    }
+}
+
+/// A job's latest run.
+#[derive(Clone, Debug)]
+pub struct LastRun {
+    /// All that is known of it, but for its tasks.
+    pub record: Arc<RunRecord>,
+    /// As [`RunSummary::order_ms`].
+    pub order_ms: i64,
+    /// Whether it is dated in the future. `order_ms` is then only the earliest that it can have started.
+    pub is_in_future: bool,
+}
+
+#[derive(Clone, QueryableByName)]
+pub(crate) struct JobRow {
+    #[diesel(sql_type = BigInt)]
+    pub job_key: i64,
+    #[diesel(sql_type = Text)]
+    pub name: String,
+    #[diesel(sql_type = BigInt)]
+    recent_from_ms: i64,
+    #[diesel(sql_type = BigInt)]
+    last_start_ms: i64,
+}
+
+pub(crate) const SELECT_JOBS: &str = "SELECT j.job_key, j.name, j.recent_from_ms, j.last_start_ms";
+
+#[derive(QueryableByName)]
+struct PackedSummary {
+    #[diesel(sql_type = BigInt)]
+    job_key: i64,
+    #[diesel(sql_type = Text)]
+    name: String,
+    #[diesel(sql_type = Nullable<Text>)]
+    recent: Option<String>,
+}
+
+/// Whether the database has the table of summaries. It needs triggers, which servers do not let every user make.
+pub(crate) fn has_summaries(db: &Db) -> bool {
+    db.dialect() == Dialect::Sqlite && db.version() >= 2
+}
+
+/// The rows of jobs, with `clauses` after the table's name.
+pub(crate) fn job_rows(db: &mut Db, clauses: &str) -> Result<Vec<JobRow>> {
+    run!(db, diesel::sql_query(format!("{SELECT_JOBS} FROM gobblin_otel_jobs j {clauses}")) => load::<JobRow>)
+}
+
+/// Reads the latest runs of many jobs, as of one moment.
+pub(crate) struct JobReader {
+    order: RunOrder,
+    /// The irregular jobs, by their keys.
+    pub irregular: HashMap<i64, JobRow>,
+}
+
+impl JobReader {
+    pub fn new(db: &mut Db) -> Result<Self> {
+        let order = RunOrder::read(db, None)?;
+        let mut conditions = vec![
+            format!("r.start_ms > {}", order.horizon_ms()),
+            format!("r.deadline_ms < {} AND r.start_ms + 0 >= j.recent_from_ms", order.now_ms),
+        ];
+        if db.version() >= 2 {
+            conditions.push(
+                "r.order_ms >= 0 AND (r.order_ms + 0 >= j.recent_from_ms OR r.start_ms + 0 >= j.recent_from_ms)".into(),
+            );
+        }
+        // `CROSS JOIN` and `+ 0` make planners start from these few runs, and not from every job.
+        let join = "FROM gobblin_otel_runs r CROSS JOIN gobblin_otel_jobs j WHERE j.job_key = r.job_key + 0";
+        let parts: Vec<_> =
+            conditions.iter().map(|condition| format!("{SELECT_JOBS} {join} AND {condition}")).collect();
+        let rows = run!(db, diesel::sql_query(parts.join(" UNION ")) => load::<JobRow>)?;
+        Ok(Self { order, irregular: rows.into_iter().map(|job| (job.job_key, job)).collect() })
+    }
+
+    /// The newest `limit` runs of each job, newest first, by the job's key. `limit` is 1 or [`RECENT_RUNS`].
+    pub fn latest_runs(&self, db: &mut Db, jobs: &[JobRow], limit: i64) -> Result<HashMap<i64, Vec<ListedRun>>> {
+        let mut irregular = Vec::new();
+        // Each range is spelled out, as MySQL would not take one from a join.
+        let mut ranges = Vec::new();
+        for job in jobs {
+            if self.irregular.contains_key(&job.job_key) {
+                irregular.push(job.job_key);
+            } else {
+                let from_ms = if limit == 1 { job.last_start_ms } else { job.recent_from_ms.max(-i64::MAX) };
+                ranges.push(format!("(r.job_key = {} AND r.start_ms >= {from_ms})", job.job_key));
+            }
+        }
+        let mut of_jobs = HashMap::<_, Vec<_>>::new();
+        for ranges in ranges.chunks(JOBS_AT_ONCE) {
+            for run in listing::load(db, &self.order, &[ranges.join(" OR ")])? {
+                of_jobs.entry(run.job_key).or_default().push(run);
+            }
+        }
+        for (&key, runs) in &mut of_jobs {
+            Selection { job_key: Some(key), ..Selection::default() }.arrange(runs);
+            runs.truncate(limit as usize);
+        }
+        let lists = listing::newest_of_jobs(db, &self.order, &irregular, None, limit as u64)?;
+        of_jobs.extend(irregular.into_iter().zip(lists));
+        Ok(of_jobs)
+    }
+
+    /// The summaries of `jobs`, in the same order, with the ids of their runs.
+    pub fn summaries(&self, db: &mut Db, jobs: Vec<JobRow>) -> Result<Vec<JobSummary>> {
+        let mut of_jobs = self.latest_runs(db, &jobs, RECENT_RUNS)?;
+        let summary = |job: JobRow| JobSummary::from_runs(job.name, of_jobs.remove(&job.job_key)?);
+        let mut summaries: Vec<_> = jobs.into_iter().filter_map(summary).collect();
+        find_older_successes(db, &self.order, &mut summaries)?;
+        Ok(summaries)
+    }
+
+    /// Every job's summary, in no order, from one row for each job.
+    fn packed_summaries(&self, db: &mut Db) -> Result<Vec<JobSummary>> {
+        let all = diesel::sql_query("SELECT job_key, name, recent FROM gobblin_otel_job_summaries");
+        let mut summaries = Vec::new();
+        for row in run!(db, all.clone() => load::<PackedSummary>)? {
+            if !self.irregular.contains_key(&row.job_key) {
+                summaries.extend(JobSummary::from_packed(row.name, row.recent.as_deref().unwrap_or_default()));
+            }
+        }
+        find_older_successes(db, &self.order, &mut summaries)?;
+        summaries.extend(self.summaries(db, self.irregular.values().cloned().collect())?);
+        Ok(summaries)
+    }
+}
+
+/// Finds the last success of each job that has none among its latest runs.
+fn find_older_successes(db: &mut Db, order: &RunOrder, summaries: &mut [JobSummary]) -> Result<()> {
+    let may_have_one =
+        |job: &&mut JobSummary| job.last_success_ms.is_none() && job.earlier.len() + 1 == RECENT_RUNS as usize;
+    let jobs: Vec<_> = summaries.iter_mut().filter(may_have_one).collect();
+    let keys: Vec<_> = jobs.iter().map(|job| job_key(&job.name)).collect();
+    let successes = listing::newest_of_jobs(db, order, &keys, Some(State::Committed), 1)?;
+    for (job, successes) in jobs.into_iter().zip(successes) {
+        job.last_success_ms = successes.first().map(ListedRun::end_ms);
+    }
+    Ok(())
+}
+
+fn all_summaries(db: &mut Db, needs_ids: bool) -> Result<Vec<JobSummary>> {
+    let reader = JobReader::new(db)?;
+    let mut summaries = if has_summaries(db) && !needs_ids {
+        reader.packed_summaries(db)?
+    } else {
+        let jobs = job_rows(db, "")?;
+        reader.summaries(db, jobs)?
+    };
+    summaries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(summaries)
+}
+
+fn one_summary(db: &mut Db, name: &str) -> Result<Option<JobSummary>> {
+    let selection = Selection { job_key: Some(job_key(name)), ..Selection::default() };
+    let order = RunOrder::read(db, selection.job_key)?;
+    let runs = listing::newest(db, &order, &selection, RECENT_RUNS as u64)?;
+    let mut summary = JobSummary::from_runs(name.into(), runs);
+    find_older_successes(db, &order, summary.as_mut_slice())?;
+    Ok(summary)
+}
+
+fn last_runs(db: &mut Db) -> Result<Vec<LastRun>> {
+    let reader = JobReader::new(db)?;
+    let jobs = job_rows(db, "")?;
+    let latest = reader.latest_runs(db, &jobs, 1)?.into_values().flatten();
+    let positions: HashMap<_, _> = latest.map(|run| (run.position.key, run.position)).collect();
+    let keys: Vec<_> = positions.keys().copied().collect();
+    let mut found = Vec::new();
+    for run in runs_with_keys(db, reader.order.now_ms, &keys)? {
+        let position = positions[&run.key];
+        let is_in_future = position.basis == Basis::Arrival;
+        found.push(LastRun { record: run.record, order_ms: position.time_ms, is_in_future });
+    }
+    found.sort_unstable_by(|a, b| a.record.name.cmp(&b.record.name));
+    Ok(found)
+}
+
+impl Store {
+    /// The name of every job, in order.
+    pub fn job_names(&mut self) -> Result<Vec<String>, HistoryError> {
+        let mut names = self.call(|db| run!(db, jobs::table.select(jobs::name) => load::<String>))?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// Those of `names` that the history has no run of.
+    pub fn jobs_without_runs(&mut self, names: &[String]) -> Result<Vec<String>, HistoryError> {
+        let mut known = HashSet::new();
+        for names in names.chunks(10 * JOBS_AT_ONCE) {
+            let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
+            let stored = jobs::table.filter(jobs::job_key.eq_any(&keys)).select(jobs::job_key);
+            known.extend(self.call(|db| run!(db, stored.clone() => load::<i64>))?);
+        }
+        Ok(names.iter().filter(|name| !known.contains(&job_key(name))).cloned().collect())
+    }
+
+    /// Every job, by name. It may leave out the ids of runs, which makes it several times as fast.
+    pub fn jobs(&mut self) -> Result<Vec<JobSummary>, HistoryError> {
+        self.call(|db| all_summaries(db, false))
+    }
+
+    /// Every job, by name, with the ids of its latest runs.
+    pub fn jobs_with_run_ids(&mut self) -> Result<Vec<JobSummary>, HistoryError> {
+        self.call(|db| all_summaries(db, true))
+    }
+
+    /// The job with this name, unless it has no runs.
+    pub fn job(&mut self, name: &str) -> Result<Option<JobSummary>, HistoryError> {
+        self.call(|db| one_summary(db, name))
+    }
+
+    /// Every job's latest run, by the job's name.
+    pub fn last_runs(&mut self) -> Result<Vec<LastRun>, HistoryError> {
+        self.call(last_runs)
+    }
+}

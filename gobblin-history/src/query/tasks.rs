@@ -1,0 +1,180 @@
+//! Reads a run's tasks: all of them, a page at a time, or the few that explain its outcome.
+
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use diesel::sql_types::BigInt;
+use gobblin_core::model::TaskRecord;
+use gobblin_core::model::report::{self, Report};
+
+use super::read::{RunRef, current_run};
+use crate::db::error::HistoryError;
+use crate::db::rows::{TaskRow, ordinal_of, signed};
+use crate::db::schema::{runs, tasks};
+use crate::db::store::Store;
+use crate::db::{Db, Result, run, workers};
+
+/// A whole report is read this many tasks at a time, so that no one call outlasts its deadline.
+const TASKS_AT_ONCE: usize = 10_000;
+/// The states are named, so that the index on a run's states and durations finds these tasks.
+const IS_UNSUCCESSFUL: &str = "state IN ('FAILED', 'CANCELLED', 'RUNNING')";
+
+/// The order of a page of tasks. Figures put the greatest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the column of that name")]
+pub enum TaskSort {
+    Start,
+    Name,
+    /// Failures first.
+    State,
+    Duration,
+    Records,
+    Bytes,
+}
+
+#[derive(QueryableByName)]
+struct Numbered {
+    #[diesel(sql_type = BigInt)]
+    number: i64,
+}
+
+/// Selects the numbers of the run's first `limit` tasks that have not succeeded, failures first.
+pub(crate) fn unsuccessful_sql(run: &RunRef, limit: u64) -> String {
+    format!(
+        "SELECT number FROM gobblin_otel_tasks WHERE run_key = {} AND {IS_UNSUCCESSFUL} \
+         ORDER BY state <> 'FAILED', number LIMIT {limit}",
+        run.key
+    )
+}
+
+/// Selects the numbers of the run's slowest tasks. The index gives the successful ones in order, so few are read.
+pub(crate) fn slowest_sql(run: &RunRef, offset: u64, limit: u64) -> String {
+    const SLOWEST_FIRST: &str = "ORDER BY duration_us DESC, number DESC";
+    let parts = ["state = 'SUCCESSFUL'", IS_UNSUCCESSFUL].map(|condition| {
+        format!(
+            "SELECT * FROM (SELECT number, duration_us FROM gobblin_otel_tasks WHERE run_key = {} AND {condition} \
+             {SLOWEST_FIRST} LIMIT {}) AS part",
+            run.key,
+            signed(offset.saturating_add(limit))
+        )
+    });
+    format!("SELECT number FROM ({}) AS parts {SLOWEST_FIRST} LIMIT {limit} OFFSET {offset}", parts.join(" UNION ALL "))
+}
+
+/// Selects only numbers, as sorting whole rows would cost several times as much.
+fn page_sql(run: &RunRef, sort: TaskSort, offset: u64, limit: u64) -> String {
+    let order_by = match sort {
+        TaskSort::Duration => return slowest_sql(run, offset, limit),
+        TaskSort::Start => "number",
+        TaskSort::Name => "name, number",
+        TaskSort::State => "state <> 'FAILED', state, number",
+        TaskSort::Records => "records DESC, number",
+        TaskSort::Bytes => "bytes DESC, number",
+    };
+    let key = run.key;
+    format!(
+        "SELECT number FROM gobblin_otel_tasks WHERE run_key = {key} ORDER BY {order_by} LIMIT {limit} OFFSET {offset}"
+    )
+}
+
+pub(crate) fn load_numbers(db: &mut Db, sql: &str) -> Result<Vec<i64>> {
+    let rows = run!(db, diesel::sql_query(sql) => load::<Numbered>)?;
+    Ok(rows.into_iter().map(|row| row.number).collect())
+}
+
+pub(crate) fn records_of(db: &mut Db, run: &RunRef, rows: Vec<TaskRow>) -> Result<Vec<Arc<TaskRecord>>> {
+    let mut tasks: Vec<_> = rows.into_iter().map(|row| Arc::new(row.into_record(&run.record))).collect();
+    if tasks.iter().any(|task| ordinal_of(signed(task.number)) > 0) {
+        workers::complete(db, run.key, &mut tasks)?;
+    }
+    Ok(tasks)
+}
+
+/// The tasks with these numbers, in the same order.
+fn numbered(db: &mut Db, run: &RunRef, numbers: &[i64]) -> Result<Vec<Arc<TaskRecord>>> {
+    if numbers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let wanted = tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::number.eq_any(numbers));
+    let mut rows = run!(db, wanted => load::<TaskRow>)?;
+    rows.sort_by_cached_key(|row| numbers.iter().position(|number| *number == row.number));
+    records_of(db, run, rows)
+}
+
+/// The run's first `limit` tasks that have not succeeded, failures first.
+pub(crate) fn unsuccessful(db: &mut Db, run: &RunRef, limit: u64) -> Result<Vec<Arc<TaskRecord>>> {
+    if limit == 0 {
+        return Ok(Vec::new());
+    }
+    let numbers = load_numbers(db, &unsuccessful_sql(run, limit))?;
+    numbered(db, run, &numbers)
+}
+
+/// The next `limit` tasks by number, or `None` if they end early because the run has been pruned.
+fn next_tasks(db: &mut Db, run: &RunRef, after: Option<u64>, limit: usize) -> Result<Option<Vec<Arc<TaskRecord>>>> {
+    let later = tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::number.gt(after.map_or(-1, signed)));
+    let rows = run!(db, later.order(tasks::number).limit(signed(limit as u64)) => load::<TaskRow>)?;
+    if rows.len() < limit && after.is_some() {
+        let same_run = runs::table.find(run.key).filter(runs::id.eq(&*run.record.id));
+        if run!(db, same_run.count() => get_result::<i64>)? == 0 {
+            return Ok(None);
+        }
+    }
+    records_of(db, run, rows).map(Some)
+}
+
+fn whole_report(db: &mut Db, id: &str) -> Result<Option<Report>> {
+    let Some(run) = current_run(db, id)? else { return Ok(None) };
+    let mut tasks: Vec<Arc<TaskRecord>> = Vec::new();
+    loop {
+        let after = tasks.last().map(|task| task.number);
+        let Some(page) = next_tasks(db, &run, after, TASKS_AT_ONCE)? else { return Ok(None) };
+        let is_last = page.len() < TASKS_AT_ONCE;
+        tasks.extend(page);
+        if is_last {
+            return Ok(Some(report::with_tasks(run.record, tasks)));
+        }
+    }
+}
+
+impl Store {
+    /// The report of the run with this id, with all its tasks.
+    pub fn report(&mut self, id: &str) -> Result<Option<Report>, HistoryError> {
+        self.call(|db| whole_report(db, id))
+    }
+
+    /// The `limit` tasks that follow the one numbered `after`. `None` means that the run is no longer there.
+    pub fn tasks_after(
+        &mut self,
+        run: &RunRef,
+        after: Option<u64>,
+        limit: usize,
+    ) -> Result<Option<Vec<Arc<TaskRecord>>>, HistoryError> {
+        self.call(|db| next_tasks(db, run, after, limit))
+    }
+
+    /// The first `limit` tasks that have not succeeded, failures first.
+    pub fn unsuccessful_tasks(&mut self, run: &RunRef, limit: u64) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
+        self.call(|db| unsuccessful(db, run, limit))
+    }
+
+    /// `limit` tasks of a run, after the first `offset`.
+    pub fn task_page(
+        &mut self,
+        run: &RunRef,
+        sort: TaskSort,
+        offset: u64,
+        limit: u64,
+    ) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
+        self.call(|db| {
+            let numbers = load_numbers(db, &page_sql(run, sort, offset, limit))?;
+            numbered(db, run, &numbers)
+        })
+    }
+
+    /// The tasks of a run that have these numbers, which are some hundreds at most.
+    pub fn tasks_numbered(&mut self, run: &RunRef, numbers: &[u64]) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
+        let numbers: Vec<_> = numbers.iter().copied().map(signed).collect();
+        self.call(|db| numbered(db, run, &numbers))
+    }
+}
