@@ -1,94 +1,254 @@
-//! Commands and pages, on a history of 10,000 jobs and a million runs, and on a tenth of that.
+//! Commands, pages and retention, on a history of 10,000 jobs and a million runs, and on a tenth of that.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::Stdio;
-use std::time::Instant;
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use diesel::connection::SimpleConnection;
 use diesel::{Connection, SqliteConnection};
+use gobblin_core::support::text::fingerprint;
 
 use crate::Table;
 use crate::measure::{built, command, measure, median, workload};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 11;
+const READERS: usize = 50;
+/// An unoptimised build only shows that this section works, so all its sizes are this many times smaller.
+const SHRINK: u64 = if cfg!(debug_assertions) { 100 } else { 1 };
 
-/// Copies one real run a hundred times for each job, a day apart. Every 23rd has failed.
-fn fill(dir: &Path, jobs: usize, tasks: u64) -> anyhow::Result<()> {
+/// The columns that copies of a run take from it unchanged.
+const COPIED: &str =
+    "lost, sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail, mail_due";
+
+fn execute(dir: &Path, sql: &str) -> anyhow::Result<()> {
+    let mut connection = SqliteConnection::establish(&dir.join("history.db").to_string_lossy())?;
+    Ok(connection.batch_execute(&format!("PRAGMA cache_size = -1000000; BEGIN; {sql}; COMMIT"))?)
+}
+
+/// Makes one real run of `orders` with `tasks` tasks, and copies it `runs` times for each of `names`, `step_ms` apart.
+/// Every 23rd copy has failed.
+fn fill(dir: &Path, tasks: u64, names: &[String], runs: u64, step_ms: u64) -> anyhow::Result<()> {
     workload("run", tasks, dir, &[])?;
-    let names: Vec<_> = (0..jobs)
-        .map(|number| format!("job-{number}"))
-        .map(|name| format!("({}, '{name}', 0, 0)", gobblin_core::support::text::fingerprint(&name) as i64))
-        .collect();
+    let jobs: Vec<_> = names.iter().map(|name| format!("({}, '{name}')", fingerprint(name) as i64)).collect();
     let sql = format!(
-        "PRAGMA cache_size = -1000000; BEGIN;
-         INSERT INTO gobblin_otel_jobs VALUES {};
-         WITH RECURSIVE days (n) AS (SELECT 100 UNION ALL SELECT n - 1 FROM days WHERE n > 1)
-         INSERT INTO gobblin_otel_runs SELECT NULL, 'job_' || j.name || '_' || (r.start_ms - n * 86400000), j.job_key, j.name,
-             CASE (j.job_key / 7 + n) % 23 WHEN 0 THEN 'FAILED' ELSE 'COMMITTED' END, lost, r.start_ms - n * 86400000 + j.job_key % 3600000, 60000 + n,
-             NULL, sequence, 1000000 + n * 999, 90000000, 0, 0, 0, 0, NULL, NULL, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail, mail_due
-             FROM days CROSS JOIN gobblin_otel_jobs j CROSS JOIN gobblin_otel_runs r WHERE r.run_key = 1 AND j.name <> 'orders';
-         UPDATE gobblin_otel_jobs AS j SET last_start_ms = (SELECT MAX(start_ms) FROM gobblin_otel_runs r WHERE r.job_key = j.job_key);
-         UPDATE gobblin_otel_jobs SET recent_from_ms = last_start_ms - 13 * 86400000;
-         COMMIT",
-        names.join(","),
+        "WITH RECURSIVE steps (n) AS (SELECT {runs} UNION ALL SELECT n - 1 FROM steps WHERE n > 1),
+             j (job_key, name) AS (VALUES {})
+         INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, duration_ms, records, bytes, tasks,
+             succeeded_tasks, failed_tasks, cancelled_tasks, {COPIED})
+         SELECT 'job_' || j.name || '_' || (r.start_ms - n * {step_ms}), j.job_key, j.name,
+             CASE (j.job_key / 7 + n) % 23 WHEN 0 THEN 'FAILED' ELSE 'COMMITTED' END,
+             r.start_ms - 7200000 - n * {step_ms} + j.job_key % 3600000, 60000 + n % 100, 1000000 + n * 999, 90000000,
+             0, 0, 0, 0, {COPIED}
+         FROM steps CROSS JOIN j CROSS JOIN gobblin_otel_runs r WHERE r.run_key = 1;
+         INSERT OR IGNORE INTO gobblin_otel_jobs (job_key, name, recent_from_ms, last_start_ms)
+         SELECT job_key, job_name, MAX(start_ms) - 13 * {step_ms}, MAX(start_ms) FROM gobblin_otel_runs GROUP BY job_key",
+        jobs.join(","),
     );
-    Ok(SqliteConnection::establish(&dir.join("history.db").to_string_lossy())?.batch_execute(&sql)?)
+    execute(dir, &sql)
 }
 
-fn fetch(address: &str, path: &str) -> anyhow::Result<f64> {
-    let (began, mut answer) = (Instant::now(), String::new());
-    let mut server = TcpStream::connect(address)?;
-    server.write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())?;
-    server.read_to_string(&mut answer)?;
-    ensure!(answer.starts_with("HTTP/1.0 200"), "{path}: {answer}");
-    Ok(began.elapsed().as_secs_f64())
+/// `gobblin serve`, which is ended when this is dropped.
+struct Server {
+    process: Child,
+    address: String,
 }
 
-/// The milliseconds of each query.
-fn times(jobs: usize) -> anyhow::Result<Vec<(&'static str, f64)>> {
-    let (dir, program) = (tempfile::tempdir()?, built("gobblin")?);
-    fill(dir.path(), jobs, jobs as u64 * 10)?;
-    let gobblin = |line: &str| measure(command(&program, dir.path(), &[]).args(line.split(' ')));
-    let typical = |once: &dyn Fn() -> anyhow::Result<f64>| {
-        anyhow::Ok(median((0..ROUNDS).map(|_| once()).collect::<Result<Vec<_>, _>>()?) * 1000.0)
-    };
-    let mut times = Vec::new();
-    for (label, line) in [
-        ("`jobs`", "jobs"),
-        ("`runs`", "runs"),
-        ("`runs JOB --state failed`", "runs job-7 --state failed"),
-        ("`show`, 100,000 tasks", "show orders"),
-    ] {
-        times.push((label, typical(&|| Ok(gobblin(line)?.seconds))?));
+impl Server {
+    fn start(dir: &Path) -> anyhow::Result<Self> {
+        let mut serve = command(&built("gobblin")?, dir, &[]);
+        let mut process = serve.args(["serve", "--address", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn()?;
+        let mut greeting = String::new();
+        BufReader::new(process.stdout.take().context("no stdout")?).read_line(&mut greeting)?;
+        let address = greeting.trim_end().trim_end_matches('/').rsplit('/').next().unwrap_or_default().to_owned();
+        Ok(Self { process, address })
     }
-    let run = format!("/runs/{}", gobblin("show orders")?.output.split_whitespace().nth(2).context("no id")?);
-    let mut server = command(&program, dir.path(), &[])
-        .args(["serve", "--address", "127.0.0.1:0"])
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let mut greeting = String::new();
-    BufReader::new(server.stdout.take().context("no stdout")?).read_line(&mut greeting)?;
-    let address = greeting.trim_end().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-    let pages = [("The overview", "/"), ("A job's page", "/job?name=job-7"), ("A run's page, 100,000 tasks", &run)];
-    let of_pages: anyhow::Result<Vec<_>> =
-        pages.iter().map(|(label, path)| Ok((*label, typical(&|| fetch(address, path))?))).collect();
-    server.kill()?;
-    server.wait()?;
-    Ok([times, of_pages?].concat())
+
+    /// Asks for `path`, and reads the answer as far as its status.
+    fn open(&self, path: &str) -> anyhow::Result<TcpStream> {
+        let mut stream = TcpStream::connect(&self.address)?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())?;
+        let mut status = [0; 12];
+        stream.read_exact(&mut status)?;
+        ensure!(status.ends_with(b"200"), "{path}: {}", String::from_utf8_lossy(&status));
+        Ok(stream)
+    }
+
+    /// The seconds that the whole answer takes.
+    fn fetch(&self, path: &str) -> anyhow::Result<f64> {
+        let began = Instant::now();
+        std::io::copy(&mut self.open(path)?, &mut std::io::sink())?;
+        Ok(began.elapsed().as_secs_f64())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn peak_mib(process: &Child) -> anyhow::Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+    Ok(peak.context("no peak memory")?.parse::<f64>()? / 1024.0)
+}
+
+/// A history, and a server of it.
+struct History {
+    server: Server,
+    /// The id of the real run.
+    run_id: String,
+    dir: tempfile::TempDir,
+}
+
+impl History {
+    /// `jobs` jobs of 100 daily runs, and one run of `tasks` tasks.
+    fn new(jobs: u64, tasks: u64) -> anyhow::Result<Self> {
+        let dir = tempfile::tempdir()?;
+        let names: Vec<_> = (0..jobs).map(|number| format!("job-{number}")).collect();
+        fill(dir.path(), tasks, &names, 100, 86_400_000)?;
+        let shown = measure(command(&built("gobblin")?, dir.path(), &[]).args(["show", "orders"]))?.output;
+        let run_id = shown.split_whitespace().nth(2).context("no id")?.to_owned();
+        Ok(Self { server: Server::start(dir.path())?, run_id, dir })
+    }
+
+    /// The milliseconds of a page, if `query` is a path, or else of a command line.
+    fn time(&self, query: &str) -> anyhow::Result<f64> {
+        if query.starts_with('/') {
+            return Ok(self.server.fetch(&query.replace("ID", &self.run_id))? * 1000.0);
+        }
+        Ok(measure(command(&built("gobblin")?, self.dir.path(), &[]).args(query.split(' ')))?.seconds * 1000.0)
+    }
+}
+
+/// The median milliseconds of `query` on each history. The two take turns.
+fn compare(query: &str, histories: [&History; 2]) -> anyhow::Result<[f64; 2]> {
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        for (history, times) in histories.iter().zip(&mut times) {
+            times.push(history.time(query)?);
+        }
+    }
+    Ok(times.map(median))
+}
+
+fn answers(table: &mut Table) -> anyhow::Result<()> {
+    let whole = History::new(10_000 / SHRINK, 100_000 / SHRINK)?;
+    let tenth = History::new(1000 / SHRINK, 10_000 / SHRINK)?;
+    for (label, query, limit_ms) in [
+        ("`jobs`", "jobs", Some(100.0)),
+        ("`check`", "check", Some(500.0)),
+        ("`runs`", "runs", None),
+        ("`runs JOB --state failed`", "runs job-7 --state failed", None),
+        ("`show`, 100,000 tasks", "show orders", None),
+        ("The overview", "/", None),
+        ("A job's page", "/job?name=job-7", None),
+        ("A run's page, 100,000 tasks", "/runs/ID", None),
+    ] {
+        let [whole, tenth] = compare(query, [&whole, &tenth])?;
+        // `jobs` and `check` go through every job, so they have a limit in place of a ratio.
+        let (result, is_met) = match limit_ms {
+            Some(limit_ms) => (format!("({limit_ms} ms)"), whole < limit_ms),
+            None => (format!("{:.1}x the time (2x)", whole / tenth), whole <= 2.0 * tenth),
+        };
+        let beside = format!("a tenth of everything {tenth:.1} ms");
+        table.row(&format!("{label}, among a million runs"), format!("{whole:.1} ms"), beside, result, is_met);
+    }
+    Ok(())
+}
+
+/// Reads `stream` until it ends or `is_over`, with a pause after each 64 KiB.
+fn keep_reading(mut stream: TcpStream, pause: Duration, is_over: &AtomicBool) {
+    let mut buffer = vec![0; 64 << 10];
+    while !is_over.load(Ordering::Relaxed) && stream.read(&mut buffer).is_ok_and(|size| size > 0) {
+        std::thread::sleep(pause);
+    }
+}
+
+/// The seconds of the slowest of 50 scrapes of `/metrics`, while others read a report. Half of those read slowly.
+fn slowest_scrape(history: &History) -> anyhow::Result<f64> {
+    let path = format!("/api/runs/{}", history.run_id);
+    let streams = (0..READERS).map(|_| history.server.open(&path)).collect::<anyhow::Result<Vec<_>>>()?;
+    let is_over = &AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for (index, stream) in streams.into_iter().enumerate() {
+            let pause = if index % 2 == 0 { Duration::ZERO } else { Duration::from_millis(500) };
+            scope.spawn(move || keep_reading(stream, pause, is_over));
+        }
+        let scrape = |_| {
+            std::thread::sleep(Duration::from_millis(400) / SHRINK as u32);
+            history.server.fetch("/metrics")
+        };
+        let times: anyhow::Result<Vec<_>> = (0..50).map(scrape).collect();
+        is_over.store(true, Ordering::Relaxed);
+        Ok(times?.into_iter().fold(0.0, f64::max))
+    })
+}
+
+/// The peak memory of `show --json`, as of the last time that it was alive to be asked.
+fn peak_of_show(history: &History) -> anyhow::Result<f64> {
+    let mut show = command(&built("gobblin")?, history.dir.path(), &[]);
+    let mut show = show.args(["show", "orders", "--json"]).stdout(Stdio::piped()).spawn()?;
+    let mut output = show.stdout.take().context("no stdout")?;
+    let mut peak = f64::NAN;
+    while std::io::copy(&mut output.by_ref().take(1 << 20), &mut std::io::sink())? > 0 {
+        peak = peak_mib(&show).unwrap_or(peak);
+    }
+    ensure!(show.wait()?.success(), "`show --json` failed");
+    Ok(peak)
+}
+
+fn reports(table: &mut Table) -> anyhow::Result<()> {
+    let history = History::new(100, 1_000_000 / SHRINK)?;
+    let alone = history.server.fetch(&format!("/api/runs/{}", history.run_id))?;
+    let scrape_ms = slowest_scrape(&history)? * 1000.0;
+    let peak = peak_mib(&history.server.process)?;
+    let beside = format!("one reader alone takes {alone:.1} s");
+    let work = "`serve`, with 50 readers of a million tasks";
+    table.row(work, format!("{peak:.0} MiB at most"), beside, "(200 MiB)".into(), peak < 200.0);
+    let ours = format!("{scrape_ms:.0} ms at most");
+    table.row("`/metrics` meanwhile", ours, String::new(), "(1 s)".into(), scrape_ms < 1000.0);
+    let peak = peak_of_show(&history)?;
+    let ours = format!("{peak:.0} MiB at most");
+    table.row("`show --json` of a million tasks", ours, String::new(), "(200 MiB)".into(), peak < 200.0);
+    Ok(())
+}
+
+/// Each old run has a task with a watermark under a new name, so retention can trim it but never remove it.
+fn retention(table: &mut Table) -> anyhow::Result<()> {
+    let dir = tempfile::tempdir()?;
+    fill(dir.path(), 1, &["orders".into()], 200_000 / SHRINK, 60_000)?;
+    execute(
+        dir.path(),
+        "INSERT INTO gobblin_otel_tasks (run_key, number, name, state, attempt, start_ms, duration_us, records, bytes,
+             high_watermark, watermark_key)
+         SELECT run_key, n, 'file-' || run_key, 'SUCCESSFUL', 1, start_ms, 1, 1, 1, n, CASE n WHEN 1 THEN run_key END
+         FROM gobblin_otel_runs CROSS JOIN (SELECT 1 AS n UNION ALL SELECT 2) WHERE run_key > 1;
+         UPDATE gobblin_otel_runs SET tasks = 2, succeeded_tasks = 2 WHERE run_key > 1",
+    )?;
+    let plain = workload("run", 1, dir.path(), &[])?.figure(0);
+    let with_retention = || Ok(workload("run", 1, dir.path(), &[("GOBBLIN_JOB_HISTORY_RETENTION", "1h")])?.figure(0));
+    let times = (0..3).map(|_| with_retention()).collect::<anyhow::Result<Vec<_>>>()?;
+    let added = median(times) - plain;
+    // Each run goes on where the last one stopped.
+    let caught_up = (0..30).map(|_| with_retention()).collect::<anyhow::Result<Vec<_>>>()?[29] - plain;
+    table.row(
+        "Retention after a run, 200,000 old runs",
+        format!("{:.0} ms", added * 1000.0),
+        format!("{:.0} ms once it has caught up", caught_up.max(0.0) * 1000.0),
+        "(1 s)".into(),
+        added <= 1.0,
+    );
+    Ok(())
 }
 
 pub fn run(table: &mut Table) -> anyhow::Result<()> {
-    for ((label, whole), (_, tenth)) in times(10_000)?.into_iter().zip(times(1000)?) {
-        table.row(
-            &format!("{label}, among a million runs"),
-            format!("{whole:.0} ms"),
-            format!("a tenth of everything {tenth:.0} ms"),
-            "(200 ms)".into(),
-            whole < 200.0,
-        );
-    }
-    Ok(())
+    answers(table)?;
+    reports(table)?;
+    retention(table)
 }
