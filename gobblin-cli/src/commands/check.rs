@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use gobblin_core::alerts::rules::is_overdue;
-use gobblin_core::delivery::Route;
+use gobblin_core::delivery::{self, Route};
 use gobblin_core::journal::{self, JournalSettings};
 use gobblin_core::model::{Event, MailRules, RunRecord};
 use gobblin_core::support::text;
@@ -95,7 +95,7 @@ impl Check<'_> {
     fn deliver_journals(&mut self, routes: &[Arc<Route>]) {
         let _spinner = display::spinner("delivering journals");
 
-        let replayed = journal::replay(&self.journals, routes, &self.context.diagnostics);
+        let replayed = delivery::replay(&self.journals, routes, &self.context.diagnostics);
         routes.iter().for_each(|route| route.close());
         for run in &replayed.lost {
             self.found("lost", run.summary());
@@ -216,7 +216,7 @@ impl Check<'_> {
     }
 
     fn report_leftovers(&mut self) {
-        for journal::Stranded { path, reason, size } in journal::stranded(&self.journals) {
+        for delivery::Stranded { path, reason, size } in delivery::stranded(&self.journals) {
             self.found(
                 "stranded",
                 format_args!(

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context as _;
+use gobblin_core::delivery;
 use gobblin_core::journal::{self, JournalSettings};
 use gobblin_core::model::{JobSettings, State, ids};
 use gobblin_core::settings::parse_duration;
@@ -171,7 +172,7 @@ fn prune_journals(context: &Context, options: &Options, removed: &mut Removed) -
     };
     let is_old =
         |time_ms: i64| options.stranded || age.is_some_and(|age| ids::now_ms() - time_ms > age.as_millis() as i64);
-    for stranded in journal::stranded(&journals) {
+    for stranded in delivery::stranded(&journals) {
         let changed = stranded.path.metadata().and_then(|metadata| metadata.modified()).map_or(i64::MAX, ids::epoch_ms);
         if !is_old(changed) {
             continue;

@@ -1,144 +1,136 @@
-//! One process's journal: a folder, its lock and its manifest.
+//! Where each process's journal lies, and the lock that says who may change it.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::disk::{Disk, FileLock};
+use super::manifest::{MANIFEST, Manifest, ManifestError};
 use crate::model::ids;
 
-/// The version of the journal's format.
-pub(super) const VERSION: u32 = 1;
-const MANIFEST: &str = "manifest.json";
 const LOCK: &str = "lock";
+/// A folder with no manifest may be a journal in the making, but not for this long.
+const LEFTOVER_AGE_MS: i64 = 86_400_000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Manifest {
-    pub version: u32,
-    pub host: String,
-    /// The owner lives until then at least, in epoch milliseconds.
-    pub alive_until: i64,
-    /// For each destination, the first event that it has not dealt with.
-    pub positions: BTreeMap<String, u64>,
+/// The folder of this version's journals. Version 1 has its journals in the root, and counts the
+/// files of every folder there against its size limit, so these lie two levels further down.
+fn current_journals(root: &Path) -> PathBuf {
+    root.join("v2").join("processes")
 }
 
 /// A journal whose lock this process holds.
-pub(super) struct Folder {
+pub(crate) struct Folder {
+    pub(super) disk: Arc<dyn Disk>,
     pub path: PathBuf,
-    _lock: File,
+    /// `None` once the journal is removed.
+    lock: Option<FileLock>,
 }
 
 /// What became of an attempt to take over a journal.
-pub(super) enum Claim {
+pub(crate) enum Claim {
     Taken(Folder, Manifest),
-    /// Its owner or another replayer has it.
+    /// Its owner or another replayer has it, or has just removed it.
     InUse,
     /// It cannot be read, for this reason.
     Unreadable(String),
 }
 
-/// Makes a folder and its parents, which only this user can enter.
-pub fn private_dir(path: &Path) -> io::Result<()> {
-    if path.is_relative() {
-        return Err(io::Error::other("there is no home folder; set work.dir"));
-    }
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
-}
-
 impl Folder {
     /// A folder counts as a journal once it has a manifest, so it is locked before it can be seen.
-    pub fn create(root: &Path, manifest: &Manifest) -> io::Result<Self> {
-        let path = root.join(format!("{}-{}", ids::unique_number(ids::now_ms()), std::process::id()));
-        private_dir(&path)?;
-        let create = || {
-            let lock = File::create_new(path.join(LOCK))?;
-            lock.try_lock()?;
-            let folder = Self { path: path.clone(), _lock: lock };
-            folder.save(manifest).map(|()| folder)
-        };
-        create().inspect_err(|_| drop(fs::remove_dir_all(&path)))
+    pub(super) fn create(disk: &Arc<dyn Disk>, root: &Path, manifest: &Manifest) -> io::Result<Self> {
+        let name = format!("{}-{}", ids::unique_number(ids::now_ms()), std::process::id());
+        let mut folder = Self { disk: disk.clone(), path: current_journals(root).join(name), lock: None };
+        disk.create_folder(&folder.path)?;
+        if let Err(error) = folder.lock_and_save(manifest) {
+            // The first error is the one to report. A folder that stays is removed as a leftover.
+            let _ = disk.remove_folder(&folder.path);
+            return Err(error);
+        }
+        Ok(folder)
     }
 
-    pub fn claim(path: &Path) -> Claim {
-        let lock = match File::options().write(true).open(path.join(LOCK)) {
-            Ok(lock) if path.join(MANIFEST).exists() => lock,
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Claim::Unreadable(error.to_string()),
-            _ => return Claim::InUse,
-        };
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Claim::InUse,
-            Err(TryLockError::Error(error)) => return Claim::Unreadable(format!("it cannot be locked: {error}")),
+    fn lock_and_save(&mut self, manifest: &Manifest) -> io::Result<()> {
+        let lock = self.path.join(LOCK);
+        self.disk.create(&lock)?;
+        self.lock = Some(self.disk.try_lock(&lock)?.ok_or(io::ErrorKind::WouldBlock)?);
+        self.save(manifest)
+    }
+
+    pub fn claim(disk: &Arc<dyn Disk>, path: &Path, now_ms: i64) -> Claim {
+        // The owner of a folder with no manifest may be about to lock it.
+        if !has_manifest(&**disk, path) {
+            return Claim::InUse;
         }
-        let text = match fs::read(path.join(MANIFEST)) {
-            Ok(text) => text,
+        let lock = match disk.try_lock(&path.join(LOCK)) {
+            Ok(Some(lock)) => lock,
+            Ok(None) => return Claim::InUse,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Claim::InUse,
-            Err(error) => return Claim::Unreadable(error.to_string()),
+            Err(error) => return Claim::Unreadable(format!("it cannot be locked: {error}")),
         };
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        match (serde_json::from_slice::<Versioned>(&text), serde_json::from_slice::<Manifest>(&text)) {
-            (Ok(Versioned { version }), _) if version != VERSION => {
-                Claim::Unreadable(format!("it has format version {version}; deliver it with the release that wrote it"))
-            }
+        match Manifest::read(&**disk, path) {
             // A lock need not reach across hosts that share a folder.
-            (_, Ok(manifest)) if manifest.host != ids::host() && manifest.alive_until > ids::now_ms() => Claim::InUse,
-            (_, Ok(manifest)) => Claim::Taken(Self { path: path.into(), _lock: lock }, manifest),
-            (_, Err(error)) => Claim::Unreadable(format!("its manifest is damaged: {error}")),
+            Ok(manifest) if manifest.host != ids::host() && manifest.alive_until > now_ms => Claim::InUse,
+            Ok(manifest) => Claim::Taken(Self { disk: disk.clone(), path: path.into(), lock: Some(lock) }, manifest),
+            Err(ManifestError::Io(error)) if error.kind() == io::ErrorKind::NotFound => Claim::InUse,
+            Err(error) => Claim::Unreadable(error.to_string()),
         }
     }
 
-    /// Replaces the manifest in one step.
-    pub fn save(&self, manifest: &Manifest) -> io::Result<()> {
-        let draft = self.path.join("manifest.new");
-        File::create(&draft)?.write_all(&serde_json::to_vec(manifest)?)?;
-        fs::rename(draft, self.path.join(MANIFEST))
+    pub(super) fn save(&self, manifest: &Manifest) -> io::Result<()> {
+        manifest.save(&*self.disk, &self.path)
     }
 
-    pub fn remove(self) -> io::Result<()> {
+    pub fn remove(&mut self) -> io::Result<()> {
         // Without its manifest it is no journal, however far the rest gets.
-        fs::remove_file(self.path.join(MANIFEST))?;
-        let Self { path, _lock } = self;
-        drop(_lock);
-        fs::remove_dir_all(path)
+        self.disk.remove_file(&self.path.join(MANIFEST))?;
+        self.lock = None;
+        // On NFS and on Windows, a reader that has one of its files open keeps the folder in place.
+        // It is then removed later, as a leftover.
+        let _ = self.disk.remove_folder(&self.path);
+        Ok(())
     }
 }
 
-/// The entries of `dir` in the order of their names, which is that of their age.
-pub(super) fn entries(dir: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
+fn has_manifest(disk: &dyn Disk, folder: &Path) -> bool {
+    !disk.info(&folder.join(MANIFEST)).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-/// The journals under `root`. On the way it removes what a crash left half made or half removed.
-pub(super) fn journals(root: &Path) -> Vec<PathBuf> {
-    let is_ours = |path: &PathBuf| {
-        path.file_name()
-            .is_some_and(|name| name.as_encoded_bytes().iter().all(|byte| byte.is_ascii_digit() || *byte == b'-'))
-    };
-    let (journals, husks): (Vec<_>, Vec<_>) = entries(root)
-        .into_iter()
-        .filter(is_ours)
-        .partition(|path| !matches!(path.join(MANIFEST).try_exists(), Ok(false)));
-    for husk in husks {
-        let age = husk.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age > Duration::from_secs(86_400)) {
-            let _ = fs::remove_dir_all(husk);
+/// The folders of all versions that are named as journals are, oldest first.
+fn folders(disk: &dyn Disk, root: &Path) -> Vec<PathBuf> {
+    let mut folders = disk.list(root);
+    folders.extend(disk.list(&current_journals(root)));
+    folders.retain(|path| {
+        let name = path.file_name().unwrap_or_default();
+        name.as_encoded_bytes().iter().all(|byte| byte.is_ascii_digit() || *byte == b'-')
+    });
+    folders.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
+    folders
+}
+
+/// The journals of all versions under `root`, oldest first.
+pub(crate) fn journals(disk: &dyn Disk, root: &Path) -> Vec<PathBuf> {
+    folders(disk, root).into_iter().filter(|folder| has_manifest(disk, folder)).collect()
+}
+
+/// Removes the folders that a crash left half made or half removed.
+pub(crate) fn remove_leftovers(disk: &dyn Disk, root: &Path, now_ms: i64) {
+    for folder in folders(disk, root) {
+        if !has_manifest(disk, &folder)
+            && disk.info(&folder).is_ok_and(|info| now_ms.saturating_sub(info.modified_ms) > LEFTOVER_AGE_MS)
+        {
+            // Another process may be removing it too, and a later one will try again.
+            let _ = disk.remove_folder(&folder);
         }
     }
-    journals
 }
 
-/// The bytes of the files in `dir`.
-pub(super) fn size(dir: &Path) -> u64 {
-    entries(dir).iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+/// The bytes of the files in `folder`.
+pub(crate) fn folder_size(disk: &dyn Disk, folder: &Path) -> u64 {
+    disk.list(folder).iter().filter_map(|file| disk.info(file).ok()).map(|info| info.size).sum()
+}
+
+/// The bytes of all journals under `root`, apart from `excluded`.
+pub(crate) fn total_size(disk: &dyn Disk, root: &Path, excluded: Option<&Path>) -> u64 {
+    let folders = folders(disk, root);
+    folders.iter().filter(|folder| Some(folder.as_path()) != excluded).map(|folder| folder_size(disk, folder)).sum()
 }

@@ -1,41 +1,28 @@
-//! Keeps run events on disk until every destination has them. `docs/journal.md` gives the format.
+//! The files that keep run events until every destination has them. `docs/journal.md` gives the format.
+//!
+//! This module knows destinations only by name. `delivery` decides what is written, read and deleted.
 
+mod abandoned;
+mod disk;
+#[cfg(test)]
+pub(crate) mod fake_disk;
 mod folder;
+mod manifest;
 mod open_runs;
+mod own;
 mod rejected;
-mod replay;
-mod segment;
-mod writer;
+pub(crate) mod segment;
+mod settings;
+mod watch;
 
-use std::path::PathBuf;
-use std::time::Duration;
-
-pub use self::folder::private_dir;
+pub(crate) use self::abandoned::AbandonedJournal;
+pub use self::disk::private_dir;
+pub(crate) use self::disk::{Disk, LocalDisk};
+pub(crate) use self::folder::{Claim, Folder, folder_size, journals, remove_leftovers, total_size};
+pub(crate) use self::manifest::Manifest;
+pub(crate) use self::own::{OwnJournal, Segment, Written};
+pub(crate) use self::rejected::Rejection;
 pub use self::rejected::{SetAside, put_aside, set_aside};
-pub(crate) use self::replay::replay_until_closed;
-pub use self::replay::{Replayed, Stranded, replay, stranded};
-pub(crate) use self::segment::Extent;
-pub(crate) use self::writer::write;
-use crate::settings::Settings;
-
-/// Where journals are kept, and how.
-#[derive(Clone, Debug)]
-pub struct JournalSettings {
-    /// Holds a folder for each process's journal.
-    pub root: PathBuf,
-    /// The most bytes of all journals together.
-    pub max_size: u64,
-    /// How often the owner shows other hosts that it lives.
-    pub heartbeat: Duration,
-}
-
-impl JournalSettings {
-    /// The journal's part of `settings`.
-    pub fn of(settings: &Settings) -> Self {
-        Self {
-            root: settings.work_dir.join("journal"),
-            max_size: settings.journal_max_size,
-            heartbeat: settings.any_job.settings.heartbeat,
-        }
-    }
-}
+pub(crate) use self::segment::Numbered;
+pub use self::settings::JournalSettings;
+pub(crate) use self::watch::{DISK_TIMEOUT, DiskWatch};

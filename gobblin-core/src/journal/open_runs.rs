@@ -7,8 +7,18 @@ use crate::model::{Event, RunRecord, State, TaskList, TaskRecord};
 
 struct OpenRun {
     record: Arc<RunRecord>,
+    /// The highest sequence of the run's events.
+    sequence: u64,
     running: BTreeMap<u64, Arc<TaskRecord>>,
-    listed: TaskList,
+    ended: TaskList,
+    /// The weight of the event that last gave the whole record.
+    record_weight: usize,
+}
+
+impl OpenRun {
+    fn weight(&self) -> usize {
+        self.record_weight + self.running.values().map(|task| task.weight()).sum::<usize>()
+    }
 }
 
 #[derive(Default)]
@@ -16,64 +26,98 @@ pub(super) struct OpenRuns {
     runs: BTreeMap<Arc<str>, OpenRun>,
     /// How many tasks to keep for each run's report.
     listing: usize,
+    weight: usize,
 }
 
 impl OpenRuns {
     pub fn listing(listing: usize) -> Self {
-        Self { runs: BTreeMap::new(), listing }
+        Self { listing, ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// The weight of the events of a checkpoint.
+    pub fn weight(&self) -> usize {
+        self.weight
     }
 
     pub fn apply(&mut self, event: &Event) {
-        match (event, self.runs.get_mut(event.run_id())) {
-            (Event::Run(record), Some(run)) => run.record = record.clone(),
-            (Event::Run(record), None) => {
-                let run =
-                    OpenRun { record: record.clone(), running: BTreeMap::new(), listed: TaskList::new(self.listing) };
-                self.runs.insert(record.id.clone(), run);
+        if let Event::Run(record) = event
+            && !self.runs.contains_key(&record.id)
+        {
+            let ended = TaskList::new(self.listing);
+            let run =
+                OpenRun { record: record.clone(), sequence: 0, running: BTreeMap::new(), ended, record_weight: 0 };
+            self.runs.insert(record.id.clone(), run);
+        }
+        let Some(run) = self.runs.get_mut(event.run_id()) else { return };
+        run.sequence = run.sequence.max(event.sequence());
+        match event {
+            Event::Run(record) => {
+                self.weight -= run.record_weight;
+                run.record = record.clone();
+                run.record_weight = event.weight();
+                self.weight += run.record_weight;
             }
-            (Event::Progress(_, progress), Some(run)) => Arc::make_mut(&mut run.record).progress = (**progress).clone(),
-            (Event::Task(task), Some(run)) => {
-                run.listed.insert(task);
-                match task.state {
-                    State::Running => run.running.insert(task.number, task.clone()),
-                    _ => run.running.remove(&task.number),
-                };
+            Event::Progress(_, progress) => Arc::make_mut(&mut run.record).progress = (**progress).clone(),
+            Event::Task(task) => {
+                if let Some(earlier) = run.running.remove(&task.number) {
+                    self.weight -= earlier.weight();
+                }
+                if task.state == State::Running {
+                    self.weight += task.weight();
+                    run.running.insert(task.number, task.clone());
+                } else {
+                    run.ended.insert(task);
+                }
             }
-            (Event::End(record, _), _) => drop(self.runs.remove(&record.id)),
-            (_, None) => {}
+            Event::End(record, _) => {
+                self.weight -= run.weight();
+                self.runs.remove(&record.id);
+            }
         }
     }
 
     /// The events that rebuild this state.
     pub fn checkpoint(&self) -> Vec<Event> {
-        let of_run = |run: &OpenRun| {
-            let tasks = run.running.values().cloned().map(Event::Task);
-            [Event::Run(run.record.clone())].into_iter().chain(tasks).collect::<Vec<_>>()
-        };
-        self.runs.values().flat_map(of_run).collect()
+        let mut events = Vec::new();
+        for run in self.runs.values() {
+            events.push(Event::Run(run.record.clone()));
+            events.extend(run.running.values().cloned().map(Event::Task));
+        }
+        events
     }
 
-    /// Takes a checkpoint's word for what is open: a run that it lacks ended in a gap.
+    /// Takes the word of `checkpoint` for what is open: whatever it lacks ended in lines that are gone.
     pub fn restore(&mut self, checkpoint: &[Event]) {
-        self.runs.retain(|id, _| checkpoint.iter().any(|event| event.run_id() == id));
-        checkpoint.iter().for_each(|event| self.apply(event));
-    }
-
-    /// Forgets runs that may have ended in events that were never seen.
-    pub fn retain(&mut self, is_open: impl Fn(&str) -> bool) {
-        self.runs.retain(|id, _| is_open(id));
+        let mut before = std::mem::replace(self, Self::listing(self.listing)).runs;
+        for event in checkpoint {
+            self.apply(event);
+        }
+        for (id, run) in &mut self.runs {
+            if let Some(earlier) = before.remove(id) {
+                run.sequence = run.sequence.max(earlier.sequence);
+                run.ended = earlier.ended;
+            }
+        }
     }
 
     /// Ends every open run as lost.
-    pub fn into_lost(self) -> impl Iterator<Item = Event> {
-        self.runs.into_values().map(|OpenRun { mut record, running, mut listed }| {
+    pub fn into_lost(self) -> Vec<Event> {
+        let mut endings = Vec::new();
+        for OpenRun { mut record, sequence, running, mut ended, .. } in self.runs.into_values() {
             for mut task in running.into_values() {
                 Arc::make_mut(&mut task).lose();
-                listed.insert(&task);
+                ended.insert(&task);
             }
-            Arc::make_mut(&mut record)
-                .lose("died before the run ended (killed, out of memory, or its machine went down)");
-            Event::End(record, listed.into_tasks())
-        })
+            let run = Arc::make_mut(&mut record);
+            run.lose("died before the run ended (killed, out of memory, or its machine went down)");
+            // The ending may be delivered first, and the run's other events must not then read as signs of life.
+            run.progress.sequence = sequence;
+            endings.push(Event::End(record, ended.into_tasks()));
+        }
+        endings
     }
 }

@@ -1,12 +1,11 @@
 //! Events that a destination refused, kept for `gobblin check` to report.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::folder;
-use crate::delivery::Rejection;
+use super::disk::{Disk, LocalDisk};
 use crate::model::{Event, ids};
 use crate::support::diagnostics::Diagnostics;
 
@@ -30,21 +29,32 @@ pub struct SetAside {
     pub event: Event,
 }
 
-pub(super) fn keep(root: &Path, rejection: &Rejection, diagnostics: &Diagnostics) -> io::Result<()> {
-    let dir = root.join(FOLDER);
-    folder::private_dir(&dir)?;
-    if fs::read_dir(&dir)?.count() >= MOST_KEPT {
-        return Ok(());
+/// An event that a destination has just refused for good.
+#[derive(Debug)]
+pub(crate) struct Rejection {
+    pub destination: String,
+    pub reason: String,
+    pub event: Event,
+}
+
+impl Rejection {
+    /// Sets the event aside under `root`.
+    pub fn keep(&self, disk: &dyn Disk, root: &Path, diagnostics: &Diagnostics) -> io::Result<()> {
+        let folder = root.join(FOLDER);
+        disk.create_folder(&folder)?;
+        if disk.list(&folder).len() >= MOST_KEPT {
+            return Ok(());
+        }
+        let time = ids::now_ms();
+        let kept = SetAside {
+            path: folder.join(format!("{}.json", ids::unique_number(time))),
+            time,
+            destination: self.destination.clone(),
+            reason: diagnostics.line(&self.reason),
+            event: self.event.clone(),
+        };
+        disk.write(&kept.path, &serde_json::to_vec(&kept)?)
     }
-    let time = ids::now_ms();
-    let kept = SetAside {
-        path: dir.join(format!("{}.json", ids::unique_number(time))),
-        time,
-        destination: rejection.destination.clone(),
-        reason: diagnostics.line(&rejection.reason),
-        event: rejection.event.clone(),
-    };
-    fs::write(&kept.path, serde_json::to_vec(&kept)?)
 }
 
 /// Sets aside an event that `destination` refused outside any journal.
@@ -55,12 +65,15 @@ pub fn put_aside(
     event: Event,
     diagnostics: &Diagnostics,
 ) -> io::Result<()> {
-    keep(root, &Rejection { destination, reason, event }, diagnostics)
+    Rejection { destination, reason, event }.keep(&LocalDisk::default(), root, diagnostics)
 }
 
 /// Everything that is set aside under `root`, oldest first.
 pub fn set_aside(root: &Path) -> Vec<SetAside> {
-    let read =
-        |path: PathBuf| Some(SetAside { path: path.clone(), ..serde_json::from_slice(&fs::read(path).ok()?).ok()? });
-    folder::entries(&root.join(FOLDER)).into_iter().filter_map(read).collect()
+    let disk = LocalDisk::default();
+    let read = |path: PathBuf| {
+        let kept: SetAside = serde_json::from_slice(&disk.read(&path).ok()?).ok()?;
+        Some(SetAside { path, ..kept })
+    };
+    disk.list(&root.join(FOLDER)).into_iter().filter_map(read).collect()
 }

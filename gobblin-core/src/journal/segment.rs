@@ -1,29 +1,30 @@
 //! The files that hold a journal's events, a line of JSON each.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::fmt::Display;
+use std::io::{self, BufRead};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder;
-use crate::delivery::Numbered;
+use super::disk::Disk;
 use crate::model::Event;
 use crate::support::diagnostics::{Diagnostics, Loss};
 
 const EXTENSION: &str = "jsonl";
 
+/// An event and its place among its process's events. Numbers rise, and may have gaps.
+pub(crate) type Numbered = (u64, Event);
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Line {
-    Event(u64, Event),
-    /// All runs and tasks that are open here, so that earlier lines can be deleted.
-    Open(Vec<Event>),
+pub(super) enum Line<E = Event> {
+    Event(u64, E),
+    /// A checkpoint: all runs and tasks that are open here, so that earlier lines can be deleted.
+    Open(Vec<E>),
 }
 
-impl Line {
+impl<E: Serialize> Line<E> {
     pub fn append_to(&self, buffer: &mut Vec<u8>) -> io::Result<()> {
         serde_json::to_writer(&mut *buffer, self)?;
         buffer.push(b'\n');
@@ -31,95 +32,138 @@ impl Line {
     }
 }
 
-/// The segments of the journal in `dir`, oldest first.
-pub(super) fn list(dir: &Path) -> Vec<PathBuf> {
-    folder::entries(dir)
-        .into_iter()
-        .filter(|path| path.extension().is_some_and(|extension| extension == EXTENSION))
-        .collect()
+pub(super) fn encode(events: &[Numbered]) -> io::Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    for (number, event) in events {
+        Line::Event(*number, event).append_to(&mut buffer)?;
+    }
+    Ok(buffer)
 }
 
-/// The whole lines of `source`. A last line without its end was torn by a crash, and is normal.
-pub(super) fn lines(source: impl Read) -> impl Iterator<Item = io::Result<Option<Line>>> {
-    let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, source), Vec::new());
+/// A line that is not yet parsed. Its first bytes tell most readers whether they need it.
+#[derive(Clone, Copy)]
+pub(crate) struct RawLine<'a>(&'a [u8]);
+
+impl<'a> RawLine<'a> {
+    /// The number of an event, and the text that follows it.
+    fn split(self) -> Option<(u64, &'a [u8])> {
+        let rest = self.0.strip_prefix(br#"{"event":["#)?;
+        let (digits, event) = rest.split_at(rest.iter().position(|byte| !byte.is_ascii_digit())?);
+        Some((str::from_utf8(digits).ok()?.parse().ok()?, event))
+    }
+
+    pub fn is_ending(self) -> bool {
+        self.split().is_some_and(|(_, event)| event.starts_with(br#",{"end":"#))
+    }
+
+    pub fn contains(self, text: &str) -> bool {
+        str::from_utf8(self.0).is_ok_and(|line| line.contains(text))
+    }
+
+    pub(super) fn is_checkpoint(self) -> bool {
+        self.0.starts_with(br#"{"open":"#)
+    }
+
+    /// `None` if the line is damaged.
+    pub(super) fn parse(self) -> Option<Line> {
+        serde_json::from_slice(self.0).ok()
+    }
+}
+
+/// The whole lines of `bytes`. A last line without its end was torn by a crash, and is normal.
+pub(super) fn lines(mut bytes: &[u8]) -> impl Iterator<Item = RawLine<'_>> {
     std::iter::from_fn(move || {
-        line.clear();
-        match reader.read_until(b'\n', &mut line) {
-            Ok(_) => line.ends_with(b"\n").then(|| Ok(serde_json::from_slice(&line).ok())),
-            Err(error) => Some(Err(error)),
-        }
+        let start = bytes;
+        let length = bytes.skip_until(b'\n').ok()?;
+        start[..length].strip_suffix(b"\n").map(RawLine)
     })
 }
 
-/// A segment that is being written.
-pub(super) struct Segment {
-    pub path: Arc<Path>,
-    pub length: u64,
-    file: File,
+/// A segment is named by a number that none of its events is below, so that names sort in order.
+pub(super) fn path(folder: &Path, first: u64) -> PathBuf {
+    folder.join(format!("{first:020}.{EXTENSION}"))
 }
 
-impl Segment {
-    /// Named by its first event's number, so that names sort in order.
-    pub fn create(dir: &Path, first: u64) -> io::Result<Self> {
-        let path = dir.join(format!("{first:020}.{EXTENSION}"));
-        Ok(Self { file: File::create(&path)?, path: path.into(), length: 0 })
-    }
-
-    /// Appends all of `bytes` or, as far as the disk allows, none.
-    pub fn append(&mut self, bytes: &[u8]) -> io::Result<Extent> {
-        let start = self.length;
-        self.file.seek(SeekFrom::Start(start))?;
-        self.file.write_all(bytes).inspect_err(|_| drop(self.file.set_len(start)))?;
-        self.length += bytes.len() as u64;
-        Ok(Extent { path: self.path.clone(), bytes: start..self.length })
-    }
-
-    pub fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
-    }
+/// A segment's file, and the numbers that its events can have.
+#[derive(Clone)]
+pub(crate) struct SegmentFile {
+    pub path: PathBuf,
+    pub numbers: Range<u64>,
 }
 
-/// Where some events lie on disk.
-#[derive(Clone, Debug)]
-pub(crate) struct Extent {
-    path: Arc<Path>,
-    bytes: Range<u64>,
-}
-
-impl Extent {
-    /// Takes in `next` if it follows at once.
-    pub fn extend(&mut self, next: &Self) -> bool {
-        let follows = self.path == next.path && self.bytes.end == next.bytes.start;
-        if follows {
-            self.bytes.end = next.bytes.end;
+/// The segments of the journal in `folder` that may hold events from `position` on, oldest first.
+pub(crate) fn list(disk: &dyn Disk, folder: &Path, position: u64) -> Vec<SegmentFile> {
+    let mut segments: Vec<SegmentFile> = Vec::new();
+    for path in disk.list(folder) {
+        if path.extension().is_none_or(|extension| extension != EXTENSION) {
+            continue;
         }
-        follows
-    }
-
-    /// The events here. What cannot be read back is counted and said.
-    pub fn read(&self, diagnostics: &Diagnostics) -> Vec<Numbered> {
-        let mut events = Vec::new();
-        let mut read = || -> io::Result<()> {
-            let mut file = File::open(&self.path)?;
-            file.seek(SeekFrom::Start(self.bytes.start))?;
-            for line in lines(file.take(self.bytes.end - self.bytes.start)) {
-                match line? {
-                    Some(Line::Event(number, event)) => events.push((number, event)),
-                    Some(Line::Open(_)) => {}
-                    None => report_damage(&self.path, "a line is damaged", diagnostics),
-                }
-            }
-            Ok(())
-        };
-        if let Err(error) = read() {
-            report_damage(&self.path, error, diagnostics);
+        let Some(first) = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()) else { continue };
+        if let Some(previous) = segments.last_mut() {
+            previous.numbers.end = first;
         }
-        events
+        segments.push(SegmentFile { path, numbers: first..u64::MAX });
     }
+    segments.retain(|segment| segment.numbers.end > position);
+    segments
 }
 
-pub(super) fn report_damage(path: &Path, cause: impl std::fmt::Display, diagnostics: &Diagnostics) {
-    diagnostics.lose(Loss::Rejected, 1);
+/// What was read of a segment.
+pub(crate) struct Contents {
+    pub events: Vec<Numbered>,
+    pub damaged_lines: u64,
+}
+
+/// Reads the events that have these numbers, from the lines that `is_of_use` picks.
+pub(crate) fn read(
+    disk: &dyn Disk,
+    path: &Path,
+    numbers: Range<u64>,
+    is_of_use: impl Fn(RawLine<'_>) -> bool,
+) -> io::Result<Contents> {
+    let bytes = disk.read(path)?;
+    let mut contents = Contents { events: Vec::new(), damaged_lines: 0 };
+    for line in lines(&bytes) {
+        let is_outside = line.split().is_some_and(|(number, _)| !numbers.contains(&number));
+        if is_outside || line.is_checkpoint() || !is_of_use(line) {
+            continue;
+        }
+        match line.parse() {
+            Some(Line::Event(number, event)) if numbers.contains(&number) => contents.events.push((number, event)),
+            Some(_) => {}
+            None => contents.damaged_lines += 1,
+        }
+    }
+    Ok(contents)
+}
+
+/// Reads all the events that have these numbers. Damaged lines are counted and said.
+pub(crate) fn read_all(
+    disk: &dyn Disk,
+    path: &Path,
+    numbers: Range<u64>,
+    diagnostics: &Diagnostics,
+) -> io::Result<Vec<Numbered>> {
+    let contents = read(disk, path, numbers, |_| true)?;
+    if contents.damaged_lines > 0 {
+        report_damage(path, "a line is damaged", contents.damaged_lines, diagnostics);
+    }
+    Ok(contents.events)
+}
+
+/// Makes the segment hold only `events`, in one step, and returns its new length.
+pub(super) fn replace(disk: &dyn Disk, path: &Path, events: &[Numbered]) -> io::Result<u64> {
+    let bytes = encode(events)?;
+    let draft = path.with_file_name("segment.new");
+    disk.write(&draft, &bytes)?;
+    // The file that it replaces may have been synced.
+    disk.sync_file(&draft)?;
+    disk.rename(&draft, path)?;
+    Ok(bytes.len() as u64)
+}
+
+pub(crate) fn report_damage(path: &Path, cause: impl Display, events: u64, diagnostics: &Diagnostics) {
+    diagnostics.lose(Loss::Rejected, events);
     diagnostics
         .warn_once("damaged journal", format_args!("part of the journal {} is skipped: {cause}", path.display()));
 }

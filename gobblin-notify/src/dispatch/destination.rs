@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
+use gobblin_core::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 use gobblin_core::model::{Event, RunRecord};
 
 use crate::channels::mail::smtp::MailError;
@@ -49,11 +49,11 @@ impl Destination for MailDestination {
         !self.is_hopeless
     }
 
-    fn wants(&self, event: &Event) -> bool {
-        match event {
+    fn filter(&self) -> EventFilter {
+        Box::new(|event| match event {
             Event::End(run, _) => mails(run),
             Event::Run(run) => mails(run) && run.alarm.is_some(),
             _ => false,
-        }
+        })
     }
 }

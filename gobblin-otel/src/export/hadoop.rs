@@ -123,8 +123,4 @@ impl Destination for HadoopCounters {
     fn batch_limit(&self) -> usize {
         usize::MAX
     }
-
-    fn wants(&self, _: &Event) -> bool {
-        true
-    }
 }

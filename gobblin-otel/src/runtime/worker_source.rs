@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gobblin_core::alerts::{AlertStore, WorkerListing};
-use gobblin_core::delivery::Route;
-use gobblin_core::journal::{self, JournalSettings};
+use gobblin_core::delivery::{self, Route};
+use gobblin_core::journal::JournalSettings;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::diagnostics::Diagnostics;
@@ -64,7 +64,7 @@ struct Reader {
 impl Reader {
     fn read(&mut self, run_id: &str, limit: usize) -> Result<WorkerListing, String> {
         // A worker that died on this host has left its journal, long before its heartbeat is missed.
-        for lost in journal::replay(&self.journals, std::slice::from_ref(&self.route), &self.diagnostics).lost {
+        for lost in delivery::replay(&self.journals, std::slice::from_ref(&self.route), &self.diagnostics).lost {
             self.diagnostics.warn(format_args!("a process was lost: {}", lost.summary()));
         }
         let workers = self.store.workers(run_id, limit).map_err(|error| text::with_causes(&*error));

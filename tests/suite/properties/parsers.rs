@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
-use gobblin_core::journal::{self, JournalSettings};
+use gobblin_core::delivery::{self, Destination, Origin, Route, SinkError};
+use gobblin_core::journal::JournalSettings;
 use gobblin_core::model::{Event, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
@@ -81,10 +81,6 @@ impl Destination for Collecting {
     fn batch_limit(&self) -> usize {
         usize::MAX
     }
-
-    fn wants(&self, _: &Event) -> bool {
-        true
-    }
 }
 
 /// What a destination gets from a dead process's journal that holds `segment`.
@@ -97,7 +93,7 @@ pub fn replay(segment: &[u8], scratch: &Path) -> Vec<Event> {
     }
     let route = Route::new("test".into(), Collecting(Arc::clone(&events)), |_| 0);
     let settings = JournalSettings { root: root.clone(), max_size: u64::MAX, heartbeat: Duration::from_secs(10) };
-    let replayed = journal::replay(&settings, &[route], &Diagnostics::capturing(Secrets::default()));
+    let replayed = delivery::replay(&settings, &[route], &Arc::new(Diagnostics::capturing(Secrets::default())));
     assert!(replayed.failures.is_empty() && !root.join("1-1").exists(), "{replayed:?}");
     std::mem::take(&mut events.lock().unwrap())
 }

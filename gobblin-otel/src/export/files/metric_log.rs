@@ -158,10 +158,6 @@ impl Destination for MetricLogs {
     fn batch_limit(&self) -> usize {
         usize::MAX
     }
-
-    fn wants(&self, _: &Event) -> bool {
-        true
-    }
 }
 
 struct Writer {
