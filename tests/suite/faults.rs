@@ -1,33 +1,57 @@
-//! Drives real processes through random faults, and then compares history and mail with what they
-//! really did. For a longer or another run: `FAULTS=1000 SEED=7 scripts/test faults:: --nocapture`.
+//! Drives real processes through random faults, and then compares history, mail and a sink with what
+//! they really did. `FAULTS` is for each database, so this is 10,000 in all, with another seed:
+//!
+//! ```text
+//! FAULTS=2000 SEED=7 RUST_TEST_THREADS=5 scripts/test faults:: --nocapture
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::time::Duration;
 
 use fastrand::Rng;
+use serde_json::Value;
 
 use crate::history::fields;
-use crate::support::database::{Database, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::mail::MailServer;
 use crate::support::pipeline::{Running, Sandbox};
-use crate::support::{eventually, files_under};
+use crate::support::{eventually, files_under, released};
 
 mod mail {
     use super::*;
 
-    on_each_database!(with_mail: history_and_mail_are_true_whatever_happens);
+    on_each_database!(with_mail: outcomes_are_true_whatever_happens);
+
+    fn outcomes_are_true_whatever_happens(database: &Database) {
+        run_trials(|| Database::new(database.kind), database.kind as u64, released::is_provided());
+    }
+
+    #[test]
+    #[ignore = "needs PgBouncer and mailpit"]
+    fn outcomes_are_true_whatever_happens_behind_pgbouncer() {
+        // The release does not work through a pooler.
+        run_trials(Database::pooled, 7, false);
+    }
 }
 
 const MOST_AT_ONCE: usize = 5;
+/// A longer test is cut into trials, each on a new database, so that its cost grows with its faults.
+const FAULTS_PER_TRIAL: u64 = 250;
 
 /// What a run really did. Each has a job of its own, named by its place in the list.
+#[derive(Debug, Default)]
 struct Truth {
     tasks: u64,
     fails: bool,
+    has_stuck_sink: bool,
     /// Whether it was told to finish. If it was also killed, either ending may be the true one.
-    was_released: bool,
+    was_let_go: bool,
     was_killed: bool,
+    /// Whether it started before the database was deleted.
+    predates_deletion: bool,
+    /// Whether it was sure to be still running then, and so must store itself again.
+    outlived_deletion: bool,
 }
 
 struct Live {
@@ -38,31 +62,57 @@ struct Live {
 
 struct Trial<'a> {
     random: Rng,
-    database: &'a Database,
+    database: Database,
     server: &'a MailServer,
     sandbox: Sandbox,
+    mixes_versions: bool,
     truths: Vec<Truth>,
     live: Vec<Live>,
     checks: Vec<Running>,
-    faults: BTreeMap<&'static str, u64>,
 }
 
 impl Trial<'_> {
-    fn start(&mut self) {
-        let (number, tasks, fails) =
-            (self.truths.len(), [1, 3, 40, 1500][self.random.usize(..4)], self.random.u8(..3) == 0);
-        let script = [
-            format!("job=r{number}"),
-            format!("tasks={tasks}"),
-            format!("fail={}", u8::from(fails)),
-            "sink=none".into(),
-        ];
-        self.live.push(Live {
-            number,
-            process: self.sandbox.start(&script.each_ref().map(String::as_str)),
-            is_paused: false,
-        });
-        self.truths.push(Truth { tasks: tasks + 1, fails, was_released: false, was_killed: false });
+    fn uses_release(&mut self) -> bool {
+        self.mixes_versions && self.random.u8(..3) == 0
+    }
+
+    fn start(&mut self) -> Option<&'static str> {
+        let number = self.truths.len();
+        // The last is more than a batch, and makes a journal whose ending is replayed first.
+        let tasks = [1, 1, 3, 3, 3, 40, 40, 800][self.random.usize(..8)];
+        let fails = self.random.u8(..3) == 0;
+        let sink = match self.random.u8(..16) {
+            0 => "hang",
+            1 => "retry",
+            _ => "none",
+        };
+        let script = format!("job=r{number} tasks={tasks} fail={} sink={sink}", u8::from(fails));
+        let script: Vec<_> = script.split(' ').collect();
+        let is_release = self.uses_release();
+        let process = if is_release { released::start(&self.sandbox, &script) } else { self.sandbox.start(&script) };
+        self.live.push(Live { number, process, is_paused: false });
+        self.truths.push(Truth { tasks: tasks + 1, fails, has_stuck_sink: sink != "none", ..Truth::default() });
+        match (sink, is_release) {
+            ("none", false) => None,
+            ("none", true) => Some("runs of the release"),
+            _ => Some("stuck sinks"),
+        }
+    }
+
+    fn start_check(&mut self) {
+        let check = if self.uses_release() {
+            released::gobblin(&self.sandbox, &["check"])
+        } else {
+            self.sandbox.spawn_gobblin(&["check"])
+        };
+        self.checks.push(check);
+    }
+
+    fn kill(&mut self, at: usize) -> &'static str {
+        let Live { number, process, .. } = self.live.swap_remove(at);
+        let process_id = process.id();
+        self.truths[number].was_killed = process.kill().status.code().is_none();
+        if self.random.bool() && self.tear_journal(process_id) { "kills with a torn journal" } else { "kills" }
     }
 
     /// As a write that the process did not live to finish.
@@ -71,12 +121,24 @@ impl Trial<'_> {
         let Some(segment) = files_under(&self.sandbox.path("work")).into_iter().rfind(is_its_segment) else {
             return false;
         };
+        let Ok(mut file) = std::fs::File::options().append(true).open(segment) else { return false };
         let line = br#"{"event":[999999,{"end":[{"id":"job_r1_1","name":"r1","state":"COMMITTED""#;
-        std::fs::File::options()
-            .append(true)
-            .open(segment)
-            .and_then(|mut file| file.write_all(&line[..self.random.usize(1..line.len())]))
-            .is_ok()
+        file.write_all(&line[..self.random.usize(1..line.len())]).is_ok()
+    }
+
+    fn delete_database(&mut self) {
+        // A paused process may hold locks on the tables until its connection ends.
+        if let Some(proxy) = &self.database.proxy {
+            proxy.cut();
+        }
+        self.database.delete();
+        for truth in &mut self.truths {
+            truth.predates_deletion = true;
+        }
+        for live in &self.live {
+            let truth = &mut self.truths[live.number];
+            truth.outlived_deletion = !truth.was_let_go;
+        }
     }
 
     /// Does one random thing, and names it if it is a fault.
@@ -84,137 +146,203 @@ impl Trial<'_> {
         self.live.retain_mut(|live| !live.process.has_ended());
         self.checks.retain_mut(|check| !check.has_ended());
         let chosen = self.random.choice(0..self.live.len());
-        match (self.random.u8(..20), chosen) {
+        match (self.random.u8(..23), chosen) {
             (0..=4, _) if self.live.len() < MOST_AT_ONCE => self.start(),
             (0..=7, Some(at)) => {
                 self.live[at].process.release();
-                self.truths[self.live[at].number].was_released = true;
+                self.truths[self.live[at].number].was_let_go = true;
+                None
             }
-            (8..=9, Some(at)) => {
-                let Live { number, process, .. } = self.live.swap_remove(at);
-                let process_id = process.id();
-                self.truths[number].was_killed = process.kill().status.code().is_none();
-                return Some(if self.random.bool() && self.tear_journal(process_id) {
-                    "kills with a torn journal"
-                } else {
-                    "kills"
-                });
-            }
+            (8..=9, Some(at)) => Some(self.kill(at)),
             (10..=12, Some(at)) => {
                 let live = &mut self.live[at];
                 live.is_paused = !live.is_paused;
                 live.process.signal(if live.is_paused { libc::SIGSTOP } else { libc::SIGCONT });
-                return live.is_paused.then_some("pauses");
+                if live.is_paused { Some("pauses") } else { None }
             }
             (13, _) => {
                 self.database.proxy.as_ref()?.cut();
-                return Some("database outages");
-            }
-            (14, _) if self.random.bool() => {
-                self.server.proxy.cut();
-                return Some("mail outages");
+                Some("database outages")
             }
             (14, _) => {
+                self.database.proxy.as_ref()?.set_delay(Duration::from_millis(self.random.u64(5..=100)));
+                Some("database delays")
+            }
+            (15, _) if self.random.bool() => {
+                self.server.proxy.cut();
+                Some("mail outages")
+            }
+            (15, _) => {
                 self.server.answer_with(Some(451));
-                return Some("4xx answers");
+                Some("4xx answers")
             }
-            (15..=17, _) => self.mend(),
-            (18, _) if self.checks.len() < 3 => {
-                self.checks.extend([(); 2].map(|()| self.sandbox.spawn_gobblin(&["check"])));
-                return Some("competing replayers");
+            (16, _) => {
+                self.server.proxy.set_delay(Duration::from_secs(3));
+                Some("mail that hangs")
             }
-            (19, _) => return self.checks.pop().map(|check| check.kill()).map(|_| "killed replayers"),
-            _ => {}
+            (17..=20, _) => {
+                self.mend();
+                None
+            }
+            (21, _) if self.checks.len() < 3 => {
+                self.start_check();
+                self.start_check();
+                Some("competing replayers")
+            }
+            (22, _) => {
+                self.checks.pop()?.kill();
+                Some("killed replayers")
+            }
+            _ => None,
         }
-        None
     }
 
     fn mend(&self) {
-        self.database.proxy.iter().chain([&self.server.proxy]).for_each(|proxy| proxy.mend());
+        for proxy in self.database.proxy.iter().chain([&self.server.proxy]) {
+            proxy.mend();
+            proxy.set_delay(Duration::ZERO);
+        }
         self.server.answer_with(None);
     }
 
-    fn settle(&mut self) {
+    /// Lets everything end and be delivered. Returns the reports that stuck sinks were owed.
+    fn settle(&mut self) -> Vec<Value> {
         self.mend();
-        self.live.iter().filter(|live| live.is_paused).for_each(|live| live.process.signal(libc::SIGCONT));
+        for live in &mut self.live {
+            if live.is_paused {
+                live.process.signal(libc::SIGCONT);
+            }
+            live.process.release();
+        }
         for Live { number, process, .. } in self.live.drain(..) {
             process.finish().code(0);
-            self.truths[number].was_released = true;
+            self.truths[number].was_let_go = true;
         }
-        self.checks.drain(..).for_each(|check| drop(check.finish()));
-        self.sandbox.gobblin(&["check"]);
-        // As if the minutes had passed after which a dead process's claim on a mail runs out.
-        self.database.execute("UPDATE gobblin_otel_alerts SET claimed_until_ms = 0");
+        for check in self.checks.drain(..) {
+            check.finish();
+        }
+        let had_deletion = self.truths.iter().any(|truth| truth.predates_deletion);
+        let mut reports = Vec::new();
         eventually("a quiet check", || {
+            reports.extend(self.sandbox.set("shutdown.timeout", "10s").run(&["job=last"]).code(0).reports());
+            // As if the minutes had passed after which a dead process's claim on a mail runs out.
+            self.database.execute("UPDATE gobblin_otel_alerts SET claimed_until_ms = 0");
             let check = self.sandbox.gobblin(&["check"]);
-            assert!(!check.stdout.contains("set aside") && check.stderr.is_empty(), "{check:?}");
+            assert!(!check.stdout.contains("set aside") && (check.stderr.is_empty() || had_deletion), "{check:?}");
             check.status.success().then_some(())
         });
+        reports
     }
 
     /// Returns how many mails came twice, which the promise of "at least once" allows.
-    fn compare(&self) -> usize {
+    fn compare(&self, reports: &[Value]) -> usize {
         let runs = self.sandbox.query(&["runs", "--limit", "1000000"]);
-        let runs = runs.as_array().unwrap();
-        let by_job: BTreeMap<_, _> = runs.iter().map(|run| (run["job name"].as_str().unwrap(), run)).collect();
-        assert_eq!((runs.len(), by_job.len()), (self.truths.len(), self.truths.len()), "each run is stored once");
+        let of_job = |runs: &[Value], number| -> Vec<Value> {
+            runs.iter().filter(|run| run["job name"] == format!("r{number}")).cloned().collect()
+        };
         let counted = "FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key GROUP BY r.id";
         let rows: BTreeSet<_> =
             self.database.select(&["r.id", "COUNT(*)", "SUM(t.records)"], counted).into_iter().collect();
         let mails: Vec<_> = self.server.take().iter().map(|mail| fields(&mail.all, &["MessageID"])).collect();
 
         for (number, truth) in self.truths.iter().enumerate() {
-            let run = by_job[&*format!("r{number}")];
-            let (id, records) = (run["job id"].as_str().unwrap(), truth.tasks * 5 - 4);
-            let was_mailed = |occasion| mails.contains(&format!("{id}.{occasion}@example.com"));
-            if run["lost"] == true {
-                assert!(
-                    truth.was_killed && run["job state"] == "FAILED" && run["records"].as_u64().unwrap() <= records,
-                    "{run}"
-                );
-                assert!(was_mailed("lost") && !was_mailed("failed"), "the alert of {run}");
-            } else {
-                let state = if truth.fails { "FAILED" } else { "COMMITTED" };
-                assert!(truth.was_released, "{run}");
-                assert_eq!(
-                    fields(run, &["job state", "tasks", "records"]),
-                    format!("{state}|{}|{records}", truth.tasks),
-                    "{run}"
-                );
-                assert!(rows.contains(&format!("{id}|{}|{records}", truth.tasks)), "the tasks of {run}");
-                assert_eq!(was_mailed("failed"), truth.fails, "the alert of {run}");
+            let was_mailed = |occasion: &str| {
+                let is_its = |id: &&String| id.starts_with(&format!("job_r{number}_"));
+                mails.iter().filter(is_its).any(|id| id.contains(&format!(".{occasion}@")))
+            };
+            let stored = of_job(runs.as_array().unwrap(), number);
+            let may_be_gone = truth.predates_deletion && (truth.was_killed || !truth.outlived_deletion);
+            assert!(stored.len() == 1 || (stored.is_empty() && may_be_gone), "r{number}: {stored:?} for {truth:?}");
+            let reported = of_job(reports, number);
+            assert_eq!(!reported.is_empty(), truth.has_stuck_sink, "r{number}: {reported:?} for {truth:?}");
+            for run in stored.iter().chain(&reported) {
+                truth.assert_agrees_with(run);
             }
+            if !truth.was_killed {
+                assert_eq!(was_mailed("failed"), truth.fails, "the alert of r{number}: {truth:?}");
+            }
+            let Some(run) = stored.first() else { continue };
+            if run["lost"] == true {
+                let may_have_ended = truth.predates_deletion && truth.was_let_go;
+                assert!(may_have_ended || (was_mailed("lost") && !was_mailed("failed")), "the alert of {run}");
+                continue;
+            }
+            assert_eq!(was_mailed("failed"), truth.fails, "the alert of {run}");
+            let row = format!("{}|{}|{}", run["job id"].as_str().unwrap(), truth.tasks, truth.records());
+            assert!(truth.predates_deletion || rows.contains(&row), "the tasks of {run}");
         }
         mails.len() - mails.iter().collect::<BTreeSet<_>>().len()
     }
 }
 
-fn history_and_mail_are_true_whatever_happens(database: &Database) {
-    let given = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let server = MailServer::start();
-    let sandbox = server
-        .alerting(&database.sandbox)
-        .set("job.heartbeat.interval", "150ms")
-        .set("shutdown.timeout", "1s")
-        .env("RUST_LOG", "off");
-    let random = Rng::with_seed(given("SEED", 1) * 4 + database.kind as u64);
-    let mut trial = Trial {
-        random,
-        database,
-        server: &server,
-        sandbox,
-        truths: Vec::new(),
-        live: Vec::new(),
-        checks: Vec::new(),
-        faults: BTreeMap::new(),
-    };
-    while trial.faults.values().sum::<u64>() < given("FAULTS", 30) {
-        if let Some(fault) = trial.step() {
-            *trial.faults.entry(fault).or_default() += 1;
-        }
-        std::thread::sleep(Duration::from_millis(trial.random.u64(..8).pow(2)));
+impl Truth {
+    /// The task in which it waits has one record, and each other has five.
+    fn records(&self) -> u64 {
+        self.tasks * 5 - 4
     }
-    trial.settle();
-    let repeated = trial.compare();
-    println!("{:?}: {} runs, {repeated} mails repeated, {:?}", database.kind, trial.truths.len(), trial.faults);
+
+    fn assert_agrees_with(&self, run: &Value) {
+        if run["lost"] == true {
+            let is_plausible = run["job state"] == "FAILED" && run["records"].as_u64().unwrap() <= self.records();
+            assert!(self.was_killed && is_plausible, "{run} for {self:?}");
+            return;
+        }
+        let state = if self.fails { "FAILED" } else { "COMMITTED" };
+        let outcome = format!("{state}|{}|{}", self.tasks, self.records());
+        assert!(self.was_let_go, "{run} for {self:?}");
+        assert_eq!(fields(run, &["job state", "tasks", "records"]), outcome, "{run} for {self:?}");
+    }
+}
+
+fn given(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |text| text.parse().unwrap())
+}
+
+/// Trials take turns: one mixes versions, and in the next the database is deleted, which the release does not survive.
+fn run_trials(new_database: impl Fn() -> Database, stream: u64, has_release: bool) {
+    let server = MailServer::start();
+    let total = given("FAULTS", 40);
+    let trials = total.div_ceil(FAULTS_PER_TRIAL).max(2);
+    let mut faults = BTreeMap::<&str, u64>::new();
+    let mut runs = 0;
+    let mut repeated_mails = 0;
+    let mut kind = Kind::Sqlite;
+    for number in 0..trials {
+        let database = new_database();
+        kind = database.kind;
+        let sandbox = server
+            .alerting(&database.sandbox)
+            .set("job.heartbeat.interval", "150ms")
+            .set("shutdown.timeout", "1s")
+            .env("RUST_LOG", "off");
+        let deletes = number % 2 == 1;
+        let mut trial = Trial {
+            random: Rng::with_seed((given("SEED", 1) << 32) + (stream << 24) + number),
+            database,
+            server: &server,
+            sandbox,
+            mixes_versions: has_release && !deletes,
+            truths: Vec::new(),
+            live: Vec::new(),
+            checks: Vec::new(),
+        };
+        let length = total.div_ceil(trials);
+        for count in 0..length {
+            let fault = loop {
+                if deletes && count == length / 3 {
+                    trial.delete_database();
+                    break "deleted databases";
+                }
+                std::thread::sleep(Duration::from_millis(trial.random.u64(..8).pow(2)));
+                if let Some(fault) = trial.step() {
+                    break fault;
+                }
+            };
+            *faults.entry(fault).or_default() += 1;
+        }
+        let reports = trial.settle();
+        repeated_mails += trial.compare(&reports);
+        runs += trial.truths.len();
+    }
+    println!("{kind:?}: {runs} runs, {repeated_mails} mails repeated, {faults:?}");
 }

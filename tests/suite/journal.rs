@@ -79,6 +79,24 @@ fn a_hung_disk_is_said_and_the_ending_is_still_delivered() {
     assert_eq!((&report["job state"], &report["records"]), (&json!("COMMITTED"), &json!(11)));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_process_that_gets_no_cpu_does_not_blame_the_disk() {
+    // Such a pipeline spends most of its time waiting for the journal's writer.
+    let mut running = Sandbox::new().spawn(&["runs=1000", "tasks=0"]);
+    for _ in 0..3 {
+        running.line();
+        running.signal(libc::SIGSTOP);
+        std::thread::sleep(std::time::Duration::from_millis(1200));
+        running.signal(libc::SIGCONT);
+        // A few more runs end before the next pause.
+        for _ in 0..50 {
+            running.line();
+        }
+    }
+    assert_eq!(running.finish().quiet().reports().len(), 1000);
+}
+
 #[test]
 fn only_a_killed_run_is_lost_and_with_its_last_counts() {
     let sandbox = Sandbox::new();

@@ -2,6 +2,7 @@
 //! `scripts/test` runs them.
 
 mod attribution;
+mod backlogs;
 mod command_line;
 mod counting;
 mod docs;
@@ -21,6 +22,7 @@ mod progress;
 mod prometheus;
 mod properties;
 mod real_collector;
+mod released_version;
 mod settings;
 mod spans;
 mod subscribers;

@@ -8,18 +8,6 @@ use crate::web::serve;
 
 on_each_database!(the_open_run_and_later_ones_outlive_the_history);
 
-fn delete(database: &Database) {
-    if database.kind == Kind::Sqlite {
-        for suffix in ["-wal", "-shm", ""] {
-            // The first two are there only while a process has the database open.
-            let _ = std::fs::remove_file(database.sandbox.path(&format!("work/history.db{suffix}")));
-        }
-        return;
-    }
-    let tables = ["schema", "jobs", "runs", "tasks", "workers", "alerts"].map(|table| format!("gobblin_otel_{table}"));
-    database.execute(&format!("DROP TABLE {} CASCADE", tables.join(", ")));
-}
-
 fn wait_for_tasks(database: &Database, count: usize) {
     let shown = || database.sandbox.gobblin(&["show", "orders", "--json"]).stdout;
     eventually("the tasks", || (shown().matches("\"task name\"").count() >= count).then_some(()));
@@ -33,7 +21,7 @@ fn the_open_run_and_later_ones_outlive_the_history(database: &Database) {
     wait_for_tasks(database, 3);
     assert_eq!(served().len(), 2);
 
-    delete(database);
+    database.delete();
     assert_has(running.finish().code(0).stderr, "was deleted or replaced; job_orders_");
     assert_eq!(served(), ["orders|COMMITTED|11"; 2]);
     let runs = database.sandbox.query(&["runs"]);

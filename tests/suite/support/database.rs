@@ -158,6 +158,20 @@ impl Database {
         connection
     }
 
+    /// Deletes the file, or drops the tables.
+    pub fn delete(&self) {
+        if self.kind == Kind::Sqlite {
+            for suffix in ["-wal", "-shm", ""] {
+                // The first two are there only while a process has the database open.
+                let _ = std::fs::remove_file(self.sandbox.path(&format!("work/history.db{suffix}")));
+            }
+            return;
+        }
+        let tables =
+            ["schema", "jobs", "runs", "tasks", "workers", "alerts"].map(|table| format!("gobblin_otel_{table}"));
+        self.execute(&format!("DROP TABLE IF EXISTS {} CASCADE", tables.join(", ")));
+    }
+
     pub fn execute(&self, statements: &str) {
         match self.kind {
             Kind::Sqlite => self.sqlite().batch_execute(statements).unwrap(),
