@@ -18,6 +18,7 @@ use crate::measure::{built, command, measure, median, workload};
 const ROUNDS: usize = 11;
 const READERS: usize = 50;
 /// An unoptimised build only shows that this section works, so all its sizes are this many times smaller.
+/// The smaller history then fills no page of the overview, whose ratio means nothing.
 const SHRINK: u64 = if cfg!(debug_assertions) { 100 } else { 1 };
 
 /// The columns that copies of a run take from it unchanged.

@@ -26,7 +26,7 @@ pub(super) fn runs_inserted(db: &mut Db, runs: &[&RunRecord]) -> Result<()> {
         if db.version() >= 2 && db.dialect() != Dialect::Sqlite {
             db.defer_sql(correct_order_sql(db.dialect(), key, &new_starts, ids::now_ms()))?;
         }
-        let starts = format!("SELECT start_ms FROM gobblin_otel_runs WHERE job_key = {key} ORDER BY start_ms DESC");
+        let starts = format!("{} ORDER BY start_ms DESC", starts_sql(db.dialect(), key));
         db.defer_sql(format!(
             "UPDATE gobblin_otel_jobs SET recent_from_ms = COALESCE(({starts} LIMIT 1 OFFSET {}), {}), \
              last_start_ms = COALESCE(({starts} LIMIT 1), last_start_ms) WHERE job_key = {key}",
@@ -35,6 +35,13 @@ pub(super) fn runs_inserted(db: &mut Db, runs: &[&RunRecord]) -> Result<()> {
         ))?;
     }
     Ok(())
+}
+
+/// Selects the starts of a job's runs.
+fn starts_sql(dialect: Dialect, job_key: i64) -> String {
+    // MariaDB would otherwise choose the smaller index on states, and sort all the job's runs.
+    let hint = if dialect == Dialect::Mysql { "FORCE INDEX (gobblin_otel_runs_by_job)" } else { "" };
+    format!("SELECT start_ms FROM gobblin_otel_runs {hint} WHERE job_key = {job_key}")
 }
 
 /// Sets `order_ms` on those of a job's new runs that their own clock, which reads `own_now_ms`, would misplace.
@@ -48,8 +55,8 @@ fn correct_order_sql(dialect: Dialect, job_key: i64, starts: &[i64], own_now_ms:
     );
     // The inner query is a derived table, as MySQL cannot otherwise read the table that it updates.
     let latest_start = format!(
-        "(SELECT latest.start_ms FROM (SELECT start_ms FROM gobblin_otel_runs WHERE job_key = {job_key} \
-         AND COALESCE(order_ms, 0) = 0 ORDER BY start_ms DESC LIMIT 1) AS latest)"
+        "(SELECT latest.start_ms FROM ({} AND COALESCE(order_ms, 0) = 0 ORDER BY start_ms DESC LIMIT 1) AS latest)",
+        starts_sql(dialect, job_key)
     );
     // A run that has just started is the latest, though a stored one is dated after this moment.
     let is_out_of_order =

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use diesel::dsl::sql;
+use diesel::expression::SqlLiteral;
 use diesel::prelude::*;
-use diesel::sql_types::BigInt;
+use diesel::sql_types::{BigInt, Bool};
 use gobblin_core::model::TaskRecord;
 use gobblin_core::model::report::{self, Report};
 
@@ -12,7 +14,7 @@ use crate::db::error::HistoryError;
 use crate::db::rows::{TaskRow, ordinal_of, signed};
 use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
-use crate::db::{Db, Result, run, workers};
+use crate::db::{Db, Dialect, Result, run, workers};
 
 /// A whole report is read this many tasks at a time, so that no one call outlasts its deadline.
 const TASKS_AT_ONCE: usize = 10_000;
@@ -77,8 +79,8 @@ fn page_sql(run: &RunRef, sort: TaskSort, offset: u64, limit: u64) -> String {
     )
 }
 
-pub(crate) fn load_numbers(db: &mut Db, sql: &str) -> Result<Vec<i64>> {
-    let rows = run!(db, diesel::sql_query(sql) => load::<Numbered>)?;
+pub(crate) fn load_numbers(db: &mut Db, query: &str) -> Result<Vec<i64>> {
+    let rows = run!(db, diesel::sql_query(query) => load::<Numbered>)?;
     Ok(rows.into_iter().map(|row| row.number).collect())
 }
 
@@ -90,12 +92,27 @@ pub(crate) fn records_of(db: &mut Db, run: &RunRef, rows: Vec<TaskRow>) -> Resul
     Ok(tasks)
 }
 
+/// A condition for the run's tasks that have these numbers, of which there must be at least one.
+pub(crate) fn has_number(db: &Db, run: &RunRef, numbers: impl IntoIterator<Item = i64>) -> SqlLiteral<Bool> {
+    let numbers = numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(", ");
+    if db.dialect() != Dialect::Postgres {
+        return sql(&format!("run_key = {} AND number IN ({numbers})", run.key));
+    }
+    // PostgreSQL takes a run that is newer than its statistics for a small one, and would read all its tasks to
+    // match a list. A subquery with an order makes it look up each number in the primary key.
+    sql(&format!(
+        "ctid = ANY (ARRAY(SELECT (SELECT t.ctid FROM gobblin_otel_tasks t WHERE t.run_key = {} \
+         AND t.number BETWEEN n AND n ORDER BY t.number LIMIT 1) FROM unnest(ARRAY[{numbers}]::bigint[]) AS n))",
+        run.key
+    ))
+}
+
 /// The tasks with these numbers, in the same order.
 fn numbered(db: &mut Db, run: &RunRef, numbers: &[i64]) -> Result<Vec<Arc<TaskRecord>>> {
     if numbers.is_empty() {
         return Ok(Vec::new());
     }
-    let wanted = tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::number.eq_any(numbers));
+    let wanted = tasks::table.filter(has_number(db, run, numbers.iter().copied()));
     let mut rows = run!(db, wanted => load::<TaskRow>)?;
     rows.sort_by_cached_key(|row| numbers.iter().position(|number| *number == row.number));
     records_of(db, run, rows)

@@ -6,7 +6,7 @@ use diesel::prelude::*;
 use gobblin_core::model::State;
 
 use super::read::RunRef;
-use super::tasks::{load_numbers, slowest_sql, unsuccessful_sql};
+use super::tasks::{has_number, load_numbers, slowest_sql, unsuccessful_sql};
 use crate::db::error::HistoryError;
 use crate::db::rows::{STRIDE, has_passed, ordinal_of, state_of, unsigned};
 use crate::db::schema::{tasks, workers};
@@ -98,15 +98,19 @@ fn spread(last_numbers: &[i64]) -> BTreeSet<i64> {
 
 fn bar_rows(db: &mut Db, run: &RunRef, is_large: bool) -> Result<Vec<BarRow>> {
     let columns = (tasks::number, tasks::start_ms, tasks::duration_us, tasks::attempt, tasks::state);
-    let of_run = tasks::table.filter(tasks::run_key.eq(run.key)).select(columns);
+    let bars = tasks::table.select(columns).order(tasks::number);
     if !is_large {
-        return run!(db, of_run.order(tasks::number) => load::<BarRow>);
+        return run!(db, bars.filter(tasks::run_key.eq(run.key)) => load::<BarRow>);
     }
     let mut numbers = spread(&last_numbers(db, run)?);
     let notable = [slowest_sql(run, 0, NOTABLE_TASKS), unsuccessful_sql(run, NOTABLE_TASKS)];
     let notable = notable.map(|sql| format!("SELECT number FROM ({sql}) AS notable"));
     numbers.extend(load_numbers(db, &notable.join(" UNION ALL "))?);
-    run!(db, of_run.filter(tasks::number.eq_any(&numbers)).order(tasks::number) => load::<BarRow>)
+    if numbers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let is_sampled = has_number(db, run, numbers);
+    run!(db, bars.filter(is_sampled) => load::<BarRow>)
 }
 
 /// The processes that ran `rows`, by their ordinals. Their hosts are added to `hosts`.
