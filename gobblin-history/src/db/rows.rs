@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::state::{self};
 use gobblin_core::model::{
     Counts, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, State, TaskRecord, TaskTotals,
-    Usage, Watermarks,
+    Usage, Watermarks, state,
 };
 use gobblin_core::support::text::fingerprint;
 use serde::de::DeserializeOwned;
@@ -19,6 +18,7 @@ use crate::db::schema::{runs, tasks};
 /// round number, so that the last digits of two workers' numbers differ too.
 pub(crate) const STRIDE: i64 = 10_000_001_000;
 
+/// The ordinal of the worker whose task has this number.
 pub(crate) fn ordinal_of(task_number: i64) -> i64 {
     task_number / STRIDE
 }
@@ -58,7 +58,7 @@ pub(crate) fn state_of(name: &str) -> State {
     state::parse(name).unwrap_or(State::Failed)
 }
 
-/// What nobody filters or sorts by.
+/// The parts of a run that no query filters or sorts by, which are stored as one JSON text.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Detail {
@@ -106,6 +106,7 @@ pub(crate) struct RunRow {
     mail_due: bool,
 }
 
+/// The evidence that a run or a worker whose deadline has passed is lost.
 pub(crate) const SILENT: &str = "stopped sending heartbeats (it was killed, paused, or cut off from the database)";
 
 pub(crate) fn has_passed(deadline_ms: Option<i64>, now_ms: i64) -> bool {
@@ -128,8 +129,8 @@ impl StoredRun {
     }
 
     pub fn to_row(&self) -> RunRow {
-        let RunRecord { progress, .. } = &self.record;
         let run = &self.record;
+        let progress = &run.progress;
         let detail = Detail {
             warnings: run.warnings.clone(),
             warnings_omitted: run.warnings_omitted,
@@ -174,8 +175,12 @@ impl StoredRun {
 impl From<(i64, RunRow)> for StoredRun {
     fn from((key, row): (i64, RunRow)) -> Self {
         let detail: Detail = from_json(Some(&row.detail));
-        let [started, succeeded, failed, cancelled] =
-            [row.started_tasks, row.succeeded_tasks, row.failed_tasks, row.cancelled_tasks].map(unsigned);
+        let tasks = TaskTotals {
+            started: unsigned(row.started_tasks),
+            succeeded: unsigned(row.succeeded_tasks),
+            failed: unsigned(row.failed_tasks),
+            cancelled: unsigned(row.cancelled_tasks),
+        };
         let progress = Progress {
             sequence: unsigned(row.sequence),
             duration_ms: unsigned(row.duration_ms),
@@ -185,7 +190,7 @@ impl From<(i64, RunRow)> for StoredRun {
                 named: from_json(row.counters.as_deref()),
             },
             replaced: detail.replaced,
-            tasks: TaskTotals { started, succeeded, failed, cancelled },
+            tasks,
             watermarks: Watermarks { low: row.low_watermark, high: row.high_watermark },
             expected: detail.expected,
             usage: Usage { peak_memory: unsigned(row.peak_memory), cpu_ms: unsigned(row.cpu_ms) },

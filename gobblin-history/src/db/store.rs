@@ -16,6 +16,8 @@ use crate::db::{Db, Dialect, runs};
 const MOST_RETRIES: usize = 4;
 /// How long a call waits for a server that takes no more connections.
 const FULL_SERVER_WAIT: Duration = Duration::from_secs(8);
+/// A connection is renewed this often, and so learns of an upgrade that another process has made.
+const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -53,6 +55,10 @@ struct Connection {
 impl Connection {
     fn is_to_replaced_file(&self) -> bool {
         self.files.as_ref().is_some_and(|files| !files.are_in_place())
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.opened.elapsed() >= LONGEST_CONNECTION || self.is_to_replaced_file()
     }
 
     fn close(mut self) {
@@ -150,7 +156,7 @@ impl Store {
         mut work: impl FnMut(&mut Db) -> Result<T>,
     ) -> std::result::Result<T, HistoryError> {
         let state = &mut *lock(&self.state);
-        if let Some(connection) = state.connection.take_if(|connection| connection.is_to_replaced_file()) {
+        if let Some(connection) = state.connection.take_if(|connection| connection.is_outdated()) {
             connection.close();
         }
         let mut retries = 0;

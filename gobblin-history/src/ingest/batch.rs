@@ -19,6 +19,7 @@ use crate::db::runs::request_locked;
 use crate::db::{Db, Result};
 use crate::ingest::fold::{RunUpdate, deadline, fold, is_final};
 use crate::ingest::outcome::SharedOutcome;
+use crate::ingest::starts;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
 use crate::ingest::write::{insert_runs, merge_tasks, replace_tasks, update_run};
 
@@ -48,6 +49,11 @@ struct Group<'a> {
 }
 
 pub(crate) fn apply(db: &mut Db, batch: &Batch<'_>) -> Result<Exceptions> {
+    if let Some(records) = only_starts(batch)
+        && starts::insert(db, &records)?
+    {
+        return Ok(Exceptions::default());
+    }
     let mut groups = BTreeMap::<&str, Group>::new();
     for (id, update) in batch {
         match ids::parent_of(id) {
@@ -56,6 +62,18 @@ pub(crate) fn apply(db: &mut Db, batch: &Batch<'_>) -> Result<Exceptions> {
         }
     }
     db.transaction(|db| apply_groups(db, &groups))
+}
+
+/// The runs that start, if the batch holds nothing else.
+fn only_starts(batch: &Batch<'_>) -> Option<Vec<RunRecord>> {
+    let mut records = Vec::new();
+    for (id, update) in batch {
+        if update.events.len() != 1 || !update.has_start() || ids::parent_of(id).is_some() {
+            return None;
+        }
+        records.push(update.first_record()?);
+    }
+    Some(records)
 }
 
 fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Exceptions> {

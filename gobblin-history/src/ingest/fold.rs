@@ -6,8 +6,6 @@ use std::sync::Arc;
 
 use gobblin_core::model::{Event, RunRecord, State, TaskRecord};
 
-use crate::db::rows::signed;
-
 /// What a batch says of one run or one worker.
 #[derive(Default)]
 pub(crate) struct RunUpdate<'a> {
@@ -56,10 +54,14 @@ pub(crate) fn is_final(record: &RunRecord) -> bool {
     record.state != State::Running && !record.lost
 }
 
+/// How long the run may be silent before it reads as lost. The cap keeps a deadline from overflowing in SQL.
+pub(crate) fn silence_limit_ms(record: &RunRecord) -> i64 {
+    record.settings.lost_after().as_millis().min(1 << 60) as i64
+}
+
 /// When silence makes `record` read as lost.
 pub(crate) fn deadline(record: &RunRecord, now_ms: i64) -> Option<i64> {
-    let silence_ms = signed(record.settings.lost_after().as_millis() as u64);
-    (record.state == State::Running).then(|| now_ms.saturating_add(silence_ms))
+    (record.state == State::Running).then(|| now_ms + silence_limit_ms(record))
 }
 
 /// Applies `events` to `record`, and returns the tasks to store. No events stand for a heartbeat.
@@ -113,103 +115,4 @@ fn end_as_lost(record: &mut RunRecord, ended: &RunRecord) {
         record.progress.tasks.fail_the_running();
     }
     record.progress.sequence = sequence;
-}
-
-#[cfg(test)]
-mod tests {
-    use gobblin_core::model::Progress;
-
-    use super::*;
-
-    fn started() -> RunRecord {
-        RunRecord::start("orders", 1000, Arc::default())
-    }
-
-    fn figures(sequence: u64) -> Progress {
-        let mut progress = Progress { sequence, duration_ms: sequence * 10, ..Progress::default() };
-        progress.counts.records = sequence;
-        progress
-    }
-
-    fn progress(sequence: u64) -> Event {
-        Event::Progress("id".into(), Arc::new(figures(sequence)))
-    }
-
-    fn task(sequence: u64, number: u64, state: State) -> Event {
-        Event::Task(Arc::new(TaskRecord {
-            run: "id".into(),
-            number,
-            foreign_id: None,
-            sequence,
-            name: "eu".into(),
-            attempt: 1,
-            state,
-            start_ms: 0,
-            duration_us: 0,
-            counts: Default::default(),
-            watermarks: Default::default(),
-            error: None,
-            properties: Default::default(),
-        }))
-    }
-
-    fn end(sequence: u64, state: State, lost: bool) -> Event {
-        Event::End(Arc::new(RunRecord { state, lost, progress: figures(sequence), ..started() }), Arc::new([]))
-    }
-
-    /// The numbers and states of the new tasks, and those of the late ones.
-    fn apply(record: &mut RunRecord, events: &[Event]) -> [Vec<(u64, State)>; 2] {
-        let tasks = fold(record, &events.iter().collect::<Vec<_>>());
-        [tasks.new, tasks.late].map(|tasks| tasks.values().map(|task| (task.number, task.state)).collect())
-    }
-
-    #[test]
-    fn a_batch_gives_the_last_of_each_task_and_its_replay_nothing() {
-        let events = [task(1, 0, State::Running), progress(2), task(3, 0, State::Successful)];
-        let mut record = started();
-        assert_eq!(apply(&mut record, &events), [vec![(0, State::Successful)], vec![]]);
-        let once = record.clone();
-        assert_eq!(apply(&mut record, &events), [vec![], vec![]]);
-        assert_eq!((record.progress.counts.records, &record), (2, &once));
-    }
-
-    #[test]
-    fn an_ending_that_goes_first_stands_and_its_tasks_are_still_stored() {
-        for lost in [false, true] {
-            let mut record = started();
-            let tasks = apply(&mut record, &[end(3, State::Failed, lost), task(1, 7, State::Failed), progress(2)]);
-            assert_eq!(tasks, [vec![], vec![(7, State::Failed)]]);
-            assert_eq!((record.state, record.lost, record.progress.counts.records), (State::Failed, lost, 3));
-        }
-    }
-
-    #[test]
-    fn lost_gives_way_to_the_true_outcome_in_either_order() {
-        let mut events = [end(2, State::Failed, true), end(3, State::Committed, false)];
-        for _ in 0..2 {
-            let mut record = started();
-            apply(&mut record, &events);
-            assert_eq!((record.state, record.lost), (State::Committed, false));
-            events.reverse();
-        }
-    }
-
-    #[test]
-    fn a_lost_run_keeps_figures_that_its_journal_lacked() {
-        let mut record = started();
-        apply(&mut record, &[progress(5), end(2, State::Failed, true)]);
-        assert_eq!((record.lost, record.progress.counts.records, record.progress.sequence), (true, 5, 5));
-    }
-
-    #[test]
-    fn only_a_heartbeat_or_a_new_event_revives_a_lost_run() {
-        for (events, state) in
-            [(vec![], State::Running), (vec![progress(6)], State::Running), (vec![progress(5)], State::Failed)]
-        {
-            let mut record = RunRecord { progress: figures(5), ..started() };
-            record.lose("was silent");
-            apply(&mut record, &events);
-            assert_eq!((record.state, record.lost), (state, state == State::Failed));
-        }
-    }
 }

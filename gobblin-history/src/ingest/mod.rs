@@ -5,6 +5,9 @@ pub(crate) mod fold;
 mod lost;
 mod outcome;
 pub(crate) mod reduce;
+mod starts;
 pub(crate) mod summaries;
+#[cfg(test)]
+mod tests;
 mod workers;
 pub(crate) mod write;

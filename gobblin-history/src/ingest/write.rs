@@ -1,6 +1,6 @@
 //! Queues the statements that write runs and tasks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use diesel::prelude::*;
 use gobblin_core::model::{RunRecord, State, TaskRecord};
@@ -58,18 +58,13 @@ pub(crate) fn update_run(db: &mut Db, run: &StoredRun) -> Result<()> {
 pub(crate) fn replace_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord]) -> Result<()> {
     for chunk in chunks(tasks, db.statement_limit()) {
         let rows: Vec<_> = chunk.iter().map(|task| TaskRow::new(run, task)).collect();
-        let mut scattered = Vec::new();
-        for consecutive in rows.chunk_by(|row, next| row.number.checked_add(1) == Some(next.number)) {
-            match consecutive {
-                [first, .., last] if consecutive.len() >= SHORTEST_RANGE => {
-                    delete_tasks(db, run.key, first.number, last.number)?;
-                }
-                _ => scattered.extend(consecutive.iter().map(|row| row.number)),
-            }
+        let numbers = Numbers::of(&rows.iter().map(|row| row.number).collect::<Vec<_>>());
+        for (first, last) in numbers.ranges {
+            delete_tasks(db, run.key, first, last)?;
         }
-        if !scattered.is_empty() {
+        if !numbers.scattered.is_empty() {
             let of_run = tasks::table.filter(tasks::run_key.eq(run.key));
-            defer!(db, diesel::delete(of_run.filter(tasks::number.eq_any(&scattered))))?;
+            defer!(db, diesel::delete(of_run.filter(tasks::number.eq_any(&numbers.scattered))))?;
         }
         defer!(db, diesel::insert_into(tasks::table).values(&rows))?;
     }
@@ -85,18 +80,24 @@ pub(super) fn merge_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord]) -
         tasks::attempt.lt(i64::from(attempt)).or(tasks::attempt.eq(i64::from(attempt)).and(ran_less))
     };
     for chunk in chunks(tasks, db.statement_limit()) {
-        let mut ended = BTreeMap::<u32, BTreeSet<i64>>::new();
+        let mut ended = BTreeMap::<u32, Vec<i64>>::new();
         for task in chunk {
             if task.state == State::Running {
                 let this = of_run.filter(tasks::number.eq(signed(task.number)));
                 defer!(db, diesel::delete(this.filter(is_earlier(task.attempt, signed(task.duration_us)))))?;
             } else {
-                ended.entry(task.attempt).or_default().insert(signed(task.number));
+                ended.entry(task.attempt).or_default().push(signed(task.number));
             }
         }
-        for (attempt, numbers) in &ended {
-            let these = of_run.filter(tasks::number.eq_any(numbers));
-            defer!(db, diesel::delete(these.filter(is_earlier(*attempt, i64::MAX))))?;
+        for (attempt, numbers) in ended {
+            let earlier = of_run.filter(is_earlier(attempt, i64::MAX));
+            let numbers = Numbers::of(&numbers);
+            for (first, last) in numbers.ranges {
+                defer!(db, diesel::delete(earlier.filter(tasks::number.between(first, last))))?;
+            }
+            if !numbers.scattered.is_empty() {
+                defer!(db, diesel::delete(earlier.filter(tasks::number.eq_any(&numbers.scattered))))?;
+            }
         }
         let rows: Vec<_> = chunk.iter().map(|task| TaskRow::new(run, task)).collect();
         defer!(db, diesel::insert_into(tasks::table).values(&rows).on_conflict_do_nothing())?;
@@ -108,6 +109,27 @@ pub(super) fn merge_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord]) -
 pub(super) fn delete_tasks(db: &mut Db, run_key: i64, first: i64, last: i64) -> Result<()> {
     let of_run = tasks::table.filter(tasks::run_key.eq(run_key));
     defer!(db, diesel::delete(of_run.filter(tasks::number.between(first, last))))
+}
+
+/// The numbers of tasks whose earlier rows are to be deleted.
+#[derive(Default)]
+struct Numbers {
+    /// The first and the last of each long stretch of consecutive ones.
+    ranges: Vec<(i64, i64)>,
+    scattered: Vec<i64>,
+}
+
+impl Numbers {
+    fn of(ascending: &[i64]) -> Self {
+        let mut numbers = Self::default();
+        for stretch in ascending.chunk_by(|number, next| number.checked_add(1) == Some(*next)) {
+            match stretch {
+                [first, .., last] if stretch.len() >= SHORTEST_RANGE => numbers.ranges.push((*first, *last)),
+                _ => numbers.scattered.extend(stretch),
+            }
+        }
+        numbers
+    }
 }
 
 /// Splits tasks into as many as fit in one statement.

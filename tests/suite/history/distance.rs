@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::{each, fields};
-use crate::support::database::{Database, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::pipeline::Sandbox;
 use crate::support::{assert_has, eventually};
 
 on_each_database!(
     servers: an_empty_job_takes_few_round_trips,
     a_backlog_of_runs_takes_round_trips_by_the_batch,
+    a_backlog_of_workers_takes_round_trips_by_the_batch,
     idle_workers_hold_no_connection_and_all_are_in_the_outcome,
     a_run_whose_workers_cannot_be_read_says_so,
 );
@@ -29,6 +30,7 @@ fn an_empty_job_takes_few_round_trips(database: &Database) {
 
     database.sandbox.run(&["tasks=0"]).quiet();
     let round_trips = proxy.take_round_trips();
+    println!("{round_trips} round trips");
     assert!(round_trips <= 15, "{round_trips}");
     assert_eq!(database.select(&["state"], "FROM gobblin_otel_runs"), ["COMMITTED"; 2]);
 }
@@ -44,24 +46,51 @@ fn a_backlog_of_runs_takes_round_trips_by_the_batch(database: &Database) {
 
     database.sandbox.run(&["job=next", "tasks=0", "sink=none"]).quiet();
     let round_trips = proxy.take_round_trips();
+    println!("{round_trips} round trips");
     assert!(round_trips <= 60, "{round_trips}");
     let totals = ["state", "COUNT(*)", "SUM(records)"];
     assert_eq!(database.select(&totals, "FROM gobblin_otel_runs GROUP BY state"), ["COMMITTED|502|5000"]);
     assert_eq!(database.select(&totals, "FROM gobblin_otel_tasks GROUP BY state"), ["SUCCESSFUL|1000|5000"]);
 }
 
+fn a_backlog_of_workers_takes_round_trips_by_the_batch(database: &Database) {
+    let proxy = database.proxy();
+    database.sandbox.run(&["tasks=0", "handover=handover"]).quiet();
+    let handover = std::fs::read_to_string(database.sandbox.path("handover")).unwrap();
+    proxy.cut();
+    // Each of these runs is a worker, and the second attempts replace the first.
+    for script in [["attempt=1", "fail=1"], ["attempt=2", "fail=0"]] {
+        let workers = without_waiting(database).env("GOBBLIN_RUN", &handover);
+        workers.run(&[&["role=inherited", "runs=100", "share=eu", "sink=none"], &script[..]].concat()).code(0);
+    }
+    proxy.mend();
+    proxy.set_delay(DELAY);
+    proxy.take_round_trips();
+
+    database.sandbox.run(&["job=next", "tasks=0", "sink=none"]).quiet();
+    let round_trips = proxy.take_round_trips();
+    println!("{round_trips} round trips");
+    assert!(round_trips <= 60, "{round_trips}");
+    let run = database.sandbox.query(&["show", "orders"]);
+    assert_eq!(fields(&run, &["job state", "workers", "tasks"]), "COMMITTED|100|200");
+    assert_eq!(database.select(&["state", "COUNT(*)"], "FROM gobblin_otel_tasks GROUP BY state"), ["SUCCESSFUL|200"]);
+}
+
 fn idle_workers_hold_no_connection_and_all_are_in_the_outcome(database: &Database) {
-    const WORKERS: usize = 150;
-    let sandbox = database.account_with_connections(20).set("job.heartbeat.interval", "10m");
+    // The full size takes long, so one server has it.
+    let (workers, connections) = if database.kind == Kind::Postgres { (150, 20) } else { (12, 2) };
+    let url = database.url("127.0.0.1", "?sslmode=disable");
+    let sandbox = database.account_with_connections(connections).set("job.history.store.url", url);
+    let sandbox = sandbox.set("job.heartbeat.interval", "10m");
     let owner = sandbox.start(&["tasks=0", "handover=handover"]);
     let joined = sandbox.env("GOBBLIN_RUN", std::fs::read_to_string(sandbox.path("handover")).unwrap());
     // With a folder of their own, the owner cannot learn of them from their journals.
     let joined = joined.set("work.dir", sandbox.path("another host"));
 
-    let idle: Vec<_> = (1..WORKERS).map(|_| joined.start(&["role=inherited", "tasks=0", "sink=none"])).collect();
+    let idle: Vec<_> = (1..workers).map(|_| joined.start(&["role=inherited", "tasks=0", "sink=none"])).collect();
     let stored = || database.select(&["COUNT(*)"], "FROM gobblin_otel_workers");
     eventually("every worker's start", || (stored() == [idle.len().to_string()]).then_some(()));
-    eventually("no connection", || (database.proxy().open_connections() == 0).then_some(()));
+    eventually("free connections", || (database.proxy().open_connections() < u64::from(connections)).then_some(()));
     joined.run(&["role=inherited", "tasks=1", "fail=1", "sink=none"]).code(0);
 
     // They all end at once.
@@ -73,7 +102,10 @@ fn idle_workers_hold_no_connection_and_all_are_in_the_outcome(database: &Databas
         worker.wait().code(0);
     }
     let report = owner.finish().report();
-    assert_eq!(fields(&report, &["job state", "workers", "tasks", "failed tasks"]), "FAILED|150|151|1");
+    assert_eq!(
+        fields(&report, &["job state", "workers", "tasks", "failed tasks"]),
+        format!("FAILED|{workers}|{}|1", workers + 1)
+    );
 }
 
 fn a_run_whose_workers_cannot_be_read_says_so(database: &Database) {

@@ -8,6 +8,11 @@ use super::pipeline::Sandbox;
 use super::provided;
 use super::proxy::Proxy;
 
+/// The password of accounts that tests make. For PostgreSQL it is hashed in one round, and not 4,096:
+/// those take an unoptimized client so long that 150 workers could not all log in.
+const QUICK_PASSWORD: &str = "throwaway-quick";
+const QUICK_PASSWORD_HASH: &str = "SCRAM-SHA-256$1:c2FsdA==$LJGQhYhYub0vAJkMP2QfaoPsdLW2sNZbxjfMK/phZV8=:fjK6mwol6uSNHEzFS8lcFDyzjEWbUf9SusNfoVTnNQo=";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Sqlite,
@@ -108,19 +113,18 @@ impl Database {
 
     fn new_account(&self, privileges: &str, connections: u32) -> Sandbox {
         let user = format!("user_{}", fastrand::u64(..));
-        let password = provided("TEST_DATABASE_PASSWORD");
         self.execute(&match self.kind {
             Kind::Postgres => format!(
-                "CREATE USER {user} PASSWORD '{password}' CONNECTION LIMIT {connections};
+                "CREATE USER {user} PASSWORD '{QUICK_PASSWORD_HASH}' CONNECTION LIMIT {connections};
                  GRANT {privileges} ON ALL TABLES IN SCHEMA public TO {user}"
             ),
             _ => format!(
-                "CREATE USER {user} IDENTIFIED BY '{password}' WITH MAX_USER_CONNECTIONS {connections};
+                "CREATE USER {user} IDENTIFIED BY '{QUICK_PASSWORD}' WITH MAX_USER_CONNECTIONS {connections};
                  GRANT {privileges} ON {}.* TO {user}",
                 self.name
             ),
         });
-        self.sandbox.set("job.history.store.user", user)
+        self.sandbox.set("job.history.store.user", user).set("job.history.store.password", QUICK_PASSWORD)
     }
 
     /// The rows of a server's statements, which end with `;` and a new line.

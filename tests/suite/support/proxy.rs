@@ -17,12 +17,12 @@ pub struct Proxy {
     connections: Connections,
     /// All that clients have sent.
     pub heard: Arc<Mutex<Vec<u8>>>,
-    link: Arc<Link>,
+    shared: Arc<Shared>,
 }
 
 /// What all connections share.
 #[derive(Default)]
-struct Link {
+struct Shared {
     delay: Mutex<Duration>,
     round_trips: AtomicU64,
     open: AtomicU64,
@@ -35,18 +35,18 @@ impl Proxy {
             port: listener.local_addr().unwrap().port(),
             connections: Arc::new(Mutex::new(Some(Vec::new()))),
             heard: Arc::default(),
-            link: Arc::default(),
+            shared: Arc::default(),
         };
         let connections = Arc::downgrade(&proxy.connections);
         let heard = proxy.heard.clone();
-        let link = proxy.link.clone();
+        let shared = proxy.shared.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Some(connections) = connections.upgrade() else { return };
                 let mut connections = connections.lock().unwrap();
                 let Some(open) = connections.as_mut() else { continue };
                 let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) else { continue };
-                join(&client, &server, &link, heard.clone());
+                join(&client, &server, &shared, heard.clone());
                 open.push(client);
             }
         });
@@ -65,31 +65,32 @@ impl Proxy {
 
     /// Makes each round trip take this much longer, on open connections too.
     pub fn set_delay(&self, round_trip: Duration) {
-        *self.link.delay.lock().unwrap() = round_trip;
+        *self.shared.delay.lock().unwrap() = round_trip;
     }
 
     /// The round trips since the last call: one for each TCP handshake, and one each time that a
     /// server speaks first or in answer. Set a delay, or an early reply may split one into two.
     pub fn take_round_trips(&self) -> u64 {
-        self.link.round_trips.swap(0, SeqCst)
+        self.shared.round_trips.swap(0, SeqCst)
     }
 
     /// How many connections clients hold now.
     pub fn open_connections(&self) -> u64 {
-        self.link.open.load(SeqCst)
+        self.shared.open.load(SeqCst)
     }
 }
 
 /// Relays both ways, on threads of their own.
-fn join(client: &TcpStream, server: &TcpStream, link: &Arc<Link>, heard: Arc<Mutex<Vec<u8>>>) {
-    let handshake_ends = Instant::now() + *link.delay.lock().unwrap();
-    link.round_trips.fetch_add(1, SeqCst);
-    link.open.fetch_add(1, SeqCst);
+fn join(client: &TcpStream, server: &TcpStream, shared: &Arc<Shared>, heard: Arc<Mutex<Vec<u8>>>) {
+    let handshake_ends = Instant::now() + *shared.delay.lock().unwrap();
+    shared.round_trips.fetch_add(1, SeqCst);
+    shared.open.fetch_add(1, SeqCst);
     let is_client_waiting = Arc::new(AtomicBool::new(true));
 
-    let to_server = delayed_writer(server, link, handshake_ends, || {});
+    let to_server = delayed_writer(server, shared, handshake_ends, || {});
     let from_client = client.try_clone().unwrap();
-    let (waiting, counts) = (is_client_waiting.clone(), link.clone());
+    let waiting = is_client_waiting.clone();
+    let counts = shared.clone();
     std::thread::spawn(move || {
         read_all(from_client, |bytes| {
             waiting.store(true, SeqCst);
@@ -99,8 +100,8 @@ fn join(client: &TcpStream, server: &TcpStream, link: &Arc<Link>, heard: Arc<Mut
         counts.open.fetch_sub(1, SeqCst);
     });
 
-    let counts = link.clone();
-    let to_client = delayed_writer(client, link, handshake_ends, move || {
+    let counts = shared.clone();
+    let to_client = delayed_writer(client, shared, handshake_ends, move || {
         if is_client_waiting.swap(false, SeqCst) {
             counts.round_trips.fetch_add(1, SeqCst);
         }
@@ -119,7 +120,7 @@ fn read_all(mut from: TcpStream, take: impl Fn(&[u8])) {
 /// Returns a function whose bytes reach `to` half a round trip later. Dropping it ends the connection.
 fn delayed_writer<F: Fn() + Send + 'static>(
     to: &TcpStream,
-    link: &Arc<Link>,
+    shared: &Arc<Shared>,
     not_before: Instant,
     before_each_write: F,
 ) -> impl Fn(&[u8]) + use<F> {
@@ -136,9 +137,9 @@ fn delayed_writer<F: Fn() + Send + 'static>(
         }
         let _ = to.shutdown(Shutdown::Both);
     });
-    let link = link.clone();
+    let shared = shared.clone();
     move |bytes| {
-        let due = not_before.max(Instant::now()) + *link.delay.lock().unwrap() / 2;
+        let due = not_before.max(Instant::now()) + *shared.delay.lock().unwrap() / 2;
         // The writer has stopped if the other side is gone.
         let _ = sender.send((due, bytes.to_vec()));
     }

@@ -182,8 +182,8 @@ impl Sql {
     }
 
     fn stamps(&self, Level { row, duration_ms, .. }: &Level) -> String {
-        let [created, modified] =
-            [format!("{row}.start_ms"), format!("{row}.start_ms + {duration_ms}")].map(|time| self.timestamp(&time));
+        let created = self.timestamp(&format!("{row}.start_ms"));
+        let modified = self.timestamp(&format!("{row}.start_ms + {duration_ms}"));
         format!("{created} AS created_ts, {modified} AS last_modified_ts")
     }
 
