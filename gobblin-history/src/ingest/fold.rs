@@ -82,7 +82,11 @@ pub(crate) fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> Tasks<'a
             if let Event::Task(task) = event
                 && record.state != State::Running
             {
-                tasks.late.insert(task.number, task);
+                // A batch may hold an event twice, so the last of a task's need not be its latest.
+                let latest = tasks.late.entry(task.number).or_insert(task);
+                if task.sequence > latest.sequence {
+                    *latest = task;
+                }
             }
             continue;
         }

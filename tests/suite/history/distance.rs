@@ -29,10 +29,14 @@ fn an_empty_job_takes_few_round_trips(database: &Database) {
     proxy.take_round_trips();
 
     database.sandbox.run(&["tasks=0"]).quiet();
-    let round_trips = proxy.take_round_trips();
-    println!("{round_trips} round trips");
-    assert!(round_trips <= 15, "{round_trips}");
-    assert_eq!(database.select(&["state"], "FROM gobblin_otel_runs"), ["COMMITTED"; 2]);
+    let of_pipeline = proxy.take_round_trips();
+    // `exec` also asks for the run's workers.
+    database.sandbox.with_path().gobblin(&["exec", "--job", "orders", "--", "true"]).quiet();
+    let of_exec = proxy.take_round_trips();
+
+    println!("{of_pipeline} round trips, and {of_exec} under exec");
+    assert!(of_pipeline <= 15 && of_exec <= 15);
+    assert_eq!(database.select(&["state"], "FROM gobblin_otel_runs"), ["COMMITTED"; 3]);
 }
 
 fn a_backlog_of_runs_takes_round_trips_by_the_batch(database: &Database) {
@@ -82,6 +86,7 @@ fn idle_workers_hold_no_connection_and_all_are_in_the_outcome(database: &Databas
     let url = database.url("127.0.0.1", "?sslmode=disable");
     let sandbox = database.account_with_connections(connections).set("job.history.store.url", url);
     let sandbox = sandbox.set("job.heartbeat.interval", "10m");
+    sandbox.run(&["job=first", "tasks=0"]).quiet();
     let owner = sandbox.start(&["tasks=0", "handover=handover"]);
     let joined = sandbox.env("GOBBLIN_RUN", std::fs::read_to_string(sandbox.path("handover")).unwrap());
     // With a folder of their own, the owner cannot learn of them from their journals.
