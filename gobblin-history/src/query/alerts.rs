@@ -125,6 +125,10 @@ impl AlertStore for Store {
     }
 
     fn workers(&mut self, run_id: &str, limit: usize) -> Answer<WorkerListing> {
+        // Most runs under `exec` have none, and one round trip tells.
+        if self.run(run_id)?.is_none_or(|run| run.sharing.is_none()) {
+            return Ok(Default::default());
+        }
         let Some((run, mut tasks)) = self.listing(run_id, limit)? else { return Ok(Default::default()) };
         tasks.retain(|task| ordinal_of(signed(task.number)) > 0);
         Ok((run.sharing.as_ref().map(|sharing| sharing.workers.clone()).unwrap_or_default(), tasks))
