@@ -15,17 +15,28 @@ on_each_database!(
     a_run_whose_workers_cannot_be_read_says_so,
 );
 
-const DELAY: Duration = Duration::from_millis(20);
-
 /// A sandbox whose pipelines leave all in their journals at once, while the link is cut.
 fn without_waiting(database: &Database) -> Sandbox {
     database.sandbox.set("shutdown.timeout", "1s")
 }
 
+/// Mends the link, and lets an empty job deliver what the journals hold.
+fn replay_in_few_round_trips(database: &Database) {
+    let proxy = database.proxy();
+    proxy.mend();
+    proxy.set_delay(Duration::from_millis(20));
+    proxy.take_round_trips();
+
+    database.sandbox.run(&["job=next", "tasks=0", "sink=none"]).quiet();
+    let round_trips = proxy.take_round_trips();
+    println!("{round_trips} round trips");
+    assert!(round_trips <= 60, "{round_trips}");
+}
+
 fn an_empty_job_takes_few_round_trips(database: &Database) {
     let proxy = database.proxy();
     database.sandbox.run(&["tasks=0"]).quiet();
-    proxy.set_delay(DELAY);
+    proxy.set_delay(Duration::from_millis(100));
     proxy.take_round_trips();
 
     database.sandbox.run(&["tasks=0"]).quiet();
@@ -44,14 +55,7 @@ fn a_backlog_of_runs_takes_round_trips_by_the_batch(database: &Database) {
     database.sandbox.run(&["job=first", "tasks=0"]).quiet();
     proxy.cut();
     without_waiting(database).run(&["runs=500", "sink=none"]).code(0);
-    proxy.mend();
-    proxy.set_delay(DELAY);
-    proxy.take_round_trips();
-
-    database.sandbox.run(&["job=next", "tasks=0", "sink=none"]).quiet();
-    let round_trips = proxy.take_round_trips();
-    println!("{round_trips} round trips");
-    assert!(round_trips <= 60, "{round_trips}");
+    replay_in_few_round_trips(database);
     let totals = ["state", "COUNT(*)", "SUM(records)"];
     assert_eq!(database.select(&totals, "FROM gobblin_otel_runs GROUP BY state"), ["COMMITTED|502|5000"]);
     assert_eq!(database.select(&totals, "FROM gobblin_otel_tasks GROUP BY state"), ["SUCCESSFUL|1000|5000"]);
@@ -67,14 +71,7 @@ fn a_backlog_of_workers_takes_round_trips_by_the_batch(database: &Database) {
         let workers = without_waiting(database).env("GOBBLIN_RUN", &handover);
         workers.run(&[&["role=inherited", "runs=100", "share=eu", "sink=none"], &script[..]].concat()).code(0);
     }
-    proxy.mend();
-    proxy.set_delay(DELAY);
-    proxy.take_round_trips();
-
-    database.sandbox.run(&["job=next", "tasks=0", "sink=none"]).quiet();
-    let round_trips = proxy.take_round_trips();
-    println!("{round_trips} round trips");
-    assert!(round_trips <= 60, "{round_trips}");
+    replay_in_few_round_trips(database);
     let run = database.sandbox.query(&["show", "orders"]);
     assert_eq!(fields(&run, &["job state", "workers", "tasks"]), "COMMITTED|100|200");
     assert_eq!(database.select(&["state", "COUNT(*)"], "FROM gobblin_otel_tasks GROUP BY state"), ["SUCCESSFUL|200"]);
