@@ -96,7 +96,9 @@ impl Check<'_> {
         let _spinner = display::spinner("delivering journals");
 
         let replayed = delivery::replay(&self.journals, routes, &self.context.diagnostics);
-        routes.iter().for_each(|route| route.close());
+        for route in routes {
+            route.close();
+        }
         for run in &replayed.lost {
             self.found("lost", run.summary());
         }
@@ -115,9 +117,10 @@ impl Check<'_> {
             .own_jobs
             .values()
             .any(|job| job.settings.mail.as_ref().is_some_and(|rules| rules.expected_every.is_some()));
-        let Some(mut store) = self.context.existing_history()?.or_else(|| awaits_a_job.then(|| self.context.writer()))
-        else {
-            return Ok(());
+        let mut store = match self.context.existing_history()? {
+            Some(store) => store,
+            None if awaits_a_job => self.context.writer(),
+            None => return Ok(()),
         };
         // Runs are stored without it, and `doctor` says why it fails.
         let _ = store.upgrade();
@@ -206,7 +209,7 @@ impl Check<'_> {
             text::counted(overdue.len() as u64, "run")
         ));
         std::thread::sleep(heartbeat * 2);
-        drop(spinner);
+        spinner.finish_and_clear();
         for run in overdue {
             if let Some(lost) = store.end_as_lost(&run.id)? {
                 self.found("lost", lost.summary());
@@ -227,7 +230,8 @@ impl Check<'_> {
             );
         }
         for refused in journal::set_aside(&self.journals.root) {
-            let (run, file) = (refused.event.run_id(), refused.path.display());
+            let run = refused.event.run_id();
+            let file = refused.path.display();
             self.found(
                 "set aside",
                 format_args!("{} refused an update of {run}: {}; it is in {file}", refused.destination, refused.reason),

@@ -145,7 +145,8 @@ fn lanes(bars: &[Bar], most_lanes: usize, scale: &Scale, named: &HashMap<u64, Ar
                 @for &(from, to, state) in stretches { g.merged.(layout::class_and_sign(state).0) { (rectangle(lane, from, to)) } }
             }
             @for (lane, bar, task) in singles {
-                @let ((from, to), signs) = (scale.place(bar), scale.signs(bar));
+                @let (from, to) = scale.place(bar);
+                @let signs = scale.signs(bar);
                 g.(layout::class_and_sign(bar.state).0).straggler[scale.is_straggler(bar)].retried[bar.is_retry] {
                     title { (task.name) ": " (bar.state) ", " (text::milliseconds(bar.duration_us / 1000)) ", " (text::counted(task.counts.records, "record")) @if bar.is_retry { ", attempt " (task.attempt) } }
                     (rectangle(lane, from, to))

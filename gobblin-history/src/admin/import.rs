@@ -150,9 +150,11 @@ impl Source {
 /// Gobblin's two counters become records and bytes, its other counters named ones, and its
 /// meters and gauges properties.
 fn interpret(group: &str, attributes: Vec<Attribute>, secrets: &Secrets) -> (Counts, Properties) {
-    let (mut counts, mut properties) = (Counts::default(), Properties::new());
+    let mut counts = Counts::default();
+    let mut properties = Properties::new();
     for Attribute { kind, name, value, .. } in attributes {
-        let (name, Some(value)) = (name.unwrap_or_default(), value) else { continue };
+        let Some(value) = value else { continue };
+        let name = name.unwrap_or_default();
         let is_own = |suffix| name.starts_with(group) && name.ends_with(suffix);
         match (kind.as_deref(), value.parse()) {
             (Some("PROPERTY"), _) => properties.extend([secrets.property(&name, &value)]),
