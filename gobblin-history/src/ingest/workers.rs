@@ -16,12 +16,15 @@ use crate::ingest::write::{delete_tasks, merge_tasks, replace_tasks};
 /// A worker's id, and what a batch says of it.
 pub(super) type WorkerUpdate<'a> = (&'a str, &'a RunUpdate<'a>);
 
+/// A worker, with its rank in its second slot.
+type RankedRow = (WorkerRow, Option<i64>);
+
 /// The queries for all that [`WorkerSet`] needs of one run.
 pub(super) struct WorkerRequests {
     last_ordinal: Pending<i64>,
     rows: Vec<Pending<WorkerRow>>,
     /// The key of a second slot, and its other attempts with their ranks.
-    by_second_slot: Vec<(i64, Pending<(WorkerRow, Option<i64>)>)>,
+    by_second_slot: Vec<(i64, Pending<RankedRow>)>,
 }
 
 impl WorkerRequests {
