@@ -59,7 +59,7 @@ pub fn route(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> 
 
 /// The route through a writer, whose connection the caller may have [shared](Store::share).
 pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
-    let name = format!("the history at {}", store.address());
+    let name = store.route_name();
     let destination = HistoryDestination {
         store,
         live: HashMap::new(),

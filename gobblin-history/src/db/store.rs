@@ -93,6 +93,11 @@ impl Store {
         &self.address
     }
 
+    /// The name by which journals know it. They store the name, so it must never change.
+    pub(crate) fn route_name(&self) -> String {
+        format!("the history at {}", self.address)
+    }
+
     /// Connects, and says whether the tables exist.
     pub fn exists(&mut self) -> std::result::Result<bool, HistoryError> {
         self.call(|_| Ok(true))

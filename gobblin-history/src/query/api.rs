@@ -1,14 +1,17 @@
 //! The queries that pipelines use. `gobblin-otel` re-exports the types.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
+use gobblin_core::journal::JournalSettings;
 use gobblin_core::model::State;
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::report::{self, Report};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::secrets::Secrets;
+use gobblin_core::support::signals::without_file_size_signal;
 use gobblin_core::support::sync::lock;
 
 use crate::db::address::Address;
@@ -20,15 +23,21 @@ use crate::query::read::RunFilter;
 ///
 /// It connects at its first use. Calls block, each within a deadline, and work inside an async
 /// runtime too. A run of this process appears a moment after it starts or ends, and for certain
-/// after a shutdown that succeeded.
+/// after a shutdown that succeeded. Only [`high_watermark`](Self::high_watermark) sees it at once.
 pub struct History {
     store: Mutex<Store>,
     secrets: Secrets,
+    /// Where the journals lie in which runs may wait for the database.
+    journals: PathBuf,
 }
 
 /// The history that `settings` name.
 pub fn history(settings: &Settings) -> History {
-    History { store: Mutex::new(Store::reader(Address::of(settings))), secrets: settings.secrets.clone() }
+    History {
+        store: Mutex::new(Store::reader(Address::of(settings))),
+        secrets: settings.secrets.clone(),
+        journals: JournalSettings::of(settings).root,
+    }
 }
 
 impl History {
@@ -46,8 +55,12 @@ impl History {
 
     /// The high watermark that `task` last reached in a committed run of `job`: where an
     /// incremental load resumes. `None` means that there has been no such run.
+    ///
+    /// A run counts as soon as this process has ended it, and so does one that waits for this
+    /// database in a journal under the same `work.dir`, unless it still awaits workers. A load may
+    /// resume too early, but never too late. A database that is out of reach is an error.
     pub fn high_watermark(&self, job: &str, task: &str) -> Result<Option<i64>, HistoryError> {
-        self.ask(|store| store.high_watermark(&self.secrets.name(job), &self.secrets.name(task)))
+        self.ask(|store| store.resume_watermark(&self.journals, &self.secrets.name(job), &self.secrets.name(task)))
     }
 
     /// Asks on another thread, as one runtime cannot be driven from within another.
@@ -58,7 +71,9 @@ impl History {
         let store = &mut *lock(&self.store);
         let database = store.address().to_string();
         std::thread::scope(|scope| {
-            let asking = std::thread::Builder::new().spawn_scoped(scope, || question(store)).map_err(Error::connect);
+            // Even a reader of SQLite may make files beside the database.
+            let ask = || without_file_size_signal(|| question(store));
+            let asking = std::thread::Builder::new().spawn_scoped(scope, ask).map_err(Error::connect);
             let answer = asking.and_then(|thread| thread.join().map_err(|_| Error::connect("the driver panicked")));
             answer.map_err(|cause| HistoryError { database, cause })?
         })

@@ -7,13 +7,9 @@ use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Nullable, Text};
 
 use super::order::{RunOrder, horizon_sql, order_column};
-use crate::db::error::HistoryError;
-use crate::db::rows::watermark_key;
-use crate::db::store::Store;
 use crate::db::{Db, Result, run};
 
 /// The task that holds a resume point.
-#[allow(dead_code, reason = "the run and its times are for comparing it with runs that wait in journals")]
 pub(crate) struct ResumePoint {
     pub high_watermark: Option<i64>,
     pub run_id: String,
@@ -75,12 +71,4 @@ pub(crate) fn resume_point(db: &mut Db, key: i64) -> Result<Option<ResumePoint>>
         run_order_ms: run.time_ms,
         task_start_ms: task.task_start_ms,
     }))
-}
-
-impl Store {
-    /// The high watermark that this task of this job last reached in a committed run.
-    pub fn high_watermark(&mut self, job: &str, task: &str) -> Result<Option<i64>, HistoryError> {
-        let point = self.call(|db| resume_point(db, watermark_key(job, task)))?;
-        Ok(point.and_then(|point| point.high_watermark))
-    }
 }

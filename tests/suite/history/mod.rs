@@ -8,6 +8,8 @@ mod gobblin_tables;
 mod lists;
 mod outages;
 mod queries;
+#[cfg(unix)]
+mod resume;
 mod setups;
 mod size;
 mod storing;
