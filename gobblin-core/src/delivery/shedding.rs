@@ -59,21 +59,34 @@ pub(super) fn is_essential(event: &Event) -> bool {
 #[derive(Default)]
 pub(super) struct Losses {
     tasks: u64,
+    /// The destinations that have missed those tasks.
+    destinations: Vec<String>,
     spans: u64,
     /// A warning for each ending.
     endings: Vec<String>,
 }
 
 impl Losses {
+    fn lose_tasks<'a>(&mut self, count: usize, destinations: impl Iterator<Item = &'a str>) {
+        if count == 0 {
+            return;
+        }
+        self.tasks += count as u64;
+        for name in destinations {
+            if !self.destinations.iter().any(|known| known == name) {
+                self.destinations.push(name.to_owned());
+            }
+        }
+    }
+
     pub fn report(self, diagnostics: &Diagnostics) {
         diagnostics.lose(Loss::Spans, self.spans);
         diagnostics.lose(Loss::TaskDetails, self.tasks);
         diagnostics.lose(Loss::Endings, self.endings.len() as u64);
-        if self.tasks > 0 {
-            diagnostics.warn_once(
-                "shedding",
-                "a destination is too far behind, so task detail is being dropped for it; totals stay exact",
-            );
+        for name in self.destinations {
+            let warning =
+                format!("{name} is too far behind, so task detail is dropped for it alone; totals stay exact");
+            diagnostics.warn_once(&format!("shedding for {name}"), warning);
         }
         for warning in self.endings {
             diagnostics.warn(warning);
@@ -113,7 +126,8 @@ impl Demand {
             return event.essence();
         }
         let listed: Arc<[_]> = tasks.iter().filter(|task| Priority::of_task(task) > dropped).cloned().collect();
-        losses.tasks += (tasks.len() - listed.len()) as u64;
+        let listing = self.awaiting(number, event).filter(|route| route.tasks_wanted(run) > 0);
+        losses.lose_tasks(tasks.len() - listed.len(), listing.map(Route::name));
         Some(Event::End(run.clone(), listed))
     }
 
@@ -128,7 +142,7 @@ impl Demand {
         }
         match event {
             _ if names.is_empty() => {}
-            Event::Task(task) if task.state != State::Running => losses.tasks += 1,
+            Event::Task(task) if task.state != State::Running => losses.lose_tasks(1, names.into_iter()),
             Event::End(run, _) => {
                 let names = names.join(" and ");
                 losses.endings.push(format!("no room to keep this ending for {names}: {}", run.summary()));

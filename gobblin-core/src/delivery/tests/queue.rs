@@ -114,7 +114,7 @@ fn a_stuck_destination_costs_a_healthy_one_nothing() {
         process.settle();
         let listed = |event: &Event| if let Event::End(_, tasks) = event { tasks.len() as u64 } else { 0 };
         let unlisted = 30_000 - mail.events().iter().map(listed).sum::<u64>();
-        assert!(unlisted > 0);
+        assert!(unlisted > 0 && machine.said().contains("mail is too far behind"));
         assert_eq!((mail.endings().len(), machine.diagnostics.lost(Loss::TaskDetails)), (30, unlisted));
     }
 }
