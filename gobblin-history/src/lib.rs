@@ -10,7 +10,7 @@ mod query;
 
 pub use self::admin::import::Imported;
 pub use self::admin::prune::{Pruned, Pruning};
-pub use self::db::address::{Address, check_url};
+pub use self::db::address::{Address, check_url, inspect_database};
 pub use self::db::error::HistoryError;
 pub use self::db::store::Store;
 pub use self::destination::{route, route_through};

@@ -45,6 +45,8 @@ pub struct Features {
     pub progress: bool,
     /// Checks `job.history.store.url`.
     pub check_database_url: Check,
+    /// Adds the database's passwords that are outside the settings, and gives warnings about its options.
+    pub inspect_database: fn(&DatabaseSettings, &mut Secrets) -> Vec<String>,
     /// Checks `email.tos`.
     pub check_mailboxes: Check,
     /// Checks `email.from`.
@@ -63,6 +65,7 @@ impl Default for Features {
             prometheus: false,
             progress: false,
             check_database_url: accept,
+            inspect_database: |_, _| Vec::new(),
             check_mailboxes: accept,
             check_mailbox: accept,
             check_filter: accept,
@@ -193,6 +196,7 @@ impl Settings {
         let passwords =
             database.password.iter().chain(&serve_token).chain(mail_server.login.iter().map(|(_, password)| password));
         passwords.for_each(|password| secrets.add(password.expose()));
+        values.findings.warnings.extend((features.inspect_database)(&database, &mut secrets));
 
         let names: BTreeSet<_> = entries.iter().filter_map(|entry| entry.job.as_deref()).collect();
         let mut settings = Self {

@@ -5,6 +5,8 @@ mod connection;
 mod dialect;
 pub(crate) mod error;
 mod file;
+#[cfg(feature = "_server")]
+mod hosts;
 mod migrations;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -24,3 +26,4 @@ pub(crate) use self::connection::{Backend, Db, defer, dispatch, request, run};
 pub(crate) use self::dialect::Dialect;
 pub(crate) use self::error::Result;
 pub(crate) use self::pending::Pending;
+pub(crate) use self::sqlite::network_file_system;

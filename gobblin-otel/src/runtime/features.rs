@@ -16,7 +16,12 @@ pub fn features() -> Features {
         ..Features::default()
     };
     #[cfg(feature = "history")]
-    let features = Features { history: true, check_database_url: gobblin_history::check_url, ..features };
+    let features = Features {
+        history: true,
+        check_database_url: gobblin_history::check_url,
+        inspect_database: gobblin_history::inspect_database,
+        ..features
+    };
     #[cfg(feature = "notify")]
     let features = Features {
         mail: true,

@@ -1,7 +1,9 @@
 //! History, on each real database.
 
+mod certificates;
 #[cfg(unix)]
 pub mod clocks;
+mod connecting;
 mod deleted;
 mod distance;
 mod gobblin_tables;

@@ -82,8 +82,7 @@ fn tls_options_work(database: &Database) {
         ("localhost", format!("?{mode}={full}&{ca}={trusted}"), true),
         ("127.0.0.1", format!("?{mode}={full}&{ca}={trusted}"), false),
         ("localhost", format!("?{mode}=verify-ca&{ca}={trusted}"), true),
-        // The MySQL driver checks the name in this mode too.
-        ("127.0.0.1", format!("?{mode}=verify-ca&{ca}={trusted}"), database.kind == Kind::Postgres),
+        ("127.0.0.1", format!("?{mode}=verify-ca&{ca}={trusted}"), true),
         ("localhost", format!("?{mode}=verify-ca&{ca}={stranger}"), false),
         ("localhost", format!("?{mode}={full}"), false),
         ("127.0.0.1", format!("?{mode}=require"), true),

@@ -15,9 +15,6 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTracePartialSuccess, ExportTraceServiceResponse};
 use prost::Message;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use super::pipeline::Sandbox;
 use super::pki::Pki;
@@ -63,7 +60,10 @@ impl Collector {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http{}://{}", if pki.is_some() { "s" } else { "" }, listener.local_addr().unwrap());
-        let (received, tls) = (Arc::new(Mutex::new(Received { behaviour, ..Received::default() })), pki.map(acceptor));
+        let (received, tls) = (
+            Arc::new(Mutex::new(Received { behaviour, ..Received::default() })),
+            pki.map(|pki| pki.acceptor(&["h2", "http/1.1"])),
+        );
         let shared = received.clone();
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -103,24 +103,6 @@ impl Collector {
     pub fn headers(&self) -> Vec<HeaderMap> {
         self.received.lock().unwrap().headers.clone()
     }
-}
-
-fn acceptor(pki: &Pki) -> tokio_rustls::TlsAcceptor {
-    let roots = gobblin_core::support::tls::roots(Some(&pki.file("ca.pem"))).unwrap();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let clients =
-        rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
-    let chain = gobblin_core::support::tls::certificates(&pki.file("server.pem"));
-    // The usual way to give a certificate would parse it, and refuse one of version 1.
-    let key =
-        provider.key_provider.load_private_key(PrivateKeyDer::from_pem_file(pki.file("server.key")).unwrap()).unwrap();
-    let mut config = rustls::ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_client_cert_verifier(clients)
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain.unwrap(), key))));
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Arc::new(config).into()
 }
 
 fn decode<T: Message + Default + for<'de> serde::Deserialize<'de>>(headers: &HeaderMap, body: &[u8]) -> T {

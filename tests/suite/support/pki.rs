@@ -1,10 +1,16 @@
 //! A throwaway certificate authority, with a certificate for the loopback server and one for a client.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use gobblin_core::support::tls;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData, SigningKey};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tempfile::TempDir;
 
 /// The form of the server's certificate.
@@ -60,6 +66,24 @@ impl Pki {
             Form::Version1 => pki.write("server", &version_1(&key, authority.key()), &key),
         }
         pki
+    }
+
+    /// The server's side of TLS, for these application protocols. It wants the client's certificate.
+    pub fn acceptor(&self, protocols: &[&str]) -> tokio_rustls::TlsAcceptor {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let roots = tls::roots(Some(&self.file("ca.pem"))).unwrap();
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
+        // The usual way to give a certificate would parse it, and refuse one of version 1.
+        let key =
+            provider.key_provider.load_private_key(PrivateKeyDer::from_pem_file(self.file("server.key")).unwrap());
+        let identity = CertifiedKey::new(tls::certificates(&self.file("server.pem")).unwrap(), key.unwrap());
+        let mut config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+        Arc::new(config).into()
     }
 
     fn write(&self, holder: &str, certificate: &str, key: &KeyPair) {

@@ -1,39 +1,60 @@
 //! Opens a SQLite file.
 
+#[cfg(unix)]
+mod guest;
+mod mounts;
+
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use diesel::connection::SimpleConnection;
 use diesel::{Connection, SqliteConnection};
 
-use super::Result;
-use crate::db::error::Error;
+pub(crate) use self::mounts::network_file_system;
+use crate::db::error::{Error, Result};
 
 /// How long a call waits for another process's lock.
 const LOCK_WAIT: Duration = Duration::from_secs(10);
 
+/// A reader gets `None` for a file that no run has made yet.
 pub(super) fn open(path: &Path, is_default: bool, writes: bool) -> Result<Option<SqliteConnection>> {
     let folder = path.parent().unwrap_or(path);
     if writes {
         gobblin_core::journal::private_dir(folder).map_err(Error::connect)?;
-    } else if !path.try_exists().map_err(Error::connect)? {
+        return open_writer(path).map(Some);
+    }
+    if !path.try_exists().map_err(Error::connect)? {
         // A folder that the user named and that is missing may be a mount that failed.
         return if is_default || folder.is_dir() { Ok(None) } else { Err(Error::connect("its folder does not exist")) };
     }
-    let mut connection = SqliteConnection::establish(&path.to_string_lossy()).map_err(Error::connect)?;
-    connection.batch_execute(&format!("PRAGMA busy_timeout = {}", LOCK_WAIT.as_millis()))?;
-    if !writes {
-        connection.batch_execute("PRAGMA query_only = ON")?;
-        return Ok(Some(connection));
+    #[cfg(unix)]
+    if guest::is_guest(path) {
+        return guest::open(path, LOCK_WAIT).map(Some);
     }
+    let mut connection = establish(path)?;
+    connection.batch_execute("PRAGMA query_only = ON")?;
+    Ok(Some(connection))
+}
+
+fn establish(path: &Path) -> Result<SqliteConnection> {
+    let mut connection = SqliteConnection::establish(&path.to_string_lossy()).map_err(Error::connect)?;
+    connection.set_busy_timeout(LOCK_WAIT);
+    Ok(connection)
+}
+
+fn open_writer(path: &Path) -> Result<SqliteConnection> {
+    #[cfg(unix)]
+    guest::check_writable(path)?;
+    let mut connection = establish(path)?;
     // The change to WAL does not wait for a lock as other statements do.
     let began = Instant::now();
     loop {
         match connection.batch_execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL").map_err(Error::from) {
+            Ok(()) => return Ok(connection),
             Err(error) if error.is_busy() && began.elapsed() < LOCK_WAIT => {
                 std::thread::sleep(Duration::from_millis(5))
             }
-            outcome => return outcome.map(|()| Some(connection)),
+            Err(error) => return Err(error),
         }
     }
 }

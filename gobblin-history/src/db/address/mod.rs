@@ -1,0 +1,156 @@
+//! Where the database is, from a native or a JDBC URL.
+
+mod libpq;
+mod options;
+mod security;
+mod server;
+#[cfg(test)]
+mod tests;
+mod url;
+mod values;
+
+use std::fmt;
+use std::path::PathBuf;
+
+use gobblin_core::model::ids;
+use gobblin_core::settings::{DatabaseSettings, Settings, is_loopback, parse_path};
+use gobblin_core::support::environment::Environment;
+use gobblin_core::support::secrets::Secrets;
+use gobblin_core::support::text;
+
+use self::options::Options;
+#[cfg(feature = "postgres")]
+pub(crate) use self::server::ChannelBinding;
+pub(crate) use self::server::Server;
+#[cfg(feature = "_server")]
+pub(crate) use self::server::{Host, Role, TlsMode};
+use self::url::{Product, Url};
+
+/// A history database.
+#[derive(Clone, Debug)]
+pub struct Address(pub(crate) Place);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Place {
+    /// A file, and whether it is the default one, whose folder is ours to make.
+    Sqlite(PathBuf, bool),
+    Postgres(Server),
+    Mysql(Server),
+}
+
+/// Checks `job.history.store.url`. No message quotes the URL, which may hold a password.
+pub fn check_url(url: &str) -> Result<String, String> {
+    Address::parse(url)?;
+    Ok(url.to_owned())
+}
+
+/// Adds the passwords that libpq's variables and files hold for the database, and returns what is
+/// to be said of its options.
+pub fn inspect_database(database: &DatabaseSettings, secrets: &mut Secrets) -> Vec<String> {
+    let Some(Place::Postgres(server) | Place::Mysql(server)) = named_place(database) else { return Vec::new() };
+    for password in server.hosts.iter().filter_map(|host| host.password.as_ref()) {
+        secrets.add(password.expose());
+    }
+    server.warnings
+}
+
+fn named_place(database: &DatabaseSettings) -> Option<Place> {
+    parse(database.url.as_ref()?.expose(), Some(database), &Environment::of_process()).ok()
+}
+
+impl Address {
+    /// The database that `settings` name, which were checked with [`check_url`].
+    pub fn of(settings: &Settings) -> Self {
+        Self(named_place(&settings.database).unwrap_or_else(|| Place::Sqlite(settings.default_database(), true)))
+    }
+
+    /// The database at `url`.
+    pub fn parse(url: &str) -> Result<Self, String> {
+        parse(url, None, &Environment::of_process()).map(Self)
+    }
+
+    /// A number that two processes share only if they use the same database. It is never 0.
+    pub fn fingerprint(&self) -> u64 {
+        let is_local = match &self.0 {
+            Place::Sqlite(..) => true,
+            Place::Postgres(server) | Place::Mysql(server) => {
+                server.hosts.iter().all(|host| host.is_socket() || is_loopback(&host.name))
+            }
+        };
+        let host = if is_local { ids::host() } else { String::new() };
+        text::fingerprint(&format!("{host} {self}")).max(1)
+    }
+}
+
+/// It holds no secret, and tells one database from any other. Journals store it, so it must not change.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let server = match &self.0 {
+            Place::Sqlite(path, _) => return write!(f, "sqlite:{}", path.display()),
+            Place::Postgres(server) => {
+                f.write_str("postgres://")?;
+                // In PostgreSQL, the user and the options choose the schema.
+                if let Some(user) = &server.user {
+                    write!(f, "{user}@")?;
+                }
+                server
+            }
+            Place::Mysql(server) => {
+                f.write_str("mysql://")?;
+                server
+            }
+        };
+        let named: Vec<_> = server.hosts.iter().filter(|host| !host.is_fallback).map(ToString::to_string).collect();
+        write!(f, "{}/{}", named.join(","), server.database)?;
+        match &server.options {
+            Some(options) if server.options_are_in_name => write!(f, " ({options})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The user and password of `login` win over the URL, and the URL over the environment.
+fn parse(text: &str, login: Option<&DatabaseSettings>, environment: &Environment) -> Result<Place, String> {
+    let is_jdbc = text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("jdbc:"));
+    let text = if is_jdbc { &text[5..] } else { text };
+    let (scheme, rest) = text.split_once(':').unwrap_or_default();
+    let missing = |feature| format!("its driver is not compiled in; turn on gobblin-otel's Cargo feature `{feature}`");
+    let product = match scheme.to_ascii_lowercase().as_str() {
+        "sqlite" => return sqlite(rest),
+        "postgres" | "postgresql" if cfg!(feature = "postgres") => Product::Postgres,
+        "postgres" | "postgresql" => return Err(missing("history-postgres")),
+        "mysql" | "mariadb" if cfg!(feature = "mysql") => Product::Mysql,
+        "mysql" | "mariadb" => return Err(missing("history-mysql")),
+        "mysql+srv" => return Err("mysql+srv is not supported; list the hosts, as in mysql://a,b/database".into()),
+        _ if ["host=", "dbname=", "service="].iter().any(|keyword| text.contains(keyword)) && !text.contains("://") => {
+            return Err("libpq's keyword=value form is not supported; write postgres://?host=…&dbname=…".into());
+        }
+        _ => return Err("it names no known database; start it with sqlite:, postgres://, mysql:// or mariadb://, or their jdbc: forms".into()),
+    };
+    let url = Url::parse(rest, product, is_jdbc)?;
+    let mut options = Options::new(product);
+    if product == Product::Postgres {
+        libpq::apply_defaults(&mut options, &url, environment);
+    }
+    options.apply_url(&url)?;
+    if let Some(login) = login {
+        options.user = login.user.clone().or(options.user);
+        options.password = login.password.clone().or(options.password);
+    }
+    if product == Product::Mysql {
+        return options.into_server().map(Place::Mysql);
+    }
+    libpq::apply_default_certificates(&mut options, environment);
+    let password_file = options.password_file.take();
+    let mut server = options.into_server()?;
+    libpq::look_up_passwords(&mut server, password_file, environment);
+    Ok(Place::Postgres(server))
+}
+
+fn sqlite(rest: &str) -> Result<Place, String> {
+    let path = rest.strip_prefix("//").unwrap_or(rest);
+    if path.is_empty() || path.starts_with(":memory:") || path.starts_with("file:") || path.contains('?') {
+        return Err("name a file, with no options, as in sqlite:/var/lib/etl/history.db".into());
+    }
+    Ok(Place::Sqlite(parse_path(path)?, false))
+}
