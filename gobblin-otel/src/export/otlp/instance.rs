@@ -6,7 +6,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -24,14 +24,24 @@ use crate::export::otel_env::OtelEnv;
 
 const MOST_NUMBERS: u32 = 4096;
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_millis(100);
 /// For so long, a number is not given to a second worker of the same run. A collector that is
 /// scraped keeps only a series' last point, so a prompt successor would hide the first one's counts.
 const REST: Duration = Duration::from_secs(60);
 
 pub(crate) struct Instance {
     pub id: String,
-    /// The locked file, until shutdown.
-    claim: Mutex<Option<File>>,
+    /// Held until shutdown.
+    number: Mutex<Option<Number>>,
+}
+
+/// A number that this process holds by a lock on its file.
+struct Number {
+    value: u32,
+    path: PathBuf,
+    /// Whether the file names a run, for that run's next worker to read.
+    is_marked: bool,
+    _locked: File,
 }
 
 impl Instance {
@@ -60,36 +70,55 @@ impl Instance {
         let disk = Actor::start("instance", folder).ok();
         let taken = disk.and_then(|disk| disk.ask(DISK_TIMEOUT, move |folder| take_number(folder, &run_id)));
         match taken {
-            Some(Ok((number, file))) => Some(Self { id: format!("{prefix}-{number}"), claim: Mutex::new(Some(file)) }),
+            Some(Ok(number)) => Some(Self { id: format!("{prefix}-{}", number.value), number: Mutex::new(Some(number)) }),
             // A process's id is distinct too, though it does not repeat.
-            _ => Some(Self { id: format!("{prefix}-pid{}", std::process::id()), claim: Mutex::new(None) }),
+            _ => Some(Self { id: format!("{prefix}-pid{}", std::process::id()), number: Mutex::new(None) }),
         }
     }
 }
 
 /// Locks the first free file in `folder`. Each holds the id of the run whose worker had it last.
-fn take_number(folder: &Path, run_id: &str) -> io::Result<(u32, File)> {
+fn take_number(folder: &Path, run_id: &str) -> io::Result<Number> {
     private_dir(folder)?;
-    for number in 0..MOST_NUMBERS {
-        let mut options = fs::OpenOptions::new();
-        let mut file =
-            options.read(true).write(true).create(true).truncate(false).open(folder.join(number.to_string()))?;
+    for value in 0..MOST_NUMBERS {
+        let path = folder.join(value.to_string());
+        let mut file = fs::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&path)?;
         match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => continue,
             Err(TryLockError::Error(error)) => return Err(error),
         }
+        let metadata = file.metadata()?;
+        // Its last holder has removed it since it was opened, so another process can make it anew.
+        #[cfg(unix)]
+        if std::os::unix::fs::MetadataExt::nlink(&metadata) == 0 {
+            continue;
+        }
         let mut last_run = Vec::new();
         file.read_to_end(&mut last_run)?;
-        let is_resting = file.metadata()?.modified()?.elapsed().unwrap_or_default() < REST;
+        let is_resting = metadata.modified()?.elapsed().unwrap_or_default() < REST;
         if !run_id.is_empty() && last_run == run_id.as_bytes() && is_resting {
             continue;
         }
         // On a full disk the lock still does its work.
-        let _ = file.set_len(0).and_then(|()| file.rewind()).and_then(|()| file.write_all(run_id.as_bytes()));
-        return Ok((number, file));
+        let _ = overwrite(&mut file, run_id);
+        return Ok(Number { value, path, is_marked: !run_id.is_empty(), _locked: file });
     }
     Err(io::Error::other("every number is taken"))
+}
+
+fn overwrite(file: &mut File, text: &str) -> io::Result<()> {
+    file.set_len(0)?;
+    file.rewind()?;
+    file.write_all(text.as_bytes())
+}
+
+impl Number {
+    fn release(self) {
+        if cfg!(unix) && !self.is_marked {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
 }
 
 impl Drain for Instance {
@@ -100,7 +129,11 @@ impl Drain for Instance {
     }
 
     fn stop(&self) -> Vec<String> {
-        *lock(&self.claim) = None;
+        let Some(number) = lock(&self.number).take() else { return Vec::new() };
+        // A disk that hangs must not keep the pipeline from ending either.
+        if let Ok(disk) = Actor::start("instance", Some(number)) {
+            disk.ask(RELEASE_TIMEOUT, |number| number.take().map(Number::release));
+        }
         Vec::new()
     }
 }
