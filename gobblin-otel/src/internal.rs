@@ -3,7 +3,7 @@
 use gobblin_core::cluster::Step;
 
 #[cfg(feature = "otlp")]
-pub use crate::export::otlp::try_collector;
+pub use crate::export::otlp::{collector_route, try_collector};
 #[cfg(unix)]
 pub use crate::export::process::children_usage;
 use crate::runtime::builder::Builder;

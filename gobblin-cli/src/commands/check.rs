@@ -8,6 +8,7 @@ use gobblin_core::alerts::rules::is_overdue;
 use gobblin_core::delivery::{self, Route};
 use gobblin_core::journal::{self, JournalSettings};
 use gobblin_core::model::{Event, MailRules, RunRecord};
+use gobblin_core::support::environment::Environment;
 use gobblin_core::support::text;
 use gobblin_history::{HistoryError, LastRun, Store};
 use gobblin_notify::{MailError, Mailer};
@@ -89,7 +90,8 @@ impl Check<'_> {
     fn routes(&self) -> std::io::Result<Vec<Arc<Route>>> {
         let Context { settings, diagnostics } = self.context;
         let history = settings.some_job(|job| job.history).then(|| gobblin_history::route(settings, diagnostics));
-        Ok(history.into_iter().chain([gobblin_notify::route(self.context.mailer()?)]).collect())
+        let collector = gobblin_otel::internal::collector_route(&Environment::of_process(), settings);
+        Ok(history.into_iter().chain([gobblin_notify::route(self.context.mailer()?)]).chain(collector).collect())
     }
 
     fn deliver_journals(&mut self, routes: &[Arc<Route>]) {

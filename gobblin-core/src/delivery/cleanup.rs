@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::route::{Route, SinkDestination};
 use super::shedding::{Demand, Losses, Priority};
 use crate::journal::{self, AbandonedJournal, Claim, Disk, Folder, JournalSettings, LocalDisk, Manifest, segment};
-use crate::model::{Event, ids};
+use crate::model::ids;
 use crate::support::diagnostics::{Diagnostics, Loss};
 use crate::support::text;
 
@@ -149,7 +149,7 @@ impl Cleanup<'_> {
             }
             for file in journal.segments(position) {
                 let events = segment::read(&**self.disk, &file.path, position..u64::MAX, |_| true)?.events;
-                *count += events.iter().filter(|(_, event)| has_journaled_span(event)).count() as u64;
+                *count += events.iter().filter(|(_, event)| event.ended_span().is_some()).count() as u64;
             }
             journal.finish(&name)?;
         }
@@ -211,9 +211,4 @@ impl Cleanup<'_> {
         }
         Ok(())
     }
-}
-
-/// Whether `event` stands for a span that goes through the journal: that of a run or of a failed task.
-fn has_journaled_span(event: &Event) -> bool {
-    matches!(event, Event::End(..)) || Priority::of(event) == Priority::FailedTask
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::fields::map_weight;
 use super::progress::Progress;
 use super::run::RunRecord;
+use super::span::EncodedSpan;
 use super::task::TaskRecord;
 
 /// News of a run. Applying an event twice changes nothing.
@@ -41,6 +42,15 @@ impl Event {
         }
     }
 
+    /// The span that is due to a collector with this event.
+    pub fn ended_span(&self) -> Option<&EncodedSpan> {
+        match self {
+            Self::End(run, _) => run.span.as_ref(),
+            Self::Task(task) => task.span.as_ref(),
+            Self::Run(_) | Self::Progress(..) => None,
+        }
+    }
+
     /// Its place among its run's events.
     pub fn sequence(&self) -> u64 {
         match self {
@@ -64,7 +74,10 @@ impl Event {
         let of_run = |run: &RunRecord| {
             let texts = run.warnings.iter().map(|logged| &logged.message).chain(&run.error);
             let maps = map_weight(&run.properties, run.progress.counts.named.len());
-            size_of::<RunRecord>() + maps + texts.map(String::len).sum::<usize>()
+            size_of::<RunRecord>()
+                + maps
+                + EncodedSpan::weight(run.span.as_ref())
+                + texts.map(String::len).sum::<usize>()
         };
         match self {
             Self::Run(run) => of_run(run),

@@ -10,6 +10,7 @@ mod logged;
 mod progress;
 pub mod report;
 mod run;
+mod span;
 pub mod state;
 mod task;
 mod task_list;
@@ -21,6 +22,7 @@ pub use self::job_settings::{CommitPolicy, JobSettings, LogFormat, LogSettings, 
 pub use self::logged::{Kept, Logged};
 pub use self::progress::{Counts, Expected, MOST_COUNTERS, OTHER_COUNTER, Progress, TaskTotals, Usage, Watermarks};
 pub use self::run::{Alarm, RunRecord};
+pub use self::span::EncodedSpan;
 pub use self::state::State;
 pub use self::task::{TaskKey, TaskRecord};
 pub use self::task_list::TaskList;

@@ -8,6 +8,7 @@ use super::fields::{Properties, is_default};
 use super::job_settings::JobSettings;
 use super::logged::Logged;
 use super::progress::Progress;
+use super::span::EncodedSpan;
 use super::state::State;
 use super::workers::{Finished, Sharing, Worker};
 use crate::support::text;
@@ -65,6 +66,9 @@ pub struct RunRecord {
     /// Set if the record covers workers.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sharing: Option<Box<Sharing>>,
+    /// Set in the journal if a collector is to get its span. Until the end, that has only its ids and start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub span: Option<EncodedSpan>,
 }
 
 impl RunRecord {
@@ -89,6 +93,7 @@ impl RunRecord {
             worker: None,
             finished: None,
             sharing: None,
+            span: None,
         }
     }
 

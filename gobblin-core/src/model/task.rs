@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::{Properties, is_default, map_weight};
 use super::progress::{Counts, Watermarks};
+use super::span::EncodedSpan;
 use super::state::State;
 use crate::support::text::fingerprint;
 
@@ -57,6 +58,9 @@ pub struct TaskRecord {
     /// Span fields.
     #[serde(default, skip_serializing_if = "is_default")]
     pub properties: Properties,
+    /// Set in the journal if it has not succeeded, and a collector is to get its span.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub span: Option<EncodedSpan>,
 }
 
 impl TaskRecord {
@@ -76,6 +80,7 @@ impl TaskRecord {
     /// Roughly the bytes that it holds in memory.
     pub fn weight(&self) -> usize {
         let error = self.error.as_ref().map_or(0, String::len);
-        size_of::<Self>() + 64 + self.name.len() + error + map_weight(&self.properties, self.counts.named.len())
+        let span = EncodedSpan::weight(self.span.as_ref());
+        size_of::<Self>() + 64 + self.name.len() + error + span + map_weight(&self.properties, self.counts.named.len())
     }
 }

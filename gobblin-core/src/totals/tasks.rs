@@ -180,6 +180,7 @@ mod tests {
             watermarks: Watermarks::default(),
             error: None,
             properties: Properties::new(),
+            span: None,
         };
         tasks.end(key, &Arc::new(record));
         number

@@ -209,6 +209,7 @@ impl Execution {
             },
             properties,
             foreign_id: Some(self.id),
+            span: None,
         }
     }
 

@@ -214,6 +214,7 @@ impl From<(i64, RunRow)> for StoredRun {
             worker: None,
             finished: detail.finished,
             sharing: detail.sharing,
+            span: None,
         };
         Self { key, record, deadline_ms: row.deadline_ms, mail_due: row.mail_due }
     }
@@ -282,6 +283,7 @@ impl TaskRow {
             watermarks: Watermarks { low: self.low_watermark, high: self.high_watermark },
             error: self.error,
             properties: from_json(self.properties.as_deref()),
+            span: None,
         };
         if run.lost && ordinal_of(self.number) == 0 {
             task.lose();

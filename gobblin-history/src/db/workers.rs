@@ -92,7 +92,8 @@ impl StoredWorker {
             state: self.record.state.to_string(),
             lost: self.record.lost,
             deadline_ms: self.deadline_ms,
-            record: to_json(&self.record),
+            // Its span is for the collector.
+            record: to_json(&RunRecord { span: None, ..RunRecord::clone(&self.record) }),
         };
         if self.replaced {
             row.slot_key = None;

@@ -48,6 +48,7 @@ fn attempt(sequence: u64, number: u64, attempt: u32, state: State) -> Event {
         watermarks: Default::default(),
         error: None,
         properties: Default::default(),
+        span: None,
     }))
 }
 

@@ -1,12 +1,12 @@
 //! How the engine tells what has happened. Every exporter and destination is behind an [`Observer`].
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use gobblin_core::model::{Counts, Event, Progress, RunRecord, TaskRecord};
 
 use super::task::Task;
-use super::work::RunInfo;
+use super::work::{RunInfo, TraceSpan};
 
 /// A change to one run.
 #[derive(Clone, Copy)]
@@ -27,6 +27,16 @@ pub(crate) enum Change<'a> {
 pub(crate) struct EndedTask {
     pub record: Arc<TaskRecord>,
     pub started: Instant,
+    /// The span of a traced task that has not succeeded, for an observer that sends it with the record.
+    #[cfg_attr(not(feature = "otlp"), allow(dead_code))]
+    pub failed_span: Option<Box<FailedSpan>>,
+}
+
+#[derive(Clone)]
+#[cfg_attr(not(feature = "otlp"), allow(dead_code))]
+pub(crate) struct FailedSpan {
+    pub span: Arc<dyn TraceSpan>,
+    pub start_time: SystemTime,
 }
 
 #[derive(Clone)]

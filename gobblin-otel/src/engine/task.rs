@@ -32,6 +32,7 @@ impl Task {
             watermarks: notes.watermarks,
             error: None,
             properties: notes.properties,
+            span: None,
         }
     }
 }

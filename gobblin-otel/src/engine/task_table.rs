@@ -8,7 +8,7 @@ use std::sync::Arc;
 use gobblin_core::model::{Progress, TaskKey, TaskList, TaskRecord};
 use gobblin_core::totals::{Ending, TaskAccumulator};
 
-use super::observer::EndedTask;
+use super::observer::{EndedTask, FailedSpan};
 use super::task::Task;
 use super::unattributed::Unattributed;
 use super::work::{RunInfo, Work};
@@ -87,7 +87,13 @@ impl TaskTable {
         let record = Arc::new(TaskRecord { state, error, ..task.record(run, self.next_sequence(), counts, notes) });
         self.sums.end(task.key, &record);
         self.listed.insert(&record);
-        self.unpublished.push(EndedTask { record: record.clone(), started: task.work.started });
+        let failed_span = match &task.work.span {
+            Some(span) if !state.is_success() => {
+                Some(Box::new(FailedSpan { span: span.clone(), start_time: task.work.start_time }))
+            }
+            _ => None,
+        };
+        self.unpublished.push(EndedTask { record: record.clone(), started: task.work.started, failed_span });
         Some(record)
     }
 

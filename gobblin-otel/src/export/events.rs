@@ -3,15 +3,39 @@
 use std::sync::Arc;
 
 use gobblin_core::delivery::Outbox;
-use gobblin_core::model::{Event, JobSettings, RunRecord};
+use gobblin_core::model::{EncodedSpan, Event, JobSettings, RunRecord, TaskRecord};
 
-use crate::engine::{Change, Observer, RunInfo};
+use crate::engine::{Change, EndedRun, EndedTask, Observer, RunInfo};
+
+/// Gives the spans that travel with events. Each call gives `None` for work that is not traced.
+pub(crate) trait SpanSource: Send + Sync {
+    /// What a run's span is made of if its process dies. The first call comes on the thread that starts the run.
+    fn of_running(&self, run: &RunInfo) -> Option<EncodedSpan>;
+
+    /// Ends the span of a task that has not succeeded.
+    fn of_task(&self, run: &RunInfo, task: &EndedTask) -> Option<EncodedSpan>;
+
+    /// Ends the run's span.
+    fn of_ended(&self, run: &RunInfo, ended: &EndedRun) -> Option<EncodedSpan>;
+}
 
 /// The observer in front of an [`Outbox`].
 pub(crate) struct EventExport {
     pub outbox: Arc<Outbox>,
     /// Whether the outbox is for runs of a job with these settings.
     pub takes_job: fn(&JobSettings) -> bool,
+    /// Set if the spans of jobs and failed tasks go this way.
+    pub spans: Option<Box<dyn SpanSource>>,
+}
+
+impl EventExport {
+    fn with_running_span(&self, run: &RunInfo, record: &Arc<RunRecord>) -> Arc<RunRecord> {
+        with_span(record, self.spans.as_ref().and_then(|spans| spans.of_running(run)))
+    }
+}
+
+fn with_span(record: &Arc<RunRecord>, span: Option<EncodedSpan>) -> Arc<RunRecord> {
+    if span.is_none() { record.clone() } else { Arc::new(RunRecord { span, ..RunRecord::clone(record) }) }
 }
 
 impl Observer for EventExport {
@@ -21,17 +45,23 @@ impl Observer for EventExport {
             return;
         }
         match change {
-            Change::Started => self.outbox.push(Event::Run(run.start.clone())),
+            Change::Started => self.outbox.push(Event::Run(self.with_running_span(run, &run.start))),
             Change::TasksEnded(tasks) => {
                 for task in tasks {
-                    self.outbox.push(Event::Task(task.record.clone()));
+                    let record = match self.spans.as_ref().and_then(|spans| spans.of_task(run, task)) {
+                        Some(span) => Arc::new(TaskRecord { span: Some(span), ..TaskRecord::clone(&task.record) }),
+                        None => task.record.clone(),
+                    };
+                    self.outbox.push(Event::Task(record));
                 }
             }
+            Change::Updated(Event::Run(record)) => self.outbox.push(Event::Run(self.with_running_span(run, record))),
             Change::Updated(event) => self.outbox.push(event.clone()),
             Change::Ended(ended) => {
                 // Tasks that another outbox has asked for would only take up room in this one.
                 let tasks = if self.tasks_wanted(&run.start) > 0 { ended.tasks.clone() } else { Arc::new([]) };
-                self.outbox.push(Event::End(ended.record.clone(), tasks));
+                let span = self.spans.as_ref().and_then(|spans| spans.of_ended(run, ended));
+                self.outbox.push(Event::End(with_span(&ended.record, span), tasks));
             }
             Change::Sampled(_) => {}
         }

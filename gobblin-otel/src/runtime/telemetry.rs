@@ -14,6 +14,7 @@ use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
 use crate::export::drain::Drain;
+use crate::export::events::SpanSource;
 use crate::export::metrics::{Announce, Metrics};
 use crate::export::otel_env::OtelEnv;
 use crate::export::scope::scope;
@@ -32,6 +33,8 @@ pub(crate) struct Telemetry {
     /// Set if spans go to a provider that was started here.
     pub processor: Option<Processor>,
     pub metric_logs: Option<Arc<Route>>,
+    /// How the spans of jobs and failed tasks would go through a journal, if spans go to a collector.
+    pub journaled_spans: Option<(Arc<Route>, Box<dyn SpanSource>)>,
     pub exports: Vec<Box<dyn Drain>>,
 }
 
@@ -96,16 +99,24 @@ impl Telemetry {
         let Setup { env, resource, diagnostics, .. } = setup;
         #[allow(unused_mut, reason = "with no exporter compiled in, nothing fills it")]
         let mut processor = Processor::new(Arc::clone(diagnostics));
-        #[cfg(feature = "otlp")]
-        if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, setup.settings, diagnostics)? {
-            processor.collector = Some(export.queue.clone());
-            self.exports.push(Box::new(export));
-        }
         #[cfg(feature = "files")]
         if setup.settings.some_job(|job| job.logs.as_ref().is_some_and(|logs| logs.traces)) {
             let logs = crate::export::files::TraceLogs::start(resource, env.attribute_length_limit(), diagnostics)?;
             processor.files = Some(logs.queue.clone());
             self.exports.push(Box::new(logs));
+        }
+        #[cfg(feature = "otlp")]
+        if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, setup.settings, diagnostics)? {
+            processor.collector = Some(export.queue.clone());
+            let value_limit = env.attribute_length_limit();
+            let source = crate::export::otlp::JournalSource::new(
+                processor.clone(),
+                resource,
+                value_limit,
+                Arc::clone(diagnostics),
+            );
+            self.journaled_spans = Some((export.route(value_limit), Box::new(source)));
+            self.exports.push(Box::new(export));
         }
         if processor.collector.is_some() || processor.files.is_some() {
             self.processor = Some(processor.clone());

@@ -57,16 +57,24 @@ impl Wiring {
     /// For a signal that `providers` has a provider for, no exporter is started.
     pub fn start(setup: Setup<'_>, sinks: Vec<NamedSink>, providers: Providers) -> Result<Self, InitError> {
         let mut wiring = Self::default();
-        let routes = wiring.journaled_routes(setup, sinks)?;
+        let mut routes = wiring.journaled_routes(setup, sinks)?;
+        let Setup { settings, environment, diagnostics, .. } = setup;
+        let mut telemetry = Telemetry::start(settings, OtelEnv { environment, diagnostics }, providers, diagnostics)?;
+        let mut are_spans_journaled = false;
+        // Spans use a journal that is there for other destinations, and turn none on themselves.
         if !routes.is_empty() {
-            wiring.add_outbox(setup, routes, Some(JournalSettings::of(setup.settings)), |_| true)?;
+            let (span_route, spans) = telemetry.journaled_spans.take().unzip();
+            are_spans_journaled = spans.is_some();
+            routes.extend(span_route);
+            let outbox = wiring.start_outbox(setup, routes, Some(JournalSettings::of(settings)))?;
+            wiring.observe(EventExport { outbox, takes_job: |_| true, spans });
             // Only these destinations keep a run's memory and CPU time.
             wiring.start_measuring = Some(start_measuring);
         }
-        wiring.add_telemetry(setup, providers)?;
+        wiring.add_telemetry(setup, telemetry, are_spans_journaled)?;
         if setup.settings.job_counters {
             let route = HadoopCounters::route(setup.settings, setup.environment);
-            wiring.add_outbox(setup, vec![route], None, |job| job.metrics)?;
+            wiring.add_outbox(setup, route, |job| job.metrics)?;
         }
         #[cfg(feature = "progress")]
         if setup.settings.progress.unwrap_or(setup.owns_process)
@@ -81,19 +89,28 @@ impl Wiring {
         self.observers.push(Arc::new(observer));
     }
 
-    /// Delivers to `routes` the events of each job that `takes_job` accepts. Without a `journal`,
+    /// Delivers to `route` the events of each job that `takes_job` accepts. There is no journal, so
     /// what is not delivered by the end of the process is lost, and nothing is delivered twice.
     fn add_outbox(
         &mut self,
         setup: Setup<'_>,
-        routes: Vec<Arc<Route>>,
-        journal: Option<JournalSettings>,
+        route: Arc<Route>,
         takes_job: fn(&JobSettings) -> bool,
     ) -> io::Result<()> {
+        let outbox = self.start_outbox(setup, vec![route], None)?;
+        self.observe(EventExport { outbox, takes_job, spans: None });
+        Ok(())
+    }
+
+    fn start_outbox(
+        &mut self,
+        setup: Setup<'_>,
+        routes: Vec<Arc<Route>>,
+        journal: Option<JournalSettings>,
+    ) -> io::Result<Arc<Outbox>> {
         let outbox = Arc::new(Outbox::start(routes, journal, setup.diagnostics)?);
         self.drains.push(Box::new(outbox.clone()));
-        self.observe(EventExport { outbox, takes_job });
-        Ok(())
+        Ok(outbox)
     }
 
     /// History, mail and the user's sinks, which must outlast an outage.
@@ -139,23 +156,19 @@ impl Wiring {
     }
 
     /// Traces and metrics, wherever they go: OTLP, files, `/metrics` or the program's own providers.
-    fn add_telemetry(&mut self, setup: Setup<'_>, providers: Providers) -> io::Result<()> {
-        let Setup { settings, environment, diagnostics, .. } = setup;
-        let telemetry = Telemetry::start(settings, OtelEnv { environment, diagnostics }, providers, diagnostics)?;
+    fn add_telemetry(&mut self, setup: Setup<'_>, telemetry: Telemetry, are_spans_journaled: bool) -> io::Result<()> {
         if let Some(tracer) = telemetry.tracer() {
             // The settings were checked with the same parser.
-            let filter = settings.traces_filter.parse().unwrap_or_default();
+            let filter = setup.settings.traces_filter.parse().unwrap_or_default();
             self.tracing = Some(Tracing { tracer, filter, is_ours: telemetry.processor.is_some() });
-            self.observe(Traces { processor: telemetry.processor });
+            self.observe(Traces { processor: telemetry.processor, are_failures_journaled: are_spans_journaled });
         }
         if let Some(metrics) = telemetry.metrics {
             self.observers.push(metrics);
         }
         if let Some(route) = telemetry.metric_logs {
             // A replay would write their lines twice, so they skip the journal.
-            self.add_outbox(setup, vec![route], None, |job| {
-                job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some())
-            })?;
+            self.add_outbox(setup, route, |job| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some()))?;
         }
         self.drains.extend(telemetry.exports);
         self.providers = telemetry.providers;

@@ -105,7 +105,7 @@ fn the_certificates_that_openssl_accepts_are_accepted_and_still_checked() {
             trusting.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.replace("127.0.0.1", "localhost"));
         let impostor = Pki::with(form);
         for wrong in [by_another_name, sandbox.env("OTEL_EXPORTER_OTLP_CERTIFICATE", impostor.file("ca.pem"))] {
-            assert_has(wrong.run(&[]).code(0).stderr, "invalid peer certificate");
+            assert_has(wrong.run(&["sink=none"]).code(0).stderr, "invalid peer certificate");
         }
         assert!(collector.headers().is_empty(), "{form:?}");
         for protocol in TRANSPORTS {

@@ -1,5 +1,6 @@
 //! Export to a collector: transports, variables, bursts and outages.
 
+mod journaled;
 mod links;
 mod outages;
 mod series;
@@ -233,7 +234,12 @@ fn an_outage_is_retried_and_a_refusal_or_rejection_is_counted() {
 
         let collector = Collector::with(Behaviour { failures: [400].into(), ..Behaviour::default() }, None);
         let at_once = |collector: &Collector| {
-            collector.sandbox().env(PROTOCOL, protocol).env("OTEL_BSP_SCHEDULE_DELAY", "60000").run(&[]).code(0)
+            collector
+                .sandbox()
+                .env(PROTOCOL, protocol)
+                .env("OTEL_BSP_SCHEDULE_DELAY", "60000")
+                .run(&["sink=none"])
+                .code(0)
         };
         assert_has(at_once(&collector).stderr, "3 spans did not reach the collector");
         assert!(collector.telemetry().spans.is_empty());
@@ -255,7 +261,12 @@ fn a_collector_that_refuses_or_never_answers_changes_nothing_but_stderr() {
                 Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
             let finished = sandbox.env(PROTOCOL, protocol).set("shutdown.timeout", "2s").run(&["exit_after=7"]).code(7);
             assert_eq!(finished.report()["job state"], "COMMITTED");
-            for part in ["3 spans did not reach the collector", "metric points did not reach the collector", cause] {
+            for part in [
+                "2 spans did not reach the collector",
+                "kept in the journal",
+                "metric points did not reach the collector",
+                cause,
+            ] {
                 assert_has(&finished.stderr, part);
             }
         }

@@ -23,7 +23,7 @@ use super::telemetry::Telemetry;
 #[derive(Clone, Default)]
 pub struct Behaviour {
     pub delay: Duration,
-    /// The HTTP statuses with which the first requests for traces fail.
+    /// The HTTP statuses of the first requests for traces. All but 200 are failures.
     pub failures: VecDeque<u16>,
     /// How many spans of each batch it says that it rejected.
     pub rejects: i64,
@@ -141,7 +141,7 @@ async fn answer(
     let failure = match behaviour.most_bytes {
         _ if behaviour.is_down => Some(503),
         Some(most) if body.len() > most => Some(413),
-        _ if is_traces => behaviour.failures.pop_front(),
+        _ if is_traces => behaviour.failures.pop_front().filter(|&status| status != 200),
         _ => None,
     };
     let message = &body[if is_grpc { 5 } else { 0 }..];

@@ -16,7 +16,7 @@ use super::worker::DeliveryWorker;
 use super::{Destination, EventFilter, Origin, Replayed, Route, SinkError};
 use crate::journal::JournalSettings;
 use crate::journal::fake_disk::FakeDisk;
-use crate::model::{Counts, Event, JobSettings, RunRecord, State, TaskRecord, ids};
+use crate::model::{Counts, EncodedSpan, Event, JobSettings, RunRecord, State, TaskRecord, ids};
 use crate::support::diagnostics::Diagnostics;
 use crate::support::secrets::Secrets;
 
@@ -272,11 +272,12 @@ fn task(run: &RunRecord, number: u64, state: State) -> Arc<TaskRecord> {
         watermarks: Default::default(),
         error: None,
         properties: Default::default(),
+        span: None,
     })
 }
 
 fn ending(run: &RunRecord, state: State, tasks: &[Arc<TaskRecord>]) -> Event {
-    let mut ended = RunRecord { state, ..run.clone() };
+    let mut ended = RunRecord { state, span: Some(EncodedSpan(Arc::default())), ..run.clone() };
     ended.progress.sequence = u64::from(u32::MAX);
     Event::End(Arc::new(ended), tasks.into())
 }

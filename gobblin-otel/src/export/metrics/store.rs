@@ -66,7 +66,7 @@ impl SeriesStore {
                 }
             }
             Update::TasksEnded(tasks) => {
-                for EndedTask { record, started } in tasks {
+                for EndedTask { record, started, .. } in tasks {
                     let ended = started + Duration::from_micros(record.duration_us);
                     job.task(&record.name).leave_task(id(record.number), &record.counts, started..ended, self.hold);
                 }

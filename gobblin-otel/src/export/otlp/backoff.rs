@@ -41,6 +41,10 @@ impl Outage {
         }
     }
 
+    fn may_pass_within(&self, time: Duration) -> bool {
+        self.kind != FailureKind::Handshake && self.not_before().saturating_duration_since(Instant::now()) < time
+    }
+
     fn next_try(&self, longest_pause: Duration) -> Instant {
         self.not_before().max(self.at + self.pause.min(longest_pause).mul_f64(self.jitter))
     }
@@ -79,6 +83,16 @@ impl Backoff {
         };
     }
 
+    /// Whether a `Retry-After` is in force.
+    pub fn is_asked_to_wait(&self) -> bool {
+        lock(&self.state).outage.is_some_and(|outage| outage.not_before() > Instant::now())
+    }
+
+    /// Whether a shutdown may outlast the last failure.
+    pub fn may_pass_before_exit(&self) -> bool {
+        lock(&self.state).outage.is_none_or(|outage| outage.may_pass_within(self.shutdown_timeout))
+    }
+
     /// Waits until the next try is due. Returns false if none can succeed before the process ends.
     pub fn wait(&self) -> bool {
         let mut state = lock(&self.state);
@@ -88,13 +102,10 @@ impl Backoff {
                 (Phase::Stopped, _) => return false,
                 (_, None) => return true,
                 (Phase::Running, Some(outage)) => outage.next_try(LONGEST_PAUSE),
-                (Phase::Closing, Some(outage)) => {
-                    let delay = outage.not_before().saturating_duration_since(Instant::now());
-                    if outage.kind == FailureKind::Handshake || delay >= self.shutdown_timeout {
-                        return false;
-                    }
+                (Phase::Closing, Some(outage)) if outage.may_pass_within(self.shutdown_timeout) => {
                     outage.next_try(LONGEST_PAUSE_AT_SHUTDOWN)
                 }
+                (Phase::Closing, Some(_)) => return false,
             };
             let left = next_try.saturating_duration_since(Instant::now());
             if left.is_zero() {

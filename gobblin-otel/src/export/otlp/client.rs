@@ -226,7 +226,11 @@ impl Health {
 
     /// Why something did not arrive.
     pub fn trouble(&self) -> String {
-        self.cannot_export(lock(&self.record).last_reason.as_deref().unwrap_or("no answer within shutdown.timeout"))
+        self.cannot_export(&self.last_reason())
+    }
+
+    pub fn last_reason(&self) -> String {
+        lock(&self.record).last_reason.clone().unwrap_or_else(|| "no answer within shutdown.timeout".into())
     }
 
     pub fn cannot_export(&self, reason: &str) -> String {

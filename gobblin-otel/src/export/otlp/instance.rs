@@ -70,7 +70,9 @@ impl Instance {
         let disk = Actor::start("instance", folder).ok();
         let taken = disk.and_then(|disk| disk.ask(DISK_TIMEOUT, move |folder| take_number(folder, &run_id)));
         match taken {
-            Some(Ok(number)) => Some(Self { id: format!("{prefix}-{}", number.value), number: Mutex::new(Some(number)) }),
+            Some(Ok(number)) => {
+                Some(Self { id: format!("{prefix}-{}", number.value), number: Mutex::new(Some(number)) })
+            }
             // A process's id is distinct too, though it does not repeat.
             _ => Some(Self { id: format!("{prefix}-pid{}", std::process::id()), number: Mutex::new(None) }),
         }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gobblin_core::delivery::Route;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::spawn;
@@ -13,8 +14,9 @@ use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
 use opentelemetry_sdk::Resource;
 
-use super::backoff::Backoff;
-use super::client::{Client, Health};
+use super::client::Client;
+use super::journal_destination;
+use super::shared_client::SharedClient;
 use super::target::{Signal, Target};
 use crate::export::drain::Drain;
 use crate::export::otel_env::OtelEnv;
@@ -22,8 +24,7 @@ use crate::export::traces::{QueueLimits, SpanQueue};
 
 pub(crate) struct SpanExport {
     pub queue: Arc<SpanQueue>,
-    backoff: Arc<Backoff>,
-    health: Arc<Health>,
+    client: Arc<SharedClient>,
     diagnostics: Arc<Diagnostics>,
 }
 
@@ -39,20 +40,23 @@ impl SpanExport {
         let Some(client) = Client::or_warn(target, diagnostics) else { return Ok(None) };
         let export = Self {
             queue: SpanQueue::new(limits(env), Loss::Spans, diagnostics.clone()),
-            backoff: Arc::new(Backoff::new(settings.shutdown_timeout)),
-            health: client.health.clone(),
+            client: Arc::new(SharedClient::new(client, settings.shutdown_timeout)),
             diagnostics: diagnostics.clone(),
         };
         let sender = Sender {
-            client,
+            client: export.client.clone(),
             queue: export.queue.clone(),
-            backoff: export.backoff.clone(),
             resource: resource.into(),
             value_limit: env.attribute_length_limit(),
             diagnostics: diagnostics.clone(),
         };
         spawn("otlp-traces", move || sender.run())?;
         Ok(Some(export))
+    }
+
+    /// The route by which a journal's spans reach the same collector.
+    pub fn route(&self, value_limit: usize) -> Arc<Route> {
+        journal_destination::route(self.client.clone(), value_limit, self.diagnostics.clone())
     }
 }
 
@@ -67,28 +71,27 @@ fn limits(env: OtelEnv<'_>) -> QueueLimits {
 }
 
 struct Sender {
-    client: Client,
+    client: Arc<SharedClient>,
     queue: Arc<SpanQueue>,
-    backoff: Arc<Backoff>,
     resource: ResourceAttributesWithSchema,
     value_limit: usize,
     diagnostics: Arc<Diagnostics>,
 }
 
 impl Sender {
-    fn run(mut self) {
+    fn run(self) {
         while let Some(batch) = self.queue.take() {
             let secrets = self.diagnostics.secrets();
             let spans = batch.into_iter().map(|span| span.to_data(secrets, self.value_limit)).collect();
             let resource_spans = group_spans_by_resource_and_scope(spans, &self.resource);
             let mut requests = VecDeque::from([ExportTraceServiceRequest { resource_spans }]);
             while !requests.is_empty() {
-                if !self.backoff.wait() {
+                if !self.client.backoff.wait() {
                     self.queue.stop();
                     return;
                 }
-                let outcome = self.client.send_all(&mut requests, |part| self.queue.finish_part(part.items, part.lost));
-                self.backoff.note(&outcome);
+                // The client has noted a failure, and what it leaves in `requests` is tried again.
+                let _ = self.client.try_now(&mut requests, |part| self.queue.finish_part(part.items, part.lost));
             }
         }
     }
@@ -96,7 +99,7 @@ impl Sender {
 
 impl Drain for SpanExport {
     fn close(&self) {
-        self.backoff.close();
+        self.client.backoff.close();
         self.queue.close();
     }
 
@@ -106,8 +109,8 @@ impl Drain for SpanExport {
 
     fn stop(&self) -> Vec<String> {
         let was_cut_short = self.queue.stop();
-        self.backoff.stop();
-        let has_failed = self.health.has_failed() && self.diagnostics.lost(Loss::Spans) > 0;
-        if was_cut_short || has_failed { vec![self.health.trouble()] } else { Vec::new() }
+        self.client.backoff.stop();
+        let has_failed = self.client.health.has_failed() && self.diagnostics.lost(Loss::Spans) > 0;
+        if was_cut_short || has_failed { vec![self.client.health.trouble()] } else { Vec::new() }
     }
 }

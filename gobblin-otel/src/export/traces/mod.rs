@@ -7,7 +7,7 @@ mod scrub;
 mod subject;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use gobblin_core::model::TaskRecord;
 use opentelemetry::trace::{Span, Status, TraceContextExt};
@@ -17,7 +17,9 @@ pub(crate) use self::processor::Processor;
 use self::processor::UnitEnding;
 #[cfg(any(feature = "otlp", feature = "files"))]
 pub(crate) use self::queue::{QueueLimits, SpanQueue};
-use self::subject::Subject;
+#[cfg(feature = "otlp")]
+pub(crate) use self::scrub::shorten;
+pub(crate) use self::subject::Subject;
 use crate::engine::{EndedRun, Observer, RunInfo, Task, Work};
 use crate::instrument::unit_span::{Content, UnitSpan};
 
@@ -25,22 +27,37 @@ use crate::instrument::unit_span::{Content, UnitSpan};
 pub(crate) struct Traces {
     /// `None` if spans go to a provider of the program's own, which lacks our processor.
     pub processor: Option<Processor>,
+    /// Whether the spans of failed tasks are ended elsewhere, as their records go into the journal.
+    pub are_failures_journaled: bool,
 }
 
 impl Traces {
-    fn end_span(&self, run: &RunInfo, work: &Work, subject: Subject, duration: Duration) {
-        let Some(unit_span) = UnitSpan::of(work) else { return };
-        let end_time = work.start_time + duration;
+    fn end_work(&self, run: &RunInfo, work: &Work, subject: Subject, duration: Duration) {
+        if let Some(unit_span) = UnitSpan::of(work) {
+            self.end_span(run, unit_span, subject, work.start_time, duration);
+        }
+    }
+
+    /// Only the first call for a span does anything.
+    pub fn end_span(
+        &self,
+        run: &RunInfo,
+        unit_span: &UnitSpan,
+        subject: Subject,
+        start_time: SystemTime,
+        duration: Duration,
+    ) {
+        let end_time = start_time + duration;
         let ending = |subject| UnitEnding {
             run: run.start.clone(),
             subject,
-            start_time: work.start_time,
+            start_time,
             span_context: unit_span.span_context(),
         };
         match (unit_span, &self.processor) {
             (UnitSpan::Deferred(deferred), Some(processor)) => match (deferred.take(), subject) {
                 (Content::Fields(fields), Subject::Task(task)) => {
-                    processor.push(Finished::bare(deferred, fields, work.start_time, &run.start, &task));
+                    processor.push(Finished::bare(deferred, fields, start_time, &run.start, &task));
                 }
                 (Content::Built(mut span), subject) => ending(subject).apply_to(|| span.end_with_timestamp(end_time)),
                 _ => {}
@@ -67,10 +84,13 @@ impl Traces {
 
 impl Observer for Traces {
     fn after_task(&self, run: &Arc<RunInfo>, task: &Task, record: &Arc<TaskRecord>) {
-        self.end_span(run, &task.work, Subject::Task(record.clone()), Duration::from_micros(record.duration_us));
+        if self.are_failures_journaled && !record.state.is_success() {
+            return;
+        }
+        self.end_work(run, &task.work, Subject::Task(record.clone()), Duration::from_micros(record.duration_us));
     }
 
     fn after_run(&self, run: &Arc<RunInfo>, ended: &EndedRun) {
-        self.end_span(run, &run.work, Subject::Job(ended.record.clone()), ended.duration);
+        self.end_work(run, &run.work, Subject::Job(ended.record.clone()), ended.duration);
     }
 }

@@ -1,17 +1,17 @@
 //! Hands each ended span to the queues of the collector and the trace logs.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use gobblin_core::model::RunRecord;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::fork::Generation;
-use opentelemetry::trace::SpanContext;
+use opentelemetry::trace::{Span as _, SpanContext, SpanId, TraceContextExt};
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::trace::{Span, SpanData, SpanProcessor};
 
-use super::finished::Finished;
+use super::finished::{Finished, Rank};
 use super::queue::SpanQueue;
 use super::subject::Subject;
 use crate::instrument::closing;
@@ -30,6 +30,10 @@ pub(super) struct UnitEnding {
 thread_local! {
     /// The SDK calls a processor from within a span's `end`, and has no other way to pass it anything.
     static ENDING: RefCell<Option<UnitEnding>> = const { RefCell::new(None) };
+    /// Set during [`Processor::divert`], to the span that has ended meanwhile.
+    static DIVERTED: RefCell<Option<Vec<Finished>>> = const { RefCell::new(None) };
+    /// The id of the span that this thread last started, and its parent's. A span does not tell its parent until it ends.
+    static LAST_STARTED: Cell<(SpanId, SpanId)> = const { Cell::new((SpanId::INVALID, SpanId::INVALID)) };
 }
 
 impl UnitEnding {
@@ -69,9 +73,31 @@ impl Processor {
         if has_log && let Some(files) = &self.files {
             files.push(span.clone());
         }
-        if let Some(collector) = &self.collector {
+        if span.rank() > Rank::Ordinary && Self::is_diverting() {
+            DIVERTED.with_borrow_mut(|diverted| diverted.get_or_insert_default().push(span));
+        } else if let Some(collector) = &self.collector {
             collector.push(span);
         }
+    }
+
+    fn is_diverting() -> bool {
+        DIVERTED.try_with(|diverted| diverted.borrow().is_some()).unwrap_or(false)
+    }
+
+    /// Runs `end_span`, and returns the span of a job or a failed task that it ends, in the place of
+    /// queueing that for the collector. On a thread that is ending, the span is queued after all.
+    #[cfg(feature = "otlp")]
+    pub fn divert(end_span: impl FnOnce()) -> Option<Finished> {
+        let _ = DIVERTED.try_with(|diverted| diverted.replace(Some(Vec::new())));
+        end_span();
+        DIVERTED.try_with(RefCell::take).ok()??.pop()
+    }
+
+    /// The parent of the span with this id, if that is the last one that this thread has started.
+    #[cfg(feature = "otlp")]
+    pub fn parent_of_last(span_id: SpanId) -> Option<SpanId> {
+        let (last, parent) = LAST_STARTED.get();
+        (last == span_id).then_some(parent)
     }
 }
 
@@ -82,7 +108,9 @@ impl std::fmt::Debug for Processor {
 }
 
 impl SpanProcessor for Processor {
-    fn on_start(&self, _: &mut Span, _: &opentelemetry::Context) {}
+    fn on_start(&self, span: &mut Span, parent: &opentelemetry::Context) {
+        LAST_STARTED.set((span.span_context().span_id(), parent.span().span_context().span_id()));
+    }
 
     fn on_end(&self, mut span: SpanData) {
         if self.generation.is_forked() {

@@ -56,7 +56,7 @@ pub(super) fn scrub(data: &mut SpanData, secrets: &Secrets, value_limit: usize) 
 }
 
 /// Cuts a text to so many characters, as `OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT` asks.
-pub(super) fn shorten(attribute: &mut KeyValue, characters: usize) {
+pub(crate) fn shorten(attribute: &mut KeyValue, characters: usize) {
     if let Value::String(text) = &attribute.value
         && text.as_str().len() > characters
     {
