@@ -24,9 +24,9 @@ use crate::export::drain::Drain;
 
 /// Clients must not use up the pipeline's file descriptors.
 const MOST_CLIENTS: usize = 16;
-const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon the port is free after a shutdown.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Endpoint {
     is_stopped: Arc<AtomicBool>,
@@ -36,12 +36,16 @@ impl Endpoint {
     /// A port that is taken costs a warning: two runs of one pipeline may overlap.
     pub fn start(settings: &Settings, diagnostics: &Diagnostics) -> io::Result<Option<(Self, PrometheusExporter)>> {
         let Some(address) = settings.prometheus_address else { return Ok(None) };
-        let warn = |error: &io::Error| {
-            diagnostics.warn(format_args!("/metrics is not served: cannot listen on {address}: {error}; free it, or change metrics.prometheus.address"))
+        let listener = match TcpListener::bind(address) {
+            Ok(listener) => listener,
+            Err(error) => {
+                diagnostics.warn(format_args!("/metrics is not served: cannot listen on {address}: {error}; free it, or change metrics.prometheus.address"));
+                return Ok(None);
+            }
         };
-        let Ok(listener) = TcpListener::bind(address).inspect_err(warn) else { return Ok(None) };
         listener.set_nonblocking(true)?;
-        let (endpoint, registry) = (Self { is_stopped: Arc::default() }, Registry::new());
+        let endpoint = Self { is_stopped: Arc::default() };
+        let registry = Registry::new();
         let reader = opentelemetry_prometheus::exporter()
             .with_registry(registry.clone())
             .scope_info_enabled(false)
@@ -49,30 +53,34 @@ impl Endpoint {
             .map_err(io::Error::other)?;
         let is_stopped = endpoint.is_stopped.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-        spawn("prometheus", move || drop(runtime.block_on(serve(listener, Arc::new(registry), &is_stopped))))?;
+        let listener = {
+            let _context = runtime.enter();
+            tokio::net::TcpListener::from_std(listener)?
+        };
+        spawn("prometheus", move || runtime.block_on(serve(listener, Arc::new(registry), &is_stopped)))?;
         Ok(Some((endpoint, reader)))
     }
 }
 
-async fn serve(listener: TcpListener, registry: Arc<Registry>, is_stopped: &AtomicBool) -> io::Result<()> {
-    let listener = tokio::net::TcpListener::from_std(listener)?;
+async fn serve(listener: tokio::net::TcpListener, registry: Arc<Registry>, is_stopped: &AtomicBool) {
     while !is_stopped.load(Relaxed) {
-        match timeout(LOOK_EVERY, listener.accept()).await {
+        match timeout(POLL_INTERVAL, listener.accept()).await {
+            // Each client that is being served holds the registry.
             Ok(Ok((client, _))) if Arc::strong_count(&registry) <= MOST_CLIENTS => {
                 let registry = registry.clone();
                 let service = hyper::service::service_fn(move |request| {
                     std::future::ready(Ok::<_, Infallible>(answer(&request, &registry)))
                 });
                 tokio::spawn(timeout(
-                    ANSWER_WITHIN,
+                    REQUEST_TIMEOUT,
                     http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(client), service),
                 ));
             }
-            Ok(Err(_)) => tokio::time::sleep(LOOK_EVERY).await,
+            Ok(Err(_)) => tokio::time::sleep(POLL_INTERVAL).await,
+            // No client has come, or one too many, which is dropped.
             _ => {}
         }
     }
-    Ok(())
 }
 
 /// The exporter adds a unit even to a name that ends in it, which Prometheus's own OTLP receiver

@@ -29,7 +29,11 @@ where
     F: Fn(&dyn AsyncInstrument<T>, &mut JobSeries),
 {
     let store = store.clone();
-    move |observer| store.read().iter_mut().for_each(|job| observe(observer, job))
+    move |observer| {
+        for job in store.read().iter_mut() {
+            observe(observer, job);
+        }
+    }
 }
 
 /// The job's series or its tasks', each with its total.
@@ -37,7 +41,7 @@ fn totals(job: &JobSeries, of_tasks: bool) -> Vec<(&Series, Counts)> {
     if of_tasks { job.tasks.iter().map(|task| (task, task.total())).collect() } else { vec![(&job.own, job.total())] }
 }
 
-/// A total as a counter shows it.
+/// A total as a counter shows it: 0 until the job has been exported as that.
 fn shown(job: &JobSeries, count: u64) -> u64 {
     if job.stage == Stage::Counting { signed(count) as u64 } else { 0 }
 }
