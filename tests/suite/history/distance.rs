@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{each, fields};
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, on_each_database};
 use crate::support::pipeline::Sandbox;
 use crate::support::{assert_has, eventually};
 
@@ -78,8 +78,9 @@ fn a_backlog_of_workers_takes_round_trips_by_the_batch(database: &Database) {
 }
 
 fn idle_workers_hold_no_connection_and_all_are_in_the_outcome(database: &Database) {
-    // The full size takes long, so one server has it.
-    let (workers, connections) = if database.kind == Kind::Postgres { (150, 20) } else { (12, 2) };
+    // 150 unoptimized processes would swamp a small machine. TEST_WORKERS=150 gives them 20 connections.
+    let workers: u32 = std::env::var("TEST_WORKERS").map_or(15, |number| number.parse().unwrap());
+    let connections = workers * 2 / 15;
     let url = database.url("127.0.0.1", "?sslmode=disable");
     let sandbox = database.account_with_connections(connections).set("job.history.store.url", url);
     let sandbox = sandbox.set("job.heartbeat.interval", "10m");
