@@ -1,0 +1,351 @@
+//! Masks secrets in users' text, once, on its way in.
+
+mod arguments;
+mod keys;
+mod known;
+mod patterns;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+pub use self::keys::is_secret_key;
+use self::known::KnownValues;
+use crate::support::environment::Environment;
+use crate::support::text::{self, KEY_LIMIT, NAME_LIMIT, VALUE_LIMIT};
+
+/// What stands in a secret's place.
+pub const MASK: &str = "***";
+
+/// A shorter password would turn up by chance, and garble the text that it was masked in.
+const SHORTEST_IN_TEXT: usize = 4;
+/// Names are identities, so a chance match costs more there.
+const SHORTEST_IN_NAMES: usize = 8;
+/// A likely secret that is shorter than this is masked only as a whole word.
+const SHORTEST_WITHIN_WORDS: usize = 8;
+/// A likely secret is masked in names only from this length, and only if it has a digit. With
+/// `PGPASSWORD=postgres`, the job `postgres-backup` must keep its name and so its history.
+const SHORTEST_LIKELY_IN_NAMES: usize = 12;
+/// Each line of a secret, such as a PEM key, is masked alone from this length.
+const SHORTEST_LINE: usize = 16;
+
+/// A password that cannot be printed by accident.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Wraps `value`.
+    pub fn new(value: impl Into<String>) -> Self {
+        Self(value.into())
+    }
+
+    /// The value, for the server that asks for it.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// The values that are known to be secrets. Others are found by what stands around them.
+#[derive(Clone, Default)]
+pub struct Secrets {
+    in_text: KnownValues,
+    as_words: KnownValues,
+    in_names: KnownValues,
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secrets").finish_non_exhaustive()
+    }
+}
+
+impl Secrets {
+    /// Masks `value`, a configured password, from now on, wherever it turns up.
+    pub fn add(&mut self, value: &str) {
+        if value.len() >= SHORTEST_IN_TEXT {
+            self.add_to_text(value);
+        }
+        if value.len() >= SHORTEST_IN_NAMES {
+            self.in_names.insert(value);
+        }
+    }
+
+    /// Masks `value`, which only its place suggests is a secret, where a chance match is unlikely.
+    fn add_likely(&mut self, value: &str) {
+        const SWITCHES: [&str; 8] = ["true", "false", "none", "null", "enabled", "disabled", "required", "optional"];
+        let is_switch = SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch));
+        if value.len() < SHORTEST_IN_TEXT || is_switch || is_placeholder(value) {
+            return;
+        }
+        if value.len() < SHORTEST_WITHIN_WORDS {
+            self.as_words.insert(value);
+        } else {
+            self.add_to_text(value);
+        }
+        if value.len() >= SHORTEST_LIKELY_IN_NAMES && value.contains(|c: char| c.is_ascii_digit()) {
+            self.in_names.insert(value);
+        }
+    }
+
+    fn add_to_text(&mut self, value: &str) {
+        self.in_text.insert(value);
+        // `Debug` output and JSON escape quotes and backslashes.
+        self.in_text.insert(&value.replace('\\', r"\\").replace('"', r#"\""#));
+        for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE) {
+            self.in_text.insert(line);
+        }
+    }
+
+    /// Masks the passwords of the URL or connection string in `text` from now on, as written and decoded.
+    pub fn add_from_url(&mut self, text: &str) {
+        for password in passwords_within(text) {
+            self.add(&password);
+        }
+    }
+
+    /// Masks the values of secret variables from now on, and the passwords within other variables.
+    pub fn add_from_environment(&mut self, environment: &Environment) {
+        for name in environment.names() {
+            let Some(value) = environment.get(name) else { continue };
+            // Some such variables name a file, as `GOOGLE_APPLICATION_CREDENTIALS` does.
+            let names_file = || Path::new(value).is_absolute() && Path::new(value).exists();
+            if keys::is_secret_variable(name) && !names_file() {
+                self.add_likely(value);
+            }
+            for password in passwords_within(value) {
+                self.add_likely(&password);
+            }
+        }
+    }
+
+    /// Returns a command's words without secrets, and masks those from now on, as the program may echo them.
+    pub fn add_from_command(&mut self, words: &[String]) -> Vec<String> {
+        let mut found_in_words = Vec::new();
+        for (word, by_place) in words.iter().zip(arguments::in_words(words)) {
+            let mut found = by_surroundings(word);
+            found.extend(by_place);
+            for secret in &found {
+                self.add_likely(&word[secret.clone()]);
+            }
+            found_in_words.push(found);
+        }
+        let mask = |(word, mut found): (&String, Vec<_>)| {
+            found.extend(self.known_in(word));
+            replace(word, found).into_owned()
+        };
+        words.iter().zip(found_in_words).map(mask).collect()
+    }
+
+    /// `text` without secrets.
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut found = self.known_in(text);
+        found.extend(by_surroundings(text));
+        replace(text, found)
+    }
+
+    /// `text` without secrets, in `limit` bytes. Masking goes first, as a cut secret cannot be found.
+    pub fn clean<'a>(&self, text: &'a str, limit: usize) -> Cow<'a, str> {
+        fit(self.mask(text), limit)
+    }
+
+    /// A job's or a task's name as it is stored.
+    pub fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        let mut found = if name.len() >= SHORTEST_IN_NAMES { self.in_names.find_in(name) } else { Vec::new() };
+        // Nearly every name has none of these, and every task's start comes through here.
+        if name.bytes().any(|byte| matches!(byte, b':' | b'=' | b' ')) {
+            found.extend(by_surroundings(name));
+        }
+        fit(replace(name, found), NAME_LIMIT)
+    }
+
+    /// A property as it is stored.
+    pub fn property(&self, key: &str, value: &str) -> (String, String) {
+        let value = if is_secret_key(key) { MASK.into() } else { self.clean(value, VALUE_LIMIT) };
+        (text::clip(key, KEY_LIMIT).into_owned(), value.into_owned())
+    }
+
+    fn known_in(&self, text: &str) -> Vec<Range<usize>> {
+        let is_whole_word = |range: &Range<usize>| {
+            !text[..range.start].ends_with(char::is_alphanumeric)
+                && !text[range.end..].starts_with(char::is_alphanumeric)
+        };
+        let mut found = self.in_text.find_in(text);
+        found.extend(self.as_words.find_in(text).into_iter().filter(is_whole_word));
+        found
+    }
+}
+
+/// The secrets in `text` that are told by what stands around them.
+fn by_surroundings(text: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    if text.contains([':', '=']) {
+        found.extend(patterns::url_passwords(text));
+        found.extend(patterns::assigned_secrets(text));
+    }
+    if text.contains(' ') {
+        found.extend(patterns::after_keywords(text));
+        if text.contains(['-', '/', '_']) {
+            found.extend(arguments::in_text(text));
+        }
+    }
+    found.retain(|range| !is_placeholder(&text[range.clone()]));
+    found
+}
+
+/// Whether `value` only stands for a secret: it is empty, masked already, or a shell's variable.
+fn is_placeholder(value: &str) -> bool {
+    let bare = value.trim_matches(['"', '\'', '\\']);
+    let is_variable = bare.strip_prefix('$').is_some_and(|name| {
+        name.trim_matches(['{', '}']).bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    });
+    bare.is_empty() || bare == MASK || is_variable
+}
+
+/// The passwords of the URLs and connection strings in `text`, as written and decoded.
+fn passwords_within(text: &str) -> Vec<String> {
+    let mut passwords = Vec::new();
+    for range in patterns::url_passwords(text).into_iter().chain(patterns::assigned_secrets(text)) {
+        let written = &text[range];
+        passwords.push(percent_encoding::percent_decode_str(written).decode_utf8_lossy().into_owned());
+        passwords.push(written.to_owned());
+    }
+    passwords
+}
+
+/// `text` with a mask for each stretch that the `found` ranges cover.
+fn replace(text: &str, mut found: Vec<Range<usize>>) -> Cow<'_, str> {
+    if found.is_empty() {
+        return text.into();
+    }
+    found.sort_by_key(|range| range.start);
+    let mut masked = String::new();
+    let mut done = 0;
+    for range in found {
+        if range.start >= done {
+            masked.push_str(&text[done..range.start]);
+            masked.push_str(MASK);
+        }
+        done = done.max(range.end);
+    }
+    masked.push_str(&text[done..]);
+    masked.into()
+}
+
+fn fit(text: Cow<'_, str>, limit: usize) -> Cow<'_, str> {
+    match text {
+        Cow::Borrowed(text) => text::clip(text, limit),
+        Cow::Owned(text) => text::clip(&text, limit).into_owned().into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_masked_and_their_surroundings_kept() {
+        let mut secrets = Secrets::default();
+        secrets.add("hunter2");
+        for (text, masked) in [
+            ("login hunter2 refused", "login *** refused"),
+            ("postgres://etl:p@ss/w@db:5432/x failed", "postgres://etl:***@db:5432/x failed"),
+            ("a://u:p@ss@h/x and b://v:1q@h", "a://u:***@h/x and b://v:***@h"),
+            ("https://h/x?a=1&X-Amz-Signature=abc&b=2", "https://h/x?a=1&X-Amz-Signature=***&b=2"),
+            ("host=db password='a b' user=x", "host=db password='***' user=x"),
+            (r#"Db { password: Some("a\"b"), port: 1 }"#, r#"Db { password: Some("***"), port: 1 }"#),
+            (r#"{"api_key":"k"}"#, r#"{"api_key":"***"}"#),
+            ("{'password': 'a b'}", "{'password': '***'}"),
+            ("> Authorization: Basic ZXRsOng=\r\n> Accept: */*", "> Authorization: Basic ***\r\n> Accept: */*"),
+            ("-H 'X-Api-Key: abc' -H 'Cookie: a=1; b=2' x", "-H 'X-Api-Key: ***' -H 'Cookie: ***' x"),
+            ("sent Bearer eyJhbGci.x1 to it", "sent Bearer *** to it"),
+            ("CREATE USER a IDENTIFIED BY 'x y';", "CREATE USER a IDENTIFIED BY '***';"),
+            ("+ mysql -h mongo1 -pabc shop; mkdir -pv x", "+ mysql -h mongo1 -p*** shop; mkdir -pv x"),
+            ("mysqldump -p'a b' shop", "mysqldump -p'***' shop"),
+            (r#""curl" "-sSu" "etl:a b" "x" failed"#, r#""curl" "-sSu" "etl:***" "x" failed"#),
+            ("Command '['tool', '--token', 'abc']' returned 1", "Command '['tool', '--token', '***']' returned 1"),
+            ("sqlplus scott/tiger@db @load.sql", "sqlplus scott/***@db @load.sql"),
+            ("openssl rsa -passin pass:abc", "openssl rsa -passin pass:***"),
+        ] {
+            assert_eq!(secrets.mask(text), masked);
+            assert_eq!(secrets.mask(masked), masked);
+        }
+    }
+
+    #[test]
+    fn ordinary_text_is_left_alone() {
+        for text in [
+            "http://h:80/@me",
+            "s3://b/date=2024/tokens=5",
+            "unexpected token: }",
+            "bypass=1",
+            "http://[::1]/a@b",
+            "mysql -p shop -P3306",
+            "psql -p 5432 --no-password shop",
+            "curl -u etl --user-agent a:b",
+            "mysql -p$PASSWORD",
+            "the bearer authentication failed",
+        ] {
+            assert_eq!(Secrets::default().mask(text), text);
+        }
+    }
+
+    #[test]
+    fn secret_variables_are_masked_but_do_not_rename_jobs() {
+        let variables = [
+            ("PGPASSWORD", "postgres"),
+            ("MYSQL_PWD", "root"),
+            ("STRIPE_KEY", "sk_live_4eC39HqLy"),
+            ("DATABASE_URL", "mysql://etl:p%40ssw0rd@db/shop"),
+            ("PWD", "/srv/orders"),
+            ("TOKEN_URL", "https://example.com/oauth"),
+            ("USE_TOKEN", "true"),
+        ];
+        let mut secrets = Secrets::default();
+        secrets.add_from_environment(&variables.into_iter().collect());
+        assert_eq!(secrets.mask("postgres root chroot sk_live_4eC39HqLy p@ssw0rd"), "*** *** chroot *** ***");
+        let harmless = "/srv/orders https://example.com/oauth true";
+        assert_eq!(secrets.mask(harmless), harmless);
+        assert_eq!(secrets.name("postgres-backup sk_live_4eC39HqLy"), "postgres-backup ***");
+    }
+
+    #[test]
+    fn masking_copes_with_any_text() {
+        let pieces = [
+            "mysql",
+            " -p",
+            "curl -u ",
+            "Bearer ",
+            "cookie",
+            " password ",
+            "sqlplus ",
+            "\n",
+            "://",
+            ":",
+            "@",
+            "/",
+            "=",
+            "\"",
+            "'",
+            " ",
+            "é",
+            "token",
+            "1",
+            "\\",
+            "Some(",
+            "?",
+        ];
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let text: String = (0..rng.usize(..12)).filter_map(|_| rng.choice(pieces)).collect();
+            let masked = Secrets::default().mask(&text);
+            assert!(masked == text || masked.contains(MASK), "{text}");
+        }
+    }
+}
