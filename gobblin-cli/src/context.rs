@@ -28,15 +28,30 @@ pub struct Context {
     pub diagnostics: Arc<Diagnostics>,
 }
 
+/// The features to read settings with. The settings are shared with pipelines, which may have any.
+pub fn features() -> Features {
+    Features { prometheus: true, progress: true, ..gobblin_otel::internal::features() }
+}
+
 impl Context {
+    /// Reads the settings, and warns of the faults in jobs' own.
     pub fn load(files: &[PathBuf]) -> anyhow::Result<Self> {
-        // The settings are shared with pipelines, which may have any feature.
-        let features = Features { prometheus: true, progress: true, ..gobblin_otel::internal::features() };
+        let context = Self::load_for_findings(files)?;
+        for fault in &context.settings.faults {
+            context.diagnostics.warn(fault);
+        }
+        Ok(context)
+    }
+
+    /// As [`Self::load`], for a command that reports those faults itself.
+    pub fn load_for_findings(files: &[PathBuf]) -> anyhow::Result<Self> {
         let sources =
             Sources { last_files: files.into(), environment: Environment::of_process(), ..Sources::default() };
-        let settings = Settings::load_strictly(&sources, features)?;
+        let settings = Settings::load_strictly(&sources, features())?;
         let diagnostics = Arc::new(Diagnostics::new(settings.secrets.clone()));
-        settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
+        for warning in &settings.warnings {
+            diagnostics.warn(warning);
+        }
         Ok(Self { settings, diagnostics })
     }
 

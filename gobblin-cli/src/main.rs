@@ -61,10 +61,10 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
         Command::Jobs(options) => jobs::run(&context()?, &options),
         Command::Runs(options) => runs::run(&context()?, options),
         Command::Show(options) => show::run(&context()?, &options),
-        Command::Check(options) => check::run(&context()?, &options),
-        Command::Exec(options) => exec::run(&config, &options),
+        Command::Check(options) => check::run(&Context::load_for_findings(&config)?, &options),
+        Command::Exec(options) => Ok(exec::run(&config, &options)),
         Command::Serve(options) => serve::run(context()?, &options),
-        Command::Doctor(options) => doctor::run(&context()?, &options),
+        Command::Doctor(options) => doctor::run(&Context::load_for_findings(&config)?, &options),
         Command::Prune(options) => prune::run(&context()?, &options),
         Command::Import(options) => import::run(&context()?, &options),
         Command::Completions { shell } => {
@@ -78,6 +78,10 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
 }
 
 fn main() -> ExitCode {
+    #[cfg(unix)]
+    if exec::standby::is_this_process() {
+        return if exec::standby::run().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     let error = match run(Arguments::parse()) {
         Ok(Verdict::Fine) => return ExitCode::SUCCESS,
         Ok(Verdict::Findings) => return ExitCode::FAILURE,

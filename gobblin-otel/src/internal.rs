@@ -5,18 +5,17 @@ use gobblin_core::cluster::Step;
 #[cfg(feature = "otlp")]
 pub use crate::export::otlp::{collector_route, try_collector};
 #[cfg(unix)]
-pub use crate::export::process::children_usage;
+pub use crate::export::process::usage_from;
+pub use crate::export::process::{report_usage, usage_of_tree};
 use crate::runtime::builder::Builder;
 pub use crate::runtime::features::features;
 
-/// `builder`, with the files of `--config`.
-pub fn with_config(mut builder: Builder, files: &[std::path::PathBuf]) -> Builder {
-    builder.sources.last_files = files.into();
-    builder
-}
-
 /// `builder`, for a process that only runs another program, as this `step`.
-pub fn as_wrapper(mut builder: Builder, step: Step) -> Builder {
+///
+/// It reads the `files` of `--config`, and goes on past every fault in the settings.
+pub fn as_wrapper(mut builder: Builder, step: Step, files: &[std::path::PathBuf]) -> Builder {
     builder.step = step;
+    builder.sources.last_files = files.into();
+    builder.sources.tolerates_faults = true;
     builder
 }

@@ -50,7 +50,9 @@ pub fn capture_with<K: Into<String>, V: fmt::Display>(
     let code = settings.into_iter().map(|(key, value)| (key.into(), value.to_string())).collect();
     let settings = Settings::load(&Sources { code, ..Sources::default() }, features())?;
     let diagnostics = Arc::new(Diagnostics::capturing(settings.secrets.clone()));
-    settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
+    for remark in settings.remarks() {
+        diagnostics.warn(remark);
+    }
     let reports =
         Arc::new(Reports { diagnostics: diagnostics.clone(), ended: Mutex::default(), open: Mutex::default() });
     let observers: Vec<Arc<dyn Observer>> = vec![reports.clone()];

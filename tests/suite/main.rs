@@ -7,6 +7,8 @@ mod command_line;
 mod counting;
 mod docs;
 mod endings;
+#[cfg(target_os = "linux")]
+mod exec;
 #[cfg(unix)]
 mod faults;
 mod files;

@@ -28,13 +28,13 @@ fn code_beats_the_environment_and_a_later_file_an_earlier() {
     let listed = sandbox.path("b.properties").to_str().unwrap().to_owned();
     let environment = [("GOBBLIN_CONFIG", listed), ("GOBBLIN_JOB_GROUP", "variable".into())].into_iter().collect();
     let sources = Sources {
-        last_files: Vec::new(),
         code: vec![("job.group".into(), "code".into())],
         files: vec![sandbox.path("a.toml")],
         environment,
+        ..Sources::default()
     };
     let settings = Settings::load(&sources, Features::default()).unwrap();
-    assert_eq!(json!(settings.job("any").properties), json!({ "job.group": "code", "x": "a", "y": "b" }));
+    assert_eq!(json!(settings.job("any").properties()), json!({ "job.group": "code", "x": "a", "y": "b" }));
 }
 
 #[test]
@@ -143,4 +143,72 @@ fn a_configured_password_reaches_no_output() {
     assert_eq!(finished.report()["task states"][1]["exception"], "bad ***");
     let everything = [finished.stdout, finished.stderr, crate::support::contents_under(&sandbox.path("logs"))].concat();
     assert!(!everything.contains("correct-horse") && !everything.contains("k-123456"), "{everything}");
+}
+
+#[test]
+fn a_bad_value_in_a_jobs_section_stops_no_job_and_check_reports_it() {
+    let text = "job.commit.policy = 'successful'\njob.history.retention = '10ms'\n[jobs.invoices]\n\
+                job.commit.policy = 'all'\njob.history.retention = 'soon'\nshutdown.timeout = 'soon'";
+    let sandbox = Sandbox::new().set("job.history.store.enabled", "true").set("shutdown.timeout", "");
+    let sandbox = sandbox.config("a.toml", text);
+    for job in ["job=orders", "job=invoices", "job=invoices"] {
+        let finished = sandbox.run(&[job, "fail=1"]).code(0);
+        assert_has(&finished.stderr, "job `invoices`: `job.commit.policy` (from ");
+        assert_eq!(finished.report()["job state"], "COMMITTED", "the general value stands in");
+    }
+    let findings = sandbox.gobblin(&["check"]).code(1).stdout;
+    assert_eq!(findings.matches("settings: job `invoices`: ").count(), 3, "{findings}");
+    assert_eq!(sandbox.query(&["runs", "invoices"]).as_array().unwrap().len(), 2, "no retention stands in");
+    assert_has(sandbox.gobblin(&["doctor"]).code(1).stdout, "`all` is unknown");
+}
+
+#[test]
+fn an_alert_key_that_is_no_rule_warns_from_every_source() {
+    use gobblin_core::settings::{Features, Settings, Sources};
+    let sandbox = Sandbox::new().config("a.toml", "jobs.orders.alert.cron = '0 2 * * *'");
+    let sources = Sources {
+        files: vec![sandbox.path("a.toml")],
+        environment: [("GOBBLIN_ALERT_WHEN_LATE", "1h")].into_iter().collect(),
+        code: vec![("Alert.Rows".into(), "5".into())],
+        ..Sources::default()
+    };
+    let warnings = Settings::load(&sources, Features::default()).unwrap().warnings.join("\n");
+    for part in ["`alert.cron`", "GOBBLIN_ALERT_WHEN_LATE", "`Alert.Rows`", "the rules are `alert.min.records`, "] {
+        assert_has(&warnings, part);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_past_a_limit_is_refused_in_little_memory() {
+    let doubling: String = (0..8).map(|n| format!("k{}=${{k{n}}}${{k{n}}}\n", n + 1)).collect();
+    let uses: String = (0..8000).map(|n| format!("u{n}=${{k8}}\n")).collect();
+    let table: String = (0..8000).map(|n| format!("k{n} = 1\n")).collect();
+    for (name, text, limit) in [
+        ("a.properties", format!("k0={}\n{doubling}{uses}", "x".repeat(2000)), "500,000 references or 32.0 MiB"),
+        ("a.toml", format!("[{}]\n{table}", "x".repeat(500_000)), "a key of more than 1024 bytes"),
+        ("a.job", "#".repeat(17 << 20), "is larger than 16.0 MiB"),
+    ] {
+        let sandbox = Sandbox::new().config(name, text).with_path();
+        let command = sandbox.command("sh", &["-c", "ulimit -v 1000000; exec pipeline"]);
+        assert_has(sandbox.launch(command).finish().code(1).stderr, limit);
+    }
+}
+
+/// A search of all entries, properties or secrets for each job would take many minutes here.
+#[test]
+fn ten_thousand_sections_each_get_their_own_values() {
+    use gobblin_core::settings::{Features, Settings, Sources};
+    let general: String = (0..2000).map(|n| format!("shared{n} = 'value {n}'\n")).collect();
+    let section = |n| {
+        format!(
+            "[jobs.j{n}]\njob.required.tasks = {n}\ndb.password = 'password-{n}'\nnote = '${{shared7}} password-{n}'\n"
+        )
+    };
+    let sandbox = Sandbox::new().config("a.toml", general + &(1..=10_000).map(section).collect::<String>());
+    let sources = Sources { files: vec![sandbox.path("a.toml")], ..Sources::default() };
+    let settings = Settings::load(&sources, Features::default()).unwrap();
+    let job = settings.job("j9876");
+    assert_eq!((settings.own_jobs.len(), job.settings.required_tasks), (10_000, Some(9876)));
+    assert_eq!((job.properties().len(), &*job.properties()["note"]), (2002, "value 7 ***"));
 }

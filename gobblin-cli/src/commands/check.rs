@@ -41,6 +41,9 @@ struct Check<'a> {
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut check = Check { context, journals: JournalSettings::of(&context.settings), findings: Vec::new() };
     if !context.settings.disabled {
+        for fault in &context.settings.faults {
+            check.found("settings", fault);
+        }
         check.deliver_journals(&check.routes()?);
         if let Err(error) = check.tend_history() {
             check.found("failure", text::with_causes(error.as_ref()));

@@ -16,8 +16,8 @@ use crate::context::{Context, Usage};
 use crate::present::display::{self, BAD, FAINT, GOOD, HEADING};
 use crate::present::table::{Cell, Table};
 
-/// A person is waiting.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the mail server gets for each answer. It is short, as a person is waiting.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -66,6 +66,9 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
             failure: failure.map(|failure| diagnostics.line(failure)),
         });
     };
+    for fault in &settings.faults {
+        tried("the settings".into(), Some(fault.clone()));
+    }
     let jobs: Vec<&JobSettings> = settings
         .own_jobs
         .values()
@@ -102,7 +105,9 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         store.close();
     }
     let (signals, warnings) = gobblin_otel::internal::try_collector(&Environment::of_process());
-    warnings.iter().for_each(|warning| diagnostics.warn(warning));
+    for warning in &warnings {
+        diagnostics.warn(warning);
+    }
     for (signal, failure) in signals {
         let fix = "check OTEL_EXPORTER_OTLP_ENDPOINT, and that OTEL_EXPORTER_OTLP_PROTOCOL suits its port: http/protobuf for 4318, grpc for 4317";
         tried(signal, failure.map(|failure| format!("{failure}; {fix}")));
@@ -115,7 +120,7 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         );
     }
     if settings.some_job(|job| job.mail.is_some()) {
-        let (mailer, failure) = (context.mailer()?, gobblin_notify::probe(&settings.mail_server, PATIENCE).err());
+        let (mailer, failure) = (context.mailer()?, gobblin_notify::probe(&settings.mail_server, PROBE_TIMEOUT).err());
         let can_send = options.send_test_mail && failure.is_none();
         tried(mailer.name(), failure.map(|error| error.to_string()));
         let mut seen = BTreeSet::new();

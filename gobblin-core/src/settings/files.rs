@@ -1,101 +1,154 @@
 //! Reads one settings file, TOML or Java properties, into entries.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::sources::{Entry, Origin};
-use super::{Findings, keys, properties};
+use super::entry::{Entry, Origin};
+use super::findings::Findings;
+use super::{keys, properties, references};
 use crate::support::environment::Environment;
+use crate::support::text;
 
-/// A value may not grow past this by `${…}`, which can otherwise double it at every step.
-const MOST_EXPANDED: usize = 1 << 20;
-const MOST_REFERENCES: usize = 10_000;
-const DEEPEST_REFERENCE: usize = 16;
+const LARGEST_FILE: u64 = 16 << 20;
+/// The limit on a key with the names of its tables, which TOML lets thousands of entries share.
+const LONGEST_KEY: usize = 1024;
+/// The same for a job's name. A name is stored cut, so this only has to bound the work.
+const LONGEST_JOB_NAME: usize = 4 * text::NAME_LIMIT;
 
+/// The entries of a file as they are written, and the faults among them.
+#[derive(Default)]
+struct Parsed {
+    entries: Vec<Entry>,
+    faults: Vec<String>,
+}
+
+/// The file's entries. A file that cannot be used has none, and is a fault.
 pub(super) fn read(path: &Path, environment: &Environment, findings: &mut Findings) -> Vec<Entry> {
+    try_read(path, environment, findings).unwrap_or_else(|problem| {
+        findings.fault(None, format!("the settings file {} {problem}", path.display()));
+        Vec::new()
+    })
+}
+
+fn try_read(path: &Path, environment: &Environment, findings: &mut Findings) -> Result<Vec<Entry>, String> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let text = || match std::fs::read_to_string(path) {
-        Ok(text) if text.contains('\0') => Err("is not UTF-8 text; save it as UTF-8".to_owned()),
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            Err("is not UTF-8 text; save it as UTF-8".into())
+    let Parsed { mut entries, faults } = match extension.as_str() {
+        "toml" => from_toml(&path.into(), &read_text(path)?)?,
+        "properties" | "pull" | "job" => from_properties(&path.into(), &read_text(path)?, findings),
+        _ => {
+            return Err(
+                "is of an unknown type; name it .toml, or .properties, .pull or .job for Java properties".into()
+            );
         }
-        Err(error) => Err(format!("cannot be read: {error}")),
     };
-    let entries = match extension.as_str() {
-        "toml" => text().and_then(|text| from_toml(path, &text)),
-        "properties" | "pull" | "job" => text().map(|text| from_properties(path, &text, findings)),
-        _ => Err("is of an unknown type; name it .toml, or .properties, .pull or .job for Java properties".into()),
-    };
-    match entries {
-        Ok(entries) => assign_job(expand_all(entries, environment), findings),
-        Err(problem) => {
-            findings.faults.push(format!("the settings file {} {problem}", path.display()));
-            Vec::new()
-        }
+    references::expand_all(&mut entries, environment)?;
+    let job = assign_job(&mut entries, findings)?;
+    for fault in faults {
+        findings.fault(job.as_deref(), fault);
+    }
+    Ok(entries)
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot be read: {error}"))?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(format!("is larger than {}; split it", text::size(LARGEST_FILE)));
+    }
+    match std::str::from_utf8(&bytes) {
+        Ok(text) if !text.contains('\0') => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        _ => Err("is not UTF-8 text; save it as UTF-8".into()),
     }
 }
 
-fn from_properties(path: &Path, text: &str, findings: &mut Findings) -> Vec<Entry> {
+fn from_properties(path: &Arc<Path>, text: &str, findings: &mut Findings) -> Parsed {
     let mut entries = BTreeMap::<String, Entry>::new();
+    let mut faults = Vec::new();
     for pair in properties::parse(text) {
-        let entry = Entry::new(&pair.key, &pair.value, Origin::File(path.into(), Some(pair.line)));
+        let entry = Entry::new(&pair.key, &pair.value, Origin::File(path.clone(), Some(pair.line)));
         if entry.key == "include" {
-            findings.warnings.push(format!("{entry} is not followed; list that file in GOBBLIN_CONFIG"));
+            findings.warn(format!("{entry} is not followed; list that file in GOBBLIN_CONFIG"));
         } else if entry.key.starts_with('[') {
-            findings
-                .faults
-                .push(format!("{entry}: Java properties have no sections; write whole keys, or use a .toml file"));
+            faults.push(format!("{entry}: Java properties have no sections; write whole keys, or use a .toml file"));
         }
         let is_single = entry.key == "job.name" || keys::find(&entry.key).is_some_and(|key| key.name != "email.tos");
         match entries.get_mut(&entry.key) {
-            None => drop(entries.insert(entry.key.clone(), entry)),
+            None => {
+                entries.insert(entry.key.clone(), entry);
+            }
             Some(first) if first.value == entry.value => {}
             Some(first) if is_single => {
-                findings.faults.push(format!("{entry}: it has another value in {}; keep one of the two", first.origin));
+                faults.push(format!("{entry}: it has another value in {}; keep one of the two", first.origin));
             }
             // Gobblin reads a repeated key as a list.
-            Some(first) => first.value = format!("{},{}", first.value, entry.value),
+            Some(first) => {
+                first.value.push(',');
+                first.value.push_str(&entry.value);
+            }
         }
     }
-    entries.into_values().collect()
+    Parsed { entries: entries.into_values().collect(), faults }
 }
 
-fn from_toml(path: &Path, text: &str) -> Result<Vec<Entry>, String> {
+fn from_toml(path: &Arc<Path>, text: &str) -> Result<Parsed, String> {
     let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         // The error's own text quotes the line, which may hold a password.
         let line =
             text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count() + 1;
         format!("is not valid TOML at line {line}: {}", error.message())
     })?;
-    let mut sections = Vec::new();
-    if let Some(toml::Value::Table(jobs)) = table.get("jobs").cloned() {
-        table.remove("jobs");
+    let mut parsed = Parsed::default();
+    if let Some(toml::Value::Table(jobs)) = table.get("jobs") {
         for (job, settings) in jobs {
-            let toml::Value::Table(settings) = settings else {
-                return Err(format!("sets jobs.{job}, which names no job; put it under [jobs.<name>]"));
-            };
-            sections.push((Some(job), settings));
+            match settings {
+                toml::Value::Table(settings) => {
+                    flatten("", settings, path, Some(&job_name(job)?), &mut parsed.entries)?;
+                }
+                _ => parsed.faults.push(format!(
+                    "the settings file {} sets jobs.{job}, which names no job; put it under [jobs.<name>]",
+                    path.display()
+                )),
+            }
         }
+        table.remove("jobs");
     }
-    sections.push((None, table));
-    let mut entries = Vec::new();
-    for (job, table) in sections {
-        let mut add = |key: &str, value: &str| {
-            entries.push(Entry { job: job.clone(), ..Entry::new(key, value, Origin::File(path.into(), None)) });
-        };
-        flatten("", &table, &mut add);
-    }
-    Ok(entries)
+    flatten("", &table, path, None, &mut parsed.entries)?;
+    Ok(parsed)
 }
 
-fn flatten(prefix: &str, table: &toml::Table, add: &mut impl FnMut(&str, &str)) {
+fn job_name(name: &str) -> Result<Arc<str>, String> {
+    if name.len() > LONGEST_JOB_NAME {
+        return Err(format!("has a job's name of more than {LONGEST_JOB_NAME} bytes; shorten it"));
+    }
+    Ok(name.into())
+}
+
+/// Adds an entry for each value in `table`, with the names of inner tables as parts of its key.
+fn flatten(
+    prefix: &str,
+    table: &toml::Table,
+    path: &Arc<Path>,
+    job: Option<&Arc<str>>,
+    entries: &mut Vec<Entry>,
+) -> Result<(), String> {
     for (name, value) in table {
-        match value {
-            toml::Value::Table(inner) => flatten(&format!("{prefix}{name}."), inner, add),
-            value => add(&format!("{prefix}{name}"), &plain(value)),
+        let key = format!("{prefix}{name}");
+        if key.len() > LONGEST_KEY {
+            return Err(format!("has a key of more than {LONGEST_KEY} bytes; shorten it"));
+        }
+        if let toml::Value::Table(inner) = value {
+            flatten(&format!("{key}."), inner, path, job, entries)?;
+        } else {
+            let entry = Entry::new(&key, &plain(value), Origin::File(path.clone(), None));
+            entries.push(Entry { job: job.cloned(), ..entry });
         }
     }
+    Ok(())
 }
 
 fn plain(value: &toml::Value) -> String {
@@ -112,66 +165,20 @@ fn plain(value: &toml::Value) -> String {
     }
 }
 
-/// A file that sets `job.name` holds that job's own settings.
-fn assign_job(mut entries: Vec<Entry>, findings: &mut Findings) -> Vec<Entry> {
+/// A file that sets `job.name` holds that job's own settings. Returns that job.
+fn assign_job(entries: &mut Vec<Entry>, findings: &mut Findings) -> Result<Option<Arc<str>>, String> {
     let Some(at) = entries.iter().position(|entry| entry.key == "job.name" && entry.job.is_none()) else {
-        return entries;
+        return Ok(None);
     };
     let name = entries.remove(at);
-    if let Some(problem) = name.flaw().or_else(|| name.value.is_empty().then(|| "it is empty; name the job".into())) {
-        findings.faults.push(format!("{name}: {problem}"));
+    if let Some(problem) = name.flaw() {
+        findings.fault(None, format!("{name}: {problem}"));
+    } else if name.value.is_empty() {
+        findings.fault(None, format!("{name}: it is empty; name the job"));
     }
-    for entry in &mut entries {
-        entry.job.get_or_insert_with(|| name.value.clone());
+    let job = job_name(&name.value)?;
+    for entry in entries {
+        entry.job.get_or_insert_with(|| job.clone());
     }
-    entries
-}
-
-fn expand_all(mut entries: Vec<Entry>, environment: &Environment) -> Vec<Entry> {
-    let written = entries.iter().map(|entry| ((entry.job.clone(), entry.key.clone()), entry.value.clone())).collect();
-    for entry in &mut entries {
-        let mut expander = Expander { written: &written, job: &entry.job, environment, references: 0 };
-        match expander.expand(&entry.value, 0) {
-            Ok(value) => entry.value = value,
-            Err(problem) => entry.unresolved = Some(problem),
-        }
-    }
-    entries
-}
-
-struct Expander<'a> {
-    written: &'a BTreeMap<(Option<String>, String), String>,
-    job: &'a Option<String>,
-    environment: &'a Environment,
-    references: usize,
-}
-
-impl Expander<'_> {
-    fn expand(&mut self, mut text: &str, depth: usize) -> Result<String, String> {
-        let mut expanded = String::new();
-        while let Some((before, rest)) = text.split_once("${") {
-            let (name, after) = rest.split_once('}').ok_or("a `${` is not closed; add the `}`")?;
-            self.references += 1;
-            if depth > DEEPEST_REFERENCE || self.references > MOST_REFERENCES || expanded.len() > MOST_EXPANDED {
-                return Err(format!("${{{name}}} refers to itself, or expands without end; break the cycle"));
-            }
-            expanded.push_str(before);
-            expanded.push_str(&self.resolve(name, depth)?);
-            text = after;
-        }
-        Ok(expanded + text)
-    }
-
-    fn resolve(&mut self, name: &str, depth: usize) -> Result<String, String> {
-        if let Some(variable) = name.strip_prefix("env:") {
-            let value = self.environment.get(variable).map(str::to_owned);
-            return value.ok_or_else(|| format!("${{{name}}} is unresolved; set the environment variable {variable}"));
-        }
-        let key = keys::find(name).map_or(name, |key| key.name);
-        let value = [self.job.clone(), None].into_iter().find_map(|job| self.written.get(&(job, key.to_owned())));
-        let unresolved = || {
-            format!("${{{name}}} is unresolved; set that key in the same file, or write ${{env:NAME}} for a variable")
-        };
-        self.expand(value.ok_or_else(unresolved)?, depth + 1)
-    }
+    Ok(Some(job))
 }

@@ -1,18 +1,82 @@
 //! The settings that each job may have its own values of.
 
-use super::Features;
+use std::sync::Arc;
+
+use super::entry::Entry;
+use super::features::Features;
 use super::values::{self, Values, flag, interval, one_of};
-use crate::model::{CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules};
+use crate::model::{CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules, Properties};
+use crate::support::secrets::Secrets;
+
+/// Our keys that describe a job, and so are properties of its runs.
+const DESCRIPTIVE_KEYS: [&str; 3] = ["job.group", "job.description", "job.tracking.url"];
+
+/// A job's settings, and the properties that its runs start with.
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// The values of our own keys.
+    pub settings: Arc<JobSettings>,
+    /// Keys that are not ours, from the general settings. All jobs share one copy.
+    general_properties: Arc<Properties>,
+    own_properties: Properties,
+}
+
+impl Job {
+    /// Keys that are not ours, and those of ours that describe the job.
+    pub fn properties(&self) -> Properties {
+        let mut properties = Properties::clone(&self.general_properties);
+        properties.extend(self.own_properties.clone());
+        properties
+    }
+
+    /// Reads the settings for jobs that have none of their own.
+    pub(super) fn read_general(values: &mut Values, features: Features, secrets: &Secrets) -> Self {
+        Self {
+            settings: Arc::new(JobSettings::read(values, features)),
+            general_properties: Arc::new(masked(&values.index.general.foreign, secrets)),
+            own_properties: descriptions(values, secrets),
+        }
+    }
+
+    /// Reads the settings of the job that `values` is for, given its entries whose keys are not ours.
+    pub(super) fn read_own(
+        values: &mut Values,
+        foreign: &[&Entry],
+        general: &Self,
+        features: Features,
+        secrets: &Secrets,
+    ) -> Self {
+        let mut own_properties = masked(foreign, secrets);
+        own_properties.extend(descriptions(values, secrets));
+        Self {
+            settings: Arc::new(JobSettings::read(values, features)),
+            general_properties: general.general_properties.clone(),
+            own_properties,
+        }
+    }
+}
+
+fn masked(entries: &[&Entry], secrets: &Secrets) -> Properties {
+    entries.iter().map(|entry| secrets.property(&entry.key, &entry.value)).collect()
+}
+
+fn descriptions(values: &mut Values, secrets: &Secrets) -> Properties {
+    DESCRIPTIVE_KEYS.iter().filter_map(|key| Some(secrets.property(key, &values.text(key)?))).collect()
+}
 
 impl JobSettings {
-    pub(super) fn read(values: &mut Values, features: Features) -> Self {
+    fn read(values: &mut Values, features: Features) -> Self {
         use CommitPolicy::{Full, Successful};
         let policies = [("full", Full), ("successful", Successful), ("partial", Successful)];
         let milliseconds_or_interval =
             |text: &str| if text.parse::<u64>().is_ok() { interval(&format!("{text}ms")) } else { interval(text) };
         let metrics = values.is_on("metrics.enabled");
         let history = history_is_on(values, features);
-        let retention = values.get("job.history.retention", interval);
+        let mut retention = values.get("job.history.retention", interval);
+        // The value that stands in for a bad one could remove runs that this job was meant to keep.
+        if values.is_bad("job.history.retention", interval) {
+            retention = None;
+        }
         Self {
             disabled: values.is_on("disabled"),
             commit_policy: values.get("job.commit.policy", one_of(&policies)).unwrap_or_default(),
@@ -50,10 +114,12 @@ fn read_logs(values: &mut Values, metrics: bool, features: Features) -> Option<L
     let format = values.get("metrics.log.format", one_of(&[("otlp", LogFormat::Otlp), ("text", LogFormat::Text)]));
     let suffix = values.get("metrics.reporting.file.suffix", |text| {
         let is_safe = text.len() <= 64 && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        let suffix = format!(".{}", text.trim_start_matches('.'));
-        is_safe.then_some(suffix).ok_or_else(|| {
-            format!("`{text}` cannot be part of a file name; use up to 64 letters, digits, `.`, `_` or `-`")
-        })
+        if !is_safe {
+            return Err(format!(
+                "`{text}` cannot be part of a file name; use up to 64 letters, digits, `.`, `_` or `-`"
+            ));
+        }
+        Ok(format!(".{}", text.trim_start_matches('.')))
     });
     let traces = values.is_on("traces.log.enabled");
     let max_size = values.get("metrics.log.max.size", values::size).unwrap_or_default();
@@ -67,6 +133,8 @@ fn read_logs(values: &mut Values, metrics: bool, features: Features) -> Option<L
     let dir = values.get(DIR, values::path)?;
     if !features.files {
         values.fault(DIR, "files are not compiled in; turn on gobblin-otel's Cargo feature `files`");
+        return None;
     }
-    Some(LogSettings { dir, metrics: format.filter(|_| metrics), suffix: suffix.unwrap_or_default(), traces, max_size })
+    let metrics = if metrics { format } else { None };
+    Some(LogSettings { dir, metrics, suffix: suffix.unwrap_or_default(), traces, max_size })
 }

@@ -86,7 +86,8 @@ pub const KEYS: &[Key] = &[
 ];
 
 /// Slips that are too far from the right key for an edit distance to find.
-const COMMON_SLIPS: [(&str, &str); 4] = [
+const COMMON_SLIPS: [(&str, &str); 5] = [
+    ("alert.enabled", "email.alert.enabled"),
     ("email.port", "email.smtp.port"),
     ("email.smtp.host", "email.host"),
     ("metrics.dir", "metrics.log.dir"),
@@ -105,14 +106,33 @@ pub(super) fn find(name: &str) -> Option<&'static Key> {
     KEYS.iter().find(|key| key.name.eq_ignore_ascii_case(name))
 }
 
-/// Our key that `name` was probably meant to be.
-pub(super) fn near_miss(name: &str) -> Option<&'static Key> {
+/// What to tell someone who wrote `name`, if it looks meant for us. `spell` writes a key as they would.
+pub(super) fn advice(name: &str, spell: impl Fn(&Key) -> String) -> Option<String> {
     let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
     let name = name.strip_prefix("gobblin.").unwrap_or(&name);
+    if let Some(meant) = near_miss(name) {
+        return Some(format!("did you mean {}?", spell(meant)));
+    }
+    // Whoever writes a rule that does not exist would wait for an alert that never comes.
+    if name.starts_with("alert.") || name.starts_with("alerts.") {
+        let rules: Vec<_> = KEYS.iter().filter(|key| key.name.starts_with("alert.")).map(spell).collect();
+        return Some(format!("it sends no alert, as the rules are {}", rules.join(", ")));
+    }
+    None
+}
+
+/// Our key that `name` was probably meant to be.
+fn near_miss(name: &str) -> Option<&'static Key> {
     if let Some((_, meant)) = COMMON_SLIPS.iter().find(|(slip, _)| *slip == name) {
         return find(meant);
     }
-    let distances = KEYS.iter().map(|key| (strsim::damerau_levenshtein(name, key.name), key));
+    let most_edits = if name.len() > 12 { 2 } else { 1 };
+    // Each edit brings in one character at most, so this rules out nearly every key cheaply.
+    let may_be_near = |key: &&Key| {
+        key.name.len().abs_diff(name.len()) <= most_edits
+            && name.chars().filter(|&c| !key.name.contains(c)).count() <= most_edits
+    };
+    let distances = KEYS.iter().filter(may_be_near).map(|key| (strsim::damerau_levenshtein(name, key.name), key));
     let (distance, nearest) = distances.min_by_key(|(distance, _)| *distance)?;
-    (distance <= if name.len() > 12 { 2 } else { 1 }).then_some(nearest)
+    (distance <= most_edits).then_some(nearest)
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use super::Features;
+use super::features::Features;
 use super::values::{self, Values, duration, interval, one_of, whole};
 use crate::model::MailRules;
 use crate::support::secrets::Secret;
@@ -36,8 +36,9 @@ pub struct MailServer {
 
 impl MailServer {
     pub(super) fn read(values: &mut Values) -> Self {
+        let is_host_bad = values.is_bad("email.host", host);
         let host = values.get("email.host", host).unwrap_or_default();
-        let is_loopback = super::is_loopback(&host);
+        let is_loopback = values::is_loopback(&host);
         let port = values.get("email.smtp.port", whole::<u16>);
         let modes = [("starttls", MailTls::StartTls), ("tls", MailTls::Tls), ("none", MailTls::None)];
         let tls = values.get("email.tls", one_of(&modes)).unwrap_or(match port {
@@ -54,33 +55,38 @@ impl MailServer {
             let usual = if port == 465 { "tls" } else { "starttls" };
             values
                 .findings
-                .warnings
-                .push(format!("mail port {port} does not usually go with this `email.tls`; write email.tls={usual}"));
+                .warn(format!("mail port {port} does not usually go with this `email.tls`; write email.tls={usual}"));
         }
-        let (user, password) = (values.text("email.user"), values.password("email.password"));
-        match (&user, &password) {
+        let login = match (values.text("email.user"), values.password("email.password")) {
             (Some(_), None) => {
-                values.fault("email.user", "a login needs a password; set email.password or email.password.file")
+                values.fault("email.user", "a login needs a password; set email.password or email.password.file");
+                None
             }
-            (None, Some(_)) => values.fault("email.user", "a password is set, but no user; set this too"),
+            (None, Some(_)) => {
+                values.fault("email.user", "a password is set, but no user; set this too");
+                None
+            }
             (Some(_), Some(_)) if tls == MailTls::None && !is_loopback => {
                 values.fault(
                     "email.tls",
                     format_args!("the password would reach {host} unencrypted; write starttls or tls"),
                 );
+                None
             }
-            _ => {}
-        }
-        Self { host, port, tls, login: user.zip(password), ca_file: values.get("email.ca.file", values::path) }
+            // The password is not meant for the host that stands in for a bad one.
+            _ if is_host_bad => None,
+            (user, password) => user.zip(password),
+        };
+        Self { host, port, tls, login, ca_file: values.get("email.ca.file", values::path) }
     }
 }
 
 fn host(text: &str) -> Result<String, String> {
     let bare = text.trim_matches(['[', ']']);
-    let is_host = bare.parse::<IpAddr>().is_ok() || !text.contains([':', '/', '@', ' ']);
-    is_host
-        .then(|| bare.to_owned())
-        .ok_or_else(|| format!("`{text}` is not a host name; give the host alone, and the port in email.smtp.port"))
+    if bare.parse::<IpAddr>().is_err() && text.contains([':', '/', '@', ' ']) {
+        return Err(format!("`{text}` is not a host name; give the host alone, and the port in email.smtp.port"));
+    }
+    Ok(bare.to_owned())
 }
 
 impl MailRules {
@@ -114,6 +120,10 @@ impl MailRules {
                 values.fault(switch, format_args!("mail needs an address in {needed}; set it"));
             }
         }
+        // Only a program that goes on past these faults gets here without the means to mail.
+        if !features.mail || rules.from.is_empty() || rules.to.is_empty() {
+            return None;
+        }
         Some(rules)
     }
 
@@ -133,7 +143,7 @@ impl MailRules {
             if needs_history && !history {
                 values.fault(key, "this rule needs earlier runs, but history is off; turn on the Cargo feature `history` and job.history.store.enabled");
             } else if let (None, Some(entry)) = (values.entry("email.alert.enabled"), values.entry(key)) {
-                values.findings.warnings.push(format!("{entry} does nothing until email.alert.enabled=true"));
+                values.findings.warn(format!("{entry} does nothing until email.alert.enabled=true"));
             }
         }
     }

@@ -1,121 +1,41 @@
 //! Settings: a job's own, then code, the environment, files and defaults.
 
+mod database;
+mod entry;
+mod features;
 mod files;
+mod findings;
+mod index;
 mod job;
 mod keys;
 mod mail;
 mod properties;
+mod references;
 mod sources;
 mod values;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use etcetera::BaseStrategy;
 
+pub use self::database::DatabaseSettings;
+use self::entry::Entry;
+pub use self::features::{Check, Features};
+use self::findings::Findings;
+pub use self::findings::SettingsError;
+use self::index::Index;
+pub use self::job::Job;
 pub use self::keys::{KEYS, Key, Scope};
 pub use self::mail::{MailServer, MailTls};
-use self::sources::Entry;
 pub use self::sources::Sources;
 use self::values::Values;
 pub use self::values::{address as parse_address, duration as parse_duration, is_loopback, path as parse_path};
-use crate::model::{JobSettings, Properties};
+use crate::model::JobSettings;
+use crate::support::environment::Environment;
 use crate::support::secrets::{Secret, Secrets, is_secret_key};
-use crate::support::text;
-
-/// Checks a value whose syntax belongs to another crate: gives it back, or says how to mend it.
-pub type Check = fn(&str) -> Result<String, String>;
-
-/// What the program was compiled with.
-#[derive(Clone, Copy, Debug)]
-pub struct Features {
-    /// Metric and trace logs.
-    pub files: bool,
-    /// History.
-    pub history: bool,
-    /// Mail.
-    pub mail: bool,
-    /// The `/metrics` endpoint.
-    pub prometheus: bool,
-    /// The progress display.
-    pub progress: bool,
-    /// Checks `job.history.store.url`.
-    pub check_database_url: Check,
-    /// Adds the database's passwords that are outside the settings, and gives warnings about its options.
-    pub inspect_database: fn(&DatabaseSettings, &mut Secrets) -> Vec<String>,
-    /// Checks `email.tos`.
-    pub check_mailboxes: Check,
-    /// Checks `email.from`.
-    pub check_mailbox: Check,
-    /// Checks `traces.filter`.
-    pub check_filter: Check,
-}
-
-impl Default for Features {
-    fn default() -> Self {
-        let accept: Check = |text| Ok(text.to_owned());
-        Self {
-            files: false,
-            history: false,
-            mail: false,
-            prometheus: false,
-            progress: false,
-            check_database_url: accept,
-            inspect_database: |_, _| Vec::new(),
-            check_mailboxes: accept,
-            check_mailbox: accept,
-            check_filter: accept,
-        }
-    }
-}
-
-#[derive(Default)]
-struct Findings {
-    faults: Vec<String>,
-    warnings: Vec<String>,
-}
-
-/// Every fault in the settings, each with its key, its source and the fix.
-#[derive(Debug)]
-pub struct SettingsError {
-    faults: Vec<String>,
-    /// A mistyped key may be what a fault comes from.
-    warnings: Vec<String>,
-}
-
-impl fmt::Display for SettingsError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the monitoring settings have {}:", text::counted(self.faults.len() as u64, "fault"))?;
-        self.faults.iter().try_for_each(|fault| write!(f, "\n  - {fault}"))?;
-        self.warnings.iter().try_for_each(|warning| write!(f, "\n  Also, {warning}"))
-    }
-}
-
-impl std::error::Error for SettingsError {}
-
-/// The history database.
-#[derive(Clone, Debug)]
-pub struct DatabaseSettings {
-    /// `job.history.store.url`, which may hold a password.
-    pub url: Option<Secret>,
-    /// `job.history.store.user`.
-    pub user: Option<String>,
-    /// `job.history.store.password`.
-    pub password: Option<Secret>,
-}
-
-/// A job's settings, and the properties that its runs start with.
-#[derive(Clone, Debug)]
-pub struct Job {
-    /// Ours.
-    pub settings: Arc<JobSettings>,
-    /// Keys that are not ours, and those of ours that describe the job.
-    pub properties: Properties,
-}
 
 /// A value in force, fit to print.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -165,8 +85,10 @@ pub struct Settings {
     pub any_job: Job,
     /// For jobs with settings of their own, by name.
     pub own_jobs: BTreeMap<String, Job>,
-    /// The passwords among the settings.
+    /// The passwords among the settings, and the values of secret variables.
     pub secrets: Secrets,
+    /// The faults that reading went on past. The values that have them are not in force.
+    pub faults: Vec<String>,
     /// What is doubtful but not wrong.
     pub warnings: Vec<String>,
     /// Each value in force.
@@ -174,31 +96,53 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads and checks everything. With `disabled=true` nothing is a fault, so that the switch
-    /// also gets a pipeline past broken settings.
+    /// Reads and checks everything. A fault in one job's own settings is no error, and is listed in
+    /// `faults`. With `disabled=true` nothing is a fault, so that the switch also gets a pipeline
+    /// past broken settings.
     pub fn load(sources: &Sources, features: Features) -> Result<Self, SettingsError> {
-        Self::read(sources, features, true)
+        let (settings, findings) = Self::read(sources, features);
+        if settings.disabled { Ok(settings) } else { settings.unless_faulty(sources, &findings) }
     }
 
     /// As [`Self::load`], for a reader of history: `disabled` must not send it to the wrong database.
     pub fn load_strictly(sources: &Sources, features: Features) -> Result<Self, SettingsError> {
-        Self::read(sources, features, false)
+        let (settings, findings) = Self::read(sources, features);
+        settings.unless_faulty(sources, &findings)
     }
 
-    fn read(sources: &Sources, features: Features, may_be_disabled: bool) -> Result<Self, SettingsError> {
+    fn unless_faulty(mut self, sources: &Sources, findings: &Findings) -> Result<Self, SettingsError> {
+        if findings.has_general_fault() && !sources.goes_on_past_faults() {
+            return Err(findings.to_error(&self.secrets));
+        }
+        self.faults = findings.printable_faults(&self.secrets);
+        self.warnings = findings.printable_warnings(&self.secrets);
+        Ok(self)
+    }
+
+    /// What to say at the start of a program: the faults that it goes on past, and the warnings.
+    pub fn remarks(&self) -> Vec<String> {
+        let faults = self.faults.iter().map(|fault| format!("going on without a faulty setting: {fault}"));
+        faults.chain(self.warnings.iter().cloned()).collect()
+    }
+
+    fn read(sources: &Sources, features: Features) -> (Self, Findings) {
         let mut findings = Findings::default();
         let entries = sources.entries(&mut findings);
         warn_of_rival_servers(&entries, &mut findings);
-        let mut values = Values { entries: &entries, job: None, findings: &mut findings };
-        let (database, mail_server) = (read_database(&mut values, features), MailServer::read(&mut values));
-        let mut secrets = secrets_among(&entries);
+        let index = Index::new(&entries);
+        let mut values = Values { index: &index, job: None, findings: &mut findings };
+        let database = read_database(&mut values, features);
+        let mail_server = MailServer::read(&mut values);
         let serve_token = values.password("serve.token");
-        let passwords =
-            database.password.iter().chain(&serve_token).chain(mail_server.login.iter().map(|(_, password)| password));
-        passwords.for_each(|password| secrets.add(password.expose()));
-        values.findings.warnings.extend((features.inspect_database)(&database, &mut secrets));
+        let mut secrets = secrets_among(&entries, &sources.environment);
+        let mail_password = mail_server.login.as_ref().map(|(_, password)| password);
+        for password in [database.password.as_ref(), serve_token.as_ref(), mail_password].into_iter().flatten() {
+            secrets.add(password.expose());
+        }
+        for warning in (features.inspect_database)(&database, &mut secrets) {
+            values.findings.warn(warning);
+        }
 
-        let names: BTreeSet<_> = entries.iter().filter_map(|entry| entry.job.as_deref()).collect();
         let mut settings = Self {
             disabled: entries.iter().any(|entry| entry.job.is_none() && turns_off(entry)),
             work_dir: values.get("work.dir", values::path).unwrap_or_else(default_work_dir),
@@ -216,38 +160,29 @@ impl Settings {
             serve_token,
             database,
             mail_server,
-            any_job: read_job(&mut values, features, &secrets),
+            any_job: Job::read_general(&mut values, features, &secrets),
             own_jobs: BTreeMap::new(),
             effective: effective(&values, &secrets),
+            faults: Vec::new(),
             warnings: Vec::new(),
             secrets,
         };
-        let optional = [
-            ("metrics.prometheus.address", settings.prometheus_address.is_some() && !features.prometheus, "prometheus"),
-            ("progress.enabled", settings.progress == Some(true) && !features.progress, "progress"),
-        ];
-        for (key, _, feature) in optional.into_iter().filter(|(_, is_missing, _)| *is_missing) {
-            values
-                .fault(key, format_args!("this is not compiled in; turn on gobblin-otel's Cargo feature `{feature}`"));
+        let not_compiled_in =
+            |feature| format!("this is not compiled in; turn on gobblin-otel's Cargo feature `{feature}`");
+        if settings.prometheus_address.is_some() && !features.prometheus {
+            values.fault("metrics.prometheus.address", not_compiled_in("prometheus"));
         }
-        for name in names {
+        if settings.progress == Some(true) && !features.progress {
+            values.fault("progress.enabled", not_compiled_in("progress"));
+        }
+        for (name, section) in &index.jobs {
             values.job = Some(name);
-            let job = read_job(&mut values, features, &settings.secrets);
+            let job = Job::read_own(&mut values, &section.foreign, &settings.any_job, features, &settings.secrets);
             settings.own_jobs.insert(settings.secrets.name(name).into_owned(), job);
             settings.effective.extend(effective(&values, &settings.secrets));
         }
         settings.spell_out_defaults();
-        if settings.disabled && may_be_disabled {
-            return Ok(settings);
-        }
-        let fit_to_print =
-            |line: &String| text::printable(&settings.secrets.clean(line, text::VALUE_LIMIT)).into_owned();
-        let warnings = findings.warnings.iter().map(fit_to_print).collect::<BTreeSet<_>>().into_iter().collect();
-        if !findings.faults.is_empty() {
-            return Err(SettingsError { faults: findings.faults.iter().map(fit_to_print).collect(), warnings });
-        }
-        settings.warnings = warnings;
-        Ok(settings)
+        (settings, findings)
     }
 
     /// Lists the defaults that depend on the platform or on other settings.
@@ -313,20 +248,9 @@ fn read_database(values: &mut Values, features: Features) -> DatabaseSettings {
     }
 }
 
-fn read_job(values: &mut Values, features: Features, secrets: &Secrets) -> Job {
-    let foreign = |job| {
-        values.entries.iter().filter(move |entry| entry.job.as_deref() == job && keys::find(&entry.key).is_none())
-    };
-    let mut properties: Properties =
-        foreign(None).chain(foreign(values.job)).map(|entry| secrets.property(&entry.key, &entry.value)).collect();
-    for key in ["job.group", "job.description", "job.tracking.url"] {
-        properties.extend(values.text(key).map(|value| secrets.property(key, &value)));
-    }
-    Job { settings: Arc::new(JobSettings::read(values, features)), properties }
-}
-
-fn secrets_among(entries: &[Entry]) -> Secrets {
+fn secrets_among(entries: &[Entry], environment: &Environment) -> Secrets {
     let mut secrets = Secrets::default();
+    secrets.add_from_environment(environment);
     for entry in entries {
         // A foreign key such as `use.token=true` must not get every `true` masked.
         if is_secret_key(&entry.key) && entry.value.len() >= 8 {
@@ -343,23 +267,24 @@ fn warn_of_rival_servers(entries: &[Entry], findings: &mut Findings) {
         let mut of_jobs = entries.iter().filter(|entry| entry.key == key.name && entry.job.is_some());
         let Some(last) = of_jobs.next_back() else { continue };
         if let Some(loser) = of_jobs.find(|entry| entry.value != last.value && entry.job != last.job) {
-            findings
-                .warnings
-                .push(format!("{loser} gives way to {}: a process has one value for all its jobs", last.origin));
+            findings.warn(format!("{loser} gives way to {}: a process has one value for all its jobs", last.origin));
         }
     }
 }
 
 fn effective(values: &Values, secrets: &Secrets) -> Vec<Effective> {
-    let describe = |key: &'static Key| {
+    let mut listed = Vec::new();
+    for key in KEYS {
         let entry = values.entry(key.name);
         let is_own = key.scope == Scope::Job && entry.is_some_and(|entry| entry.job.is_some());
-        (values.job.is_none() || is_own).then(|| Effective {
-            job: values.job.map(str::to_owned),
-            key: key.name,
-            value: entry.map_or(key.default.to_owned(), |entry| secrets.property(key.name, &entry.value).1),
-            source: entry.map_or(DEFAULT.to_owned(), |entry| entry.origin.to_string()),
-        })
-    };
-    KEYS.iter().filter_map(describe).collect()
+        if values.job.is_none() || is_own {
+            listed.push(Effective {
+                job: values.job.map(str::to_owned),
+                key: key.name,
+                value: entry.map_or(key.default.to_owned(), |entry| secrets.property(key.name, &entry.value).1),
+                source: entry.map_or(DEFAULT.to_owned(), |entry| entry.origin.to_string()),
+            });
+        }
+    }
+    listed
 }

@@ -17,9 +17,11 @@ pub(super) fn parse(text: &str) -> Vec<Pair> {
             continue;
         }
         let mut logical = first.to_owned();
-        while logical.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
+        let mut last = first;
+        while last.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
             logical.pop();
-            logical.push_str(lines.next().map_or("", |(next, _)| next));
+            last = lines.next().map_or("", |(next, _)| next);
+            logical.push_str(last);
         }
         let (key, rest) = logical.split_at(key_length(&logical));
         let rest = rest.trim_start();

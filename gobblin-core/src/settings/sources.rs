@@ -1,12 +1,22 @@
 //! Gathers settings from code, the environment and files, in their order of precedence.
 
-use std::fmt;
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::entry::{Entry, Origin};
+use super::files;
+use super::findings::Findings;
 use super::keys::{self, KEYS};
-use super::{Findings, files};
 use crate::support::environment::Environment;
-use crate::support::secrets::is_secret_key;
+
+/// Lists files as `PATH` lists folders.
+const CONFIG: &str = "GOBBLIN_CONFIG";
+/// Lists the files of `gobblin exec --config` that [`CONFIG`] cannot carry, percent-encoded and with
+/// commas between them. A program that finds it goes on past faults, as `exec` itself does.
+const EXEC_CONFIG: &str = "GOBBLIN_EXEC_CONFIG";
 
 /// Where settings come from.
 #[derive(Clone, Default)]
@@ -19,111 +29,55 @@ pub struct Sources {
     pub last_files: Vec<PathBuf>,
     /// The environment.
     pub environment: Environment,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
-    Code,
-    Variable(String),
-    File(PathBuf, Option<usize>),
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code => f.write_str("code"),
-            Self::Variable(name) => f.write_str(name),
-            Self::File(path, None) => write!(f, "{}", path.display()),
-            Self::File(path, Some(line)) => write!(f, "{}:{line}", path.display()),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct Entry {
-    pub key: String,
-    pub value: String,
-    pub origin: Origin,
-    /// The job whose own setting it is.
-    pub job: Option<String>,
-    /// Why a `${…}` in the value could not be filled in.
-    pub unresolved: Option<String>,
-}
-
-impl Entry {
-    pub fn new(key: &str, value: &str, origin: Origin) -> Self {
-        let key = key.trim();
-        let ours = keys::find(key).map(|key| key.name).or(key.eq_ignore_ascii_case("job.name").then_some("job.name"));
-        Self {
-            key: ours.unwrap_or(key).to_owned(),
-            value: value.trim().to_owned(),
-            origin,
-            job: None,
-            unresolved: None,
-        }
-    }
-
-    /// What is wrong with the way that the value is written, whatever its type.
-    pub fn flaw(&self) -> Option<String> {
-        let value = &self.value;
-        let quotes = ['"', '\'', '“', '”', '‘', '’'];
-        let (opens, closes) = (value.starts_with(quotes), value.ends_with(quotes));
-        if is_secret_key(&self.key) {
-            let unusable = self.unresolved.is_some() || (opens && closes) || value.starts_with("ENC(");
-            let fix = format!(
-                "it has quotes around it, an unresolved ${{…}} or ENC(…); give the bare password, or use {}.file",
-                self.key
-            );
-            return unusable.then_some(fix);
-        }
-        let is_prose = matches!(self.key.as_str(), "job.description" | "job.group");
-        let has_display_names = matches!(self.key.as_str(), "email.from" | "email.tos");
-        let is_file = matches!(self.origin, Origin::File(..));
-        if self.unresolved.is_some() {
-            self.unresolved.clone()
-        } else if is_prose {
-            None
-        } else if closes || (opens && !has_display_names) {
-            Some(format!("the quotes in {value} would be part of the value; remove them"))
-        } else if !is_file && value.contains("${") {
-            Some(format!("the ${{…}} in `{value}` is unresolved, as only files expand it; write the value out"))
-        } else if value.contains(char::is_control) {
-            Some(format!("{value:?} holds a control character; in a Windows path, write / or double each backslash"))
-        } else if is_file && value.contains(" #") {
-            Some(format!("the comment in `{value}` would be part of the value; move it to a line of its own"))
-        } else {
-            None
-        }
-    }
-}
-
-impl fmt::Display for Entry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` (from {})", self.key, self.origin)
-    }
+    /// Whether to go on past every fault, without the value or the file that has it.
+    pub tolerates_faults: bool,
 }
 
 impl Sources {
-    /// Every entry, the weakest first.
-    pub(super) fn entries(&self, findings: &mut Findings) -> Vec<Entry> {
-        let listed = std::env::split_paths(self.environment.get("GOBBLIN_CONFIG").unwrap_or_default());
-        let paths = self
-            .files
-            .iter()
-            .cloned()
-            .chain(listed.filter(|path| !path.as_os_str().is_empty()))
-            .chain(self.last_files.iter().cloned());
-        let mut entries: Vec<_> = paths.flat_map(|path| files::read(&path, &self.environment, findings)).collect();
-        entries.extend(self.variables(findings));
-        entries.extend(self.code.iter().map(|(key, value)| Entry::new(key, value, Origin::Code)));
-        for entry in entries.iter().filter(|entry| keys::find(&entry.key).is_none()) {
-            if let Some(meant) = keys::near_miss(&entry.key) {
-                findings.warnings.push(format!(
-                    "{entry} is not a setting, and is kept as a property; did you mean `{}`?",
-                    meant.name
-                ));
+    /// The variable that makes another process read `last_files`, wherever it starts.
+    ///
+    /// `has_faults` says that the settings have faults, which must not stop that process.
+    pub fn variable_for_child(&self, has_faults: bool) -> Option<(&'static str, OsString)> {
+        if self.last_files.is_empty() {
+            return None;
+        }
+        let absolute = |file: &PathBuf| std::path::absolute(file).unwrap_or_else(|_| file.clone());
+        let own: Vec<_> = self.last_files.iter().map(absolute).collect();
+        let mut of_exec = self.files_of_exec();
+        if !has_faults && of_exec.is_empty() {
+            // This fails if a path holds the separator.
+            if let Ok(list) = std::env::join_paths(self.listed_files().iter().chain(&own)) {
+                return Some((CONFIG, list));
             }
         }
+        of_exec.extend(own);
+        let encode = |file: &PathBuf| utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC).to_string();
+        Some((EXEC_CONFIG, of_exec.iter().map(encode).collect::<Vec<_>>().join(",").into()))
+    }
+
+    pub(super) fn goes_on_past_faults(&self) -> bool {
+        self.tolerates_faults || self.environment.get(EXEC_CONFIG).is_some()
+    }
+
+    fn listed_files(&self) -> Vec<PathBuf> {
+        let list = self.environment.get(CONFIG).unwrap_or_default();
+        std::env::split_paths(list).filter(|path| !path.as_os_str().is_empty()).collect()
+    }
+
+    fn files_of_exec(&self) -> Vec<PathBuf> {
+        let Some(list) = self.environment.get(EXEC_CONFIG) else { return Vec::new() };
+        list.split(',').map(|file| percent_decode_str(file).decode_utf8_lossy().into_owned().into()).collect()
+    }
+
+    /// Every entry, the weakest first.
+    pub(super) fn entries(&self, findings: &mut Findings) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        for path in [&self.files, &self.listed_files(), &self.files_of_exec(), &self.last_files].into_iter().flatten() {
+            entries.extend(files::read(path, &self.environment, findings));
+        }
+        entries.extend(self.variables(findings));
+        entries.extend(self.code.iter().map(|(key, value)| Entry::new(key, value, Origin::Code)));
+        warn_of_slips(&entries, findings);
         entries
     }
 
@@ -133,10 +87,22 @@ impl Sources {
             let Some(value) = self.environment.get(name) else { continue };
             if let Some(key) = KEYS.iter().find(|key| key.variable() == name) {
                 entries.push(Entry::new(key.name, value, Origin::Variable(name.to_owned())));
-            } else if let Some(meant) = keys::near_miss(name) {
-                findings.warnings.push(format!("{name} is not a setting; did you mean {}?", meant.variable()));
+            } else if let Some(advice) = keys::advice(name, keys::Key::variable) {
+                findings.warn(format!("{name} is not a setting; {advice}"));
             }
         }
         entries
+    }
+}
+
+/// Warns of keys that are not ours, but were probably meant to be.
+fn warn_of_slips(entries: &[Entry], findings: &mut Findings) {
+    // Sections repeat their keys, and the search for a near miss is slow.
+    let mut advice_by_key = HashMap::new();
+    for entry in entries.iter().filter(|entry| keys::find(&entry.key).is_none()) {
+        let advise = || keys::advice(&entry.key, |key| format!("`{}`", key.name));
+        if let Some(advice) = advice_by_key.entry(&entry.key).or_insert_with(advise) {
+            findings.warn(format!("{entry} is not a setting, and is kept as a property; {advice}"));
+        }
     }
 }

@@ -4,9 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Findings;
-use super::keys::{self, Scope};
-use super::sources::Entry;
+use super::entry::Entry;
+use super::findings::Findings;
+use super::index::Index;
+use super::keys;
 use crate::support::secrets::Secret;
 
 /// Longer durations overflow clocks, and nobody means them.
@@ -14,7 +15,7 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// The settings as one job sees them, or as a job with none of its own does.
 pub(super) struct Values<'a> {
-    pub entries: &'a [Entry],
+    pub index: &'a Index<'a>,
     pub job: Option<&'a str>,
     pub findings: &'a mut Findings,
 }
@@ -22,31 +23,37 @@ pub(super) struct Values<'a> {
 impl<'a> Values<'a> {
     /// The entry that wins for `key`. An empty value stands for the default.
     pub fn entry(&self, key: &str) -> Option<&'a Entry> {
-        let per_job = keys::find(key).is_some_and(|key| key.scope == Scope::Job);
-        let mut candidates = self.entries.iter().rev().filter(|entry| entry.key == key);
-        let own = candidates.clone().find(|entry| per_job && entry.job.is_some() && entry.job.as_deref() == self.job);
-        own.or_else(|| candidates.find(|entry| !per_job || entry.job.is_none())).filter(|entry| !entry.value.is_empty())
+        self.index.strongest(self.job, key).filter(|entry| !entry.value.is_empty())
     }
 
     pub fn fault(&mut self, key: &str, problem: impl std::fmt::Display) {
-        let fault = match self.entry(key) {
-            Some(entry) => format!("{entry}: {problem}"),
-            None => format!("`{key}`: {problem}"),
-        };
-        if !self.findings.faults.contains(&fault) {
-            self.findings.faults.push(fault);
+        match self.entry(key) {
+            Some(entry) => self.findings.fault(entry.job.as_deref().or(self.job), format!("{entry}: {problem}")),
+            None => self.findings.fault(self.job, format!("`{key}`: {problem}")),
         }
     }
 
-    /// The value or the default of `key`. After a fault it is the default, so that checking goes on.
+    /// The value or the default of `key`. A bad value is a fault, and the one beneath it stands in.
     pub fn get<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         if let Some(entry) = self.entry(key) {
-            match entry.flaw().map_or_else(|| parse(&entry.value), Err) {
+            match checked(entry, &parse) {
                 Ok(value) => return Some(value),
                 Err(problem) => self.fault(key, problem),
             }
+            if let Some(beneath) = self.index.beneath(entry)
+                && !beneath.value.is_empty()
+                && let Ok(value) = checked(beneath, &parse)
+            {
+                return Some(value);
+            }
         }
-        keys::find(key).filter(|key| !key.default.is_empty()).and_then(|key| parse(key.default).ok())
+        let default = keys::find(key)?.default;
+        if default.is_empty() { None } else { parse(default).ok() }
+    }
+
+    /// Whether `key` has a value that cannot be used.
+    pub fn is_bad<T>(&self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> bool {
+        self.entry(key).is_some_and(|entry| checked(entry, &parse).is_err())
     }
 
     pub fn text(&mut self, key: &str) -> Option<String> {
@@ -69,6 +76,13 @@ impl<'a> Values<'a> {
             self.fault(&file_key, format_args!("`{key}` is set too; keep one of the two"));
         }
         from_file.or(direct).map(Secret::new)
+    }
+}
+
+fn checked<T>(entry: &Entry, parse: &impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
+    match entry.flaw() {
+        Some(problem) => Err(problem),
+        None => parse(&entry.value),
     }
 }
 
@@ -107,9 +121,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) fn interval(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|interval| interval.as_millis() >= 10)
-        .ok_or_else(|| format!("`{text}` is too short; write 10ms or more"))
+    let interval = duration(text)?;
+    if interval < Duration::from_millis(10) {
+        return Err(format!("`{text}` is too short; write 10ms or more"));
+    }
+    Ok(interval)
 }
 
 pub(super) fn size(text: &str) -> Result<u64, String> {

@@ -76,7 +76,7 @@ impl Run {
         let mut properties = BTreeMap::new();
         // A worker's record is rewritten at every heartbeat, and its owner has the job's properties.
         if joining.is_none() {
-            properties = job.properties.clone();
+            properties = job.properties();
             notes.expected.tasks = notes.expected.tasks.or(job.settings.required_tasks);
         }
         for (key, value) in services.inherited.placement.properties() {

@@ -174,7 +174,7 @@ impl Builder {
         if settings.disabled {
             return Ok(Started { engine: None, tracing: None, monitor: Monitor::disabled(), diagnostics });
         }
-        settings.warnings.iter().for_each(|warning| diagnostics.warn(warning));
+        settings.remarks().iter().for_each(|warning| diagnostics.warn(warning));
 
         let setup = Setup { settings: &settings, environment, diagnostics: &diagnostics, owns_process };
         let wiring = Wiring::start(setup, sinks, providers)?;

@@ -28,7 +28,8 @@ fn streams_and_status_pass_through_and_the_end_of_stderr_is_the_cause() {
     assert_eq!((&*finished.stdout, finished.stderr.lines().count()), ("from stdin\n", 100_001));
     let outcome = outcome(&sandbox);
     assert!(
-        outcome.starts_with("FAILED|sh exited with status 7\n99982\n") && outcome.ends_with("100000\nno such table"),
+        outcome.starts_with("FAILED|no such table (sh exited with status 7)\n99982\n")
+            && outcome.ends_with("100000\nno such table"),
         "{outcome}"
     );
 }

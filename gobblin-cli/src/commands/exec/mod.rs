@@ -1,25 +1,37 @@
 //! `gobblin exec`
+//!
+//! Nothing that goes wrong with monitoring may keep the program from running, so no step before its
+//! start returns an error: each warns, and leaves out what it could not set up.
 
-#[cfg_attr(unix, path = "unix.rs")]
+mod cause;
+mod command_line;
+mod filter;
+mod outcome;
+#[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(not(unix), path = "portable.rs")]
 mod platform;
-mod relay;
 
 use std::ffi::OsString;
-use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus, Stdio};
 
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
 use gobblin_core::cluster::{Step, hadoop};
+use gobblin_core::model::Usage;
+use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::environment::Environment;
+use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::{stderr, text};
-use gobblin_otel::InitError;
+use gobblin_otel::Monitor;
+use tracing::Span;
 use tracing::field::Empty;
 use tracing_subscriber::layer::SubscriberExt;
 
-use self::platform::Signals;
-use self::relay::{CounterLines, Relay};
+use self::filter::CounterLines;
+use self::outcome::Outcome;
+use self::platform::Program;
+#[cfg(unix)]
+pub use self::platform::standby;
 use super::Verdict;
 
 #[derive(clap::Args)]
@@ -39,101 +51,177 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub fn run(config: &[PathBuf], options: &Options) -> anyhow::Result<Verdict> {
-    let signals = Signals::catch()?;
+pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
+    // This comes first, while the process is still as it was started.
+    let program = Program::prepare(&options.command);
+    let mut setup = Setup::read(config, options);
+    let mut program = match program {
+        Ok(program) => program,
+        Err(error) => {
+            setup.say(format_args!("the program runs unmonitored, as the system refused a process or a pipe: {error}"));
+            return setup.pass_on(platform::run_in_place(&options.command, &setup.variables));
+        }
+    };
+    let Some((monitor, job)) = setup.start_monitor(config) else {
+        let outcome = program.run(&setup.variables, None, |_| {});
+        program.finish();
+        return setup.pass_on(outcome);
+    };
+
+    let span = setup.span();
+    let outcome = span.in_scope(|| {
+        setup.variables.extend(gobblin_otel::handover().envs().map(|(name, value)| (name, value.into())));
+        let lines = setup.counter_lines(&job);
+        let outcome = program.run(&setup.variables, Some(lines), |usage| record_usage(&span, usage));
+        setup.record(&outcome);
+        outcome
+    });
+    drop(span);
+    drop(monitor);
+    program.finish();
+    setup.pass_on(outcome)
+}
+
+/// What is known before the program starts.
+struct Setup<'a> {
+    options: &'a Options,
+    environment: Environment,
+    /// The run of the job above this process.
+    inherited: Option<RunContext>,
+    is_disabled: bool,
+    secrets: Secrets,
+    /// The command's words, without secrets.
+    words: Vec<String>,
+    /// What the program gets besides this process's environment.
+    variables: Vec<(&'static str, OsString)>,
+}
+
+impl<'a> Setup<'a> {
+    fn read(config: &[PathBuf], options: &'a Options) -> Self {
+        let environment = Environment::of_process();
+        let sources = Sources {
+            last_files: config.into(),
+            environment: environment.clone(),
+            tolerates_faults: true,
+            ..Sources::default()
+        };
+        let settings = Settings::load(&sources, crate::context::features()).ok();
+        let has_faults = settings.as_ref().is_none_or(|settings| !settings.faults.is_empty());
+        let is_disabled = settings.as_ref().is_some_and(|settings| settings.disabled);
+        let mut secrets = settings.map(|settings| settings.secrets).unwrap_or_default();
+        let words: Vec<_> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        Self {
+            options,
+            inherited: environment.get(VARIABLE).and_then(|text| text.parse().ok()),
+            is_disabled,
+            words: secrets.add_from_command(&words),
+            secrets,
+            // Workers need the same database, wherever they start.
+            variables: Vec::from_iter(sources.variable_for_child(has_faults)),
+            environment,
+        }
+    }
+
+    fn say(&self, message: impl std::fmt::Display) {
+        let line = format!("gobblin: {}\n", text::printable(&self.secrets.mask(&message.to_string())));
+        stderr::write(line.as_bytes());
+    }
+
+    /// Returns the monitor and the job's name, or says why the program runs without them.
+    fn start_monitor(&self, config: &[PathBuf]) -> Option<(Monitor, String)> {
+        if self.is_disabled {
+            return None;
+        }
+        let job = self.options.job.as_ref().or(self.inherited.as_ref().map(|run| &run.job));
+        let Some(job) = job else {
+            self.say(format_args!(
+                "the task is not recorded, as {VARIABLE} names no run; start it beneath `gobblin exec --job`"
+            ));
+            return None;
+        };
+        // Some libraries panic when the system refuses them a thread.
+        let cause = match catch_unwind(AssertUnwindSafe(|| install_monitor(config, self.options))) {
+            Ok(Ok(monitor)) => return Some((monitor, job.clone())),
+            Ok(Err(error)) => text::with_causes(error.as_ref()),
+            Err(payload) => text::panic_message(&*payload).to_owned(),
+        };
+        self.say(format_args!("the program runs unmonitored: {cause}"));
+        None
+    }
+
+    fn span(&self) -> Span {
+        let command = command_line::quoted(&self.words);
+        match &self.options.job {
+            Some(job) => tracing::info_span!("job", gobblin.job = job, command),
+            None => {
+                let task = &self.options.task;
+                tracing::info_span!("task", gobblin.task = task, command, cpu.ms = Empty, peak.memory = Empty)
+            }
+        }
+    }
+
+    fn counter_lines(&self, job: &str) -> CounterLines {
+        CounterLines {
+            counter: gobblin_otel::counter(),
+            own_stem: hadoop::stem("JOB", job),
+            // Or the `exec --job` above this one would count them again.
+            are_kept_back: self.options.task.is_some() && self.environment.hadoop_attempt_id().is_none(),
+            secrets: self.secrets.clone(),
+        }
+    }
+
+    /// Fails the current span, unless the program was seen to succeed.
+    fn record(&self, outcome: &Outcome) {
+        let program = &self.words[0];
+        let error = match outcome {
+            Outcome::Ended { status, .. } if status.success() => return,
+            Outcome::Ended { status, output } => {
+                let ending = format!("{program} {}", platform::describe(*status));
+                // Colour codes may split a secret, and cutting lines may too, so masking comes between.
+                let output = cause::as_displayed(output);
+                cause::describe(&ending, platform::was_ended_from_outside(*status), &self.secrets.mask(&output))
+            }
+            Outcome::NotStarted(error) => format!("cannot run {program}: {error}"),
+            Outcome::Unobserved(error) => format!("the exit status of {program} is unknown: {error}"),
+        };
+        tracing::error!(gobblin.error = error);
+    }
+
+    /// Ends as `env` would have.
+    fn pass_on(&self, outcome: Outcome) -> Verdict {
+        let program = &self.words[0];
+        Verdict::Status(match outcome {
+            Outcome::Ended { status, .. } => platform::pass_on(status),
+            Outcome::NotStarted(error) => {
+                self.say(format_args!("cannot run {program}: {error}"));
+                if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }
+            }
+            Outcome::Unobserved(error) => {
+                self.say(format_args!("the exit status of {program} is unknown: {error}"));
+                125
+            }
+        })
+    }
+}
+
+fn install_monitor(config: &[PathBuf], options: &Options) -> anyhow::Result<Monitor> {
     // The terminal and the `/metrics` port are left to the program, which has the same settings.
     let mut builder = gobblin_otel::builder()
         .set("progress.enabled", false)
         .set("metrics.prometheus.address", "")
         .set("job.adopt.orphans", true);
-    builder = gobblin_otel::internal::with_config(builder, config);
-    builder = gobblin_otel::internal::as_wrapper(builder, options.task.clone().map_or(Step::Job, Step::Task));
-    builder = options.tasks.into_iter().fold(builder, |builder, tasks| builder.set("job.required.tasks", tasks));
-    let (layer, monitor) = builder.build().map_err(|error| match error {
-        InitError::Settings(faults) => anyhow::Error::from(faults),
-        other => other.into(),
-    })?;
+    if let Some(tasks) = options.tasks {
+        builder = builder.set("job.required.tasks", tasks);
+    }
+    gobblin_otel::internal::report_usage(Usage::default());
+    let step = options.task.clone().map_or(Step::Job, Step::Task);
+    let (layer, monitor) = gobblin_otel::internal::as_wrapper(builder, step, config).build()?;
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?;
-
-    let environment = Environment::of_process();
-    let inherited = environment.get(VARIABLE).and_then(|text| text.parse::<RunContext>().ok());
-    let command = options.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>();
-    let line = without_secret_options(&command);
-    let span = match (&options.job, &options.task, &inherited) {
-        (Some(job), ..) => tracing::info_span!("job", gobblin.job = job, command = line),
-        (_, task, Some(_)) => {
-            tracing::info_span!("task", gobblin.task = task, command = line, cpu.ms = Empty, peak.memory = Empty)
-        }
-        _ => {
-            stderr::write(format!("gobblin: the task is not recorded, as {VARIABLE} names no run; start it beneath `gobblin exec --job`\n").as_bytes());
-            tracing::Span::none()
-        }
-    };
-    let outcome = span.in_scope(|| {
-        let job = options.job.as_deref().or(inherited.as_ref().map(|run| run.job.as_str()));
-        let lines = CounterLines {
-            counter: job.map(|_| gobblin_otel::counter()).unwrap_or_default(),
-            own_stem: hadoop::stem("JOB", job.unwrap_or_default()),
-            // Or the `exec --job` above this one would count them again.
-            are_kept_back: options.task.is_some() && inherited.is_some() && environment.hadoop_attempt_id().is_none(),
-        };
-        let outcome = supervise(child(config, &options.command, job.is_some())?, signals, lines);
-        match &outcome {
-            Ok((status, _)) if status.success() => {}
-            Ok((status, tail)) => tracing::error!(
-                gobblin.error = format!("{} {}\n{tail}", command[0], platform::describe(*status)).trim_end()
-            ),
-            Err(error) => tracing::error!(gobblin.error = format!("cannot run {}: {error}", command[0])),
-        }
-        platform::record_usage(&span);
-        anyhow::Ok(outcome)
-    })?;
-    drop((span, monitor));
-    Ok(Verdict::Status(match outcome {
-        Ok((status, _)) => platform::pass_on(status),
-        Err(error) => {
-            stderr::write(format!("gobblin: cannot run {}: {error}\n", text::printable(&command[0])).as_bytes());
-            // As a shell has it.
-            if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
-        }
-    }))
+    Ok(monitor)
 }
 
-/// The command as a property. `--password=x` is masked like any other text, but `--password x` is not.
-fn without_secret_options(words: &[std::borrow::Cow<'_, str>]) -> String {
-    let is_secret_option = |word: &str| {
-        word.starts_with('-') && !word.contains('=') && gobblin_core::support::secrets::is_secret_key(word)
-    };
-    let masked = words
-        .windows(2)
-        .map(|pair| if is_secret_option(&pair[0]) { gobblin_core::support::secrets::MASK } else { &pair[1] });
-    words.iter().take(1).map(|program| &**program).chain(masked).collect::<Vec<_>>().join(" ")
-}
-
-fn child(config: &[PathBuf], words: &[OsString], is_recorded: bool) -> anyhow::Result<Command> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).stderr(Stdio::piped());
-    if is_recorded {
-        command.envs(gobblin_otel::handover().envs());
-    }
-    if !config.is_empty() {
-        // Workers need the same database, wherever they start.
-        let listed = std::env::var_os("GOBBLIN_CONFIG").unwrap_or_default();
-        let files = config.iter().map(std::path::absolute).collect::<io::Result<Vec<_>>>()?;
-        command.env(
-            "GOBBLIN_CONFIG",
-            std::env::join_paths(
-                std::env::split_paths(&listed).filter(|file| !file.as_os_str().is_empty()).chain(files),
-            )?,
-        );
-    }
-    Ok(command)
-}
-
-/// Runs the program to its end. Returns its status and the end of its stderr.
-fn supervise(mut command: Command, signals: Signals, lines: CounterLines) -> io::Result<(ExitStatus, String)> {
-    let mut child = command.spawn()?;
-    let relay = child.stderr.take().map(|stderr| Relay::start(stderr, lines));
-    let status = signals.wait_for(&mut child)?;
-    Ok((status, relay.transpose()?.map(Relay::finish).unwrap_or_default()))
+fn record_usage(span: &Span, usage: Usage) {
+    gobblin_otel::internal::report_usage(usage);
+    // Only a task's span has these fields.
+    span.record("cpu.ms", usage.cpu_ms).record("peak.memory", usage.peak_memory);
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gobblin_core::model::Usage;
 use procfs::process::Process;
 
 use super::Basics;
@@ -12,9 +13,33 @@ fn seconds(ticks: u64) -> f64 {
 
 pub(super) fn basics() -> Option<Basics> {
     let process = Process::myself().ok()?;
-    let (stat, status) = (process.stat().ok()?, process.status().ok()?);
+    let stat = process.stat().ok()?;
+    let status = process.status().ok()?;
     let cpu = Duration::from_secs_f64(seconds(stat.utime + stat.stime));
     Some(Basics { cpu, memory: status.vmrss? * 1024, peak_memory: status.vmhwm.unwrap_or(0) * 1024 })
+}
+
+/// The CPU time of the running process `id` and all beneath it, and the peak memory of the largest.
+///
+/// These are the figures that the system gives when the process ends.
+pub fn usage_of_tree(id: u32) -> Usage {
+    let mut usage = Usage::default();
+    let mut waiting = vec![id];
+    // A parent is read before its children, so one that ends meanwhile is not counted twice.
+    while let Some(id) = waiting.pop() {
+        let Ok(process) = Process::new(id as i32) else { continue };
+        if let Ok(stat) = process.stat() {
+            let of_ended_children = u64::try_from(stat.cutime + stat.cstime).unwrap_or(0);
+            usage.cpu_ms += (seconds(stat.utime + stat.stime + of_ended_children) * 1000.0) as u64;
+        }
+        if let Ok(status) = process.status() {
+            usage.peak_memory = usage.peak_memory.max(status.vmhwm.unwrap_or(0) * 1024);
+        }
+        for thread in process.tasks().into_iter().flatten().flatten() {
+            waiting.extend(thread.children().unwrap_or_default());
+        }
+    }
+    usage
 }
 
 #[cfg(feature = "process")]

@@ -2,27 +2,35 @@
 
 use std::time::Duration;
 
-use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
+use gobblin_core::model::Usage;
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::Basics;
 
-fn read<T>(wanted: ProcessRefreshKind, read: impl FnOnce(&Process) -> T) -> Option<T> {
-    let (mut system, pid) = (System::new(), sysinfo::get_current_pid().ok()?);
+fn read<T>(id: u32, wanted: ProcessRefreshKind, read: impl FnOnce(&Process) -> T) -> Option<T> {
+    let mut system = System::new();
+    let pid = Pid::from_u32(id);
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted.with_cpu().with_memory());
     system.process(pid).map(read)
 }
 
 pub(super) fn basics() -> Option<Basics> {
-    read(ProcessRefreshKind::nothing(), |process| Basics {
+    read(std::process::id(), ProcessRefreshKind::nothing(), |process| Basics {
         cpu: Duration::from_millis(process.accumulated_cpu_time()),
         memory: process.memory(),
         peak_memory: 0,
     })
 }
 
+/// What the running process `id` uses. Its children are left out, as finding them takes a scan of all processes.
+pub fn usage_of_tree(id: u32) -> Usage {
+    let usage = |process: &Process| Usage { peak_memory: process.memory(), cpu_ms: process.accumulated_cpu_time() };
+    read(id, ProcessRefreshKind::nothing(), usage).unwrap_or_default()
+}
+
 #[cfg(feature = "process")]
 pub(super) fn details() -> Option<super::Details> {
-    read(ProcessRefreshKind::nothing().with_disk_usage(), |process| super::Details {
+    read(std::process::id(), ProcessRefreshKind::nothing().with_disk_usage(), |process| super::Details {
         cpu: vec![(None, process.accumulated_cpu_time() as f64 / 1000.0)],
         memory: Some(process.memory()),
         virtual_memory: Some(process.virtual_memory()),

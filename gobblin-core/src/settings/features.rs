@@ -1,0 +1,50 @@
+//! What a program was compiled with, which decides the settings that it can honour.
+
+use super::database::DatabaseSettings;
+use crate::support::secrets::Secrets;
+
+/// Checks a value whose syntax belongs to another crate: gives it back, or says how to mend it.
+pub type Check = fn(&str) -> Result<String, String>;
+
+/// What the program was compiled with.
+#[derive(Clone, Copy, Debug)]
+pub struct Features {
+    /// Metric and trace logs.
+    pub files: bool,
+    /// History.
+    pub history: bool,
+    /// Mail.
+    pub mail: bool,
+    /// The `/metrics` endpoint.
+    pub prometheus: bool,
+    /// The progress display.
+    pub progress: bool,
+    /// Checks `job.history.store.url`.
+    pub check_database_url: Check,
+    /// Adds the database's passwords that are outside the settings, and gives warnings about its options.
+    pub inspect_database: fn(&DatabaseSettings, &mut Secrets) -> Vec<String>,
+    /// Checks `email.tos`.
+    pub check_mailboxes: Check,
+    /// Checks `email.from`.
+    pub check_mailbox: Check,
+    /// Checks `traces.filter`.
+    pub check_filter: Check,
+}
+
+impl Default for Features {
+    fn default() -> Self {
+        let accept: Check = |text| Ok(text.to_owned());
+        Self {
+            files: false,
+            history: false,
+            mail: false,
+            prometheus: false,
+            progress: false,
+            check_database_url: accept,
+            inspect_database: |_, _| Vec::new(),
+            check_mailboxes: accept,
+            check_mailbox: accept,
+            check_filter: accept,
+        }
+    }
+}

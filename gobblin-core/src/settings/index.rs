@@ -1,0 +1,64 @@
+//! Finds the entries for a key and a job without a search through all of them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::entry::Entry;
+use super::keys::{self, Scope};
+
+/// The entries of one job's own settings, or of the general ones.
+#[derive(Default)]
+pub(super) struct Section<'a> {
+    /// The strongest entry for each of our keys.
+    ours: HashMap<&'a str, &'a Entry>,
+    /// The entries whose keys are not ours, the weakest first.
+    pub foreign: Vec<&'a Entry>,
+}
+
+#[derive(Default)]
+pub(super) struct Index<'a> {
+    pub general: Section<'a>,
+    pub jobs: BTreeMap<&'a str, Section<'a>>,
+    /// The strongest entry for each key that has one value in a process, whichever section has it.
+    of_process: HashMap<&'a str, &'a Entry>,
+    /// For each key, the general entry that the strongest one overrides.
+    overridden: HashMap<&'a str, &'a Entry>,
+}
+
+impl<'a> Index<'a> {
+    /// Indexes `entries`, which come the weakest first.
+    pub fn new(entries: &'a [Entry]) -> Self {
+        let mut index = Self::default();
+        for entry in entries {
+            let section = match &entry.job {
+                Some(job) => index.jobs.entry(job).or_default(),
+                None => &mut index.general,
+            };
+            let Some(key) = keys::find(&entry.key) else {
+                section.foreign.push(entry);
+                continue;
+            };
+            let weaker = section.ours.insert(key.name, entry);
+            if let Some(weaker) = weaker
+                && entry.job.is_none()
+            {
+                index.overridden.insert(key.name, weaker);
+            }
+            if key.scope == Scope::Process {
+                index.of_process.insert(key.name, entry);
+            }
+        }
+        index
+    }
+
+    /// The entry that wins for `key`, as `job` sees it.
+    pub fn strongest(&self, job: Option<&str>, key: &str) -> Option<&'a Entry> {
+        let own = || self.jobs.get(job?)?.ours.get(key);
+        self.of_process.get(key).or_else(own).or_else(|| self.general.ours.get(key)).copied()
+    }
+
+    /// The entry that would win without `strongest`.
+    pub fn beneath(&self, strongest: &Entry) -> Option<&'a Entry> {
+        let entries = if strongest.job.is_some() { &self.general.ours } else { &self.overridden };
+        entries.get(&*strongest.key).copied()
+    }
+}

@@ -1,0 +1,79 @@
+//! What becomes of the program's output.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use super::{outcome, read, sandbox, shell, spawn_shell};
+use crate::support::{assert_has, eventually};
+
+#[test]
+fn merged_streams_keep_their_order_and_their_counters() {
+    let program =
+        "for n in $(seq 500); do echo out $n; echo err $n >&2; done; printf a; echo reporter:counter:g,records,5 >&2";
+    let lines: String = (1..=500).map(|n| format!("out {n}\nerr {n}\n")).collect();
+    for redirection in [">log 2>&1", "2>&1 | cat >log", ">>log 2>>log"] {
+        let sandbox = sandbox();
+        shell(&sandbox, &format!("$WRAP sh -c '{program}' {redirection}")).code(0);
+        assert_eq!(read(&sandbox, "log"), format!("{lines}areporter:counter:g,records,5\n"));
+        assert_eq!(sandbox.query(&["show", "orders"])["records"], 5);
+    }
+}
+
+#[test]
+fn a_terminal_is_left_to_the_program_and_stderr_is_still_read() {
+    let sandbox = sandbox();
+    let script = r#"script -qec "$WRAP sh -c 'test -t 0 && test -t 1 && echo no table >&2; exit 3'" /dev/null"#;
+    assert_has(shell(&sandbox, script).code(3).stdout, "no table");
+    assert_eq!(outcome(&sandbox), "FAILED|no table (sh exited with status 3)");
+}
+
+#[test]
+fn a_background_child_holds_nothing_up_and_can_write_later() {
+    let sandbox = sandbox();
+    let child = "until test -e go; do echo tick >&2; sleep 0.01; done; echo late >&2";
+    shell(&sandbox, &format!("$WRAP sh -c '({child}) &' >/dev/null 2>log")).code(0);
+    assert_eq!(outcome(&sandbox), "COMMITTED|");
+    std::fs::write(sandbox.path("go"), "").unwrap();
+    eventually("the last line", || read(&sandbox, "log").ends_with("tick\nlate\n").then_some(()));
+}
+
+#[test]
+fn a_closed_reader_gives_the_program_sigpipe_and_the_run_is_recorded() {
+    let sandbox = sandbox();
+    assert_eq!(shell(&sandbox, "$WRAP yes 2>&1 | head -1; echo ${PIPESTATUS[0]}").stdout, "y\n141\n");
+    assert_has(outcome(&sandbox), "FAILED|yes was killed by SIGPIPE");
+}
+
+#[test]
+fn a_blocked_reader_holds_up_neither_signals_nor_the_record_and_loses_nothing() {
+    let sandbox = sandbox();
+    let reader = "{ until test -e go; do sleep 0.05; done; wc -c; }";
+    // This is more than one pipe holds, and less than two do.
+    let program = "head -c 100000 /dev/zero >&2; echo reporter:counter:g,records,5 >&2; trap exit TERM; echo $PPID >&3; while sleep 0.05; do :; done";
+    let mut running = spawn_shell(&sandbox, &format!("exec 3>&1; $WRAP sh -c '{program}' 2>&1 >/dev/null | {reader}"));
+    shell(&sandbox, &format!("kill {}", running.line())).code(0);
+    eventually("the ending", || sandbox.gobblin(&["runs"]).stdout.contains("COMMITTED").then_some(()));
+    assert_eq!(sandbox.query(&["show", "orders"])["records"], 5);
+    std::fs::write(sandbox.path("go"), "").unwrap();
+    assert_eq!(running.line(), "100029");
+}
+
+#[test]
+fn a_stderr_that_does_not_block_loses_nothing() {
+    let sandbox = sandbox();
+    let (reader, writer) = UnixStream::pair().unwrap();
+    writer.set_nonblocking(true).unwrap();
+    let arguments = ["exec", "--job", "orders", "--", "sh", "-c", "seq 300000 >&2"];
+    let mut child = sandbox.command("gobblin", &arguments).stderr(OwnedFd::from(writer)).spawn().unwrap();
+    assert_eq!(std::io::read_to_string(reader).unwrap().lines().count(), 300_000);
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_limit_on_file_size_kills_the_program_as_usual_but_not_the_relay() {
+    let sandbox = sandbox();
+    shell(&sandbox, "ulimit -f 2000; $WRAP sh -c 'seq 500000 >&2; exit 7' 2>log").code(7);
+    assert_has(sandbox.query(&["show", "orders"])["warnings"].to_string(), "output could not be written");
+    shell(&sandbox, "ulimit -f 2000; $WRAP seq 500000 >log");
+    assert_eq!(outcome(&sandbox), "FAILED|seq was killed by SIGXFSZ");
+}
