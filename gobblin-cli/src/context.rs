@@ -65,8 +65,8 @@ impl Context {
 
     /// Mail, which waits for history as long as a command may.
     pub fn mailer(&self) -> std::io::Result<Mailer> {
-        let archive = self.settings.some_job(|job| job.history).then(|| Box::new(self.writer()) as _);
-        Mailer::new(&self.settings.mail_server, archive, Duration::from_secs(10))
+        let store = self.settings.some_job(|job| job.history).then(|| Box::new(self.writer()) as _);
+        Mailer::new(&self.settings, store, Duration::from_secs(10), &self.diagnostics)
     }
 
     /// The history to tend, unless it is off, or no run has made its tables yet.

@@ -6,7 +6,8 @@ mod channels;
 mod dispatch;
 mod message;
 
-pub use self::channels::mail::compose::{check_mailbox, check_mailboxes};
-pub use self::channels::mail::smtp::{MailError, probe};
-pub use self::dispatch::destination::route;
+pub use self::channels::mail::address::{check_mailbox, check_mailboxes};
+pub use self::channels::mail::connect::probe;
+pub use self::channels::mail::error::MailError;
+pub use self::dispatch::destination::{replay_route, route};
 pub use self::dispatch::mailer::Mailer;

@@ -11,7 +11,8 @@ use gobblin_core::support::text;
 /// Mail programs show no more of a subject, and some servers refuse a long header.
 const NAME_IN_SUBJECT: usize = 200;
 
-pub(crate) struct Letter {
+/// An alert, a recovery or a notification, with all that it may tell.
+pub(crate) struct Message {
     pub reason: Reason,
     pub rules: MailRules,
     pub job: Arc<str>,
@@ -21,7 +22,7 @@ pub(crate) struct Letter {
     pub tasks: Vec<Arc<TaskRecord>>,
     pub usual: Option<Figures>,
     /// Why earlier runs could not be considered.
-    pub blind: Option<String>,
+    pub history_error: Option<String>,
 }
 
 /// One line of the summary.
@@ -41,9 +42,17 @@ fn limit(rule: Option<Duration>) -> String {
     humantime::format_duration(rule.unwrap_or_default()).to_string()
 }
 
-impl Letter {
+impl Message {
     pub fn new(reason: Reason, rules: &MailRules, job: &Arc<str>) -> Self {
-        Self { reason, rules: rules.clone(), job: job.clone(), run: None, tasks: Vec::new(), usual: None, blind: None }
+        Self {
+            reason,
+            rules: rules.clone(),
+            job: job.clone(),
+            run: None,
+            tasks: Vec::new(),
+            usual: None,
+            history_error: None,
+        }
     }
 
     /// Where Gobblin has a subject, this is the same, so that mail filters go on working.
@@ -73,7 +82,8 @@ impl Letter {
 
     /// What happened, in a few words that follow the job's name.
     pub fn headline(&self) -> String {
-        let (state, is_lost) = self.run.as_ref().map_or((State::Running, false), |run| (run.state, run.lost));
+        let state = self.run.as_ref().map_or(State::Running, |run| run.state);
+        let is_lost = self.run.as_ref().is_some_and(|run| run.lost);
         let failed = if is_lost { "was lost" } else { "failed" };
         match (self.reason, state) {
             (Reason::Failure(times @ 2..), _) => format!("{failed}: {times} failures in a row"),
@@ -146,7 +156,11 @@ impl Letter {
 
     /// The lines that end the summary.
     pub fn footnotes(&self) -> Vec<String> {
-        let blind = self.blind.iter().map(|cause| format!("Earlier runs were not considered: {cause}"));
-        blind.chain([format!("This email was sent from host: {}", ids::host())]).collect()
+        let mut notes = Vec::new();
+        if let Some(cause) = &self.history_error {
+            notes.push(format!("Earlier runs were not considered: {cause}"));
+        }
+        notes.push(format!("This email was sent from host: {}", ids::host()));
+        notes
     }
 }

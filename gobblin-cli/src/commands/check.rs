@@ -44,9 +44,18 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         for fault in &context.settings.faults {
             check.found("settings", fault);
         }
+        // Deferred mail is older than any other, and so goes first.
+        let mailer = context.mailer()?;
+        for subject in mailer.retry_deferred() {
+            check.found("mailed", subject);
+        }
+        mailer.close();
         check.deliver_journals(&check.routes()?);
         if let Err(error) = check.tend_history() {
             check.found("failure", text::with_causes(error.as_ref()));
+        }
+        for mail in mailer.deferred() {
+            check.found("deferred", mail);
         }
         check.report_leftovers();
     }
@@ -94,7 +103,7 @@ impl Check<'_> {
         let Context { settings, diagnostics } = self.context;
         let history = settings.some_job(|job| job.history).then(|| gobblin_history::route(settings, diagnostics));
         let collector = gobblin_otel::internal::collector_route(&Environment::of_process(), settings);
-        Ok(history.into_iter().chain([gobblin_notify::route(self.context.mailer()?)]).chain(collector).collect())
+        Ok(history.into_iter().chain([gobblin_notify::replay_route(self.context.mailer()?)]).chain(collector).collect())
     }
 
     fn deliver_journals(&mut self, routes: &[Arc<Route>]) {
@@ -147,7 +156,8 @@ impl Check<'_> {
         run: Option<&Arc<RunRecord>>,
     ) -> anyhow::Result<bool> {
         match (outcome, run) {
-            (Ok(subject), _) => subject.into_iter().for_each(|subject| self.found("mailed", subject)),
+            (Ok(None), _) => {}
+            (Ok(Some(subject)), _) => self.found("mailed", subject),
             (Err(MailError::Refused(reason)), Some(run)) => {
                 journal::put_aside(
                     &self.journals.root,
@@ -168,7 +178,7 @@ impl Check<'_> {
     /// Mails for the runs that were lost, or that a worker failed after their end.
     fn mail_outcomes(&mut self, store: &mut Store, mailer: &Mailer) -> anyhow::Result<bool> {
         for run in store.mail_due()? {
-            match mailer.report(&run, None) {
+            match mailer.report_stored(&run) {
                 Err(MailError::Held) => {}
                 outcome => {
                     if !self.note(mailer, outcome, Some(&run))? {

@@ -1,5 +1,7 @@
 //! Which mail an ending calls for. Nothing here reads a clock or a database.
 
+use serde::{Deserialize, Serialize};
+
 use crate::alerts::{Figures, JobHistory, NOTIFICATION, RECOVERY};
 use crate::model::{MailRules, RunRecord, State};
 
@@ -7,7 +9,8 @@ use crate::model::{MailRules, RunRecord, State};
 const FEWEST_TO_COMPARE: usize = 3;
 
 /// Why a mail is sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// With the number of failures in a row.
     Failure(u64),
@@ -85,22 +88,65 @@ pub fn for_ending(rules: &MailRules, run: &RunRecord, past: Option<&JobHistory>)
         .zip(usual)
         .is_some_and(|(drop, usual)| (records as f64) < usual.records as f64 * (1.0 - drop));
     let alert = match run.state {
+        _ if !rules.alerts => None,
         State::Failed if past.is_none() || failures >= u64::from(rules.max_failures) => Some(Reason::Failure(failures)),
         State::Committed if rules.min_records.is_some_and(|least| records < least) => Some(Reason::FewRecords),
         State::Committed if has_dropped => Some(Reason::VolumeDrop),
         _ => None,
     };
-    let alert = alert.filter(|_| rules.alerts);
     // A worker that has not ended may yet fail the run.
     let is_final =
         run.sharing.as_ref().is_none_or(|sharing| sharing.workers.running == 0 && !sharing.workers.is_unknown);
     let has_recovered =
         run.state == State::Committed && is_final && alert.is_none() && past.is_some_and(|past| past.has_open_alert);
-    let others = [(rules.recovery && has_recovered, Reason::Recovery), (rules.notifications, Reason::Notification)];
-    alert.into_iter().chain(others.into_iter().filter_map(|(is_due, reason)| is_due.then_some(reason))).collect()
+    let mut reasons = Vec::from_iter(alert);
+    if rules.recovery && has_recovered {
+        reasons.push(Reason::Recovery);
+    }
+    if rules.notifications {
+        reasons.push(Reason::Notification);
+    }
+    reasons
 }
 
 /// Whether a job that last started at `since_ms` should have started again by `now_ms`.
 pub fn is_overdue(rules: &MailRules, since_ms: i64, now_ms: i64) -> bool {
     rules.alerts && rules.expected_every.is_some_and(|every| i128::from(now_ms - since_ms) > every.as_millis() as i128)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reasons(rules: &MailRules, state: State, records: u64, past: Option<&JobHistory>) -> Vec<Reason> {
+        let mut run = RunRecord::start("orders", 0, Default::default());
+        run.state = state;
+        run.progress.counts.records = records;
+        for_ending(rules, &run, past)
+    }
+
+    #[test]
+    fn failures_alert_from_the_limit_on_and_always_without_history() {
+        let rules = MailRules { alerts: true, max_failures: 3, ..MailRules::default() };
+        let after = |failures| JobHistory { failures, ..JobHistory::default() };
+        assert_eq!(reasons(&rules, State::Failed, 0, Some(&after(1))), []);
+        assert_eq!(reasons(&rules, State::Failed, 0, Some(&after(2))), [Reason::Failure(3)]);
+        assert_eq!(reasons(&rules, State::Failed, 0, None), [Reason::Failure(1)]);
+        assert_eq!(reasons(&MailRules { alerts: false, ..rules }, State::Failed, 0, None), []);
+    }
+
+    #[test]
+    fn only_a_success_that_breaks_no_rule_is_a_recovery() {
+        let rules = MailRules {
+            alerts: true,
+            recovery: true,
+            notifications: true,
+            volume_drop: Some(0.5),
+            ..Default::default()
+        };
+        let good = vec![Figures { records: 100, ..Figures::default() }; FEWEST_TO_COMPARE];
+        let past = JobHistory { failures: 1, good, has_open_alert: true };
+        assert_eq!(reasons(&rules, State::Committed, 49, Some(&past)), [Reason::VolumeDrop, Reason::Notification]);
+        assert_eq!(reasons(&rules, State::Committed, 50, Some(&past)), [Reason::Recovery, Reason::Notification]);
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::model::{RunRecord, TaskRecord, Workers};
 
 /// An answer, or why history could not give one.
-pub type Answer<T> = Result<T, Box<dyn Error + Send + Sync>>;
+pub type StoreResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// How many of a job's latest committed runs say what is usual for it.
 pub const USUAL_RUNS: i64 = 10;
@@ -29,7 +29,7 @@ pub struct Figures {
     pub duration_ms: u64,
 }
 
-/// What came before a run.
+/// What history knows of the runs of a job before a given one.
 #[derive(Clone, Debug, Default)]
 pub struct JobHistory {
     /// The runs that failed since the last success.
@@ -72,20 +72,31 @@ pub enum Claim {
     Quiet,
 }
 
-/// The history.
+/// What became of a mail that was claimed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendOutcome {
+    /// Someone has it.
+    Delivered,
+    /// Nobody will get it. It is not sent again, and it neither starts a quiet interval nor opens an alert.
+    Refused,
+    /// Nobody has it yet, and whoever asks next may send it.
+    NotSent,
+}
+
+/// The history database, as mail and a run's owner use it.
 pub trait AlertStore: Send {
     /// Whether the run's ending is stored, and so everything that its process did before.
-    fn has_ending(&mut self, run_id: &str) -> Answer<bool>;
+    fn has_ending(&mut self, run_id: &str) -> StoreResult<bool>;
     /// The run, with up to `limit` tasks, of which those in trouble come first.
-    fn listing(&mut self, run_id: &str, limit: usize) -> Answer<Option<Listing>>;
+    fn listing(&mut self, run_id: &str, limit: usize) -> StoreResult<Option<Listing>>;
     /// What came before `run`.
-    fn past(&mut self, run: &RunRecord) -> Answer<JobHistory>;
+    fn past(&mut self, run: &RunRecord) -> StoreResult<JobHistory>;
     /// The sum of the run's workers, with up to `limit` of their tasks.
-    fn workers(&mut self, run_id: &str, limit: usize) -> Answer<WorkerListing>;
+    fn workers(&mut self, run_id: &str, limit: usize) -> StoreResult<WorkerListing>;
     /// Asks for the right to send a mail, unless one of its kind went within `quiet`.
-    fn claim(&mut self, ticket: &AlertKey, quiet: Duration) -> Answer<Claim>;
-    /// Notes that the mail is dealt with, or else leaves it to whoever asks next.
-    fn settle(&mut self, ticket: &AlertKey, is_sent: bool) -> Answer<()>;
+    fn claim(&mut self, key: &AlertKey, quiet: Duration) -> StoreResult<Claim>;
+    /// Records what became of the mail, and gives up the claim.
+    fn settle(&mut self, key: &AlertKey, outcome: SendOutcome) -> StoreResult<()>;
     /// Ends the connection in good order. The next call makes another.
     fn close(&mut self);
 }

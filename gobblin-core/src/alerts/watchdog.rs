@@ -14,10 +14,10 @@ pub struct Watchdog {
 impl Watchdog {
     /// A watchdog, if the job has a rule for one.
     pub fn of(settings: &JobSettings) -> Option<Self> {
-        let rules = settings
-            .mail
-            .as_ref()
-            .filter(|rules| rules.alerts && rules.max_duration.or(rules.stall_after).is_some())?;
+        let rules = settings.mail.as_ref()?;
+        if !rules.alerts || (rules.max_duration.is_none() && rules.stall_after.is_none()) {
+            return None;
+        }
         Some(Self { rules: rules.clone(), figures: Default::default(), moved_ms: 0 })
     }
 
@@ -25,13 +25,19 @@ impl Watchdog {
     pub fn look(&mut self, progress: &Progress) -> Option<Alarm> {
         let figures = (progress.counts.clone(), progress.tasks, progress.watermarks);
         if figures != self.figures {
-            (self.figures, self.moved_ms) = (figures, progress.duration_ms);
+            self.figures = figures;
+            self.moved_ms = progress.duration_ms;
         }
         let still_ms = progress.duration_ms.saturating_sub(self.moved_ms);
-        if self.rules.max_duration.take_if(|limit| u128::from(progress.duration_ms) > limit.as_millis()).is_some() {
+        if self.rules.max_duration.is_some_and(|limit| u128::from(progress.duration_ms) > limit.as_millis()) {
+            self.rules.max_duration = None;
             return Some(Alarm::TooLong);
         }
-        self.rules.stall_after.take_if(|limit| u128::from(still_ms) > limit.as_millis()).map(|_| Alarm::Stalled)
+        if self.rules.stall_after.is_some_and(|limit| u128::from(still_ms) > limit.as_millis()) {
+            self.rules.stall_after = None;
+            return Some(Alarm::Stalled);
+        }
+        None
     }
 }
 

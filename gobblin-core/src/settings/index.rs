@@ -1,6 +1,6 @@
 //! Finds the entries for a key and a job without a search through all of them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::entry::Entry;
 use super::keys::{self, Scope};
@@ -9,7 +9,7 @@ use super::keys::{self, Scope};
 #[derive(Default)]
 pub(super) struct Section<'a> {
     /// The strongest entry for each of our keys.
-    ours: HashMap<&'a str, &'a Entry>,
+    ours: BTreeMap<&'a str, &'a Entry>,
     /// The entries whose keys are not ours, the weakest first.
     pub foreign: Vec<&'a Entry>,
 }
@@ -19,9 +19,9 @@ pub(super) struct Index<'a> {
     pub general: Section<'a>,
     pub jobs: BTreeMap<&'a str, Section<'a>>,
     /// The strongest entry for each key that has one value in a process, whichever section has it.
-    of_process: HashMap<&'a str, &'a Entry>,
+    of_process: BTreeMap<&'a str, &'a Entry>,
     /// For each key, the general entry that the strongest one overrides.
-    overridden: HashMap<&'a str, &'a Entry>,
+    overridden: BTreeMap<&'a str, &'a Entry>,
 }
 
 impl<'a> Index<'a> {
@@ -50,10 +50,10 @@ impl<'a> Index<'a> {
         index
     }
 
-    /// The entry that wins for `key`, as `job` sees it.
-    pub fn strongest(&self, job: Option<&str>, key: &str) -> Option<&'a Entry> {
-        let own = || self.jobs.get(job?)?.ours.get(key);
-        self.of_process.get(key).or_else(own).or_else(|| self.general.ours.get(key)).copied()
+    /// The entry that wins for `key`, as the job with the section `own` sees it.
+    pub fn strongest(&self, own: Option<&Section<'a>>, key: &str) -> Option<&'a Entry> {
+        let of_job = || own?.ours.get(key);
+        self.of_process.get(key).or_else(of_job).or_else(|| self.general.ours.get(key)).copied()
     }
 
     /// The entry that would win without `strongest`.

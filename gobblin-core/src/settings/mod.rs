@@ -130,7 +130,7 @@ impl Settings {
         let entries = sources.entries(&mut findings);
         warn_of_rival_servers(&entries, &mut findings);
         let index = Index::new(&entries);
-        let mut values = Values { index: &index, job: None, findings: &mut findings };
+        let mut values = Values { index: &index, job: None, section: None, findings: &mut findings };
         let database = read_database(&mut values, features);
         let mail_server = MailServer::read(&mut values);
         let serve_token = values.password("serve.token");
@@ -177,6 +177,7 @@ impl Settings {
         }
         for (name, section) in &index.jobs {
             values.job = Some(name);
+            values.section = Some(section);
             let job = Job::read_own(&mut values, &section.foreign, &settings.any_job, features, &settings.secrets);
             settings.own_jobs.insert(settings.secrets.name(name).into_owned(), job);
             settings.effective.extend(effective(&values, &settings.secrets));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::entry::Entry;
 use super::findings::Findings;
-use super::index::Index;
+use super::index::{Index, Section};
 use super::keys;
 use crate::support::secrets::Secret;
 
@@ -17,13 +17,15 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 pub(super) struct Values<'a> {
     pub index: &'a Index<'a>,
     pub job: Option<&'a str>,
+    /// That job's own entries.
+    pub section: Option<&'a Section<'a>>,
     pub findings: &'a mut Findings,
 }
 
 impl<'a> Values<'a> {
     /// The entry that wins for `key`. An empty value stands for the default.
     pub fn entry(&self, key: &str) -> Option<&'a Entry> {
-        self.index.strongest(self.job, key).filter(|entry| !entry.value.is_empty())
+        self.index.strongest(self.section, key).filter(|entry| !entry.value.is_empty())
     }
 
     pub fn fault(&mut self, key: &str, problem: impl std::fmt::Display) {

@@ -25,6 +25,7 @@ pub enum Loss {
     MetricLogPoints,
     TaskDetails,
     Endings,
+    DeferredMail,
     Rejected,
     LateRecords,
     LateBytes,
@@ -39,7 +40,7 @@ pub enum Loss {
 
 impl Loss {
     /// Every kind.
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 17] = {
         use Loss::*;
         [
             Spans,
@@ -48,6 +49,7 @@ impl Loss {
             MetricLogPoints,
             TaskDetails,
             Endings,
+            DeferredMail,
             Rejected,
             LateRecords,
             LateBytes,
@@ -72,6 +74,7 @@ impl Loss {
             Self::MetricLogPoints => ("metric_log_points", "metric point", "did not reach the metric log"),
             Self::TaskDetails => ("task_details", "task", "went unlisted for lack of room (totals include them)"),
             Self::Endings => ("run_endings", "run ending", "could not be queued for lack of room"),
+            Self::DeferredMail => ("deferred_mail", "mail", "had to be kept for a later try"),
             Self::Rejected => ("rejected", "update", "had to be set aside"),
             Self::LateRecords => ("late_records", "record", LATE),
             Self::LateBytes => ("late_bytes", "byte", LATE),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use diesel::prelude::*;
 use gobblin_core::alerts::{
-    AlertKey, AlertStore, Answer, Claim, Figures, JobHistory, Listing, NOTIFICATION, RECOVERY, USUAL_RUNS,
-    WorkerListing,
+    AlertKey, AlertStore, Claim, Figures, JobHistory, Listing, NOTIFICATION, RECOVERY, SendOutcome, StoreResult,
+    USUAL_RUNS, WorkerListing,
 };
 use gobblin_core::model::{RunRecord, State, TaskRecord};
 
@@ -24,6 +24,9 @@ use crate::query::tasks::{records_of, unsuccessful};
 
 /// How long a claim stands if its process dies. It outlasts any one talk with a mail server.
 const LEASE_MS: i64 = 5 * 60_000;
+/// The `sent_ms` of a mail that nobody got. Every release takes it as dealt with, and as too old to
+/// start a quiet interval.
+const REFUSED_MS: i64 = 0;
 
 /// Up to `limit` tasks in the order of their numbers, of which the successful ones give way.
 fn listed_tasks(db: &mut Db, run: &RunRef, limit: usize) -> Result<Vec<Arc<TaskRecord>>> {
@@ -48,7 +51,7 @@ fn past(db: &mut Db, run: &RunRecord) -> Result<JobHistory> {
     let failures = listing::count(db, &order, &failed_since_success)?;
     let sent = alerts::table
         .filter(alerts::job_key.eq(key))
-        .filter(alerts::sent_ms.is_not_null())
+        .filter(alerts::sent_ms.gt(REFUSED_MS))
         .filter(alerts::kind.ne(NOTIFICATION));
     let last_kind = run!(db, sent.order(alerts::sent_ms.desc()).select(alerts::kind).limit(1) => load::<String>)?.pop();
     let figures = |run: &ListedRun| Figures { records: run.records, bytes: run.bytes, duration_ms: run.duration_ms };
@@ -59,29 +62,30 @@ fn past(db: &mut Db, run: &RunRecord) -> Result<JobHistory> {
     })
 }
 
-/// Makes the ticket's row if there is none, and returns its lease and when it was sent.
-fn enter(db: &mut Db, ticket: &AlertKey, claimed_until_ms: i64) -> Result<(i64, Option<i64>)> {
+/// Makes the alert's row if there is none, and returns its lease and when it was sent.
+fn enter(db: &mut Db, alert: &AlertKey, claimed_until_ms: i64) -> Result<(i64, Option<i64>)> {
     let row = (
-        alerts::run_id.eq(&*ticket.run_id),
-        alerts::occasion.eq(ticket.occasion),
-        alerts::kind.eq(ticket.kind),
-        alerts::job_key.eq(job_key(&ticket.job)),
+        alerts::run_id.eq(&*alert.run_id),
+        alerts::occasion.eq(alert.occasion),
+        alerts::kind.eq(alert.kind),
+        alerts::job_key.eq(job_key(&alert.job)),
         alerts::claimed_until_ms.eq(claimed_until_ms),
     );
     run!(db, diesel::insert_into(alerts::table).values(row).on_conflict_do_nothing() => execute)?;
-    let this = alerts::table.find((&*ticket.run_id, ticket.occasion));
+    let this = alerts::table.find((&*alert.run_id, alert.occasion));
     run!(db, diesel::update(this).set(alerts::kind.eq(alerts::kind)) => execute)?;
     run!(db, this.select((alerts::claimed_until_ms, alerts::sent_ms)) => get_result::<(i64, Option<i64>)>)
 }
 
-fn claim(db: &mut Db, ticket: &AlertKey, quiet: Duration) -> Result<Claim> {
-    let (key, now_ms) = (job_key(&ticket.job), db.now()?);
+fn claim(db: &mut Db, alert: &AlertKey, quiet: Duration) -> Result<Claim> {
+    let key = job_key(&alert.job);
+    let now_ms = db.now()?;
     // The job's lock keeps two runs that fail at once from both finding it quiet.
     lock_job(db, key)?;
     // SQLite's times are by each writer's own clock, and what one that was ahead wrote must hold nothing back.
     let horizon_ms = now_ms + CLOCK_TOLERANCE_MS;
     let leased = now_ms + 1..=horizon_ms + LEASE_MS;
-    match enter(db, ticket, 0)? {
+    match enter(db, alert, 0)? {
         (_, Some(_)) => return Ok(Claim::Sent),
         (claimed_until_ms, _) if leased.contains(&claimed_until_ms) => return Ok(Claim::Held),
         _ => {}
@@ -90,13 +94,13 @@ fn claim(db: &mut Db, ticket: &AlertKey, quiet: Duration) -> Result<Claim> {
     let is_being_sent = alerts::sent_ms.is_null().and(alerts::claimed_until_ms.between(leased.start(), leased.end()));
     let alike = alerts::table
         .filter(alerts::job_key.eq(key))
-        .filter(alerts::kind.eq(ticket.kind))
+        .filter(alerts::kind.eq(alert.kind))
         .filter(is_recent.or(is_being_sent));
     if !quiet.is_zero() && run!(db, alike.count() => get_result::<i64>)? > 0 {
         return Ok(Claim::Quiet);
     }
-    let lease = (alerts::kind.eq(ticket.kind), alerts::claimed_until_ms.eq(now_ms + LEASE_MS));
-    run!(db, diesel::update(alerts::table.find((&*ticket.run_id, ticket.occasion))).set(lease) => execute)?;
+    let lease = (alerts::kind.eq(alert.kind), alerts::claimed_until_ms.eq(now_ms + LEASE_MS));
+    run!(db, diesel::update(alerts::table.find((&*alert.run_id, alert.occasion))).set(lease) => execute)?;
     Ok(Claim::Granted)
 }
 
@@ -107,12 +111,12 @@ fn move_future_mail_back(db: &mut Db, job_key: i64, now_ms: i64) -> Result<()> {
 }
 
 impl AlertStore for Store {
-    fn has_ending(&mut self, run_id: &str) -> Answer<bool> {
+    fn has_ending(&mut self, run_id: &str) -> StoreResult<bool> {
         let ended = runs::table.filter(runs::id.eq(run_id)).filter(runs::state.ne(State::Running.as_str()));
         Ok(self.call(|db| run!(db, ended.count() => get_result::<i64>))? > 0)
     }
 
-    fn listing(&mut self, run_id: &str, limit: usize) -> Answer<Option<Listing>> {
+    fn listing(&mut self, run_id: &str, limit: usize) -> StoreResult<Option<Listing>> {
         Ok(self.call(|db| {
             let Some(run) = current_run(db, run_id)? else { return Ok(None) };
             let tasks = listed_tasks(db, &run, limit)?;
@@ -120,11 +124,11 @@ impl AlertStore for Store {
         })?)
     }
 
-    fn past(&mut self, run: &RunRecord) -> Answer<JobHistory> {
+    fn past(&mut self, run: &RunRecord) -> StoreResult<JobHistory> {
         Ok(self.call(|db| past(db, run))?)
     }
 
-    fn workers(&mut self, run_id: &str, limit: usize) -> Answer<WorkerListing> {
+    fn workers(&mut self, run_id: &str, limit: usize) -> StoreResult<WorkerListing> {
         // Most runs under `exec` have none, and one round trip tells.
         if self.run(run_id)?.is_none_or(|run| run.sharing.is_none()) {
             return Ok(Default::default());
@@ -134,20 +138,25 @@ impl AlertStore for Store {
         Ok((run.sharing.as_ref().map(|sharing| sharing.workers.clone()).unwrap_or_default(), tasks))
     }
 
-    fn claim(&mut self, ticket: &AlertKey, quiet: Duration) -> Answer<Claim> {
-        Ok(self.call(|db| db.transaction(|db| claim(db, ticket, quiet)))?)
+    fn claim(&mut self, alert: &AlertKey, quiet: Duration) -> StoreResult<Claim> {
+        Ok(self.call(|db| db.transaction(|db| claim(db, alert, quiet)))?)
     }
 
-    fn settle(&mut self, ticket: &AlertKey, is_sent: bool) -> Answer<()> {
+    fn settle(&mut self, alert: &AlertKey, outcome: SendOutcome) -> StoreResult<()> {
         Ok(self.call(|db| {
             db.transaction(|db| {
-                let now_ms = db.now()?;
-                if is_sent {
-                    move_future_mail_back(db, job_key(&ticket.job), now_ms)?;
-                }
-                let sent_ms = enter(db, ticket, 0)?.1.or(is_sent.then_some(now_ms));
+                let (_, sent_before_ms) = enter(db, alert, 0)?;
+                let sent_ms = match outcome {
+                    SendOutcome::Delivered => {
+                        let now_ms = db.now()?;
+                        move_future_mail_back(db, job_key(&alert.job), now_ms)?;
+                        Some(now_ms)
+                    }
+                    SendOutcome::Refused => sent_before_ms.or(Some(REFUSED_MS)),
+                    SendOutcome::NotSent => sent_before_ms,
+                };
                 let settled = (alerts::claimed_until_ms.eq(0), alerts::sent_ms.eq(sent_ms));
-                run!(db, diesel::update(alerts::table.find((&*ticket.run_id, ticket.occasion))).set(settled) => execute)
+                run!(db, diesel::update(alerts::table.find((&*alert.run_id, alert.occasion))).set(settled) => execute)
                     .map(drop)
             })
         })?)
@@ -191,15 +200,15 @@ impl Store {
             Some(run) => run.id.clone(),
             None => gobblin_core::model::ids::no_run_id(job).into(),
         };
-        let ticket = AlertKey { job: job.into(), run_id, occasion: WATCH, kind: WATCH };
+        let alert = AlertKey { job: job.into(), run_id, occasion: WATCH, kind: WATCH };
         self.call(|db| {
             let now_ms = db.now()?;
-            let (since_ms, _) = enter(db, &ticket, now_ms)?;
+            let (since_ms, _) = enter(db, &alert, now_ms)?;
             if since_ms <= now_ms + CLOCK_TOLERANCE_MS {
                 return Ok(since_ms);
             }
             // It was first asked under a clock that was ahead.
-            let watch = alerts::table.find((&*ticket.run_id, WATCH));
+            let watch = alerts::table.find((&*alert.run_id, WATCH));
             run!(db, diesel::update(watch).set(alerts::claimed_until_ms.eq(now_ms)) => execute)?;
             Ok(now_ms)
         })

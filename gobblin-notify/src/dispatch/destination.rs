@@ -1,16 +1,34 @@
 //! Mail as a destination of run events.
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use gobblin_core::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 use gobblin_core::model::{Event, RunRecord};
+use gobblin_core::support::diagnostics::Loss;
 
-use crate::channels::mail::smtp::MailError;
-use crate::dispatch::mailer::{MOST_TASKS, Mailer};
+use super::mailer::{MOST_TASKS, Mailer, describe};
+use crate::channels::mail::error::MailError;
 
-struct MailDestination {
-    mailer: Mailer,
-    is_hopeless: bool,
+/// The pause between two passes over the deferred mail doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+
+/// The route of a pipeline, which also tries deferred mail again.
+pub fn route(mailer: Mailer) -> Arc<Route> {
+    new_route(mailer, Some(Retries { pass: Vec::new(), next_pass: Instant::now(), pause: FIRST_PAUSE }))
+}
+
+/// The route for a caller that only replays journals, and sees to deferred mail itself.
+pub fn replay_route(mailer: Mailer) -> Arc<Route> {
+    new_route(mailer, None)
+}
+
+fn new_route(mailer: Mailer, retries: Option<Retries>) -> Arc<Route> {
+    let name = mailer.name();
+    let destination = MailDestination { mailer, retries, needs_other_settings: false };
+    Route::new(name, destination, |run| if mails(run) { MOST_TASKS } else { 0 })
 }
 
 /// Only the process that started a run mails for it.
@@ -18,35 +36,77 @@ fn mails(run: &RunRecord) -> bool {
     run.settings.mail.is_some() && run.worker.is_none()
 }
 
-/// The route to `mailer`.
-pub fn route(mailer: Mailer) -> Arc<Route> {
-    Route::new(
-        mailer.name(),
-        MailDestination { mailer, is_hopeless: false },
-        |run| if mails(run) { MOST_TASKS } else { 0 },
-    )
+struct MailDestination {
+    mailer: Mailer,
+    retries: Option<Retries>,
+    /// Whether the last failure was one that no wait will mend.
+    needs_other_settings: bool,
+}
+
+/// The schedule for deferred mail.
+struct Retries {
+    /// The files that this pass has yet to try, the oldest last.
+    pass: Vec<PathBuf>,
+    next_pass: Instant,
+    pause: Duration,
 }
 
 impl Destination for MailDestination {
     fn deliver(&mut self, events: &[Event], _: Origin) -> Result<(), SinkError> {
+        let deferred_before = self.mailer.own_deferred().len();
         let outcome = events.iter().try_for_each(|event| match event {
-            Event::End(run, tasks) => self.mailer.report(run, Some(tasks)).map(drop),
-            Event::Run(run) => self.mailer.report(run, None).map(drop),
+            Event::End(run, tasks) => self.mailer.report(run, Some(tasks)),
+            Event::Run(run) => self.mailer.report(run, None),
             _ => Ok(()),
         });
-        self.is_hopeless = matches!(outcome, Err(MailError::Mismatch(_)));
+        if let Some(retries) = &mut self.retries
+            && deferred_before == 0
+            && let Some(deferred) = self.mailer.own_deferred().first()
+        {
+            self.mailer.diagnostics.warn_once("deferred mail", describe(deferred).unwrap_or_default());
+            retries.pause = FIRST_PAUSE;
+            retries.next_pass = Instant::now() + FIRST_PAUSE;
+        }
+        self.needs_other_settings = matches!(outcome, Err(MailError::Mismatch(_)));
         outcome.map_err(|error| match error {
             MailError::Refused(_) => SinkError::permanent(error),
             _ => SinkError::retry(error),
         })
     }
 
+    /// Tries one deferred mail at most, so that a fresh one waits little.
+    fn tick(&mut self) -> Result<(), SinkError> {
+        let Some(retries) = &mut self.retries else { return Ok(()) };
+        if retries.pass.is_empty() && Instant::now() >= retries.next_pass {
+            retries.pass = self.mailer.spool.list();
+            retries.pass.reverse();
+            retries.pause = (retries.pause * 2).min(LONGEST_PAUSE);
+            retries.next_pass = Instant::now() + retries.pause;
+        }
+        if let Some(path) = retries.pass.pop()
+            && self.mailer.retry(&path).is_err()
+        {
+            retries.pass.clear();
+        }
+        Ok(())
+    }
+
     fn close(&mut self) {
+        if self.retries.take().is_some() {
+            let deadline = self.mailer.retry_deadline();
+            self.mailer.retry_until(&self.mailer.spool.list(), deadline);
+            // There may be no later run on this machine, so this process's own mail gets more tries.
+            while !self.mailer.own_deferred().is_empty() && Instant::now() + FIRST_PAUSE < deadline {
+                std::thread::sleep(FIRST_PAUSE);
+                self.mailer.retry_until(&self.mailer.own_deferred(), deadline);
+            }
+            self.mailer.diagnostics.lose(Loss::DeferredMail, self.mailer.own_deferred().len() as u64);
+        }
         self.mailer.close();
     }
 
     fn is_worth_waiting_for(&self) -> bool {
-        !self.is_hopeless
+        !self.needs_other_settings
     }
 
     fn filter(&self) -> EventFilter {

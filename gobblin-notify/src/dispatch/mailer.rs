@@ -1,42 +1,63 @@
-//! Decides on each mail with history's help, and sends it once.
+//! Decides on each mail with history's help, and sends it once to each recipient.
 
 use std::io;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::rules::{
-    Reason, {self},
-};
-use gobblin_core::alerts::{AlertKey, AlertStore, Answer, Claim, JobHistory};
-use gobblin_core::model::{Alarm, MailRules, RunRecord, State, TaskRecord, ids};
-use gobblin_core::settings::MailServer;
-use gobblin_core::support::actor::Actor;
-use gobblin_core::support::text;
+use gobblin_core::alerts::rules::{self, Reason};
+use gobblin_core::alerts::{AlertStore, Claim, SendOutcome};
+use gobblin_core::journal::{self, JournalSettings};
+use gobblin_core::model::{Event, MailRules, RunRecord, State, TaskRecord, ids};
+use gobblin_core::settings::{MailServer, Settings};
+use gobblin_core::support::diagnostics::{Diagnostics, Loss};
+use gobblin_core::support::sync::lock;
 
+use super::alert::{Alert, Occasion};
+use super::history::History;
+use super::spool::{Deferred, Locked, Spool, Status};
 use crate::channels::mail::compose::compose;
-use crate::channels::mail::smtp::{
-    MailError, {self},
-};
-use crate::message::Letter;
+use crate::channels::mail::error::MailError;
+use crate::channels::mail::smtp::{self, Outgoing, Receipt};
+use crate::message::Message;
 
 /// More would not fit in a mail.
 pub(crate) const MOST_TASKS: usize = 1500;
+/// How long a deferred mail is tried. RFC 5321 asks for four or five days.
+const GIVE_UP_AFTER_MS: i64 = 5 * 86_400_000;
+/// The longest that a fresh mail or a shutdown waits for deferred mail.
+const LONGEST_RETRYING: Duration = Duration::from_secs(2);
 
-/// The subject of the mail that was sent, if one was.
+/// The subject of the mail, if it reached anyone now.
 type Sent = Result<Option<String>, MailError>;
 
 /// Sends the mail of runs and jobs.
 pub struct Mailer {
     server: MailServer,
-    archive: Option<Actor<Box<dyn AlertStore>>>,
-    patience: Duration,
+    history: History,
+    pub(super) spool: Spool,
+    /// The files of the mail that this process has deferred.
+    own_deferred: Mutex<Vec<PathBuf>>,
+    journal_root: PathBuf,
+    pub(super) diagnostics: Arc<Diagnostics>,
 }
 
 impl Mailer {
-    /// An alert waits for each answer of `archive` as long as `patience`, and then goes without it.
-    pub fn new(server: &MailServer, archive: Option<Box<dyn AlertStore>>, patience: Duration) -> io::Result<Self> {
-        let archive = archive.map(|archive| Actor::start("mail-history", archive)).transpose()?;
-        Ok(Self { server: server.clone(), archive, patience })
+    /// An alert waits for each answer of `store` as long as `timeout`, and then goes without it.
+    pub fn new(
+        settings: &Settings,
+        store: Option<Box<dyn AlertStore>>,
+        timeout: Duration,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            server: settings.mail_server.clone(),
+            history: History::new(store, timeout)?,
+            spool: Spool { dir: settings.work_dir.join("deferred-mail") },
+            own_deferred: Mutex::default(),
+            journal_root: JournalSettings::of(settings).root,
+            diagnostics: diagnostics.clone(),
+        })
     }
 
     /// The destination's name, in messages and in journals.
@@ -44,129 +65,303 @@ impl Mailer {
         format!("the mail server {}:{}", self.server.host, self.server.port)
     }
 
-    fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&mut dyn AlertStore) -> Answer<T> + Send + 'static,
-    ) -> Result<T, String> {
-        let archive = self.archive.as_ref().ok_or("history is off")?;
-        let answer =
-            archive.ask(self.patience, |archive| question(&mut **archive)).ok_or("history did not answer in time")?;
-        answer.map_err(|error| text::with_causes(&*error))
-    }
-
     /// Ends the connection to history.
     pub fn close(&self) {
-        if let Some(archive) = &self.archive {
-            archive.ask(Duration::from_millis(100), |archive| archive.close());
-        }
+        self.history.close();
     }
 
-    /// Gives the letter the stored run, where that knows more than the run's own process did.
-    fn list_from_history(&self, letter: &mut Letter, run: &RunRecord) {
-        let id = run.id.clone();
-        if let Ok(Some((stored, tasks))) = self.ask(move |archive| archive.listing(&id, MOST_TASKS))
-            && stored.state == run.state
-        {
-            (letter.run, letter.tasks) = (Some(stored), tasks);
+    /// Sends the mail that a stored run's ending calls for. It fails if another process is at it.
+    pub fn report_stored(&self, run: &Arc<RunRecord>) -> Sent {
+        match self.decide(run, None) {
+            Some((mut message, alert, Claim::Granted)) => self.send(&mut message, alert),
+            Some(_) => Err(MailError::Held),
+            None => Ok(None),
         }
-    }
-
-    /// The runs before `run`, once history has heard all that the process of `run` had to say.
-    fn past(&self, run: &Arc<RunRecord>) -> Result<JobHistory, String> {
-        let (run, deadline) = (run.clone(), Instant::now() + self.patience);
-        self.ask(move |archive| {
-            let mut pause = Duration::from_millis(1);
-            while run.state != State::Running && !archive.has_ending(&run.id)? {
-                if Instant::now() >= deadline {
-                    return Err("history is behind".into());
-                }
-                std::thread::sleep(pause);
-                pause = (pause * 2).min(Duration::from_millis(100));
-            }
-            archive.past(&run)
-        })
     }
 
     /// Sends the mail that the run's ending or alarm calls for. Without `tasks`, history lists them.
-    pub fn report(&self, run: &Arc<RunRecord>, tasks: Option<&[Arc<TaskRecord>]>) -> Sent {
-        let Some(rules) = &run.settings.mail else { return Ok(None) };
-        if !rules::may_mail(rules, run.state) {
-            return Ok(None);
+    pub(super) fn report(&self, run: &Arc<RunRecord>, tasks: Option<&[Arc<TaskRecord>]>) -> Result<(), MailError> {
+        let Some((mut message, alert, claim)) = self.decide(run, tasks) else { return Ok(()) };
+        if claim == Claim::Granted {
+            self.send(&mut message, alert)?;
+            return Ok(());
         }
-        let past = run.settings.history.then(|| self.past(run));
+        // The process that holds the claim may have died. To wait for it here would hold up other jobs' mail.
+        let mail = compose_sorted(&mut message, &alert)?;
+        let status =
+            Status { waiting: mail.to.clone(), reason: MailError::Held.to_string(), has_reached_someone: false };
+        self.defer(&message, alert, mail, status).map_err(|_| MailError::Held)?;
+        Ok(())
+    }
+
+    /// The mail that is due for `run`, and its claim, which is granted or held by another.
+    fn decide(&self, run: &Arc<RunRecord>, tasks: Option<&[Arc<TaskRecord>]>) -> Option<(Message, Alert, Claim)> {
+        let rules = run.settings.mail.as_ref()?;
+        if !rules::may_mail(rules, run.state) {
+            return None;
+        }
+        if rules.recovery && run.state == State::Committed {
+            // A recovery is due only after an alert, and must not arrive before it.
+            self.retry_until(&self.spool.of_job(&run.name), self.retry_deadline());
+        }
+        let past = if run.settings.history { Some(self.history.past(run)) } else { None };
         let known = past.as_ref().and_then(|past| past.as_ref().ok());
-        let (occasion, reasons) = match (run.state, run.alarm) {
-            (State::Running, Some(Alarm::TooLong)) => ("duration", vec![Reason::TooLong]),
-            (State::Running, _) => ("stall", vec![Reason::Stalled]),
-            (State::Cancelled, _) => ("cancelled", rules::for_ending(rules, run, known)),
-            (State::Failed, _) => (if run.lost { "lost" } else { "failed" }, rules::for_ending(rules, run, known)),
-            _ => ("committed", rules::for_ending(rules, run, known)),
+        let occasion = Occasion::of(run);
+        let reasons = match occasion {
+            Occasion::TooLong => vec![Reason::TooLong],
+            Occasion::Stalled => vec![Reason::Stalled],
+            _ => rules::for_ending(rules, run, known),
         };
-        let Some(&best) = reasons.first() else { return Ok(None) };
-        let mut letter = Letter {
+        let mut message = Message {
             run: Some(run.clone()),
             tasks: tasks.unwrap_or_default().to_vec(),
             usual: known.and_then(rules::usual),
-            blind: past.clone().and_then(Result::err),
-            ..Letter::new(best, rules, &run.name)
+            history_error: past.clone().and_then(Result::err),
+            ..Message::new(*reasons.first()?, rules, &run.name)
         };
         if known.is_some() && (tasks.is_none() || run.lost) {
-            self.list_from_history(&mut letter, run);
+            self.list_from_history(&mut message, run);
         }
         for reason in reasons {
-            letter.reason = reason;
-            let ticket = AlertKey { job: run.name.clone(), run_id: run.id.clone(), occasion, kind: reason.kind() };
-            match if run.settings.history { self.claim(&letter, &ticket) } else { Claim::Granted } {
+            message.reason = reason;
+            let alert = Alert::new(&message, run.id.clone(), occasion, run.settings.history);
+            if self.spool.contains(&alert) {
+                return None;
+            }
+            match self.history.claim(&alert, message.history_error.is_some()) {
                 Claim::Quiet => {}
-                Claim::Sent => break,
-                Claim::Held => return Err(MailError::Held),
-                Claim::Granted => return self.post(&mut letter, &ticket, run.settings.history),
+                Claim::Sent => return None,
+                claim => return Some((message, alert, claim)),
             }
         }
-        Ok(None)
+        None
+    }
+
+    /// Gives the message the stored run, where that knows more than the run's own process did.
+    fn list_from_history(&self, message: &mut Message, run: &RunRecord) {
+        if let Some((stored, tasks)) = self.history.listing(run, MOST_TASKS) {
+            message.run = Some(stored);
+            message.tasks = tasks;
+        }
     }
 
     /// Alerts that no run of `job` has started since `since_ms`, once for each `last` run.
     pub fn overdue(&self, job: &Arc<str>, rules: &MailRules, since_ms: i64, last: Option<&Arc<RunRecord>>) -> Sent {
-        let mut letter = Letter { run: last.cloned(), ..Letter::new(Reason::Overdue(since_ms), rules, job) };
+        let mut message = Message { run: last.cloned(), ..Message::new(Reason::Overdue(since_ms), rules, job) };
         let run_id = last.map_or_else(|| ids::no_run_id(job).into(), |run| run.id.clone());
-        let ticket = AlertKey { job: job.clone(), run_id, occasion: "overdue", kind: letter.reason.kind() };
-        if self.claim(&letter, &ticket) != Claim::Granted {
+        let alert = Alert::new(&message, run_id, Occasion::Overdue, true);
+        if self.spool.contains(&alert) || self.history.claim(&alert, false) != Claim::Granted {
             return Ok(None);
         }
-        last.into_iter().for_each(|run| self.list_from_history(&mut letter, run));
-        self.post(&mut letter, &ticket, true)
+        if let Some(run) = last {
+            self.list_from_history(&mut message, run);
+        }
+        self.send(&mut message, alert)
     }
 
     /// Sends a mail that only shows that mail works.
     pub fn test(&self, rules: &MailRules) -> Result<(), MailError> {
-        let letter = Letter::new(Reason::Test, rules, &"gobblin".into());
-        smtp::send(&self.server, &compose(&letter, &format!("test.{}", ids::unique_number(ids::now_ms())))?)
-    }
-
-    /// A second copy of an alert does less harm than none, so silence is a yes.
-    fn claim(&self, letter: &Letter, ticket: &AlertKey) -> Claim {
-        let (ticket, quiet) =
-            (ticket.clone(), if letter.reason.is_alert() { letter.rules.repeat_interval } else { Duration::ZERO });
-        // History that has just failed to answer gets only a moment more.
-        let patience = if letter.blind.is_some() { self.patience / 8 } else { self.patience };
-        let claim = self
-            .archive
-            .as_ref()
-            .and_then(|archive| archive.ask(patience, move |archive| archive.claim(&ticket, quiet).ok())?);
-        claim.unwrap_or(Claim::Granted)
-    }
-
-    fn post(&self, letter: &mut Letter, ticket: &AlertKey, has_history: bool) -> Sent {
-        letter.tasks.sort_by_key(|task| (task.state != State::Failed, task.state.is_success()));
-        letter.tasks.truncate(MOST_TASKS);
-        let outcome = compose(letter, &format!("{}.{}", ticket.run_id, ticket.occasion))
-            .and_then(|message| smtp::send(&self.server, &message));
-        if has_history {
-            let (ticket, is_dealt_with) = (ticket.clone(), matches!(outcome, Ok(()) | Err(MailError::Refused(_))));
-            // At worst the mail goes again, with the same `Message-ID`.
-            let _ = self.ask(move |archive| archive.settle(&ticket, is_dealt_with));
+        let message = Message::new(Reason::Test, rules, &"gobblin".into());
+        let mail = compose(&message, &format!("test.{}", ids::unique_number(ids::now_ms())))?;
+        let receipt = smtp::send(&self.server, &mail)?;
+        match receipt.refusal() {
+            Some(refusal) => Err(refusal),
+            None if receipt.deferred.is_empty() => Ok(()),
+            None => Err(MailError::Outage(receipt.deferrals.join("; "))),
         }
-        outcome.map(|()| Some(letter.subject()))
+    }
+
+    /// Sends a mail that has been claimed, and defers it for the recipients who cannot have it now.
+    fn send(&self, message: &mut Message, alert: Alert) -> Sent {
+        let mail =
+            compose_sorted(message, &alert).inspect_err(|_| self.history.settle(&alert, SendOutcome::Refused))?;
+        let sent = smtp::send(&self.server, &mail);
+        let outcome = outcome_of(&sent);
+        let mut receipt = sent.inspect_err(|_| self.history.settle(&alert, outcome))?;
+        // The spool comes first: once history has the mail as sent, nothing else would retry it.
+        let mut stored = Ok(());
+        if !receipt.deferred.is_empty() {
+            stored = self.defer(message, alert.clone(), mail, status_of(&receipt, false)).map(|path| {
+                lock(&self.own_deferred).push(path);
+            });
+        }
+        self.history.settle(&alert, outcome);
+        if let Err(error) = stored {
+            let reason =
+                format!("{}; it cannot be kept in {}: {error}", receipt.deferrals.join("; "), self.spool.dir.display());
+            if !receipt.has_reached_someone {
+                return Err(MailError::Outage(reason));
+            }
+            // To try the whole mail again would repeat it to those who have it.
+            receipt.refusals.push(reason);
+        }
+        match receipt.refusal() {
+            Some(refusal) => Err(refusal),
+            None => Ok(receipt.has_reached_someone.then(|| message.subject())),
+        }
+    }
+
+    fn defer(&self, message: &Message, alert: Alert, mail: Outgoing, status: Status) -> io::Result<PathBuf> {
+        self.spool.add(&Deferred {
+            alert,
+            server: self.name(),
+            subject: message.subject(),
+            since_ms: ids::now_ms(),
+            run: message.run.clone(),
+            mail,
+            status: Status { reason: self.diagnostics.line(&status.reason), ..status },
+        })
+    }
+
+    /// Tries each deferred mail once, and returns the subjects of those that reached someone.
+    pub fn retry_deferred(&self) -> Vec<String> {
+        let mut subjects = Vec::new();
+        for path in self.spool.list() {
+            match self.retry(&path) {
+                Ok(subject) => subjects.extend(subject),
+                Err(_) => break,
+            }
+        }
+        subjects
+    }
+
+    /// A sentence on each mail that is deferred.
+    pub fn deferred(&self) -> Vec<String> {
+        self.spool.list().iter().filter_map(|path| describe(path)).collect()
+    }
+
+    /// The files of the mail that this process has deferred, and that still waits.
+    pub(super) fn own_deferred(&self) -> Vec<PathBuf> {
+        let mut paths = lock(&self.own_deferred).clone();
+        paths.retain(|path| path.exists());
+        lock(&self.own_deferred).clone_from(&paths);
+        paths
+    }
+
+    pub(super) fn retry_deadline(&self) -> Instant {
+        Instant::now() + self.history.timeout.min(LONGEST_RETRYING)
+    }
+
+    pub(super) fn retry_until(&self, paths: &[PathBuf], deadline: Instant) {
+        for path in paths {
+            if Instant::now() >= deadline || self.retry(path).is_err() {
+                break;
+            }
+        }
+    }
+
+    /// Tries the deferred mail in `path`. It fails only if the server cannot be used.
+    pub(super) fn retry(&self, path: &Path) -> Sent {
+        // A file that cannot be read stays, and `check` reports it.
+        let Ok(Some(mut locked)) = Locked::open(path) else { return Ok(None) };
+        let Deferred { alert, status, .. } = &locked.deferred;
+        let is_expired = ids::now_ms() - locked.deferred.since_ms > GIVE_UP_AFTER_MS;
+        if locked.deferred.server != self.name() {
+            if is_expired {
+                self.give_up(&locked, &status.reason);
+            }
+            return Ok(None);
+        }
+        if !status.has_reached_someone {
+            match self.history.claim(alert, false) {
+                Claim::Granted => {}
+                Claim::Held => return Ok(None),
+                Claim::Sent | Claim::Quiet => {
+                    self.note_spool_error(locked.remove());
+                    return Ok(None);
+                }
+            }
+        }
+        let sent = smtp::send(&self.server, &Outgoing { to: status.waiting.clone(), ..locked.deferred.mail.clone() });
+        if !status.has_reached_someone {
+            // A server that refuses the login may take the mail once that is mended, and the mail is kept till then.
+            self.history.settle(alert, if sent.is_ok() { outcome_of(&sent) } else { SendOutcome::NotSent });
+        }
+        let receipt = sent.inspect_err(|error| {
+            if is_expired {
+                self.give_up(&locked, &error.to_string());
+            }
+        })?;
+        if let Some(refusal) = receipt.refusal() {
+            self.set_aside(&locked.deferred, refusal.to_string());
+        }
+        let mut next = status_of(&receipt, status.has_reached_someone);
+        next.reason = self.diagnostics.line(&next.reason);
+        if next.waiting.is_empty() {
+            self.note_spool_error(locked.remove());
+        } else if is_expired {
+            self.give_up(&locked, &next.reason);
+        } else if next.waiting.len() < status.waiting.len() {
+            self.note_spool_error(locked.update(&next));
+        }
+        Ok(receipt.has_reached_someone.then_some(locked.deferred.subject))
+    }
+
+    fn give_up(&self, locked: &Locked, reason: &str) {
+        self.set_aside(&locked.deferred, format!("it was deferred for five days: {reason}"));
+        self.note_spool_error(locked.remove());
+    }
+
+    fn set_aside(&self, deferred: &Deferred, reason: String) {
+        let Deferred { server, subject, run, .. } = deferred;
+        self.diagnostics.lose(Loss::Rejected, 1);
+        self.diagnostics.warn(format_args!("{server} refused \"{subject}\", which is set aside: {reason}"));
+        if let Some(run) = run {
+            let event = Event::End(run.clone(), Arc::new([]));
+            self.note_spool_error(journal::put_aside(
+                &self.journal_root,
+                server.clone(),
+                reason,
+                event,
+                &self.diagnostics,
+            ));
+        }
+    }
+
+    fn note_spool_error(&self, result: io::Result<()>) {
+        if let Err(error) = result {
+            let dir = self.spool.dir.display();
+            self.diagnostics.warn_once("spool", format_args!("deferred mail in {dir} may be sent twice: {error}"));
+        }
+    }
+}
+
+/// What waits in `path` and why, unless another process is at it.
+pub(super) fn describe(path: &Path) -> Option<String> {
+    match Locked::open(path) {
+        Ok(locked) => {
+            let Deferred { subject, server, status, .. } = locked?.deferred;
+            Some(format!(
+                "\"{subject}\" has yet to reach {} through {server} ({}); it is kept in the journal of deferred mail, \
+                 {}, for the next run or check",
+                status.waiting.join(", "),
+                status.reason,
+                path.display()
+            ))
+        }
+        Err(error) => Some(format!("the deferred mail {} cannot be read: {error}; remove the file", path.display())),
+    }
+}
+
+fn compose_sorted(message: &mut Message, alert: &Alert) -> Result<Outgoing, MailError> {
+    message.tasks.sort_by_key(|task| (task.state != State::Failed, task.state.is_success()));
+    message.tasks.truncate(MOST_TASKS);
+    compose(message, &alert.id())
+}
+
+fn outcome_of(sent: &Result<Receipt, MailError>) -> SendOutcome {
+    match sent {
+        Ok(receipt) if receipt.has_reached_someone => SendOutcome::Delivered,
+        Ok(receipt) if receipt.deferred.is_empty() => SendOutcome::Refused,
+        Err(MailError::Refused(_)) => SendOutcome::Refused,
+        _ => SendOutcome::NotSent,
+    }
+}
+
+fn status_of(receipt: &Receipt, had_reached_someone: bool) -> Status {
+    Status {
+        waiting: receipt.deferred.clone(),
+        reason: receipt.deferrals.join("; "),
+        has_reached_someone: had_reached_someone || receipt.has_reached_someone,
     }
 }

@@ -139,11 +139,8 @@ impl Wiring {
         if settings.some_job(|job| job.mail.is_some()) {
             // History may take its time, as long as the mail can still go within a shutdown.
             let timeout = (settings.shutdown_timeout * 2 / 5).min(std::time::Duration::from_secs(10));
-            routes.push(gobblin_notify::route(gobblin_notify::Mailer::new(
-                &settings.mail_server,
-                alert_store,
-                timeout,
-            )?));
+            let mailer = gobblin_notify::Mailer::new(settings, alert_store, timeout, diagnostics)?;
+            routes.push(gobblin_notify::route(mailer));
         }
         let mut names = HashSet::new();
         for (name, sink) in sinks {
@@ -177,6 +174,6 @@ impl Wiring {
 }
 
 fn start_measuring() -> UsageReader {
-    let meter = UsageMeter::start(true);
+    let meter = UsageMeter::start();
     Box::new(move || meter.clone().read())
 }

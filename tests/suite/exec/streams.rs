@@ -47,15 +47,16 @@ fn a_closed_reader_gives_the_program_sigpipe_and_the_run_is_recorded() {
 #[test]
 fn a_blocked_reader_holds_up_neither_signals_nor_the_record_and_loses_nothing() {
     let sandbox = sandbox();
-    let reader = "{ until test -e go; do sleep 0.05; done; wc -c; }";
+    let reader = "{ until test -e go || ! test -d work; do sleep 0.05; done; wc -c; }";
     // This is more than one pipe holds, and less than two do.
-    let program = "head -c 100000 /dev/zero >&2; echo reporter:counter:g,records,5 >&2; trap exit TERM; echo $PPID >&3; while sleep 0.05; do :; done";
-    let mut running = spawn_shell(&sandbox, &format!("exec 3>&1; $WRAP sh -c '{program}' 2>&1 >/dev/null | {reader}"));
+    let program = "head -c 100000 /dev/zero >&2; echo >&2; echo reporter:counter:g,records,5 >&2; trap \"exit 0\" TERM; echo $PPID >&3; while sleep 0.05; do :; done";
+    let mut running =
+        spawn_shell(&sandbox, &format!("mkdir work; exec 3>&1; $WRAP sh -c '{program}' 2>&1 >/dev/null | {reader}"));
     shell(&sandbox, &format!("kill {}", running.line())).code(0);
     eventually("the ending", || sandbox.gobblin(&["runs"]).stdout.contains("COMMITTED").then_some(()));
     assert_eq!(sandbox.query(&["show", "orders"])["records"], 5);
     std::fs::write(sandbox.path("go"), "").unwrap();
-    assert_eq!(running.line(), "100029");
+    assert_eq!(running.line(), "100030");
 }
 
 #[test]

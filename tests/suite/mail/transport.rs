@@ -147,3 +147,27 @@ fn doctor_lists_settings_tries_destinations_and_sends_a_test() {
     let shown = broken.gobblin(&["doctor"]).code(1).stdout;
     assert!(shown.matches("FAILED").count() == 4 && !shown.contains("hunter22"), "{shown}");
 }
+
+#[test]
+#[ignore = "needs mailpit"]
+fn a_self_signed_certificate_serves_as_the_authority_and_each_fault_names_its_fix() {
+    for (name, last_year, is_trusted, fix) in [
+        ("127.0.0.1", 2999, true, None),
+        ("127.0.0.1", 2999, false, Some("the certificate itself if it is self-signed")),
+        ("mail.example.com", 2999, true, Some("write email.host as the certificate names the server")),
+        ("127.0.0.1", 2001, true, Some("have the server's certificate renewed")),
+    ] {
+        let key = rcgen::KeyPair::generate().unwrap();
+        let mut parameters = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+        parameters.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        parameters.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        let pki = Pki::new();
+        std::fs::write(pki.file("server.pem"), parameters.self_signed(&key).unwrap().pem()).unwrap();
+        std::fs::write(pki.file("server.key"), key.serialize_pem()).unwrap();
+        let server = secured(&pki, "starttls");
+        let ca_file = if is_trusted { pki.file("server.pem") } else { Default::default() };
+        let finished = logging_in(&server, &pki, "starttls").set("email.ca.file", ca_file).run(&["fail=1"]);
+        assert_eq!(server.take().len(), usize::from(fix.is_none()), "{}", finished.stderr);
+        assert_has(finished.stderr, fix.unwrap_or_default());
+    }
+}

@@ -36,7 +36,9 @@ const COMMANDS: [&[&str]; 12] = [
 
 /// A secret with punctuation between two marks, so that a part of it is found too.
 fn secret(random: &mut Rng) -> String {
-    let middle: String = (0..random.usize(4..12)).filter_map(|_| random.choice(['a', 'X', '0', '-', '_', '.', '+', '!', '#', 'é'])).collect();
+    let middle: String = (0..random.usize(4..12))
+        .filter_map(|_| random.choice(['a', 'X', '0', '-', '_', '.', '+', '!', '#', 'é']))
+        .collect();
     format!("Zq7x{middle}Zq7y")
 }
 

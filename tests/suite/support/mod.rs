@@ -8,6 +8,7 @@ pub mod pipeline;
 pub mod pki;
 pub mod proxy;
 pub mod released;
+pub mod smtp;
 pub mod telemetry;
 
 use std::path::{Path, PathBuf};

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use crate::history::{each, fields};
 use crate::support::database::{Database, Kind};
 use crate::support::pipeline::Sandbox;
-use crate::support::{assert_has, free_port};
+use crate::support::{assert_has, eventually, free_port};
 
 fn sandbox() -> Sandbox {
     Database::new(Kind::Sqlite).sandbox.with_path()
@@ -99,5 +99,7 @@ fn nothing_on_our_side_stops_the_command() {
     assert_eq!(sandbox().set("disabled", "true").gobblin(&job("echo done$GOBBLIN_RUN")).quiet().stdout, "done\n");
     assert_has(sandbox().gobblin(&["exec", "--task", "a", "--", "true"]).code(0).stderr, "the task is not recorded");
     // What the command leaves behind holds its stderr until the test closes stdin.
-    sandbox().spawn_gobblin(&job("exec 3<&0; cat <&3 >/dev/null &")).wait().code(0);
+    let mut running = sandbox().spawn_gobblin(&job("exec 3<&0; cat <&3 >/dev/null &"));
+    eventually("the wrapper's end", || running.has_ended().then_some(()));
+    running.finish().code(0);
 }

@@ -215,8 +215,9 @@ fn single_line(lines: &[&str], at: usize) -> Candidate {
     let mut first_words = lower.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| word.len() > 1).take(2);
     let is_routine =
         first_words.any(|word| ["info", "debug", "trace", "warn", "warning", "note", "hint"].contains(&word));
+    let is_footer = line.starts_with("Node.js v") || line.starts_with("(Use `node ");
     // `set -x` marks each command that it echoes with a plus.
-    let weight = if is_routine || is_indented(line) || line.starts_with('+') {
+    let weight = if is_routine || is_footer || is_indented(line) || line.starts_with('+') {
         0
     } else if has_any(&DIAGNOSES) || names_exception(line) {
         WEIGHT_OF_DIAGNOSIS
@@ -297,6 +298,7 @@ mod tests {
                 "+ psq shop\nload.sh: line 3: psq: command not found\n+ rm -f error.log\nremoved\n",
                 "load.sh: line 3: psq: command not found",
             ),
+            ("throw 'no rows'\n^\nno rows\n(Use `node --trace-uncaught ...` to show it)\nNode.js v20\n", "no rows"),
             ("loading\nthe disk is full\n", "the disk is full"),
         ];
         for (output, headline) in cases {

@@ -4,7 +4,7 @@ use gobblin_core::model::State;
 use gobblin_core::support::text;
 use maud::{DOCTYPE, html};
 
-use crate::message::Letter;
+use crate::message::Message;
 
 const TASKS_SHOWN: usize = 10;
 const CAUSE_BYTES: usize = 2000;
@@ -17,19 +17,19 @@ const CODE: &str = "font:14px/1.4 ui-monospace,Menlo,Consolas,monospace;white-sp
 const ROW: &str = "padding:7px 0;border-top:1px solid #e1e4e8;vertical-align:top";
 const FAINT: &str = "color:#59636e;font-size:14px";
 
-pub(crate) fn render(letter: &Letter) -> String {
-    let state = letter.run.as_ref().map(|run| run.state);
+pub(crate) fn render(message: &Message) -> String {
+    let state = message.run.as_ref().map(|run| run.state);
     let (ink, tint, label) = match state {
-        _ if letter.reason.is_alert() => ("#b3261e", "#fdf0ef", "ALERT"),
+        _ if message.reason.is_alert() => ("#b3261e", "#fdf0ef", "ALERT"),
         Some(State::Failed) => ("#b3261e", "#fdf0ef", "FAILED"),
         Some(State::Cancelled) => ("#8a5a00", "#fff6e0", "CANCELLED"),
         _ => ("#1a7f37", "#edf8f0", "OK"),
     };
-    let troubled: Vec<_> = letter.tasks.iter().filter(|task| !task.state.is_success()).take(TASKS_SHOWN).collect();
-    let unshown = letter.run.as_ref().map_or(0, |run| {
+    let troubled: Vec<_> = message.tasks.iter().filter(|task| !task.state.is_success()).take(TASKS_SHOWN).collect();
+    let unshown = message.run.as_ref().map_or(0, |run| {
         run.progress.tasks.started.saturating_sub(run.progress.tasks.succeeded + troubled.len() as u64)
     });
-    let warnings = letter.run.as_ref().map_or(&[][..], |run| &run.warnings);
+    let warnings = message.run.as_ref().map_or(&[][..], |run| &run.warnings);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -38,12 +38,12 @@ pub(crate) fn render(letter: &Letter) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
             }
             body style="margin:0" { div style=(PAGE) {
-                div style={ "font-size:13px;font-weight:700;letter-spacing:.06em;color:" (ink) } { (label) }
-                h1 style="font-size:22px;line-height:1.25;margin:2px 0 12px" { (text::printable(&letter.job)) " " (letter.headline()) }
-                @if let Some(cause) = letter.cause() {
+                div style={ "font-size:13px;font-weight:700;message-spacing:.06em;color:" (ink) } { (label) }
+                h1 style="font-size:22px;line-height:1.25;margin:2px 0 12px" { (text::printable(&message.job)) " " (message.headline()) }
+                @if let Some(cause) = message.cause() {
                     div style={ (CODE) ";padding:12px;background:" (tint) ";border-left:4px solid " (ink) } { (text::clip(&cause, CAUSE_BYTES)) }
                 }
-                @if let Some(url) = letter.tracking_url().filter(|url| text::is_web_address(url)) {
+                @if let Some(url) = message.tracking_url().filter(|url| text::is_web_address(url)) {
                     p { a href=(url) style="color:#0958c5;font-weight:600" { "Open the job's page" } }
                 }
                 @if !troubled.is_empty() {
@@ -65,10 +65,10 @@ pub(crate) fn render(letter: &Letter) -> String {
                         }
                     }
                 }
-                @if letter.run.is_some() {
+                @if message.run.is_some() {
                     h2 style=(HEADING) { "Figures" }
                     table style="width:100%;border-collapse:collapse" {
-                        @for fact in letter.facts() {
+                        @for fact in message.facts() {
                             tr {
                                 td style={ (ROW) ";" (FAINT) ";width:76px;white-space:nowrap" } { (fact.label) }
                                 td style=(ROW) { (fact.value) @if let Some(usual) = fact.usual { " " span style=(FAINT) { "(usually " (usual) ")" } } }
@@ -76,7 +76,7 @@ pub(crate) fn render(letter: &Letter) -> String {
                         }
                     }
                 }
-                @for note in letter.footnotes() { p style=(FAINT) { (note) } }
+                @for note in message.footnotes() { p style=(FAINT) { (note) } }
             } }
         }
     };

@@ -1,5 +1,8 @@
 //! Mail: its form, and the talk with the server.
 
+pub(crate) mod address;
 pub(crate) mod compose;
-pub(crate) mod html;
+pub(crate) mod connect;
+pub(crate) mod error;
+mod html;
 pub(crate) mod smtp;

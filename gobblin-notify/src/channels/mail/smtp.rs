@@ -1,166 +1,188 @@
-//! One talk with the mail server.
+//! Hands one mail to the server, and tells what became of it for each recipient.
 
 use std::time::Duration;
 
-use gobblin_core::model::ids;
-use gobblin_core::settings::{MailServer, MailTls};
-use gobblin_core::support::{text, tls};
-use lettre::Message;
+use gobblin_core::settings::MailServer;
+use gobblin_core::support::text;
+use lettre::Address;
 use lettre::transport::smtp::Error as SmtpError;
-use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
-use lettre::transport::smtp::client::{Certificate, CertificateStore, SmtpConnection, TlsParameters};
+use lettre::transport::smtp::client::SmtpConnection;
 use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
-use lettre::transport::smtp::extension::{ClientId, Extension, MailParameter};
+use lettre::transport::smtp::extension::{Extension, MailParameter};
+use serde::{Deserialize, Serialize};
+
+use super::connect;
+use super::error::MailError;
 
 /// Some servers hold their greeting back for seconds, to catch spammers.
-const REPLY_WITHIN: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 /// A server may scan a mail before it answers, and giving up early would send it twice.
-const ACCEPT_WITHIN: Duration = Duration::from_secs(120);
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(120);
+/// The reply with which a server closes the connection.
+const CLOSING: u16 = 421;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
-/// Why a mail did not go, and the fix where one is known.
-#[derive(Debug, thiserror::Error)]
-pub enum MailError {
-    /// The server is down or busy. Trying again may help.
-    #[error("{0}")]
-    Outage(String),
-    /// Another process has claimed this mail, and may yet fail.
-    #[error("another process is sending this mail")]
-    Held,
-    /// The settings do not suit the server. The mail can go once they are mended.
-    #[error("{0}")]
-    Mismatch(String),
-    /// The server will never take this mail, or not for everyone.
-    #[error("{0}")]
-    Refused(String),
+/// A mail as it goes to the server.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Outgoing {
+    pub from: String,
+    pub to: Vec<String>,
+    /// The headers and the body.
+    pub content: String,
 }
 
-impl MailError {
-    pub(crate) fn unusable(cause: impl Into<Cause>) -> Self {
-        Self::Refused(format!("the mail cannot be made: {}", text::with_causes(&*cause.into())))
-    }
+/// What became of a mail.
+#[derive(Default)]
+pub(crate) struct Receipt {
+    pub has_reached_someone: bool,
+    /// The recipients to try again later.
+    pub deferred: Vec<String>,
+    /// Why they were deferred.
+    pub deferrals: Vec<String>,
+    /// Why other recipients will never have it.
+    pub refusals: Vec<String>,
+}
 
-    fn of(error: &SmtpError, fix: &str) -> Self {
-        let said = format!("{}{fix}", text::with_causes(error));
-        if error.is_permanent() { Self::Refused(said) } else { Self::Outage(said) }
-    }
-
-    /// As [`Self::of`], for the steps in which a wrong mode or certificate shows.
-    fn of_opening(error: &SmtpError, server: &MailServer) -> Self {
-        let said = text::with_causes(error);
-        if said.contains("certificate") {
-            Self::Mismatch(format!(
-                "{said}; give email.host as the certificate has it, and a private authority in email.ca.file"
-            ))
-        } else if said.contains("corrupt message") {
-            Self::Mismatch(format!(
-                "{said}; port {} does not start with TLS, so write email.tls=starttls, or use port 465",
-                server.port
-            ))
-        } else if server.tls != MailTls::Tls && is_silence(error) {
-            Self::Outage(format!("no greeting came; if port {} starts with TLS, write email.tls=tls", server.port))
-        } else if error.status().is_none() {
-            Self::of(error, "; check email.host and email.smtp.port")
-        } else {
-            Self::of(error, "")
+impl Receipt {
+    /// The error to report if the server refused someone for good.
+    pub fn refusal(&self) -> Option<MailError> {
+        if self.refusals.is_empty() {
+            return None;
         }
+        let others = if self.has_reached_someone { "; the other recipients have the mail" } else { "" };
+        Some(MailError::Refused(format!("{}{others}", self.refusals.join("; "))))
+    }
+
+    fn defer(&mut self, recipients: &[String], reason: String) {
+        self.deferred.extend_from_slice(recipients);
+        self.deferrals.push(reason);
     }
 }
 
-/// Whether a connection was made and nothing came. A read that times out is `WouldBlock` on Unix.
-fn is_silence(error: &SmtpError) -> bool {
-    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    error.is_response() || cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::WouldBlock)
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Sender,
+    Recipient(&'a str),
+    Content,
 }
 
-fn tls_parameters(server: &MailServer) -> Result<TlsParameters, Cause> {
-    let mut parameters = TlsParameters::builder(server.host.clone()).certificate_store(CertificateStore::None);
-    for authority in tls::authorities(server.ca_file.as_deref())? {
-        parameters = parameters.add_root_certificate(Certificate::from_der(authority.to_vec())?);
+/// Fails only if the server cannot be used at all. Any later trouble is this mail's own, and is in the receipt.
+pub(crate) fn send(server: &MailServer, mail: &Outgoing) -> Result<Receipt, MailError> {
+    let from: Address = mail.from.parse().map_err(MailError::unusable)?;
+    let mut receipt = Receipt::default();
+    let mut waiting = mail.to.clone();
+    while !waiting.is_empty() {
+        let mut connection = match connect::open(server, REPLY_TIMEOUT) {
+            Ok(connection) => connection,
+            Err(error) if waiting.len() == mail.to.len() => return Err(error),
+            Err(error) => {
+                receipt.defer(&waiting, error.to_string());
+                break;
+            }
+        };
+        let mut transfer = Transfer { connection: &mut connection, server, receipt: &mut receipt };
+        waiting = transfer.run(&from, &waiting, &mail.content);
+        connect::close(&mut connection);
     }
-    Ok(parameters.build_rustls()?)
+    Ok(receipt)
 }
 
-/// Connects, secures the link and logs in, in that order, so that no failure exposes a password.
-fn open(server: &MailServer, patience: Duration) -> Result<SmtpConnection, MailError> {
-    let tls = (server.tls != MailTls::None).then(|| tls_parameters(server)).transpose();
-    let tls =
-        tls.map_err(|error| MailError::Mismatch(format!("{}; check email.ca.file", text::with_causes(&*error))))?;
-    let is_domain =
-        |host: &String| !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
-    let hello = Some(ids::host()).filter(is_domain).map_or_else(ClientId::default, ClientId::Domain);
-    let from_the_start = tls.as_ref().filter(|_| server.tls == MailTls::Tls);
-    let mut connection =
-        SmtpConnection::connect((&*server.host, server.port), Some(patience), &hello, from_the_start, None)
-            .map_err(|error| MailError::of_opening(&error, server))?;
-    if let Some(tls) = tls.as_ref().filter(|_| server.tls == MailTls::StartTls) {
-        if !connection.can_starttls() {
-            connection.abort();
-            return Err(MailError::Mismatch("the server does not offer STARTTLS; use its port 587, or for a trusted relay with no login write email.tls=none".into()));
+/// One mail on one connection. lettre's own `send` stops at the first recipient who is refused.
+struct Transfer<'a> {
+    connection: &'a mut SmtpConnection,
+    server: &'a MailServer,
+    receipt: &'a mut Receipt,
+}
+
+impl Transfer<'_> {
+    /// Returns the recipients who need a new connection, as this one ended over another recipient.
+    fn run(&mut self, from: &Address, recipients: &[String], content: &str) -> Vec<String> {
+        let is_international = !from.user().is_ascii() || recipients.iter().any(|recipient| !recipient.is_ascii());
+        let mut parameters = Vec::new();
+        if is_international && self.takes_utf8() {
+            parameters.push(MailParameter::SmtpUtfEight);
         }
-        connection.starttls(tls, &hello).map_err(|error| MailError::of_opening(&error, server))?;
-    }
-    if let Some((user, password)) = &server.login {
-        if connection.server_info().get_auth_mechanism(DEFAULT_MECHANISMS).is_none() {
-            connection.abort();
-            return Err(MailError::Mismatch("the server offers no login by PLAIN or LOGIN on this link; write email.tls=starttls, or leave out email.user".into()));
+        if let Err(error) = self.connection.command(Mail::new(Some(from.clone()), parameters)) {
+            self.note(&error, Step::Sender, recipients);
+            return Vec::new();
         }
-        let credentials = Credentials::new(user.clone(), password.expose().into());
-        connection
-            .auth(DEFAULT_MECHANISMS, &credentials)
-            .map_err(|error| MailError::of(&error, "; check email.user and email.password"))?;
-    }
-    Ok(connection)
-}
-
-/// Goes as far as the login, and sends nothing.
-pub fn probe(server: &MailServer, patience: Duration) -> Result<(), MailError> {
-    open(server, patience).map(|mut connection| connection.abort())
-}
-
-pub(crate) fn send(server: &MailServer, message: &Message) -> Result<(), MailError> {
-    let mut connection = open(server, REPLY_WITHIN)?;
-    let outcome = transfer(&mut connection, message);
-    // A server that dawdles over the goodbye must not hold up the next mail.
-    let _ = connection.set_timeout(Some(Duration::from_millis(500)));
-    connection.abort();
-    outcome
-}
-
-/// lettre's own `send` stops at the first unknown recipient, which would keep an alert from the rest.
-fn transfer(connection: &mut SmtpConnection, message: &Message) -> Result<(), MailError> {
-    let failed = |error: SmtpError| {
-        let wants_more = error.status().is_some_and(|code| u16::from(code) == 530);
-        MailError::of(
-            &error,
-            if wants_more { "; the server wants email.tls=starttls, or email.user and email.password" } else { "" },
-        )
-    };
-    let envelope = message.envelope();
-    let is_ascii =
-        envelope.from().into_iter().chain(envelope.to()).all(|address| AsRef::<str>::as_ref(address).is_ascii());
-    let needs_utf8 = !is_ascii && connection.server_info().supports_feature(Extension::SmtpUtfEight);
-    connection
-        .command(Mail::new(envelope.from().cloned(), Vec::from_iter(needs_utf8.then_some(MailParameter::SmtpUtfEight))))
-        .map_err(failed)?;
-    let mut refusals = Vec::new();
-    for recipient in envelope.to() {
-        match connection.command(Rcpt::new(recipient.clone(), Vec::new())) {
-            Err(error) if error.is_permanent() => refusals.push(format!("{recipient}: {}", text::with_causes(&error))),
-            outcome => drop(outcome.map_err(failed)?),
+        let mut accepted = Vec::new();
+        for (index, recipient) in recipients.iter().enumerate() {
+            let Ok(address) = recipient.parse() else {
+                self.receipt.refusals.push(format!("{recipient} is not a mail address"));
+                continue;
+            };
+            let Err(error) = self.connection.command(Rcpt::new(address, Vec::new())) else {
+                accepted.push(recipient.clone());
+                continue;
+            };
+            self.note(&error, Step::Recipient(recipient), std::slice::from_ref(recipient));
+            if error.status().is_none_or(|code| u16::from(code) == CLOSING) {
+                accepted.extend_from_slice(&recipients[index + 1..]);
+                return accepted;
+            }
         }
+        if !accepted.is_empty() {
+            match self.send_content(content) {
+                Ok(()) => self.receipt.has_reached_someone = true,
+                Err(error) => self.note(&error, Step::Content, &accepted),
+            }
+        }
+        Vec::new()
     }
-    let reaches_someone = refusals.len() < envelope.to().len();
-    if reaches_someone {
-        connection.command(Data).map_err(failed)?;
-        let _ = connection.set_timeout(Some(ACCEPT_WITHIN));
-        connection.message(&message.formatted()).map_err(failed)?;
-    }
-    let others = if reaches_someone { "; the other recipients have the mail" } else { "" };
-    if refusals.is_empty() {
+
+    fn send_content(&mut self, content: &str) -> Result<(), SmtpError> {
+        self.connection.command(Data)?;
+        // If this fails, the shorter timeout stays.
+        let _ = self.connection.set_timeout(Some(ACCEPT_TIMEOUT));
+        self.connection.message(content.as_bytes())?;
         Ok(())
-    } else {
-        Err(MailError::Refused(format!("{}{others}; check email.tos", refusals.join("; "))))
+    }
+
+    fn takes_utf8(&self) -> bool {
+        self.connection.server_info().supports_feature(Extension::SmtpUtfEight)
+    }
+
+    /// Notes that `step` failed for `recipients`.
+    fn note(&mut self, error: &SmtpError, step: Step, recipients: &[String]) {
+        let said = text::with_causes(error);
+        let reason = match step {
+            Step::Recipient(recipient) => format!("{recipient}: {said}"),
+            Step::Sender | Step::Content => said.clone(),
+        };
+        if error.is_permanent() {
+            let fix = self.fix(error.status().map_or(0, u16::from), &said.to_ascii_lowercase(), step);
+            self.receipt.refusals.push(format!("{reason}; {fix}"));
+        } else {
+            self.receipt.defer(recipients, reason);
+        }
+    }
+
+    /// What mends a refusal. One code has many causes, so this goes by the state of the link and the reply's words.
+    fn fix(&self, code: u16, said: &str, step: Step) -> &'static str {
+        let mentions = |words: &[&str]| words.iter().any(|word| said.contains(word));
+        let is_plain = !self.connection.is_encrypted();
+        let lacks_login = self.server.login.is_none();
+        if is_plain && (mentions(&["starttls", "encryption"]) || (code == 530 && !lacks_login)) {
+            return "the server wants TLS, so write email.tls=starttls";
+        }
+        if lacks_login && (code == 530 || mentions(&["authenticat", "relay"])) {
+            return if self.connection.can_starttls() {
+                "the server wants a login, so set email.user and email.password, with email.tls=starttls"
+            } else {
+                "the server wants a login, so set email.user and email.password"
+            };
+        }
+        match step {
+            _ if mentions(&["helo", "ehlo"]) => "give this machine a fully qualified host name that the DNS knows",
+            Step::Recipient(recipient) if !recipient.is_ascii() && !self.takes_utf8() => {
+                "the server lacks SMTPUTF8, so email.tos must have only ASCII before each @"
+            }
+            Step::Sender => "check that this server and login may send as email.from",
+            // Many servers give their verdict on the sender only with the first recipient.
+            _ if mentions(&["sender", "send as"]) => "check that this server and login may send as email.from",
+            Step::Recipient(_) => "check email.tos",
+            Step::Content if code == 552 => "have the server take mail of up to 500 kB",
+            Step::Content => "ask the server's administrator to let mail from email.from through",
+        }
     }
 }

@@ -118,13 +118,10 @@ pub(crate) struct UsageMeter {
 }
 
 impl UsageMeter {
-    pub fn start(is_wanted: bool) -> Self {
+    pub fn start() -> Self {
         let mut meter = Self { at_start: None, usage: Usage::default() };
         let is_reported = lock(&REPORTED).is_some();
-        if is_wanted
-            && !is_reported
-            && let Some(reading) = recent_reading()
-        {
+        if !is_reported && let Some(reading) = recent_reading() {
             meter.at_start = Some(reading);
             meter.usage.peak_memory = reading.own.memory;
         }
