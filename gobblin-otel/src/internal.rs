@@ -5,7 +5,7 @@ use gobblin_core::cluster::Step;
 #[cfg(feature = "otlp")]
 pub use crate::export::otlp::{collector_route, try_collector};
 #[cfg(unix)]
-pub use crate::export::process::usage_from;
+pub use crate::export::process::{children_usage, usage_from};
 pub use crate::export::process::{report_usage, usage_of_tree};
 use crate::runtime::builder::Builder;
 pub use crate::runtime::features::features;

@@ -68,7 +68,7 @@ pub fn usage_from(usage: &libc::rusage) -> Usage {
 /// What the children that this process has waited for have used.
 #[cfg(unix)]
 #[allow(unsafe_code, reason = "`getrusage` is a C function")]
-fn children_usage() -> Usage {
+pub fn children_usage() -> Usage {
     // SAFETY: zeroes are a valid `rusage`, and the call only writes to the one that it is given.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
