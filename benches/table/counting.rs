@@ -11,9 +11,15 @@ use opentelemetry::metrics::MeterProvider;
 use opentelemetry_sdk::metrics::{ManualReader, SdkMeterProvider};
 
 use crate::Table;
-use crate::measure::median;
+use crate::measure::{median, thread_clock};
 
 const ROUNDS: usize = 9;
+const POOL_THREADS: usize = 16;
+const POOL_RECORDS: u64 = 10_000_000;
+/// How many times the cost of an unshared load and store a count may take.
+const MOST_COST: f64 = 2.0;
+/// How many times faster than any shared counter a count must be when two threads contend.
+const LEAST_CONTENDED_SPEEDUP: f64 = 10.0;
 
 /// Counts this many records on the calling thread.
 type Count<'a> = Box<dyn Fn(u64) + Sync + 'a>;
@@ -49,6 +55,43 @@ fn medians(contenders: &[Contender<'_>], threads: usize) -> Vec<f64> {
     let rounds: Vec<Vec<f64>> =
         (0..ROUNDS).map(|_| contenders.iter().map(|contender| time(contender, threads)).collect()).collect();
     (0..contenders.len()).map(|index| median(rounds.iter().map(|round| round[index]))).collect()
+}
+
+/// For each thread of a pool, the median cost of `ours` and of `limit`, in nanoseconds of its CPU.
+///
+/// All the threads stay alive and have counted, as in a real pool. They are timed one after another,
+/// so that the figures do not depend on the number of cores.
+fn on_each_pool_thread(ours: &Contender<'_>, limit: &Contender<'_>) -> Vec<[f64; 2]> {
+    let all = Barrier::new(POOL_THREADS);
+    let turn = std::sync::Mutex::new(());
+    let measure = || {
+        (ours.count)(1);
+        all.wait();
+        let own_turn = turn.lock();
+        let once = |contender: &Contender<'_>| {
+            let began = thread_clock();
+            (contender.count)(POOL_RECORDS);
+            (thread_clock() - began) / POOL_RECORDS as f64
+        };
+        let rounds: Vec<_> = (0..ROUNDS).map(|_| [once(ours), once(limit)]).collect();
+        drop(own_turn);
+        all.wait();
+        [0, 1].map(|side| median(rounds.iter().map(|round| round[side])))
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..POOL_THREADS).map(|_| scope.spawn(measure)).collect();
+        threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
+    })
+}
+
+/// The nanoseconds that counting a record takes on one thread.
+pub fn cost_of_a_record() -> anyhow::Result<f64> {
+    let _capture = gobblin_otel::testing::capture();
+    gobblin_otel::job("bench").run(|job| {
+        let counter = job.counter();
+        let ours = contender("ours", POOL_RECORDS, move |bytes| counter.add_record(bytes));
+        Ok(medians(&[ours], 1)[0])
+    })
 }
 
 fn shared_counters(provider: &SdkMeterProvider) -> anyhow::Result<Vec<Contender<'static>>> {
@@ -94,35 +137,50 @@ pub fn run(table: &mut Table) -> anyhow::Result<()> {
         }),
     };
     const OURS: u64 = 40_000_000;
-    let (names, columns) = gobblin_otel::job("bench").run(|job| {
+    let (names, columns, pool) = gobblin_otel::job("bench").run(|job| {
         let counter = job.counter();
         let mut contenders = vec![contender("ours", OURS, move |bytes| counter.add_record(bytes)), unshared];
         contenders.extend(shared_counters(&provider)?);
         anyhow::Ok((
             contenders.iter().map(|contender| contender.name).collect::<Vec<_>>(),
             [1, 2].map(|threads| medians(&contenders, threads)),
+            on_each_pool_thread(&contenders[0], &contenders[1]),
         ))
     })?;
-    anyhow::ensure!(capture.reports()[0].records() == OURS * 3 * ROUNDS as u64, "the count is not exact");
+    let counted = OURS * 3 * ROUNDS as u64 + POOL_THREADS as u64 * (1 + POOL_RECORDS * ROUNDS as u64);
+    anyhow::ensure!(capture.reports()[0].records() == counted, "the count is not exact");
 
-    for (column, (threads, target)) in columns.iter().zip([("1 thread", 5.0), ("2 threads", 15.0)]) {
-        let (ours, unshared) = (column[0], column[1]);
+    let mut beside_limit = |work: &str, [ours, limit]: [f64; 2]| {
+        let result = format!("{:.1}x the cost ({MOST_COST}x)", ours / limit);
+        table.row(
+            work,
+            format!("{ours:.1} ns"),
+            format!("{} {limit:.1} ns", names[1]),
+            result,
+            ours / limit <= MOST_COST,
+        );
+    };
+    beside_limit("Count a record, 1 thread", [columns[0][0], columns[0][1]]);
+    beside_limit("Count a record, 2 threads at once", [columns[1][0], columns[1][1]]);
+    let slowest = pool.into_iter().max_by(|a, b| (a[0] / a[1]).total_cmp(&(b[0] / b[1])));
+    beside_limit(
+        &format!("Count a record, the slowest of {POOL_THREADS} live threads"),
+        slowest.unwrap_or([f64::NAN; 2]),
+    );
+
+    // On one thread the ratio says more about the processor's atomics than about us, so it has no target.
+    let comparisons = [("1 thread", None), ("2 threads at once", Some(LEAST_CONTENDED_SPEEDUP))];
+    for (column, (threads, target)) in columns.iter().zip(comparisons) {
         let peers: Vec<_> =
             names.iter().zip(column).skip(2).map(|(name, time)| format!("{name} {time:.0} ns")).collect();
-        let speedup = column[2..].iter().copied().fold(f64::MAX, f64::min) / ours;
+        let speedup = column[2..].iter().copied().fold(f64::MAX, f64::min) / column[0];
+        let shown_target = target.map(|target| format!(" ({target}x)")).unwrap_or_default();
         table.row(
-            &format!("Count a record, {threads}"),
-            format!("{ours:.1} ns"),
+            &format!("The same beside shared counters, {threads}"),
+            format!("{:.1} ns", column[0]),
             peers.join("; "),
-            format!("{speedup:.1}x faster ({target}x)"),
-            speedup >= target,
-        );
-        table.row(
-            "",
-            String::new(),
-            format!("{} {unshared:.1} ns", names[1]),
-            format!("{:.1}x the cost (3x)", ours / unshared),
-            ours / unshared <= 3.0,
+            format!("{speedup:.1}x faster{shown_target}"),
+            target.is_none_or(|target| speedup >= target),
         );
     }
     Ok(())

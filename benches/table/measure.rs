@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
@@ -59,7 +60,7 @@ impl Measured {
     }
 }
 
-fn children_cpu_seconds() -> f64 {
+pub fn children_cpu_seconds() -> f64 {
     gobblin_otel::internal::children_usage().cpu_ms as f64 / 1000.0
 }
 
@@ -73,20 +74,34 @@ pub fn measure(command: &mut Command) -> anyhow::Result<Measured> {
 
 /// Starts an OTLP/HTTP collector that accepts everything, and returns its URL.
 pub fn collector() -> anyhow::Result<String> {
-    fn serve(mut client: TcpStream) -> Option<()> {
+    Ok(recording_collector()?.0)
+}
+
+/// As [`collector`], with the body of each request that has spans.
+pub fn recording_collector() -> anyhow::Result<(String, Receiver<Vec<u8>>)> {
+    fn serve(mut client: TcpStream, bodies: &Sender<Vec<u8>>) -> Option<()> {
         let mut reader = BufReader::new(client.try_clone().ok()?);
         loop {
             let head: Vec<_> =
                 reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
-            std::io::copy(&mut reader.by_ref().take(length), &mut std::io::sink()).ok()?;
+            let mut body = vec![0; length];
+            reader.read_exact(&mut body).ok()?;
+            if head[0].contains("/v1/traces") {
+                // Most sections do not keep the receiver.
+                let _ = bodies.send(body);
+            }
             client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").ok()?;
         }
     }
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let url = format!("http://{}", listener.local_addr()?);
+    let (sender, bodies) = mpsc::channel();
     std::thread::spawn(move || {
-        listener.incoming().flatten().for_each(|client| drop(std::thread::spawn(|| serve(client))))
+        for client in listener.incoming().flatten() {
+            let sender = sender.clone();
+            std::thread::spawn(move || serve(client, &sender));
+        }
     });
-    Ok(url)
+    Ok((url, bodies))
 }

@@ -1,13 +1,20 @@
 //! What monitoring costs a pipeline: time on its threads, CPU in all, start-up and memory.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::ensure;
+use opentelemetry_proto::tonic::trace::v1::TracesData;
+use prost::Message;
 use tempfile::tempdir;
 
 use crate::Table;
-use crate::measure::{Measured, built, collector, command, measure, median, workload};
+use crate::measure::{
+    Measured, built, children_cpu_seconds, collector, command, median, recording_collector, workload,
+};
 
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 
@@ -34,16 +41,55 @@ pub fn events(table: &mut Table) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The keys of the attributes of the tasks' spans in these requests, of which there must be `tasks`.
+fn attribute_keys(bodies: impl Iterator<Item = Vec<u8>>, tasks: u64) -> anyhow::Result<BTreeSet<String>> {
+    let mut keys = BTreeSet::new();
+    let mut arrived = 0;
+    for body in bodies {
+        let scopes = TracesData::decode(&*body)?.resource_spans.into_iter().flat_map(|resource| resource.scope_spans);
+        for span in scopes.flat_map(|scope| scope.spans).filter(|span| span.name.starts_with("part-")) {
+            keys.extend(span.attributes.into_iter().map(|attribute| attribute.key));
+            arrived += 1;
+        }
+    }
+    ensure!(arrived == tasks, "{arrived} spans of {tasks} arrived");
+    Ok(keys)
+}
+
 pub fn tasks(table: &mut Table) -> anyhow::Result<()> {
-    let rounds = in_turns("tasks", 50_000, 9)?;
-    let ([ours, stock], [our_clock, stock_clock]) =
-        (medians(&rounds, |run| run.figure(0) / 1000.0), medians(&rounds, |run| run.figure(1) / 1000.0));
+    const TASKS: u64 = 50_000;
+    const MOST_COST: f64 = 0.75;
+    let (url, bodies) = recording_collector()?;
+    let once = |name: &str| {
+        let measured = workload(name, TASKS, tempdir()?.path(), &[(ENDPOINT, &url)])?;
+        anyhow::Ok((measured, attribute_keys(bodies.try_iter(), TASKS)?))
+    };
+    for (name, threads) in [("tasks", "1 thread"), ("tasks-on-two", "2 threads")] {
+        let mut rounds = Vec::new();
+        for _ in 0..11 {
+            let (ours, our_keys) = once(name)?;
+            let (stock, stock_keys) = once(&format!("stock-{name}"))?;
+            ensure!(our_keys == stock_keys, "the attributes differ: {our_keys:?} and {stock_keys:?}");
+            rounds.push([ours, stock]);
+        }
+        let [ours, stock] = medians(&rounds, |run| run.figure(0) / 1000.0);
+        let [our_clock, stock_clock] = medians(&rounds, |run| run.figure(1) / 1000.0);
+        table.row(
+            &format!("A task's start and end, with OTLP and history, {threads}"),
+            format!("{ours:.2} µs of the caller's CPU ({our_clock:.2} µs by the clock)"),
+            format!("a stock span {stock:.2} µs ({stock_clock:.2} µs)"),
+            format!("{:.2}x the cost ({MOST_COST}x)", ours / stock),
+            ours / stock <= MOST_COST,
+        );
+    }
+    let once = |_| Ok(workload("spans", 1_000_000, tempdir()?.path(), &[(ENDPOINT, &url)])?.figure(0));
+    let unwanted = median((0..5).map(once).collect::<anyhow::Result<Vec<_>>>()?);
     table.row(
-        "A task's start and end, with OTLP and history",
-        format!("{ours:.2} µs of the caller's CPU ({our_clock:.2} µs by the clock)"),
-        format!("a stock span {stock:.2} µs ({stock_clock:.2} µs)"),
-        format!("{:.2}x the cost (1.5x)", ours / stock),
-        ours / stock <= 1.5,
+        "A span that is neither logged nor exported",
+        format!("{unwanted:.0} ns"),
+        String::new(),
+        String::new(),
+        true,
     );
     Ok(())
 }
@@ -84,21 +130,58 @@ pub fn ingest(table: &mut Table) -> anyhow::Result<()> {
         ("GOBBLIN_ALERT_STALL_AFTER", "1h"),
         ("GOBBLIN_METRICS_PROMETHEUS_ADDRESS", "127.0.0.1:0"),
     ];
-    let once = |variables: &[(&str, &str)]| measure(command(&program, dir.path(), variables).arg("input"));
-    let rounds = (0..9)
-        .map(|_| Ok([once(&everything)?, once(&[("GOBBLIN_DISABLED", "true")])?]))
-        .collect::<anyhow::Result<Vec<_>>>()?;
-    ensure!(rounds.iter().all(|[ours, _]| ours.output.contains(&format!(" {lines} ("))), "the count is not exact");
-    let [ours, off] = medians(&rounds, |run| run.cpu_seconds);
-    let extra = median(rounds.iter().map(|[ours, off]| (ours.cpu_seconds / off.cpu_seconds - 1.0) * 100.0));
+    let mut rounds = Vec::new();
+    for _ in 0..5 {
+        let (output, cpu) = cpu_by_thread(command(&program, dir.path(), &everything).arg("input"))?;
+        ensure!(output.contains(&format!(" {lines} (")), "the count is not exact");
+        rounds.push(cpu);
+    }
+    let pool = median(rounds.iter().map(|cpu| cpu.pool));
+    let threads = median(rounds.iter().map(|cpu| cpu.others / cpu.pool * 100.0));
+    // In the pipeline's loop the count overlaps other work, so this is the most that it can cost.
+    let counting = crate::counting::cost_of_a_record()? * lines as f64 / 1e9 / pool * 100.0;
     table.row(
         "`ingest` on 1 GiB, everything on",
-        format!("{ours:.2} s of CPU"),
-        format!("`disabled=true` {off:.2} s"),
-        format!("{extra:+.1}% (2%)"),
-        extra <= 2.0,
+        format!("{threads:.2}% on all other threads, and at most {counting:.2}% for counting"),
+        format!("the pool's {pool:.1} s of CPU"),
+        format!("+{:.2}% (1%)", threads + counting),
+        threads + counting < 1.0,
     );
     Ok(())
+}
+
+/// Seconds of CPU.
+struct CpuByThread {
+    /// The threads that do the pipeline's work.
+    pool: f64,
+    /// Monitoring's threads, and the main thread, which starts and stops them.
+    others: f64,
+}
+
+/// Runs `command`, whose pool's threads have the name of the program, and returns its output.
+/// Both figures come from one run, so a machine whose speed drifts does not change their ratio.
+fn cpu_by_thread(command: &mut Command) -> anyhow::Result<(String, CpuByThread)> {
+    let before = children_cpu_seconds();
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let threads = PathBuf::from(format!("/proc/{}/task", child.id()));
+    let main_thread = threads.join(child.id().to_string());
+    let read = |thread: &Path, file| std::fs::read_to_string(thread.join(file)).ok();
+    let nanoseconds = |thread: &Path| read(thread, "schedstat")?.split(' ').next()?.parse::<f64>().ok();
+    let mut pool = BTreeMap::new();
+    // The pool is idle during the shutdown, so its last reading is whole. If not, the rest counts against us.
+    while child.try_wait()?.is_none() {
+        for thread in threads.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let is_of_pool = thread != main_thread && read(&thread, "comm") == read(&main_thread, "comm");
+            if let (true, Some(nanoseconds)) = (is_of_pool, nanoseconds(&thread)) {
+                pool.insert(thread, nanoseconds);
+            }
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let output = child.wait_with_output()?;
+    ensure!(output.status.success(), "{command:?} failed");
+    let pool = pool.values().sum::<f64>() / 1e9;
+    Ok((String::from_utf8(output.stdout)?, CpuByThread { pool, others: children_cpu_seconds() - before - pool }))
 }
 
 pub fn start(table: &mut Table) -> anyhow::Result<()> {

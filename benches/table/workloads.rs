@@ -16,11 +16,18 @@ use tracing_subscriber::prelude::*;
 
 use crate::measure::thread_clock;
 
-/// Prints the nanoseconds of this thread's CPU, and of the clock, that each call takes.
-fn time_each(calls: u64, call: impl Fn(u64)) {
-    let (began, cpu) = (Instant::now(), thread_clock());
+/// The nanoseconds of this thread's CPU, and of the clock, that each call takes.
+fn nanoseconds_each(calls: u64, call: impl Fn(u64)) -> [f64; 2] {
+    let began = Instant::now();
+    let cpu = thread_clock();
     (0..calls).for_each(call);
-    print!("{} {} ", (thread_clock() - cpu) / calls as f64, began.elapsed().as_nanos() as f64 / calls as f64);
+    [thread_clock() - cpu, began.elapsed().as_nanos() as f64].map(|total| total / calls as f64)
+}
+
+/// Prints [`nanoseconds_each`].
+fn time_each(calls: u64, call: impl Fn(u64)) {
+    let [cpu, clock] = nanoseconds_each(calls, call);
+    print!("{cpu} {clock} ");
 }
 
 /// The least that the stock exporter needs: it runs outside any async runtime.
@@ -40,6 +47,48 @@ impl HttpClient for PlainHttp {
 
 fn task(number: u64) {
     info_span!("load", gobblin.task = %format_args!("part-{number}")).in_scope(|| black_box(()));
+}
+
+/// A stock span that is exported with the name and the attributes that [`task`] is.
+fn stock_task(number: u64) {
+    let name = format!("part-{number}");
+    let span = info_span!(
+        "load",
+        otel.name = name,
+        gobblin.job.name = "orders",
+        gobblin.job.id = "job_orders_1798233901822652937",
+        gobblin.task.name = name,
+        gobblin.task.id = %format_args!("task_orders_1798233901822652937_{number}"),
+        gobblin.attempt = 1,
+        gobblin.state = "SUCCESSFUL",
+        gobblin.records = 0,
+        gobblin.bytes = 0,
+    );
+    span.in_scope(|| black_box(()));
+}
+
+/// Shares `calls` among so many threads, which are all in the current span. Prints what [`time_each`]
+/// does, as the mean of the threads.
+fn time_on_threads(threads: u64, calls: u64, call: fn(u64)) {
+    let job = tracing::Span::current();
+    let start = std::sync::Barrier::new(threads as usize);
+    let share = calls / threads;
+    let work = |thread: u64| {
+        let _job = job.enter();
+        start.wait();
+        nanoseconds_each(share, |number| call(thread * share + number))
+    };
+    let times: Vec<[f64; 2]> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || work(thread))).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap_or([f64::NAN; 2])).collect()
+    });
+    for figure in 0..2 {
+        print!("{} ", times.iter().map(|time| time[figure]).sum::<f64>() / threads as f64);
+    }
+}
+
+fn threads_of(workload: &str) -> u64 {
+    if workload.ends_with("-on-two") { 2 } else { 1 }
 }
 
 fn in_job(work: impl FnOnce()) {
@@ -68,8 +117,10 @@ fn stock(name: &str, size: u64) -> anyhow::Result<()> {
     let provider = SdkTracerProvider::builder()
         .with_span_processor(BatchSpanProcessor::builder(exporter).with_batch_config(roomy).build())
         .build();
-    tracing_subscriber::registry().with(tracing_opentelemetry::layer().with_tracer(provider.tracer("bench"))).init();
-    in_job(|| time_each(size, task));
+    // Ours exports none of the attributes that these would add.
+    let layer = tracing_opentelemetry::layer().with_tracked_inactivity(false).with_threads(false).with_target(false);
+    tracing_subscriber::registry().with(layer.with_tracer(provider.tracer("bench"))).init();
+    in_job(|| time_on_threads(threads_of(name), size, stock_task));
     Ok(provider.shutdown()?)
 }
 
@@ -79,8 +130,8 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
         return stock(name, size);
     }
     let began = Instant::now();
-    // Like the peers, these two have no log beside them.
-    let monitor = if matches!(name, "events" | "tasks") {
+    // Like the peers, these have no log beside them.
+    let monitor = if matches!(name, "events" | "tasks" | "tasks-on-two" | "spans") {
         let (layer, monitor) = gobblin_otel::builder().build()?;
         tracing_subscriber::registry().with(layer).init();
         monitor
@@ -93,7 +144,8 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
                 time_each(size, |_| tracing::info!(gobblin.records = 1_u64, gobblin.bytes = black_box(100_u64)))
             })
         }),
-        "tasks" => in_job(|| time_each(size, task)),
+        "tasks" | "tasks-on-two" => in_job(|| time_on_threads(threads_of(name), size, task)),
+        "spans" => in_job(|| time_each(size, |_| tracing::trace_span!("detail").in_scope(|| black_box(())))),
         "run" => in_job(|| (0..size).for_each(task)),
         // The pause keeps the queues short, so that the peak shows what stays behind.
         _ => (0..size).for_each(|_| {
