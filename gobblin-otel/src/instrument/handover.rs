@@ -29,7 +29,8 @@ pub fn handover() -> Handover {
 /// processes must share a history database. The text holds no secret and needs no quoting. Outside
 /// a monitored run it is empty.
 ///
-/// The end of a run that was handed over waits up to two seconds for history, to learn of its workers.
+/// The end of a run that was handed over asks history for its workers, and waits for that as long
+/// as `shutdown.timeout`.
 ///
 /// ```no_run
 /// gobblin_otel::job("orders").run(|job| {

@@ -28,6 +28,12 @@ pub(super) fn is_bare_error(metadata: &Metadata<'_>) -> bool {
     metadata.fields().len() == 1 && metadata.fields().iter().all(|field| field.name() == "error")
 }
 
+/// Whether it is a span of an HTTP library. Those come with every frame and carry no pipeline's work,
+/// and a pooled connection's would keep the task that opened the connection from ending.
+fn is_of_connection(metadata: &Metadata<'_>) -> bool {
+    matches!(metadata.target().split("::").next(), Some("h2" | "hyper" | "hyper_util"))
+}
+
 /// Which spans and events go into traces.
 #[derive(Clone)]
 pub(super) struct ExportFilter(pub Targets);
@@ -52,7 +58,7 @@ impl LayerFilter {
             return false;
         }
         // Any span may carry a task to another thread, and one that no layer wants is never made.
-        if metadata.is_span() || has_our_fields(metadata) {
+        if has_our_fields(metadata) || (metadata.is_span() && !is_of_connection(metadata)) {
             return true;
         }
         let is_trouble = metadata.is_event() && (*metadata.level() <= Level::WARN || is_bare_error(metadata));
