@@ -50,7 +50,6 @@ pub fn workload(name: &str, size: u64, dir: &Path, variables: &[(&str, &str)]) -
 pub struct Measured {
     pub output: String,
     pub seconds: f64,
-    pub cpu_seconds: f64,
 }
 
 impl Measured {
@@ -65,11 +64,11 @@ pub fn children_cpu_seconds() -> f64 {
 }
 
 pub fn measure(command: &mut Command) -> anyhow::Result<Measured> {
-    let (began, before) = (Instant::now(), children_cpu_seconds());
+    let began = Instant::now();
     let output = command.stdin(Stdio::null()).output()?;
-    let (seconds, cpu_seconds) = (began.elapsed().as_secs_f64(), children_cpu_seconds() - before);
+    let seconds = began.elapsed().as_secs_f64();
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(Measured { output: String::from_utf8(output.stdout)?, seconds, cpu_seconds })
+    Ok(Measured { output: String::from_utf8(output.stdout)?, seconds })
 }
 
 /// Starts an OTLP/HTTP collector that accepts everything, and returns its URL.
@@ -84,7 +83,9 @@ pub fn recording_collector() -> anyhow::Result<(String, Receiver<Vec<u8>>)> {
         loop {
             let head: Vec<_> =
                 reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
+            let mut headers = head.iter().filter_map(|line| line.split_once(": "));
+            let (_, length) = headers.find(|(name, _)| name.eq_ignore_ascii_case("content-length"))?;
+            let length = length.parse().ok()?;
             let mut body = vec![0; length];
             reader.read_exact(&mut body).ok()?;
             if head[0].contains("/v1/traces") {
