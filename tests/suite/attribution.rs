@@ -232,6 +232,7 @@ fn a_capture_says_what_to_do_about_a_thread_pool_and_that_works() {
 #[test]
 fn a_pooled_connections_span_does_not_keep_the_job_open() {
     let capture = capture();
-    let _connection = info_span!("job", gobblin.job = "orders").in_scope(|| debug_span!(target: "h2::proto", "Connection"));
+    let _connection =
+        info_span!("job", gobblin.job = "orders").in_scope(|| debug_span!(target: "h2::proto", "Connection"));
     assert_eq!(capture.reports()[0].state(), State::Committed);
 }
