@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use super::claims::{ClaimedJournal, Claims};
 use super::cleanup::Cleanup;
@@ -21,6 +23,7 @@ const LARGE_JOURNAL: u64 = 128 << 10;
 const MOST_JOURNALS_AT_ONCE: usize = 50;
 /// No further segment is read while events of this weight wait in memory.
 const MOST_WEIGHT_AT_ONCE: usize = 8 << 20;
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What one pass over the journals did.
 #[derive(Debug, Default)]
@@ -69,7 +72,9 @@ pub(super) fn replay_on(
     let (sender, outcomes) = mpsc::channel();
     let mut served_here = Vec::from_iter(routes.first());
     for route in routes.iter().skip(1) {
-        let (replay, served, sender) = (replay.clone(), route.clone(), sender.clone());
+        let replay = replay.clone();
+        let served = route.clone();
+        let sender = sender.clone();
         let serve = move || {
             // The receiver outlives every sender.
             let _ = sender.send(replay.serve(&served));
@@ -80,12 +85,23 @@ pub(super) fn replay_on(
     }
     drop(sender);
     let mut replayed = Replayed::default();
-    for route in served_here {
-        replayed.add(replay.serve(route));
+    replay.serve_all(&served_here, &mut replayed);
+    let mut of_other_threads = Replayed::default();
+    loop {
+        match outcomes.recv_timeout(RETRY_INTERVAL) {
+            Ok(outcome) => of_other_threads.add(outcome),
+            Err(RecvTimeoutError::Disconnected) => break,
+            // Mail waits for each run to be in history, which is the first route. So while the
+            // others go on, a route of this thread that had an outage is tried again.
+            Err(RecvTimeoutError::Timeout) if !replayed.failing.is_empty() => {
+                replayed.failing.clear();
+                replayed.failures.clear();
+                replay.serve_all(&served_here, &mut replayed);
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+        }
     }
-    for outcome in outcomes {
-        replayed.add(outcome);
-    }
+    replayed.add(of_other_threads);
 
     let cleanup = Cleanup { disk: &replay.disk, now_ms, settings, routes, failing: &replayed.failing, diagnostics };
     let failures = cleanup.run(&replay.journals);
@@ -106,6 +122,12 @@ struct Replay {
 }
 
 impl Replay {
+    fn serve_all(&self, routes: &[&Arc<Route>], replayed: &mut Replayed) {
+        for route in routes {
+            replayed.add(self.serve(route));
+        }
+    }
+
     fn serve(&self, route: &Route) -> Replayed {
         let mut replayed = Replayed::default();
         let is_large =

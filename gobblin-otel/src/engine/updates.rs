@@ -9,6 +9,8 @@ use gobblin_core::model::{Counts, Progress, Properties, RunRecord};
 const TASKS_PER_TICK: u64 = 20;
 /// A duration that has grown by less than this is never the only reason for an update.
 const LEAST_GROWTH: Duration = Duration::from_millis(500);
+/// The same for a worker. Each update of an idle one takes a connection that all workers share.
+const LEAST_GROWTH_OF_WORKER: Duration = Duration::from_secs(30);
 
 /// Names one attempt of a task: its number, and the attempt.
 pub(super) type AttemptId = (u64, u32);
@@ -24,6 +26,7 @@ struct PublishedTask {
 /// What was last published of a run and its running tasks.
 pub(super) struct Updates {
     heartbeat: Duration,
+    least_growth: Duration,
     progress: Progress,
     properties: Properties,
     tasks: HashMap<AttemptId, PublishedTask>,
@@ -36,6 +39,7 @@ impl Updates {
     pub fn new(start: &RunRecord) -> Self {
         Self {
             heartbeat: start.settings.heartbeat,
+            least_growth: if start.worker.is_some() { LEAST_GROWTH_OF_WORKER } else { LEAST_GROWTH },
             progress: start.progress.clone(),
             properties: start.properties.clone(),
             tasks: HashMap::new(),
@@ -53,9 +57,9 @@ impl Updates {
     }
 
     /// Work that counts nothing still gets older, and may be killed at any moment. Its stored
-    /// duration is kept within a quarter of the true one, and within a heartbeat.
+    /// duration is kept within a quarter of the true one or the least growth, and within a heartbeat.
     fn is_outdated(&self, published: Duration, duration: Duration) -> bool {
-        duration.saturating_sub(published) >= (published / 3).max(LEAST_GROWTH).min(self.heartbeat)
+        duration.saturating_sub(published) >= (published / 3).max(self.least_growth).min(self.heartbeat)
     }
 
     /// Whether to publish a running task now. If so, it counts as published.

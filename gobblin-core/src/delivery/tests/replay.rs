@@ -119,6 +119,40 @@ fn a_destination_that_hangs_holds_up_no_other() {
     assert!(stranded(&machine)[0].starts_with("it waits for mail,"));
 }
 
+/// Fails its first call. At its second, it lets a [`Hanging`] destination go.
+struct DownOnce {
+    server: Server,
+    has_failed: bool,
+    release: Option<mpsc::Sender<()>>,
+}
+
+impl Destination for DownOnce {
+    fn deliver(&mut self, events: &[Event], origin: Origin) -> Result<(), SinkError> {
+        if !self.has_failed {
+            self.has_failed = true;
+            return Err(SinkError::retry("it is down"));
+        }
+        self.release = None;
+        self.server.deliver(events, origin)
+    }
+}
+
+#[test]
+fn history_is_tried_again_while_mail_waits_for_it() {
+    let machine = Machine::roomy();
+    let mail = Server::down(Kind::Mail);
+    let history = Server::down(Kind::History);
+    leave_journal(&machine, &[&history, &mail], 3, 2);
+    history.mend();
+    let (release, hanging) = mpsc::channel();
+    let down_once = DownOnce { server: history.clone(), has_failed: false, release: Some(release) };
+    let routes = [Route::new("history".into(), down_once, |_| 0), Route::new("mail".into(), Hanging(hanging), |_| 0)];
+    let Machine { disk, settings, diagnostics } = &machine;
+    let replayed = replay_on(Arc::new(disk.clone()), ids::now_ms(), settings, &routes, diagnostics);
+    assert_eq!(history.endings().len(), 3);
+    assert!(replayed.failures.iter().all(|failure| failure.starts_with("mail")), "{:?}", replayed.failures);
+}
+
 #[test]
 fn spans_strand_no_journal_and_are_counted_after_a_day() {
     let machine = Machine::roomy();
