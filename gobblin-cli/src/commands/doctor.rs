@@ -120,7 +120,8 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         );
     }
     if settings.some_job(|job| job.mail.is_some()) {
-        let (mailer, failure) = (context.mailer()?, gobblin_notify::probe(&settings.mail_server, PROBE_TIMEOUT).err());
+        let mailer = context.mailer()?;
+        let failure = gobblin_notify::probe(&settings.mail_server, PROBE_TIMEOUT).err();
         let can_send = options.send_test_mail && failure.is_none();
         tried(mailer.name(), failure.map(|error| error.to_string()));
         let mut seen = BTreeSet::new();

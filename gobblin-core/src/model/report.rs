@@ -142,7 +142,8 @@ impl Report {
 
 impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (run, progress) = (&self.run, &self.run.progress);
+        let run = &self.run;
+        let progress = &run.progress;
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("job name", &run.name)?;
         map.serialize_entry("job id", &run.id)?;

@@ -54,13 +54,16 @@ fn by_mode(cpu: impl Iterator<Item = (Option<&'static str>, f64)>) -> Points<f64
 fn utilization(now: &Details, earlier: Option<&Details>) -> Points<f64> {
     let cpus = std::thread::available_parallelism().map_or(1.0, |cpus| cpus.get() as f64);
     let elapsed = now.uptime.unwrap_or(0.0) - earlier.and_then(|earlier| earlier.uptime).unwrap_or(0.0);
+    if elapsed <= 0.0 {
+        return by_mode(std::iter::empty());
+    }
     let before = |index: usize| earlier.and_then(|earlier| earlier.cpu.get(index)).map_or(0.0, |(_, seconds)| *seconds);
     let shares = now
         .cpu
         .iter()
         .enumerate()
         .map(|(index, (mode, seconds))| (*mode, ((seconds - before(index)) / elapsed / cpus).min(1.0)));
-    by_mode(shares.filter(|_| elapsed > 0.0))
+    by_mode(shares)
 }
 
 pub(crate) fn register(meter: &Meter) {

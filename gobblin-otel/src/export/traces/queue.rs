@@ -91,7 +91,8 @@ impl SpanQueue {
                 |waiting: &mut Waiting| !(waiting.closed || waiting.flushing || waiting.len() >= self.limits.batch);
             let mut guard = wait_while(&self.changed, lock(&self.waiting), self.limits.delay, is_idle);
             let waiting = &mut *guard;
-            let (mut batch, mut weight) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut weight = 0;
             while batch.len() < self.limits.batch && weight < MOST_BATCH_WEIGHT {
                 let Some(span) = waiting.by_rank.iter_mut().rev().find_map(VecDeque::pop_front) else { break };
                 weight += span.weight;
