@@ -30,7 +30,9 @@ use gobblin_core::support::sync::{lock, spawn};
 use gobblin_core::totals::Ending;
 
 pub(crate) use self::cells::Cells;
-pub(crate) use self::observer::{Change, EndedRun, EndedTask, Observer, Sample};
+#[cfg(feature = "progress")]
+pub(crate) use self::observer::Sample;
+pub(crate) use self::observer::{Change, EndedRun, EndedTask, Observer};
 pub(crate) use self::role::{JoinReason, Joining};
 use self::run::{OpenRuns, Run};
 pub(crate) use self::services::{Inherited, Services, UsageReader, WorkerSource};
