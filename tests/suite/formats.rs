@@ -6,8 +6,8 @@ use crate::support::pipeline::Sandbox;
 use crate::support::telemetry::Telemetry;
 use crate::support::{files_under, project_file};
 
-fn copy_fixture(name: &str, sandbox: &Sandbox) {
-    let root = project_file("tests/fixtures/v1");
+fn copy_fixture(version: u32, name: &str, sandbox: &Sandbox) {
+    let root = project_file(&format!("tests/fixtures/v{version}"));
     for file in files_under(&root.join(name)) {
         let copy = sandbox.path("work").join(file.strip_prefix(&root).unwrap());
         std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
@@ -19,7 +19,7 @@ fn copy_fixture(name: &str, sandbox: &Sandbox) {
 fn a_version_1_history_is_read_and_written() {
     let database = Database::new(Kind::Sqlite);
     let sandbox = &database.sandbox;
-    copy_fixture("history.db", sandbox);
+    copy_fixture(1, "history.db", sandbox);
     for expected in [&[][..], &["new|COMMITTED|2|10|false"]] {
         let runs = each(&sandbox.query(&["runs"]), &["job name", "job state", "tasks", "records", "lost"]);
         assert_eq!(
@@ -49,12 +49,39 @@ fn the_first_migration_is_as_it_was_released() {
 #[test]
 fn a_version_1_journal_is_delivered() {
     let sandbox = Sandbox::new();
-    copy_fixture("journal", &sandbox);
+    copy_fixture(1, "journal", &sandbox);
     let reports = sandbox.run(&["runs=0"]).code(0).reports();
     assert_eq!(
         each(&reports.into(), &["job name", "job state", "tasks", "records", "lost"]),
         ["orders|COMMITTED|3|11|false", "orders|FAILED|3|11|true"]
     );
+}
+
+#[test]
+fn a_version_2_history_is_read_and_written() {
+    let database = Database::new(Kind::Sqlite);
+    let sandbox = &database.sandbox;
+    copy_fixture(2, "history.db", sandbox);
+    sandbox.run(&["job=new"]).quiet();
+    assert_eq!(
+        each(&sandbox.query(&["runs"]), &["job name", "job state", "tasks", "records"]),
+        ["new|COMMITTED|2|10", "shared|COMMITTED|2|10", "orders|FAILED|2|10"]
+    );
+    let run = sandbox.query(&["show", "orders"]);
+    assert_eq!(
+        each(&run["task states"], &["task name", "task state", "high watermark", "exception"]),
+        ["part-0|SUCCESSFUL|42|", "part-1|FAILED|42|disk full"]
+    );
+}
+
+#[test]
+fn version_2_journals_are_delivered() {
+    let sandbox = Sandbox::new();
+    copy_fixture(2, "journal", &sandbox);
+    let reports = sandbox.run(&["runs=0"]).code(0).reports();
+    let mut runs = each(&reports.into(), &["job name", "job state", "tasks", "records", "lost"]);
+    runs.sort();
+    assert_eq!(runs, ["done|COMMITTED|2|10|false", "killed|FAILED|3|11|true"]);
 }
 
 #[test]
