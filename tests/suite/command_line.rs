@@ -116,8 +116,9 @@ fn a_job_can_keep_out_of_history() {
 fn the_config_option_wins_over_the_variable_and_a_fault_comes_with_near_misses() {
     let sandbox = with_history().config("a.toml", "job.commit.policy = 'full'");
     std::fs::write(sandbox.path("b.toml"), "job.commit.policy = 'some'\nemial.host = 'a'").unwrap();
-    for command in [&["jobs"][..], &["exec", "--job", "a", "true"]] {
-        let said = sandbox.gobblin(&[&["--config", "b.toml"], command].concat()).code(2).stderr;
+    // `exec` runs its program whatever is wrong with the settings.
+    for (command, status) in [(&["jobs"][..], 2), (&["exec", "--job", "a", "true"], 0)] {
+        let said = sandbox.gobblin(&[&["--config", "b.toml"], command].concat()).code(status).stderr;
         assert!(said.contains("`some` is unknown") && said.contains("did you mean `email.host`?"), "{said}");
     }
 }
