@@ -130,7 +130,11 @@ impl Client {
 
 fn encode(request: &impl Request, target: &Target) -> io::Result<Vec<u8>> {
     let plain = match target.protocol {
-        Protocol::HttpJson => serde_json::to_vec(request)?,
+        Protocol::HttpJson => {
+            let mut json = serde_json::to_value(request)?;
+            remove_nulls(&mut json);
+            serde_json::to_vec(&json)?
+        }
         Protocol::HttpProtobuf | Protocol::Grpc => request.encode_to_vec(),
     };
     if !target.gzip {
@@ -139,6 +143,18 @@ fn encode(request: &impl Request, target: &Target) -> io::Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(&plain)?;
     encoder.finish()
+}
+
+/// The Collector refuses a whole request in which an absent number, such as a histogram's `min`, is `null`.
+fn remove_nulls(json: &mut serde_json::Value) {
+    match json {
+        serde_json::Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(remove_nulls);
+        }
+        serde_json::Value::Array(items) => items.iter_mut().for_each(remove_nulls),
+        _ => {}
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
