@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use diesel::connection::SimpleConnection;
+use diesel::sqlite::BusyDecision;
 use diesel::{Connection, SqliteConnection};
 
 pub(crate) use self::mounts::network_file_system;
@@ -38,8 +39,24 @@ pub(super) fn open(path: &Path, is_default: bool, writes: bool) -> Result<Option
 
 fn establish(path: &Path) -> Result<SqliteConnection> {
     let mut connection = SqliteConnection::establish(&path.to_string_lossy()).map_err(Error::connect)?;
-    connection.set_busy_timeout(LOCK_WAIT);
+    connection.on_busy(wait_for_lock());
     Ok(connection)
+}
+
+/// SQLite's own handler tries less often the longer it has waited, so among many processes the
+/// newcomers win and an early one can starve. With this one, every waiter has the same chance.
+fn wait_for_lock() -> impl FnMut(i32) -> BusyDecision + Send {
+    let mut began = Instant::now();
+    move |retries| {
+        if retries == 0 {
+            began = Instant::now();
+        }
+        if began.elapsed() >= LOCK_WAIT {
+            return BusyDecision::GiveUp;
+        }
+        std::thread::sleep(Duration::from_millis(fastrand::u64(5..25)));
+        BusyDecision::Retry
+    }
 }
 
 fn open_writer(path: &Path) -> Result<SqliteConnection> {
