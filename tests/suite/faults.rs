@@ -269,7 +269,7 @@ impl Trial<'_> {
             }
             assert_eq!(was_mailed("failed"), truth.fails, "the alert of {run}");
             let row = format!("{}|{}|{}", run["job id"].as_str().unwrap(), truth.tasks, truth.records());
-            assert!(truth.predates_deletion || rows.contains(&row), "the tasks of {run}");
+            assert!(truth.predates_deletion || rows.contains(&row), "no tasks {row} for {truth:?}: {run}");
         }
         mails.len() - mails.iter().collect::<BTreeSet<_>>().len()
     }

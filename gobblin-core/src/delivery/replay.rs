@@ -195,7 +195,8 @@ impl<'a> Sweep<'a> {
         {
             position = position.max(*early_position);
         }
-        if position == u64::MAX && self.origin == Origin::Early {
+        // A program of version 1 may deliver the rest of its own journal, and drops the tasks of a run that has ended.
+        if self.origin == Origin::Early && (position == u64::MAX || !journal.manifest.is_current()) {
             return None;
         }
         match journal.end_open_runs() {

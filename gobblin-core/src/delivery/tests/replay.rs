@@ -3,6 +3,7 @@ use std::sync::mpsc;
 use super::*;
 use crate::delivery::cleanup::stranded_on;
 use crate::delivery::route::FIRST_BATCH;
+use crate::journal::{Disk, Manifest, journals};
 use crate::support::diagnostics::Loss;
 
 /// Leaves a journal with so many runs, of which `servers` got what they were able to take.
@@ -51,6 +52,19 @@ fn each_attempt_keeps_its_progress_and_endings_go_first() {
     assert_eq!(delivered[..2], [3, 1]);
     assert_eq!((history.task_numbers().len(), history.endings().len()), (1102, 4));
     assert!(history.received().calls.iter().all(|(_, events)| events.len() <= FIRST_BATCH));
+}
+
+#[test]
+fn the_endings_of_a_version_1_journal_keep_their_places() {
+    let machine = Machine::roomy();
+    let history = Server::down(Kind::History);
+    leave_journal(&machine, &[&history], 2, 600);
+    let folder = journals(&machine.disk, &machine.settings.root).remove(0);
+    let manifest = Manifest { version: 1, ..Manifest::read(&machine.disk, &folder).unwrap() };
+    machine.disk.write(&folder.join("manifest.json"), &serde_json::to_vec(&manifest).unwrap()).unwrap();
+    history.mend();
+    assert_eq!(machine.replay(&[&history]).delivered.len(), 2);
+    assert!(history.received().calls.iter().all(|(origin, _)| *origin == Origin::Replay));
 }
 
 #[test]
