@@ -108,6 +108,13 @@ impl HistoryDestination {
             for id in &exceptions.restored {
                 self.report_restored(id);
             }
+            if exceptions.needs_upgrade {
+                self.diagnostics.warn_once(
+                    "old tables",
+                    "the history's tables are of an earlier release, so runs are stored without their stages, cursors \
+                     and backfill marks; run `gobblin check` as a user who may alter them",
+                );
+            }
             for id in &exceptions.unknown {
                 self.report_unknown(id, batch.get(id.as_str()).map_or(0, |update| update.events.len()));
             }

@@ -18,5 +18,6 @@ pub use self::query::api::{History, RunQuery, history};
 pub use self::query::jobs::{JobSummary, LastRun, RunSummary};
 pub use self::query::overview::{Overview, OverviewQuery};
 pub use self::query::read::{RunFilter, RunPage, RunRef};
+pub use self::query::resume::points::ResumePoints;
 pub use self::query::tasks::TaskSort;
 pub use self::query::timeline::{Bar, Timeline};

@@ -5,11 +5,13 @@ use std::time::{Duration, SystemTime};
 
 use gobblin_core::alerts::Figures;
 use gobblin_core::alerts::rules::Reason;
+use gobblin_core::model::report::{self, StageReport};
 use gobblin_core::model::{MailRules, RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::text;
 
 /// Mail programs show no more of a subject, and some servers refuse a long header.
 const NAME_IN_SUBJECT: usize = 200;
+const STAGES_SHOWN: usize = 12;
 
 /// An alert, a recovery or a notification, with all that it may tell.
 pub(crate) struct Message {
@@ -42,6 +44,27 @@ fn limit(rule: Option<Duration>) -> String {
     humantime::format_duration(rule.unwrap_or_default()).to_string()
 }
 
+/// A line for each stage. Of many, those that did not succeed are shown first.
+fn stage_facts(run: &Arc<RunRecord>) -> Vec<Fact> {
+    let report = report::without_tasks(run.clone());
+    let mut stages: Vec<_> = report.stages().iter().collect();
+    if stages.len() > STAGES_SHOWN {
+        stages.sort_by_key(|stage| stage.state().is_success());
+    }
+    let line = |stage: &StageReport| {
+        let attempt = if stage.attempt() > 1 { format!(", attempt {}", stage.attempt()) } else { String::new() };
+        let name = text::printable(stage.name());
+        let records = text::counted(stage.records(), "record");
+        let duration = text::duration(stage.duration());
+        format!("{}: {}, {records} in {duration}{attempt}", text::clip(&name, NAME_IN_SUBJECT), stage.state())
+    };
+    let mut lines: Vec<_> = stages.iter().take(STAGES_SHOWN).map(|stage| line(stage)).collect();
+    if stages.len() > STAGES_SHOWN {
+        lines.push(format!("and {} more", stages.len() - STAGES_SHOWN));
+    }
+    lines.into_iter().map(|value| Fact { label: "Stage", value, usual: None }).collect()
+}
+
 impl Message {
     pub fn new(reason: Reason, rules: &MailRules, job: &Arc<str>) -> Self {
         Self {
@@ -53,6 +76,10 @@ impl Message {
             usual: None,
             history_error: None,
         }
+    }
+
+    pub fn is_of_backfill(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.settings.backfill)
     }
 
     /// Where Gobblin has a subject, this is the same, so that mail filters go on working.
@@ -82,6 +109,10 @@ impl Message {
 
     /// What happened, in a few words that follow the job's name.
     pub fn headline(&self) -> String {
+        if self.is_of_backfill() { format!("(backfill) {}", self.event()) } else { self.event() }
+    }
+
+    fn event(&self) -> String {
         let state = self.run.as_ref().map_or(State::Running, |run| run.state);
         let is_lost = self.run.as_ref().is_some_and(|run| run.lost);
         let failed = if is_lost { "was lost" } else { "failed" };
@@ -141,11 +172,14 @@ impl Message {
             figure("Records", run.progress.counts.records, |usual| usual.records, text::grouped),
             figure("Bytes", run.progress.counts.bytes, |usual| usual.bytes, text::size),
             figure("Duration", run.progress.duration_ms, |usual| usual.duration_ms, text::milliseconds),
+        ];
+        facts.extend(stage_facts(run));
+        facts.extend([
             plain("Tasks", run.progress.task_outcomes()),
             plain("Started", time(run.start_ms)),
             plain("Host", run.host.clone()),
             plain("Run", run.id.to_string()),
-        ];
+        ]);
         facts.extend(run.trace_id.clone().map(|id| plain("Trace", id)));
         facts
     }

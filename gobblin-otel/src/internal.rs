@@ -7,6 +7,7 @@ pub use crate::export::otlp::{collector_route, try_collector};
 #[cfg(unix)]
 pub use crate::export::process::{children_usage, usage_from};
 pub use crate::export::process::{report_usage, usage_of_tree};
+use crate::instrument::lookup::current_unit;
 use crate::runtime::builder::Builder;
 pub use crate::runtime::features::features;
 
@@ -18,4 +19,9 @@ pub fn as_wrapper(mut builder: Builder, step: Step, files: &[std::path::PathBuf]
     builder.sources.last_files = files.into();
     builder.sources.tolerates_faults = true;
     builder
+}
+
+/// Gives the current job, stage or task a property whose key is not known at compile time.
+pub fn set_property(key: &str, value: &str) {
+    current_unit().set_property(key, value);
 }

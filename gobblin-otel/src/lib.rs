@@ -28,13 +28,14 @@
 //!
 //! | Field | On | Meaning |
 //! |---|---|---|
-//! | `gobblin.job`, `gobblin.task` | span | The span is a job, or a task, of that name |
-//! | `gobblin.attempt` | task span | From 1. A higher attempt replaces the failed task of the same name, beneath the same task |
-//! | `gobblin.records`, `gobblin.bytes`, `gobblin.count.<name>` | event | Adds to the nearest task, else job |
+//! | `gobblin.job`, `gobblin.stage`, `gobblin.task` | span | The span is a job, a stage or a task of that name |
+//! | `gobblin.attempt` | stage or task span | From 1. A higher attempt replaces the stage, or the failed task of the same name, stage and parent task |
+//! | `gobblin.records`, `gobblin.bytes`, `gobblin.count.<name>` | event | Adds to the nearest task, stage or job |
 //! | `gobblin.expected_records`, `gobblin.expected_bytes`, `gobblin.expected_tasks` | span or event | The size of the whole |
 //! | `gobblin.low_watermark`, `gobblin.high_watermark` | span or event | An `i64`. The least low and the greatest high win |
-//! | `gobblin.error` | span or event | Fails the nearest task, else job, with this text |
-//! | any other | job or task span | A property of the run or task |
+//! | `gobblin.cursor` | span or event | A text of up to 4 KiB at which the next run resumes. The last one wins |
+//! | `gobblin.error` | span or event | Fails the nearest task, stage or job with this text |
+//! | any other | job, stage or task span | A property of it |
 //!
 //! A plain span sees an `Err` only through `#[instrument(err)]`, and never a dropped future. The
 //! handles that [`job()`] makes see both, so use them in async code.
@@ -70,12 +71,14 @@ pub mod testing;
 
 pub use gobblin_core::delivery::{Sink, SinkError};
 pub use gobblin_core::model::State;
-pub use gobblin_core::model::report::{Report, TaskReport};
+pub use gobblin_core::model::report::{EarlierAttempt, Report, StageReport, TaskReport};
 pub use gobblin_core::settings::SettingsError;
 #[cfg(feature = "history")]
 pub use gobblin_history::History;
 #[cfg(feature = "history")]
 pub use gobblin_history::HistoryError;
+#[cfg(feature = "history")]
+pub use gobblin_history::ResumePoints;
 #[cfg(feature = "history")]
 pub use gobblin_history::RunQuery;
 #[cfg(feature = "opentelemetry-0_33")]
@@ -88,7 +91,7 @@ pub use tracing_opentelemetry;
 #[cfg(feature = "process")]
 pub use self::export::process::CountingAllocator;
 pub use self::instrument::counter::{Counted, Counter, NamedCounter, counter};
-pub use self::instrument::handle::{Job, JobBuilder, Task, TaskBuilder, job};
+pub use self::instrument::handle::{Job, JobBuilder, Stage, StageBuilder, Task, TaskBuilder, job};
 pub use self::instrument::handover::{Handover, handover};
 pub use self::runtime::builder::Builder;
 pub use self::runtime::error::InitError;

@@ -4,6 +4,8 @@
 //! |---|---|---|
 //! | `job`, `task` | `orders`, `part` | Names. A task's gets its number |
 //! | `runs`, `tasks`, `records` | 1, 2, 5 | Each task counts its records, of 10 bytes each |
+//! | `stages` | | Attempts of stages, each with one task, as `name:records` or `name:records:error` with commas between |
+//! | `cursor` | | The cursor of the job |
 //! | `fail` | 0 | How many of the last tasks fail |
 //! | `error`, `error_repeat` | `disk full`, 1 | The text of errors: `head`, this so many times, `tail` |
 //! | `sleep_ms` | 0 | A pause before the end |
@@ -108,6 +110,10 @@ fn work(script: &Script) -> anyhow::Result<()> {
     if script.0.contains_key("expected") {
         tracing::info!(gobblin.expected_records = script.number("expected", 0));
     }
+    if let Some(cursor) = script.0.get("cursor") {
+        tracing::info!(gobblin.cursor = cursor);
+    }
+    stages(script.text("stages", ""))?;
     let tasks = script.number("tasks", 2);
     for number in 0..tasks {
         let _ = task(script, number, number + script.number("fail", 0) >= tasks);
@@ -132,6 +138,26 @@ fn task(script: &Script, number: u64, fails: bool) -> anyhow::Result<()> {
         tracing::info_span!("parse").in_scope(|| tracing::error!("a bad row"));
     }
     if fails { Err(script.error()) } else { Ok(()) }
+}
+
+fn stages(list: &str) -> anyhow::Result<()> {
+    let mut attempts = HashMap::new();
+    for entry in list.split_terminator(',') {
+        let [name, records, ref error @ ..] = entry.split(':').collect::<Vec<_>>()[..] else {
+            anyhow::bail!("no records in {entry}");
+        };
+        let attempt = *attempts.entry(name).and_modify(|attempt| *attempt += 1).or_insert(1);
+        let _stage = tracing::info_span!("stage", gobblin.stage = name, gobblin.attempt = attempt).entered();
+        tracing::info_span!("task", gobblin.task = "part", gobblin.error = error.first()).in_scope(|| {
+            let records: u64 = records.parse()?;
+            tracing::info!(gobblin.records = records, gobblin.bytes = records * 10);
+            anyhow::Ok(())
+        })?;
+        if let Some(error) = error.first() {
+            tracing::info!(gobblin.error = error);
+        }
+    }
+    Ok(())
 }
 
 fn last_task(end: &str) -> anyhow::Result<()> {

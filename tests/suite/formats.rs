@@ -65,13 +65,27 @@ fn a_version_2_history_is_read_and_written() {
     sandbox.run(&["job=new"]).quiet();
     assert_eq!(
         each(&sandbox.query(&["runs"]), &["job name", "job state", "tasks", "records"]),
-        ["new|COMMITTED|2|10", "shared|COMMITTED|2|10", "orders|FAILED|2|10"]
+        [
+            "new|COMMITTED|2|10",
+            "staged|COMMITTED|0|0",
+            "staged|COMMITTED|2|970",
+            "shared|COMMITTED|2|10",
+            "orders|FAILED|2|10"
+        ]
     );
     let run = sandbox.query(&["show", "orders"]);
     assert_eq!(
         each(&run["task states"], &["task name", "task state", "high watermark", "exception"]),
         ["part-0|SUCCESSFUL|42|", "part-1|FAILED|42|disk full"]
     );
+    let staged = sandbox.query(&["runs", "staged"]);
+    assert_eq!(each(&staged, &["backfill", "cursor"]), ["true|page-0", "false|page-2"]);
+    assert_has_the_stages(&staged[1]);
+}
+
+fn assert_has_the_stages(report: &serde_json::Value) {
+    assert_eq!(each(&report["stages"], &["stage name", "records", "retry count"]), ["extract|1000|0", "load|970|1"]);
+    assert_eq!(each(&report["stages"][1]["earlier attempts"], &["exception", "host"]), ["timed out|etl-1"]);
 }
 
 #[test]
@@ -79,9 +93,10 @@ fn version_2_journals_are_delivered() {
     let sandbox = Sandbox::new();
     copy_fixture(2, "journal", &sandbox);
     let reports = sandbox.run(&["runs=0"]).code(0).reports();
+    assert_has_the_stages(reports.iter().find(|report| report["cursor"] == "page-2").unwrap());
     let mut runs = each(&reports.into(), &["job name", "job state", "tasks", "records", "lost"]);
     runs.sort();
-    assert_eq!(runs, ["done|COMMITTED|2|10|false", "killed|FAILED|3|11|true"]);
+    assert_eq!(runs, ["done|COMMITTED|2|10|false", "killed|FAILED|3|11|true", "staged|COMMITTED|2|1970|false"]);
 }
 
 #[test]

@@ -27,6 +27,7 @@ mod real_collector;
 mod released_version;
 mod settings;
 mod spans;
+mod stages;
 mod subscribers;
 mod support;
 mod task_spans;

@@ -8,7 +8,7 @@ use gobblin_history::{JobSummary, RunSummary};
 
 use super::Verdict;
 use crate::context::Context;
-use crate::present::display::{self, WARNING, style_of};
+use crate::present::display::{self, FAINT, WARNING, style_of};
 use crate::present::jobs;
 use crate::present::table::{Cell, Table};
 
@@ -38,7 +38,8 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     for job in &jobs {
         table.row([
             Cell::from(&job.name),
-            Cell::styled(style_of(job.last.state), job.last.state.as_str()),
+            Cell::styled(style_of(job.last.state), job.last.state.as_str())
+                .then(FAINT, if job.last.is_backfill { " (backfill)" } else { "" }),
             Cell::from(display::time(job.last.start_ms)),
             Cell::figure(text::milliseconds(job.last.duration_ms)),
             Cell::figure(text::grouped(job.last.records)),
@@ -63,9 +64,10 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
 }
 
 /// Draws the recent runs, oldest first: a bar for the records of each committed run, and a mark for any other.
+/// Backfills are left out.
 fn trend(job: &JobSummary) -> Cell {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let runs: Vec<_> = job.recent().rev().collect();
+    let runs: Vec<_> = job.recent().rev().filter(|run| !run.is_backfill).collect();
     let most = runs.iter().filter(|run| run.state == State::Committed).map(|run| run.records).max().unwrap_or(0).max(1);
     let sign = |run: &&RunSummary| match run.state {
         State::Committed => BARS[(run.records as f64 / most as f64 * 7.0).round() as usize],

@@ -2,23 +2,26 @@
 
 use std::io::{self, Write};
 
-use gobblin_core::model::report::{self, TaskReport};
+use gobblin_core::model::report::{self, Report, TaskReport};
 use gobblin_core::model::{RunRecord, State};
 use gobblin_core::support::text;
 use gobblin_history::{RunRef, Store, TaskSort};
 
 use super::Verdict;
 use crate::context::{Context, require_job};
-use crate::present::display::{self, BAD, FAINT, HEADING, style_of};
-use crate::present::facts;
+use crate::present::display::{self, BAD, FAINT, HEADING, WARNING, style_of};
 use crate::present::report_stream::{Layout, ReportStream};
 use crate::present::table::{Cell, Table};
+use crate::present::{facts, stages};
 
 /// These limits keep the cause and the figures on the first screen.
 const ERROR_LINES: usize = 10;
 const ERROR_BYTES: usize = 800;
 const TROUBLED_TASKS: u64 = 10;
 const SLOW_TASKS: u64 = 5;
+const RETRIED_TASKS: u64 = 5;
+/// The bar of the longest stage has this many characters.
+const BAR_WIDTH: f64 = 10.0;
 /// About this many bytes of JSON are made from each query, which is a round trip to a server.
 const CHUNK_SIZE: usize = 4 << 20;
 
@@ -68,6 +71,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let troubled = report::with_tasks(run.clone(), troubled);
     let slowest = store.task_page(&found, TaskSort::Duration, 0, tasks.started.min(SLOW_TASKS))?;
     let slowest = report::with_tasks(run.clone(), slowest);
+    let retried = report::with_tasks(run.clone(), store.retried_tasks(&found, RETRIED_TASKS)?);
 
     let mut out = display::stdout();
     let style = style_of(run.state);
@@ -81,6 +85,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     if let Some(error) = &run.error {
         write_error(&mut out, error)?;
     }
+    write_stages(&mut out, &retried)?;
     writeln!(out)?;
     let mut table = Table::list();
     for (label, value) in facts::of(run) {
@@ -93,6 +98,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         "Tasks that did not succeed"
     };
     write_tasks(&mut out, title, troubled.tasks(), unsuccessful)?;
+    write_earlier_attempts(&mut out, &retried)?;
     write_warnings(&mut out, run)?;
     write_tasks(&mut out, "Slowest tasks", slowest.tasks(), tasks.started)?;
     write_pairs(
@@ -121,6 +127,45 @@ fn write_error(out: &mut impl Write, error: &str) -> io::Result<()> {
     Ok(())
 }
 
+fn write_stages(out: &mut impl Write, report: &Report) -> io::Result<()> {
+    if report.stages().is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let mut table = Table::new(["STAGE", "STATE", "RECORDS", "CHANGE", "DURATION", "", "NOTES"]).indented();
+    for stages::Row { stage, change, has_lost_records, time_share } in stages::rows(report) {
+        let mut notes = stages::notes(stage);
+        notes.extend(stage.error().and_then(|error| error.lines().next()).map(String::from));
+        table.row([
+            Cell::from(stage.name()),
+            Cell::styled(style_of(stage.state()), stage.state().as_str()),
+            Cell::figure(text::grouped(stage.records())),
+            Cell::figure("").then(if has_lost_records { WARNING } else { Default::default() }, change),
+            Cell::figure(text::duration(stage.duration())),
+            Cell::styled(FAINT, "█".repeat((time_share * BAR_WIDTH).round() as usize)),
+            Cell::from(notes.join(", ")),
+        ]);
+    }
+    table.write(out)
+}
+
+/// Those of the stages and of the tasks that `report` lists, or if there are none, the replaced workers.
+fn write_earlier_attempts(out: &mut impl Write, report: &Report) -> io::Result<()> {
+    let of_stages = report.stages().iter().map(|stage| (format!("stage {}", stage.name()), stage.earlier_attempts()));
+    let of_tasks = report.tasks().iter().map(|task| (facts::full_name(task), task.earlier_attempts()));
+    let mut lists: Vec<_> = of_stages.chain(of_tasks).filter(|(_, attempts)| !attempts.is_empty()).collect();
+    if lists.is_empty() {
+        lists.push(("a worker".into(), report.replaced_workers()));
+    }
+    let mut rows = Vec::new();
+    for (name, attempts) in lists {
+        for earlier in attempts {
+            rows.push([Cell::from(&name), Cell::from(text::clip(&stages::describe(&earlier), 300))]);
+        }
+    }
+    write_pairs(out, "Earlier attempts", rows.into_iter())
+}
+
 fn write_tasks(out: &mut impl Write, title: &str, tasks: &[TaskReport], of: u64) -> io::Result<()> {
     if tasks.is_empty() {
         return Ok(());
@@ -137,7 +182,7 @@ fn write_tasks(out: &mut impl Write, title: &str, tasks: &[TaskReport], of: u64)
             Cell::styled(style_of(task.state()), task.state().as_str()),
             Cell::figure(text::duration(task.duration())),
             Cell::figure(text::grouped(task.records())),
-            Cell::from(format!("{}{attempt}{error}", task.name())),
+            Cell::from(format!("{}{attempt}{error}", facts::full_name(task))),
         ]);
     }
     table.write(out)

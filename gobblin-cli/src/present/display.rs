@@ -48,7 +48,9 @@ pub fn style_of(state: State) -> Style {
 }
 
 pub fn state_of(run: &RunRecord) -> String {
-    format!("{}{}", run.state, if run.lost { " (lost)" } else { "" })
+    let lost = if run.lost { " (lost)" } else { "" };
+    let backfill = if run.settings.backfill { " (backfill)" } else { "" };
+    format!("{}{lost}{backfill}", run.state)
 }
 
 /// Local time, with its offset.

@@ -2,10 +2,19 @@
 
 use std::sync::Arc;
 
+use gobblin_core::model::report::TaskReport;
 use gobblin_core::model::{Progress, RunRecord, report};
 use gobblin_core::support::text;
 
 use crate::present::display;
+
+/// The task's name, after that of its stage if it has one.
+pub fn full_name(task: &TaskReport) -> String {
+    match task.stage_name() {
+        Some(stage) => format!("{stage}/{}", task.name()),
+        None => task.name().into(),
+    }
+}
 
 /// The label and the text of each fact that is known of the run.
 pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
@@ -28,6 +37,12 @@ pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
     }
     facts.push(("Records", amount(counts.records, expected.records, text::grouped)));
     facts.push(("Bytes", amount(counts.bytes, expected.bytes, text::size)));
+    if let (Some(stage), Some([records, _])) = (&run.settings.records_from, run.progress.all_work) {
+        facts.push(("Counted in", format!("the stage {stage}; all work had {}", text::counted(records, "record"))));
+    }
+    if let Some(cursor) = &run.progress.cursor {
+        facts.push(("Cursor", cursor.shown()));
+    }
     if watermarks.low.is_some() || watermarks.high.is_some() {
         let show = |mark: Option<i64>| mark.map_or("?".into(), |mark| mark.to_string());
         facts.push(("Watermarks", format!("{} to {}", show(watermarks.low), show(watermarks.high))));

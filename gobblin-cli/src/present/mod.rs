@@ -5,4 +5,5 @@ pub mod facts;
 pub mod filters;
 pub mod jobs;
 pub mod report_stream;
+pub mod stages;
 pub mod table;

@@ -36,6 +36,8 @@ fn render(store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem>
     let older =
         page.continues_after().map(|last| ("Older", format!("{}&after={}", job_url(&name), layout::encoded(&last.id))));
     let runs = page.runs;
+    // A backfill's size would flatten the other bars.
+    let regular: Vec<_> = runs.iter().filter(|run| !run.settings.backfill).cloned().collect();
     let throughput = |run: &RunRecord| run.progress.per_second(run.progress.counts.records);
     let content = html! {
         div.title { h1 { (text::printable(&name)) } a.plain href=[job.last.id.as_deref().map(run_url)] { (badge(job.last.state, false)) } }
@@ -44,9 +46,9 @@ fn render(store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem>
             "Last success: " @match job.last_success_ms { Some(time) => (layout::ago(time)), None => "never" }
         }
         div.charts {
-            (chart("Duration", &runs, |run| run.progress.duration_ms, text::milliseconds))
-            (chart("Records", &runs, |run| run.progress.counts.records, text::brief))
-            (chart("Records a second", &runs, throughput, text::brief))
+            (chart("Duration", &regular, |run| run.progress.duration_ms, text::milliseconds))
+            (chart("Records", &regular, |run| run.progress.counts.records, text::brief))
+            (chart("Records a second", &regular, throughput, text::brief))
         }
         h2 { "Runs" }
         table.cards {
@@ -62,7 +64,7 @@ fn row(run: &RunRecord) -> Markup {
     html! {
         tr {
             td.name.unbroken { a href=(run_url(&run.id)) { (display::time(run.start_ms)) } }
-            td.whole { (badge(run.state, run.lost)) }
+            td.whole { (badge(run.state, run.lost)) (layout::backfill_mark(run.settings.backfill)) }
             td.figure data-label="Duration" { (text::milliseconds(run.progress.duration_ms)) }
             td.figure data-label="Tasks" { (text::grouped(run.progress.tasks.started)) }
             td.figure data-label="Records" { (text::grouped(run.progress.counts.records)) }

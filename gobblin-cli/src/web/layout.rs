@@ -79,6 +79,11 @@ pub fn class_and_sign(state: State) -> (&'static str, &'static str) {
     }
 }
 
+/// Follows the badge of a run that redoes old work.
+pub fn backfill_mark(is_backfill: bool) -> Markup {
+    html! { @if is_backfill { " " span.badge.backfill { "BACKFILL" } } }
+}
+
 pub fn badge(state: State, is_lost: bool) -> Markup {
     let (class, sign) = class_and_sign(state);
     html! { span.badge.(class) { span aria-hidden="true" { (sign) " " } (state) @if is_lost { " (lost)" } } }

@@ -22,8 +22,8 @@ const GAUGES: [Gauge; 6] = [
     },
     Gauge {
         name: "last_start_timestamp_seconds",
-        help: "When a run last started",
-        value: |job| Some(job.last.order_ms as f64 / 1000.0),
+        help: "When a run that is no backfill last started",
+        value: |job| Some(job.recent().find(|run| !run.is_backfill)?.order_ms as f64 / 1000.0),
     },
     Gauge {
         name: "running",
@@ -54,9 +54,9 @@ pub async fn page(State(site): SiteState) -> Response {
     }
 }
 
-/// A run in progress must not hide that the one before it failed.
+/// A run in progress or a backfill must not hide that the one before it failed.
 fn last_ended(job: &JobSummary) -> Option<&RunSummary> {
-    job.recent().find(|run| run.state != RunState::Running)
+    job.recent().find(|run| run.state != RunState::Running && !run.is_backfill)
 }
 
 fn heading(name: &str, help: &str) -> String {

@@ -9,6 +9,7 @@ mod overview;
 mod problem;
 mod run;
 mod site;
+mod stages;
 mod timeline;
 
 use std::net::SocketAddr;

@@ -100,7 +100,7 @@ fn row(job: &JobSummary) -> Markup {
     html! {
         tr {
             td.name { a href=(job_url(&job.name)) { (text::printable(&job.name)) } }
-            td.whole { a.plain href=[last.id.as_deref().map(run_url)] { (badge(last.state, false)) " " span.faint { (layout::ago(last.order_ms)) } } }
+            td.whole { a.plain href=[last.id.as_deref().map(run_url)] { (badge(last.state, false)) (layout::backfill_mark(last.is_backfill)) " " span.faint { (layout::ago(last.order_ms)) } } }
             td.whole { span.strip {
                 @for run in job.recent().rev() {
                     @let (class, sign) = layout::class_and_sign(run.state);
@@ -118,8 +118,12 @@ fn row(job: &JobSummary) -> Markup {
 
 /// The records of the recent committed runs.
 fn trend(job: &JobSummary) -> Markup {
-    let records: Vec<_> =
-        job.recent().rev().filter(|run| run.state == RunState::Committed).map(|run| run.records as f64).collect();
+    let records: Vec<_> = job
+        .recent()
+        .rev()
+        .filter(|run| run.state == RunState::Committed && !run.is_backfill)
+        .map(|run| run.records as f64)
+        .collect();
     let most = records.iter().copied().fold(1.0, f64::max);
     let steps = records.len().saturating_sub(1) as f64;
     let points: Vec<_> = (0..)

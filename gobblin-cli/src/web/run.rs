@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::layout::{self, badge, run_url};
 use super::problem::Problem;
 use super::site::{SiteState, as_stored};
-use super::timeline;
+use super::{stages, timeline};
 use crate::present::{display, facts};
 
 const PAGE: u64 = 50;
@@ -44,28 +44,32 @@ fn render(store: &mut Store, id: &str, parameters: &Parameters) -> Result<Markup
     let run = found.record();
     let tasks = run.progress.tasks;
     let unsuccessful = tasks.failed + tasks.cancelled;
-    let troubled = report::with_tasks(run.clone(), store.unsuccessful_tasks(&found, unsuccessful.min(FAILURES_SHOWN))?);
-    let troubled: Vec<_> = troubled.tasks().iter().filter(|task| task.state() != RunState::Running).collect();
+    let report = report::with_tasks(run.clone(), store.unsuccessful_tasks(&found, unsuccessful.min(FAILURES_SHOWN))?);
+    let replaced_workers = report.replaced_workers();
+    let troubled: Vec<_> = report.tasks().iter().filter(|task| task.state() != RunState::Running).collect();
     let is_live =
         run.state == RunState::Running || run.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0);
     let content = html! {
-        div.title { h1 { (text::printable(&run.name)) } (badge(run.state, run.lost)) }
+        div.title { h1 { (text::printable(&run.name)) } (badge(run.state, run.lost)) (layout::backfill_mark(run.settings.backfill)) }
         p.faint { code { (run.id) } " · " a href={ "/api" (run_url(&run.id)) } { "JSON" }
             @if let Some(url) = run.properties.get("job.tracking.url").filter(|url| text::is_web_address(url)) { " · " a href=(url) { "Tracking page" } }
         }
         @if let Some(error) = &run.error { pre.cause.(layout::class_and_sign(run.state).0) { (error) } }
         @if run.state == RunState::Running { (progress_bar(run)) }
+        (stages::table(&report))
         (figures(run))
         @if !troubled.is_empty() {
             h2 { "Tasks that did not succeed" }
             div.panel #failures {
-                @for task in &troubled { div.entry { b { (text::printable(task.name())) } " " (badge(task.state(), false)) pre { (task.error().unwrap_or_default()) } } }
+                @for task in &troubled { div.entry { b { (text::printable(&facts::full_name(task))) } " " (badge(task.state(), false)) pre { (task.error().unwrap_or_default()) } } }
                 @if unsuccessful > troubled.len() as u64 { div.entry { a href={ (run_url(&run.id)) "?sort=state#tasks" } { "See all " (text::grouped(unsuccessful)) } } }
             }
         }
-        @if tasks.started > 0 {
-            (timeline::render(store, &found)?)
-            (task_table(store, &found, parameters)?)
+        @if tasks.started > 0 || !report.stages().is_empty() { (timeline::render(store, &found)?) }
+        @if tasks.started > 0 { (task_table(store, &found, parameters)?) }
+        @if !replaced_workers.is_empty() {
+            h2 { "Workers that were replaced" }
+            div.panel { div.entry { (stages::earlier_attempts(&replaced_workers)) } }
         }
         (details(run))
     };
@@ -138,15 +142,19 @@ fn task_row(run: &RunRecord, task: &TaskReport, record: &TaskRecord) -> Markup {
     if let Some(host) = task.property("host") {
         notes.push(format!("on {host}"));
     }
+    if let Some(cursor) = task.cursor() {
+        notes.push(format!("cursor: {}", text::clip(&cursor, 100)));
+    }
     for (name, count) in &record.counts.named {
         notes.push(format!("{name}: {}", text::grouped(*count)));
     }
     html! {
         tr {
             td.name title=(task.id()) {
-                (text::printable(task.name()))
+                (text::printable(&facts::full_name(task)))
                 @if !notes.is_empty() { " " span.faint { (notes.join(" · ")) } }
                 @if let Some(error) = task.error() { pre { (error) } }
+                (stages::earlier_attempts(&task.earlier_attempts()))
             }
             td.whole { (badge(task.state(), false)) }
             td.figure data-label="Start" { "+" (text::milliseconds((record.start_ms - run.start_ms).max(0) as u64)) }

@@ -1,11 +1,11 @@
-//! When each task ran, in lanes by host. Ordinary tasks that touch are drawn as one, so that the
+//! When each stage and task ran, with tasks in lanes by host. Ordinary tasks that touch are drawn as one, so that the
 //! picture's size does not grow with their number.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 
-use gobblin_core::model::{RunRecord, State, TaskRecord};
+use gobblin_core::model::{AttemptRecord, RunRecord, State, TaskRecord};
 use gobblin_core::support::text;
 use gobblin_history::{Bar, RunRef, Store, Timeline};
 use maud::{Markup, html};
@@ -17,6 +17,10 @@ use super::problem::Problem;
 const MOST_NAMED: usize = 400;
 const MOST_HOSTS: usize = 40;
 const MOST_LANES: usize = 48;
+/// The most tasks whose earlier attempts are drawn.
+const MOST_RETRIED: usize = 20;
+/// The usual height of a lane, in pixels.
+const PITCH: usize = 18;
 /// The least width of a bar, as a share of the picture's.
 const NARROWEST: f64 = 0.002;
 /// In a sample, a gap narrower than this share of the width may hold tasks that were not read, so it is filled.
@@ -37,6 +41,7 @@ impl Scale {
         let end_ms = bars
             .iter()
             .map(|bar| bar.start_ms.saturating_add_unsigned(bar.duration_us / 1000))
+            .chain(run.progress.stages.iter().map(|stage| stage.last_ms))
             .fold(run.last_ms(), i64::max);
         let length_ms = (end_ms - start_ms).max(1) as f64;
         let mut slow_us = u64::MAX;
@@ -53,6 +58,12 @@ impl Scale {
     fn place(&self, bar: &Bar) -> (f64, f64) {
         let from = (bar.start_ms - self.start_ms) as f64 / self.length_ms;
         (from, (from + bar.duration_us as f64 / 1000.0 / self.length_ms).min(1.0))
+    }
+
+    /// Where something of this start and duration begins and ends, within the picture.
+    fn place_time(&self, start_ms: i64, duration_ms: u64) -> (f64, f64) {
+        let from = (start_ms - self.start_ms) as f64 / self.length_ms;
+        (from.clamp(0.0, 1.0), (from + duration_ms as f64 / self.length_ms).clamp(0.0, 1.0))
     }
 
     fn is_straggler(&self, bar: &Bar) -> bool {
@@ -86,10 +97,12 @@ pub fn render(store: &mut Store, run: &RunRef) -> Result<Markup, Problem> {
     Ok(html! {
         h2 { "Timeline" }
         div.panel.timeline {
+            (stage_lanes(run.record(), &scale))
             @for bars in &of_hosts {
                 div.host { (hosts[bars[0].host]) @if !is_sample { " " span.faint { (text::counted(bars.len() as u64, "task")) } } }
                 (lanes(bars, (MOST_LANES / of_hosts.len()).max(1), &scale, &named))
             }
+            (earlier_lanes(&named, &scale))
             div.axis { @for quarter in 0..=4 { span { (text::milliseconds((scale.length_ms * f64::from(quarter) / 4.0) as u64)) } } }
             p.legend.faint {
                 span { "✕ failed" } span { "– cancelled" } span { "▸ running" } span { "◆ straggler" } span { "↻ retried" }
@@ -97,6 +110,77 @@ pub fn render(store: &mut Store, run: &RunRef) -> Result<Markup, Problem> {
             }
         }
     })
+}
+
+fn rectangle(lane: usize, pitch: usize, (from, to): (f64, f64)) -> Markup {
+    html! {
+        rect x=(percent(from.min(1.0 - NARROWEST))) width=(percent((to - from).max(NARROWEST))) y=(lane * pitch + 1) height=(pitch - 2) rx="2" {}
+    }
+}
+
+/// A name in a lane, on the side of `from` that has more room.
+fn label(lane: usize, from: f64, name: &str) -> Markup {
+    let (anchor, offset) = if from > 0.75 { ("end", -4) } else { ("start", 4) };
+    html! {
+        text x=(percent(from)) dx=(offset) y=(lane * PITCH + PITCH / 2) text-anchor=(anchor) dominant-baseline="central" {
+            (text::printable(&text::clip(name, 80)))
+        }
+    }
+}
+
+fn earlier_bars(lane: usize, name: &str, attempts: &[AttemptRecord], scale: &Scale) -> Markup {
+    html! {
+        @for earlier in attempts {
+            g.earlier.(if earlier.error.is_some() { "failed" } else { "good" }) {
+                title {
+                    (name) ": attempt " (earlier.attempt) ", " (text::milliseconds(earlier.duration_ms)) " on " (earlier.host)
+                    @if let Some(line) = earlier.error.as_deref().and_then(|error| error.lines().next()) { ": " (line) }
+                }
+                (rectangle(lane, PITCH, scale.place_time(earlier.start_ms, earlier.duration_ms)))
+            }
+        }
+    }
+}
+
+/// A lane for each stage, with its earlier attempts.
+fn stage_lanes(run: &RunRecord, scale: &Scale) -> Markup {
+    let stages = &run.progress.stages;
+    html! {
+        @if !stages.is_empty() {
+            div.host { "Stages" }
+            svg width="100%" height=(stages.len() * PITCH) role="img" aria-label="When each stage ran" {
+                @for (lane, stage) in stages.iter().enumerate() {
+                    @let (state, _) = stage.outcome(run.settings.commit_policy);
+                    @let place = scale.place_time(stage.start_ms, stage.last_ms.abs_diff(stage.start_ms));
+                    (earlier_bars(lane, &stage.name, &stage.earlier, scale))
+                    g.(layout::class_and_sign(state).0) {
+                        title { (stage.name) ": " (state) ", " (text::milliseconds(stage.duration_ms)) ", " (text::counted(stage.counts.records, "record")) }
+                        (rectangle(lane, PITCH, place))
+                        (label(lane, place.0, &stage.name))
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A lane for the earlier attempts of each of the first tasks that have any.
+fn earlier_lanes(tasks: &HashMap<u64, Arc<TaskRecord>>, scale: &Scale) -> Markup {
+    let mut retried: Vec<_> = tasks.values().filter(|task| !task.earlier.is_empty()).collect();
+    retried.sort_by_key(|task| task.number);
+    let is_cut = retried.len() > MOST_RETRIED;
+    retried.truncate(MOST_RETRIED);
+    html! {
+        @if !retried.is_empty() {
+            div.host { "Earlier attempts" @if is_cut { " " span.faint { "of the first " (MOST_RETRIED) " tasks that had any" } } }
+            svg width="100%" height=(retried.len() * PITCH) role="img" aria-label="When the earlier attempts of tasks ran" {
+                @for (lane, task) in retried.iter().enumerate() {
+                    (earlier_bars(lane, &task.full_name(), &task.earlier, scale))
+                    (label(lane, scale.place_time(task.earlier[0].start_ms, 0).0, &task.full_name()))
+                }
+            }
+        }
+    }
 }
 
 /// One host's tasks, in the order of their starts, each in the lane that has been free longest.
@@ -131,25 +215,20 @@ fn lanes(bars: &[Bar], most_lanes: usize, scale: &Scale, named: &HashMap<u64, Ar
             (None, _) => stretches[lane].push((from, to, bar.state)),
         }
     }
-    let pitch = if stretches.len() > 24 { 11 } else { 18 };
-    let rectangle = |lane: usize, from: f64, to: f64| {
-        html! {
-            rect x=(percent(from.min(1.0 - NARROWEST))) width=(percent((to - from).max(NARROWEST))) y=(lane * pitch + 1) height=(pitch - 2) rx="2" {}
-        }
-    };
+    let pitch = if stretches.len() > 24 { 11 } else { PITCH };
     // What stands out is drawn last, on top.
     singles.sort_by_key(|(_, bar, _)| !scale.signs(bar).is_empty());
     html! {
         svg width="100%" height=(stretches.len() * pitch) role="img" aria-label="When each task ran" {
             @for (lane, stretches) in stretches.iter().enumerate() {
-                @for &(from, to, state) in stretches { g.merged.(layout::class_and_sign(state).0) { (rectangle(lane, from, to)) } }
+                @for &(from, to, state) in stretches { g.merged.(layout::class_and_sign(state).0) { (rectangle(lane, pitch, (from, to))) } }
             }
             @for (lane, bar, task) in singles {
                 @let (from, to) = scale.place(bar);
                 @let signs = scale.signs(bar);
                 g.(layout::class_and_sign(bar.state).0).straggler[scale.is_straggler(bar)].retried[bar.is_retry] {
-                    title { (task.name) ": " (bar.state) ", " (text::milliseconds(bar.duration_us / 1000)) ", " (text::counted(task.counts.records, "record")) @if bar.is_retry { ", attempt " (task.attempt) } }
-                    (rectangle(lane, from, to))
+                    title { (task.full_name()) ": " (bar.state) ", " (text::milliseconds(bar.duration_us / 1000)) ", " (text::counted(task.counts.records, "record")) @if bar.is_retry { ", attempt " (task.attempt) } }
+                    (rectangle(lane, pitch, (from, to)))
                     @if !signs.is_empty() { text x=(percent(from.min(0.97))) dx="3" y=(lane * pitch + pitch / 2) dominant-baseline="central" { (signs) } }
                 }
             }

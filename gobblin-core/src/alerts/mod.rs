@@ -5,7 +5,7 @@ mod store;
 mod watchdog;
 
 pub use self::store::{
-    AlertKey, AlertStore, Claim, Figures, JobHistory, Listing, NOTIFICATION, RECOVERY, SendOutcome, StoreResult,
-    USUAL_RUNS, WorkerListing,
+    AlertKey, AlertStore, BACKFILL, Claim, Figures, JobHistory, Listing, NOTIFICATION, RECOVERY, SendOutcome,
+    StoreResult, USUAL_RUNS, WorkerListing,
 };
 pub use self::watchdog::Watchdog;

@@ -47,6 +47,17 @@ impl Reason {
         }
     }
 
+    /// The same for a mail about a backfill. Each starts with [`BACKFILL`](super::BACKFILL).
+    pub fn kind_of_backfill(self) -> &'static str {
+        match self {
+            Self::TooLong => "backfill_duration",
+            Self::Stalled => "backfill_stall",
+            Self::Recovery => "backfill_recovery",
+            Self::Notification | Self::Test => NOTIFICATION,
+            _ => "backfill_failure",
+        }
+    }
+
     /// Whether it tells of trouble.
     pub fn is_alert(self) -> bool {
         !matches!(self, Self::Recovery | Self::Notification | Self::Test)
@@ -89,6 +100,9 @@ pub fn for_ending(rules: &MailRules, run: &RunRecord, past: Option<&JobHistory>)
         .is_some_and(|(drop, usual)| (records as f64) < usual.records as f64 * (1.0 - drop));
     let alert = match run.state {
         _ if !rules.alerts => None,
+        // A backfill may never run again, and its size says nothing.
+        State::Failed if run.settings.backfill => Some(Reason::Failure(failures)),
+        _ if run.settings.backfill => None,
         State::Failed if past.is_none() || failures >= u64::from(rules.max_failures) => Some(Reason::Failure(failures)),
         State::Committed if rules.min_records.is_some_and(|least| records < least) => Some(Reason::FewRecords),
         State::Committed if has_dropped => Some(Reason::VolumeDrop),

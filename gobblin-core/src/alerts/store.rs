@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{RunRecord, TaskRecord, Workers};
+use crate::model::{RunRecord, StepAttempt, TaskRecord, Workers};
 
 /// An answer, or why history could not give one.
 pub type StoreResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
@@ -55,6 +55,8 @@ pub struct AlertKey {
 
 /// The kind of the mail that follows an alert.
 pub const RECOVERY: &str = "recovery";
+/// What the kinds of a backfill's mails start with. They open and close alerts apart from the others.
+pub const BACKFILL: &str = "backfill_";
 /// The kind of a mail that reports no trouble.
 pub const NOTIFICATION: &str = "notification";
 
@@ -91,8 +93,8 @@ pub trait AlertStore: Send {
     fn listing(&mut self, run_id: &str, limit: usize) -> StoreResult<Option<Listing>>;
     /// What came before `run`.
     fn past(&mut self, run: &RunRecord) -> StoreResult<JobHistory>;
-    /// The sum of the run's workers, with up to `limit` of their tasks.
-    fn workers(&mut self, run_id: &str, limit: usize) -> StoreResult<WorkerListing>;
+    /// The sum of the run's workers, with up to `limit` of their tasks. Those that `retries` replace are left out.
+    fn workers(&mut self, run_id: &str, retries: &[StepAttempt], limit: usize) -> StoreResult<WorkerListing>;
     /// Asks for the right to send a mail, unless one of its kind went within `quiet`.
     fn claim(&mut self, key: &AlertKey, quiet: Duration) -> StoreResult<Claim>;
     /// Records what became of the mail, and gives up the claim.

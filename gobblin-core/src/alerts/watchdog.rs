@@ -1,13 +1,23 @@
 //! Notices a run that is taking too long or has stalled, while it still runs.
 
-use crate::model::{Alarm, Counts, JobSettings, MailRules, Progress, TaskTotals, Watermarks};
+use crate::model::{Alarm, Counts, Cursor, JobSettings, MailRules, Progress, State, TaskTotals, Watermarks};
+
+/// The figures that change when a run moves.
+#[derive(Debug, Default, PartialEq)]
+struct Movement {
+    counts: Counts,
+    tasks: TaskTotals,
+    watermarks: Watermarks,
+    cursor: Option<String>,
+    stages: Vec<(u32, State)>,
+}
 
 /// Raises each alarm once a run. Its only clock is the duration in the figures that it is shown.
 #[derive(Debug)]
 pub struct Watchdog {
     /// The limits that have not been passed yet.
     rules: MailRules,
-    figures: (Counts, TaskTotals, Watermarks),
+    figures: Movement,
     moved_ms: u64,
 }
 
@@ -23,7 +33,13 @@ impl Watchdog {
 
     /// The alarm that `progress` newly calls for.
     pub fn look(&mut self, progress: &Progress) -> Option<Alarm> {
-        let figures = (progress.counts.clone(), progress.tasks, progress.watermarks);
+        let figures = Movement {
+            counts: progress.all_counts(),
+            tasks: progress.tasks,
+            watermarks: progress.watermarks,
+            cursor: progress.cursor.as_ref().map(Cursor::shown),
+            stages: progress.stages.iter().map(|stage| (stage.attempt, stage.own_state)).collect(),
+        };
         if figures != self.figures {
             self.figures = figures;
             self.moved_ms = progress.duration_ms;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::model::{JobSettings, ShardAttempt, TaskKey, ids};
+use crate::model::{JobSettings, ShardAttempt, StepAttempt, TaskKey, ids};
 use crate::support::text;
 
 /// The variable that carries it.
@@ -14,7 +14,8 @@ pub const VARIABLE: &str = "GOBBLIN_RUN";
 /// What is left needs no quotes in a shell, a URL or Slurm's `--export`.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// `1/<run id>/<job name>/<database>/<slot>/<traceparent>/<task>/<step>/<attempt>/<rules>`.
+/// `1/<run id>/<job name>/<database>/<slot>/<traceparent>/<task>/<step>/<attempt>/<rules>`, and where
+/// they say anything, `/<backfill>/<stage>/<stage's attempt>/<within>`.
 ///
 /// A later release may add fields, and an earlier one leaves out those after the `traceparent`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,23 +37,39 @@ pub struct RunContext {
     pub step: Option<ShardAttempt>,
     /// The [`rules_of`] the job if `gobblin exec` owns the run, and else 0.
     pub rules: u64,
+    /// Whether the run is a backfill.
+    pub backfill: bool,
+    /// The name and the attempt of the stage that handed the run over. The worker's work belongs to it.
+    pub stage: Option<(String, u32)>,
+    /// See [`crate::model::Worker::within`].
+    pub within: Vec<StepAttempt>,
 }
 
 /// Stands for the settings by which a run is judged and mailed.
 pub fn rules_of(settings: &JobSettings) -> u64 {
-    let rules = serde_json::to_string(&(settings.commit_policy, &settings.mail));
-    text::fingerprint(&rules.unwrap_or_default())
+    let rules = serde_json::to_string(&(settings.commit_policy, &settings.mail)).unwrap_or_default();
+    text::fingerprint(&(rules + settings.records_from.as_deref().unwrap_or_default()))
 }
 
 impl fmt::Display for RunContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { run_id, job, database, slot, traceparent, task: TaskKey(task), step, rules } = self;
+        let Self { run_id, job, database, slot, traceparent, task: TaskKey(task), step, rules, .. } = self;
         let job = utf8_percent_encode(job, ESCAPED);
         let (step, attempt) = match step {
             Some(ShardAttempt { key, attempt: Some(attempt) }) => (*key, *attempt),
             _ => (0, 0),
         };
-        write!(f, "1/{run_id}/{job}/{database:x}/{slot:x}/{traceparent}/{task:x}/{step:x}/{attempt:x}/{rules:x}")
+        write!(f, "1/{run_id}/{job}/{database:x}/{slot:x}/{traceparent}/{task:x}/{step:x}/{attempt:x}/{rules:x}")?;
+        if !self.backfill && self.stage.is_none() && self.within.is_empty() {
+            return Ok(());
+        }
+        let (stage, stage_attempt) = self.stage.as_ref().map_or(("", 0), |(name, attempt)| (name, *attempt));
+        write!(f, "/{}/{}/{stage_attempt:x}/", u8::from(self.backfill), utf8_percent_encode(stage, ESCAPED))?;
+        for StepAttempt { key, attempt, start_ms, clock } in &self.within {
+            write!(f, "{key:x}.{attempt:x}.{start_ms:x}.{clock:x}_")?;
+        }
+        // The last character shows that the list is whole.
+        f.write_str("-")
     }
 }
 
@@ -60,6 +77,47 @@ const DAMAGED: &str = "it is cut short or changed; pass it on exactly as the job
 
 fn hex(field: &str) -> Result<u64, &'static str> {
     u64::from_str_radix(field, 16).map_err(|_| DAMAGED)
+}
+
+fn attempt_number(field: &str) -> Result<u32, &'static str> {
+    u32::from_str_radix(field, 16).map_err(|_| DAMAGED)
+}
+
+fn name(field: &str) -> Result<String, &'static str> {
+    let name = percent_decode_str(field).decode_utf8().map_err(|_| DAMAGED)?;
+    if name.len() > text::NAME_LIMIT {
+        return Err(DAMAGED);
+    }
+    Ok(name.into_owned())
+}
+
+fn step_attempt(field: &str) -> Result<StepAttempt, &'static str> {
+    let [key, attempt, start_ms, clock] = field.split('.').collect::<Vec<_>>()[..] else { return Err(DAMAGED) };
+    Ok(StepAttempt {
+        key: hex(key)?,
+        attempt: attempt_number(attempt)?,
+        start_ms: hex(start_ms)? as i64,
+        clock: hex(clock)?,
+    })
+}
+
+impl RunContext {
+    /// Reads the fields after `<rules>`.
+    fn read_stage(&mut self, fields: &[&str]) -> Result<(), &'static str> {
+        let (backfill, stage, attempt, within) = match *fields {
+            [] => return Ok(()),
+            [backfill, stage, attempt, within, ..] => (backfill, stage, attempt_number(attempt)?, within),
+            _ => return Err(DAMAGED),
+        };
+        self.backfill = hex(backfill)? != 0;
+        if attempt > 0 {
+            self.stage = Some((name(stage)?, attempt));
+        }
+        for field in within.strip_suffix('-').ok_or(DAMAGED)?.split_terminator('_') {
+            self.within.push(step_attempt(field)?);
+        }
+        Ok(())
+    }
 }
 
 impl FromStr for RunContext {
@@ -75,14 +133,14 @@ impl FromStr for RunContext {
             Ok(_) => return Err("it comes from a later release; upgrade gobblin-otel"),
             Err(_) => return Err(DAMAGED),
         }
-        let job = percent_decode_str(job).decode_utf8().map_err(|_| DAMAGED)?;
-        let is_whole = ids::start_of(run_id, &job).is_some() && text::clip(&job, text::NAME_LIMIT) == job;
+        let job = name(job)?;
+        let is_whole = ids::start_of(run_id, &job).is_some();
         if !is_whole || !traceparent.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
             return Err(DAMAGED);
         }
         let mut context = Self {
             run_id: run_id.into(),
-            job: job.into(),
+            job,
             database: hex(database)?,
             slot: hex(slot)?,
             traceparent: traceparent.into(),
@@ -90,10 +148,11 @@ impl FromStr for RunContext {
         };
         match *later {
             [] => {}
-            [task, step, attempt, rules, ..] => {
+            [task, step, attempt, rules, ref of_stage @ ..] => {
                 context.task = TaskKey(hex(task)?);
                 context.rules = hex(rules)?;
-                let attempt = u32::try_from(hex(attempt)?).map_err(|_| DAMAGED)?;
+                context.read_stage(of_stage)?;
+                let attempt = attempt_number(attempt)?;
                 if attempt > 0 {
                     context.step = Some(ShardAttempt { key: hex(step)?, attempt: Some(attempt) });
                 }

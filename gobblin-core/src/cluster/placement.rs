@@ -1,11 +1,12 @@
 //! Works out which work a worker is an attempt of, so that a retry replaces that and nothing else.
 //!
 //! There are two kinds of retry. An engine reruns its whole share, such as an element of a Slurm
-//! array, with every step in it. A user reruns one step or one named share, with `GOBBLIN_ATTEMPT`.
+//! array, with every step in it. A user reruns one step or one named share, with `GOBBLIN_ATTEMPT`,
+//! or one step with `exec --attempt`.
 
 use super::engines::EngineShare;
 use super::handover::RunContext;
-use crate::model::{ShardAttempt, TaskKey};
+use crate::model::{ShardAttempt, StepAttempt, TaskKey, ids};
 use crate::support::environment::Environment;
 use crate::support::text::fingerprint;
 
@@ -17,8 +18,13 @@ pub enum Step {
     Program,
     /// It runs another program as a job.
     Job,
-    /// It runs another program as one task, of this name.
-    Task(String),
+    /// It runs another program as one task or one stage.
+    Part {
+        /// Tells it from the other steps.
+        name: String,
+        /// `exec --attempt`.
+        attempt: Option<u32>,
+    },
 }
 
 /// What the environment says of this process's place in a run.
@@ -48,13 +54,34 @@ pub struct Slots {
     pub step: Option<ShardAttempt>,
     /// How many attempts came before this one.
     pub earlier_attempts: u32,
+    /// This process as an attempt of a step, if it runs another program as one.
+    pub own_step: Option<StepAttempt>,
+    /// See [`crate::model::Worker::work`].
+    pub work: u64,
 }
 
 impl Slots {
     /// The places of an attempt of the share that the program itself has named.
     pub fn named(name: &str, attempt: u32, context: &RunContext) -> Self {
         let slot = ShardAttempt { key: key_beneath(context.task, name), attempt: Some(attempt) };
-        Self { first: Some(slot.clone()), second: None, step: Some(slot), earlier_attempts: attempt.saturating_sub(1) }
+        Self {
+            work: slot.key,
+            first: Some(slot.clone()),
+            step: Some(slot),
+            earlier_attempts: attempt.saturating_sub(1),
+            ..Self::default()
+        }
+    }
+
+    /// See [`crate::model::Worker::attempt`].
+    pub fn attempt(&self) -> u32 {
+        let own = self.own_step.map_or(1, |step| step.attempt);
+        let is_unnumbered = [&self.first, &self.second].into_iter().flatten().any(|slot| slot.attempt.is_none());
+        if is_unnumbered && own == 1 && self.earlier_attempts == 0 {
+            0
+        } else {
+            own.saturating_add(self.earlier_attempts)
+        }
     }
 }
 
@@ -119,15 +146,41 @@ impl Placement {
 
     /// The places of this process as a worker of the run that `context` names.
     pub fn slots(&self, context: &RunContext) -> Slots {
+        let mut slots = self.share_slots(context);
+        // A name holds across the engine's jobs.
+        let share = self.name.clone().or_else(|| self.engine.as_ref().map(EngineShare::full_name));
+        let Step::Part { name, attempt } = &self.step else {
+            let command_line = if self.name.is_some() { "" } else { &self.command_line };
+            slots.work = key_beneath(context.task, &format!("work {share:?} {:?} {command_line}", self.rank));
+            return slots;
+        };
+        slots.work = key_beneath(context.task, &format!("step {share:?} {:?} {name}", self.rank));
+        // Whatever encloses the step numbers its attempts anew when it is retried itself.
+        let enclosing: Vec<_> = context.within.iter().map(|step| (step.key, step.attempt)).collect();
+        let engine_attempt = self.engine.as_ref().and_then(|share| share.attempt);
+        let share_attempt = self.name.as_ref().and(self.attempt);
+        let key = fingerprint(&format!(
+            "{} {} {enclosing:?} {engine_attempt:?} {share_attempt:?}",
+            context.run_id, slots.work
+        ));
+        slots.own_step = Some(StepAttempt::new(key, attempt.unwrap_or(1), ids::now_ms()));
+        slots
+    }
+
+    /// The places that the engine, `GOBBLIN_WORKER` and `GOBBLIN_ATTEMPT` give.
+    fn share_slots(&self, context: &RunContext) -> Slots {
         let is_inherited = self.fingerprint() == context.slot;
         let engine = self.engine_slot(is_inherited);
         let engine_attempt = self.engine.as_ref().and_then(|share| share.attempt);
-        let earlier_attempts = self.attempt.or(engine_attempt).unwrap_or(1) - 1;
+        // Without a named share, the variable and `exec --attempt` number the same thing, and the flag wins.
+        let has_flag = matches!(self.step, Step::Part { attempt: Some(_), .. });
+        let attempt = if has_flag && self.name.is_none() { None } else { self.attempt };
+        let slots = Slots { earlier_attempts: attempt.or(engine_attempt).unwrap_or(1) - 1, ..Slots::default() };
         let Some(name) = &self.name else {
             let step = self.step_slot(context);
             return match engine {
-                Some(_) => Slots { first: engine, second: step.clone(), step, earlier_attempts },
-                None => Slots { first: step.clone(), second: None, step, earlier_attempts },
+                Some(_) => Slots { first: engine, second: step.clone(), step, ..slots },
+                None => Slots { first: step.clone(), second: None, step, ..slots },
             };
         };
         // A name holds across the engine's jobs, as a retry may be submitted anew.
@@ -136,7 +189,7 @@ impl Placement {
             _ => key_beneath(context.task, &format!("/{name}")),
         };
         let named = Some(ShardAttempt { key, attempt: Some(self.attempt.unwrap_or(1)) });
-        Slots { first: named.clone(), second: engine, step: named, earlier_attempts }
+        Slots { first: named.clone(), second: engine, step: named, ..slots }
     }
 
     fn engine_slot(&self, is_inherited: bool) -> Option<ShardAttempt> {
@@ -157,7 +210,8 @@ impl Placement {
     fn step_slot(&self, context: &RunContext) -> Option<ShardAttempt> {
         let has_own_attempt = |enclosing: &ShardAttempt| self.attempt.is_some() && self.attempt != enclosing.attempt;
         let step = match (&self.step, &context.step) {
-            (Step::Task(name), _) => name,
+            (Step::Part { attempt: Some(_), .. }, _) => return None,
+            (Step::Part { name, .. }, _) => name,
             (_, Some(enclosing)) if !has_own_attempt(enclosing) => return Some(enclosing.clone()),
             _ if self.engine.is_some() => &self.command_line,
             // Outside an engine, shards often differ only in their input, so no two are known to be the same work.
@@ -178,7 +232,8 @@ mod tests {
     /// The slots of a process with these variables. It runs one task if `TASK` is among them.
     fn slots(variables: &str, context: &RunContext) -> Slots {
         let environment: Environment = variables.split(' ').filter_map(|pair| pair.split_once('=')).collect();
-        let step = environment.get("TASK").map_or(Step::Program, |name| Step::Task(name.into()));
+        let step =
+            environment.get("TASK").map_or(Step::Program, |name| Step::Part { name: name.into(), attempt: None });
         Placement::of(&environment, step).slots(context)
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::queue::EventQueue;
 use crate::journal::{self, Disk, LocalDisk, Manifest, segment};
-use crate::model::Event;
+use crate::model::{Event, ids};
 use crate::support::sync::lock;
 
 /// This process's journaled queues, each with the root of its journal. A query is made without a
@@ -19,13 +19,24 @@ pub(super) fn register(queue: &Arc<EventQueue>, root: &Path) {
     queues.push((Arc::downgrade(queue), root.to_owned()));
 }
 
-/// The starts, endings and tasks with one of `names` that `destination` has yet to take: this
+/// Which of a job's tasks are of interest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WantedTasks<'a> {
+    /// None of them.
+    None,
+    /// Those of this name.
+    Named(&'a str),
+    /// All of them.
+    All,
+}
+
+/// The starts and endings of `job`, and its wanted tasks that have resume points, that `destination` has yet to take: this
 /// process's, and those in the journals under `root`, whether or not their owners live.
 ///
 /// They come in no order, and some may come twice. An event that was queued before this call and is
 /// not among them has been delivered, or was dropped or refused. So a caller that asks the
 /// destination *afterwards* misses nothing. Journals are only read, and those that cannot be are skipped.
-pub fn pending_events(root: &Path, destination: &str, names: &[&str]) -> Vec<Event> {
+pub fn pending_events(root: &Path, destination: &str, job: &str, tasks: WantedTasks<'_>) -> Vec<Event> {
     let mut roots = BTreeSet::from([root.to_owned()]);
     let mut queues = Vec::new();
     let registered = lock(&QUEUES).clone();
@@ -38,7 +49,8 @@ pub fn pending_events(root: &Path, destination: &str, names: &[&str]) -> Vec<Eve
         }
     }
 
-    let mut search = Search { destination, names, found: Vec::new() };
+    let mut search =
+        Search { destination, job, id_prefix: format!("{}_", ids::no_run_id(job)), tasks, found: Vec::new() };
     // Events move from memory to the disk, and back when the journal is full, so memory is read twice.
     search.read_memory(&queues);
     let disk = LocalDisk::default();
@@ -53,18 +65,25 @@ pub fn pending_events(root: &Path, destination: &str, names: &[&str]) -> Vec<Eve
 
 struct Search<'a> {
     destination: &'a str,
-    names: &'a [&'a str],
+    job: &'a str,
+    /// What the ids of the job's runs start with.
+    id_prefix: String,
+    tasks: WantedTasks<'a>,
     found: Vec<Event>,
 }
 
 impl Search<'_> {
     fn consider(&mut self, event: &Event) {
-        let name = match event {
-            Event::Run(run) | Event::End(run, _) => &run.name,
-            Event::Task(task) => &task.name,
-            Event::Progress(..) => return,
+        let is_wanted = match event {
+            Event::Run(run) | Event::End(run, _) => &*run.name == self.job,
+            Event::Task(task) => {
+                let has_point = task.watermarks.high.is_some() || task.cursor.is_some();
+                let has_name = [WantedTasks::All, WantedTasks::Named(&task.name)].contains(&self.tasks);
+                has_point && has_name && task.run.starts_with(&self.id_prefix)
+            }
+            Event::Progress(..) => false,
         };
-        if self.names.contains(&&**name) {
+        if is_wanted {
             // An ending's list of tasks may be long, and adds nothing.
             self.found.push(event.essence().unwrap_or_else(|| event.clone()));
         }
@@ -90,7 +109,12 @@ impl Search<'_> {
         let Ok(manifest) = Manifest::read(disk, folder) else { return };
         let Some(&position) = manifest.positions.get(self.destination) else { return };
         // Looking for the names first spares most lines the parser.
-        let quoted: Vec<_> = self.names.iter().map(|name| serde_json::Value::from(*name).to_string()).collect();
+        let mut quoted = vec![serde_json::Value::from(self.job).to_string()];
+        match self.tasks {
+            WantedTasks::None => {}
+            WantedTasks::Named(name) => quoted.push(serde_json::Value::from(name).to_string()),
+            WantedTasks::All => quoted.push(self.id_prefix.clone()),
+        }
         for file in segment::list(disk, folder, position) {
             let has_name = |line: segment::RawLine<'_>| quoted.iter().any(|name| line.contains(name));
             // A segment that has gone meanwhile was delivered.

@@ -112,6 +112,7 @@ impl OpenRuns {
                 Arc::make_mut(&mut task).lose();
                 ended.insert(&task);
             }
+            ended.remove_all(|task| record.progress.has_replaced(task));
             let run = Arc::make_mut(&mut record);
             run.lose("died before the run ended (killed, out of memory, or its machine went down)");
             // The ending may be delivered first, and the run's other events must not then read as signs of life.

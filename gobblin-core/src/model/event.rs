@@ -76,12 +76,15 @@ impl Event {
             let maps = map_weight(&run.properties, run.progress.counts.named.len());
             size_of::<RunRecord>()
                 + maps
+                + run.progress.detail_weight()
                 + EncodedSpan::weight(run.span.as_ref())
                 + texts.map(String::len).sum::<usize>()
         };
         match self {
             Self::Run(run) => of_run(run),
-            Self::Progress(_, progress) => size_of::<Progress>() + progress.counts.named.len() * 40,
+            Self::Progress(_, progress) => {
+                size_of::<Progress>() + progress.counts.named.len() * 40 + progress.detail_weight()
+            }
             Self::Task(task) => task.weight(),
             Self::End(run, tasks) => of_run(run) + tasks.iter().map(|task| task.weight()).sum::<usize>(),
         }

@@ -66,6 +66,12 @@ pub struct JobSettings {
     pub commit_policy: CommitPolicy,
     /// `job.required.tasks`.
     pub required_tasks: Option<u64>,
+    /// `job.records.from`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub records_from: Option<String>,
+    /// `job.backfill`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub backfill: bool,
     /// `metrics.enabled`.
     pub metrics: bool,
     /// `metrics.report.interval`.

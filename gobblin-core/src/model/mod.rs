@@ -2,28 +2,37 @@
 //!
 //! The journal stores these types as JSON. A new field needs a default, and none may be renamed.
 
+mod attempts;
+mod cursor;
 mod event;
 mod fields;
+mod figures;
 pub mod ids;
 mod job_settings;
 mod logged;
+pub(crate) mod outcome;
 mod progress;
 pub mod report;
 mod run;
 mod span;
+mod stage;
 pub mod state;
 mod task;
 mod task_list;
 mod workers;
 
+pub use self::attempts::{AttemptRecord, MOST_EARLIER_ATTEMPTS, StepAttempt};
+pub use self::cursor::{CURSOR_LIMIT, Cursor};
 pub use self::event::Event;
 pub use self::fields::Properties;
+pub use self::figures::{Counts, Expected, MOST_COUNTERS, OTHER_COUNTER, TaskTotals, Usage, Watermarks};
 pub use self::job_settings::{CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules};
 pub use self::logged::{Kept, Logged};
-pub use self::progress::{Counts, Expected, MOST_COUNTERS, OTHER_COUNTER, Progress, TaskTotals, Usage, Watermarks};
+pub use self::progress::Progress;
 pub use self::run::{Alarm, RunRecord};
 pub use self::span::EncodedSpan;
+pub use self::stage::{MOST_STAGES, StageRecord};
 pub use self::state::State;
 pub use self::task::{TaskKey, TaskRecord};
 pub use self::task_list::TaskList;
-pub use self::workers::{Finished, ShardAttempt, Sharing, Worker, Workers};
+pub use self::workers::{Finished, ShardAttempt, Sharing, StageSum, Worker, WorkerStages, Workers};

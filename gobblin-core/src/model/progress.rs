@@ -1,139 +1,14 @@
-//! The figures of runs and tasks.
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+//! The figures of a run that change as it goes.
 
 use serde::{Deserialize, Serialize};
 
+use super::attempts::StepAttempt;
+use super::cursor::Cursor;
 use super::fields::is_default;
+use super::figures::{Counts, Expected, TaskTotals, Usage, Watermarks};
+use super::stage::StageRecord;
+use super::task::TaskRecord;
 use crate::support::text;
-
-/// The most named counters of a run or a task. Further names add to [`OTHER_COUNTER`].
-pub const MOST_COUNTERS: usize = 100;
-/// The named counter that sums those past [`MOST_COUNTERS`].
-pub const OTHER_COUNTER: &str = "_other";
-
-/// Work done. Sums saturate.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counts {
-    /// Records.
-    pub records: u64,
-    /// Bytes.
-    pub bytes: u64,
-    /// Named counters.
-    #[serde(skip_serializing_if = "is_default")]
-    pub named: BTreeMap<Arc<str>, u64>,
-}
-
-impl Counts {
-    /// Adds `other`.
-    pub fn add(&mut self, other: &Self) {
-        self.combine(other, u64::saturating_add);
-    }
-
-    /// Takes away `other`, which was added before.
-    pub fn subtract(&mut self, other: &Self) {
-        self.combine(other, u64::saturating_sub);
-    }
-
-    fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
-        self.records = operation(self.records, other.records);
-        self.bytes = operation(self.bytes, other.bytes);
-        for (name, &amount) in &other.named {
-            let has_room = self.named.len() < MOST_COUNTERS || self.named.contains_key(name);
-            let total = self.named.entry(if has_room { name.clone() } else { OTHER_COUNTER.into() }).or_default();
-            *total = operation(*total, amount);
-        }
-    }
-}
-
-/// The range of the source that was read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Watermarks {
-    /// The least low watermark.
-    pub low: Option<i64>,
-    /// The greatest high watermark.
-    pub high: Option<i64>,
-}
-
-impl Watermarks {
-    /// Widens the range to cover `other`.
-    pub fn widen(&mut self, other: Self) {
-        self.low = self.low.into_iter().chain(other.low).min();
-        self.high = self.high.max(other.high);
-    }
-}
-
-/// How much work there is in all, where the pipeline has said so.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Expected {
-    /// Records.
-    pub records: Option<u64>,
-    /// Bytes.
-    pub bytes: Option<u64>,
-    /// Tasks.
-    pub tasks: Option<u64>,
-}
-
-impl Expected {
-    /// These figures, with `other`'s where there are none.
-    pub fn or(self, other: Self) -> Self {
-        Self {
-            records: self.records.or(other.records),
-            bytes: self.bytes.or(other.bytes),
-            tasks: self.tasks.or(other.tasks),
-        }
-    }
-}
-
-/// A run's tasks, each by its last attempt.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct TaskTotals {
-    /// All that have started.
-    pub started: u64,
-    /// Those that ended well.
-    pub succeeded: u64,
-    /// Those that failed.
-    pub failed: u64,
-    /// Those that were cancelled.
-    pub cancelled: u64,
-}
-
-impl TaskTotals {
-    /// Each total, joined with `other`'s by `operation`.
-    pub fn combined(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
-        Self {
-            started: operation(self.started, other.started),
-            succeeded: operation(self.succeeded, other.succeeded),
-            failed: operation(self.failed, other.failed),
-            cancelled: operation(self.cancelled, other.cancelled),
-        }
-    }
-
-    /// Those that have not ended.
-    pub fn running(self) -> u64 {
-        self.started.saturating_sub(self.succeeded + self.failed + self.cancelled)
-    }
-
-    /// Counts the tasks that have not ended as failed.
-    pub fn fail_the_running(&mut self) {
-        self.failed = self.started.saturating_sub(self.succeeded + self.cancelled);
-    }
-}
-
-/// What the process has used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    /// The most resident memory during the run, in bytes.
-    pub peak_memory: u64,
-    /// CPU time during the run.
-    pub cpu_ms: u64,
-}
 
 /// The figures of a run that change as it goes. All are absolute.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -143,7 +18,8 @@ pub struct Progress {
     pub sequence: u64,
     /// Time since the start, by the monotonic clock.
     pub duration_ms: u64,
-    /// The run's own counts and those of each task's last attempt.
+    /// The run's own counts and those of each stage's and task's last attempt. Under
+    /// `job.records.from`, the records and bytes are one stage's.
     pub counts: Counts,
     /// The counts of attempts that later ones replaced.
     #[serde(skip_serializing_if = "is_default")]
@@ -158,9 +34,65 @@ pub struct Progress {
     pub expected: Expected,
     /// Memory and CPU time.
     pub usage: Usage,
+    /// The records and bytes of all work, if `counts` has those of one stage.
+    #[serde(skip_serializing_if = "is_default")]
+    pub all_work: Option<[u64; 2]>,
+    /// The stages, in the order of their starts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stages: Vec<StageRecord>,
+    /// The last cursor that the job or a stage recorded outside any task.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cursor: Option<Cursor>,
+    /// Whether any task may have earlier attempts. It spares readers the search for them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_retried_tasks: bool,
+    /// This process's attempts that replace the workers within earlier ones.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: Vec<StepAttempt>,
 }
 
 impl Progress {
+    /// The stage of this name.
+    pub fn stage(&self, name: &str) -> Option<&StageRecord> {
+        self.stages.iter().find(|stage| &*stage.name == name)
+    }
+
+    /// The counts of all work, whatever `job.records.from` says.
+    pub fn all_counts(&self) -> Counts {
+        let [records, bytes] = self.all_work.unwrap_or([self.counts.records, self.counts.bytes]);
+        Counts { records, bytes, named: self.counts.named.clone() }
+    }
+
+    /// Makes the records and bytes those of `stage`, which has none until it starts, or else those of all work.
+    pub fn take_records_from(&mut self, stage: Option<&str>) {
+        if let Some([records, bytes]) = self.all_work.take() {
+            self.counts.records = records;
+            self.counts.bytes = bytes;
+        }
+        let Some(name) = stage else { return };
+        let [records, bytes] = self.stage(name).map_or([0, 0], |stage| [stage.counts.records, stage.counts.bytes]);
+        self.all_work = Some([self.counts.records, self.counts.bytes]);
+        self.counts.records = records;
+        self.counts.bytes = bytes;
+    }
+
+    /// Whether `task`, of the same process, belongs to an attempt of its stage that has been replaced.
+    pub fn has_replaced(&self, task: &TaskRecord) -> bool {
+        let stage = task.stage.as_ref().and_then(|name| self.stage(name));
+        stage.is_some_and(|stage| task.number < stage.first_task)
+    }
+
+    /// Fails the tasks and stages that were still running when their process died.
+    pub fn fail_the_running(&mut self) {
+        self.tasks.fail_the_running();
+        self.stages.iter_mut().for_each(StageRecord::lose);
+    }
+
+    /// Roughly the bytes that its stages and its cursor hold in memory.
+    pub fn detail_weight(&self) -> usize {
+        self.stages.iter().map(StageRecord::weight).sum::<usize>() + Cursor::weight(self.cursor.as_ref())
+    }
+
     /// The tasks in words, such as `7 succeeded, 1 failed`.
     pub fn task_outcomes(&self) -> String {
         let tasks = self.tasks;

@@ -107,6 +107,19 @@ impl RunRecord {
         self.start_ms.saturating_add_unsigned(self.progress.duration_ms)
     }
 
+    /// Applies `job.records.from` to the figures of a whole run.
+    ///
+    /// A run that lacks the stage keeps the sum of all work, unless it has stages and may just not have come so far.
+    pub fn apply_records_from(&mut self) {
+        let mut stage = self.settings.records_from.as_deref();
+        let has_ended_without_stages = self.state != State::Running && self.progress.stages.is_empty();
+        let is_missing = stage.is_some_and(|name| self.progress.stage(name).is_none());
+        if self.worker.is_some() || (is_missing && (self.state == State::Committed || has_ended_without_stages)) {
+            stage = None;
+        }
+        self.progress.take_records_from(stage);
+    }
+
     /// Ends the run as lost. `evidence` says how that is known.
     pub fn lose(&mut self, evidence: &str) {
         let memory = match self.progress.usage.peak_memory {
@@ -116,7 +129,8 @@ impl RunRecord {
         self.error = Some(format!("lost: process {} on {} {evidence}{memory}", self.pid, self.host));
         self.state = State::Failed;
         self.lost = true;
-        self.progress.tasks.fail_the_running();
+        self.progress.fail_the_running();
+        self.apply_records_from();
     }
 
     /// The outcome in one sentence.

@@ -33,6 +33,11 @@ impl State {
         }
     }
 
+    /// This state of a task or a stage, in a run whose state is `of_run`.
+    pub(crate) fn within(self, of_run: Self) -> Self {
+        if self == Self::Successful && of_run == Self::Committed { Self::Committed } else { self }
+    }
+
     /// Whether the work ended well.
     pub fn is_success(self) -> bool {
         matches!(self, Self::Successful | Self::Committed)

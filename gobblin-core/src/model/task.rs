@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::attempts::AttemptRecord;
+use super::cursor::Cursor;
 use super::fields::{Properties, is_default, map_weight};
-use super::progress::{Counts, Watermarks};
+use super::figures::{Counts, Watermarks};
 use super::span::EncodedSpan;
 use super::state::State;
 use crate::support::text::fingerprint;
 
-/// What a task is known by: its name, and the tasks above it. Its attempts have the same key.
+/// What a task is known by: its name, its stage and the tasks above it. Its attempts have the same key.
 ///
 /// The default stands for the job, beneath which the first tasks lie. Keys pass between processes,
 /// so the way in which they are made must not change.
@@ -22,6 +24,11 @@ impl TaskKey {
     pub fn child(self, name: &str) -> Self {
         // Multiplying by an odd number keeps `a` beneath `b` apart from `b` beneath `a`.
         Self(self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(fingerprint(name)))
+    }
+
+    /// The key of the stage called `name` beneath this task. It is that of no task.
+    pub fn stage(self, name: &str) -> Self {
+        Self(!self.child(name).0)
     }
 }
 
@@ -39,6 +46,9 @@ pub struct TaskRecord {
     pub sequence: u64,
     /// The task's name.
     pub name: Arc<str>,
+    /// The name of its stage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: Option<Arc<str>>,
     /// From 1.
     pub attempt: u32,
     /// Where it stands. Never `Committed`, which follows from the run's state.
@@ -52,6 +62,12 @@ pub struct TaskRecord {
     /// This attempt's watermarks.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watermarks: Watermarks,
+    /// The last cursor that this attempt recorded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cursor: Option<Cursor>,
+    /// The attempts that it has replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: Vec<AttemptRecord>,
     /// Why it failed or was cancelled.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
@@ -64,6 +80,37 @@ pub struct TaskRecord {
 }
 
 impl TaskRecord {
+    /// A first attempt that has just started, with no stage and no figures.
+    pub fn start(run: Arc<str>, number: u64, name: Arc<str>, start_ms: i64) -> Self {
+        Self {
+            run,
+            number,
+            foreign_id: None,
+            sequence: 0,
+            name,
+            stage: None,
+            attempt: 1,
+            state: State::Running,
+            start_ms,
+            duration_us: 0,
+            counts: Counts::default(),
+            watermarks: Watermarks::default(),
+            cursor: None,
+            earlier: Vec::new(),
+            error: None,
+            properties: Properties::new(),
+            span: None,
+        }
+    }
+
+    /// Its name, after that of its stage if it has one.
+    pub fn full_name(&self) -> String {
+        match &self.stage {
+            Some(stage) => format!("{stage}/{}", self.name),
+            None => self.name.to_string(),
+        }
+    }
+
     /// `task_<name>_<number>_<n>`.
     pub fn id(&self) -> String {
         self.foreign_id.clone().unwrap_or_else(|| crate::model::ids::task_id(&self.run, self.number))
@@ -81,6 +128,9 @@ impl TaskRecord {
     pub fn weight(&self) -> usize {
         let error = self.error.as_ref().map_or(0, String::len);
         let span = EncodedSpan::weight(self.span.as_ref());
-        size_of::<Self>() + 64 + self.name.len() + error + span + map_weight(&self.properties, self.counts.named.len())
+        let names = self.name.len() + self.stage.as_ref().map_or(0, |stage| stage.len());
+        let maps = map_weight(&self.properties, self.counts.named.len());
+        let rare = span + Cursor::weight(self.cursor.as_ref()) + AttemptRecord::weight(&self.earlier);
+        size_of::<Self>() + 64 + names + error + maps + rare
     }
 }

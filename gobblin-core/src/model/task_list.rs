@@ -41,6 +41,12 @@ impl TaskList {
         }
     }
 
+    /// Takes out the tasks that `is_replaced` picks.
+    pub fn remove_all(&mut self, is_replaced: impl Fn(&TaskRecord) -> bool) {
+        self.tasks.retain(|_, task| !is_replaced(task));
+        self.weight = self.tasks.values().map(|task| task.weight()).sum();
+    }
+
     /// The tasks, in the order of their first start.
     pub fn into_tasks(self) -> Arc<[Arc<TaskRecord>]> {
         let mut tasks: Vec<_> = self.tasks.into_values().collect();

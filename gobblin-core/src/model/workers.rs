@@ -1,10 +1,17 @@
 //! What a shared run and its workers store of one another. `totals` has the rules by which they add up.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::attempts::{AttemptRecord, StepAttempt};
+use super::cursor::Cursor;
 use super::fields::{Properties, is_default};
+use super::figures::{Counts, TaskTotals, Watermarks};
 use super::logged::Logged;
-use super::progress::{Counts, Progress, TaskTotals, Watermarks};
+use super::progress::Progress;
+use super::stage::StageRecord;
 use super::state::State;
 use crate::support::text::fingerprint;
 
@@ -34,6 +41,15 @@ pub struct Worker {
     /// attempt has one place as that step, and another as a part of the engine's attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub second_slot: Option<ShardAttempt>,
+    /// The attempts of stages and steps that it lies within. A later attempt of any of them replaces it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub within: Vec<StepAttempt>,
+    /// Stands for its work, whatever the attempt. Its tasks list the replaced workers that had the same.
+    #[serde(skip_serializing_if = "is_default")]
+    pub work: Option<u64>,
+    /// Which attempt at that work it is, from 1, or 0 if the engine does not number them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attempt: u32,
     /// Whether the owner names the same database, and so is sure to store the run there.
     pub same_database: bool,
     /// Whether it is a job of the run's own name, which joined because it was started within the run.
@@ -65,6 +81,33 @@ pub struct Workers {
     pub(crate) watermarks: Watermarks,
     pub(crate) warnings: Vec<Logged>,
     pub(crate) warnings_omitted: u64,
+    /// Their stages, their cursor, and the attempts that were replaced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stages: WorkerStages,
+}
+
+/// The part of [`Workers`] that version 1 of the history has no place for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerStages {
+    pub(crate) sums: Vec<StageSum>,
+    /// The last cursor of a worker that has succeeded.
+    pub(crate) cursor: Option<Cursor>,
+    pub(crate) has_retried_tasks: bool,
+    /// The last workers that were replaced.
+    pub earlier: Vec<AttemptRecord>,
+    /// The same for each stage that those had started.
+    pub(crate) earlier_of_stages: BTreeMap<Arc<str>, Vec<AttemptRecord>>,
+}
+
+/// The sum of the workers' parts of one stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageSum {
+    pub(crate) record: StageRecord,
+    pub(crate) parts: u64,
+    pub(crate) running: u64,
+    pub(crate) failed: u64,
+    pub(crate) cancelled: u64,
 }
 
 /// The owner's code came to its end without an error, so tasks and workers decide the outcome.
@@ -81,7 +124,8 @@ pub struct Sharing {
     pub workers: Workers,
     pub(crate) state: State,
     pub(crate) error: Option<String>,
-    pub(crate) progress: Progress,
+    /// The owner's figures.
+    pub progress: Progress,
     pub(crate) warnings: Vec<Logged>,
     pub(crate) warnings_omitted: u64,
 }

@@ -81,6 +81,8 @@ impl JobSettings {
             disabled: values.is_on("disabled"),
             commit_policy: values.get("job.commit.policy", one_of(&policies)).unwrap_or_default(),
             required_tasks: values.get("job.required.tasks", values::whole),
+            records_from: values.text("job.records.from"),
+            backfill: values.is_on("job.backfill"),
             metrics,
             report_interval: values.get("metrics.report.interval", milliseconds_or_interval).unwrap_or_default(),
             logs: read_logs(values, metrics, features),

@@ -40,6 +40,8 @@ pub const KEYS: &[Key] = &[
     process("job.adopt.orphans", ""),
     job("job.commit.policy", "full"),
     job("job.required.tasks", ""),
+    job("job.records.from", ""),
+    job("job.backfill", "false"),
     job("job.group", ""),
     job("job.description", ""),
     job("job.tracking.url", ""),

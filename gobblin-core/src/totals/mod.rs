@@ -1,6 +1,7 @@
-//! How a run's tasks and workers add up to its totals and its outcome.
+//! How a run's tasks, stages and workers add up to its totals and its outcome.
 
+mod stages;
 mod tasks;
 mod workers;
 
-pub use self::tasks::{Ending, TaskAccumulator};
+pub use self::tasks::{Ending, Start, TaskAccumulator};

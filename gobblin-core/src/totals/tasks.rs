@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{CommitPolicy, Counts, JobSettings, Progress, State, TaskKey, TaskRecord, TaskTotals, Watermarks};
+use crate::model::outcome::failure;
+use crate::model::{AttemptRecord, CommitPolicy, Counts, Progress, State, TaskKey, TaskRecord, TaskTotals, Watermarks};
 use crate::support::text;
 
 /// Only so many errors are kept in case they have to explain the run's failure.
@@ -37,9 +38,20 @@ struct Unsuccessful {
     attempt: u32,
     state: State,
     counts: Counts,
+    /// The attempts before it, and itself.
+    history: Vec<AttemptRecord>,
 }
 
-/// The sums over a run's ended tasks. A successful task leaves nothing else behind.
+/// What an attempt starts with.
+#[derive(Debug)]
+pub struct Start {
+    /// The number of the attempt that it replaces, or a new one.
+    pub number: u64,
+    /// The attempts before it.
+    pub earlier: Vec<AttemptRecord>,
+}
+
+/// The sums over the ended tasks of a stage, or of a run outside its stages. A successful task leaves nothing else behind.
 #[derive(Debug, Default)]
 pub struct TaskAccumulator {
     totals: TaskTotals,
@@ -49,16 +61,32 @@ pub struct TaskAccumulator {
     /// By the task's key and its number, as several tasks may have one key.
     unsuccessful: BTreeMap<(TaskKey, u64), Unsuccessful>,
     causes: BTreeMap<u64, Arc<TaskRecord>>,
+    /// The failures of tasks in earlier attempts of the stage, until those tasks start again.
+    carried_over: BTreeMap<TaskKey, Vec<AttemptRecord>>,
+    has_retried: bool,
 }
 
 impl TaskAccumulator {
-    /// Starts a task and returns its number: that of the attempt that it replaces, or a new one.
-    pub fn start(&mut self, key: TaskKey, attempt: u32) -> u64 {
-        if let Some(number) = self.replace_earlier(key, attempt) {
-            return number;
+    /// Starts a task. A new one takes `next_number`, which all of a run's accumulators share.
+    pub fn start(&mut self, key: TaskKey, attempt: u32, next_number: &mut u64) -> Start {
+        self.has_retried |= attempt > 1 || !self.carried_over.is_empty();
+        if let Some(start) = self.replace_earlier(key, attempt) {
+            return start;
         }
         self.totals.started += 1;
-        self.totals.started - 1
+        *next_number += 1;
+        Start { number: *next_number - 1, earlier: self.carried_over.remove(&key).unwrap_or_default() }
+    }
+
+    /// Takes every task out of the sums, for a later attempt of their stage. None may be running.
+    pub fn replace_all(&mut self) {
+        let before = std::mem::take(self);
+        self.replaced = before.replaced;
+        self.replaced.add(&before.counts);
+        self.carried_over = before.carried_over;
+        for ((key, _), unsuccessful) in before.unsuccessful {
+            self.carried_over.insert(key, unsuccessful.history);
+        }
     }
 
     /// The number of the ended attempt that this one would replace, if there is one.
@@ -71,15 +99,15 @@ impl TaskAccumulator {
         Some(*number)
     }
 
-    /// Takes an earlier attempt out of the sums, and returns its number.
-    fn replace_earlier(&mut self, key: TaskKey, attempt: u32) -> Option<u64> {
+    /// Takes an earlier attempt out of the sums.
+    fn replace_earlier(&mut self, key: TaskKey, attempt: u32) -> Option<Start> {
         let number = self.replaceable(key, attempt)?;
         let earlier = self.unsuccessful.remove(&(key, number))?;
         self.counts.subtract(&earlier.counts);
         self.replaced.add(&earlier.counts);
         *self.total_of(earlier.state) -= 1;
         self.causes.remove(&number);
-        Some(number)
+        Some(Start { number, earlier: earlier.history })
     }
 
     fn total_of(&mut self, state: State) -> &mut u64 {
@@ -90,30 +118,46 @@ impl TaskAccumulator {
         }
     }
 
-    /// Adds an ended attempt.
-    pub fn end(&mut self, key: TaskKey, task: &Arc<TaskRecord>) {
+    /// Adds an attempt that has ended on `host`.
+    pub fn end(&mut self, key: TaskKey, task: &Arc<TaskRecord>, host: &str) {
         self.counts.add(&task.counts);
         *self.total_of(task.state) += 1;
         if task.state.is_success() {
             self.watermarks.widen(task.watermarks);
             return;
         }
-        let entry = Unsuccessful { attempt: task.attempt, state: task.state, counts: task.counts.clone() };
+        let mut history = task.earlier.clone();
+        AttemptRecord::new(task.attempt, task.error.as_deref(), task.start_ms, task.duration_us / 1000, host)
+            .add_to(&mut history);
+        let entry = Unsuccessful { attempt: task.attempt, state: task.state, counts: task.counts.clone(), history };
         self.unsuccessful.insert((key, task.number), entry);
         if self.causes.len() < MOST_CAUSES {
             self.causes.insert(task.number, task.clone());
         }
     }
 
-    /// The figures of the ended tasks.
-    pub fn progress(&self) -> Progress {
-        Progress {
-            counts: self.counts.clone(),
-            replaced: self.replaced.clone(),
-            tasks: self.totals,
-            watermarks: self.watermarks,
-            ..Progress::default()
-        }
+    /// The counts of the ended tasks.
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    /// The counts of the attempts that were replaced.
+    pub fn replaced(&self) -> &Counts {
+        &self.replaced
+    }
+
+    /// The tasks by outcome.
+    pub fn totals(&self) -> TaskTotals {
+        self.totals
+    }
+
+    /// Adds the figures of the ended tasks to those of their run.
+    pub fn add_to(&self, progress: &mut Progress) {
+        progress.counts.add(&self.counts);
+        progress.replaced.add(&self.replaced);
+        progress.tasks = progress.tasks.combined(self.totals, u64::saturating_add);
+        progress.watermarks.widen(self.watermarks);
+        progress.has_retried_tasks |= self.has_retried;
     }
 
     /// A task that did not succeed, with its error.
@@ -124,65 +168,38 @@ impl TaskAccumulator {
             let remaining = self.unsuccessful.len() as u64;
             return (remaining > 0).then(|| format!("{} did not succeed", text::counted(remaining, "task")));
         };
-        Some(format!("{}: {}", task.name, task.error.as_deref().unwrap_or(task.state.as_str())))
+        Some(format!("{}: {}", task.full_name(), task.error.as_deref().unwrap_or(task.state.as_str())))
     }
 
-    /// Why the ended tasks fail a run with these settings, if they do.
-    pub fn failure(&self, settings: &JobSettings) -> Option<String> {
-        failure(self.totals, settings.commit_policy, settings.required_tasks, self.cause().as_deref())
+    /// Why the ended tasks fail their stage, if they do.
+    pub fn failure(&self, policy: CommitPolicy) -> Option<String> {
+        failure(self.totals, policy, None, Some(&self.cause()?))
     }
-}
-
-/// Why these tasks fail their run, if they do. `cause` tells of one that did not succeed.
-pub(super) fn failure(
-    tasks: TaskTotals,
-    policy: CommitPolicy,
-    required: Option<u64>,
-    cause: Option<&str>,
-) -> Option<String> {
-    let mut reasons = Vec::new();
-    let required = required.unwrap_or(0);
-    if tasks.started < required {
-        let missing = text::grouped(required - tasks.started);
-        reasons.push(format!("{missing} of {} never reported", text::counted(required, "required task")));
-    }
-    let unsuccessful = tasks.failed + tasks.cancelled;
-    let tolerates_failures = policy == CommitPolicy::Successful && tasks.succeeded > 0;
-    if unsuccessful > 0 && !tolerates_failures {
-        reasons.push(text::shortfall(unsuccessful, tasks.started, "task", cause));
-    }
-    if reasons.is_empty() {
-        return None;
-    }
-    Some(text::clip(&reasons.join(", and "), text::ERROR_LIMIT).into_owned())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Properties;
+    use crate::model::JobSettings;
+
+    fn progress_of(tasks: &TaskAccumulator) -> Progress {
+        let mut progress = Progress::default();
+        tasks.add_to(&mut progress);
+        progress
+    }
 
     /// Runs an attempt of the task at `path`, and returns its number.
     fn run(tasks: &mut TaskAccumulator, path: &[&str], attempt: u32, records: u64, state: State) -> u64 {
         let key = path.iter().fold(TaskKey::default(), |parent, name| parent.child(name));
-        let number = tasks.start(key, attempt);
+        let Start { number, earlier } = tasks.start(key, attempt, &mut tasks.totals().started);
         let record = TaskRecord {
-            run: "run".into(),
-            number,
-            foreign_id: None,
-            sequence: 0,
-            name: path.join("/").into(),
             attempt,
             state,
-            start_ms: 0,
-            duration_us: 0,
+            earlier,
             counts: Counts { records, ..Counts::default() },
-            watermarks: Watermarks::default(),
-            error: None,
-            properties: Properties::new(),
-            span: None,
+            ..TaskRecord::start("run".into(), number, path.join("/").into(), 0)
         };
-        tasks.end(key, &Arc::new(record));
+        tasks.end(key, &Arc::new(record), "host");
         number
     }
 
@@ -196,9 +213,9 @@ mod tests {
         assert_eq!(tasks.cause().as_deref(), Some("extract/eu: FAILED"));
 
         assert_eq!(run(&mut tasks, &["extract", "eu"], 2, 100, State::Successful), 0);
-        let progress = tasks.progress();
+        let progress = progress_of(&tasks);
         assert_eq!((progress.counts.records, progress.replaced.records, progress.tasks.started), (130, 1, 4));
-        assert_eq!(tasks.failure(&JobSettings::default()), None);
+        assert_eq!(progress.failure(&JobSettings::default(), None), None);
     }
 
     #[test]
@@ -220,7 +237,7 @@ mod tests {
         run(&mut tasks, &["b"], 1, 0, State::Failed);
         let settings = JobSettings { required_tasks: Some(3), ..JobSettings::default() };
         assert_eq!(
-            tasks.failure(&settings).as_deref(),
+            progress_of(&tasks).failure(&settings, tasks.cause().as_deref()).as_deref(),
             Some("1 of 3 required tasks never reported, and 2 of 2 tasks did not succeed; b: FAILED")
         );
     }

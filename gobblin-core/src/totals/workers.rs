@@ -3,9 +3,12 @@
 //! A worker is a run of its own, with an id that extends its parent's. A shared run keeps what
 //! its owner said apart from the workers' sum, so that either can change in any order.
 
-use super::tasks::failure;
-use crate::model::{CommitPolicy, Finished, RunRecord, Sharing, State, Workers};
+use crate::model::outcome::failure;
+use crate::model::{CommitPolicy, Finished, Progress, RunRecord, Sharing, State, Workers};
 use crate::support::text;
+
+/// With more workers than this, a stage's times go on covering the attempts that were replaced.
+const MOST_WORKERS_RECOUNTED_FOR_TIMES: u64 = 500;
 
 impl Workers {
     /// The sum that stands for workers which history could not be asked about.
@@ -17,6 +20,7 @@ impl Workers {
     pub fn add(&mut self, worker: &RunRecord) {
         self.combine(worker, u64::saturating_add);
         self.counts.add(&worker.progress.counts);
+        self.stages.add(worker);
         self.replaced.add(&worker.progress.replaced);
         self.watermarks.widen(worker.progress.watermarks);
         for logged in &worker.warnings {
@@ -33,18 +37,43 @@ impl Workers {
     /// Takes the worker's error, if it has one, to explain the run's failure.
     pub fn blame(&mut self, worker: &RunRecord) {
         self.cause = worker.error.clone().map(|error| (worker.id.to_string(), error));
+        self.stages.blame(worker);
     }
 
     /// Takes back what [`Self::add`] added. Watermarks and properties stay.
     pub fn remove(&mut self, worker: &RunRecord) {
         self.combine(worker, u64::saturating_sub);
         self.counts.subtract(&worker.progress.counts);
+        self.stages.remove(worker);
         self.replaced.subtract(&worker.progress.replaced);
         for logged in &worker.warnings {
             logged.remove_from(&mut self.warnings, &mut self.warnings_omitted);
         }
         if self.cause.as_ref().is_some_and(|(id, _)| **id == *worker.id) {
             self.cause = None;
+        }
+    }
+
+    /// Takes out a worker that a later attempt has replaced. Returns whether the sum must be
+    /// [recounted](Self::recount), as it holds something of the worker's that cannot be subtracted.
+    #[must_use]
+    pub fn replace(&mut self, worker: &RunRecord) -> bool {
+        self.remove(worker);
+        self.stages.remember(worker);
+        let Progress { watermarks, cursor, stages, .. } = &worker.progress;
+        let holds_resume_point = (watermarks.high.is_some() && watermarks.high == self.watermarks.high)
+            || (watermarks.low.is_some() && watermarks.low == self.watermarks.low)
+            || (cursor.is_some() && *cursor == self.stages.cursor);
+        holds_resume_point || (!stages.is_empty() && self.count <= MOST_WORKERS_RECOUNTED_FOR_TIMES)
+    }
+
+    /// Makes the sum anew from all the workers that count. What it keeps of replaced ones stays.
+    pub fn recount<'a>(&mut self, workers: impl IntoIterator<Item = &'a RunRecord>) {
+        let before = std::mem::take(self).stages;
+        self.stages.earlier = before.earlier;
+        self.stages.earlier_of_stages = before.earlier_of_stages;
+        for worker in workers {
+            self.add(worker);
         }
     }
 
@@ -72,7 +101,9 @@ impl RunRecord {
             workers,
         };
         let workers = &sharing.workers;
+        self.progress.take_records_from(None);
         self.progress.counts.add(&workers.counts);
+        workers.stages.add_to(&mut self.progress, workers.running);
         self.progress.replaced.add(&workers.replaced);
         self.progress.tasks = self.progress.tasks.combined(workers.tasks, u64::saturating_add);
         self.progress.watermarks.widen(workers.watermarks);
@@ -85,6 +116,7 @@ impl RunRecord {
             self.error = self.failure_with(workers, finished);
             self.state = if self.error.is_some() { State::Failed } else { State::Committed };
         }
+        self.apply_records_from();
         self.sharing = Some(Box::new(sharing));
     }
 
@@ -107,15 +139,18 @@ impl RunRecord {
         if workers.is_unknown {
             // Tasks that nobody could ask about are not missing, and one of them may have succeeded.
             return match policy {
-                CommitPolicy::Full => failure(tasks, policy, None, own_cause),
+                CommitPolicy::Full => {
+                    failure(tasks, policy, None, own_cause).or_else(|| self.progress.stage_failure(policy))
+                }
                 CommitPolicy::Successful => None,
             };
         }
         let worker_cause = workers.cause.as_ref().map(|(_, error)| error.as_str());
-        if let Some(of_tasks) = failure(tasks, policy, self.settings.required_tasks, own_cause.or(worker_cause)) {
-            return Some(of_tasks);
+        if let Some(failure) = self.progress.failure(&self.settings, own_cause.or(worker_cause)) {
+            return Some(failure);
         }
-        let tolerates_failures = policy == CommitPolicy::Successful && tasks.succeeded > 0;
+        let has_good_stage = self.progress.stages.iter().any(|stage| stage.outcome(policy).0 == State::Successful);
+        let tolerates_failures = policy == CommitPolicy::Successful && (tasks.succeeded > 0 || has_good_stage);
         if workers.unsuccessful == 0 || tolerates_failures {
             return None;
         }

@@ -210,6 +210,9 @@ impl Execution {
             properties,
             foreign_id: Some(self.id),
             span: None,
+            stage: None,
+            cursor: None,
+            earlier: Vec::new(),
         }
     }
 

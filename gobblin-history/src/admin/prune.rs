@@ -1,24 +1,26 @@
 //! Removes old runs, in short steps that leave room for writers.
 //!
 //! A run whose tasks hold a resume point keeps its row and those tasks, as the watermark is found by joining the two.
+//! A run that holds the job's own resume point keeps its row.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use diesel::dsl::sql;
 use diesel::prelude::*;
-use diesel::sql_types::{BigInt, Bool, Nullable};
+use diesel::sql_types::Bool;
 use gobblin_core::model::State;
 use serde::{Deserialize, Serialize};
 
 use crate::db::error::HistoryError;
 use crate::db::rows::job_key;
-use crate::db::schema::{alerts, runs, tasks, workers};
+use crate::db::schema::{alerts, runs, step_attempts, tasks, workers};
 use crate::db::store::Store;
+use crate::db::tasks::ResumeKind;
 use crate::db::{Db, Result, defer, run};
 use crate::query::listing::{self, ListedRun, Selection};
 use crate::query::order::{RunOrder, order_column};
-use crate::query::resume::holders_sql;
+use crate::query::resume::stored::{Holders, job_holder, request_holders};
 
 /// The most that one step goes through. A step is one transaction, and takes a few round trips.
 const RUNS_AT_ONCE: i64 = 200;
@@ -87,17 +89,6 @@ struct OldTask {
     watermark_key: Option<i64>,
 }
 
-/// The two runs that may hold the resume point under a key.
-#[derive(QueryableByName)]
-struct Holders {
-    #[diesel(sql_type = BigInt)]
-    watermark_key: i64,
-    #[diesel(sql_type = Nullable<BigInt>)]
-    last_stored: Option<i64>,
-    #[diesel(sql_type = Nullable<BigInt>)]
-    last_started: Option<i64>,
-}
-
 /// The tasks of one run that a step has gone through.
 #[derive(Default)]
 struct RunTasks {
@@ -113,7 +104,10 @@ pub(super) struct Pruner {
     horizon_ms: i64,
     /// The job's last two runs, newest first. The last holds the job's rules, and is kept.
     pub latest: Vec<ListedRun>,
-    last_success_key: Option<i64>,
+    /// The job's last run, and the last run and the last success that are no backfills.
+    kept_whole: Vec<i64>,
+    /// The runs that hold the job's own watermark and cursor.
+    job_holders: Vec<i64>,
     dry_run: bool,
 }
 
@@ -123,25 +117,25 @@ impl Pruner {
         let order = RunOrder::read(db, Some(job_key))?;
         let of_job = Selection { job_key: Some(job_key), ..Selection::default() };
         let latest = listing::newest(db, &order, &of_job, 2)?;
-        let last_success_key = match latest.iter().find(|run| run.state == State::Committed) {
-            Some(success) => Some(success.position.key),
-            None => {
-                let committed = Selection { state: Some(State::Committed), ..of_job };
-                listing::newest(db, &order, &committed, 1)?.first().map(|success| success.position.key)
-            }
-        };
+        let mut kept_whole = Vec::from_iter(latest.first().map(|last| last.position.key));
+        let is_no_backfill = listing::backfill_sql(db, "r", false);
+        for state in [None, Some(State::Committed)] {
+            let regular = Selection { state, condition: Some(&is_no_backfill), ..of_job.clone() };
+            kept_whole.extend(listing::newest(db, &order, &regular, 1)?.first().map(|run| run.position.key));
+        }
+        let mut job_holders = Vec::new();
+        for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
+            job_holders.extend(job_holder(db, &order, job_key, kind)?.map(|run| run.position.key));
+        }
         Ok(Self {
             job_key,
             cutoff_ms: order.now_ms.saturating_sub(pruning.older_than.as_millis().try_into().unwrap_or(i64::MAX)),
             horizon_ms: order.horizon_ms(),
             latest,
-            last_success_key,
+            kept_whole,
+            job_holders,
             dry_run: pruning.dry_run,
         })
-    }
-
-    fn keeps_whole(&self, run: &OldRun) -> bool {
-        self.latest.first().is_some_and(|last| last.position.key == run.key) || self.last_success_key == Some(run.key)
     }
 
     /// The next old runs that are neither live nor due to be mailed.
@@ -173,7 +167,7 @@ impl Pruner {
         old.truncate(fitting);
         let last_done = old.last().map(|last| (last.start_ms, last.id.clone())).or(cursor.last_done.clone());
         let mut step = Step { cursor: Cursor { last_done, unfinished: None }, has_more, pruned: Pruned::default() };
-        old.retain(|run| !self.keeps_whole(run));
+        old.retain(|run| !self.kept_whole.contains(&run.key));
         step.pruned.kept = (fitting - old.len()) as u64;
         let Some(first) = old.first() else { return Ok(step) };
 
@@ -183,7 +177,8 @@ impl Pruner {
         let of_runs = split_tasks(db, &old_tasks)?;
         step.pruned.tasks = of_runs.values().map(|tasks| tasks.removed.len() as u64).sum();
         let has_resume_point = |run: &OldRun| {
-            resumed.is_some_and(|resumed| resumed.has_resume_point)
+            self.job_holders.contains(&run.key)
+                || resumed.is_some_and(|resumed| resumed.has_resume_point)
                 || of_runs.get(&run.key).is_some_and(|tasks| !tasks.kept.is_empty())
         };
         let mut finished = &old[..];
@@ -218,6 +213,9 @@ impl Pruner {
         defer!(db, diesel::delete(alerts::table.filter(earlier)))?;
         defer!(db, diesel::delete(alerts::table.filter(alerts::run_id.eq_any(&ids))))?;
         defer!(db, diesel::delete(workers::table.filter(workers::run_key.eq_any(&keys))))?;
+        if db.version() >= 2 {
+            defer!(db, diesel::delete(step_attempts::table.filter(step_attempts::run_key.eq_any(&keys))))?;
+        }
         if !removed_keys.is_empty() {
             defer!(db, diesel::delete(tasks::table.filter(tasks::run_key.eq_any(removed_keys))))?;
             defer!(db, diesel::delete(runs::table.filter(runs::run_key.eq_any(removed_keys))))?;
@@ -270,18 +268,18 @@ fn holders_among(db: &mut Db, tasks: &[OldTask]) -> Result<HashSet<(i64, i64)>> 
     let run_keys: HashSet<_> = with_watermarks.iter().map(|task| task.run_key.to_string()).collect();
     let numbers = with_watermarks.iter().map(|task| task.number);
     let (Some(lowest), Some(highest)) = (numbers.clone().min(), numbers.max()) else { return Ok(HashSet::new()) };
-    let [last_stored, last_started] = holders_sql(db, "k.watermark_key");
-    let query = format!(
-        "SELECT k.watermark_key, {last_stored} AS last_stored, {last_started} AS last_started \
-         FROM (SELECT DISTINCT watermark_key + 0 AS watermark_key FROM gobblin_otel_tasks WHERE run_key IN ({}) \
-         AND number BETWEEN {lowest} AND {highest} AND watermark_key + 0 IS NOT NULL) AS k",
+    let keys = format!(
+        "SELECT DISTINCT watermark_key + 0 AS watermark_key FROM gobblin_otel_tasks WHERE run_key IN ({}) \
+         AND number BETWEEN {lowest} AND {highest} AND watermark_key + 0 IS NOT NULL",
         Vec::from_iter(run_keys).join(", ")
     );
+    let mut requests = vec![request_holders(db, &keys, ResumeKind::Watermark)?];
+    if db.version() >= 2 {
+        requests.push(request_holders(db, &format!("{keys} AND resume_cursor IS NOT NULL"), ResumeKind::Cursor)?);
+    }
     let mut pairs = HashSet::new();
-    for holders in run!(db, diesel::sql_query(&query) => load::<Holders>)? {
-        for run_key in [holders.last_stored, holders.last_started].into_iter().flatten() {
-            pairs.insert((holders.watermark_key, run_key));
-        }
+    for request in requests {
+        pairs.extend(db.rows(request)?.into_iter().flat_map(Holders::pairs));
     }
     Ok(pairs)
 }

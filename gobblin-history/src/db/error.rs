@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
+use gobblin_core::model::CURSOR_LIMIT;
 use gobblin_core::support::text;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -47,6 +48,14 @@ pub(crate) enum Error {
     /// The insertion of a run met a conflict, although its id is new.
     #[error("the run {0} was inserted, but is not there; the sequence of gobblin_otel_runs may be behind its rows")]
     NotInserted(String),
+    /// A resume point was asked for by a name that tasks of several stages have.
+    #[error("the task `{task}` is in the stages {stages}; give its stage, as with `high_watermark_in` or `cursor_in`")]
+    Ambiguous { task: String, stages: String },
+    /// The last cursor has not been kept.
+    #[error(
+        "the last cursor of `{0}` was over the limit of {CURSOR_LIMIT} bytes and was not kept; start anew, and record a shorter one"
+    )]
+    CursorTooLong(String),
     /// There is nothing to import.
     #[error("it has no table gobblin_job_executions, so it is not a database of Gobblin's")]
     NotGobblin,
@@ -197,14 +206,24 @@ pub struct HistoryError {
     pub(crate) cause: Error,
 }
 
+impl HistoryError {
+    /// Whether the database has answered, and it is the answer that cannot be used.
+    fn is_about_answer(&self) -> bool {
+        matches!(self.cause, Error::Ambiguous { .. } | Error::CursorTooLong(_))
+    }
+}
+
 impl fmt::Display for HistoryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_about_answer() {
+            return write!(f, "cannot tell where to resume: {}", self.cause);
+        }
         write!(f, "cannot use the history at {}", self.database)
     }
 }
 
 impl std::error::Error for HistoryError {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&self.cause)
+        if self.is_about_answer() { None } else { Some(&self.cause) }
     }
 }

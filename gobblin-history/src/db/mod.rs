@@ -20,6 +20,7 @@ pub(crate) mod schema;
 mod session;
 mod sqlite;
 pub(crate) mod store;
+pub(crate) mod tasks;
 pub(crate) mod workers;
 
 pub(crate) use self::connection::{Backend, Db, defer, dispatch, request, run};

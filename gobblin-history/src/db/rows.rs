@@ -1,18 +1,20 @@
-//! Runs and tasks as rows, and back.
+//! Runs as rows and back, and the conversions that all rows share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use diesel::expression::SqlLiteral;
 use diesel::prelude::*;
+use diesel::sql_types::{Nullable, Text};
 use gobblin_core::model::{
-    Counts, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, State, TaskRecord, TaskTotals,
-    Usage, Watermarks, state,
+    Counts, Cursor, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, StageRecord, State,
+    StepAttempt, TaskTotals, Usage, Watermarks, WorkerStages, state,
 };
 use gobblin_core::support::text::fingerprint;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::db::schema::{runs, tasks};
+use crate::db::schema::runs;
 
 /// A worker's tasks are numbered from its ordinal times this; the owner's ordinal is 0. It is no
 /// round number, so that the last digits of two workers' numbers differ too.
@@ -28,8 +30,9 @@ pub(crate) fn job_key(job: &str) -> i64 {
     fingerprint(job) as i64
 }
 
-pub(crate) fn watermark_key(job: &str, task: &str) -> i64 {
-    fingerprint(&format!("{job}\0{task}")) as i64
+/// A column of text that version 2 of the tables has added. In version 1 it reads as NULL.
+pub(crate) fn added_column(version: i64, name: &str) -> SqlLiteral<Nullable<Text>> {
+    diesel::dsl::sql(if version >= 2 { name } else { "NULL" })
 }
 
 pub(crate) fn signed(number: u64) -> i64 {
@@ -45,8 +48,12 @@ pub(crate) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
-fn map_to_json<K: Serialize, V: Serialize>(map: &BTreeMap<K, V>) -> Option<String> {
+pub(crate) fn map_to_json<K: Serialize, V: Serialize>(map: &BTreeMap<K, V>) -> Option<String> {
     (!map.is_empty()).then(|| to_json(map))
+}
+
+pub(crate) fn list_to_json(list: &[impl Serialize]) -> Option<String> {
+    (!list.is_empty()).then(|| to_json(&list))
 }
 
 pub(crate) fn from_json<T: DeserializeOwned + Default>(json: Option<&str>) -> T {
@@ -73,6 +80,58 @@ struct Detail {
     sharing: Option<Box<Sharing>>,
 }
 
+/// What version 1 would drop from [`Detail`], and what has no column of its own.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Supplement {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    backfill: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    records_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    all_work: Option<[u64; 2]>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_retried_tasks: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    retries: Vec<StepAttempt>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sharing: Option<SharingSupplement>,
+}
+
+/// The same for the two parts of a shared run.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct SharingSupplement {
+    stages: Vec<StageRecord>,
+    cursor: Option<Cursor>,
+    all_work: Option<[u64; 2]>,
+    workers: WorkerStages,
+}
+
+impl SharingSupplement {
+    /// Trades places with those parts of `sharing`, which takes them out or puts them back.
+    fn swap(&mut self, sharing: &mut Sharing) {
+        std::mem::swap(&mut self.stages, &mut sharing.progress.stages);
+        std::mem::swap(&mut self.cursor, &mut sharing.progress.cursor);
+        std::mem::swap(&mut self.all_work, &mut sharing.progress.all_work);
+        std::mem::swap(&mut self.workers, &mut sharing.workers.stages);
+    }
+}
+
+/// The columns that version 2 of the tables has added.
+#[derive(Insertable, AsChangeset)]
+#[diesel(table_name = runs, treat_none_as_null = true, treat_none_as_default_value = false)]
+pub(crate) struct AddedRunColumns {
+    stages: Option<String>,
+    resume_cursor: Option<String>,
+    backfill: Option<bool>,
+    supplement: Option<String>,
+}
+
+/// A run's key and its row, with `stages`, `resume_cursor` and `supplement`.
+pub(crate) type WholeRun = (i64, RunRow, Option<String>, Option<String>, Option<String>);
+
+/// The columns that version 1 of the tables has.
 #[derive(Queryable, Selectable, Insertable, AsChangeset)]
 #[diesel(table_name = runs, treat_none_as_null = true, treat_none_as_default_value = false)]
 pub(crate) struct RunRow {
@@ -128,10 +187,10 @@ impl StoredRun {
         has_passed(self.deadline_ms, now_ms)
     }
 
-    pub fn to_row(&self) -> RunRow {
+    pub fn to_row(&self) -> (RunRow, AddedRunColumns) {
         let run = &self.record;
         let progress = &run.progress;
-        let detail = Detail {
+        let mut detail = Detail {
             warnings: run.warnings.clone(),
             warnings_omitted: run.warnings_omitted,
             expected: progress.expected,
@@ -140,7 +199,24 @@ impl StoredRun {
             finished: run.finished.clone(),
             sharing: run.sharing.clone(),
         };
-        RunRow {
+        let mut supplement = Supplement {
+            backfill: run.settings.backfill,
+            records_from: run.settings.records_from.clone(),
+            all_work: progress.all_work,
+            has_retried_tasks: progress.has_retried_tasks,
+            retries: progress.retries.clone(),
+            sharing: None,
+        };
+        if let Some(sharing) = &mut detail.sharing {
+            supplement.sharing.insert(SharingSupplement::default()).swap(sharing);
+        }
+        let added = AddedRunColumns {
+            stages: list_to_json(&progress.stages),
+            resume_cursor: progress.cursor.as_ref().map(to_json),
+            backfill: run.settings.backfill.then_some(true),
+            supplement: Some(to_json(&supplement)),
+        };
+        let row = RunRow {
             id: run.id.to_string(),
             job_key: job_key(&run.name),
             job_name: run.name.to_string(),
@@ -168,13 +244,35 @@ impl StoredRun {
             properties: map_to_json(&run.properties),
             detail: to_json(&detail),
             mail_due: self.mail_due,
-        }
+        };
+        (row, added)
     }
 }
 
-impl From<(i64, RunRow)> for StoredRun {
-    fn from((key, row): (i64, RunRow)) -> Self {
-        let detail: Detail = from_json(Some(&row.detail));
+impl From<WholeRun> for StoredRun {
+    fn from((key, row, stages, cursor, supplement): WholeRun) -> Self {
+        let mut detail: Detail = from_json(Some(&row.detail));
+        let supplement: Supplement = from_json(supplement.as_deref());
+        if supplement.backfill || supplement.records_from.is_some() {
+            let settings = Arc::make_mut(&mut detail.settings);
+            settings.backfill = supplement.backfill;
+            settings.records_from = supplement.records_from;
+        }
+        let mut stages: Vec<StageRecord> = from_json(stages.as_deref());
+        let cursor: Option<Cursor> = from_json(cursor.as_deref());
+        if let Some(sharing) = &mut detail.sharing {
+            // Without one, the first worker was of version 1, and all the run's stages are its owner's.
+            let of_owner =
+                || SharingSupplement { stages: stages.clone(), cursor: cursor.clone(), ..Default::default() };
+            supplement.sharing.unwrap_or_else(of_owner).swap(sharing);
+            sharing.progress.retries.clone_from(&supplement.retries);
+            sharing.progress.has_retried_tasks = supplement.has_retried_tasks;
+        }
+        // Version 1 finds that a run is lost without knowing of its stages.
+        if row.lost {
+            let own_stages = detail.sharing.as_mut().map_or(&mut stages, |sharing| &mut sharing.progress.stages);
+            own_stages.iter_mut().for_each(StageRecord::lose);
+        }
         let tasks = TaskTotals {
             started: unsigned(row.started_tasks),
             succeeded: unsigned(row.succeeded_tasks),
@@ -194,6 +292,11 @@ impl From<(i64, RunRow)> for StoredRun {
             watermarks: Watermarks { low: row.low_watermark, high: row.high_watermark },
             expected: detail.expected,
             usage: Usage { peak_memory: unsigned(row.peak_memory), cpu_ms: unsigned(row.cpu_ms) },
+            all_work: supplement.all_work,
+            stages,
+            cursor,
+            has_retried_tasks: supplement.has_retried_tasks,
+            retries: supplement.retries,
         };
         let record = RunRecord {
             id: row.id.into(),
@@ -217,77 +320,5 @@ impl From<(i64, RunRow)> for StoredRun {
             span: None,
         };
         Self { key, record, deadline_ms: row.deadline_ms, mail_due: row.mail_due }
-    }
-}
-
-#[derive(Queryable, Selectable, Insertable)]
-#[diesel(table_name = tasks, treat_none_as_default_value = false)]
-pub(crate) struct TaskRow {
-    run_key: i64,
-    pub number: i64,
-    id: Option<String>,
-    name: String,
-    state: String,
-    attempt: i64,
-    start_ms: i64,
-    duration_us: i64,
-    records: i64,
-    bytes: i64,
-    low_watermark: Option<i64>,
-    high_watermark: Option<i64>,
-    watermark_key: Option<i64>,
-    error: Option<String>,
-    counters: Option<String>,
-    properties: Option<String>,
-}
-
-impl TaskRow {
-    pub fn new(run: &StoredRun, task: &TaskRecord) -> Self {
-        let can_resume = task.state == State::Successful && task.watermarks.high.is_some();
-        Self {
-            run_key: run.key,
-            number: signed(task.number),
-            id: task.foreign_id.clone(),
-            name: task.name.to_string(),
-            state: task.state.as_str().into(),
-            attempt: task.attempt.into(),
-            start_ms: task.start_ms,
-            duration_us: signed(task.duration_us),
-            records: signed(task.counts.records),
-            bytes: signed(task.counts.bytes),
-            low_watermark: task.watermarks.low,
-            high_watermark: task.watermarks.high,
-            watermark_key: can_resume.then(|| watermark_key(&run.record.name, &task.name)),
-            error: task.error.clone(),
-            counters: map_to_json(&task.counts.named),
-            properties: map_to_json(&task.properties),
-        }
-    }
-
-    pub fn into_record(self, run: &RunRecord) -> TaskRecord {
-        let mut task = TaskRecord {
-            run: run.id.clone(),
-            number: unsigned(self.number),
-            foreign_id: self.id,
-            sequence: 0,
-            name: self.name.into(),
-            attempt: self.attempt as u32,
-            state: state_of(&self.state),
-            start_ms: self.start_ms,
-            duration_us: unsigned(self.duration_us),
-            counts: Counts {
-                records: unsigned(self.records),
-                bytes: unsigned(self.bytes),
-                named: from_json(self.counters.as_deref()),
-            },
-            watermarks: Watermarks { low: self.low_watermark, high: self.high_watermark },
-            error: self.error,
-            properties: from_json(self.properties.as_deref()),
-            span: None,
-        };
-        if run.lost && ordinal_of(self.number) == 0 {
-            task.lose();
-        }
-        task
     }
 }

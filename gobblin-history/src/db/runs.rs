@@ -2,29 +2,37 @@
 
 use diesel::prelude::*;
 
-use crate::db::rows::{RunRow, StoredRun};
+use crate::db::rows::{StoredRun, WholeRun};
 use crate::db::schema::{jobs, runs};
 use crate::db::{Db, Pending, Result, defer, request, run};
 
 /// How many of a job's latest runs an overview shows.
 pub(crate) const RECENT_RUNS: i64 = 14;
 
-/// Selects runs with their keys. A macro, as the selection's type depends on the backend.
+/// Selects runs as [`WholeRun`], from tables of this version. A macro, as the selection's type depends on the backend.
 macro_rules! whole_runs {
-    () => {
-        runs::table.select((runs::run_key, RunRow::as_select()))
+    ($version:expr) => {
+        runs::table.select((
+            runs::run_key,
+            $crate::db::rows::RunRow::as_select(),
+            $crate::db::rows::added_column($version, "stages"),
+            $crate::db::rows::added_column($version, "resume_cursor"),
+            $crate::db::rows::added_column($version, "supplement"),
+        ))
     };
 }
 pub(crate) use whole_runs;
 
 pub(crate) fn stored_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
-    Ok(run!(db, whole_runs!().filter(runs::id.eq(id)) => load::<(i64, RunRow)>)?.pop().map(Into::into))
+    let version = db.version();
+    Ok(run!(db, whole_runs!(version).filter(runs::id.eq(id)) => load::<WholeRun>)?.pop().map(Into::into))
 }
 
 /// Queues the reading of runs, whose rows then stay locked until the transaction ends. They are
 /// locked in the order of their ids, so that two writers cannot deadlock.
-pub(crate) fn request_locked(db: &mut Db, ids: &[&str]) -> Result<Pending<(i64, RunRow)>> {
-    request!(db, whole_runs!().filter(runs::id.eq_any(ids)).order(runs::id) => (i64, RunRow), for update)
+pub(crate) fn request_locked(db: &mut Db, ids: &[&str]) -> Result<Pending<WholeRun>> {
+    let version = db.version();
+    request!(db, whole_runs!(version).filter(runs::id.eq_any(ids)).order(runs::id) => WholeRun, for update)
 }
 
 /// Reads a run, and holds its row until the transaction ends.

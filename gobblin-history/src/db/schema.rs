@@ -42,6 +42,10 @@ diesel::table! {
         properties -> Nullable<Text>,
         detail -> Text,
         mail_due -> Bool,
+        stages -> Nullable<Text>,
+        resume_cursor -> Nullable<Text>,
+        backfill -> Nullable<Bool>,
+        supplement -> Nullable<Text>,
     }
 }
 
@@ -64,6 +68,9 @@ diesel::table! {
         error -> Nullable<Text>,
         counters -> Nullable<Text>,
         properties -> Nullable<Text>,
+        stage -> Nullable<Text>,
+        resume_cursor -> Nullable<Text>,
+        earlier_attempts -> Nullable<Text>,
     }
 }
 
@@ -83,6 +90,30 @@ diesel::table! {
         record -> Text,
         second_slot_key -> Nullable<BigInt>,
         second_slot_rank -> Nullable<BigInt>,
+        stages -> Nullable<Text>,
+        work_key -> Nullable<BigInt>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_step_attempts"]
+    step_attempts (run_key, step_key, attempt, start_ms, ordinal) {
+        run_key -> BigInt,
+        step_key -> BigInt,
+        attempt -> BigInt,
+        start_ms -> BigInt,
+        ordinal -> BigInt,
+        clock_key -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_resume_keys"]
+    resume_keys (job_key, name_key, kind, watermark_key) {
+        job_key -> BigInt,
+        name_key -> BigInt,
+        kind -> Text,
+        watermark_key -> BigInt,
     }
 }
 
@@ -101,3 +132,4 @@ diesel::table! {
 diesel::joinable!(tasks -> runs (run_key));
 diesel::joinable!(runs -> jobs (job_key));
 diesel::allow_tables_to_appear_in_same_query!(jobs, runs, tasks, alerts);
+diesel::allow_tables_to_appear_in_same_query!(workers, step_attempts);

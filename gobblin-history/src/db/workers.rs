@@ -4,9 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{RunRecord, ShardAttempt, TaskRecord, Workers};
+use gobblin_core::model::{
+    AttemptRecord, MOST_EARLIER_ATTEMPTS, RunRecord, ShardAttempt, StageRecord, StepAttempt, TaskRecord, Workers,
+};
 
-use crate::db::rows::{SILENT, has_passed, ordinal_of, signed, to_json};
+use crate::db::rows::{SILENT, from_json, has_passed, list_to_json, ordinal_of, signed, to_json};
 use crate::db::schema::workers;
 use crate::db::{Db, Result, defer, request, run};
 
@@ -27,10 +29,21 @@ pub(crate) struct WorkerRow {
     record: String,
 }
 
-/// Selects the workers of the run with this key. A macro, as the selection's type depends on the backend.
+/// A worker's row, with `stages`.
+pub(crate) type WholeWorker = (WorkerRow, Option<String>);
+
+/// The columns of [`WholeWorker`] in tables of this version. A macro, as their type depends on the backend.
+macro_rules! whole_worker {
+    ($version:expr) => {
+        ($crate::db::workers::WorkerRow::as_select(), $crate::db::rows::added_column($version, "stages"))
+    };
+}
+pub(crate) use whole_worker;
+
+/// Selects the workers of the run with this key.
 macro_rules! workers_of {
-    ($run_key:expr) => {
-        workers::table.filter(workers::run_key.eq($run_key)).select(WorkerRow::as_select())
+    ($version:expr, $run_key:expr) => {
+        workers::table.filter(workers::run_key.eq($run_key)).select($crate::db::workers::whole_worker!($version))
     };
 }
 pub(crate) use workers_of;
@@ -74,13 +87,32 @@ impl StoredWorker {
         }
     }
 
-    pub fn read(row: WorkerRow) -> Result<Self> {
-        let record = serde_json::from_str(&row.record)
+    /// See [`gobblin_core::model::Worker::within`].
+    pub fn within(&self) -> &[StepAttempt] {
+        self.record.worker.as_ref().map_or(&[], |worker| &worker.within)
+    }
+
+    fn work_key(&self) -> Option<i64> {
+        Some(self.record.worker.as_ref()?.work? as i64)
+    }
+
+    pub fn read((row, stages): WholeWorker) -> Result<Self> {
+        let mut record: RunRecord = serde_json::from_str(&row.record)
             .map_err(|error| diesel::result::Error::DeserializationError(error.into()))?;
+        if stages.is_some() {
+            record.progress.stages = from_json(stages.as_deref());
+        }
+        // Version 1 finds that a worker is lost without knowing of its stages.
+        if record.lost {
+            record.progress.stages.iter_mut().for_each(StageRecord::lose);
+        }
         Ok(Self { replaced: row.replaced, deadline_ms: row.deadline_ms, ..Self::new(row.ordinal, record) })
     }
 
     fn to_row(&self, run_key: i64) -> WorkerRow {
+        // Its span is for the collector, and its stages have a column.
+        let mut record = RunRecord { span: None, ..self.record.clone() };
+        record.progress.stages.clear();
         let mut row = WorkerRow {
             run_key,
             ordinal: self.ordinal,
@@ -92,8 +124,7 @@ impl StoredWorker {
             state: self.record.state.to_string(),
             lost: self.record.lost,
             deadline_ms: self.deadline_ms,
-            // Its span is for the collector.
-            record: to_json(&RunRecord { span: None, ..RunRecord::clone(&self.record) }),
+            record: to_json(&record),
         };
         if self.replaced {
             row.slot_key = None;
@@ -105,20 +136,26 @@ impl StoredWorker {
     /// Queues the insertion of its row.
     pub fn insert(&self, db: &mut Db, run_key: i64) -> Result<()> {
         let row = self.to_row(run_key);
-        defer!(db, diesel::insert_into(workers::table).values(&row))?;
-        if let Some(slot) = self.second_slot
-            && db.version() >= 2
-        {
-            let columns = (workers::second_slot_key.eq(slot.key), workers::second_slot_rank.eq(slot.rank));
-            defer!(db, diesel::update(workers::table.find((run_key, self.ordinal))).set(columns))?;
+        if db.version() < 2 {
+            return defer!(db, diesel::insert_into(workers::table).values(&row));
         }
-        Ok(())
+        let added = (
+            workers::second_slot_key.eq(self.second_slot.map(|slot| slot.key)),
+            workers::second_slot_rank.eq(self.second_slot.map(|slot| slot.rank)),
+            workers::stages.eq(list_to_json(&self.record.progress.stages)),
+            workers::work_key.eq(self.work_key()),
+        );
+        defer!(db, diesel::insert_into(workers::table).values((&row, added)))
     }
 
     /// Queues the update of its row.
     pub fn update(&self, db: &mut Db, run_key: i64) -> Result<()> {
         let row = self.to_row(run_key);
-        defer!(db, diesel::update(workers::table.find((run_key, self.ordinal))).set(&row))
+        let this = workers::table.find((run_key, self.ordinal));
+        if db.version() < 2 {
+            return defer!(db, diesel::update(this).set(&row));
+        }
+        defer!(db, diesel::update(this).set((&row, workers::stages.eq(list_to_json(&self.record.progress.stages)))))
     }
 }
 
@@ -127,7 +164,8 @@ pub(crate) fn lose_overdue(db: &mut Db, run_key: i64, sum: &mut Workers, now_ms:
     if sum.running == 0 {
         return Ok(());
     }
-    for row in run!(db, workers_of!(run_key).filter(workers::deadline_ms.lt(now_ms)) => load::<WorkerRow>)? {
+    let version = db.version();
+    for row in run!(db, workers_of!(version, run_key).filter(workers::deadline_ms.lt(now_ms)) => load::<WholeWorker>)? {
         let mut worker = StoredWorker::read(row)?;
         sum.remove(&worker.record);
         worker.record.lose(SILENT);
@@ -140,35 +178,74 @@ pub(crate) fn lose_overdue(db: &mut Db, run_key: i64, sum: &mut Workers, now_ms:
     Ok(())
 }
 
-/// Gives workers' tasks their host and their place in the engine, and fails those of lost workers.
-pub(crate) fn complete(db: &mut Db, run_key: i64, tasks: &mut [Arc<TaskRecord>]) -> Result<()> {
-    if tasks.is_empty() {
-        return Ok(());
+/// The replaced workers that did the same work as `counted`, by the key of that work.
+fn earlier_attempts<'a>(
+    db: &mut Db,
+    run_key: i64,
+    counted: impl Iterator<Item = &'a StoredWorker>,
+) -> Result<HashMap<i64, Vec<AttemptRecord>>> {
+    let keys: BTreeSet<_> = counted.filter_map(StoredWorker::work_key).collect();
+    let mut requests = Vec::new();
+    for keys in Vec::from_iter(keys).chunks(1000) {
+        let is_earlier = workers::work_key.eq_any(keys).and(workers::replaced.eq(true));
+        let most = signed((keys.len() * MOST_EARLIER_ATTEMPTS) as u64);
+        let earlier = workers::table.filter(workers::run_key.eq(run_key)).filter(is_earlier);
+        let latest = earlier.order((workers::ordinal + 0).desc()).limit(most);
+        let key = workers::work_key.assume_not_null();
+        requests.push(request!(db, latest.select((key, WorkerRow::as_select())) => (i64, WorkerRow))?);
     }
+    let mut attempts = HashMap::<_, Vec<_>>::new();
+    for request in requests {
+        for (key, row) in db.rows(request)? {
+            StoredWorker::read((row, None))?.record.as_earlier_attempt().add_to(attempts.entry(key).or_default());
+        }
+    }
+    Ok(attempts)
+}
+
+/// Gives workers' tasks their host, their place in the engine and the attempts that their workers have
+/// replaced, and fails those of lost workers. `sum` is that of the run's workers.
+pub(crate) fn complete(db: &mut Db, run_key: i64, sum: Option<&Workers>, tasks: &mut [Arc<TaskRecord>]) -> Result<()> {
+    let version = db.version();
     let ordinals: BTreeSet<_> = tasks.iter().map(|task| ordinal_of(signed(task.number))).collect();
     let mut requests = Vec::new();
     for ordinals in Vec::from_iter(ordinals).chunks(1000) {
-        requests.push(request!(db, workers_of!(run_key).filter(workers::ordinal.eq_any(ordinals)) => WorkerRow)?);
+        let is_wanted = workers::ordinal.eq_any(ordinals);
+        requests.push(request!(db, workers_of!(version, run_key).filter(is_wanted) => WholeWorker)?);
     }
     let now_ms = db.now()?;
     let mut known = HashMap::new();
     for request in requests {
         for row in db.rows(request)? {
-            known.insert(row.ordinal, StoredWorker::read(row)?);
+            let worker = StoredWorker::read(row)?;
+            known.insert(worker.ordinal, worker);
         }
     }
+    let mut earlier = HashMap::new();
+    if version >= 2 && sum.is_some_and(|sum| !sum.stages.earlier.is_empty()) {
+        earlier = earlier_attempts(db, run_key, known.values())?;
+    }
     for task in tasks {
-        let Some(StoredWorker { record, deadline_ms, .. }) = known.get(&ordinal_of(signed(task.number))) else {
-            continue;
-        };
+        let Some(worker) = known.get(&ordinal_of(signed(task.number))) else { continue };
+        let record = &worker.record;
         let task = Arc::make_mut(task);
-        if record.lost || has_passed(*deadline_ms, now_ms) {
+        if record.lost || has_passed(worker.deadline_ms, now_ms) {
             task.lose();
         }
         let placement = record.properties.iter().filter(|(key, _)| key.starts_with("engine"));
         for (key, value) in placement.chain([(&"host".to_owned(), &record.host)]) {
             task.properties.entry(key.clone()).or_insert_with(|| value.clone());
         }
+        for attempt in worker.work_key().and_then(|key| earlier.get(&key)).into_iter().flatten() {
+            of_task(attempt, task).add_to(&mut task.earlier);
+        }
+        task.attempt = task.attempt.saturating_add(AttemptRecord::number(&mut task.earlier));
     }
     Ok(())
+}
+
+/// A worker's attempt as one of `task`. A worker's error starts with the name of the task that caused it.
+fn of_task(attempt: &AttemptRecord, task: &TaskRecord) -> AttemptRecord {
+    let own_error = attempt.error.as_ref().and_then(|error| error.strip_prefix(&format!("{}: ", task.full_name())));
+    AttemptRecord { error: own_error.map(String::from).or_else(|| attempt.error.clone()), ..attempt.clone() }
 }

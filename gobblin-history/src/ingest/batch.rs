@@ -7,21 +7,23 @@
 //! 3. If the batch has workers, read them.
 //! 4. Write tasks and workers, and read what the outcome of a shared run needs, if anything.
 //! 5. Write the runs, and commit.
+//!
+//! Only a run in which workers are replaced takes round trips of its own.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use gobblin_core::model::{Logged, RunRecord, State, Workers, ids};
+use gobblin_core::model::{Event, Logged, RunRecord, State, StepAttempt, Workers, ids};
 
 use crate::db::error::Error;
 use crate::db::rows::StoredRun;
 use crate::db::runs::request_locked;
 use crate::db::{Db, Result};
-use crate::ingest::fold::{RunUpdate, deadline, fold, is_final};
+use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries};
 use crate::ingest::outcome::SharedOutcome;
-use crate::ingest::starts;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
-use crate::ingest::write::{insert_runs, merge_tasks, replace_tasks, update_run};
+use crate::ingest::write::{delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_run};
+use crate::ingest::{retries, starts};
 
 /// The warning that a run keeps after the database has lost it once.
 const RESTORED: &str =
@@ -39,6 +41,8 @@ pub(crate) struct Exceptions {
     pub not_shared: Vec<String>,
     /// Stored anew: this process had stored them before, but they were gone.
     pub restored: Vec<String>,
+    /// Whether the tables are of a version that has no place for stages, cursors and backfills, and some came.
+    pub needs_upgrade: bool,
 }
 
 /// What a batch says of one run and its workers.
@@ -46,6 +50,17 @@ pub(crate) struct Exceptions {
 struct Group<'a> {
     owner: Option<&'a RunUpdate<'a>>,
     workers: Vec<WorkerUpdate<'a>>,
+}
+
+impl Group<'_> {
+    fn needs_version_2(&self) -> bool {
+        let updates = self.owner.into_iter().chain(self.workers.iter().map(|(_, update)| *update));
+        updates.flat_map(|update| &update.events).any(|event| match event {
+            Event::Run(run) | Event::End(run, _) => run.settings.backfill || run.progress.detail_weight() > 0,
+            Event::Progress(_, progress) => progress.detail_weight() > 0,
+            Event::Task(task) => task.stage.is_some() || task.cursor.is_some(),
+        })
+    }
 }
 
 pub(crate) fn apply(db: &mut Db, batch: &Batch<'_>) -> Result<Exceptions> {
@@ -103,6 +118,8 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
         if !change.is_changed {
             continue;
         }
+        change.replace_workers(db)?;
+        exceptions.needs_upgrade |= db.version() < 2 && group.needs_version_2();
         let outcome = match change.sum {
             Some(sum) => Some(SharedOutcome::request(db, &change.run, sum, change.reported)?),
             None => None,
@@ -213,6 +230,9 @@ struct RunChange {
     sum: Option<Workers>,
     /// Its state as its recipients of mail know it.
     reported: State,
+    /// The attempts that the batch tells of for the first time, and that replace workers.
+    retries: Vec<StepAttempt>,
+    must_recount: bool,
     is_changed: bool,
     now_ms: i64,
 }
@@ -225,7 +245,7 @@ impl RunChange {
             // It has just been inserted. A stub gets no other deadline until its owner writes.
             run.deadline_ms = deadline(&run.record, now_ms);
         }
-        Self { run, sum, reported, is_changed: false, now_ms }
+        Self { run, sum, reported, retries: Vec::new(), must_recount: false, is_changed: false, now_ms }
     }
 
     fn apply_owner(&mut self, db: &mut Db, update: &RunUpdate<'_>, exceptions: &mut Exceptions) -> Result<()> {
@@ -243,7 +263,10 @@ impl RunChange {
             run.record.settings = whole.settings.clone();
             run.record.properties = whole.properties.clone();
         }
+        let before = applied_progress(&run.record);
         let tasks = fold(&mut run.record, &update.events);
+        delete_replaced_tasks(db, run.key, 0, &before, &run.record.progress)?;
+        self.retries.extend(new_retries(&before, &run.record.progress));
         replace_tasks(db, run, &tasks.new.into_values().collect::<Vec<_>>())?;
         merge_tasks(db, run, &tasks.late.into_values().collect::<Vec<_>>())?;
         if was_final {
@@ -294,6 +317,19 @@ impl RunChange {
         if set.save(db, self.run.key)? {
             self.is_changed = true;
         }
+        self.retries.append(&mut set.retries);
+        self.must_recount = set.must_recount;
         Ok(())
+    }
+
+    /// Applies the retries, once the batch's own workers are queued to be written.
+    fn replace_workers(&mut self, db: &mut Db) -> Result<()> {
+        if !self.retries.is_empty() {
+            self.must_recount |= retries::apply(db, self.run.key, &self.retries, self.sum.as_mut())?;
+        }
+        match &mut self.sum {
+            Some(sum) if self.must_recount => retries::recount(db, self.run.key, sum),
+            _ => Ok(()),
+        }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gobblin_core::model::{Event, RunRecord, State, TaskRecord};
+use gobblin_core::model::{Event, Progress, RunRecord, State, StepAttempt, TaskRecord};
 
 /// What a batch says of one run or one worker.
 #[derive(Default)]
@@ -47,6 +47,16 @@ pub(crate) struct Tasks<'a> {
     pub new: BTreeMap<u64, &'a TaskRecord>,
     /// Those that came after their run's ending, which may go first. They may be stored already.
     pub late: BTreeMap<u64, &'a TaskRecord>,
+}
+
+/// What has been acted on of a stored record's figures: nothing, if the record has only just been inserted.
+pub(crate) fn applied_progress(record: &RunRecord) -> Progress {
+    if record.progress.sequence == 0 { Progress::default() } else { record.progress.clone() }
+}
+
+/// The retries that are in `after` and not in `before`.
+pub(crate) fn new_retries(before: &Progress, after: &Progress) -> Vec<StepAttempt> {
+    after.retries.iter().filter(|retry| !before.retries.contains(retry)).copied().collect()
 }
 
 /// Whether the record has an outcome that its own process reported, which nothing changes.
@@ -106,6 +116,8 @@ pub(crate) fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> Tasks<'a
         record.lost = false;
         record.error = None;
     }
+    tasks.new.retain(|_, task| !record.progress.has_replaced(task));
+    tasks.late.retain(|_, task| !record.progress.has_replaced(task));
     tasks
 }
 
@@ -116,7 +128,8 @@ fn end_as_lost(record: &mut RunRecord, ended: &RunRecord) {
     // The database may have heard more than that journal did.
     if stored.progress.duration_ms > record.progress.duration_ms {
         record.progress = stored.progress;
-        record.progress.tasks.fail_the_running();
+        record.progress.fail_the_running();
+        record.apply_records_from();
     }
     record.progress.sequence = sequence;
 }

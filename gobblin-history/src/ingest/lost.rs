@@ -6,7 +6,7 @@ use diesel::prelude::*;
 use gobblin_core::model::{RunRecord, State};
 
 use crate::db::error::HistoryError;
-use crate::db::rows::{RunRow, SILENT, StoredRun};
+use crate::db::rows::{SILENT, StoredRun, WholeRun};
 use crate::db::runs::{request_locked, whole_runs};
 use crate::db::schema::runs;
 use crate::db::store::Store;
@@ -20,7 +20,8 @@ impl Store {
     pub fn overdue(&mut self) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         let rows = self.call(|db| {
             let now_ms = db.now()?;
-            run!(db, whole_runs!().filter(runs::deadline_ms.lt(now_ms)) => load::<(i64, RunRow)>)
+            let version = db.version();
+            run!(db, whole_runs!(version).filter(runs::deadline_ms.lt(now_ms)) => load::<WholeRun>)
         })?;
         let mut overdue: Vec<_> = rows.into_iter().map(|row| Arc::new(StoredRun::from(row).record)).collect();
         // With `ORDER BY`, SQLite would read every run by the index of their starts.

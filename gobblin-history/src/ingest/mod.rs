@@ -5,6 +5,7 @@ pub(crate) mod fold;
 mod lost;
 mod outcome;
 pub(crate) mod reduce;
+pub(crate) mod retries;
 mod starts;
 pub(crate) mod summaries;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::{Event, RunRecord, TaskRecord};
+use gobblin_core::model::{Event, Progress, RunRecord, TaskRecord};
 
 /// The most characters of a cause that are kept.
 const CAUSE_LIMIT: usize = 500;
@@ -15,8 +15,7 @@ pub(crate) fn reduced(event: &Event) -> Event {
         Event::End(run, _) => Event::End(reduced_run(run), Arc::new([])),
         Event::Progress(id, progress) => {
             let mut progress = (**progress).clone();
-            progress.counts.named.clear();
-            progress.replaced.named.clear();
+            reduce_progress(&mut progress);
             Event::Progress(id.clone(), Arc::new(progress))
         }
         Event::Task(task) => {
@@ -24,6 +23,7 @@ pub(crate) fn reduced(event: &Event) -> Event {
             task.error = task.error.as_deref().map(reduced_cause);
             task.properties.clear();
             task.counts.named.clear();
+            task.earlier.clear();
             Event::Task(Arc::new(task))
         }
     }
@@ -40,12 +40,24 @@ fn reduced_run(run: &RunRecord) -> Arc<RunRecord> {
         run.warnings_omitted += warning.count;
     }
     run.properties.clear();
-    run.progress.counts.named.clear();
-    run.progress.replaced.named.clear();
+    reduce_progress(&mut run.progress);
     if let Some(workers) = workers {
         run.share(workers);
     }
     Arc::new(run)
+}
+
+fn reduce_progress(progress: &mut Progress) {
+    progress.counts.named.clear();
+    progress.replaced.named.clear();
+    for stage in &mut progress.stages {
+        stage.own_error = stage.own_error.as_deref().map(reduced_cause);
+        stage.task_cause = stage.task_cause.as_deref().map(reduced_cause);
+        stage.counts.named.clear();
+        stage.replaced.named.clear();
+        stage.properties.clear();
+        stage.earlier.clear();
+    }
 }
 
 fn reduced_cause(cause: &str) -> String {

@@ -49,6 +49,9 @@ fn attempt(sequence: u64, number: u64, attempt: u32, state: State) -> Event {
         error: None,
         properties: Default::default(),
         span: None,
+        stage: None,
+        cursor: None,
+        earlier: Vec::new(),
     }))
 }
 

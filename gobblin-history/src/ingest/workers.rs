@@ -4,48 +4,54 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{RunRecord, TaskRecord, Workers};
+use gobblin_core::model::{RunRecord, StepAttempt, TaskRecord, Workers};
 
 use crate::db::rows::{STRIDE, StoredRun, unsigned};
 use crate::db::schema::workers;
-use crate::db::workers::{Slot, StoredWorker, WorkerRow, workers_of};
+use crate::db::workers::{Slot, StoredWorker, WholeWorker, WorkerRow, whole_worker, workers_of};
 use crate::db::{Db, Pending, Result, request};
-use crate::ingest::fold::{RunUpdate, deadline, fold, is_final};
-use crate::ingest::write::{delete_tasks, merge_tasks, replace_tasks};
+use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries};
+use crate::ingest::retries;
+use crate::ingest::write::{delete_replaced_tasks, delete_tasks, merge_tasks, replace_tasks};
 
 /// A worker's id, and what a batch says of it.
 pub(super) type WorkerUpdate<'a> = (&'a str, &'a RunUpdate<'a>);
 
-/// A worker, with its rank in its second slot.
-type RankedRow = (WorkerRow, Option<i64>);
+/// A worker's row and its stages, with its rank in its second slot.
+type RankedRow = (WorkerRow, Option<String>, Option<i64>);
 
 /// The queries for all that [`WorkerSet`] needs of one run.
 pub(super) struct WorkerRequests {
     last_ordinal: Pending<i64>,
-    rows: Vec<Pending<WorkerRow>>,
+    rows: Vec<Pending<WholeWorker>>,
     /// The key of a second slot, and its other attempts with their ranks.
     by_second_slot: Vec<(i64, Pending<RankedRow>)>,
+    /// An attempt that a new worker lies within, and a later one if there is any.
+    later_attempts: Vec<(StepAttempt, Pending<i64>)>,
 }
 
 impl WorkerRequests {
     pub fn queue(db: &mut Db, run_key: i64, updates: &[WorkerUpdate<'_>]) -> Result<Self> {
+        let version = db.version();
         let of_run = workers::table.filter(workers::run_key.eq(run_key));
         let last_ordinal =
             request!(db, of_run.select(workers::ordinal).order(workers::ordinal.desc()).limit(1) => i64)?;
         let mut rows = Vec::new();
         for chunk in updates.chunks(1000) {
             let ids: Vec<&str> = chunk.iter().map(|(id, _)| *id).collect();
-            rows.push(request!(db, workers::table.filter(workers::id.eq_any(&ids)).select(WorkerRow::as_select()) => WorkerRow)?);
+            rows.push(request!(db, workers::table.filter(workers::id.eq_any(&ids)).select(whole_worker!(version)) => WholeWorker)?);
         }
 
         let mut slots = BTreeSet::new();
         let mut second_slots = BTreeSet::new();
+        let mut steps = BTreeSet::new();
         for (_, update) in updates {
             // A worker that this process has stored before has met the other attempts then.
             if update.known.is_none()
                 && let Some(record) = update.first_record()
             {
                 let worker = StoredWorker::new(0, record);
+                steps.extend(worker.within());
                 slots.extend(worker.slot);
                 second_slots.extend(worker.second_slot);
             }
@@ -53,18 +59,22 @@ impl WorkerRequests {
         // Thousands of workers may share a slot and an attempt, so only the other attempts are read.
         for Slot { key, rank } in slots {
             let is_other_attempt = workers::slot_key.eq(key).and(workers::slot_rank.ne(rank));
-            rows.push(request!(db, workers_of!(run_key).filter(is_other_attempt) => WorkerRow)?);
+            rows.push(request!(db, workers_of!(version, run_key).filter(is_other_attempt) => WholeWorker)?);
         }
         let mut by_second_slot = Vec::new();
-        if db.version() >= 2 {
+        let mut later_attempts = Vec::new();
+        if version >= 2 {
+            for step in steps {
+                later_attempts.push((step, retries::request_later(db, run_key, &step)?));
+            }
             for Slot { key, rank } in second_slots {
                 let is_other_attempt = workers::second_slot_key.eq(key).and(workers::second_slot_rank.ne(rank));
                 let others = of_run.filter(is_other_attempt).filter(workers::replaced.eq(false));
-                let request = request!(db, others.select((WorkerRow::as_select(), workers::second_slot_rank)) => (WorkerRow, Option<i64>))?;
+                let request = request!(db, others.select((WorkerRow::as_select(), workers::stages, workers::second_slot_rank)) => RankedRow)?;
                 by_second_slot.push((key, request));
             }
         }
-        Ok(Self { last_ordinal, rows, by_second_slot })
+        Ok(Self { last_ordinal, rows, by_second_slot, later_attempts })
     }
 
     pub fn receive(self, db: &mut Db) -> Result<WorkerSet> {
@@ -76,10 +86,15 @@ impl WorkerRequests {
             }
         }
         for (key, request) in self.by_second_slot {
-            for (row, rank) in db.rows(request)? {
+            for (row, stages, rank) in db.rows(request)? {
                 // The columns count, as an older program that rewrites the record drops the second slot from it.
                 let second_slot = rank.map(|rank| Slot { key, rank });
-                set.insert(StoredWorker { second_slot, ..StoredWorker::read(row)? });
+                set.insert(StoredWorker { second_slot, ..StoredWorker::read((row, stages))? });
+            }
+        }
+        for (step, request) in self.later_attempts {
+            if !db.rows(request)?.is_empty() {
+                set.replaced_steps.insert(step);
             }
         }
         Ok(set)
@@ -96,6 +111,11 @@ pub(super) struct WorkerSet {
     changed: BTreeSet<i64>,
     /// Version 1 of the tables has no columns for them.
     uses_second_slots: bool,
+    replaced_steps: BTreeSet<StepAttempt>,
+    /// The retries that its workers have begun in this batch.
+    pub retries: Vec<StepAttempt>,
+    /// See [`Workers::replace`].
+    pub must_recount: bool,
 }
 
 impl WorkerSet {
@@ -106,6 +126,9 @@ impl WorkerSet {
             last_stored,
             changed: BTreeSet::new(),
             uses_second_slots: true,
+            replaced_steps: BTreeSet::new(),
+            retries: Vec::new(),
+            must_recount: false,
         }
     }
 
@@ -122,7 +145,8 @@ impl WorkerSet {
     pub fn register(&mut self, record: RunRecord, sum: &mut Workers) {
         let last = self.by_ordinal.keys().next_back().map_or(self.last_stored, |&last| last.max(self.last_stored));
         let mut worker = StoredWorker::new(last + 1, record);
-        if self.uses_second_slots {
+        worker.replaced = worker.within().iter().any(|step| self.replaced_steps.contains(step));
+        if self.uses_second_slots && !worker.replaced {
             self.settle_attempts(&mut worker, |worker| worker.second_slot, sum);
         }
         if !worker.replaced {
@@ -159,7 +183,7 @@ impl WorkerSet {
         }
         for other in earlier {
             other.replaced = true;
-            sum.remove(&other.record);
+            self.must_recount |= sum.replace(&other.record);
             self.changed.insert(other.ordinal);
         }
     }
@@ -177,8 +201,15 @@ impl WorkerSet {
             return Ok(());
         };
         if worker.replaced {
+            // Nothing of it counts, but its reason and its duration are kept.
+            if !is_final(&worker.record) {
+                fold(&mut worker.record, &update.events);
+                sum.stages.remember(&worker.record);
+                self.changed.insert(worker.ordinal);
+            }
             return Ok(());
         }
+        let before = applied_progress(&worker.record);
         let tasks = if is_final(&worker.record) {
             fold(&mut worker.record, &update.events)
         } else {
@@ -189,6 +220,8 @@ impl WorkerSet {
             self.changed.insert(worker.ordinal);
             tasks
         };
+        self.retries.extend(new_retries(&before, &worker.record.progress));
+        delete_replaced_tasks(db, run.key, worker.ordinal * STRIDE, &before, &worker.record.progress)?;
         let new = renumbered(tasks.new, worker.ordinal);
         replace_tasks(db, run, &new.iter().collect::<Vec<_>>())?;
         let late = renumbered(tasks.late, worker.ordinal);
@@ -200,6 +233,11 @@ impl WorkerSet {
         for worker in self.changed.iter().filter_map(|ordinal| self.by_ordinal.get(ordinal)) {
             if worker.ordinal > self.last_stored {
                 worker.insert(db, run_key)?;
+                if db.version() >= 2 {
+                    for step in worker.within() {
+                        retries::insert(db, run_key, step, worker.ordinal)?;
+                    }
+                }
             } else {
                 worker.update(db, run_key)?;
             }

@@ -1,18 +1,19 @@
 //! Queues the statements that write runs and tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use diesel::prelude::*;
-use gobblin_core::model::{RunRecord, State, TaskRecord};
+use gobblin_core::model::{Progress, RunRecord, State, TaskRecord};
 
 use crate::db::error::Error;
-use crate::db::rows::{StoredRun, TaskRow, job_key, signed};
+use crate::db::rows::{StoredRun, job_key, signed};
 use crate::db::runs::{lock_job, lock_run};
-use crate::db::schema::{jobs, runs, tasks};
+use crate::db::schema::{jobs, resume_keys, runs, tasks};
+use crate::db::tasks::{ResumeKeyRow, TaskRow, WideTaskRow};
 use crate::db::{Db, Result, defer};
 use crate::ingest::summaries;
 
-/// With 16 columns, this stays under every database's limit on bound values.
+/// With 19 columns, this stays under every database's limit on bound values.
 const ROWS_AT_ONCE: usize = 1000;
 /// The most that the tasks of one statement may weigh.
 const WEIGHT_AT_ONCE: usize = 1 << 20;
@@ -37,8 +38,12 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
         lock_job(db, key)?;
     }
     for record in records {
-        let row = StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false }.to_row();
-        defer!(db, diesel::insert_into(runs::table).values(&row).on_conflict_do_nothing())?;
+        let (row, added) = StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false }.to_row();
+        if db.version() >= 2 {
+            defer!(db, diesel::insert_into(runs::table).values((&row, &added)).on_conflict_do_nothing())?;
+        } else {
+            defer!(db, diesel::insert_into(runs::table).values(&row).on_conflict_do_nothing())?;
+        }
     }
     summaries::runs_inserted(db, &records.iter().collect::<Vec<_>>())
 }
@@ -50,15 +55,76 @@ pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
 }
 
 pub(crate) fn update_run(db: &mut Db, run: &StoredRun) -> Result<()> {
-    let row = run.to_row();
-    defer!(db, diesel::update(runs::table.find(run.key)).set(&row))
+    let (row, added) = run.to_row();
+    if db.version() >= 2 {
+        defer!(db, diesel::update(runs::table.find(run.key)).set((&row, &added)))
+    } else {
+        defer!(db, diesel::update(runs::table.find(run.key)).set(&row))
+    }
+}
+
+/// What to do about a task whose row is there already.
+#[derive(Clone, Copy)]
+enum OnConflict {
+    Fail,
+    Skip,
+}
+
+/// Inserts `tasks`, and the keys of their resume points.
+fn insert_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord], on_conflict: OnConflict) -> Result<()> {
+    // The two kinds of row have different types on each backend.
+    macro_rules! insert_as {
+        ($row:ty) => {{
+            let rows: Vec<_> = tasks.iter().map(|task| <$row>::new(run, task)).collect();
+            match on_conflict {
+                OnConflict::Fail => defer!(db, diesel::insert_into(tasks::table).values(&rows)),
+                OnConflict::Skip => {
+                    defer!(db, diesel::insert_into(tasks::table).values(&rows).on_conflict_do_nothing())
+                }
+            }
+        }};
+    }
+    if db.version() >= 2 && tasks.iter().any(|task| WideTaskRow::is_needed(task)) {
+        insert_as!(WideTaskRow)?;
+    } else {
+        insert_as!(TaskRow)?;
+    }
+    // In one order, so that two runs of a job seldom deadlock.
+    let keys: BTreeSet<_> = tasks.iter().flat_map(|task| ResumeKeyRow::all_of(&run.record, task)).collect();
+    if db.version() >= 2 && !keys.is_empty() {
+        let keys = Vec::from_iter(keys);
+        defer!(db, diesel::insert_into(resume_keys::table).values(&keys).on_conflict_do_nothing())?;
+    }
+    Ok(())
+}
+
+/// Deletes the tasks of the stage attempts that one process has replaced between `before` and `after`.
+/// That process's tasks are stored under numbers from `base` on.
+pub(super) fn delete_replaced_tasks(
+    db: &mut Db,
+    run_key: i64,
+    base: i64,
+    before: &Progress,
+    after: &Progress,
+) -> Result<()> {
+    if db.version() < 2 {
+        return Ok(());
+    }
+    for stage in &after.stages {
+        let first_before = before.stage(&stage.name).map_or(0, |stage| stage.first_task);
+        if stage.first_task > first_before {
+            let numbers = tasks::number.between(base + signed(first_before), base + signed(stage.first_task) - 1);
+            let replaced = tasks::run_key.eq(run_key).and(numbers).and(tasks::stage.eq(&*stage.name));
+            defer!(db, diesel::delete(tasks::table.filter(replaced)))?;
+        }
+    }
+    Ok(())
 }
 
 /// Stores tasks, which are in the order of their numbers, in the place of any earlier rows of them.
 pub(crate) fn replace_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord]) -> Result<()> {
     for chunk in chunks(tasks, db.statement_limit()) {
-        let rows: Vec<_> = chunk.iter().map(|task| TaskRow::new(run, task)).collect();
-        let numbers = Numbers::of(&rows.iter().map(|row| row.number).collect::<Vec<_>>());
+        let numbers = Numbers::of(&chunk.iter().map(|task| signed(task.number)).collect::<Vec<_>>());
         for (first, last) in numbers.ranges {
             delete_tasks(db, run.key, first, last)?;
         }
@@ -66,7 +132,7 @@ pub(crate) fn replace_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord])
             let of_run = tasks::table.filter(tasks::run_key.eq(run.key));
             defer!(db, diesel::delete(of_run.filter(tasks::number.eq_any(&numbers.scattered))))?;
         }
-        defer!(db, diesel::insert_into(tasks::table).values(&rows))?;
+        insert_tasks(db, run, chunk, OnConflict::Fail)?;
     }
     Ok(())
 }
@@ -99,8 +165,7 @@ pub(super) fn merge_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord]) -
                 defer!(db, diesel::delete(earlier.filter(tasks::number.eq_any(&numbers.scattered))))?;
             }
         }
-        let rows: Vec<_> = chunk.iter().map(|task| TaskRow::new(run, task)).collect();
-        defer!(db, diesel::insert_into(tasks::table).values(&rows).on_conflict_do_nothing())?;
+        insert_tasks(db, run, chunk, OnConflict::Skip)?;
     }
     Ok(())
 }

@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use diesel::prelude::*;
 use gobblin_core::alerts::{
-    AlertKey, AlertStore, Claim, Figures, JobHistory, Listing, NOTIFICATION, RECOVERY, SendOutcome, StoreResult,
-    USUAL_RUNS, WorkerListing,
+    AlertKey, AlertStore, BACKFILL, Claim, Figures, JobHistory, Listing, NOTIFICATION, RECOVERY, SendOutcome,
+    StoreResult, USUAL_RUNS, WorkerListing,
 };
-use gobblin_core::model::{RunRecord, State, TaskRecord};
+use gobblin_core::model::{RunRecord, State, StepAttempt, TaskRecord};
 
 use crate::db::error::HistoryError;
-use crate::db::rows::{TaskRow, job_key, ordinal_of, signed, unsigned};
+use crate::db::rows::{job_key, ordinal_of, signed, unsigned};
 use crate::db::runs::lock_job;
 use crate::db::schema::{alerts, runs, tasks};
 use crate::db::store::Store;
+use crate::db::tasks::{WholeTask, whole_tasks};
 use crate::db::{Db, Result, defer, run};
+use crate::ingest::retries;
 use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
 use crate::query::listing::{self, ListedRun, Selection};
 use crate::query::order::{RunOrder, WATCH};
@@ -33,8 +35,10 @@ fn listed_tasks(db: &mut Db, run: &RunRef, limit: usize) -> Result<Vec<Arc<TaskR
     let mut listed = unsuccessful(db, run, limit as u64)?;
     // `COALESCE` keeps planners from the index on states, after which they would have to sort all the run's tasks.
     let is_successful = diesel::dsl::sql::<diesel::sql_types::Bool>("COALESCE(state, '') = 'SUCCESSFUL'");
-    let good = tasks::table.filter(tasks::run_key.eq(run.key)).filter(is_successful);
-    let rows = run!(db, good.order(tasks::number).limit(signed((limit - listed.len()) as u64)) => load::<TaskRow>)?;
+    let is_good = tasks::run_key.eq(run.key).and(is_successful);
+    let version = db.version();
+    let most = signed((limit - listed.len()) as u64);
+    let rows = run!(db, whole_tasks!(version).filter(is_good).order(tasks::number).limit(most) => load::<WholeTask>)?;
     listed.extend(records_of(db, run, rows)?);
     listed.sort_by_key(|task| task.number);
     Ok(listed)
@@ -44,7 +48,15 @@ fn past(db: &mut Db, run: &RunRecord) -> Result<JobHistory> {
     let key = job_key(&run.name);
     let order = RunOrder::read(db, Some(key))?;
     let this_run = listing::locate(db, &order, &run.id, run.start_ms)?;
-    let earlier = Selection { job_key: Some(key), earlier_than: Some(&this_run), ..Selection::default() };
+    // Backfills and other runs say nothing of each other.
+    let is_backfill = run.settings.backfill;
+    let alike = listing::backfill_sql(db, "r", is_backfill);
+    let earlier = Selection {
+        job_key: Some(key),
+        earlier_than: Some(&this_run),
+        condition: Some(&alike),
+        ..Selection::default()
+    };
     let committed = Selection { state: Some(State::Committed), ..earlier.clone() };
     let good = listing::newest(db, &order, &committed, unsigned(USUAL_RUNS))?;
     let failed_since_success = Selection { state: Some(State::Failed), later_than: good.first(), ..earlier };
@@ -52,13 +64,14 @@ fn past(db: &mut Db, run: &RunRecord) -> Result<JobHistory> {
     let sent = alerts::table
         .filter(alerts::job_key.eq(key))
         .filter(alerts::sent_ms.gt(REFUSED_MS))
-        .filter(alerts::kind.ne(NOTIFICATION));
+        .filter(alerts::kind.ne(NOTIFICATION))
+        .filter(alerts::kind.like(format!("{BACKFILL}%")).eq(is_backfill));
     let last_kind = run!(db, sent.order(alerts::sent_ms.desc()).select(alerts::kind).limit(1) => load::<String>)?.pop();
     let figures = |run: &ListedRun| Figures { records: run.records, bytes: run.bytes, duration_ms: run.duration_ms };
     Ok(JobHistory {
         failures,
-        good: good.iter().map(figures).collect(),
-        has_open_alert: last_kind.is_some_and(|kind| kind != RECOVERY),
+        good: if is_backfill { Vec::new() } else { good.iter().map(figures).collect() },
+        has_open_alert: last_kind.is_some_and(|kind| !kind.ends_with(RECOVERY)),
     })
 }
 
@@ -128,7 +141,10 @@ impl AlertStore for Store {
         Ok(self.call(|db| past(db, run))?)
     }
 
-    fn workers(&mut self, run_id: &str, limit: usize) -> StoreResult<WorkerListing> {
+    fn workers(&mut self, run_id: &str, retries: &[StepAttempt], limit: usize) -> StoreResult<WorkerListing> {
+        if !retries.is_empty() {
+            self.call(|db| db.transaction(|db| retries::apply_to_run(db, run_id, retries)))?;
+        }
         // Most runs under `exec` have none, and one round trip tells.
         if self.run(run_id)?.is_none_or(|run| run.sharing.is_none()) {
             return Ok(Default::default());

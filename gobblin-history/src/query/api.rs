@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
+use gobblin_core::delivery::WantedTasks;
 use gobblin_core::journal::JournalSettings;
 use gobblin_core::model::State;
 use gobblin_core::model::ids::epoch_ms;
@@ -18,12 +19,20 @@ use crate::db::address::Address;
 use crate::db::error::{Error, HistoryError};
 use crate::db::store::Store;
 use crate::query::read::RunFilter;
+use crate::query::resume::points::ResumePoints;
 
 /// Reads the history of runs. It never writes.
 ///
 /// It connects at its first use. Calls block, each within a deadline, and work inside an async
 /// runtime too. A run of this process appears a moment after it starts or ends, and for certain
-/// after a shutdown that succeeded. Only [`high_watermark`](Self::high_watermark) sees it at once.
+/// after a shutdown that succeeded. Only watermarks and cursors see it at once.
+///
+/// # Where to resume
+///
+/// Each watermark and each cursor is that of the last committed run that had one, and `None` means that
+/// there has been no such run. Backfills do not count. A run counts as soon as this process has ended it,
+/// and so does one that waits for this database in a journal under the same `work.dir`, unless it still
+/// awaits workers. A load may resume too early, but never too late. A database that is out of reach is an error.
 pub struct History {
     store: Mutex<Store>,
     secrets: Secrets,
@@ -53,14 +62,52 @@ impl History {
         self.ask(|store| store.report(job_id))
     }
 
-    /// The high watermark that `task` last reached in a committed run of `job`: where an
-    /// incremental load resumes. `None` means that there has been no such run.
-    ///
-    /// A run counts as soon as this process has ended it, and so does one that waits for this
-    /// database in a journal under the same `work.dir`, unless it still awaits workers. A load may
-    /// resume too early, but never too late. A database that is out of reach is an error.
+    /// The high watermark of the task of this name. It is an error if there is one in several stages.
     pub fn high_watermark(&self, job: &str, task: &str) -> Result<Option<i64>, HistoryError> {
-        self.ask(|store| store.resume_watermark(&self.journals, &self.secrets.name(job), &self.secrets.name(task)))
+        self.points_of_task(job, task)?.high_watermark(task)
+    }
+
+    /// The high watermark of the task of this name in this stage.
+    pub fn high_watermark_in(&self, job: &str, stage: &str, task: &str) -> Result<Option<i64>, HistoryError> {
+        Ok(self.points_of_task(job, task)?.high_watermark_in(stage, task))
+    }
+
+    /// The greatest high watermark of the job, its stages and its successful tasks.
+    pub fn job_high_watermark(&self, job: &str) -> Result<Option<i64>, HistoryError> {
+        Ok(self.points(job, WantedTasks::None)?.job_high_watermark())
+    }
+
+    /// The cursor of the task of this name, exactly as it was given. It is an error if there is one in
+    /// several stages, or if it was over the limit of 4 KiB.
+    pub fn cursor(&self, job: &str, task: &str) -> Result<Option<String>, HistoryError> {
+        self.points_of_task(job, task)?.cursor(task)
+    }
+
+    /// As [`Self::cursor`], for the task of this name in this stage.
+    pub fn cursor_in(&self, job: &str, stage: &str, task: &str) -> Result<Option<String>, HistoryError> {
+        self.points_of_task(job, task)?.cursor_in(stage, task)
+    }
+
+    /// As [`Self::cursor`], for the last one that the job or a stage recorded outside any task.
+    pub fn job_cursor(&self, job: &str) -> Result<Option<String>, HistoryError> {
+        self.points(job, WantedTasks::None)?.job_cursor()
+    }
+
+    /// The watermarks and cursors of a job and of all its tasks, in a few round trips however many they are.
+    pub fn resume_points(&self, job: &str) -> Result<ResumePoints, HistoryError> {
+        self.points(job, WantedTasks::All)
+    }
+
+    fn points_of_task(&self, job: &str, task: &str) -> Result<ResumePoints, HistoryError> {
+        self.points(job, WantedTasks::Named(&self.secrets.name(task)))
+    }
+
+    fn points(&self, job: &str, wanted: WantedTasks<'_>) -> Result<ResumePoints, HistoryError> {
+        let job = self.secrets.name(job).into_owned();
+        self.ask(|store| {
+            let candidates = store.resume_points(&self.journals, &job, wanted)?;
+            Ok(ResumePoints { job, candidates, secrets: self.secrets.clone(), database: store.address().to_string() })
+        })
     }
 
     /// Asks on another thread, as one runtime cannot be driven from within another.

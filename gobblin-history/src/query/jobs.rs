@@ -1,8 +1,8 @@
 //! Each job's latest runs.
 //!
 //! A job's row says where its latest runs begin, and on SQLite a summary holds their figures. Both go by `start_ms`
-//! and the stored state. So a job is irregular if one of its latest runs is from a wrong clock or past its deadline,
-//! and such a job's runs are listed instead.
+//! and the stored state. So a job is irregular if one of its latest runs is from a wrong clock, past its deadline
+//! or a backfill, and such a job's runs are listed instead.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -41,6 +41,8 @@ pub struct RunSummary {
     pub records: u64,
     /// Its bytes.
     pub bytes: u64,
+    /// Whether it redoes old work.
+    pub is_backfill: bool,
 }
 
 impl From<ListedRun> for RunSummary {
@@ -53,6 +55,7 @@ impl From<ListedRun> for RunSummary {
             duration_ms: run.duration_ms,
             records: run.records,
             bytes: run.bytes,
+            is_backfill: run.is_backfill,
         }
     }
 }
@@ -66,7 +69,7 @@ pub struct JobSummary {
     pub last: RunSummary,
     /// The runs just before that, newest first.
     pub earlier: Vec<RunSummary>,
-    /// The end of its latest committed run, in epoch milliseconds, put right as [`RunSummary::order_ms`] is.
+    /// The end of its latest committed run that is no backfill, in epoch milliseconds, put right as [`RunSummary::order_ms`] is.
     pub last_success_ms: Option<i64>,
 }
 
@@ -77,7 +80,7 @@ impl JobSummary {
     }
 
     fn from_runs(name: String, runs: Vec<ListedRun>) -> Option<Self> {
-        let last_success_ms = runs.iter().find(|run| run.state == State::Committed).map(ListedRun::end_ms);
+        let last_success_ms = runs.iter().find(|run| run.is_regular_success()).map(ListedRun::end_ms);
         let mut runs = runs.into_iter().map(RunSummary::from);
         Some(Self { name, last: runs.next()?, earlier: runs.collect(), last_success_ms })
     }
@@ -103,6 +106,7 @@ impl JobSummary {
                 duration_ms: figure()?,
                 records: figure()?,
                 bytes: figure()?,
+                is_backfill: false,
             });
         }
         let success = runs.iter().find(|run| run.state == State::Committed);
@@ -177,6 +181,7 @@ impl JobReader {
             conditions.push(
                 "r.order_ms >= 0 AND (r.order_ms + 0 >= j.recent_from_ms OR r.start_ms + 0 >= j.recent_from_ms)".into(),
             );
+            conditions.push("r.backfill IS NOT NULL AND r.start_ms + 0 >= j.recent_from_ms".into());
         }
         // `CROSS JOIN` and `+ 0` make planners start from these few runs, and not from every job.
         let join = "FROM gobblin_otel_runs r CROSS JOIN gobblin_otel_jobs j WHERE j.job_key = r.job_key + 0";
@@ -209,7 +214,7 @@ impl JobReader {
             Selection { job_key: Some(key), ..Selection::default() }.arrange(runs);
             runs.truncate(limit as usize);
         }
-        let lists = listing::newest_of_jobs(db, &self.order, &irregular, None, limit as u64)?;
+        let lists = listing::newest_of_jobs(db, &self.order, &irregular, &Selection::default(), limit as u64)?;
         of_jobs.extend(irregular.into_iter().zip(lists));
         Ok(of_jobs)
     }
@@ -244,7 +249,9 @@ fn find_older_successes(db: &mut Db, order: &RunOrder, summaries: &mut [JobSumma
         |job: &&mut JobSummary| job.last_success_ms.is_none() && job.earlier.len() + 1 == RECENT_RUNS as usize;
     let jobs: Vec<_> = summaries.iter_mut().filter(may_have_one).collect();
     let keys: Vec<_> = jobs.iter().map(|job| job_key(&job.name)).collect();
-    let successes = listing::newest_of_jobs(db, order, &keys, Some(State::Committed), 1)?;
+    let is_regular = listing::backfill_sql(db, "r", false);
+    let committed = Selection { state: Some(State::Committed), condition: Some(&is_regular), ..Selection::default() };
+    let successes = listing::newest_of_jobs(db, order, &keys, &committed, 1)?;
     for (job, successes) in jobs.into_iter().zip(successes) {
         job.last_success_ms = successes.first().map(ListedRun::end_ms);
     }
@@ -275,8 +282,13 @@ fn one_summary(db: &mut Db, name: &str) -> Result<Option<JobSummary>> {
 fn last_runs(db: &mut Db) -> Result<Vec<LastRun>> {
     let reader = JobReader::new(db)?;
     let jobs = job_rows(db, "")?;
-    let latest = reader.latest_runs(db, &jobs, 1)?.into_values().flatten();
-    let positions: HashMap<_, _> = latest.map(|run| (run.position.key, run.position)).collect();
+    let (backfills, mut latest): (Vec<_>, Vec<_>) =
+        reader.latest_runs(db, &jobs, 1)?.into_values().flatten().partition(|run| run.is_backfill);
+    let is_regular = listing::backfill_sql(db, "r", false);
+    let regular = Selection { condition: Some(&is_regular), ..Selection::default() };
+    let keys: Vec<_> = backfills.iter().map(|run| run.job_key).collect();
+    latest.extend(listing::newest_of_jobs(db, &reader.order, &keys, &regular, 1)?.into_iter().flatten());
+    let positions: HashMap<_, _> = latest.into_iter().map(|run| (run.position.key, run.position)).collect();
     let keys: Vec<_> = positions.keys().copied().collect();
     let mut found = Vec::new();
     for run in runs_with_keys(db, reader.order.now_ms, &keys)? {
@@ -322,7 +334,7 @@ impl Store {
         self.call(|db| one_summary(db, name))
     }
 
-    /// Every job's latest run, by the job's name.
+    /// Every job's latest run that is no backfill, by the job's name.
     pub fn last_runs(&mut self) -> Result<Vec<LastRun>, HistoryError> {
         self.call(last_runs)
     }

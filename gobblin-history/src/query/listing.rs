@@ -27,6 +27,14 @@ pub(crate) struct Selection<'a> {
     pub until_ms: Option<i64>,
     pub earlier_than: Option<&'a ListedRun>,
     pub later_than: Option<&'a ListedRun>,
+    /// Only runs that meet this condition in SQL, which calls the run `r`.
+    pub condition: Option<&'a str>,
+}
+
+/// The condition that the run called `alias` is a backfill, or that it is none.
+pub(crate) fn backfill_sql(db: &Db, alias: &str, is_backfill: bool) -> String {
+    let column = if db.version() >= 2 { format!("COALESCE({alias}.backfill, FALSE)") } else { "FALSE".into() };
+    if is_backfill { column } else { format!("NOT {column}") }
 }
 
 /// The figures of a run that lists need.
@@ -40,9 +48,15 @@ pub(crate) struct ListedRun {
     pub duration_ms: u64,
     pub records: u64,
     pub bytes: u64,
+    pub is_backfill: bool,
 }
 
 impl ListedRun {
+    /// Whether it shows that its job is doing its regular work.
+    pub fn is_regular_success(&self) -> bool {
+        self.state == State::Committed && !self.is_backfill
+    }
+
     /// When it ended, as far as that is known.
     pub fn end_ms(&self) -> i64 {
         match self.position.basis {
@@ -74,6 +88,9 @@ struct Row {
     records: i64,
     #[diesel(sql_type = BigInt)]
     bytes: i64,
+    /// It is the run's key in a backfill.
+    #[diesel(sql_type = Nullable<BigInt>)]
+    backfill_key: Option<i64>,
 }
 
 /// A part of a union that an index gives in order.
@@ -126,6 +143,10 @@ impl Selection<'_> {
             by_start.push(format!("r.job_key = {key}"));
             corrected.push(format!("r.job_key = {key}"));
         }
+        if let Some(condition) = self.condition {
+            by_start.push(format!("({condition})"));
+            corrected.push(format!("({condition})"));
+        }
         if let Some(state) = self.state {
             let is_in_time = format!("COALESCE(r.deadline_ms, {0}) >= {0}", order.now_ms);
             by_start.push(format!("r.state = '{state}' AND {is_in_time}"));
@@ -170,6 +191,9 @@ impl Selection<'_> {
         if self.state == Some(State::Failed) {
             conditions.push(format!("r.deadline_ms < {}", order.now_ms));
         }
+        if let Some(extra) = self.condition {
+            conditions.iter_mut().for_each(|condition| condition.push_str(&format!(" AND ({extra})")));
+        }
         conditions
     }
 
@@ -195,8 +219,9 @@ pub(crate) fn load(db: &mut Db, order: &RunOrder, conditions: &[String]) -> Resu
 fn select_sql(db: &Db) -> String {
     format!(
         "SELECT r.run_key, r.id, r.job_key, r.state, r.deadline_ms, r.start_ms, {} AS order_ms, r.duration_ms, \
-         r.records, r.bytes FROM gobblin_otel_runs r WHERE",
-        order_column(db, "r")
+         r.records, r.bytes, CASE WHEN {} THEN r.run_key END AS backfill_key FROM gobblin_otel_runs r WHERE",
+        order_column(db, "r"),
+        backfill_sql(db, "r", true)
     )
 }
 
@@ -211,6 +236,7 @@ impl Row {
             duration_ms: unsigned(self.duration_ms),
             records: unsigned(self.records),
             bytes: unsigned(self.bytes),
+            is_backfill: self.backfill_key.is_some(),
         }
     }
 }
@@ -231,6 +257,7 @@ pub(crate) fn locate(db: &mut Db, order: &RunOrder, id: &str, start_ms: i64) -> 
         duration_ms: 0,
         records: 0,
         bytes: 0,
+        is_backfill: false,
     })
 }
 
@@ -248,19 +275,19 @@ pub(crate) fn newest(db: &mut Db, order: &RunOrder, selection: &Selection<'_>, l
     Ok(runs)
 }
 
-/// For each of `job_keys`, its newest `limit` runs in `state`, newest first.
+/// For each of `job_keys`, the newest `limit` of its runs that `of_any_job` selects, newest first.
 pub(crate) fn newest_of_jobs(
     db: &mut Db,
     order: &RunOrder,
     job_keys: &[i64],
-    state: Option<State>,
+    of_any_job: &Selection<'_>,
     limit: u64,
 ) -> Result<Vec<Vec<ListedRun>>> {
     let mut lists = Vec::new();
     for job_keys in job_keys.chunks(JOBS_AT_ONCE) {
         let selections: Vec<_> =
-            job_keys.iter().map(|&key| Selection { job_key: Some(key), state, ..Selection::default() }).collect();
-        let mut conditions = Selection { state, ..Selection::default() }.unordered_conditions(db, order);
+            job_keys.iter().map(|&key| Selection { job_key: Some(key), ..of_any_job.clone() }).collect();
+        let mut conditions = of_any_job.unordered_conditions(db, order);
         for selection in &selections {
             conditions.extend(limited(selection.indexed_parts(db, order), limit));
         }

@@ -6,7 +6,6 @@ pub(crate) mod jobs;
 pub(crate) mod listing;
 pub(crate) mod order;
 pub(crate) mod overview;
-mod pending;
 pub(crate) mod read;
 pub(crate) mod resume;
 pub(crate) mod tasks;

@@ -9,7 +9,7 @@ use gobblin_core::model::{RunRecord, State};
 use super::listing::{self, Selection};
 use super::order::RunOrder;
 use crate::db::error::HistoryError;
-use crate::db::rows::{RunRow, SILENT, StoredRun, job_key};
+use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key};
 use crate::db::runs::{stored_run, whole_runs};
 use crate::db::schema::runs;
 use crate::db::store::Store;
@@ -87,12 +87,13 @@ pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<RunRef>> {
 
 /// The runs with these keys, in the same order. Any that has just been pruned is left out.
 pub(crate) fn runs_with_keys(db: &mut Db, now_ms: i64, keys: &[i64]) -> Result<Vec<RunRef>> {
+    let version = db.version();
     let mut found = Vec::new();
     for keys in keys.chunks(RUNS_AT_ONCE) {
-        let rows = run!(db, whole_runs!().filter(runs::run_key.eq_any(keys)) => load::<(i64, RunRow)>)?;
-        let mut rows: HashMap<_, _> = rows.into_iter().collect();
+        let rows = run!(db, whole_runs!(version).filter(runs::run_key.eq_any(keys)) => load::<WholeRun>)?;
+        let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.0, row)).collect();
         for key in keys {
-            if let Some(row) = rows.remove_entry(key) {
+            if let Some(row) = rows.remove(key) {
                 found.push(as_of(db, now_ms, row.into())?);
             }
         }
@@ -114,7 +115,7 @@ fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<(Vec<RunRef>, bool)> {
         since_ms: filter.since_ms,
         until_ms: filter.until_ms,
         earlier_than: bound.as_ref(),
-        later_than: None,
+        ..Selection::default()
     };
     let listed = listing::newest(db, &order, &selection, u64::from(filter.limit) + 1)?;
     let keys: Vec<_> = listed.iter().take(filter.limit as usize).map(|run| run.position.key).collect();
@@ -153,9 +154,10 @@ impl Store {
     pub fn runs_with_ids(&mut self, ids: &[&str]) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         self.call(|db| {
             let now_ms = db.now()?;
+            let version = db.version();
             let mut found = Vec::new();
             for ids in ids.chunks(RUNS_AT_ONCE) {
-                for row in run!(db, whole_runs!().filter(runs::id.eq_any(ids)) => load::<(i64, RunRow)>)? {
+                for row in run!(db, whole_runs!(version).filter(runs::id.eq_any(ids)) => load::<WholeRun>)? {
                     found.push(as_of(db, now_ms, row.into())?.record);
                 }
             }

@@ -11,9 +11,10 @@ use gobblin_core::model::report::{self, Report};
 
 use super::read::{RunRef, current_run};
 use crate::db::error::HistoryError;
-use crate::db::rows::{TaskRow, ordinal_of, signed};
+use crate::db::rows::{ordinal_of, signed};
 use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
+use crate::db::tasks::{WholeTask, record_of, whole_tasks};
 use crate::db::{Db, Dialect, Result, run, workers};
 
 /// A whole report is read this many tasks at a time, so that no one call outlasts its deadline.
@@ -84,10 +85,11 @@ pub(crate) fn load_numbers(db: &mut Db, query: &str) -> Result<Vec<i64>> {
     Ok(rows.into_iter().map(|row| row.number).collect())
 }
 
-pub(crate) fn records_of(db: &mut Db, run: &RunRef, rows: Vec<TaskRow>) -> Result<Vec<Arc<TaskRecord>>> {
-    let mut tasks: Vec<_> = rows.into_iter().map(|row| Arc::new(row.into_record(&run.record))).collect();
+pub(crate) fn records_of(db: &mut Db, run: &RunRef, rows: Vec<WholeTask>) -> Result<Vec<Arc<TaskRecord>>> {
+    let mut tasks: Vec<_> = rows.into_iter().map(|row| Arc::new(record_of(row, &run.record))).collect();
     if tasks.iter().any(|task| ordinal_of(signed(task.number)) > 0) {
-        workers::complete(db, run.key, &mut tasks)?;
+        let sum = run.record.sharing.as_ref().map(|sharing| &sharing.workers);
+        workers::complete(db, run.key, sum, &mut tasks)?;
     }
     Ok(tasks)
 }
@@ -112,9 +114,10 @@ fn numbered(db: &mut Db, run: &RunRef, numbers: &[i64]) -> Result<Vec<Arc<TaskRe
     if numbers.is_empty() {
         return Ok(Vec::new());
     }
-    let wanted = tasks::table.filter(has_number(db, run, numbers.iter().copied()));
-    let mut rows = run!(db, wanted => load::<TaskRow>)?;
-    rows.sort_by_cached_key(|row| numbers.iter().position(|number| *number == row.number));
+    let version = db.version();
+    let is_wanted = has_number(db, run, numbers.iter().copied());
+    let mut rows = run!(db, whole_tasks!(version).filter(is_wanted) => load::<WholeTask>)?;
+    rows.sort_by_cached_key(|(row, ..)| numbers.iter().position(|number| *number == row.number));
     records_of(db, run, rows)
 }
 
@@ -129,8 +132,10 @@ pub(crate) fn unsuccessful(db: &mut Db, run: &RunRef, limit: u64) -> Result<Vec<
 
 /// The next `limit` tasks by number, or `None` if they end early because the run has been pruned.
 fn next_tasks(db: &mut Db, run: &RunRef, after: Option<u64>, limit: usize) -> Result<Option<Vec<Arc<TaskRecord>>>> {
-    let later = tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::number.gt(after.map_or(-1, signed)));
-    let rows = run!(db, later.order(tasks::number).limit(signed(limit as u64)) => load::<TaskRow>)?;
+    let version = db.version();
+    let is_later = tasks::run_key.eq(run.key).and(tasks::number.gt(after.map_or(-1, signed)));
+    let most = signed(limit as u64);
+    let rows = run!(db, whole_tasks!(version).filter(is_later).order(tasks::number).limit(most) => load::<WholeTask>)?;
     if rows.len() < limit && after.is_some() {
         let same_run = runs::table.find(run.key).filter(runs::id.eq(&*run.record.id));
         if run!(db, same_run.count() => get_result::<i64>)? == 0 {
@@ -173,6 +178,25 @@ impl Store {
     /// The first `limit` tasks that have not succeeded, failures first.
     pub fn unsuccessful_tasks(&mut self, run: &RunRef, limit: u64) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
         self.call(|db| unsuccessful(db, run, limit))
+    }
+
+    /// The first `limit` tasks that may have earlier attempts, among the first 10,000 tasks of the run.
+    pub fn retried_tasks(&mut self, run: &RunRef, limit: u64) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
+        if !run.record.progress.has_retried_tasks {
+            return Ok(Vec::new());
+        }
+        self.call(|db| {
+            let earlier = if db.version() >= 2 { "earlier_attempts" } else { "NULL" };
+            // No index finds them, so the search is bounded.
+            let sql = format!(
+                "SELECT number FROM (SELECT number, attempt, {earlier} AS earlier FROM gobblin_otel_tasks \
+                 WHERE run_key = {} ORDER BY number LIMIT {TASKS_AT_ONCE}) AS first_tasks \
+                 WHERE attempt > 1 OR earlier IS NOT NULL ORDER BY number LIMIT {limit}",
+                run.key
+            );
+            let numbers = load_numbers(db, &sql)?;
+            numbered(db, run, &numbers)
+        })
     }
 
     /// `limit` tasks of a run, after the first `offset`.

@@ -59,12 +59,15 @@ pub(super) struct Alert {
     pub quiet: Duration,
     /// Whether history keeps the record of this job's mail.
     pub has_history: bool,
+    #[serde(default)]
+    is_backfill: bool,
 }
 
 impl Alert {
     pub fn new(message: &Message, run_id: Arc<str>, occasion: Occasion, has_history: bool) -> Self {
         let quiet = if message.reason.is_alert() { message.rules.repeat_interval } else { Duration::ZERO };
-        Self { job: message.job.clone(), run_id, occasion, reason: message.reason, quiet, has_history }
+        let is_backfill = message.is_of_backfill();
+        Self { job: message.job.clone(), run_id, occasion, reason: message.reason, quiet, has_history, is_backfill }
     }
 
     /// What goes before the `@` of the `Message-ID`.
@@ -77,7 +80,7 @@ impl Alert {
             job: self.job.clone(),
             run_id: self.run_id.clone(),
             occasion: self.occasion.as_str(),
-            kind: self.reason.kind(),
+            kind: if self.is_backfill { self.reason.kind_of_backfill() } else { self.reason.kind() },
         }
     }
 }

@@ -8,6 +8,8 @@ mod observer;
 mod role;
 mod run;
 mod services;
+mod stage;
+mod stage_table;
 mod tally;
 mod task;
 mod task_table;
@@ -23,6 +25,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use gobblin_core::model::{CURSOR_LIMIT, Cursor};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::fork;
 use gobblin_core::support::secrets::Secrets;
@@ -32,10 +35,12 @@ use gobblin_core::totals::Ending;
 pub(crate) use self::cells::Cells;
 #[cfg(feature = "progress")]
 pub(crate) use self::observer::Sample;
-pub(crate) use self::observer::{Change, EndedRun, EndedTask, Observer};
+pub(crate) use self::observer::{Change, EndedRun, EndedStage, EndedTask, Observer};
 pub(crate) use self::role::{JoinReason, Joining};
+pub(crate) use self::run::RunOptions;
 use self::run::{OpenRuns, Run};
 pub(crate) use self::services::{Inherited, Services, UsageReader, WorkerSource};
+pub(crate) use self::stage::StageEntry;
 pub(crate) use self::tally::Tally;
 pub(crate) use self::task::Task;
 pub(crate) use self::unit::Unit;
@@ -95,6 +100,19 @@ impl Engine {
         self.services.diagnostics.secrets()
     }
 
+    /// A cursor that the pipeline records now.
+    pub fn cursor(&self, text: &str) -> Cursor {
+        if text.len() > CURSOR_LIMIT {
+            let warning = format_args!(
+                "a cursor of {} bytes is over the limit of {CURSOR_LIMIT} and is not kept, so reading it back is an error; \
+                 store it elsewhere, and record its name",
+                text.len()
+            );
+            self.diagnostics().warn_once("long cursor", warning);
+        }
+        Cursor::new(text, self.secrets())
+    }
+
     /// Whether this process is a forked child, in which the engine must not be used.
     #[inline]
     pub fn is_forked(&self) -> bool {
@@ -115,24 +133,26 @@ impl Engine {
         lock(&self.open_runs).closed.is_some()
     }
 
-    /// Starts a run of the job called `name`, or with `joining` a worker of another process's run.
+    /// Starts a run of the job called `name`, or a worker of another process's run.
     pub fn start_job(
         &self,
         name: &str,
         notes: Notes,
         span: Option<Arc<dyn TraceSpan>>,
-        joining: Option<Joining>,
+        mut options: RunOptions,
     ) -> Unit {
         if self.warn_if_forked() {
             return Unit::Unmonitored;
         }
         self.has_started_own_job.store(true, Relaxed);
-        let name = match &joining {
+        let name = match &options.joining {
             Some(joining) => joining.context.job.clone(),
             None => self.secrets().name(name).into_owned(),
         };
-        let joining = joining.or_else(|| Joining::same_job(&self.services, &name));
-        let run = Run::new(&self.services, &self.open_runs, &name, notes, span, joining);
+        if options.joining.is_none() {
+            options.joining = Joining::same_job(&self.services, &name, options.backfill);
+        }
+        let run = Run::new(&self.services, &self.open_runs, &name, notes, span, options);
         let registered = run.announce(|| {
             let mut open_runs = lock(&self.open_runs);
             if open_runs.closed.is_some() {
@@ -156,7 +176,8 @@ impl Engine {
         let Inherited { run, span, .. } = &self.services.inherited;
         let joining = Joining::new(&self.services, run.clone()?, JoinReason::Implicit);
         let name = joining.context.job.clone();
-        let run = Run::new(&self.services, &self.open_runs, &name, Notes::default(), span.clone(), Some(joining));
+        let options = RunOptions { joining: Some(joining), backfill: false };
+        let run = Run::new(&self.services, &self.open_runs, &name, Notes::default(), span.clone(), options);
         let registered = run.announce(|| {
             let mut open_runs = lock(&self.open_runs);
             if open_runs.closed.is_some() {
@@ -186,8 +207,13 @@ impl Engine {
         only.cloned().map(Unit::Job)
     }
 
-    /// Where work with no job above it counts.
+    /// Where work with no job above it counts: in the only running stage of the only running job, or in that job.
     pub fn adopt(&self) -> Unit {
+        self.adopt_into_job().or_only_stage()
+    }
+
+    /// As [`Self::adopt`], but never into a stage. Stages on several threads run side by side.
+    pub fn adopt_into_job(&self) -> Unit {
         if self.warn_if_forked() {
             return Unit::Unmonitored;
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use gobblin_core::model::{Counts, Event, Progress, RunRecord, TaskRecord};
 
+use super::stage::StageEntry;
 use super::task::Task;
 use super::work::{RunInfo, TraceSpan};
 
@@ -15,6 +16,8 @@ pub(crate) enum Change<'a> {
     Started,
     /// These tasks have ended. They come in batches, a tenth of a second after their end at the latest.
     TasksEnded(&'a [EndedTask]),
+    /// These entries of stages have ended. They come in batches too.
+    StagesEnded(&'a [EndedStage]),
     /// The run as it stands. This comes ten times a second, whether or not anything has changed.
     Sampled(&'a Sample),
     /// The run or one of its running tasks has changed enough to be stored again.
@@ -40,9 +43,19 @@ pub(crate) struct FailedSpan {
 }
 
 #[derive(Clone)]
+pub(crate) struct EndedStage {
+    /// The entry's number, outcome and times, with what the stage has counted since its last entry ended.
+    pub figures: Arc<TaskRecord>,
+    /// What the entry counted outside its tasks.
+    pub own_counts: Counts,
+    pub started: Instant,
+}
+
+#[derive(Clone)]
 pub(crate) struct Sample {
     pub progress: Progress,
     pub running: Vec<Arc<Task>>,
+    pub open_stages: Vec<Arc<StageEntry>>,
 }
 
 pub(crate) struct EndedRun {
@@ -68,6 +81,9 @@ pub(crate) trait Observer: Send + Sync {
     /// Comes at once on the thread that ends a task, with no lock held. It is in no order with
     /// [`Self::observe`], and adds to the cost of every task.
     fn after_task(&self, _run: &Arc<RunInfo>, _task: &Task, _record: &Arc<TaskRecord>) {}
+
+    /// As [`Self::after_task`], for an entry of a stage. See [`EndedStage::figures`].
+    fn after_stage(&self, _run: &Arc<RunInfo>, _entry: &StageEntry, _figures: &Arc<TaskRecord>) {}
 
     /// Comes after [`Change::Ended`] on the thread that ends the run, with no lock held.
     fn after_run(&self, _run: &Arc<RunInfo>, _ended: &EndedRun) {}
@@ -95,6 +111,10 @@ impl Observer for Vec<Arc<dyn Observer>> {
 
     fn after_task(&self, run: &Arc<RunInfo>, task: &Task, record: &Arc<TaskRecord>) {
         self.iter().for_each(|observer| observer.after_task(run, task, record));
+    }
+
+    fn after_stage(&self, run: &Arc<RunInfo>, entry: &StageEntry, figures: &Arc<TaskRecord>) {
+        self.iter().for_each(|observer| observer.after_stage(run, entry, figures));
     }
 
     fn after_run(&self, run: &Arc<RunInfo>, ended: &EndedRun) {

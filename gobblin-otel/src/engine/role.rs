@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use gobblin_core::cluster::Slots;
 use gobblin_core::cluster::handover::{RunContext, rules_of};
-use gobblin_core::model::{CommitPolicy, JobSettings, RunRecord, TaskKey, Worker, Workers, ids};
+use gobblin_core::model::{CommitPolicy, JobSettings, RunRecord, StepAttempt, TaskKey, Worker, Workers, ids};
 use gobblin_core::support::sync::lock;
 
 use super::services::{Services, WorkerSource};
@@ -35,9 +35,14 @@ impl Joining {
         Self { slots: services.inherited.placement.slots(&context), context, reason }
     }
 
+    /// The attempts that the worker lies within, with its own if it is a step.
+    fn within(&self) -> Vec<StepAttempt> {
+        self.context.within.iter().copied().chain(self.slots.own_step).collect()
+    }
+
     /// Joins the run of the same job that `gobblin exec` has started around this program, if there
     /// is one, and if this job would lose nothing by that.
-    pub(super) fn same_job(services: &Services, name: &str) -> Option<Self> {
+    pub(super) fn same_job(services: &Services, name: &str, backfill: bool) -> Option<Self> {
         let context = services.inherited.run.as_ref()?;
         // A wrapper never joins by name: a job that submits its own next run passes its environment on.
         if context.job != name || context.rules == 0 || services.inherited.placement.wraps_job() {
@@ -49,6 +54,10 @@ impl Joining {
             "the two share no history"
         } else if has_own_rules && context.rules != rules_of(settings) {
             "their mail settings or commit policies differ"
+        } else if (backfill || settings.backfill) && !context.backfill {
+            "only the program's is a backfill"
+        } else if settings.records_from.is_some() && context.rules != rules_of(settings) {
+            "only the program has this job.records.from"
         } else {
             return Some(Self::new(services, context.clone(), JoinReason::SameJob));
         };
@@ -95,16 +104,28 @@ impl Role {
             services.diagnostics.warn_once("not shared", warning);
             Arc::make_mut(&mut record.settings).history = false;
         }
-        if joining.slots.first.is_none() && joining.slots.earlier_attempts > 0 {
+        if joining.slots.first.is_none() && joining.slots.own_step.is_none() && joining.slots.earlier_attempts > 0 {
             services.diagnostics.warn_once(
                 "unnamed attempt",
                 "GOBBLIN_ATTEMPT replaces no earlier attempt here; name the work with GOBBLIN_WORKER in each attempt",
             );
         }
+        if record.settings.backfill && !joining.context.backfill {
+            let warning =
+                format_args!("job.backfill is ignored in this worker, as {run_id} is no backfill; set it for the job");
+            services.diagnostics.warn_once("worker's backfill", warning);
+        }
+        if record.settings.backfill != joining.context.backfill {
+            Arc::make_mut(&mut record.settings).backfill = joining.context.backfill;
+        }
         record.id = ids::worker_id(run_id).into();
+        record.progress.retries.extend(joining.slots.own_step.filter(|step| step.attempt > 1));
         record.worker = Some(Worker {
             slot: joining.slots.first.clone(),
             second_slot: joining.slots.second.clone(),
+            within: joining.within(),
+            work: Some(joining.slots.work),
+            attempt: joining.slots.attempt(),
             same_database: ours == *theirs,
             is_whole_job: joining.reason == JoinReason::SameJob,
         });
@@ -120,6 +141,14 @@ impl Role {
         self.joined.as_ref().map_or(0, |joining| joining.slots.earlier_attempts)
     }
 
+    /// The same for its stages. An inherited stage's attempts go on from the one that started the process.
+    pub fn earlier_attempts_of_stages(&self) -> u32 {
+        match self.joined.as_ref().and_then(|joining| joining.context.stage.as_ref()) {
+            Some((_, attempt)) => attempt.saturating_sub(1),
+            None => self.earlier_attempts(),
+        }
+    }
+
     /// The task of another process that this run's own tasks lie beneath, or else the job.
     pub fn root(&self) -> TaskKey {
         self.joined.as_ref().map_or_else(TaskKey::default, |joining| joining.context.task)
@@ -130,7 +159,8 @@ impl Role {
         let placement = &services.inherited.placement;
         let slot = placement.fingerprint();
         if let Some(joining) = &self.joined {
-            return RunContext { slot, traceparent, task, step: joining.slots.step.clone(), ..joining.context.clone() };
+            let step = joining.slots.step.clone();
+            return RunContext { slot, traceparent, task, step, within: joining.within(), ..joining.context.clone() };
         }
         self.is_handed_over.store(run.settings.history, Relaxed);
         RunContext {
@@ -142,6 +172,9 @@ impl Role {
             task,
             step: None,
             rules: if placement.wraps_job() { rules_of(&run.settings) } else { 0 },
+            backfill: run.settings.backfill,
+            stage: None,
+            within: Vec::new(),
         }
     }
 
@@ -163,7 +196,7 @@ impl Role {
             Some((_, workers)) => workers.clone(),
             None => Workers::default(),
         };
-        let workers = source.workers(&run.id, 0).map_or(known, |(workers, _)| workers);
+        let workers = source.workers(&run.id, Vec::new(), 0).map_or(known, |(workers, _)| workers);
         *watched = Some((Instant::now(), workers.clone()));
         Some(workers)
     }

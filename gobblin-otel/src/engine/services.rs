@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gobblin_core::cluster::Placement;
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{TaskRecord, Usage, Workers};
+use gobblin_core::model::{StepAttempt, TaskRecord, Usage, Workers};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::fork::Generation;
@@ -28,8 +28,13 @@ pub(crate) trait WorkerSource: Send + Sync {
     fn database(&self) -> u64;
 
     /// The sum of a run's workers and up to `limit` of their tasks, or why they cannot be had.
-    /// It gives up after a few seconds.
-    fn workers(&self, run_id: &Arc<str>, limit: usize) -> Result<(Workers, Vec<Arc<TaskRecord>>), String>;
+    /// Those that `retries` replace are left out. It gives up after a few seconds.
+    fn workers(
+        &self,
+        run_id: &Arc<str>,
+        retries: Vec<StepAttempt>,
+        limit: usize,
+    ) -> Result<(Workers, Vec<Arc<TaskRecord>>), String>;
 }
 
 /// Reads what the process has used since a run started. It is called with no lock held.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use gobblin_core::model::ids::epoch_ms;
-use gobblin_core::model::{Counts, State, TaskKey, TaskRecord};
+use gobblin_core::model::{AttemptRecord, Counts, State, TaskKey, TaskRecord};
 
+use super::stage::StageAttempt;
 use super::work::{Notes, RunInfo, Work};
 
 pub(crate) struct Task {
@@ -12,27 +13,39 @@ pub(crate) struct Task {
     pub key: TaskKey,
     pub number: u64,
     pub attempt: u32,
+    pub stage: Option<Arc<StageAttempt>>,
+    pub(super) earlier: Vec<AttemptRecord>,
     pub work: Work,
 }
 
 impl Task {
-    /// The attempt as a running one, given what was counted and noted.
-    pub(super) fn record(&self, run: &RunInfo, sequence: u64, counts: Counts, notes: Notes) -> TaskRecord {
-        TaskRecord {
+    /// The attempt in `state`, given what was counted and noted. Only one that has ended shows its error.
+    pub(super) fn record(
+        &self,
+        run: &RunInfo,
+        sequence: u64,
+        state: State,
+        counts: Counts,
+        notes: Notes,
+    ) -> Arc<TaskRecord> {
+        Arc::new(TaskRecord {
             run: run.start.id.clone(),
             number: self.number,
             foreign_id: None,
             sequence,
             name: self.name.clone(),
+            stage: self.stage.as_ref().map(|stage| stage.name.clone()),
             attempt: self.attempt,
-            state: State::Running,
+            state,
             start_ms: epoch_ms(self.work.start_time),
             duration_us: self.work.started.elapsed().as_micros() as u64,
             counts,
             watermarks: notes.watermarks,
-            error: None,
+            cursor: notes.cursor,
+            earlier: self.earlier.clone(),
+            error: if state == State::Running { None } else { notes.error },
             properties: notes.properties,
             span: None,
-        }
+        })
     }
 }

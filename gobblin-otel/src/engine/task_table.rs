@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gobblin_core::model::{Progress, TaskKey, TaskList, TaskRecord};
-use gobblin_core::totals::{Ending, TaskAccumulator};
+use gobblin_core::totals::{Ending, Start, TaskAccumulator};
 
 use super::observer::{EndedTask, FailedSpan};
+use super::stage::{StageAttempt, StageEntry};
+use super::stage_table::StageTable;
 use super::task::Task;
 use super::unattributed::Unattributed;
 use super::work::{RunInfo, Work};
@@ -17,7 +19,10 @@ pub(super) struct TaskTable {
     /// The last number given to one of the run's events. Events are published in this order.
     sequence: u64,
     running: BTreeMap<(TaskKey, u64), Arc<Task>>,
-    pub sums: TaskAccumulator,
+    next_number: u64,
+    /// The sums of the tasks that are in no stage.
+    sums: TaskAccumulator,
+    pub stages: StageTable,
     /// The tasks that the run's ending will list.
     pub listed: TaskList,
     /// The tasks that have ended, and that the observer has not been told of.
@@ -26,20 +31,23 @@ pub(super) struct TaskTable {
 
 /// The tasks at one moment.
 pub(super) struct Snapshot {
-    /// The figures of the ended tasks.
+    /// The figures of what has ended.
     pub progress: Progress,
     pub running: Vec<Arc<Task>>,
+    pub open_stages: Vec<Arc<StageEntry>>,
     /// The first of the numbers that are kept for an event of each running task, and one of the run.
     pub first_sequence: u64,
 }
 
 impl TaskTable {
     /// A table that lists up to `tasks_wanted` tasks.
-    pub fn new(tasks_wanted: usize) -> Self {
+    pub fn new(tasks_wanted: usize, stages: StageTable) -> Self {
         Self {
             sequence: 0,
             running: BTreeMap::new(),
+            next_number: 0,
             sums: TaskAccumulator::default(),
+            stages,
             listed: TaskList::new(tasks_wanted),
             unpublished: Vec::new(),
         }
@@ -52,8 +60,8 @@ impl TaskTable {
 
     /// An earlier attempt that this one replaces although it has not ended. A span can stay open,
     /// held by some child, after its attempt was given up.
-    pub fn overtaken_by(&self, key: TaskKey, attempt: u32) -> Option<Arc<Task>> {
-        if attempt <= 1 || self.sums.replaceable(key, attempt).is_some() {
+    pub fn overtaken_by(&mut self, key: TaskKey, stage: Option<&StageAttempt>, attempt: u32) -> Option<Arc<Task>> {
+        if attempt <= 1 || self.sums_of(stage).replaceable(key, attempt).is_some() {
             return None;
         }
         let mut same_task = self.running.range((key, 0)..=(key, u64::MAX));
@@ -61,9 +69,25 @@ impl TaskTable {
         Some(earlier.clone())
     }
 
-    pub fn start(&mut self, name: Arc<str>, key: TaskKey, attempt: u32, work: Work) -> Arc<Task> {
-        let number = self.sums.start(key, attempt);
-        let task = Arc::new(Task { name, key, number, attempt, work });
+    fn sums_of(&mut self, stage: Option<&StageAttempt>) -> &mut TaskAccumulator {
+        match stage {
+            Some(stage) => self.stages.tasks_of(stage),
+            None => &mut self.sums,
+        }
+    }
+
+    pub fn start(
+        &mut self,
+        name: Arc<str>,
+        key: TaskKey,
+        stage: Option<Arc<StageAttempt>>,
+        attempt: u32,
+        work: Work,
+    ) -> Arc<Task> {
+        let mut next_number = self.next_number;
+        let Start { number, earlier } = self.sums_of(stage.as_deref()).start(key, attempt, &mut next_number);
+        self.next_number = next_number;
+        let task = Arc::new(Task { name, key, number, attempt, stage, earlier, work });
         self.running.insert((key, number), task.clone());
         task
     }
@@ -84,8 +108,9 @@ impl TaskTable {
         let counts = unattributed.close(&task.work.tally);
         let mut notes = task.work.take_notes();
         let (state, error) = notes.take_ending(ending).into_outcome();
-        let record = Arc::new(TaskRecord { state, error, ..task.record(run, self.next_sequence(), counts, notes) });
-        self.sums.end(task.key, &record);
+        notes.error = error;
+        let record = task.record(run, self.next_sequence(), state, counts, notes);
+        self.sums_of(task.stage.as_deref()).end(task.key, &record, &run.start.host);
         self.listed.insert(&record);
         let failed_span = match &task.work.span {
             Some(span) if !state.is_success() => {
@@ -102,9 +127,31 @@ impl TaskTable {
         self.running.values().cloned().collect()
     }
 
-    pub fn snapshot(&mut self) -> Snapshot {
+    /// Makes way for a later attempt of `earlier`, in which nothing may be running.
+    pub fn replace_stage(&mut self, run: &RunInfo, earlier: &StageAttempt, attempt: u32, work: &Work) {
+        self.stages.replace(run, earlier, attempt, self.next_number, work);
+        self.listed.remove_all(|task| task.stage.as_ref() == Some(&earlier.name));
+    }
+
+    /// The figures of what has ended.
+    pub fn progress(&self, run: &RunInfo) -> Progress {
+        let mut progress = Progress::default();
+        self.sums.add_to(&mut progress);
+        self.stages.add_to(run, &mut progress);
+        progress
+    }
+
+    /// A task that did not succeed, with its error.
+    pub fn cause(&self) -> Option<String> {
+        let unsuccessful = self.stages.task_sums().chain([&self.sums]).filter(|sums| sums.cause().is_some());
+        // A failure explains more than the cancellations that followed from it.
+        unsuccessful.min_by_key(|sums| sums.totals().failed == 0)?.cause()
+    }
+
+    pub fn snapshot(&mut self, run: &RunInfo) -> Snapshot {
         let first_sequence = self.sequence + 1;
         self.sequence += self.running.len() as u64 + 1;
-        Snapshot { progress: self.sums.progress(), running: self.running(), first_sequence }
+        let open_stages = self.stages.open_entries().cloned().collect();
+        Snapshot { progress: self.progress(run), running: self.running(), open_stages, first_sequence }
     }
 }

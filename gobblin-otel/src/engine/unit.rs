@@ -1,16 +1,16 @@
-//! Whatever a span or a handle counts into: a job, a task, or neither.
+//! Whatever a span or a handle counts into: a job, a stage, a task, or none of them.
 
 use std::sync::Arc;
 
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{TaskKey, ids};
+use gobblin_core::model::{Expected, MOST_STAGES, TaskKey, ids};
 use gobblin_core::support::diagnostics::Loss;
-use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use gobblin_core::totals::Ending;
 
-use super::run::Run;
+use super::run::{NoStage, NoTask, Run};
 use super::services::Services;
+use super::stage::{StageAttempt, StageEntry};
 use super::tally::Tally;
 use super::task::Task;
 use super::work::{Notes, TraceSpan, Work};
@@ -18,6 +18,7 @@ use super::work::{Notes, TraceSpan, Work};
 #[derive(Clone)]
 pub(crate) enum Unit {
     Job(Arc<Run>),
+    Stage(Arc<Run>, Arc<StageEntry>),
     Task(Arc<Run>, Arc<Task>),
     /// Work with no job above it. Its counts and failures are reported as losses.
     Orphan(Arc<Services>),
@@ -30,7 +31,7 @@ pub(crate) enum Unit {
 impl Unit {
     pub fn run(&self) -> Option<&Arc<Run>> {
         match self {
-            Self::Job(run) | Self::Task(run, _) => Some(run),
+            Self::Job(run) | Self::Stage(run, _) | Self::Task(run, _) => Some(run),
             _ => None,
         }
     }
@@ -38,6 +39,7 @@ impl Unit {
     pub fn work(&self) -> Option<&Work> {
         match self {
             Self::Job(run) => Some(&run.info.work),
+            Self::Stage(_, entry) => Some(&entry.work),
             Self::Task(_, task) => Some(&task.work),
             _ => None,
         }
@@ -46,7 +48,7 @@ impl Unit {
     /// The engine's services, unless nothing may be done with them here.
     fn services(&self) -> Option<&Arc<Services>> {
         let services = match self {
-            Self::Job(run) | Self::Task(run, _) => &run.services,
+            Self::Job(run) | Self::Stage(run, _) | Self::Task(run, _) => &run.services,
             Self::Orphan(services) | Self::Late(services) => services,
             Self::Unmonitored => return None,
         };
@@ -57,6 +59,7 @@ impl Unit {
     pub fn tally(&self) -> Option<&Arc<Tally>> {
         let (tally, run) = match self {
             Self::Job(run) => (&run.info.work.tally, run),
+            Self::Stage(run, entry) => (&entry.work.tally, run),
             Self::Task(run, task) => (&task.work.tally, run),
             Self::Orphan(services) => return Some(&services.unattributed.orphans),
             Self::Late(services) => return Some(&services.unattributed.late),
@@ -77,8 +80,25 @@ impl Unit {
     fn place(&self) -> Option<(&Arc<Run>, TaskKey)> {
         match self {
             Self::Job(run) => Some((run, run.root())),
+            Self::Stage(run, entry) => Some((run, entry.key)),
             Self::Task(run, task) => Some((run, task.key)),
             _ => None,
+        }
+    }
+
+    pub fn stage(&self) -> Option<&Arc<StageAttempt>> {
+        match self {
+            Self::Stage(_, entry) => Some(&entry.stage),
+            Self::Task(_, task) => task.stage.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The only running stage of this job, or else the job.
+    pub(super) fn or_only_stage(self) -> Self {
+        match &self {
+            Self::Job(run) => run.only_running_stage().map(|entry| Self::Stage(run.clone(), entry)).unwrap_or(self),
+            _ => self,
         }
     }
 
@@ -88,10 +108,10 @@ impl Unit {
         if run.info.start.settings.disabled {
             return None;
         }
-        Some(run.hand_over(key, traceparent))
+        Some(run.hand_over(key, self.stage().map(Arc::as_ref), traceparent))
     }
 
-    /// Starts a task beneath this job or task.
+    /// Starts a task beneath this job, stage or task.
     pub fn start_task(&self, name: &str, attempt: u32, notes: Notes, span: Option<Arc<dyn TraceSpan>>) -> Self {
         let Some(services) = self.services() else { return Self::Unmonitored };
         let diagnostics = &services.diagnostics;
@@ -103,25 +123,63 @@ impl Unit {
         let name = diagnostics.secrets().name(name);
         let error = notes.error.clone();
         self.expect_tasks(notes.expected.tasks);
-        if let Some(task) = run.start_task(name.as_ref().into(), parent.child(&name), attempt, Work::start(notes, span))
-        {
-            return Self::Task(run.clone(), task);
+        let work = Work::start(notes, span);
+        let job = &run.info.start.name;
+        match run.start_task(name.as_ref().into(), parent.child(&name), self.stage(), attempt, work) {
+            Ok(task) => return Self::Task(run.clone(), task),
+            Err(NoTask::RunEnded) => diagnostics.warn_once(
+                "late task",
+                format_args!("task `{name}` started after its job `{job}` ended, and is not recorded"),
+            ),
+            Err(NoTask::StageReplaced) => diagnostics.warn_once(
+                "replaced stage",
+                format_args!("task `{name}` started after a later attempt replaced its stage, and is not recorded"),
+            ),
         }
         diagnostics.lose(Loss::LateTasks, 1);
-        let job = &run.info.start.name;
-        diagnostics.warn_once(
-            "late task",
-            format_args!("task `{name}` started after its job `{job}` ended, and is not recorded"),
-        );
         let late = Self::Late(services.clone());
         late.note(Notes { error, ..Notes::default() });
         late
     }
 
+    /// Enters a stage of this unit's run. Work that cannot be a stage becomes a task, and so loses nothing.
+    pub fn start_stage(&self, name: &str, attempt: u32, notes: Notes, span: Option<Arc<dyn TraceSpan>>) -> Self {
+        let (Some(services), Some((run, parent))) = (self.services(), self.place()) else {
+            return self.start_task(name, attempt, notes, span);
+        };
+        let diagnostics = &services.diagnostics;
+        let name = diagnostics.secrets().name(name.trim());
+        self.expect_tasks(notes.expected.tasks);
+        let work = Work::start(notes, span);
+        let (obstacle, work) = match self.stage() {
+            Some(outer) => (NoStage::Nested(outer.name.clone()), Box::new(work)),
+            None => match run.start_stage(&name, parent.stage(&name), attempt, work) {
+                Ok(entry) => return Self::Stage(run.clone(), entry),
+                Err(refusal) => refusal,
+            },
+        };
+        match obstacle {
+            NoStage::RunEnded => {}
+            NoStage::NoRoom => diagnostics.warn_once(
+                "many stages",
+                format_args!(
+                    "a run has {MOST_STAGES} stages at most, so `{name}` and any later ones count as tasks; \
+                     name stages after steps, and tasks after partitions"
+                ),
+            ),
+            NoStage::Nested(outer) => diagnostics.warn_once(
+                "nested stage",
+                format_args!("stages do not nest, so the stage `{name}` counts as a task of the stage `{outer}`"),
+            ),
+        }
+        self.start_task(&name, attempt, work.notes(), work.span.clone())
+    }
+
     /// The number of tasks is the job's, wherever it is given.
     fn expect_tasks(&self, tasks: Option<u64>) {
         if let (Some(run), Some(tasks)) = (self.run(), tasks) {
-            lock(&run.info.work.notes).expected.tasks = Some(tasks);
+            let expected = Expected { tasks: Some(tasks), ..Expected::default() };
+            run.info.work.add_notes(Notes { expected, ..Notes::default() });
         }
     }
 
@@ -129,17 +187,18 @@ impl Unit {
     pub fn note(&self, notes: Notes) {
         let Some(services) = self.services() else { return };
         self.expect_tasks(notes.expected.tasks);
-        if let Some(work) = self.work() {
-            let mut earlier = lock(&work.notes);
-            if !work.tally.is_closed() {
-                earlier.merge(notes);
-                return;
-            }
-        }
-        let Some(error) = notes.error else { return };
+        let too_late = match self.work() {
+            Some(work) => work.add_notes(notes),
+            None => Some(notes),
+        };
+        let Some(Notes { error: Some(error), .. }) = too_late else { return };
         let unattributed = &services.unattributed;
         match self {
             Self::Job(run) => unattributed.report_failure(format_args!("`{}` had ended", run.info.start.name), &error),
+            Self::Stage(run, entry) => {
+                unattributed.report_failure(format_args!("the stage `{}` had ended", entry.stage.name), &error);
+                run.keep_logged("ERROR", text::clip(&error, text::VALUE_LIMIT).into_owned());
+            }
             Self::Task(run, task) => {
                 unattributed.report_failure(format_args!("the task `{}` had ended", task.name), &error);
                 run.keep_logged("ERROR", text::clip(&error, text::VALUE_LIMIT).into_owned());
@@ -147,6 +206,12 @@ impl Unit {
             Self::Late(_) => unattributed.report_failure("its job had ended", &error),
             Self::Orphan(_) | Self::Unmonitored => unattributed.report_failure("it has no job above it", &error),
         }
+    }
+
+    pub fn set_property(&self, key: &str, value: &str) {
+        let Some(services) = self.services() else { return };
+        let properties = [services.diagnostics.secrets().property(key, value)].into();
+        self.note(Notes { properties, ..Notes::default() });
     }
 
     pub fn fail(&self, error: &str) {
@@ -162,6 +227,7 @@ impl Unit {
         }
         match self {
             Self::Job(run) => run.end(ending),
+            Self::Stage(run, entry) => run.end_stage(entry, ending),
             Self::Task(run, task) => run.end_task(task, ending),
             _ => {}
         }

@@ -12,6 +12,9 @@ const LEAST_GROWTH: Duration = Duration::from_millis(500);
 /// The same for a worker. Each update of an idle one takes a connection that all workers share.
 const LEAST_GROWTH_OF_WORKER: Duration = Duration::from_secs(30);
 
+/// Figures that hold more bytes than this are published less often than each tick, in proportion.
+const BYTES_PER_TICK: usize = 8192;
+
 /// Names one attempt of a task: its number, and the attempt.
 pub(super) type AttemptId = (u64, u32);
 
@@ -31,6 +34,8 @@ pub(super) struct Updates {
     properties: Properties,
     tasks: HashMap<AttemptId, PublishedTask>,
     tick: u64,
+    /// The tick at which the run's figures were last published.
+    progress_tick: u64,
     /// Each running task has its turn once in so many ticks.
     stride: u64,
 }
@@ -44,6 +49,7 @@ impl Updates {
             properties: start.properties.clone(),
             tasks: HashMap::new(),
             tick: 0,
+            progress_tick: 0,
             stride: 1,
         }
     }
@@ -85,7 +91,18 @@ impl Updates {
 
     pub fn has_new_progress(&self, progress: &Progress) -> bool {
         let last = &self.progress;
+        let states =
+            |progress: &Progress| Vec::from_iter(progress.stages.iter().map(|stage| (stage.attempt, stage.own_state)));
+        if progress.retries != last.retries {
+            return true;
+        }
+        if self.tick - self.progress_tick < (progress.detail_weight() / BYTES_PER_TICK) as u64 {
+            return false;
+        }
         let has_moved = progress.counts != last.counts
+            || progress.all_work != last.all_work
+            || progress.cursor != last.cursor
+            || states(progress) != states(last)
             || progress.tasks != last.tasks
             || progress.watermarks != last.watermarks
             || progress.expected != last.expected;
@@ -99,6 +116,7 @@ impl Updates {
     /// Notes that the run has been published with these figures and properties.
     pub fn note_run(&mut self, progress: &Progress, properties: Properties) {
         self.progress = progress.clone();
+        self.progress_tick = self.tick;
         self.properties = properties;
     }
 }

@@ -1,10 +1,10 @@
-//! What a job and a task have in common while they run.
+//! What a job, a stage and a task have in common while they run.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use gobblin_core::model::{Expected, Properties, RunRecord, Watermarks};
+use gobblin_core::model::{Cursor, Expected, Properties, RunRecord, Watermarks};
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
@@ -14,10 +14,11 @@ use super::tally::Tally;
 const MOST_PROPERTIES: usize = 1000;
 
 /// What the pipeline has said of a job or a task, apart from counts.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Notes {
     pub error: Option<String>,
     pub watermarks: Watermarks,
+    pub cursor: Option<Cursor>,
     pub expected: Expected,
     pub properties: Properties,
 }
@@ -27,6 +28,7 @@ impl Notes {
     pub fn merge(&mut self, mut later: Self) {
         self.error = self.error.take().or(later.error);
         self.watermarks.widen(later.watermarks);
+        Cursor::keep_later(&mut self.cursor, later.cursor.as_ref());
         self.expected = later.expected.or(self.expected);
         if self.properties.len() >= MOST_PROPERTIES {
             later.properties.retain(|key, _| self.properties.contains_key(key));
@@ -54,7 +56,8 @@ pub(crate) struct Work {
     pub started: Instant,
     pub start_time: SystemTime,
     pub tally: Arc<Tally>,
-    pub notes: Mutex<Notes>,
+    /// Most tasks have none, and without them a task is small enough to move cheaply.
+    notes: Mutex<Option<Box<Notes>>>,
     pub span: Option<Arc<dyn TraceSpan>>,
 }
 
@@ -64,18 +67,28 @@ impl Work {
             started: Instant::now(),
             start_time: SystemTime::now(),
             tally: Arc::default(),
-            notes: Mutex::new(notes),
+            notes: Mutex::new((notes != Notes::default()).then(|| Box::new(notes))),
             span,
         }
     }
 
     pub fn notes(&self) -> Notes {
-        lock(&self.notes).clone()
+        lock(&self.notes).as_deref().cloned().unwrap_or_default()
+    }
+
+    /// Takes in what was said later, or gives it back if the work has ended.
+    pub(super) fn add_notes(&self, later: Notes) -> Option<Notes> {
+        let mut notes = lock(&self.notes);
+        if self.tally.is_closed() {
+            return Some(later);
+        }
+        notes.get_or_insert_default().merge(later);
+        None
     }
 
     /// Takes the final notes. The tally must be closed first, as that is what turns later notes away.
     pub(super) fn take_notes(&self) -> Notes {
-        std::mem::take(&mut *lock(&self.notes))
+        lock(&self.notes).take().map(|notes| *notes).unwrap_or_default()
     }
 }
 

@@ -63,7 +63,8 @@ impl Observer for EventExport {
                 let span = self.spans.as_ref().and_then(|spans| spans.of_ended(run, ended));
                 self.outbox.push(Event::End(with_span(&ended.record, span), tasks));
             }
-            Change::Sampled(_) => {}
+            // Stages travel in their run's figures.
+            Change::Sampled(_) | Change::StagesEnded(_) => {}
         }
     }
 

@@ -77,7 +77,7 @@ impl HadoopCounters {
 
     /// Like every counter, these include the attempts that were replaced.
     fn update_job(&mut self, id: &Arc<str>, progress: &Progress, has_ended: bool) {
-        let mut counts = progress.counts.clone();
+        let mut counts = progress.all_counts();
         counts.add(&progress.replaced);
         if let Some(name) = self.job_names.get(id) {
             self.jobs.update(MOST_JOB_NAMES, name, (id.clone(), 0), &counts, has_ended);

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use gobblin_core::model::{Counts, Progress};
+use gobblin_core::model::{Counts, Progress, StageRecord, State};
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::sync::lock;
@@ -20,6 +20,7 @@ const SHOW_AFTER: Duration = Duration::from_millis(300);
 const REDRAW_EVERY: Duration = Duration::from_millis(180);
 const CLEAR_TIMEOUT: Duration = Duration::from_millis(100);
 const MOST_JOBS: usize = 4;
+const MOST_STAGES: usize = 5;
 const MOST_TASKS: usize = 4;
 const STEPS: f64 = 1000.0;
 
@@ -60,7 +61,7 @@ impl Observer for ProgressDisplay {
             // A run may have ended since it was sampled, and had its lines cleared.
             samples.retain(|(run, _)| !run.work.tally.is_closed());
             blocks.retain(|id, _| samples.iter().any(|(run, _)| run.start.id == *id));
-            for (run, Sample { progress, running }) in &samples {
+            for (run, Sample { progress, running, .. }) in &samples {
                 blocks.entry(run.start.id.clone()).or_insert_with(|| Block::new(run)).draw(run, progress, running);
             }
         });
@@ -75,7 +76,7 @@ impl Observer for ProgressDisplay {
     }
 }
 
-/// A job's lines: its heading, its figures, and its busiest tasks.
+/// A job's lines: its heading, its figures, its latest stages and its busiest tasks.
 struct Block {
     lines: Vec<ProgressBar>,
     rate: Rate,
@@ -150,13 +151,16 @@ impl Block {
         busiest.truncate(MOST_TASKS);
         // In the order of their start, so that lines do not swap places.
         busiest.sort_by_key(|(task, _)| task.number);
-        self.keep(2 + busiest.len());
-        for (at, (task, counts)) in (2..).zip(busiest) {
+        let stages = &progress.stages[progress.stages.len().saturating_sub(MOST_STAGES)..];
+        let mut details: Vec<_> = stages.iter().map(|stage| stage_line(run, stage)).collect();
+        details.extend(busiest.into_iter().map(|(task, counts)| task_line(task, counts)));
+        self.keep(2 + details.len());
+        for (at, detail) in (2..).zip(details) {
             if at == self.lines.len() {
                 let line = ProgressBar::no_length().with_style(style("{wide_msg:.dim}"));
                 self.lines.push(SCREEN.insert_after(&self.lines[at - 1], line));
             }
-            self.lines[at].set_message(task_line(task, counts));
+            self.lines[at].set_message(detail);
         }
     }
 
@@ -172,9 +176,21 @@ fn mean_rates(task: &Task, counts: &Counts) -> [f64; 2] {
     per_second([counts.records, counts.bytes], task.work.started.elapsed())
 }
 
+fn stage_line(run: &RunInfo, stage: &StageRecord) -> String {
+    let duration = Duration::from_millis(stage.duration_ms);
+    let figures = figures(&stage.counts, per_second([stage.counts.records, stage.counts.bytes], duration));
+    let state = match stage.outcome(run.start.settings.commit_policy).0 {
+        State::Running => "running",
+        State::Failed => "failed",
+        State::Cancelled => "cancelled",
+        _ => "done",
+    };
+    format!("  stage {:<15} {figures}  {state}, {}", ending(&stage.name, 14), text::duration(duration))
+}
+
 fn task_line(task: &Task, counts: Counts) -> String {
     let figures = figures(&counts, mean_rates(task, &counts));
-    let expected = gobblin_core::model::Expected { tasks: None, ..lock(&task.work.notes).expected };
+    let expected = gobblin_core::model::Expected { tasks: None, ..task.work.notes().expected };
     let fraction = Progress { counts, expected, ..Progress::default() }.fraction();
     let share = fraction.map(|fraction| format!("{:>3.0}%  ", fraction * 100.0)).unwrap_or_default();
     let left = fraction.and_then(|fraction| time_left(fraction, task.work.started.elapsed())).unwrap_or_default();

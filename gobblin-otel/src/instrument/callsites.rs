@@ -22,15 +22,23 @@ macro_rules! callsite {
 }
 
 callsite!(JOB, "job", &["gobblin.job"]);
+callsite!(STAGE, "stage", &["gobblin.stage", "gobblin.attempt"]);
 callsite!(TASK, "task", &["gobblin.task", "gobblin.attempt"]);
 
-/// Whether a handle made the span, and so starts and ends its job or task.
-pub(super) fn is_of_handle(metadata: &Metadata<'_>) -> bool {
-    JOB.metadata().callsite() == metadata.callsite() || is_of_task_handle(metadata)
+/// What a job is made of.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    Stage,
+    Task,
 }
 
-pub(super) fn is_of_task_handle(metadata: &Metadata<'_>) -> bool {
-    TASK.metadata().callsite() == metadata.callsite()
+/// Whether a handle made the span, and so starts and ends its job, stage or task.
+pub(super) fn is_of_handle(metadata: &Metadata<'_>) -> bool {
+    [&TASK, &STAGE, &JOB].iter().any(|callsite| callsite.metadata().callsite() == metadata.callsite())
+}
+
+pub(super) fn is_of_job_handle(metadata: &Metadata<'_>) -> bool {
+    JOB.metadata().callsite() == metadata.callsite()
 }
 
 /// `dispatch` must be the current one.
@@ -40,10 +48,14 @@ pub(super) fn job(dispatch: &Dispatch, name: &str) -> Span {
 }
 
 /// `dispatch` must be the current one.
-pub(super) fn task(dispatch: &Dispatch, job: &Span, name: &str, attempt: u32) -> Span {
-    let metadata = announce(&TASK, dispatch);
+pub(super) fn part(dispatch: &Dispatch, part: Part, parent: &Span, name: &str, attempt: u32) -> Span {
+    let callsite = match part {
+        Part::Stage => &STAGE,
+        Part::Task => &TASK,
+    };
+    let metadata = announce(callsite, dispatch);
     let values = [Some(&name as &dyn Value), (attempt > 1).then_some(&attempt as &dyn Value)];
-    Span::child_of(job, metadata, &metadata.fields().value_set_all(&values))
+    Span::child_of(parent, metadata, &metadata.fields().value_set_all(&values))
 }
 
 /// Lets each layer's own filter decide for itself. A global filter's verdict is ignored.

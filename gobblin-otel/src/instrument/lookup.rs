@@ -19,7 +19,7 @@ pub(crate) fn engine_of(dispatch: &Dispatch) -> Option<&Arc<Engine>> {
 }
 
 /// What a count made here and now belongs to.
-pub(super) fn current_unit() -> Unit {
+pub(crate) fn current_unit() -> Unit {
     dispatcher::get_default(|dispatch| {
         let (Some(engine), Some(registry)) = (engine_of(dispatch), dispatch.downcast_ref::<Registry>()) else {
             if cfg!(feature = "testing") {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use gobblin_core::alerts::{AlertStore, WorkerListing};
 use gobblin_core::delivery::{self, Route};
 use gobblin_core::journal::JournalSettings;
+use gobblin_core::model::StepAttempt;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::diagnostics::Diagnostics;
@@ -47,9 +48,9 @@ impl WorkerSource for HistoryWorkers {
         self.database
     }
 
-    fn workers(&self, run_id: &Arc<str>, limit: usize) -> Result<WorkerListing, String> {
+    fn workers(&self, run_id: &Arc<str>, retries: Vec<StepAttempt>, limit: usize) -> Result<WorkerListing, String> {
         let run_id = run_id.clone();
-        let answer = self.reader.ask(self.timeout, move |reader| reader.read(&run_id, limit));
+        let answer = self.reader.ask(self.timeout, move |reader| reader.read(&run_id, &retries, limit));
         answer.unwrap_or_else(|| Err(format!("no answer in {}", text::duration(self.timeout))))
     }
 }
@@ -62,12 +63,12 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&mut self, run_id: &str, limit: usize) -> Result<WorkerListing, String> {
+    fn read(&mut self, run_id: &str, retries: &[StepAttempt], limit: usize) -> Result<WorkerListing, String> {
         // A worker that died on this host has left its journal, long before its heartbeat is missed.
         for lost in delivery::replay(&self.journals, std::slice::from_ref(&self.route), &self.diagnostics).lost {
             self.diagnostics.warn(format_args!("a process was lost: {}", lost.summary()));
         }
-        let workers = self.store.workers(run_id, limit).map_err(|error| text::with_causes(&*error));
+        let workers = self.store.workers(run_id, retries, limit).map_err(|error| text::with_causes(&*error));
         self.store.close();
         workers
     }

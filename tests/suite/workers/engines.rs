@@ -17,7 +17,7 @@ fn a_rerun_by_the_engine_replaces_the_earlier_attempt() {
     let cases = [
         (slurm.into(), format!("{slurm} SLURM_RESTART_COUNT=1"), "1|slurm|41|3"),
         (format!("{hadoop}_0"), format!("{hadoop}_1"), "1|hadoop|job_17_0001|task_17_0001_m_000003"),
-        (pod.into(), pod.into(), "0|kubernetes|ingest|3"),
+        (pod.into(), pod.into(), "1|kubernetes|ingest|3"),
     ];
     for (first, second, expected) in cases {
         let sandbox = Database::new(Kind::Sqlite).sandbox.with_path();

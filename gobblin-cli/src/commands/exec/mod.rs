@@ -6,6 +6,7 @@
 mod cause;
 mod command_line;
 mod filter;
+mod options;
 mod outcome;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(not(unix), path = "portable.rs")]
@@ -15,8 +16,8 @@ use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
+use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
-use gobblin_core::cluster::{Step, hadoop};
 use gobblin_core::model::Usage;
 use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::environment::Environment;
@@ -28,28 +29,12 @@ use tracing::field::Empty;
 use tracing_subscriber::layer::SubscriberExt;
 
 use self::filter::CounterLines;
+pub use self::options::Options;
 use self::outcome::Outcome;
 use self::platform::Program;
 #[cfg(unix)]
 pub use self::platform::standby;
 use super::Verdict;
-
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("role").required(true))]
-pub struct Options {
-    /// Run it as a job of this name. Workers that it starts join the run
-    #[arg(long, group = "role", value_name = "NAME")]
-    job: Option<String>,
-    /// Run it as a task of this name, in the run that GOBBLIN_RUN names
-    #[arg(long, group = "role", value_name = "NAME")]
-    task: Option<String>,
-    /// Fail the run unless this many tasks report
-    #[arg(long, conflicts_with = "task", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    tasks: Option<u64>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
-}
 
 pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
     // This comes first, while the process is still as it was started.
@@ -70,6 +55,9 @@ pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
 
     let span = setup.span();
     let outcome = span.in_scope(|| {
+        for (key, value) in &options.properties {
+            gobblin_otel::internal::set_property(key, value);
+        }
         setup.variables.extend(gobblin_otel::handover().envs().map(|(name, value)| (name, value.into())));
         let lines = setup.counter_lines(&job);
         let outcome = program.run(&setup.variables, Some(lines), |usage| record_usage(&span, usage));
@@ -110,14 +98,19 @@ impl<'a> Setup<'a> {
         let is_disabled = settings.as_ref().is_some_and(|settings| settings.disabled);
         let mut secrets = settings.map(|settings| settings.secrets).unwrap_or_default();
         let words: Vec<_> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        // Workers need the same database, wherever they start.
+        let mut variables = Vec::from_iter(sources.variable_for_child(has_faults));
+        if options.backfill {
+            // Any job of the program's own redoes old work too.
+            variables.push(("GOBBLIN_JOB_BACKFILL", "true".into()));
+        }
         Self {
             options,
             inherited: environment.get(VARIABLE).and_then(|text| text.parse().ok()),
             is_disabled,
             words: secrets.add_from_command(&words),
             secrets,
-            // Workers need the same database, wherever they start.
-            variables: Vec::from_iter(sources.variable_for_child(has_faults)),
+            variables,
             environment,
         }
     }
@@ -134,8 +127,9 @@ impl<'a> Setup<'a> {
         }
         let job = self.options.job.as_ref().or(self.inherited.as_ref().map(|run| &run.job));
         let Some(job) = job else {
+            let what = if self.options.task.is_some() { "task" } else { "stage" };
             self.say(format_args!(
-                "the task is not recorded, as {VARIABLE} names no run; start it beneath `gobblin exec --job`"
+                "the {what} is not recorded, as {VARIABLE} names no run; start it beneath `gobblin exec --job`"
             ));
             return None;
         };
@@ -151,13 +145,32 @@ impl<'a> Setup<'a> {
 
     fn span(&self) -> Span {
         let command = command_line::quoted(&self.words);
-        match &self.options.job {
-            Some(job) => tracing::info_span!("job", gobblin.job = job, command),
-            None => {
-                let task = &self.options.task;
-                tracing::info_span!("task", gobblin.task = task, command, cpu.ms = Empty, peak.memory = Empty)
-            }
+        let Options { job, stage, task, attempt, .. } = self.options;
+        if let Some(job) = job {
+            return tracing::info_span!("job", gobblin.job = job, command);
         }
+        let Some(task) = task else {
+            return tracing::info_span!(
+                "stage",
+                gobblin.stage = stage,
+                gobblin.attempt = attempt,
+                command,
+                cpu.ms = Empty,
+                peak.memory = Empty
+            );
+        };
+        // The task's span keeps its parent open.
+        let parent =
+            stage.as_ref().map(|stage| tracing::info_span!("stage", gobblin.stage = stage, gobblin.attempt = attempt));
+        tracing::info_span!(
+            parent: parent.as_ref().and_then(Span::id),
+            "task",
+            gobblin.task = task,
+            gobblin.attempt = attempt,
+            command,
+            cpu.ms = Empty,
+            peak.memory = Empty
+        )
     }
 
     fn counter_lines(&self, job: &str) -> CounterLines {
@@ -165,7 +178,7 @@ impl<'a> Setup<'a> {
             counter: gobblin_otel::counter(),
             own_stem: hadoop::stem("JOB", job),
             // Or the `exec --job` above this one would count them again.
-            are_kept_back: self.options.task.is_some() && self.environment.hadoop_attempt_id().is_none(),
+            are_kept_back: self.options.job.is_none() && self.environment.hadoop_attempt_id().is_none(),
             secrets: self.secrets.clone(),
         }
     }
@@ -174,7 +187,9 @@ impl<'a> Setup<'a> {
     fn record(&self, outcome: &Outcome) {
         let program = &self.words[0];
         let error = match outcome {
-            Outcome::Ended { status, .. } if status.success() => return,
+            Outcome::Ended { status, .. } if status.code().is_some_and(|code| self.options.ok_exit.contains(&code)) => {
+                return;
+            }
             Outcome::Ended { status, output } => {
                 let ending = format!("{program} {}", platform::describe(*status));
                 // Colour codes may split a secret, and cutting lines may too, so masking comes between.
@@ -213,15 +228,17 @@ fn install_monitor(config: &[PathBuf], options: &Options) -> anyhow::Result<Moni
     if let Some(tasks) = options.tasks {
         builder = builder.set("job.required.tasks", tasks);
     }
+    if options.backfill {
+        builder = builder.set("job.backfill", true);
+    }
     gobblin_otel::internal::report_usage(Usage::default());
-    let step = options.task.clone().map_or(Step::Job, Step::Task);
-    let (layer, monitor) = gobblin_otel::internal::as_wrapper(builder, step, config).build()?;
+    let (layer, monitor) = gobblin_otel::internal::as_wrapper(builder, options.step(), config).build()?;
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?;
     Ok(monitor)
 }
 
 fn record_usage(span: &Span, usage: Usage) {
     gobblin_otel::internal::report_usage(usage);
-    // Only a task's span has these fields.
+    // A job's span lacks these fields, as its record has the figures.
     span.record("cpu.ms", usage.cpu_ms).record("peak.memory", usage.peak_memory);
 }

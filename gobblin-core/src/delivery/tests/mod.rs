@@ -273,6 +273,9 @@ fn task(run: &RunRecord, number: u64, state: State) -> Arc<TaskRecord> {
         error: None,
         properties: Default::default(),
         span: None,
+        stage: None,
+        cursor: None,
+        earlier: Vec::new(),
     })
 }
 

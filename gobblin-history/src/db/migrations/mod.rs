@@ -16,7 +16,14 @@ use crate::db::{Db, Dialect, Result, request, run};
 /// Each one, and the oldest version whose programs can still use the tables after it.
 const MIGRATIONS: [(&str, i64); 2] = [
     (include_str!("../../migrations/1_tables.sql"), 1),
-    (concat!(include_str!("../../migrations/2_summaries.sql"), include_str!("../../migrations/2_workers.sql")), 1),
+    (
+        concat!(
+            include_str!("../../migrations/2_summaries.sql"),
+            include_str!("../../migrations/2_workers.sql"),
+            include_str!("../../migrations/2_stages.sql")
+        ),
+        1,
+    ),
 ];
 const VERSION: i64 = MIGRATIONS.len() as i64;
 const TABLE: &str = "gobblin_otel_schema";
@@ -207,6 +214,7 @@ fn spell(script: &str, dialect: Dialect) -> String {
         ("{table}", ["", "", INNODB]),
         ("{clustered_table}", ["WITHOUT ROWID", "", INNODB]),
         ("{with_order}", ["WHERE order_ms IS NOT NULL", "WHERE order_ms IS NOT NULL", ""]),
+        ("{with_backfill}", ["WHERE backfill IS NOT NULL", "WHERE backfill IS NOT NULL", ""]),
         ("{with_watermark}", [PARTIAL, PARTIAL, ""]),
     ];
     words.iter().fold(script.to_owned(), |script, (word, spellings)| script.replace(word, spellings[dialect as usize]))

@@ -50,7 +50,7 @@ pub(crate) fn render(message: &Message) -> String {
                     h2 style=(HEADING) { "Tasks that have not succeeded" }
                     @for task in &troubled {
                         div style=(ROW) {
-                            b { (text::clip(&task.name, LINE_BYTES)) } " " span style=(FAINT) { (task.state) }
+                            b { (text::clip(&task.full_name(), LINE_BYTES)) } " " span style=(FAINT) { (task.state) }
                             @if let Some(error) = &task.error { div style=(CODE) { (text::clip(error, LINE_BYTES)) } }
                         }
                     }

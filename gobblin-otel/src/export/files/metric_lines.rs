@@ -16,11 +16,20 @@ use opentelemetry_proto::tonic::metrics::v1::{
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::transform::common::tonic::Attributes;
 
-use crate::export::metrics::{COUNTER_NAME, JOB_NAME, QUANTITIES, TASK_NAME, signed};
+use crate::export::metrics::{COUNTER_NAME, JOB_NAME, QUANTITIES, STAGE_NAME, TASK_NAME, signed};
 
-/// The figures of a run, or of one of its tasks, at one time.
+/// What a reading is of.
+#[derive(Clone)]
+pub(super) enum Source {
+    Job,
+    /// With its name.
+    Stage(Arc<str>),
+    Task(Arc<TaskRecord>),
+}
+
+/// The figures of a run, or of one of its stages or tasks, at one time.
 pub(super) struct Reading {
-    pub task: Option<Arc<TaskRecord>>,
+    pub source: Source,
     pub time_ms: i64,
     pub counts: Counts,
     pub rates: [f64; 2],
@@ -32,28 +41,37 @@ impl Reading {
     }
 }
 
+fn as_word(name: &str) -> String {
+    text::printable(name).replace(char::is_whitespace, "_")
+}
+
 /// Lines of time, Gobblin's flat name and value.
 pub(super) fn text(run: &RunRecord, readings: &[Reading], lines: &mut Vec<u8>) -> io::Result<()> {
     for reading in readings {
         let time = humantime::format_rfc3339_millis(system_time(reading.time_ms));
-        let prefix = reading
-            .task
-            .as_ref()
-            .map_or_else(|| format!("{time} JOB.{}", run.id), |task| format!("{time} TASK.{}", task.id()));
+        let prefix = match &reading.source {
+            Source::Job => format!("{time} JOB.{}", run.id),
+            Source::Stage(name) => format!("{time} STAGE.{}.{}", run.id, as_word(name)),
+            Source::Task(task) => format!("{time} TASK.{}", task.id()),
+        };
         for (quantity, rate) in QUANTITIES.iter().zip(reading.rates) {
             writeln!(lines, "{prefix}.{} {}", quantity.name, (quantity.of)(&reading.counts))?;
             writeln!(lines, "{prefix}.{}PerSecond {rate:.2}", quantity.name)?;
         }
         for (name, count) in &reading.counts.named {
-            writeln!(lines, "{prefix}.count.{} {count}", text::printable(name).replace(char::is_whitespace, "_"))?;
+            writeln!(lines, "{prefix}.count.{} {count}", as_word(name))?;
         }
     }
     Ok(())
 }
 
-/// One OTLP message. The readings are all of the run, or all of tasks.
+/// One OTLP message. The readings are all of the run, all of stages or all of tasks.
 pub(super) fn otlp(resource: &Resource, run: &RunRecord, readings: &[Reading]) -> MetricsData {
-    let level = if readings.iter().any(|reading| reading.task.is_some()) { "task" } else { "job" };
+    let level = match readings.first().map(|reading| &reading.source) {
+        Some(Source::Task(_)) => "task",
+        Some(Source::Stage(_)) => "stage",
+        _ => "job",
+    };
     let blanks: Vec<_> = readings.iter().map(|reading| blank_point(run, reading)).collect();
     let points = |value: &dyn Fn(&Reading) -> Value| {
         readings
@@ -115,7 +133,13 @@ pub(super) fn otlp(resource: &Resource, run: &RunRecord, readings: &[Reading]) -
 fn blank_point(run: &RunRecord, reading: &Reading) -> NumberDataPoint {
     let mut attributes =
         vec![KeyValue::new(JOB_NAME, run.name.clone()), KeyValue::new("gobblin.job.id", run.id.clone())];
-    if let Some(task) = &reading.task {
+    let mut start_ms = run.start_ms;
+    if let Source::Stage(name) = &reading.source {
+        attributes.push(KeyValue::new(STAGE_NAME, name.clone()));
+    }
+    if let Source::Task(task) = &reading.source {
+        start_ms = task.start_ms;
+        attributes.extend(task.stage.clone().map(|stage| KeyValue::new(STAGE_NAME, stage)));
         attributes.push(KeyValue::new(TASK_NAME, task.name.clone()));
         attributes.push(KeyValue::new("gobblin.task.id", task.id()));
         attributes.extend((task.attempt > 1).then(|| KeyValue::new("gobblin.attempt", i64::from(task.attempt))));
@@ -123,7 +147,7 @@ fn blank_point(run: &RunRecord, reading: &Reading) -> NumberDataPoint {
     let nanoseconds = |epoch_ms: i64| epoch_ms.max(0) as u64 * 1_000_000;
     NumberDataPoint {
         attributes: Attributes::from(attributes).0,
-        start_time_unix_nano: nanoseconds(reading.task.as_ref().map_or(run.start_ms, |task| task.start_ms)),
+        start_time_unix_nano: nanoseconds(start_ms),
         time_unix_nano: nanoseconds(reading.time_ms),
         ..NumberDataPoint::default()
     }

@@ -9,14 +9,13 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Histogram, Meter};
 
 use super::names::{COUNTER_NAME, QUANTITIES, Quantity, signed};
-use super::series::{JobSeries, Series, Stage};
+use super::series::{JobSeries, Phase, Series};
 use super::store::SeriesStore;
 
-pub(super) fn duration(meter: &Meter) -> Histogram<f64> {
+pub(super) fn duration(meter: &Meter, level: &str, description: &'static str) -> Histogram<f64> {
     let bounds = [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 7200.0, 14_400.0, 28_800.0, 86_400.0];
-    let description = "How long runs took, by their final state";
     meter
-        .f64_histogram("gobblin.job.duration")
+        .f64_histogram(format!("gobblin.{level}.duration"))
         .with_unit("s")
         .with_description(description)
         .with_boundaries(bounds.into())
@@ -36,19 +35,31 @@ where
     }
 }
 
-/// The job's series or its tasks', each with its total.
-fn totals(job: &JobSeries, of_tasks: bool) -> Vec<(&Series, Counts)> {
-    if of_tasks { job.tasks.iter().map(|task| (task, task.total())).collect() } else { vec![(&job.own, job.total())] }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Job,
+    Stage,
+    Task,
+}
+
+/// The job's series at one level, each with its total.
+fn totals(job: &JobSeries, level: Level) -> Vec<(&Series, Counts)> {
+    let parts = match level {
+        Level::Job => return vec![(&job.own, job.total())],
+        Level::Stage => &job.stages,
+        Level::Task => &job.tasks,
+    };
+    parts.iter().map(|series| (series, series.total())).collect()
 }
 
 /// A total as a counter shows it: 0 until the job has been exported as that.
 fn shown(job: &JobSeries, count: u64) -> u64 {
-    if job.stage == Stage::Counting { signed(count) as u64 } else { 0 }
+    if job.phase == Phase::Counting { signed(count) as u64 } else { 0 }
 }
 
 pub(super) fn register(meter: &Meter, store: &Arc<SeriesStore>, diagnostics: &Arc<Diagnostics>) {
     let hold = store.hold;
-    for (level, of_tasks) in [("job", false), ("task", true)] {
+    for (level, at) in [("job", Level::Job), ("stage", Level::Stage), ("task", Level::Task)] {
         for (index, Quantity { name, unit, of }) in QUANTITIES.into_iter().enumerate() {
             meter
                 .u64_observable_counter(format!("gobblin.{level}.{name}"))
@@ -56,10 +67,10 @@ pub(super) fn register(meter: &Meter, store: &Arc<SeriesStore>, diagnostics: &Ar
                 .with_description(format!("All {name} that the {level} has counted, in every attempt"))
                 .with_callback(each_job(store, move |observer, job| {
                     // The first instrument decides, so that no job misses its 0 by arriving midway.
-                    if job.stage == Stage::New && !of_tasks && index == 0 {
-                        job.stage = Stage::CollectedAsZero;
+                    if job.phase == Phase::New && at == Level::Job && index == 0 {
+                        job.phase = Phase::CollectedAsZero;
                     }
-                    for (series, total) in totals(job, of_tasks) {
+                    for (series, total) in totals(job, at) {
                         observer.observe(shown(job, of(&total)), &series.attributes);
                     }
                 }))
@@ -71,7 +82,7 @@ pub(super) fn register(meter: &Meter, store: &Arc<SeriesStore>, diagnostics: &Ar
                     "The {level}'s {name} a second over the last ten seconds, or their mean once it has ended"
                 ))
                 .with_callback(each_job(store, move |observer, job| {
-                    for (series, total) in totals(job, of_tasks) {
+                    for (series, total) in totals(job, at) {
                         observer.observe(series.rates(&total, hold)[index], &series.attributes);
                     }
                 }))

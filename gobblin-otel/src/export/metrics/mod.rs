@@ -1,4 +1,4 @@
-//! Job and task metrics, as OpenTelemetry instruments that read the pipeline's counters.
+//! Job, stage and task metrics, as OpenTelemetry instruments that read the pipeline's counters.
 
 mod instruments;
 mod names;
@@ -17,7 +17,7 @@ use opentelemetry::metrics::{Histogram, Meter};
 pub(crate) use self::names::*;
 #[cfg(any(feature = "files", feature = "progress"))]
 pub(crate) use self::rate::{Rate, per_second};
-use self::series::{Bounded, Stage};
+use self::series::{Bounded, Phase};
 use self::store::{SeriesStore, Update};
 use crate::engine::{Change, EndedRun, Observer, RunInfo};
 
@@ -46,9 +46,16 @@ impl Metrics {
     ) -> Arc<Self> {
         // The tenth more lets the next collection see the mean even when it comes a little late.
         let hold = interval + interval / 10;
-        let store = Arc::new(SeriesStore::new(hold, if announce.is_some() { Stage::New } else { Stage::Counting }));
+        let first_phase = if announce.is_some() { Phase::New } else { Phase::Counting };
+        let stage_duration = instruments::duration(meter, "stage", "How long stages took, by their final state");
+        let store = Arc::new(SeriesStore::new(hold, first_phase, stage_duration));
         instruments::register(meter, &store, diagnostics);
-        Arc::new(Self { store, attributes: Mutex::default(), announce, duration: instruments::duration(meter) })
+        Arc::new(Self {
+            store,
+            attributes: Mutex::default(),
+            announce,
+            duration: instruments::duration(meter, "job", "How long runs took, by their final state"),
+        })
     }
 
     fn start_run(&self, run: &Arc<RunInfo>) {
@@ -65,7 +72,9 @@ impl Metrics {
     fn end_run(&self, run: &Arc<RunInfo>, ended: &EndedRun) {
         let state = ended.record.state;
         let own_counts = ended.own_counts.clone();
-        self.store.push(run, Update::RunEnded { own_counts, duration: ended.duration, is_success: state.is_success() });
+        let lacks_stage = run.start.worker.is_none() && ended.record.progress.all_work.is_none();
+        let is_success = state.is_success();
+        self.store.push(run, Update::RunEnded { own_counts, duration: ended.duration, is_success, lacks_stage });
         if run.start.worker.is_none() {
             let mut attributes = lock(&self.attributes).job_attributes(&run.start.name).clone();
             attributes.push(KeyValue::new("gobblin.state", state.as_str()));
@@ -75,14 +84,14 @@ impl Metrics {
 
     #[cfg(feature = "otlp")]
     pub fn has_new_job(&self) -> bool {
-        self.store.read().iter().any(|job| job.stage == Stage::New)
+        self.store.read().iter().any(|job| job.phase == Phase::New)
     }
 
     /// Lets the jobs that the last collection showed as 0 count, or every job.
     #[cfg(feature = "otlp")]
     pub fn start_counting(&self, every_job: bool) {
-        for job in self.store.read().iter_mut().filter(|job| every_job || job.stage == Stage::CollectedAsZero) {
-            job.stage = Stage::Counting;
+        for job in self.store.read().iter_mut().filter(|job| every_job || job.phase == Phase::CollectedAsZero) {
+            job.phase = Phase::Counting;
         }
     }
 }
@@ -95,12 +104,18 @@ impl Observer for Metrics {
         }
         match change {
             Change::Started => self.start_run(run),
-            Change::Sampled(sample) if !sample.running.is_empty() => {
-                self.store.push(run, Update::TasksRunning(sample.running.clone()));
+            Change::Sampled(sample) => {
+                if !sample.open_stages.is_empty() {
+                    self.store.push(run, Update::StagesRunning(sample.open_stages.clone()));
+                }
+                if !sample.running.is_empty() {
+                    self.store.push(run, Update::TasksRunning(sample.running.clone()));
+                }
             }
+            Change::StagesEnded(stages) => self.store.push(run, Update::StagesEnded(stages.to_vec())),
             Change::TasksEnded(tasks) => self.store.push(run, Update::TasksEnded(tasks.to_vec())),
             Change::Ended(ended) => self.end_run(run, ended),
-            Change::Sampled(_) | Change::Updated(_) => {}
+            Change::Updated(_) => {}
         }
     }
 

@@ -3,6 +3,7 @@
 use gobblin_core::model::Counts;
 
 pub(crate) const JOB_NAME: &str = "gobblin.job.name";
+pub(crate) const STAGE_NAME: &str = "gobblin.stage.name";
 pub(crate) const TASK_NAME: &str = "gobblin.task.name";
 pub(crate) const COUNTER_NAME: &str = "gobblin.counter.name";
 

@@ -1,18 +1,18 @@
-//! Sums by job name and task name, bounded in number and exact in total.
+//! Sums by the names of jobs, stages and tasks, bounded in number and exact in total.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::{HashMap, HashMapExt};
-use gobblin_core::model::Counts;
+use gobblin_core::model::{Counts, JobSettings};
 use opentelemetry::KeyValue;
 
-use super::names::{JOB_NAME, TASK_NAME};
+use super::names::{JOB_NAME, STAGE_NAME, TASK_NAME};
 use super::rate::Rate;
 use crate::engine::Tally;
 
-/// The most job names, and the most task names of a job, that get a series of their own.
+/// The most job names, and the most stage names and task names of a job, that get a series of their own.
 pub(super) const MOST_NAMES: usize = 200;
 const OVERFLOW_NAME: &str = "_other";
 
@@ -50,13 +50,16 @@ impl<T> Bounded<T> {
 }
 
 impl Bounded<JobSeries> {
-    pub fn job(&mut self, name: &Arc<str>, first: Stage) -> &mut JobSeries {
+    pub fn job(&mut self, name: &Arc<str>, settings: &JobSettings, first: Phase) -> &mut JobSeries {
         self.entry(name, |name, overflows| JobSeries {
             own: Series::new(attributes(&[], KeyValue::new(JOB_NAME, name), overflows)),
             tasks: Bounded::default(),
+            stages: Bounded::default(),
+            stage_entries: Series::new(Vec::new()),
+            records_from: settings.records_from.as_deref().map(Into::into),
             last_success: None,
             workers: 0,
-            stage: first,
+            phase: first,
         })
     }
 }
@@ -78,7 +81,7 @@ fn attributes(parent: &[KeyValue], name: KeyValue, overflows: bool) -> Vec<KeyVa
     attributes
 }
 
-/// Tells running work apart: the address of its run, and for a task its number.
+/// Tells running work apart: the address of its run, and for a task its number. Stages count down from the top.
 pub(super) type WorkId = (usize, u64);
 
 /// All work done under one name.
@@ -140,7 +143,7 @@ impl Series {
 
 /// A backend only sees an increase from a point that it has, so a new job is first exported as 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum Phase {
     New,
     CollectedAsZero,
     Counting,
@@ -150,23 +153,40 @@ pub(super) struct JobSeries {
     /// What the job counts outside its tasks. Its rate covers the tasks too.
     pub own: Series,
     pub tasks: Bounded<Series>,
+    /// Each stage's own counts and its tasks'.
+    pub stages: Bounded<Series>,
+    /// What stages count outside their tasks. It is only a part of the job's total.
+    pub stage_entries: Series,
+    /// The stage whose records and bytes are the job's.
+    pub records_from: Option<Arc<str>>,
     pub last_success: Option<SystemTime>,
     /// How much of what is running is other processes' runs.
     pub workers: usize,
-    pub stage: Stage,
+    pub phase: Phase,
 }
 
 impl JobSeries {
     pub fn total(&self) -> Counts {
         let mut total = self.own.total();
         self.tasks.iter().for_each(|task| total.add(&task.total()));
+        self.complete(total)
+    }
+
+    /// The job's total, given the sum of its own counts and its tasks'.
+    fn complete(&self, mut total: Counts) -> Counts {
+        total.add(&self.stage_entries.total());
+        if let Some(name) = &self.records_from {
+            let of_stage = self.stages.named.get(name).map(Series::total).unwrap_or_default();
+            total.records = of_stage.records;
+            total.bytes = of_stage.bytes;
+        }
         total
     }
 
     pub fn start(&mut self, id: WorkId, tally: &Arc<Tally>, started: Instant) {
         if self.own.running.is_empty() {
             self.own.rate = Some(Rate::start(started, &self.total()));
-            self.tasks.iter_mut().for_each(|task| task.rate = None);
+            self.tasks.iter_mut().chain(self.stages.iter_mut()).for_each(|series| series.rate = None);
         }
         self.own.running.insert(id, tally.clone());
     }
@@ -183,10 +203,23 @@ impl JobSeries {
         }
     }
 
-    pub fn task(&mut self, name: &Arc<str>) -> &mut Series {
+    pub fn task(&mut self, stage: Option<&Arc<str>>, name: &Arc<str>) -> &mut Series {
         let of_job = &self.own.attributes;
-        self.tasks
-            .entry(name, |name, overflows| Series::new(attributes(of_job, KeyValue::new(TASK_NAME, name), overflows)))
+        // No name holds a NUL, so the two cannot be confused.
+        let staged_key: Option<Arc<str>> = stage.map(|stage| format!("{stage}\0{name}").into());
+        self.tasks.entry(staged_key.as_ref().unwrap_or(name), |shown, overflows| {
+            if let (Some(stage), false) = (stage, overflows) {
+                let of_stage = attributes(of_job, KeyValue::new(STAGE_NAME, stage.clone()), false);
+                return Series::new(attributes(&of_stage, KeyValue::new(TASK_NAME, name.clone()), false));
+            }
+            Series::new(attributes(of_job, KeyValue::new(TASK_NAME, shown), overflows))
+        })
+    }
+
+    pub fn stage(&mut self, name: &Arc<str>) -> &mut Series {
+        let of_job = &self.own.attributes;
+        self.stages
+            .entry(name, |name, overflows| Series::new(attributes(of_job, KeyValue::new(STAGE_NAME, name), overflows)))
     }
 
     pub fn sample(&mut self, now: Instant) {
@@ -201,6 +234,13 @@ impl JobSeries {
                 rate.sample(now, &total);
             }
         }
+        for stage in self.stages.iter_mut() {
+            let total = stage.total();
+            if let Some(rate) = &mut stage.rate {
+                rate.sample(now, &total);
+            }
+        }
+        let of_job = self.complete(of_job);
         if let Some(rate) = &mut self.own.rate {
             rate.sample(now, &of_job);
         }

@@ -11,6 +11,7 @@ use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, Tr
 use opentelemetry_sdk::trace::SpanData;
 use tracing::Metadata;
 
+use super::figures::Figures;
 use super::scrub::{scrub, shorten, weigh};
 use super::subject::Subject;
 use crate::export::scope::scope;
@@ -31,8 +32,6 @@ pub(super) enum Rank {
 
 #[derive(Clone)]
 pub(crate) struct Finished {
-    /// The run that the span lies in, as it started.
-    run: Option<Arc<RunRecord>>,
     body: Body,
     /// Roughly its size when encoded.
     pub(super) weight: usize,
@@ -40,20 +39,23 @@ pub(crate) struct Finished {
 
 #[derive(Clone)]
 enum Body {
-    /// A span that the SDK has built.
-    Built(Arc<(SpanData, Option<Subject>)>),
+    /// A span that the SDK has built, and any run that it lies in.
+    Built(Arc<(SpanData, Option<Subject>)>, Option<Arc<RunRecord>>),
     Bare(BareTask),
 }
 
 /// A task's span that holds nothing but what its record does. It takes a fraction of the memory.
 #[derive(Clone)]
 struct BareTask {
-    task: Arc<TaskRecord>,
+    run: Arc<RunRecord>,
+    figures: Figures,
     /// In bytes, as the number's alignment would make every waiting span larger.
     trace_id: [u8; 16],
     span_id: SpanId,
     parent_id: SpanId,
     flags: TraceFlags,
+    /// Whether the figures are those of a stage.
+    is_stage: bool,
     start_time: SystemTime,
     callsite: &'static Metadata<'static>,
     extra: Option<Box<Extra>>,
@@ -82,36 +84,42 @@ impl Finished {
         if let (Some(run), Some(subject)) = (&run, &subject) {
             weight += subject.weight(run);
         }
-        Self { run, body: Body::Built(Arc::new((data, subject))), weight }
+        Self { body: Body::Built(Arc::new((data, subject)), run), weight }
     }
 
-    /// The span of a task that never needed the SDK.
+    /// The span of a task or a stage that never needed the SDK.
     pub(super) fn bare(
         span: &DeferredSpan,
         typed_fields: Vec<KeyValue>,
         start_time: SystemTime,
         run: &Arc<RunRecord>,
-        task: &Arc<TaskRecord>,
+        task: Arc<TaskRecord>,
+        is_stage: bool,
     ) -> Self {
         let context = &span.span_context;
         let is_plain = typed_fields.is_empty() && *context.trace_state() == TraceState::NONE;
+        let weight = BARE_WEIGHT + task.weight() + task.name.len() + run.name.len();
         let bare = BareTask {
-            task: task.clone(),
+            run: run.clone(),
+            figures: Figures::of(task),
             trace_id: context.trace_id().to_bytes(),
             span_id: context.span_id(),
             parent_id: span.parent_id,
             flags: context.trace_flags(),
+            is_stage,
             start_time,
             callsite: span.callsite,
             extra: (!is_plain).then(|| Box::new(Extra { typed_fields, trace_state: context.trace_state().clone() })),
         };
-        let weight = BARE_WEIGHT + task.weight() + task.name.len() + run.name.len();
-        Self { run: Some(run.clone()), body: Body::Bare(bare), weight }
+        Self { body: Body::Bare(bare), weight }
     }
 
     /// The run that it lies in, as that started.
     pub fn run(&self) -> Option<&Arc<RunRecord>> {
-        self.run.as_ref()
+        match &self.body {
+            Body::Built(_, run) => run.as_ref(),
+            Body::Bare(bare) => Some(&bare.run),
+        }
     }
 
     #[cfg(feature = "files")]
@@ -120,28 +128,32 @@ impl Finished {
     }
 
     pub(super) fn rank(&self) -> Rank {
-        let task = match &self.body {
-            Body::Bare(bare) => &bare.task,
-            Body::Built(built) => match &built.1 {
+        let is_success = match &self.body {
+            Body::Bare(bare) => bare.figures.is_success(),
+            Body::Built(built, _) => match &built.1 {
                 Some(Subject::Job(_)) => return Rank::Job,
-                Some(Subject::Task(task)) => task,
+                Some(Subject::Stage(task) | Subject::Task(task)) => task.state.is_success(),
                 None => return Rank::Ordinary,
             },
         };
-        if task.state.is_success() { Rank::Ordinary } else { Rank::FailedTask }
+        if is_success { Rank::Ordinary } else { Rank::FailedTask }
     }
 
     /// The span as it is exported, with no attribute longer than `value_limit` characters.
     pub fn to_data(&self, secrets: &Secrets, value_limit: usize) -> SpanData {
         let (mut data, subject) = match &self.body {
-            Body::Built(built) => (**built).clone(),
-            Body::Bare(bare) => (bare.to_data(), Some(Subject::Task(bare.task.clone()))),
+            Body::Built(built, _) => (**built).clone(),
+            Body::Bare(bare) => {
+                let task = bare.figures.to_record(&bare.run);
+                let data = bare.to_data(Duration::from_micros(task.duration_us));
+                (data, Some(if bare.is_stage { Subject::Stage(task) } else { Subject::Task(task) }))
+            }
         };
         if subject.is_some() {
             data.attributes.retain(|attribute| !attribute.key.as_str().starts_with("gobblin."));
         }
         scrub(&mut data, secrets, value_limit);
-        if let (Some(run), Some(subject)) = (&self.run, subject) {
+        if let (Some(run), Some(subject)) = (self.run(), subject) {
             let mut ours = subject.attributes(run);
             ours.iter_mut().for_each(|attribute| shorten(attribute, value_limit));
             // The stock layer's copy of a field has its type, and wins unless it is out of date.
@@ -164,7 +176,7 @@ impl Finished {
 
 impl BareTask {
     /// The span as the stock layer would have built it.
-    fn to_data(&self) -> SpanData {
+    fn to_data(&self, duration: Duration) -> SpanData {
         let mut attributes = location_of(self.callsite);
         let mut trace_state = TraceState::NONE;
         if let Some(extra) = &self.extra {
@@ -184,7 +196,7 @@ impl BareTask {
             span_kind: SpanKind::Internal,
             name: self.callsite.name().into(),
             start_time: self.start_time,
-            end_time: self.start_time + Duration::from_micros(self.task.duration_us),
+            end_time: self.start_time + duration,
             attributes,
             dropped_attributes_count: 0,
             events: Default::default(),

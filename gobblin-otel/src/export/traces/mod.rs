@@ -1,5 +1,6 @@
 //! Exported spans. The layer starts them, and the engine decides how a job's or a task's ends.
 
+mod figures;
 mod finished;
 mod processor;
 mod queue;
@@ -20,7 +21,7 @@ pub(crate) use self::queue::{QueueLimits, SpanQueue};
 #[cfg(feature = "otlp")]
 pub(crate) use self::scrub::shorten;
 pub(crate) use self::subject::Subject;
-use crate::engine::{EndedRun, Observer, RunInfo, Task, Work};
+use crate::engine::{EndedRun, Observer, RunInfo, StageEntry, Task, Work};
 use crate::instrument::unit_span::{Content, UnitSpan};
 
 /// Ends the span of each job and task when the work ends, although the `tracing` span may stay open.
@@ -57,7 +58,10 @@ impl Traces {
         match (unit_span, &self.processor) {
             (UnitSpan::Deferred(deferred), Some(processor)) => match (deferred.take(), subject) {
                 (Content::Fields(fields), Subject::Task(task)) => {
-                    processor.push(Finished::bare(deferred, fields, start_time, &run.start, &task));
+                    processor.push(Finished::bare(deferred, fields, start_time, &run.start, task, false));
+                }
+                (Content::Fields(fields), Subject::Stage(figures)) => {
+                    processor.push(Finished::bare(deferred, fields, start_time, &run.start, figures, true));
                 }
                 (Content::Built(mut span), subject) => ending(subject).apply_to(|| span.end_with_timestamp(end_time)),
                 _ => {}
@@ -88,6 +92,10 @@ impl Observer for Traces {
             return;
         }
         self.end_work(run, &task.work, Subject::Task(record.clone()), Duration::from_micros(record.duration_us));
+    }
+
+    fn after_stage(&self, run: &Arc<RunInfo>, entry: &StageEntry, figures: &Arc<TaskRecord>) {
+        self.end_work(run, &entry.work, Subject::Stage(figures.clone()), Duration::from_micros(figures.duration_us));
     }
 
     fn after_run(&self, run: &Arc<RunInfo>, ended: &EndedRun) {

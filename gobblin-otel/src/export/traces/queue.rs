@@ -65,7 +65,12 @@ impl SpanQueue {
             return;
         }
         waiting.weight += span.weight;
-        waiting.by_rank[span.rank() as usize].push_back(span);
+        let of_rank = &mut waiting.by_rank[span.rank() as usize];
+        // A full queue holds one more for a moment, which must not double its memory.
+        if of_rank.len() >= self.limits.spans {
+            of_rank.reserve_exact(1);
+        }
+        of_rank.push_back(span);
         let mut dropped = 0;
         while waiting.len() > self.limits.spans || waiting.weight > MOST_WEIGHT {
             let least = waiting.by_rank.iter_mut().find_map(VecDeque::pop_back);

@@ -1,20 +1,22 @@
-//! What the span of a job or a task takes from its record: its name, status and attributes.
+//! What the span of a job, a stage or a task takes from its record: its name, status and attributes.
 
 use std::sync::Arc;
 
-use gobblin_core::model::{Counts, Event, RunRecord, State, TaskRecord, Watermarks, ids};
+use gobblin_core::model::{Counts, Cursor, Event, RunRecord, State, TaskRecord, Watermarks, ids};
 use opentelemetry::KeyValue;
 use opentelemetry::trace::Status;
 
-use crate::export::metrics::{JOB_NAME, TASK_NAME, signed};
+use crate::export::metrics::{JOB_NAME, STAGE_NAME, TASK_NAME, signed};
 
 /// Keys from settings files can run to hundreds, and are all in the report.
 const MOST_JOB_PROPERTIES: usize = 64;
 
-/// The ended job or task that a span stands for.
+/// The ended job, stage or task that a span stands for.
 #[derive(Clone)]
 pub(crate) enum Subject {
     Job(Arc<RunRecord>),
+    /// The figures of one entry of a stage, which have the form of a task's.
+    Stage(Arc<TaskRecord>),
     Task(Arc<TaskRecord>),
 }
 
@@ -23,14 +25,14 @@ impl Subject {
         match self {
             Self::Job(run) if run.worker.is_some() => format!("{} worker", run.name),
             Self::Job(run) => run.name.to_string(),
-            Self::Task(task) => task.name.to_string(),
+            Self::Stage(task) | Self::Task(task) => task.name.to_string(),
         }
     }
 
     pub fn status(&self) -> Status {
         let error = match self {
             Self::Job(run) => &run.error,
-            Self::Task(task) => &task.error,
+            Self::Stage(task) | Self::Task(task) => &task.error,
         };
         error.clone().map_or(Status::Unset, Status::error)
     }
@@ -39,7 +41,7 @@ impl Subject {
     pub fn weight(&self, run: &RunRecord) -> usize {
         match self {
             Self::Job(ended) => Event::Run(ended.clone()).weight(),
-            Self::Task(task) => task.weight() + task.name.len() + run.name.len(),
+            Self::Stage(task) | Self::Task(task) => task.weight() + task.name.len() + run.name.len(),
         }
     }
 
@@ -59,18 +61,32 @@ impl Subject {
             Self::Job(ended) => {
                 attributes.push(KeyValue::new("gobblin.tasks", signed(ended.progress.tasks.started)));
                 add_figures(&mut attributes, ended.state, &ended.progress.counts, ended.progress.watermarks);
+                add_cursor(&mut attributes, ended.progress.cursor.as_ref());
+                if ended.settings.backfill {
+                    attributes.push(KeyValue::new("gobblin.backfill", true));
+                }
                 attributes.extend(ended.properties.iter().take(MOST_JOB_PROPERTIES).map(property));
             }
-            Self::Task(task) => {
-                attributes.push(KeyValue::new(TASK_NAME, task.name.clone()));
-                attributes.push(KeyValue::new("gobblin.task.id", task.id()));
+            Self::Stage(task) | Self::Task(task) => {
+                if let Self::Stage(_) = self {
+                    attributes.push(KeyValue::new(STAGE_NAME, task.name.clone()));
+                } else {
+                    attributes.extend(task.stage.clone().map(|stage| KeyValue::new(STAGE_NAME, stage)));
+                    attributes.push(KeyValue::new(TASK_NAME, task.name.clone()));
+                    attributes.push(KeyValue::new("gobblin.task.id", task.id()));
+                }
                 attributes.push(KeyValue::new("gobblin.attempt", i64::from(task.attempt)));
                 add_figures(&mut attributes, task.state, &task.counts, task.watermarks);
+                add_cursor(&mut attributes, task.cursor.as_ref());
                 attributes.extend(task.properties.iter().map(property));
             }
         }
         attributes
     }
+}
+
+fn add_cursor(attributes: &mut Vec<KeyValue>, cursor: Option<&Cursor>) {
+    attributes.extend(cursor.map(|cursor| KeyValue::new("gobblin.cursor", cursor.shown())));
 }
 
 fn add_figures(attributes: &mut Vec<KeyValue>, state: State, counts: &Counts, watermarks: Watermarks) {

@@ -1,12 +1,15 @@
-//! Jobs and tasks whose outcome is a closure's `Result`.
+//! Jobs, stages and tasks whose outcome is a closure's `Result`.
 
 mod scope;
+mod setters;
 
 use std::fmt::{self, Display};
 
 use tracing::Span;
 
 use self::scope::{Handle, Plan};
+use self::setters::setters;
+use super::callsites::Part;
 use super::counter::Counter;
 use super::handover::Handover;
 use super::render::render;
@@ -42,6 +45,13 @@ impl JobBuilder {
     /// Gives the run a property, as a field of a job's span does.
     pub fn property(self, key: &str, value: impl Display) -> Self {
         Self(self.0.property(key, value))
+    }
+
+    /// With `true`, marks the run as one that redoes old work, as `job.backfill` does.
+    ///
+    /// It is stored and alerts if it fails, but moves no cursor or watermark and enters no baseline.
+    pub fn backfill(self, is_backfill: bool) -> Self {
+        Self(self.0.backfill(is_backfill))
     }
 
     /// Makes this a worker of the run that `handover`, a [`Handover`] or its text, names.
@@ -113,8 +123,31 @@ pub struct Job(Handle);
 impl Job {
     /// Prepares a task of this run. It may run on any thread.
     pub fn task(&self, name: impl Display) -> TaskBuilder {
-        TaskBuilder(Plan::task(&self.0, name))
+        TaskBuilder(Plan::part(Part::Task, &self.0, name))
     }
+
+    /// Prepares a stage of this run: a named step with its own state, times, counts and tasks.
+    ///
+    /// ```
+    /// # let capture = gobblin_otel::testing::capture();
+    /// gobblin_otel::job("orders").run(|job| {
+    ///     job.stage("extract").run(|stage| anyhow::Ok(stage.counter().add_records(100)))?;
+    ///     job.stage("load").run(|stage| stage.task("eu").run(|task| anyhow::Ok(task.counter().add_records(97))))
+    /// })?;
+    /// let report = &capture.reports()[0];
+    /// assert_eq!(report.stage("load").map(|stage| stage.records()), Some(97));
+    /// # anyhow::Ok(())
+    /// ```
+    pub fn stage(&self, name: impl Display) -> StageBuilder {
+        StageBuilder(Plan::part(Part::Stage, &self.0, name))
+    }
+
+    /// Says how many tasks the run has in all, as `gobblin.expected_tasks` does.
+    pub fn set_expected_tasks(&self, tasks: u64) {
+        self.0.note(|_, notes| notes.expected.tasks = Some(tasks));
+    }
+
+    setters!("job");
 
     /// The counter for work that the job does outside its tasks.
     pub fn counter(&self) -> Counter {
@@ -135,6 +168,68 @@ impl Job {
     pub fn span(&self) -> &Span {
         &self.0.span
     }
+}
+
+/// A stage that has not started. See [`Job::stage`].
+#[must_use = "a stage starts only with `run` or `run_async`"]
+pub struct StageBuilder(Plan);
+
+impl StageBuilder {
+    /// Numbers this attempt, from 1. A higher attempt replaces all that lower ones did, with their
+    /// tasks and their workers. Stages of the same name and attempt add up to one.
+    pub fn attempt(self, attempt: u32) -> Self {
+        Self(self.0.attempt(attempt))
+    }
+
+    /// Gives the stage a property, as a field of a stage's span does.
+    pub fn property(self, key: &str, value: impl Display) -> Self {
+        Self(self.0.property(key, value))
+    }
+
+    /// Runs `work` as the stage, as [`JobBuilder::run`] does for a job.
+    pub fn run<T, E: Display>(self, work: impl FnOnce(&Stage) -> Result<T, E>) -> Result<T, E> {
+        self.0.run(|handle| work(&Stage(handle)))
+    }
+
+    /// Runs a future as the stage, as [`JobBuilder::run_async`] does for a job.
+    pub fn run_async<T, E, F, W>(self, work: W) -> impl Future<Output = Result<T, E>> + use<T, E, F, W>
+    where
+        E: Display,
+        F: Future<Output = Result<T, E>>,
+        W: FnOnce(Stage) -> F,
+    {
+        self.0.run_async(|handle| work(Stage(handle)))
+    }
+}
+
+/// A running stage. Clones may go to other threads, and do not keep the stage open.
+///
+/// Its watermarks and its cursor become the job's once it has succeeded.
+#[derive(Clone)]
+pub struct Stage(Handle);
+
+impl Stage {
+    /// Prepares a task of this stage. It may run on any thread.
+    pub fn task(&self, name: impl Display) -> TaskBuilder {
+        TaskBuilder(Plan::part(Part::Task, &self.0, name))
+    }
+
+    /// The counter for work that the stage does outside its tasks.
+    pub fn counter(&self) -> Counter {
+        self.0.counter()
+    }
+
+    /// The context with which other processes join this stage.
+    pub fn handover(&self) -> Handover {
+        self.0.handover()
+    }
+
+    /// The stage's span, to be the `parent:` of spans on other threads.
+    pub fn span(&self) -> &Span {
+        &self.0.span
+    }
+
+    setters!("stage");
 }
 
 /// A task that has not started. See [`Job::task`].
@@ -194,10 +289,17 @@ impl Task {
         self.0.id()
     }
 
+    /// The context with which other processes add work beneath this task.
+    pub fn handover(&self) -> Handover {
+        self.0.handover()
+    }
+
     /// The task's span, to be the `parent:` of spans and events on other threads.
     pub fn span(&self) -> &Span {
         &self.0.span
     }
+
+    setters!("task");
 }
 
 macro_rules! debug_as {
@@ -210,4 +312,4 @@ macro_rules! debug_as {
     )*};
 }
 
-debug_as!(JobBuilder.name, Job.id, TaskBuilder.name, Task.id);
+debug_as!(JobBuilder.name, Job.id, StageBuilder.name, Stage.stage_name, TaskBuilder.name, Task.id);

@@ -15,7 +15,8 @@ use tracing::dispatcher::{self, DefaultGuard};
 use tracing::{Dispatch, Span};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
-use crate::engine::{Engine, JoinReason, Joining, Notes, TraceSpan, Unit};
+use crate::engine::{Engine, JoinReason, Joining, Notes, RunOptions, TraceSpan, Unit};
+use crate::instrument::callsites::Part;
 use crate::instrument::counter::Counter;
 use crate::instrument::handover::{Handover, remote_parent};
 use crate::instrument::lookup::engine_of;
@@ -86,8 +87,23 @@ impl Handle {
         self.unit.id()
     }
 
+    pub fn stage_name(&self) -> Option<&str> {
+        Some(&self.unit.stage()?.name)
+    }
+
     pub fn handover(&self) -> Handover {
         Handover::of(&self.unit)
+    }
+
+    /// Says more of the work, as a `gobblin.*` field would. `fill` runs only if the work is monitored.
+    pub fn note(&self, fill: impl FnOnce(&Engine, &mut Notes)) {
+        let Some(JobSubscriber { engine, .. }) = self.subscriber.as_deref() else { return };
+        if engine.warn_if_forked() {
+            return;
+        }
+        let mut notes = Notes::default();
+        fill(engine, &mut notes);
+        self.unit.note(notes);
     }
 
     /// Runs `step` in the span. A panic ends the job or task, and goes on.
@@ -122,7 +138,7 @@ pub(super) struct Plan {
 
 enum Kind {
     Job(Box<JobPlan>),
-    Task { job_span: Span, job: Unit, attempt: u32 },
+    Part { part: Part, parent_span: Span, parent: Unit, attempt: u32 },
 }
 
 #[derive(Default)]
@@ -133,6 +149,7 @@ struct JobPlan {
     parent_in_trace: Option<opentelemetry::Context>,
     /// The name of the worker's share, and its attempt.
     share: Option<(String, u32)>,
+    backfill: bool,
 }
 
 impl Plan {
@@ -145,12 +162,12 @@ impl Plan {
         }
     }
 
-    pub fn task(job: &Handle, name: impl Display) -> Self {
+    pub fn part(part: Part, parent: &Handle, name: impl Display) -> Self {
         Self {
             name: render(format_args!("{name}")),
-            subscriber: job.subscriber.clone(),
+            subscriber: parent.subscriber.clone(),
             notes: Notes::default(),
-            kind: Kind::Task { job_span: job.span.clone(), job: job.unit.clone(), attempt: 1 },
+            kind: Kind::Part { part, parent_span: parent.span.clone(), parent: parent.unit.clone(), attempt: 1 },
         }
     }
 
@@ -182,7 +199,7 @@ impl Plan {
             let warning = "attempt 0 counts as attempt 1, which then cannot replace it; number attempts from 1";
             self.warn_once("gobblin.attempt", warning);
         }
-        if let Kind::Task { attempt, .. } = &mut self.kind {
+        if let Kind::Part { attempt, .. } = &mut self.kind {
             *attempt = number.max(1);
         }
         self
@@ -218,6 +235,10 @@ impl Plan {
         self.change_job(|job| job.share = Some((render(format_args!("{share}")), attempt.max(1))))
     }
 
+    pub fn backfill(self, backfill: bool) -> Self {
+        self.change_job(|job| job.backfill = backfill)
+    }
+
     pub fn property(mut self, key: &str, value: impl Display) -> Self {
         if let Some(engine) = self.engine() {
             let (key, value) = engine.secrets().property(key, &render(format_args!("{value}")));
@@ -237,19 +258,25 @@ impl Plan {
         let (true, Some(subscriber)) = (is_monitored, subscriber) else {
             // Without a monitor the span still serves the log.
             let span = match &kind {
-                Kind::Task { job_span, .. } => tracing::info_span!(parent: job_span, "task", gobblin.task = name),
+                Kind::Part { part: Part::Stage, parent_span, .. } => {
+                    tracing::info_span!(parent: parent_span, "stage", gobblin.stage = name)
+                }
+                Kind::Part { parent_span, .. } => tracing::info_span!(parent: parent_span, "task", gobblin.task = name),
                 Kind::Job(_) => tracing::info_span!("job", gobblin.job = name),
             };
             return Handle { span, unit: Unit::Unmonitored, subscriber: None };
         };
         match kind {
-            Kind::Task { job_span, job, attempt } => {
-                let span = callsites::task(&subscriber.dispatch, &job_span, &name, attempt);
-                let unit = subscriber.start_unit(&span, |traced| job.start_task(&name, attempt, notes, traced));
+            Kind::Part { part, parent_span, parent, attempt } => {
+                let span = callsites::part(&subscriber.dispatch, part, &parent_span, &name, attempt);
+                let unit = subscriber.start_unit(&span, |traced| match part {
+                    Part::Stage => parent.start_stage(&name, attempt, notes, traced),
+                    Part::Task => parent.start_task(&name, attempt, notes, traced),
+                });
                 Handle { span, unit, subscriber: Some(subscriber) }
             }
             Kind::Job(plan) => {
-                let JobPlan { joins, parent_in_trace, share } = *plan;
+                let JobPlan { joins, parent_in_trace, share, backfill } = *plan;
                 let engine = &subscriber.engine;
                 let joining = joins.map(|context| match share {
                     Some((share, attempt)) => {
@@ -260,7 +287,8 @@ impl Plan {
                 let parent_is_current = parent_in_trace.map(opentelemetry::Context::attach);
                 let span = callsites::job(&subscriber.dispatch, &name);
                 drop(parent_is_current);
-                let unit = subscriber.start_unit(&span, |traced| engine.start_job(&name, notes, traced, joining));
+                let options = RunOptions { joining, backfill };
+                let unit = subscriber.start_unit(&span, |traced| engine.start_job(&name, notes, traced, options));
                 Handle { span, unit, subscriber: Some(subscriber) }
             }
         }

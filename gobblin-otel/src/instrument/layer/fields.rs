@@ -79,7 +79,7 @@ fn each<F: FnMut(&'static str, Value<'_>)>(visit: F) -> Each<F> {
 /// What carries the fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Carrier {
-    /// A job's or a task's span, whose other fields are properties.
+    /// A job's, a stage's or a task's span, whose other fields are properties.
     UnitSpan,
     OtherSpan,
     Event,
@@ -87,7 +87,10 @@ pub(super) enum Carrier {
 
 impl Carrier {
     pub fn of_span(metadata: &Metadata<'_>) -> Self {
-        let is_unit = metadata.fields().iter().any(|field| matches!(field.name(), "gobblin.job" | "gobblin.task"));
+        let is_unit = metadata
+            .fields()
+            .iter()
+            .any(|field| matches!(field.name(), "gobblin.job" | "gobblin.stage" | "gobblin.task"));
         if is_unit { Self::UnitSpan } else { Self::OtherSpan }
     }
 }
@@ -96,6 +99,7 @@ impl Carrier {
 #[derive(Default)]
 pub(super) struct Fields {
     pub job: Option<String>,
+    pub stage: Option<String>,
     pub task: Option<String>,
     pub attempt: Option<u32>,
     pub records_and_bytes: [u64; 2],
@@ -104,9 +108,9 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    /// Whether the fields make their span a task. With a job's name too, it is a job.
-    pub fn names_task(&self) -> bool {
-        self.task.is_some() && self.job.is_none()
+    /// Whether the fields make their span a job, a stage or a task.
+    pub fn names_unit(&self) -> bool {
+        self.job.is_some() || self.stage.is_some() || self.task.is_some()
     }
 
     pub fn read(engine: &Engine, carrier: Carrier, record: impl FnOnce(&mut dyn Visit)) -> Self {
@@ -140,6 +144,7 @@ impl Fields {
             "records" if is_event => self.records_and_bytes[0] = count()?,
             "bytes" if is_event => self.records_and_bytes[1] = count()?,
             "job" if !is_event => self.job = Some(value.text()),
+            "stage" if !is_event => self.stage = Some(value.text()),
             "task" if !is_event => self.task = Some(value.text()),
             "attempt" if !is_event => match value.integer() {
                 Some(attempt @ 1..) => self.attempt = Some(attempt),
@@ -150,8 +155,9 @@ impl Fields {
             "expected_tasks" => self.notes().expected.tasks = Some(count()?),
             "low_watermark" => self.notes().watermarks.low = watermark()?,
             "high_watermark" => self.notes().watermarks.high = watermark()?,
+            "cursor" => self.notes().cursor = Some(engine.cursor(&value.text())),
             "error" => self.notes().error = Some(engine.secrets().clean(&value.error_text(), ERROR_LIMIT).into_owned()),
-            "job" | "task" | "attempt" => return Err("it belongs on a span, not on an event"),
+            "job" | "stage" | "task" | "attempt" => return Err("it belongs on a span, not on an event"),
             _ => match ours.strip_prefix("count.") {
                 Some(counter) if is_event => self.named.push((counter, count()?)),
                 None if !matches!(ours, "records" | "bytes") => {

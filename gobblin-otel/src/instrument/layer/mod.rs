@@ -1,4 +1,4 @@
-//! The `tracing` layer, which turns spans into jobs and tasks, and events into their counts.
+//! The `tracing` layer, which turns spans into jobs, stages and tasks, and events into their counts.
 
 mod bridge;
 mod fields;
@@ -28,7 +28,7 @@ use self::shortcut::Shortcut;
 use super::marker::{Marker, with_nearest};
 use super::unit_span::UnitSpan;
 use super::{callsites, closing, panics};
-use crate::engine::{Engine, TraceSpan, Unit};
+use crate::engine::{Engine, RunOptions, TraceSpan, Unit};
 
 /// The layer, with its own filter. Without an engine it does nothing.
 pub(crate) fn new<S>(engine: Option<Arc<Engine>>, tracing: Option<Tracing>) -> impl Layer<S> + Send + Sync
@@ -101,7 +101,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
             let traced = self.trace_unit(attributes, span, None, false, ctx);
             return start_unit(engine, span, fields, None, traced);
         }
-        if !fields.names_task() {
+        if !fields.names_unit() {
             if let Some(bridge) = self.bridge() {
                 bridge.start_stock_span(attributes, span, None, ctx);
             }
@@ -110,7 +110,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
         let mut parent_in_trace = None;
         let above = with_nearest(span.parent(), Unit::clone).unwrap_or_else(|| {
             // A task goes beneath its job in the trace, however it came to belong there.
-            let adopter = engine.adopt();
+            let adopter = adopter_of(engine, &fields);
             parent_in_trace = adopter.work().and_then(UnitSpan::of).map(UnitSpan::as_parent);
             adopter
         });
@@ -141,32 +141,43 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
     }
 }
 
-/// Starts the job or the task that `fields` name, and marks `span` as its own.
+/// What a stage or a task with no span above it goes beneath.
+fn adopter_of(engine: &Engine, fields: &Fields) -> Unit {
+    if fields.stage.is_some() { engine.adopt_into_job() } else { engine.adopt() }
+}
+
+/// Starts the job, the stage or the task that `fields` name, and marks `span` as its own.
 fn start_unit<'a, R: LookupSpan<'a>>(
     engine: &Engine,
     span: &SpanRef<'a, R>,
-    fields: Fields,
+    mut fields: Fields,
     above: Option<Unit>,
     traced: Traced,
 ) {
-    let Fields { job, task, attempt, notes, .. } = fields;
-    let notes = notes.unwrap_or_default();
+    let notes = fields.notes.take().unwrap_or_default();
     let trace_span = traced.span.map(|span| span as Arc<dyn TraceSpan>);
-    let unit = match (job, task) {
-        (Some(job), task) => {
-            if task.is_some() {
-                engine.diagnostics().warn_once(
-                    "job and task",
-                    "a span has both `gobblin.job` and `gobblin.task`; it counts as the job, so give the task a span of its own",
-                );
-            }
-            engine.start_job(&job, notes, trace_span, None)
+    let attempt = fields.attempt.unwrap_or(1);
+    let above = || above.unwrap_or_else(|| adopter_of(engine, &fields));
+    let warn_of_both = |outer: &str, inner: &str| {
+        let warning = format_args!(
+            "a span has both `gobblin.{outer}` and `gobblin.{inner}`; it counts as the {outer}, so give the {inner} a span of its own"
+        );
+        engine.diagnostics().warn_once("two units", warning);
+    };
+    let unit = if let Some(job) = &fields.job {
+        if fields.stage.is_some() || fields.task.is_some() {
+            warn_of_both("job", if fields.task.is_some() { "task" } else { "stage" });
         }
-        (None, Some(task)) => {
-            let above = above.unwrap_or_else(|| engine.adopt());
-            above.start_task(&task, attempt.unwrap_or(1), notes, trace_span)
+        engine.start_job(job, notes, trace_span, RunOptions::default())
+    } else if let Some(stage) = &fields.stage {
+        if fields.task.is_some() {
+            warn_of_both("stage", "task");
         }
-        (None, None) => return,
+        above().start_stage(stage, attempt, notes, trace_span)
+    } else if let Some(task) = &fields.task {
+        above().start_task(task, attempt, notes, trace_span)
+    } else {
+        return;
     };
     span.extensions_mut().replace(Marker {
         unit: Some(unit),
@@ -180,9 +191,10 @@ fn start_unit<'a, R: LookupSpan<'a>>(
 /// Passes the fields of a span to the nearest job or task at or above it.
 fn note_fields<'a, R: LookupSpan<'a>>(engine: &Engine, span: &SpanRef<'a, R>, fields: Fields) {
     if fields.attempt.is_some() {
-        engine
-            .diagnostics()
-            .warn_once("lone attempt", "the field `gobblin.attempt` is ignored: give it together with `gobblin.task`");
+        engine.diagnostics().warn_once(
+            "lone attempt",
+            "the field `gobblin.attempt` is ignored: give it together with `gobblin.task` or `gobblin.stage`",
+        );
     }
     if let Some(notes) = fields.notes {
         let nearest = with_nearest(span.scope().next(), Unit::clone);
@@ -252,7 +264,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
                 bridge.start_stock_span(attributes, &span, None, &ctx);
             }
         } else if callsites::is_of_handle(metadata) {
-            let traced = self.trace_unit(attributes, &span, None, callsites::is_of_task_handle(metadata), &ctx);
+            let traced = self.trace_unit(attributes, &span, None, !callsites::is_of_job_handle(metadata), &ctx);
             span.extensions_mut().replace(Marker {
                 span: traced.span,
                 deferred_context: traced.deferred_context,
@@ -273,8 +285,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
             return;
         }
         let fields = Fields::read(engine, Carrier::of_span(span.metadata()), |visitor| values.record(visitor));
-        let is_named = fields.job.is_some() || fields.task.is_some();
-        if !is_named || span.extensions().get::<Marker>().is_some() {
+        if !fields.names_unit() || span.extensions().get::<Marker>().is_some() {
             return note_fields(engine, &span, fields);
         }
         let traced = Traced { span: self.bridge().and_then(|bridge| bridge.stock_span(id)), deferred_context: None };

@@ -1,6 +1,4 @@
-//! A run as users read it, in Rust and as JSON.
-//!
-//! `gobblin-otel` re-exports the types, so what only our crates need is a free function.
+//! The report of a run.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,36 +6,33 @@ use std::time::{Duration, SystemTime};
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use super::attempt::EarlierAttempt;
+use super::json::serialize_times;
+use super::stage::StageReport;
+use super::task::TaskReport;
 use crate::model::ids::system_time;
-use crate::model::{RunRecord, State, TaskRecord};
+use crate::model::{AttemptRecord, Cursor, RunRecord, State, TaskRecord};
 
-/// One run of a job: its outcome, its totals and its tasks.
+/// One run of a job: its outcome, its totals, its stages and its tasks.
 ///
 /// It serializes to the JSON report, whose first keys are those of Gobblin's.
 #[derive(Clone, Debug)]
 pub struct Report {
     run: Arc<RunRecord>,
+    stages: Vec<StageReport>,
     tasks: Option<Vec<TaskReport>>,
 }
 
 /// The report of `run`, listing `tasks`.
 pub fn with_tasks(run: Arc<RunRecord>, tasks: impl IntoIterator<Item = Arc<TaskRecord>>) -> Report {
-    let tasks = tasks.into_iter().map(|task| task_of(&run, task)).collect();
-    Report { run, tasks: Some(tasks) }
+    let tasks = tasks.into_iter().map(|task| TaskReport::new(&run, task)).collect();
+    Report { tasks: Some(tasks), ..without_tasks(run) }
 }
 
 /// The report of `run`, without the key `task states`.
 pub fn without_tasks(run: Arc<RunRecord>) -> Report {
-    Report { run, tasks: None }
-}
-
-/// `task` in the light of how its run ended.
-fn task_of(run: &RunRecord, task: Arc<TaskRecord>) -> TaskReport {
-    let state = match (task.state, run.state) {
-        (State::Successful, State::Committed) => State::Committed,
-        (state, _) => state,
-    };
-    TaskReport { id: task.id(), state, task }
+    let stages = run.progress.stages.iter().map(|stage| StageReport::new(&run, stage)).collect();
+    Report { run, stages, tasks: None }
 }
 
 impl Report {
@@ -81,12 +76,13 @@ impl Report {
         Duration::from_millis(self.run.progress.duration_ms)
     }
 
-    /// The records of the job itself and of each task's last attempt.
+    /// The records of the job itself and of the last attempt of each stage and task, or with
+    /// `job.records.from` those of one stage.
     pub fn records(&self) -> u64 {
         self.run.progress.counts.records
     }
 
-    /// The bytes of the job itself and of each task's last attempt.
+    /// The bytes of the same work as [`Self::records`].
     pub fn bytes(&self) -> u64 {
         self.run.progress.counts.bytes
     }
@@ -117,6 +113,90 @@ impl Report {
         self.run.warnings.iter().map(|logged| (logged.message.as_str(), logged.count))
     }
 
+    /// The named counters, in the order of their names.
+    pub fn counters(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.run.progress.counts.named.iter().map(|(name, count)| (&**name, *count))
+    }
+
+    /// The properties, in the order of their keys.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.run.properties.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The last cursor of the job and its stages,
+    /// with any secret masked. To resume, ask `History`, which gives the exact text.
+    pub fn cursor(&self) -> Option<String> {
+        self.run.progress.cursor.as_ref().map(Cursor::shown)
+    }
+
+    /// Whether the run redoes old work.
+    pub fn is_backfill(&self) -> bool {
+        self.run.settings.backfill
+    }
+
+    /// How many more warnings and errors were logged than [`Self::warnings`] gives.
+    pub fn omitted_warnings(&self) -> u64 {
+        self.run.warnings_omitted
+    }
+
+    /// The machine of the run's own process.
+    pub fn host(&self) -> &str {
+        &self.run.host
+    }
+
+    /// The id of that process.
+    pub fn process_id(&self) -> u32 {
+        self.run.pid
+    }
+
+    /// The most resident memory of that process during the run, in bytes.
+    pub fn peak_memory(&self) -> u64 {
+        self.run.progress.usage.peak_memory
+    }
+
+    /// The CPU time of that process during the run.
+    pub fn cpu_time(&self) -> Duration {
+        Duration::from_millis(self.run.progress.usage.cpu_ms)
+    }
+
+    /// How many other processes worked for the run. Those that were replaced do not count.
+    pub fn worker_count(&self) -> u64 {
+        self.run.sharing.as_ref().map_or(0, |sharing| sharing.workers.count)
+    }
+
+    /// The last ten workers that later attempts have replaced.
+    pub fn replaced_workers(&self) -> Vec<EarlierAttempt> {
+        let mut earlier =
+            self.run.sharing.as_ref().map(|sharing| sharing.workers.stages.earlier.clone()).unwrap_or_default();
+        AttemptRecord::number(&mut earlier);
+        EarlierAttempt::list(&earlier)
+    }
+
+    /// How many records the pipeline said there would be.
+    pub fn expected_records(&self) -> Option<u64> {
+        self.run.progress.expected.records
+    }
+
+    /// How many bytes the pipeline said there would be.
+    pub fn expected_bytes(&self) -> Option<u64> {
+        self.run.progress.expected.bytes
+    }
+
+    /// How many tasks the pipeline said there would be.
+    pub fn expected_tasks(&self) -> Option<u64> {
+        self.run.progress.expected.tasks
+    }
+
+    /// The stages, in the order of their first starts.
+    pub fn stages(&self) -> &[StageReport] {
+        &self.stages
+    }
+
+    /// The stage of this name.
+    pub fn stage(&self, name: &str) -> Option<&StageReport> {
+        self.stages.iter().find(|stage| stage.name() == name)
+    }
+
     /// The id of the run's trace in hex, if it was traced.
     pub fn trace_id(&self) -> Option<&str> {
         self.run.trace_id.as_deref()
@@ -131,6 +211,21 @@ impl Report {
     /// How many tasks the run had. Retries do not add to it.
     pub fn task_count(&self) -> u64 {
         self.run.progress.tasks.started
+    }
+
+    /// How many of them succeeded.
+    pub fn succeeded_task_count(&self) -> u64 {
+        self.run.progress.tasks.succeeded
+    }
+
+    /// How many of them failed.
+    pub fn failed_task_count(&self) -> u64 {
+        self.run.progress.tasks.failed
+    }
+
+    /// How many of them were cancelled.
+    pub fn cancelled_task_count(&self) -> u64 {
+        self.run.progress.tasks.cancelled
     }
 
     /// Each task's last attempt. A very large run lists fewer than [`Self::task_count`], and
@@ -170,119 +265,16 @@ impl Serialize for Report {
         map.serialize_entry("expected", &progress.expected)?;
         map.serialize_entry("host", &run.host)?;
         map.serialize_entry("process id", &run.pid)?;
-        map.serialize_entry("workers", &run.sharing.as_ref().map_or(0, |sharing| sharing.workers.count))?;
+        map.serialize_entry("workers", &self.worker_count())?;
         map.serialize_entry("peak memory", &progress.usage.peak_memory)?;
         map.serialize_entry("cpu time", &progress.usage.cpu_ms)?;
         map.serialize_entry("warnings", &run.warnings)?;
         map.serialize_entry("omitted warnings", &run.warnings_omitted)?;
         map.serialize_entry("properties", &run.properties)?;
-        map.end()
-    }
-}
-
-fn serialize_times<M: SerializeMap>(
-    map: &mut M,
-    state: State,
-    start_ms: i64,
-    duration_ms: u64,
-) -> Result<(), M::Error> {
-    let end_ms = if state == State::Running { 0 } else { start_ms.saturating_add_unsigned(duration_ms) };
-    map.serialize_entry("start time", &start_ms)?;
-    map.serialize_entry("end time", &end_ms)?;
-    map.serialize_entry("duration", &duration_ms)
-}
-
-/// The last attempt of one task.
-#[derive(Clone, Debug)]
-pub struct TaskReport {
-    id: String,
-    state: State,
-    task: Arc<TaskRecord>,
-}
-
-impl TaskReport {
-    /// The task's id, `task_<job name>_<number>_<n>`.
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
-    /// The task's name.
-    pub fn name(&self) -> &str {
-        &self.task.name
-    }
-
-    /// Where the task stands.
-    pub fn state(&self) -> State {
-        self.state
-    }
-
-    /// Why the task failed or was cancelled.
-    pub fn error(&self) -> Option<&str> {
-        self.task.error.as_deref()
-    }
-
-    /// Which attempt this was, from 1.
-    pub fn attempt(&self) -> u32 {
-        self.task.attempt
-    }
-
-    /// When the attempt started.
-    pub fn start_time(&self) -> SystemTime {
-        system_time(self.task.start_ms)
-    }
-
-    /// How long the attempt took, or has taken so far, by the monotonic clock.
-    pub fn duration(&self) -> Duration {
-        Duration::from_micros(self.task.duration_us)
-    }
-
-    /// The attempt's records.
-    pub fn records(&self) -> u64 {
-        self.task.counts.records
-    }
-
-    /// The attempt's bytes.
-    pub fn bytes(&self) -> u64 {
-        self.task.counts.bytes
-    }
-
-    /// The total of a named counter, which is 0 if it was never used.
-    pub fn counter(&self, name: &str) -> u64 {
-        self.task.counts.named.get(name).copied().unwrap_or(0)
-    }
-
-    /// A field of the task's span.
-    pub fn property(&self, key: &str) -> Option<&str> {
-        self.task.properties.get(key).map(String::as_str)
-    }
-
-    /// The least `gobblin.low_watermark` that the attempt gave.
-    pub fn low_watermark(&self) -> Option<i64> {
-        self.task.watermarks.low
-    }
-
-    /// The greatest `gobblin.high_watermark` that the attempt gave.
-    pub fn high_watermark(&self) -> Option<i64> {
-        self.task.watermarks.high
-    }
-}
-
-impl Serialize for TaskReport {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let task = &self.task;
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("task id", &self.id)?;
-        map.serialize_entry("task state", &self.state)?;
-        serialize_times(&mut map, self.state, task.start_ms, task.duration_us / 1000)?;
-        map.serialize_entry("high watermark", &task.watermarks.high.unwrap_or(-1))?;
-        map.serialize_entry("exception", self.error().unwrap_or_default())?;
-        map.serialize_entry("task name", &task.name)?;
-        map.serialize_entry("records", &task.counts.records)?;
-        map.serialize_entry("bytes", &task.counts.bytes)?;
-        map.serialize_entry("retry count", &task.attempt.saturating_sub(1))?;
-        map.serialize_entry("low watermark", &task.watermarks.low.unwrap_or(-1))?;
-        map.serialize_entry("counters", &task.counts.named)?;
-        map.serialize_entry("properties", &task.properties)?;
+        map.serialize_entry("stages", &self.stages)?;
+        map.serialize_entry("cursor", &self.cursor())?;
+        map.serialize_entry("backfill", &self.is_backfill())?;
+        map.serialize_entry("replaced workers", &self.replaced_workers())?;
         map.end()
     }
 }

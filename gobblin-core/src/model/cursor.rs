@@ -1,0 +1,93 @@
+//! A place in a source that is not a number, such as a page token.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+use crate::support::secrets::Secrets;
+
+/// The most bytes of a cursor.
+pub const CURSOR_LIMIT: usize = 4096;
+
+/// What is left is printable ASCII, which every database gives back unchanged.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+const TOO_LONG: &str = "(too long to keep)";
+
+/// A cursor as the pipeline gave it, and as outputs show it. It is one pointer wide, as few tasks have one.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Cursor(Arc<Stored>);
+
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+struct Stored {
+    /// Percent-encoded, or `None` if the text was over the limit.
+    encoded: Option<String>,
+    /// Set where masking has changed the text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    masked: Option<String>,
+    /// When it was recorded, in epoch microseconds. Within a process, a later cursor has a greater time.
+    recorded_us: u64,
+}
+
+impl Cursor {
+    /// A cursor that is recorded now. One over the limit keeps no text, as a part of it would be wrong.
+    pub fn new(text: &str, secrets: &Secrets) -> Self {
+        let mut stored = Stored { encoded: None, masked: None, recorded_us: next_time_us() };
+        if text.len() <= CURSOR_LIMIT {
+            stored.encoded = Some(utf8_percent_encode(text, ESCAPED).to_string());
+            let masked = secrets.mask(text);
+            if masked != text {
+                stored.masked = Some(masked.into_owned());
+            }
+        }
+        Self(Arc::new(stored))
+    }
+
+    /// The exact text, which may hold a secret, or `None` if it was too long to keep.
+    pub fn expose(&self) -> Option<String> {
+        Some(percent_decode_str(self.0.encoded.as_ref()?).decode_utf8().ok()?.into_owned())
+    }
+
+    /// The text for any output.
+    pub fn shown(&self) -> String {
+        self.0.masked.clone().or_else(|| self.expose()).unwrap_or_else(|| TOO_LONG.into())
+    }
+
+    /// Whether it was recorded before `other`.
+    pub fn is_before(&self, other: &Self) -> bool {
+        self.0.recorded_us < other.0.recorded_us
+    }
+
+    /// Puts `other` in the place of `kept` if it was recorded later.
+    pub fn keep_later(kept: &mut Option<Self>, other: Option<&Self>) {
+        let Some(other) = other else { return };
+        if kept.as_ref().is_none_or(|kept| !other.is_before(kept)) {
+            *kept = Some(other.clone());
+        }
+    }
+
+    /// Roughly the bytes that a record's cursor holds, if it has one.
+    pub(super) fn weight(cursor: Option<&Self>) -> usize {
+        let Some(Self(stored)) = cursor else { return 0 };
+        size_of::<Stored>() + stored.encoded.iter().chain(&stored.masked).map(String::len).sum::<usize>()
+    }
+}
+
+impl fmt::Debug for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cursor").field(&self.shown()).finish()
+    }
+}
+
+/// The time, made to rise even if the clock is set back.
+fn next_time_us() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64);
+    LAST.fetch_max(now, Relaxed);
+    LAST.fetch_add(1, Relaxed)
+}

@@ -1,0 +1,202 @@
+//! Tasks as rows and back, and the keys under which their resume points are found.
+
+use diesel::prelude::*;
+use gobblin_core::model::{Counts, RunRecord, State, TaskRecord, Watermarks};
+use gobblin_core::support::text::fingerprint;
+
+use crate::db::rows::{
+    StoredRun, from_json, job_key, list_to_json, map_to_json, ordinal_of, signed, state_of, to_json, unsigned,
+};
+use crate::db::schema::{resume_keys, tasks};
+
+/// The two kinds of resume point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ResumeKind {
+    Watermark,
+    Cursor,
+}
+
+impl ResumeKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Watermark => "watermark",
+            Self::Cursor => "cursor",
+        }
+    }
+}
+
+/// Stands for a task's name within its job. It is the `watermark_key` of a task that has a watermark and no stage.
+pub(crate) fn name_key(job: &str, task: &str) -> i64 {
+    fingerprint(&format!("{job}\0{task}")) as i64
+}
+
+/// The `watermark_key` of a task that holds a resume point.
+///
+/// Version 1 takes the last row under a name's key for that name's watermark. So a task that has a stage, or
+/// only a cursor, has another key, by which version 1 still keeps its row when it prunes.
+fn resume_key(run: &RunRecord, task: &TaskRecord) -> Option<i64> {
+    if task.state != State::Successful || run.settings.backfill {
+        return None;
+    }
+    let kind = match (task.watermarks.high, &task.cursor) {
+        (Some(_), _) if task.stage.is_none() => return Some(name_key(&run.name, &task.name)),
+        (Some(_), _) => ResumeKind::Watermark,
+        (None, Some(_)) => ResumeKind::Cursor,
+        (None, None) => return None,
+    };
+    let stage = task.stage.as_deref().unwrap_or_default();
+    Some(name_key(&run.name, &format!("{}\0{stage}\0{}", task.name, kind.as_str())))
+}
+
+#[derive(Insertable, PartialEq, Eq, PartialOrd, Ord)]
+#[diesel(table_name = resume_keys, treat_none_as_default_value = false)]
+pub(crate) struct ResumeKeyRow {
+    job_key: i64,
+    name_key: i64,
+    kind: &'static str,
+    watermark_key: i64,
+}
+
+impl ResumeKeyRow {
+    /// A row for each kind of resume point that `task` holds.
+    pub fn all_of(run: &RunRecord, task: &TaskRecord) -> Vec<Self> {
+        let Some(watermark_key) = resume_key(run, task) else { return Vec::new() };
+        let kinds =
+            [task.watermarks.high.map(|_| ResumeKind::Watermark), task.cursor.as_ref().map(|_| ResumeKind::Cursor)];
+        let row = |kind: ResumeKind| Self {
+            job_key: job_key(&run.name),
+            name_key: name_key(&run.name, &task.name),
+            kind: kind.as_str(),
+            watermark_key,
+        };
+        kinds.into_iter().flatten().map(row).collect()
+    }
+}
+
+/// Selects tasks as [`WholeTask`], from tables of this version.
+macro_rules! whole_tasks {
+    ($version:expr) => {
+        tasks::table.select((
+            $crate::db::tasks::TaskRow::as_select(),
+            $crate::db::rows::added_column($version, "stage"),
+            $crate::db::rows::added_column($version, "resume_cursor"),
+            $crate::db::rows::added_column($version, "earlier_attempts"),
+        ))
+    };
+}
+pub(crate) use whole_tasks;
+
+/// A task's row, with `stage`, `resume_cursor` and `earlier_attempts`.
+pub(crate) type WholeTask = (TaskRow, Option<String>, Option<String>, Option<String>);
+
+/// The record of a stored task of `run`.
+pub(crate) fn record_of((row, stage, cursor, earlier): WholeTask, run: &RunRecord) -> TaskRecord {
+    TaskRecord {
+        stage: stage.map(Into::into),
+        cursor: from_json(cursor.as_deref()),
+        earlier: from_json(earlier.as_deref()),
+        ..row.into_record(run)
+    }
+}
+
+/// A row with the columns that version 2 of the tables has added.
+#[derive(Insertable)]
+#[diesel(table_name = tasks, treat_none_as_default_value = false)]
+pub(crate) struct WideTaskRow {
+    #[diesel(embed)]
+    row: TaskRow,
+    stage: Option<String>,
+    resume_cursor: Option<String>,
+    earlier_attempts: Option<String>,
+}
+
+impl WideTaskRow {
+    /// Whether the task has anything for the added columns.
+    pub fn is_needed(task: &TaskRecord) -> bool {
+        task.stage.is_some() || task.cursor.is_some() || !task.earlier.is_empty()
+    }
+
+    pub fn new(run: &StoredRun, task: &TaskRecord) -> Self {
+        Self {
+            row: TaskRow::new(run, task),
+            stage: task.stage.as_deref().map(String::from),
+            resume_cursor: task.cursor.as_ref().map(to_json),
+            earlier_attempts: list_to_json(&task.earlier),
+        }
+    }
+}
+
+/// The columns that version 1 of the tables has.
+#[derive(Queryable, Selectable, Insertable)]
+#[diesel(table_name = tasks, treat_none_as_default_value = false)]
+pub(crate) struct TaskRow {
+    run_key: i64,
+    pub number: i64,
+    id: Option<String>,
+    name: String,
+    state: String,
+    attempt: i64,
+    start_ms: i64,
+    duration_us: i64,
+    records: i64,
+    bytes: i64,
+    low_watermark: Option<i64>,
+    high_watermark: Option<i64>,
+    watermark_key: Option<i64>,
+    error: Option<String>,
+    counters: Option<String>,
+    properties: Option<String>,
+}
+
+impl TaskRow {
+    pub fn new(run: &StoredRun, task: &TaskRecord) -> Self {
+        Self {
+            run_key: run.key,
+            number: signed(task.number),
+            id: task.foreign_id.clone(),
+            name: task.name.to_string(),
+            state: task.state.as_str().into(),
+            attempt: task.attempt.into(),
+            start_ms: task.start_ms,
+            duration_us: signed(task.duration_us),
+            records: signed(task.counts.records),
+            bytes: signed(task.counts.bytes),
+            low_watermark: task.watermarks.low,
+            high_watermark: task.watermarks.high,
+            watermark_key: resume_key(&run.record, task),
+            error: task.error.clone(),
+            counters: map_to_json(&task.counts.named),
+            properties: map_to_json(&task.properties),
+        }
+    }
+
+    fn into_record(self, run: &RunRecord) -> TaskRecord {
+        let mut task = TaskRecord {
+            run: run.id.clone(),
+            number: unsigned(self.number),
+            foreign_id: self.id,
+            sequence: 0,
+            name: self.name.into(),
+            attempt: self.attempt as u32,
+            state: state_of(&self.state),
+            start_ms: self.start_ms,
+            duration_us: unsigned(self.duration_us),
+            counts: Counts {
+                records: unsigned(self.records),
+                bytes: unsigned(self.bytes),
+                named: from_json(self.counters.as_deref()),
+            },
+            watermarks: Watermarks { low: self.low_watermark, high: self.high_watermark },
+            error: self.error,
+            properties: from_json(self.properties.as_deref()),
+            span: None,
+            stage: None,
+            cursor: None,
+            earlier: Vec::new(),
+        };
+        if run.lost && ordinal_of(self.number) == 0 {
+            task.lose();
+        }
+        task
+    }
+}

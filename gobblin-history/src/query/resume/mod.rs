@@ -1,0 +1,44 @@
+//! Finds where an incremental load resumes: the watermarks and cursors of a job's last committed runs.
+//!
+//! What waits for the database is read before the database is asked. Events only ever move towards the
+//! database, so none can slip between the two.
+
+mod candidates;
+mod pending;
+pub(crate) mod points;
+pub(crate) mod stored;
+
+use std::path::Path;
+
+use gobblin_core::delivery::{WantedTasks, pending_events};
+
+use self::candidates::Candidates;
+use self::pending::PendingRuns;
+use crate::db::error::HistoryError;
+use crate::db::store::Store;
+
+impl Store {
+    /// The resume points of `job` and of the `wanted` ones of its tasks, from runs that are stored or that still
+    /// wait for this database, in this process or in a journal under `journals`.
+    pub(crate) fn resume_points(
+        &mut self,
+        journals: &Path,
+        job: &str,
+        wanted: WantedTasks<'_>,
+    ) -> Result<Candidates, HistoryError> {
+        let events = pending_events(journals, &self.route_name(), job, wanted);
+        let answer = self.call(|db| {
+            let mut pending = PendingRuns::new(&events, job);
+            pending.complete_from_database(db, job, wanted)?;
+            let mut candidates = stored::candidates(db, job, wanted, !pending.is_empty())?;
+            pending.add_to(&mut candidates);
+            Ok(Some(candidates))
+        })?;
+        // Without an answer, no run has made the tables yet.
+        Ok(answer.unwrap_or_else(|| {
+            let mut candidates = Candidates::default();
+            PendingRuns::new(&events, job).add_to(&mut candidates);
+            candidates
+        }))
+    }
+}

@@ -1,0 +1,139 @@
+//! Finds the resume points of runs that have committed, but whose endings the database has yet to take.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use gobblin_core::delivery::WantedTasks;
+use gobblin_core::model::{Event, RunRecord, State, TaskRecord, ids};
+
+use super::candidates::{Candidates, Offer, RunRank};
+use super::stored::{TaskPoint, keys_sql, list_sql, request_points};
+use crate::db::rows::unsigned;
+use crate::db::schema::runs;
+use crate::db::tasks::ResumeKind;
+use crate::db::{Db, Result, run};
+use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
+
+/// This stays under every database's limit on bound values.
+const RUNS_AT_ONCE: usize = 500;
+
+/// A committed run whose ending waits.
+struct PendingRun {
+    record: Arc<RunRecord>,
+    /// Its successful tasks, waiting or stored.
+    tasks: Vec<Arc<TaskRecord>>,
+}
+
+/// Such runs of one job, by their ids.
+pub(super) struct PendingRuns(HashMap<Arc<str>, PendingRun>);
+
+impl PendingRuns {
+    /// The runs of `job` that `events` show to have committed for good.
+    pub fn new(events: &[Event], job: &str) -> Self {
+        let mut committed: HashMap<Arc<str>, PendingRun> = HashMap::new();
+        let mut workers: HashMap<&str, &RunRecord> = HashMap::new();
+        for record in events.iter().filter_map(Event::record) {
+            if record.worker.is_some() {
+                let latest = workers.entry(&record.id).or_insert(record);
+                if record.progress.sequence > latest.progress.sequence {
+                    *latest = record;
+                }
+            } else if &*record.name == job && is_final_commit(record) && !record.settings.backfill {
+                committed.insert(record.id.clone(), PendingRun { record: record.clone(), tasks: Vec::new() });
+            }
+        }
+        // A worker that the database has yet to hear of may still fail its run.
+        for worker in workers.values() {
+            if !worker.state.is_success()
+                && let Some(run_id) = ids::parent_of(&worker.id)
+            {
+                committed.remove(run_id);
+            }
+        }
+        for event in events {
+            if let Event::Task(task) = event
+                && task.state == State::Successful
+                && let Some(run) = committed.get_mut(&task.run)
+            {
+                run.tasks.push(task.clone());
+            }
+        }
+        Self(committed)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds the tasks that have been stored, and takes out the runs of which the database knows worse.
+    pub fn complete_from_database(&mut self, db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<()> {
+        let ids: Vec<String> = self.0.keys().map(|id| id.to_string()).collect();
+        for ids in ids.chunks(RUNS_AT_ONCE) {
+            let columns = (runs::run_key, runs::id, runs::state, runs::lost, runs::deadline_ms);
+            let stored = runs::table.filter(runs::id.eq_any(ids)).select(columns);
+            let mut run_keys = Vec::new();
+            for (run_key, id, state, lost, deadline_ms) in
+                run!(db, stored => load::<(i64, String, String, bool, Option<i64>)>)?
+            {
+                let lacks_ending = state == State::Running.as_str() || lost;
+                let is_final = state == State::Committed.as_str() && deadline_ms.is_none();
+                if lacks_ending || is_final {
+                    run_keys.push(run_key);
+                } else {
+                    self.0.remove(id.as_str());
+                }
+            }
+            for point in stored_tasks(db, job, wanted, run_keys)? {
+                let Some(run) = self.0.get_mut(point.id.as_str()) else { continue };
+                let Offer { task_start_ms, high_watermark, cursor } = point.offer();
+                let mut task =
+                    TaskRecord::start(run.record.id.clone(), unsigned(point.number), point.name.into(), task_start_ms);
+                task.stage = point.stage.map(Into::into);
+                task.watermarks.high = high_watermark;
+                task.cursor = cursor;
+                run.tasks.push(Arc::new(task));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add_to(self, candidates: &mut Candidates) {
+        let horizon_ms = ids::now_ms() + CLOCK_TOLERANCE_MS;
+        for PendingRun { record, tasks } in self.0.into_values() {
+            // It comes after any stored run of the same millisecond.
+            let rank =
+                RunRank { is_plausible: record.start_ms <= horizon_ms, start_ms: record.start_ms, tie: i64::MAX };
+            candidates.job.consider(rank, Offer::of_job(&record));
+            for task in tasks.iter().filter(|task| !record.progress.has_replaced(task)) {
+                let offer = Offer {
+                    task_start_ms: task.start_ms,
+                    high_watermark: task.watermarks.high,
+                    cursor: task.cursor.clone(),
+                };
+                candidates.task(task.stage.clone(), task.name.clone()).consider(rank, offer);
+            }
+        }
+    }
+}
+
+fn is_final_commit(run: &RunRecord) -> bool {
+    let awaits_workers =
+        run.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0 || sharing.workers.is_unknown);
+    run.state == State::Committed && run.settings.history && !awaits_workers
+}
+
+/// The `wanted` tasks of these runs that have resume points.
+fn stored_tasks(db: &mut Db, job: &str, wanted: WantedTasks<'_>, run_keys: Vec<i64>) -> Result<Vec<TaskPoint>> {
+    if run_keys.is_empty() || wanted == WantedTasks::None {
+        return Ok(Vec::new());
+    }
+    let mut condition = format!("t.run_key IN ({})", list_sql(run_keys));
+    if wanted != WantedTasks::All {
+        let kinds = [ResumeKind::Watermark, ResumeKind::Cursor];
+        let keys: Vec<_> = kinds.into_iter().filter_map(|kind| keys_sql(db, job, wanted, kind)).collect();
+        condition += &format!(" AND t.watermark_key IN (SELECT k.watermark_key FROM ({}) AS k)", keys.join(" UNION "));
+    }
+    let request = request_points(db, &condition)?;
+    db.rows(request)
+}

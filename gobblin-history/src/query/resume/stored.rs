@@ -1,0 +1,235 @@
+//! Finds the resume points among stored runs.
+//!
+//! Two runs can be the last with a task. One is the last that was stored, which is wrong if it came late from a
+//! journal. The other has the task that started last, which is wrong if a clock was. The order of runs decides.
+
+use std::collections::{BTreeSet, HashSet};
+
+use diesel::QueryableByName;
+use diesel::sql_types::{BigInt, Nullable, Text};
+use gobblin_core::delivery::WantedTasks;
+use gobblin_core::model::{State, ids};
+
+use super::candidates::{Candidates, Offer, RunRank};
+use crate::db::rows::{from_json, job_key};
+use crate::db::tasks::{ResumeKind, name_key};
+use crate::db::{Db, Dialect, Pending, Result, request};
+use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
+use crate::query::listing::{self, ListedRun, Selection, backfill_sql};
+use crate::query::order::{Position, RunOrder, horizon_sql, order_column};
+use crate::query::read::runs_with_keys;
+
+/// Tasks are looked up under this many keys at a time.
+const KEYS_AT_ONCE: usize = 500;
+
+/// The two runs that may hold the resume point under a key.
+#[derive(QueryableByName)]
+pub(crate) struct Holders {
+    #[diesel(sql_type = BigInt)]
+    watermark_key: i64,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    last_stored: Option<i64>,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    last_started: Option<i64>,
+}
+
+impl Holders {
+    /// The key, paired with the key of each of those runs.
+    pub fn pairs(self) -> impl Iterator<Item = (i64, i64)> {
+        [self.last_stored, self.last_started].into_iter().flatten().map(move |run_key| (self.watermark_key, run_key))
+    }
+}
+
+/// A task that has a resume point, and its run.
+#[derive(QueryableByName)]
+pub(super) struct TaskPoint {
+    #[diesel(sql_type = BigInt)]
+    pub run_key: i64,
+    #[diesel(sql_type = Text)]
+    pub id: String,
+    #[diesel(sql_type = BigInt)]
+    start_ms: i64,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    order_ms: Option<i64>,
+    #[diesel(sql_type = BigInt)]
+    watermark_key: i64,
+    #[diesel(sql_type = BigInt)]
+    pub number: i64,
+    #[diesel(sql_type = Text)]
+    pub name: String,
+    #[diesel(sql_type = Nullable<Text>)]
+    pub stage: Option<String>,
+    #[diesel(sql_type = BigInt)]
+    task_start_ms: i64,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    high_watermark: Option<i64>,
+    #[diesel(sql_type = Nullable<Text>)]
+    resume_cursor: Option<String>,
+}
+
+impl TaskPoint {
+    pub fn offer(&self) -> Offer {
+        let cursor = from_json(self.resume_cursor.as_deref());
+        Offer { task_start_ms: self.task_start_ms, high_watermark: self.high_watermark, cursor }
+    }
+}
+
+/// Asks for the tasks that have resume points and meet `condition`, which calls the task `t`.
+pub(super) fn request_points(db: &mut Db, condition: &str) -> Result<Pending<TaskPoint>> {
+    let added = if db.version() >= 2 { "t.stage, t.resume_cursor" } else { "NULL AS stage, NULL AS resume_cursor" };
+    let sql = format!(
+        "SELECT r.run_key, r.id, r.start_ms, {} AS order_ms, t.watermark_key, t.number, t.name, {added}, \
+         t.start_ms AS task_start_ms, t.high_watermark \
+         FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key \
+         WHERE t.watermark_key IS NOT NULL AND {condition}",
+        order_column(db, "r")
+    );
+    request!(db, diesel::sql_query(&sql) => TaskPoint)
+}
+
+/// Asks for the holders of this kind of resume point under each `watermark_key` that `keys_sql` selects.
+/// Retention keeps both holders.
+pub(crate) fn request_holders(db: &mut Db, keys_sql: &str, kind: ResumeKind) -> Result<Pending<Holders>> {
+    let has_point = if kind == ResumeKind::Cursor { "AND l.resume_cursor IS NOT NULL" } else { "" };
+    // MySQL would otherwise go backwards through every task for each key, as the primary key is in the order of runs.
+    let hint = if db.dialect() == Dialect::Mysql { "IGNORE INDEX (PRIMARY)" } else { "" };
+    // While a deadline stands, a worker may yet fail the run. As a subquery, the run is read after the task.
+    let committed = format!(
+        "SELECT l.run_key FROM gobblin_otel_tasks l {hint} WHERE l.watermark_key = k.watermark_key {has_point} \
+         AND (SELECT c.state = 'COMMITTED' AND c.deadline_ms IS NULL AND {} FROM gobblin_otel_runs c WHERE c.run_key = l.run_key)",
+        backfill_sql(db, "c", false)
+    );
+    let sql = format!(
+        "SELECT k.watermark_key, ({committed} ORDER BY l.run_key DESC LIMIT 1) AS last_stored, \
+         ({committed} AND l.start_ms <= {} ORDER BY l.start_ms DESC LIMIT 1) AS last_started FROM ({keys_sql}) AS k",
+        horizon_sql(db)
+    );
+    request!(db, diesel::sql_query(&sql) => Holders)
+}
+
+/// Selects the keys under which the `wanted` tasks may have this kind of resume point, unless there can be none.
+pub(super) fn keys_sql(db: &Db, job: &str, wanted: WantedTasks<'_>, kind: ResumeKind) -> Option<String> {
+    let job_key = job_key(job);
+    let has_registry = db.version() >= 2;
+    let (of_name, of_version_1) = match wanted {
+        WantedTasks::None => return None,
+        WantedTasks::Named(task) => {
+            let key = name_key(job, task);
+            // The sum makes a BIGINT of any number.
+            let literal =
+                format!("SELECT {key} + 0 * job_key AS watermark_key FROM gobblin_otel_jobs WHERE job_key = {job_key}");
+            (format!("AND name_key = {key}"), literal)
+        }
+        WantedTasks::All => {
+            let is_unregistered = if has_registry { "AND v.supplement IS NULL" } else { "" };
+            let of_runs = format!(
+                "SELECT DISTINCT w.watermark_key + 0 AS watermark_key FROM gobblin_otel_runs v \
+                 JOIN gobblin_otel_tasks w ON w.run_key = v.run_key \
+                 WHERE v.job_key = {job_key} AND v.state = 'COMMITTED' {is_unregistered} AND w.watermark_key + 0 IS NOT NULL"
+            );
+            (String::new(), of_runs)
+        }
+    };
+    let mut parts = Vec::new();
+    if has_registry {
+        let kind = kind.as_str();
+        parts.push(format!(
+            "SELECT watermark_key FROM gobblin_otel_resume_keys WHERE job_key = {job_key} {of_name} AND kind = '{kind}'"
+        ));
+    }
+    // Version 1 registers no keys, and has no cursors.
+    if kind == ResumeKind::Watermark {
+        parts.push(of_version_1);
+    }
+    (!parts.is_empty()).then(|| parts.join(" UNION "))
+}
+
+/// The last committed run that has this kind of resume point for the job as a whole. Retention keeps its row.
+pub(crate) fn job_holder(db: &mut Db, order: &RunOrder, job_key: i64, kind: ResumeKind) -> Result<Option<ListedRun>> {
+    let column = match kind {
+        ResumeKind::Watermark => "high_watermark",
+        ResumeKind::Cursor if db.version() >= 2 => "resume_cursor",
+        ResumeKind::Cursor => return Ok(None),
+    };
+    let condition =
+        format!("r.{column} IS NOT NULL AND COALESCE(r.deadline_ms, 0) = 0 AND {}", backfill_sql(db, "r", false));
+    let selection = Selection {
+        job_key: Some(job_key),
+        state: Some(State::Committed),
+        condition: Some(&condition),
+        ..Selection::default()
+    };
+    Ok(listing::newest(db, order, &selection, 1)?.pop())
+}
+
+fn task_points(db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<Vec<TaskPoint>> {
+    let mut requests = Vec::new();
+    for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
+        if let Some(keys) = keys_sql(db, job, wanted, kind) {
+            requests.push(request_holders(db, &keys, kind)?);
+        }
+    }
+    let mut holders = HashSet::new();
+    for request in requests {
+        holders.extend(db.rows(request)?.into_iter().flat_map(Holders::pairs));
+    }
+
+    // In the order of runs, most chunks are of one run.
+    let mut pairs = Vec::from_iter(holders.iter().copied());
+    pairs.sort_unstable_by_key(|&(key, run_key)| (run_key, key));
+    let mut requests = Vec::new();
+    for chunk in pairs.chunks(KEYS_AT_ONCE) {
+        let (keys, run_keys): (BTreeSet<_>, BTreeSet<_>) = chunk.iter().copied().unzip();
+        requests.push(request_points(
+            db,
+            &format!("t.watermark_key IN ({}) AND t.run_key IN ({})", list_sql(keys), list_sql(run_keys)),
+        )?);
+    }
+    let mut points = Vec::new();
+    for request in requests {
+        points.extend(
+            db.rows(request)?.into_iter().filter(|point| holders.contains(&(point.watermark_key, point.run_key))),
+        );
+    }
+    Ok(points)
+}
+
+pub(super) fn list_sql(numbers: impl IntoIterator<Item = i64>) -> String {
+    numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// The stored resume points. With `has_rivals`, their times are put into this host's clock, which waiting runs go by.
+pub(super) fn candidates(db: &mut Db, job: &str, wanted: WantedTasks<'_>, has_rivals: bool) -> Result<Candidates> {
+    let points = task_points(db, job, wanted)?;
+    let order = RunOrder::read(db, Some(job_key(job)))?;
+    let skew_ms = ids::now_ms() - order.now_ms;
+    let rank = |run_id: &str, position: Position| {
+        let mut start_ms = position.time_ms;
+        if has_rivals {
+            start_ms += skew_ms;
+            // That conversion is only roughly right. If the run's own clock agrees with ours, its own start is exact.
+            if let Some(own_start_ms) = ids::start_of(run_id, job)
+                && (own_start_ms - start_ms).abs() <= CLOCK_TOLERANCE_MS
+            {
+                start_ms = own_start_ms;
+            }
+        }
+        RunRank { is_plausible: true, start_ms, tie: position.key }
+    };
+
+    let mut candidates = Candidates::default();
+    for point in points {
+        let run = rank(&point.id, order.position(point.run_key, point.start_ms, point.order_ms));
+        let offer = point.offer();
+        candidates.task(point.stage.map(Into::into), point.name.into()).consider(run, offer);
+    }
+    if matches!(wanted, WantedTasks::Named(_)) {
+        return Ok(candidates);
+    }
+    for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
+        let Some(holder) = job_holder(db, &order, job_key(job), kind)? else { continue };
+        let Some(run) = runs_with_keys(db, order.now_ms, &[holder.position.key])?.pop() else { continue };
+        candidates.job.consider(rank(&holder.id, holder.position), Offer::of_job(&run.record));
+    }
+    Ok(candidates)
+}

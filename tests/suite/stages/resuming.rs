@@ -1,0 +1,174 @@
+//! Watermarks and cursors, as `History` gives them back.
+
+use gobblin_otel::{History, Job, Task, job};
+
+use super::{Outcome, builder, monitored, reach};
+use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::{assert_has, contents_under, released};
+
+on_each_database!(
+    a_cursor_comes_back_exactly_or_as_an_error,
+    a_name_in_several_stages_needs_its_stage,
+    all_of_a_jobs_points_come_at_once_and_outlast_pruning,
+);
+
+fn stop_at(task: &Task, cursor: impl std::fmt::Display) -> Outcome {
+    task.set_cursor(cursor);
+    Ok(())
+}
+
+/// Runs `work` as a job, and then `check`: at once, and when all is stored.
+fn run_and_check(database: &Database, work: impl FnOnce(&Job) -> Outcome, check: impl Fn(&History)) {
+    let history = builder(database).history().unwrap();
+    monitored(builder(database), || {
+        let _ = job("orders").run(work);
+        check(&history);
+    });
+    check(&history);
+}
+
+fn a_cursor_comes_back_exactly_or_as_an_error(database: &Database) {
+    let with_secret = "https://api.example.com/next?access_token=abcdef123456";
+    let longest = "é".repeat(2048);
+    for cursor in [with_secret, "", " a\0b\n%41\\ '注文' 🦀 ", &longest] {
+        let record = |job: &Job| {
+            job.set_cursor(cursor);
+            job.task("eu").run(|task| stop_at(task, cursor))
+        };
+        run_and_check(database, record, |history| {
+            assert_eq!(history.job_cursor("orders").unwrap().as_deref(), Some(cursor));
+            assert_eq!(history.cursor("orders", "eu").unwrap().as_deref(), Some(cursor));
+            assert_eq!(history.high_watermark("orders", "eu").unwrap(), None);
+        });
+        for arguments in [&["show", "orders"][..], &["show", "orders", "--json"], &["runs", "--json"]] {
+            assert!(!database.sandbox.gobblin(arguments).code(0).stdout.contains("abcdef"));
+        }
+    }
+
+    let fails = |job: &Job| {
+        job.set_cursor("of a failed run");
+        Err("cannot publish")
+    };
+    for work in [fails, |job: &Job| job.task("eu").run(|task| reach(task, 3))] {
+        run_and_check(database, work, |history| {
+            assert_eq!(history.job_cursor("orders").unwrap().as_ref(), Some(&longest));
+            assert_eq!(history.cursor("orders", "eu").unwrap().as_ref(), Some(&longest));
+        });
+    }
+
+    let too_long = |job: &Job| job.task("eu").run(|task| stop_at(task, format!("{longest}x")));
+    run_and_check(database, too_long, |history| {
+        assert_has(history.cursor("orders", "eu").unwrap_err().to_string(), "over the limit of 4096 bytes");
+        assert_eq!(history.resume_points("orders").unwrap().high_watermark("eu").unwrap(), Some(3));
+    });
+}
+
+fn load(job: &Job, stage: &str, attempt: u32, watermark: i64) -> Outcome {
+    job.stage(stage).attempt(attempt).run(|stage| stage.task("eu").run(|task| reach(task, watermark)))
+}
+
+fn a_name_in_several_stages_needs_its_stage(database: &Database) {
+    let is = |watermark| {
+        move |history: &History| assert_eq!(history.high_watermark("orders", "eu").unwrap(), Some(watermark))
+    };
+    run_and_check(database, |job| job.task("eu").run(|task| reach(task, 90)), is(90));
+    // The task has moved into a stage, whose first attempt went further than its second.
+    run_and_check(database, |job| load(job, "load", 1, 70).and(load(job, "load", 2, 20)), is(20));
+    run_and_check(
+        database,
+        |job| load(job, "extract", 1, 35).and(load(job, "load", 1, 30)),
+        |history| {
+            assert_has(
+                history.high_watermark("orders", "eu").unwrap_err().to_string(),
+                "in the stages `extract` and `load`",
+            );
+            let in_stages =
+                ["extract", "load", "other"].map(|stage| history.high_watermark_in("orders", stage, "eu").unwrap());
+            assert_eq!(in_stages, [Some(35), Some(30), None]);
+            assert_eq!(history.job_high_watermark("orders").unwrap(), Some(35));
+        },
+    );
+}
+
+fn all_of_a_jobs_points_come_at_once_and_outlast_pruning(database: &Database) {
+    const PARTITIONS: i64 = 1200;
+    let first = |job: &Job| {
+        job.set_cursor("of the job");
+        (0..PARTITIONS).try_for_each(|number| {
+            job.task(number).run(|task| {
+                task.set_cursor(format!("page-{number}"));
+                reach(task, number)
+            })
+        })
+    };
+    run_and_check(database, first, |history| {
+        assert_eq!(history.resume_points("orders").unwrap().tasks().count(), 1200)
+    });
+    let check = |history: &History| {
+        let points = history.resume_points("orders").unwrap();
+        assert_eq!(points.job_cursor().unwrap().as_deref(), Some("of the job"));
+        assert_eq!(points.job_high_watermark(), Some(-1));
+        for number in 0..PARTITIONS {
+            let name = number.to_string();
+            assert_eq!(points.high_watermark(&name).unwrap(), Some(if number % 2 == 1 { -number } else { number }));
+            assert_eq!(points.cursor(&name).unwrap(), Some(format!("page-{number}")));
+        }
+    };
+    let odd_ones =
+        |job: &Job| (1..PARTITIONS).step_by(2).try_for_each(|number| job.task(number).run(|task| reach(task, -number)));
+    run_and_check(database, odd_ones, check);
+    run_and_check(database, |_| Ok(()), check);
+    run_and_check(database, |_| Ok(()), check);
+    database.sandbox.gobblin(&["prune", "--older-than", "1ms"]).code(0);
+    assert_eq!(database.select(&["COUNT(*)"], "FROM gobblin_otel_runs"), ["3"]);
+    check(&builder(database).history().unwrap());
+}
+
+#[test]
+fn a_cursor_that_holds_a_secret_reaches_no_log_and_no_trace() {
+    let database = Database::new(Kind::Sqlite);
+    let logs = database.sandbox.path("logs");
+    monitored(builder(&database).set("metrics.log.dir", logs.display()), || {
+        let cursor = "https://api.example.com/next?access_token=abcdef123456";
+        tracing::info_span!("job", gobblin.job = "orders", gobblin.cursor = cursor).in_scope(|| {
+            tracing::info_span!("task", gobblin.task = "eu")
+                .in_scope(|| tracing::info!(gobblin.cursor = cursor, "next"));
+        });
+    });
+    let written = contents_under(&logs);
+    assert_has(&written, "access_token=***");
+    assert!(!written.contains("abcdef"));
+}
+
+#[test]
+#[ignore = "needs the released programs"]
+fn the_released_version_adds_resume_points_and_takes_no_stage_away() {
+    let database = Database::new(Kind::Sqlite);
+    let sandbox = &database.sandbox;
+    released::pipeline(sandbox, &["watermark=7"]).finish().quiet();
+    let with_old_worker = |job: &Job| -> Outcome {
+        job.set_cursor("page-2");
+        load(job, "load", 1, 30)?;
+        released::pipeline(sandbox, &[&format!("role={}", job.handover())]).finish().quiet();
+        Ok(())
+    };
+    let mut handover = String::new();
+    let reports = monitored(builder(&database).set("job.records.from", "load"), || {
+        let _ = job("orders").run(|job| {
+            handover = job.handover().to_string();
+            with_old_worker(job)
+        });
+    });
+    // This worker rewrites the run after its end.
+    released::pipeline(sandbox, &[&format!("role={handover}")]).finish().quiet();
+    let history = builder(&database).history().unwrap();
+    let stored = history.report(reports[0].job_id()).unwrap().unwrap();
+    assert_eq!((super::stages(&stored), stored.records()), (vec!["load|COMMITTED|1|0|1".into()], 0));
+    assert_eq!(stored.worker_count(), 2);
+    let points = history.resume_points("orders").unwrap();
+    assert_eq!(Vec::from_iter(points.tasks()), [(Some("load"), "eu"), (None, "part-0"), (None, "part-1")]);
+    assert_eq!(
+        (points.high_watermark("part-1").unwrap(), points.job_cursor().unwrap()),
+        (Some(7), Some("page-2".into()))
+    );
+}
