@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use diesel_async::{AsyncConnection, AsyncMysqlConnection, AsyncPgConnection, SimpleAsyncConnection};
+use gobblin_core::support::text::counted;
 
 use crate::Table;
 use crate::measure::{built, command, measure, workload};
@@ -87,7 +88,7 @@ impl Distant {
         let stored = self.stored_runs(dir)? - before;
         ensure!(stored == BACKLOG + 1, "{stored} runs were stored in {}", self.name);
         table.row(
-            &format!("Replay of {BACKLOG} runs from {journals} journals at 20 ms, {}", self.name),
+            &format!("Replay of {BACKLOG} runs from {} at 20 ms, {}", counted(journals, "journal"), self.name),
             format!("{seconds:.1} s"),
             format!("{round_trips} round trips"),
             format!("({MOST_REPLAY_SECONDS} s)"),

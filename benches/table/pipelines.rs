@@ -82,6 +82,21 @@ pub fn tasks(table: &mut Table) -> anyhow::Result<()> {
             ours / stock <= MOST_COST,
         );
     }
+    let mut rounds = Vec::new();
+    for _ in 0..11 {
+        let once = |name| workload(name, TASKS, tempdir()?.path(), &[(ENDPOINT, &url)]);
+        rounds.push([once("stages")?, once("tasks")?]);
+        bodies.try_iter().for_each(drop);
+    }
+    let [stage, task] = medians(&rounds, |run| run.figure(0) / 1000.0);
+    let result = format!("{:.2}x the cost (1x)", stage / task);
+    table.row(
+        "A stage's start and end",
+        format!("{stage:.2} µs"),
+        format!("a task {task:.2} µs"),
+        result,
+        stage <= task,
+    );
     let once = |_| Ok(workload("spans", 1_000_000, tempdir()?.path(), &[(ENDPOINT, &url)])?.figure(0));
     let unwanted = median((0..5).map(once).collect::<anyhow::Result<Vec<_>>>()?);
     table.row(

@@ -122,6 +122,23 @@ fn database_on(server: &str, runtime: &tokio::runtime::Runtime) -> anyhow::Resul
     })
 }
 
+/// Reads the watermarks and cursors of a job with many partitions, as its runs add up.
+fn resume_points(table: &mut Table, label: &str, url: &str) -> anyhow::Result<()> {
+    const PARTITIONS: u64 = 5000;
+    let dir = tempfile::tempdir()?;
+    let mut times = Vec::new();
+    for run in 0..=32 {
+        let measured = workload("resume", PARTITIONS, dir.path(), &[("GOBBLIN_JOB_HISTORY_STORE_URL", url)])?;
+        anyhow::ensure!(run == 0 || measured.figure(1) == PARTITIONS as f64, "some resume points are missing");
+        times.push(measured.figure(0));
+    }
+    let [early, late] = [&times[2..5], &times[30..]].map(|times| median(times.iter().copied()));
+    let work = format!("5,000 tasks' resume points after 30 runs, {label}");
+    let result = format!("{:.1}x the time (2x)", late / early);
+    table.row(&work, format!("{late:.0} ms"), format!("after 3 runs {early:.0} ms"), result, late <= 2.0 * early);
+    Ok(())
+}
+
 pub fn run(table: &mut Table) -> anyhow::Result<()> {
     let (dir, runtime) = (tempfile::tempdir()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
     for (label, server) in
@@ -148,6 +165,7 @@ pub fn run(table: &mut Table) -> anyhow::Result<()> {
             format!("{:.2} of that (0.33)", ours / bare),
             ours * 3.0 >= bare,
         );
+        resume_points(table, label, &url)?;
     }
     Ok(())
 }

@@ -49,6 +49,29 @@ fn task(number: u64) {
     info_span!("load", gobblin.task = %format_args!("part-{number}")).in_scope(|| black_box(()));
 }
 
+fn stage(number: u64) {
+    info_span!("load", gobblin.stage = %format_args!("step-{}", number % 100)).in_scope(|| black_box(()));
+}
+
+/// One run whose tasks each leave a watermark and a cursor. Before it, prints the milliseconds that reading all the
+/// earlier ones takes, and how many there were.
+fn resume(partitions: u64) -> anyhow::Result<()> {
+    let history = gobblin_otel::builder().history()?;
+    let began = Instant::now();
+    let points = history.resume_points("orders")?;
+    print!("{} {} ", began.elapsed().as_secs_f64() * 1000.0, points.tasks().count());
+    gobblin_otel::job("orders").run(|job| {
+        for number in 0..partitions {
+            job.task(number).run(|task| {
+                task.set_high_watermark(points.high_watermark(&number.to_string())?.unwrap_or(0) + 1);
+                task.set_cursor(format_args!("page-{number}"));
+                anyhow::Ok(())
+            })?;
+        }
+        Ok(())
+    })
+}
+
 /// A stock span that is exported with the name and the attributes that [`task`] is.
 fn stock_task(number: u64) {
     let name = format!("part-{number}");
@@ -131,7 +154,7 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
     }
     let began = Instant::now();
     // Like the peers, these have no log beside them.
-    let monitor = if matches!(name, "events" | "tasks" | "tasks-on-two" | "spans") {
+    let monitor = if matches!(name, "events" | "tasks" | "tasks-on-two" | "stages" | "spans") {
         let (layer, monitor) = gobblin_otel::builder().build()?;
         tracing_subscriber::registry().with(layer).init();
         monitor
@@ -145,6 +168,8 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
             })
         }),
         "tasks" | "tasks-on-two" => in_job(|| time_on_threads(threads_of(name), size, task)),
+        "stages" => in_job(|| time_on_threads(1, size, stage)),
+        "resume" => resume(size)?,
         "spans" => in_job(|| time_each(size, |_| tracing::trace_span!("detail").in_scope(|| black_box(())))),
         "run" => in_job(|| (0..size).for_each(task)),
         // The pause keeps the queues short, so that the peak shows what stays behind.
