@@ -7,7 +7,7 @@ use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use gobblin_core::totals::Ending;
 
-use super::Run;
+use super::start::Run;
 use crate::engine::observer::{Change, EndedRun};
 use crate::engine::role::JoinReason;
 use crate::engine::services::Services;
@@ -15,7 +15,7 @@ use crate::engine::task_table::TaskTable;
 
 impl Run {
     /// Ends the run, and with it any task or stage that is still running. Only the first call counts.
-    pub(in crate::engine) fn end(&self, ending: Ending) {
+    pub fn end(&self, ending: Ending) {
         let at_close = self.open_runs.upgrade().and_then(|runs| lock(&runs).closed.clone());
         let of_tasks = at_close.unwrap_or_else(|| Ending::Cancelled("still running when its job ended".into()));
         // Both of these can take a while, so they come before any lock.

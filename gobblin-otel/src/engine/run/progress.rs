@@ -6,7 +6,7 @@ use std::time::Instant;
 use gobblin_core::model::{Counts, Cursor, Event, Progress, RunRecord, State, Usage, Workers};
 use gobblin_core::support::sync::lock;
 
-use super::{Publisher, Run};
+use super::start::{Publisher, Run};
 use crate::engine::observer::{Change, Sample};
 use crate::engine::stage::StageAttempt;
 use crate::engine::task_table::Snapshot;
@@ -15,7 +15,7 @@ use crate::engine::work::Notes;
 
 impl Run {
     /// Publishes what has changed since the last tick.
-    pub(in crate::engine) fn tick(&self) {
+    pub fn tick(&self) {
         let workers = self.role.watched_workers(&self.services, &self.info.start);
         let usage = self.usage();
         let publisher = &mut *lock(&self.publisher);

@@ -6,7 +6,7 @@ use gobblin_core::model::TaskKey;
 use gobblin_core::support::sync::{lock, try_lock};
 use gobblin_core::totals::Ending;
 
-use super::{Publisher, Run};
+use super::start::{Publisher, Run};
 use crate::engine::observer::Change;
 use crate::engine::stage::{StageAttempt, StageEntry};
 use crate::engine::task::Task;
@@ -18,13 +18,13 @@ use crate::engine::work::Work;
 const TASKS_PER_BATCH: usize = 256;
 
 /// Why a task has not started.
-pub(in crate::engine) enum NoTask {
+pub(crate) enum NoTask {
     RunEnded,
     StageReplaced,
 }
 
 /// Why a stage has not started.
-pub(in crate::engine) enum NoStage {
+pub(crate) enum NoStage {
     RunEnded,
     /// The run has as many stages as it may.
     NoRoom,
@@ -34,7 +34,7 @@ pub(in crate::engine) enum NoStage {
 
 impl Run {
     /// Starts a task. With no `stage`, a worker's task is in the stage that the worker has inherited.
-    pub(in crate::engine) fn start_task(
+    pub fn start_task(
         &self,
         name: Arc<str>,
         key: TaskKey,
@@ -59,7 +59,7 @@ impl Run {
     }
 
     /// Ends a task. Only the first call counts.
-    pub(in crate::engine) fn end_task(&self, task: &Task, ending: Ending) {
+    pub fn end_task(&self, task: &Task, ending: Ending) {
         let mut guard = lock(&self.tasks);
         let Some(table) = guard.as_mut() else { return };
         let Some(record) = table.end(&self.info, task, ending, &self.services.unattributed) else { return };
@@ -73,7 +73,7 @@ impl Run {
     }
 
     /// Enters a stage, after ending and replacing any lower attempt of it. If it cannot, it gives `work` back.
-    pub(in crate::engine) fn start_stage(
+    pub fn start_stage(
         &self,
         name: &str,
         key: TaskKey,
@@ -114,7 +114,7 @@ impl Run {
     }
 
     /// Ends an entry of a stage. Only the first call counts.
-    pub(in crate::engine) fn end_stage(&self, entry: &StageEntry, ending: Ending) {
+    pub fn end_stage(&self, entry: &StageEntry, ending: Ending) {
         let mut guard = lock(&self.tasks);
         let Some(table) = guard.as_mut() else { return };
         let Some(figures) = table.stages.end(&self.info, entry, ending, &self.services.unattributed) else { return };
@@ -127,7 +127,7 @@ impl Run {
     }
 
     /// An open entry of the only stage that is running, if there is just one.
-    pub(in crate::engine) fn only_running_stage(&self) -> Option<Arc<StageEntry>> {
+    pub fn only_running_stage(&self) -> Option<Arc<StageEntry>> {
         let guard = lock(&self.tasks);
         let mut entries = guard.as_ref()?.stages.open_entries();
         let first = entries.next()?;
