@@ -26,21 +26,22 @@ fn main() -> anyhow::Result<()> {
     let builder = gobblin_otel::builder().set("job.records.from", "load");
     let history = builder.history()?;
     let _monitor = builder.init()?;
+    let mut offset = match history.job_cursor(JOB)? {
+        Some(cursor) => cursor.parse().context("the cursor is no offset")?,
+        None => 0,
+    };
     loop {
-        let offset = match history.job_cursor(JOB)? {
-            Some(cursor) => cursor.parse().context("the cursor is no offset")?,
-            None => 0,
-        };
-        let rows = run_batch(source, offset, folder)?;
+        let (rows, next_offset) = run_batch(source, offset, folder)?;
         println!("read {rows} rows from byte {offset} on");
         if rows < ROWS_PER_RUN {
             return Ok(());
         }
+        offset = next_offset;
     }
 }
 
-/// Returns how many rows it has read.
-fn run_batch(source: &Path, offset: u64, folder: &Path) -> anyhow::Result<usize> {
+/// Returns how many rows it has read, and the offset after them.
+fn run_batch(source: &Path, offset: u64, folder: &Path) -> anyhow::Result<(usize, u64)> {
     gobblin_otel::job(JOB).run(|job| {
         let (lines, next_offset) = job.stage("extract").run(|stage| extract(stage, source, offset))?;
         let orders = job.stage("transform").run(|stage| anyhow::Ok(transform(stage, &lines)))?;
@@ -48,7 +49,7 @@ fn run_batch(source: &Path, offset: u64, folder: &Path) -> anyhow::Result<usize>
         let try_loading = |attempt| job.stage("load").attempt(attempt).run(|stage| load(stage, &orders, &file));
         try_loading(1).or_else(|_| try_loading(2))?;
         job.set_cursor(next_offset);
-        Ok(lines.len())
+        Ok((lines.len(), next_offset))
     })
 }
 

@@ -136,7 +136,11 @@ fn earlier_bars(lane: usize, name: &str, attempts: &[AttemptRecord], scale: &Sca
                     (name) ": attempt " (earlier.attempt) ", " (text::milliseconds(earlier.duration_ms)) " on " (earlier.host)
                     @if let Some(line) = earlier.error.as_deref().and_then(|error| error.lines().next()) { ": " (line) }
                 }
-                (rectangle(lane, PITCH, scale.place_time(earlier.start_ms, earlier.duration_ms)))
+                @let (from, to) = scale.place_time(earlier.start_ms, earlier.duration_ms);
+                (rectangle(lane, PITCH, (from, to)))
+                text x=(percent(to)) dx="-3" y=(lane * PITCH + PITCH / 2) text-anchor="end" dominant-baseline="central" {
+                    @if earlier.error.is_some() { "✕" } "↻"
+                }
             }
         }
     }

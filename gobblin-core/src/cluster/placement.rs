@@ -18,13 +18,23 @@ pub enum Step {
     Program,
     /// It runs another program as a job.
     Job,
-    /// It runs another program as one task or one stage.
+    /// It runs another program as a stage, as a task, or as a task of a stage.
     Part {
-        /// Tells it from the other steps.
-        name: String,
+        /// `exec --stage`.
+        stage: Option<String>,
+        /// `exec --task`.
+        task: Option<String>,
         /// `exec --attempt`.
         attempt: Option<u32>,
     },
+}
+
+/// Tells a step from the others. No argument holds a NUL, so no task has the name of a stage.
+fn step_name(stage: Option<&str>, task: Option<&str>) -> String {
+    match stage {
+        Some(stage) => format!("{}\0{}", stage.trim(), task.unwrap_or_default()),
+        None => task.unwrap_or_default().into(),
+    }
 }
 
 /// What the environment says of this process's place in a run.
@@ -56,6 +66,8 @@ pub struct Slots {
     pub earlier_attempts: u32,
     /// This process as an attempt of a step, if it runs another program as one.
     pub own_step: Option<StepAttempt>,
+    /// Whether its engine gives no attempt number.
+    pub is_unnumbered: bool,
     /// See [`crate::model::Worker::work`].
     pub work: u64,
 }
@@ -76,8 +88,7 @@ impl Slots {
     /// See [`crate::model::Worker::attempt`].
     pub fn attempt(&self) -> u32 {
         let own = self.own_step.map_or(1, |step| step.attempt);
-        let is_unnumbered = [&self.first, &self.second].into_iter().flatten().any(|slot| slot.attempt.is_none());
-        if is_unnumbered && own == 1 && self.earlier_attempts == 0 {
+        if self.is_unnumbered && own == 1 && self.earlier_attempts == 0 {
             0
         } else {
             own.saturating_add(self.earlier_attempts)
@@ -147,24 +158,38 @@ impl Placement {
     /// The places of this process as a worker of the run that `context` names.
     pub fn slots(&self, context: &RunContext) -> Slots {
         let mut slots = self.share_slots(context);
-        // A name holds across the engine's jobs.
-        let share = self.name.clone().or_else(|| self.engine.as_ref().map(EngineShare::full_name));
-        let Step::Part { name, attempt } = &self.step else {
+        slots.is_unnumbered =
+            self.attempt.is_none() && self.engine.as_ref().is_some_and(|share| share.attempt.is_none());
+        let Step::Part { stage, task, attempt } = &self.step else {
             let command_line = if self.name.is_some() { "" } else { &self.command_line };
-            slots.work = key_beneath(context.task, &format!("work {share:?} {:?} {command_line}", self.rank));
+            slots.work = self.work_key(context, &format!("program {command_line}"));
             return slots;
         };
-        slots.work = key_beneath(context.task, &format!("step {share:?} {:?} {name}", self.rank));
+        slots.work = self.work_key(context, &step_name(stage.as_deref(), task.as_deref()));
+        slots.own_step = Some(self.step_attempt(context, slots.work, attempt.unwrap_or(1)));
+        slots
+    }
+
+    /// If this process is a task of a stage that it does not start: that stage's name, and its first attempt.
+    pub fn stage_of_task(&self, context: &RunContext) -> Option<(&str, StepAttempt)> {
+        let Step::Part { stage: Some(stage), task: Some(_), .. } = &self.step else { return None };
+        let work = self.work_key(context, &step_name(Some(stage), None));
+        Some((stage.trim(), self.step_attempt(context, work, 1)))
+    }
+
+    fn work_key(&self, context: &RunContext, work: &str) -> u64 {
+        // A name holds across the engine's jobs.
+        let share = self.name.clone().or_else(|| self.engine.as_ref().map(EngineShare::full_name));
+        key_beneath(context.task, &format!("{share:?} {:?} {work}", self.rank))
+    }
+
+    fn step_attempt(&self, context: &RunContext, work: u64, attempt: u32) -> StepAttempt {
         // Whatever encloses the step numbers its attempts anew when it is retried itself.
         let enclosing: Vec<_> = context.within.iter().map(|step| (step.key, step.attempt)).collect();
         let engine_attempt = self.engine.as_ref().and_then(|share| share.attempt);
         let share_attempt = self.name.as_ref().and(self.attempt);
-        let key = fingerprint(&format!(
-            "{} {} {enclosing:?} {engine_attempt:?} {share_attempt:?}",
-            context.run_id, slots.work
-        ));
-        slots.own_step = Some(StepAttempt::new(key, attempt.unwrap_or(1), ids::now_ms()));
-        slots
+        let key = fingerprint(&format!("{} {work} {enclosing:?} {engine_attempt:?} {share_attempt:?}", context.run_id));
+        StepAttempt::new(key, attempt, ids::now_ms())
     }
 
     /// The places that the engine, `GOBBLIN_WORKER` and `GOBBLIN_ATTEMPT` give.
@@ -211,7 +236,7 @@ impl Placement {
         let has_own_attempt = |enclosing: &ShardAttempt| self.attempt.is_some() && self.attempt != enclosing.attempt;
         let step = match (&self.step, &context.step) {
             (Step::Part { attempt: Some(_), .. }, _) => return None,
-            (Step::Part { name, .. }, _) => name,
+            (Step::Part { stage, task, .. }, _) => &step_name(stage.as_deref(), task.as_deref()),
             (_, Some(enclosing)) if !has_own_attempt(enclosing) => return Some(enclosing.clone()),
             _ if self.engine.is_some() => &self.command_line,
             // Outside an engine, shards often differ only in their input, so no two are known to be the same work.
@@ -232,8 +257,11 @@ mod tests {
     /// The slots of a process with these variables. It runs one task if `TASK` is among them.
     fn slots(variables: &str, context: &RunContext) -> Slots {
         let environment: Environment = variables.split(' ').filter_map(|pair| pair.split_once('=')).collect();
-        let step =
-            environment.get("TASK").map_or(Step::Program, |name| Step::Part { name: name.into(), attempt: None });
+        let step = environment.get("TASK").map_or(Step::Program, |name| Step::Part {
+            stage: None,
+            task: Some(name.into()),
+            attempt: None,
+        });
         Placement::of(&environment, step).slots(context)
     }
 

@@ -66,7 +66,7 @@ impl AttemptRecord {
 pub struct StepAttempt {
     /// Stands for the step and the share that it runs in.
     pub key: u64,
-    /// From 1.
+    /// From 1. See also [`Self::withdrawal`].
     pub attempt: u32,
     /// The start, in epoch milliseconds.
     pub start_ms: i64,
@@ -78,5 +78,10 @@ impl StepAttempt {
     /// An attempt that starts on this machine at `start_ms`.
     pub fn new(key: u64, attempt: u32, start_ms: i64) -> Self {
         Self { key, attempt, start_ms, clock: fingerprint(&ids::host()) }
+    }
+
+    /// The attempt 0 that says that just this one has been replaced, by whatever means.
+    pub fn withdrawal(self) -> Self {
+        Self { attempt: 0, ..self }
     }
 }

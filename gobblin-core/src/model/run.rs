@@ -9,6 +9,7 @@ use super::job_settings::JobSettings;
 use super::logged::Logged;
 use super::progress::Progress;
 use super::span::EncodedSpan;
+use super::stage::StageRecord;
 use super::state::State;
 use super::workers::{Finished, Sharing, Worker};
 use crate::support::text;
@@ -107,10 +108,19 @@ impl RunRecord {
         self.start_ms.saturating_add_unsigned(self.progress.duration_ms)
     }
 
-    /// Applies `job.records.from` to the figures of a whole run.
-    ///
+    /// Works out the figures that depend on the outcome and on all the stages.
+    pub fn settle_figures(&mut self) {
+        self.apply_records_from();
+        // A lenient policy commits a run whose `load` has failed, and what `extract` has reached was then not loaded.
+        let policy = self.settings.commit_policy;
+        let has_failed = |stage: &StageRecord| matches!(stage.outcome(policy).0, State::Failed | State::Cancelled);
+        if self.state == State::Committed && self.progress.stages.iter().any(has_failed) {
+            self.progress.cursor.take_if(|cursor| cursor.is_of_stage());
+        }
+    }
+
     /// A run that lacks the stage keeps the sum of all work, unless it has stages and may just not have come so far.
-    pub fn apply_records_from(&mut self) {
+    fn apply_records_from(&mut self) {
         let mut stage = self.settings.records_from.as_deref();
         let has_ended_without_stages = self.state != State::Running && self.progress.stages.is_empty();
         let is_missing = stage.is_some_and(|name| self.progress.stage(name).is_none());

@@ -44,6 +44,9 @@ pub struct Worker {
     /// The attempts of stages and steps that it lies within. A later attempt of any of them replaces it.
     #[serde(skip_serializing_if = "is_default")]
     pub within: Vec<StepAttempt>,
+    /// Whether the last of those is its own, so that whatever replaces it replaces the workers that it started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_step: bool,
     /// Stands for its work, whatever the attempt. Its tasks list the replaced workers that had the same.
     #[serde(skip_serializing_if = "is_default")]
     pub work: Option<u64>,
@@ -98,6 +101,10 @@ pub struct WorkerStages {
     pub earlier: Vec<AttemptRecord>,
     /// The same for each stage that those had started.
     pub(crate) earlier_of_stages: BTreeMap<Arc<str>, Vec<AttemptRecord>>,
+    /// For each stage that others had started, the replaced workers that failed in it.
+    pub(crate) failures_in_stages: BTreeMap<Arc<str>, Vec<AttemptRecord>>,
+    /// Whether there were more stages than a run lists.
+    pub(crate) has_unlisted: bool,
 }
 
 /// The sum of the workers' parts of one stage.

@@ -5,3 +5,4 @@ mod tasks;
 mod workers;
 
 pub use self::tasks::{Ending, Start, TaskAccumulator};
+pub use self::workers::TOO_MANY_STAGES;

@@ -106,6 +106,8 @@ impl WorkerStages {
                 let mut sum = StageSum { record, parts: 0, running: 0, failed: 0, cancelled: 0 };
                 sum.count_part(part.own_state, u64::saturating_add);
                 self.sums.push(sum);
+            } else {
+                self.has_unlisted = true;
             }
         }
     }
@@ -137,26 +139,31 @@ impl WorkerStages {
     /// Keeps the reason and the duration of a worker that has been replaced, and of the stages that it started.
     pub fn remember(&mut self, worker: &RunRecord) {
         let of_worker = worker.as_earlier_attempt();
-        for stage in worker.progress.stages.iter().filter(|stage| !stage.is_inherited) {
-            if self.earlier_of_stages.len() >= MOST_STAGES && !self.earlier_of_stages.contains_key(&stage.name) {
-                continue;
-            }
-            let kept = self.earlier_of_stages.entry(stage.name.clone()).or_default();
+        for stage in &worker.progress.stages {
             let error = match stage.outcome(worker.settings.commit_policy) {
                 (State::Running, _) => of_worker.error.clone(),
+                // The worker's error names the task, and spares the words on how many failed.
+                (_, Some(error)) if stage.is_inherited => of_worker.error.clone().or(Some(error)),
                 (_, error) => error,
             };
-            let attempt = if of_worker.attempt == 0 { 0 } else { stage.attempt };
+            let lists = if stage.is_inherited { &mut self.failures_in_stages } else { &mut self.earlier_of_stages };
+            let has_room = lists.len() < MOST_STAGES || lists.contains_key(&stage.name);
+            if !has_room || (stage.is_inherited && worker.error.is_none()) {
+                continue;
+            }
+            let kept = lists.entry(stage.name.clone()).or_default();
+            let attempt = if of_worker.attempt == 0 && !stage.is_inherited { 0 } else { stage.attempt };
             AttemptRecord::new(attempt, error.as_deref(), stage.start_ms, stage.duration_ms, &worker.host).add_to(kept);
-            for earlier in &stage.earlier {
-                earlier.clone().add_to(kept);
+            if !stage.is_inherited {
+                stage.earlier.iter().for_each(|earlier| earlier.clone().add_to(kept));
             }
         }
         of_worker.add_to(&mut self.earlier);
     }
 
-    /// Adds the workers' stages and cursor to the owner's.
-    pub(super) fn add_to(&self, progress: &mut Progress, running_workers: u64) {
+    /// Adds the workers' stages and cursor to the owner's. Returns whether all the stages had room.
+    pub(super) fn add_to(&self, progress: &mut Progress, running_workers: u64) -> bool {
+        let mut has_room = !self.has_unlisted;
         Cursor::keep_later(&mut progress.cursor, self.cursor.as_ref());
         progress.has_retried_tasks |= self.has_retried_tasks || !self.earlier.is_empty();
         let stages = &mut progress.stages;
@@ -171,16 +178,39 @@ impl WorkerStages {
                 stage.own_state = joint_state(stage.own_state, part.own_state);
             } else if stages.len() < MOST_STAGES {
                 stages.push(part);
+            } else {
+                has_room = false;
             }
         }
         for stage in stages.iter_mut() {
             for earlier in self.earlier_of_stages.get(&stage.name).into_iter().flatten() {
                 earlier.clone().add_to(&mut stage.earlier);
             }
+            if let Some(failures) = self.failures_in_stages.get(&stage.name) {
+                explain(&mut stage.earlier, failures);
+            }
             stage.attempt = stage.attempt.saturating_add(AttemptRecord::number(&mut stage.earlier));
         }
         // A retry keeps the place of its first attempt.
         stages.sort_by_key(|stage| stage.earlier.iter().map(|earlier| earlier.start_ms).fold(stage.start_ms, i64::min));
+        has_room
+    }
+}
+
+/// Gives each earlier attempt of a stage the first of the `failures` of the workers within it.
+fn explain(attempts: &mut [AttemptRecord], failures: &[AttemptRecord]) {
+    for attempt in attempts {
+        let time = attempt.start_ms..=attempt.start_ms.saturating_add_unsigned(attempt.duration_ms);
+        let is_within = |failure: &&AttemptRecord| match attempt.attempt {
+            0 => time.contains(&failure.start_ms),
+            number => failure.attempt == number,
+        };
+        let Some(cause) = failures.iter().find(is_within).and_then(|failure| failure.error.as_ref()) else { continue };
+        attempt.error = Some(match attempt.error.take() {
+            Some(error) if error.contains(cause) => error,
+            Some(error) => format!("{cause}\nthen {error}"),
+            None => cause.clone(),
+        });
     }
 }
 

@@ -4,8 +4,12 @@
 //! its owner said apart from the workers' sum, so that either can change in any order.
 
 use crate::model::outcome::failure;
-use crate::model::{CommitPolicy, Finished, Progress, RunRecord, Sharing, State, Workers};
+use crate::model::{CommitPolicy, Finished, Logged, Progress, RunRecord, Sharing, State, Workers};
 use crate::support::text;
+
+/// The warning of a run whose processes have too many stages between them.
+pub const TOO_MANY_STAGES: &str = "a run has 200 stages at most, so the others count in its totals but are not listed; \
+    name stages after steps, and tasks after partitions";
 
 /// With more workers than this, a stage's times go on covering the attempts that were replaced.
 const MOST_WORKERS_RECOUNTED_FOR_TIMES: u64 = 500;
@@ -72,6 +76,7 @@ impl Workers {
         let before = std::mem::take(self).stages;
         self.stages.earlier = before.earlier;
         self.stages.earlier_of_stages = before.earlier_of_stages;
+        self.stages.failures_in_stages = before.failures_in_stages;
         for worker in workers {
             self.add(worker);
         }
@@ -103,7 +108,10 @@ impl RunRecord {
         let workers = &sharing.workers;
         self.progress.take_records_from(None);
         self.progress.counts.add(&workers.counts);
-        workers.stages.add_to(&mut self.progress, workers.running);
+        if !workers.stages.add_to(&mut self.progress, workers.running) {
+            let warning = Logged { level: "WARN".into(), message: TOO_MANY_STAGES.into(), count: 1 };
+            warning.add_to(&mut self.warnings, &mut self.warnings_omitted);
+        }
         self.progress.replaced.add(&workers.replaced);
         self.progress.tasks = self.progress.tasks.combined(workers.tasks, u64::saturating_add);
         self.progress.watermarks.widen(workers.watermarks);
@@ -116,7 +124,7 @@ impl RunRecord {
             self.error = self.failure_with(workers, finished);
             self.state = if self.error.is_some() { State::Failed } else { State::Committed };
         }
-        self.apply_records_from();
+        self.settle_figures();
         self.sharing = Some(Box::new(sharing));
     }
 
@@ -163,7 +171,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::{JobSettings, Logged};
+    use crate::model::JobSettings;
 
     fn worker(id: &str, records: u64, error: Option<&str>) -> RunRecord {
         let mut worker = RunRecord::start("orders", 0, Arc::default());

@@ -92,6 +92,12 @@ impl StoredWorker {
         self.record.worker.as_ref().map_or(&[], |worker| &worker.within)
     }
 
+    /// What replaces the workers that it has started, if it is a step.
+    pub fn withdrawal(&self) -> Option<StepAttempt> {
+        let worker = self.record.worker.as_ref()?;
+        if worker.is_step { Some(worker.within.last()?.withdrawal()) } else { None }
+    }
+
     fn work_key(&self) -> Option<i64> {
         Some(self.record.worker.as_ref()?.work? as i64)
     }

@@ -129,7 +129,7 @@ fn end_as_lost(record: &mut RunRecord, ended: &RunRecord) {
     if stored.progress.duration_ms > record.progress.duration_ms {
         record.progress = stored.progress;
         record.progress.fail_the_running();
-        record.apply_records_from();
+        record.settle_figures();
     }
     record.progress.sequence = sequence;
 }

@@ -31,11 +31,17 @@ pub(super) fn insert(db: &mut Db, run_key: i64, step: &StepAttempt, ordinal: i64
 
 /// Asks for an attempt that has replaced `step`.
 pub(super) fn request_later(db: &mut Db, run_key: i64, step: &StepAttempt) -> Result<Pending<i64>> {
+    let is_later = step_attempts::attempt
+        .gt(i64::from(step.attempt))
+        .and(step_attempts::clock_key.ne(step.clock as i64).or(step_attempts::start_ms.ge(step.start_ms)));
+    let is_withdrawal = step_attempts::attempt
+        .eq(0)
+        .and(step_attempts::start_ms.eq(step.start_ms))
+        .and(step_attempts::clock_key.eq(step.clock as i64));
     let later = step_attempts::table
         .filter(step_attempts::run_key.eq(run_key))
         .filter(step_attempts::step_key.eq(step.key as i64))
-        .filter(step_attempts::attempt.gt(i64::from(step.attempt)))
-        .filter(step_attempts::clock_key.ne(step.clock as i64).or(step_attempts::start_ms.ge(step.start_ms)));
+        .filter(is_later.or(is_withdrawal));
     request!(db, later.select(step_attempts::attempt).limit(1) => i64)
 }
 
@@ -52,11 +58,17 @@ pub(super) fn apply(db: &mut Db, run_key: i64, retries: &[StepAttempt], sum: Opt
     let Some(sum) = sum else { return Ok(false) };
     let mut requests = Vec::new();
     for retry in retries {
+        let is_earlier = step_attempts::attempt
+            .lt(i64::from(retry.attempt))
+            .and(step_attempts::clock_key.ne(retry.clock as i64).or(step_attempts::start_ms.le(retry.start_ms)));
+        // No attempt starts at the least time, so only a withdrawal matches this.
+        let withdrawn_ms = if retry.attempt == 0 { retry.start_ms } else { -i64::MAX };
+        let is_withdrawn =
+            step_attempts::start_ms.eq(withdrawn_ms).and(step_attempts::clock_key.eq(retry.clock as i64));
         let earlier = step_attempts::table
             .filter(step_attempts::run_key.eq(run_key))
             .filter(step_attempts::step_key.eq(retry.key as i64))
-            .filter(step_attempts::attempt.lt(i64::from(retry.attempt)))
-            .filter(step_attempts::clock_key.ne(retry.clock as i64).or(step_attempts::start_ms.le(retry.start_ms)))
+            .filter(is_earlier.or(is_withdrawn))
             .select(step_attempts::ordinal);
         let is_replaced_now = workers::ordinal.eq_any(earlier).and(workers::replaced.eq(false));
         requests.push(request!(db, workers_of!(version, run_key).filter(is_replaced_now) => WholeWorker)?);

@@ -112,7 +112,7 @@ pub(super) struct WorkerSet {
     /// Version 1 of the tables has no columns for them.
     uses_second_slots: bool,
     replaced_steps: BTreeSet<StepAttempt>,
-    /// The retries that its workers have begun in this batch.
+    /// The retries that its workers have begun in this batch, and the withdrawals of the steps that were replaced.
     pub retries: Vec<StepAttempt>,
     /// See [`Workers::replace`].
     pub must_recount: bool,
@@ -152,7 +152,9 @@ impl WorkerSet {
         if !worker.replaced {
             self.settle_attempts(&mut worker, |worker| worker.slot, sum);
         }
-        if !worker.replaced {
+        if worker.replaced {
+            self.retries.extend(worker.withdrawal());
+        } else {
             sum.add(&worker.record);
         }
         self.changed.insert(worker.ordinal);
@@ -183,6 +185,7 @@ impl WorkerSet {
         }
         for other in earlier {
             other.replaced = true;
+            self.retries.extend(other.withdrawal());
             self.must_recount |= sum.replace(&other.record);
             self.changed.insert(other.ordinal);
         }

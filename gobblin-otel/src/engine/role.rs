@@ -31,8 +31,24 @@ pub(crate) enum JoinReason {
 
 impl Joining {
     /// Joins in the place that the environment gives this process.
-    pub fn new(services: &Services, context: RunContext, reason: JoinReason) -> Self {
-        Self { slots: services.inherited.placement.slots(&context), context, reason }
+    pub fn new(services: &Services, mut context: RunContext, reason: JoinReason) -> Self {
+        let placement = &services.inherited.placement;
+        if let Some((name, first_attempt)) = placement.stage_of_task(&context) {
+            let name = services.diagnostics.secrets().name(name);
+            match &context.stage {
+                Some((outer, _)) if *outer == name => {}
+                Some((outer, _)) => services.diagnostics.warn_once(
+                    "nested stage",
+                    format_args!("stages do not nest, so this task of `{name}` counts in the stage `{outer}`"),
+                ),
+                None => {
+                    context.task = context.task.stage(&name);
+                    context.stage = Some((name.into_owned(), 1));
+                    context.within.push(first_attempt);
+                }
+            }
+        }
+        Self { slots: placement.slots(&context), context, reason }
     }
 
     /// The attempts that the worker lies within, with its own if it is a step.
@@ -124,6 +140,7 @@ impl Role {
             slot: joining.slots.first.clone(),
             second_slot: joining.slots.second.clone(),
             within: joining.within(),
+            is_step: joining.slots.own_step.is_some(),
             work: Some(joining.slots.work),
             attempt: joining.slots.attempt(),
             same_database: ours == *theirs,

@@ -228,7 +228,7 @@ impl StageTable {
         stage.keep_properties(&notes);
         if state.is_success() {
             stage.watermarks.widen(notes.watermarks);
-            Cursor::keep_later(&mut stage.cursor, notes.cursor.as_ref());
+            Cursor::keep_later(&mut stage.cursor, notes.cursor.as_ref().map(Cursor::of_stage).as_ref());
         }
 
         let mut counts = stage.record.counts.clone();

@@ -59,6 +59,10 @@ fn an_attempt_replaces_only_the_same_step_and_only_what_came_before_it() {
             [("--stage x --task a", "1 no"), ("--stage x --task b", "10"), ("--stage x --task a --attempt 2", "100")],
             "COMMITTED|110",
         ),
+        (
+            [("--stage x --task a", "1 no"), ("--stage x --task b", "10"), ("--stage x --attempt 2", "100")],
+            "COMMITTED|100",
+        ),
         ([("--stage x", "1 no"), ("--stage x", "10"), ("--stage x --attempt 2", "100")], "COMMITTED|100"),
     ] {
         let script = steps.map(|(flags, rows)| step(flags, rows)).concat() + "true";
@@ -69,16 +73,53 @@ fn an_attempt_replaces_only_the_same_step_and_only_what_came_before_it() {
 #[test]
 fn attempts_that_the_engine_does_not_number_are_numbered_by_their_order() {
     let script = "export JOB_COMPLETION_INDEX=0 HOSTNAME=load-0
-        for ERROR in first second ''; do export ERROR; gobblin exec --stage load --task eu -- sh -c 'sh rows 5 $ERROR'; done";
+        for ERROR in first second ''; do export ERROR; gobblin exec --stage load -- gobblin exec --task eu -- sh -c 'sh rows 5 $ERROR'; done";
     let report = run(&Database::new(Kind::Sqlite).sandbox, script);
-    assert_eq!(fields(&report, &["job state", "records", "workers"]), "COMMITTED|5|1");
+    assert_eq!(fields(&report, &["job state", "records", "workers"]), "COMMITTED|5|2");
+    assert_eq!(report["stages"][0]["retry count"], 2);
     for part in [&report["stages"][0], &report["task states"][0]] {
-        assert_eq!(part["retry count"], 2);
         let earlier = each(&part["earlier attempts"], &["attempt", "exception"]);
         assert!(earlier[0].starts_with("1|") && earlier[0].contains("first"), "{earlier:?}");
         assert!(earlier[1].starts_with("2|") && earlier[1].contains("second"), "{earlier:?}");
     }
-    assert_eq!(each(&report["replaced workers"], &["attempt"]), ["1", "2"]);
+}
+
+#[test]
+fn a_stages_earlier_attempt_has_its_workers_reason_and_a_tasks_retry_is_not_its_stages() {
+    let script = "
+        gobblin exec --stage extract -- pipeline role=orphans sink=none fail=1
+        gobblin exec --stage extract --attempt 2 -- true
+        gobblin exec --stage load --task eu -- sh rows 1 no || gobblin exec --stage load --task eu --attempt 2 -- sh rows 5";
+    let report = run(&Database::new(Kind::Sqlite).sandbox, script);
+    assert_eq!(each(&report["stages"], &STAGE), ["extract|COMMITTED|1|0|0", "load|COMMITTED|0|5|1"]);
+    let reasons = [0, 1].map(|stage| each(&report["stages"][stage]["earlier attempts"], &["exception"]).concat());
+    assert_eq!(reasons, ["extract/part-1: disk full", ""]);
+    assert_eq!(each(&report["task states"], &["retry count"]), ["1"]);
+}
+
+#[test]
+fn a_failed_stage_passes_on_no_cursor_of_its_workers() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox.set("job.commit.policy", "successful");
+    for (status, cursor) in [(0, "200"), (1, "null")] {
+        let script = format!(
+            "gobblin exec --stage load -- sh -c 'pipeline role=orphans sink=none cursor=200; exit {status}'; true"
+        );
+        assert_eq!(fields(&run(&sandbox, &script), &["job state", "cursor"]), format!("COMMITTED|{cursor}"));
+    }
+}
+
+#[test]
+fn too_many_stages_among_the_workers_draw_one_warning_and_lose_no_count() {
+    let sandbox = prepare(&Database::new(Kind::Sqlite).sandbox);
+    let stages: Vec<_> = (0..200).map(|number| format!("{number}:1")).collect();
+    let script = format!(
+        "pipeline role=orphans sink=none tasks=0 stages={}; gobblin exec --stage last -- sh rows 5",
+        stages.join(",")
+    );
+    let said = sandbox.gobblin(&["exec", "--job", "orders", "--", "sh", "-c", &script]).code(0).stderr;
+    assert_eq!(said.matches("200 stages at most").count(), 1, "{said}");
+    let report = sandbox.query(&["show", "orders"]);
+    assert_eq!((report["stages"].as_array().unwrap().len(), fields(&report, &["records"])), (200, "205".into()));
 }
 
 #[test]

@@ -106,7 +106,11 @@ fn a_stage_fails_its_run_as_a_task_does() {
         });
         let report = &capture.reports()[0];
         assert_eq!(report.error(), error);
-        assert_eq!(report.cursor().as_deref(), has_good_stage.then_some("page-1"));
+        assert_eq!(
+            report.cursor().as_deref(),
+            (policy == "full").then_some("page-1"),
+            "a commit would skip what was not loaded"
+        );
     }
 }
 

@@ -159,11 +159,8 @@ impl<'a> Setup<'a> {
                 peak.memory = Empty
             );
         };
-        // The task's span keeps its parent open.
-        let parent =
-            stage.as_ref().map(|stage| tracing::info_span!("stage", gobblin.stage = stage, gobblin.attempt = attempt));
+        // With `--stage` too, the whole process works within that stage.
         tracing::info_span!(
-            parent: parent.as_ref().and_then(Span::id),
             "task",
             gobblin.task = task,
             gobblin.attempt = attempt,

@@ -38,13 +38,10 @@ pub struct Options {
 
 impl Options {
     pub(super) fn step(&self) -> Step {
-        let name = match (&self.stage, &self.task) {
-            (None, None) => return Step::Job,
-            (None, Some(task)) => task.clone(),
-            // No argument holds a NUL, so this is the name of no task.
-            (Some(stage), task) => format!("{}\0{}", stage.trim(), task.as_deref().unwrap_or_default()),
-        };
-        Step::Part { name, attempt: self.attempt }
+        if self.job.is_some() {
+            return Step::Job;
+        }
+        Step::Part { stage: self.stage.clone(), task: self.task.clone(), attempt: self.attempt }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gobblin_core::model::{CommitPolicy, Finished, Progress, RunRecord, State, TaskRecord, Usage, Workers};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
-use gobblin_core::totals::Ending;
+use gobblin_core::totals::{Ending, TOO_MANY_STAGES};
 
 use super::start::Run;
 use crate::engine::observer::{Change, EndedRun};
@@ -50,6 +50,9 @@ impl Run {
             observer.after_stage(&self.info, entry, figures);
         }
         self.warn_of_missing_stage(&ended.record);
+        if ended.record.warnings.iter().any(|logged| logged.message == TOO_MANY_STAGES) {
+            self.services.diagnostics.warn_once("many stages", TOO_MANY_STAGES);
+        }
         observer.after_run(&self.info, &ended);
         self.unregister();
         observer.wait_until_stored();
@@ -113,7 +116,7 @@ impl Run {
         let (state, error) = self.outcome(ending, &record.progress, table.cause());
         record.state = state;
         record.error = error;
-        record.apply_records_from();
+        record.settle_figures();
         if let Some((workers, tasks)) = workers {
             if is_open {
                 record.finished = Some(Finished { cause: table.cause() });
