@@ -20,7 +20,7 @@ use crate::db::tasks::ResumeKind;
 use crate::db::{Db, Result, defer, run};
 use crate::query::listing::{self, ListedRun, Selection};
 use crate::query::order::{RunOrder, order_column};
-use crate::query::resume::stored::{Holders, job_holder, request_holders};
+use crate::query::resume::stored::{holders, job_holder};
 
 /// The most that one step goes through. A step is one transaction, and takes a few round trips.
 const RUNS_AT_ONCE: i64 = 200;
@@ -273,15 +273,11 @@ fn holders_among(db: &mut Db, tasks: &[OldTask]) -> Result<HashSet<(i64, i64)>> 
          AND number BETWEEN {lowest} AND {highest} AND watermark_key + 0 IS NOT NULL",
         Vec::from_iter(run_keys).join(", ")
     );
-    let mut requests = vec![request_holders(db, &keys, ResumeKind::Watermark)?];
+    let mut queries = vec![(ResumeKind::Watermark, keys.clone())];
     if db.version() >= 2 {
-        requests.push(request_holders(db, &format!("{keys} AND resume_cursor IS NOT NULL"), ResumeKind::Cursor)?);
+        queries.push((ResumeKind::Cursor, format!("{keys} AND resume_cursor IS NOT NULL")));
     }
-    let mut pairs = HashSet::new();
-    for request in requests {
-        pairs.extend(db.rows(request)?.into_iter().flat_map(Holders::pairs));
-    }
-    Ok(pairs)
+    holders(db, &queries)
 }
 
 /// Removes the needless tasks of the runs that are not removed in this step.

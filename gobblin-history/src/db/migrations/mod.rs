@@ -9,6 +9,7 @@ use std::time::Duration;
 use diesel::sql_types::{BigInt, Text};
 use gobblin_core::support::text::fingerprint;
 
+pub(crate) use self::task_indexes::index_by_watermark_and_run;
 pub(super) use self::views::create as create_views;
 use crate::db::error::{Error, ErrorKind};
 use crate::db::{Db, Dialect, Result, request, run};

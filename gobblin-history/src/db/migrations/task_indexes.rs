@@ -76,3 +76,9 @@ pub(super) fn create_missing(db: &mut Db) -> Result<()> {
     }
     Ok(())
 }
+
+/// The name of the index on tasks' `watermark_key` and `run_key`, if it has been built.
+pub(crate) fn index_by_watermark_and_run(db: &mut Db) -> Result<Option<&'static str>> {
+    let [_, index] = &INDEXES;
+    Ok(index.exists(db)?.then_some(index.name))
+}

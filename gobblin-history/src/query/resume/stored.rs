@@ -13,7 +13,7 @@ use gobblin_core::model::{State, ids};
 use super::candidates::{Candidates, Offer, RunRank};
 use crate::db::rows::{from_json, job_key};
 use crate::db::tasks::{ResumeKind, name_key};
-use crate::db::{Db, Dialect, Pending, Result, request};
+use crate::db::{Db, Dialect, Pending, Result, index_by_watermark_and_run, request};
 use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
 use crate::query::listing::{self, ListedRun, Selection, backfill_sql};
 use crate::query::order::{Position, RunOrder, horizon_sql, order_column};
@@ -24,20 +24,13 @@ const KEYS_AT_ONCE: usize = 500;
 
 /// The two runs that may hold the resume point under a key.
 #[derive(QueryableByName)]
-pub(crate) struct Holders {
+struct Holders {
     #[diesel(sql_type = BigInt)]
     watermark_key: i64,
     #[diesel(sql_type = Nullable<BigInt>)]
     last_stored: Option<i64>,
     #[diesel(sql_type = Nullable<BigInt>)]
     last_started: Option<i64>,
-}
-
-impl Holders {
-    /// The key, paired with the key of each of those runs.
-    pub fn pairs(self) -> impl Iterator<Item = (i64, i64)> {
-        [self.last_stored, self.last_started].into_iter().flatten().map(move |run_key| (self.watermark_key, run_key))
-    }
 }
 
 /// A task that has a resume point, and its run.
@@ -87,24 +80,45 @@ pub(super) fn request_points(db: &mut Db, condition: &str) -> Result<Pending<Tas
     request!(db, diesel::sql_query(&sql) => TaskPoint)
 }
 
-/// Asks for the holders of this kind of resume point under each `watermark_key` that `keys_sql` selects.
-/// Retention keeps both holders.
-pub(crate) fn request_holders(db: &mut Db, keys_sql: &str, kind: ResumeKind) -> Result<Pending<Holders>> {
-    let has_point = if kind == ResumeKind::Cursor { "AND l.resume_cursor IS NOT NULL" } else { "" };
-    // MySQL would otherwise go backwards through every task for each key, as the primary key is in the order of runs.
-    let hint = if db.dialect() == Dialect::Mysql { "IGNORE INDEX (PRIMARY)" } else { "" };
-    // While a deadline stands, a worker may yet fail the run. As a subquery, the run is read after the task.
-    let committed = format!(
-        "SELECT l.run_key FROM gobblin_otel_tasks l {hint} WHERE l.watermark_key = k.watermark_key {has_point} \
-         AND (SELECT c.state = 'COMMITTED' AND c.deadline_ms IS NULL AND {} FROM gobblin_otel_runs c WHERE c.run_key = l.run_key)",
-        backfill_sql(db, "c", false)
-    );
-    let sql = format!(
-        "SELECT k.watermark_key, ({committed} ORDER BY l.run_key DESC LIMIT 1) AS last_stored, \
-         ({committed} AND l.start_ms <= {} ORDER BY l.start_ms DESC LIMIT 1) AS last_started FROM ({keys_sql}) AS k",
-        horizon_sql(db)
-    );
-    request!(db, diesel::sql_query(&sql) => Holders)
+/// For each query that selects `watermark_key`s, finds the holders of its kind of resume point under those keys.
+/// Returns pairs of such a key and a run's key. Retention keeps both holders of a key.
+pub(crate) fn holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet<(i64, i64)>> {
+    // MySQL and MariaDB would go through every task for each key, if it were left to them.
+    let mut hints = [String::new(), String::new()];
+    if db.dialect() == Dialect::Mysql && !queries.is_empty() {
+        let by_start = "gobblin_otel_tasks_by_watermark";
+        let by_run = index_by_watermark_and_run(db)?.unwrap_or(by_start);
+        hints = [by_run, by_start].map(|index| format!("FORCE INDEX ({index})"));
+    }
+    let [by_run, by_start] = hints;
+    let mut requests = Vec::new();
+    for (kind, keys_sql) in queries {
+        let has_point = if *kind == ResumeKind::Cursor { "AND l.resume_cursor IS NOT NULL" } else { "" };
+        // While a deadline stands, a worker may yet fail the run. As a subquery, the run is read after the task.
+        let is_committed = format!(
+            "l.watermark_key = k.watermark_key {has_point} AND (SELECT c.state = 'COMMITTED' AND c.deadline_ms IS NULL \
+             AND {} FROM gobblin_otel_runs c WHERE c.run_key = l.run_key)",
+            backfill_sql(db, "c", false)
+        );
+        // MySQL follows an index only if the order names all its columns.
+        let sql = format!(
+            "SELECT k.watermark_key, \
+             (SELECT l.run_key FROM gobblin_otel_tasks l {by_run} WHERE {is_committed} \
+              ORDER BY l.watermark_key DESC, l.run_key DESC LIMIT 1) AS last_stored, \
+             (SELECT l.run_key FROM gobblin_otel_tasks l {by_start} WHERE {is_committed} AND l.start_ms <= {} \
+              ORDER BY l.watermark_key DESC, l.start_ms DESC LIMIT 1) AS last_started \
+             FROM ({keys_sql}) AS k",
+            horizon_sql(db)
+        );
+        requests.push(request!(db, diesel::sql_query(&sql) => Holders)?);
+    }
+    let mut pairs = HashSet::new();
+    for request in requests {
+        for Holders { watermark_key, last_stored, last_started } in db.rows(request)? {
+            pairs.extend([last_stored, last_started].into_iter().flatten().map(|run_key| (watermark_key, run_key)));
+        }
+    }
+    Ok(pairs)
 }
 
 /// Selects the keys under which the `wanted` tasks may have this kind of resume point, unless there can be none.
@@ -163,16 +177,9 @@ pub(crate) fn job_holder(db: &mut Db, order: &RunOrder, job_key: i64, kind: Resu
 }
 
 fn task_points(db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<Vec<TaskPoint>> {
-    let mut requests = Vec::new();
-    for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
-        if let Some(keys) = keys_sql(db, job, wanted, kind) {
-            requests.push(request_holders(db, &keys, kind)?);
-        }
-    }
-    let mut holders = HashSet::new();
-    for request in requests {
-        holders.extend(db.rows(request)?.into_iter().flat_map(Holders::pairs));
-    }
+    let kinds = [ResumeKind::Watermark, ResumeKind::Cursor];
+    let queries: Vec<_> = kinds.into_iter().filter_map(|kind| Some((kind, keys_sql(db, job, wanted, kind)?))).collect();
+    let holders = holders(db, &queries)?;
 
     // In the order of runs, most chunks are of one run.
     let mut pairs = Vec::from_iter(holders.iter().copied());
