@@ -83,6 +83,17 @@ pub(super) fn request_points(db: &mut Db, condition: &str) -> Result<Pending<Tas
 /// For each query that selects `watermark_key`s, finds the holders of its kind of resume point under those keys.
 /// Returns pairs of such a key and a run's key. Retention keeps both holders of a key.
 pub(crate) fn holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet<(i64, i64)>> {
+    if db.dialect() != Dialect::Postgres || queries.is_empty() {
+        return find_holders(db, queries);
+    }
+    db.transaction(|db| {
+        // PostgreSQL takes thousands of quick subqueries for slow ones, and would spend half a second compiling them.
+        db.defer_sql("SELECT set_config(name, 'off', TRUE) FROM pg_settings WHERE name = 'jit'")?;
+        find_holders(db, queries)
+    })
+}
+
+fn find_holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet<(i64, i64)>> {
     // MySQL and MariaDB would go through every task for each key, if it were left to them.
     let mut hints = [String::new(), String::new()];
     if db.dialect() == Dialect::Mysql && !queries.is_empty() {
@@ -136,10 +147,12 @@ pub(super) fn keys_sql(db: &Db, job: &str, wanted: WantedTasks<'_>, kind: Resume
         }
         WantedTasks::All => {
             let is_unregistered = if has_registry { "AND v.supplement IS NULL" } else { "" };
+            // These joins keep planners from starting with the tasks of all jobs.
+            let join = if db.dialect() == Dialect::Mysql { "STRAIGHT_JOIN" } else { "CROSS JOIN" };
             let of_runs = format!(
                 "SELECT DISTINCT w.watermark_key + 0 AS watermark_key FROM gobblin_otel_runs v \
-                 JOIN gobblin_otel_tasks w ON w.run_key = v.run_key \
-                 WHERE v.job_key = {job_key} AND v.state = 'COMMITTED' {is_unregistered} AND w.watermark_key + 0 IS NOT NULL"
+                 {join} gobblin_otel_tasks w WHERE w.run_key = v.run_key \
+                 AND v.job_key = {job_key} AND v.state = 'COMMITTED' {is_unregistered} AND w.watermark_key + 0 IS NOT NULL"
             );
             (String::new(), of_runs)
         }
