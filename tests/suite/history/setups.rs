@@ -167,6 +167,15 @@ fn a_migration_that_was_cut_short_is_finished_by_a_user_who_may(database: &Datab
     assert_eq!(each(&database.sandbox.query(&["runs"]), &OUTCOME), ["COMMITTED|2|10"; 3]);
 }
 
+fn an_upgrade_does_not_wait_for_the_set_up_of_another_database(database: &Database) {
+    database.sandbox.run(&[]).quiet();
+    go_back_to_version_1(database);
+    database.with_named_lock("gobblin_otel_schema", || {
+        database.sandbox.run(&[]).quiet();
+    });
+    assert_eq!(version(database), ["2"]);
+}
+
 fn views_work_under_any_collation(database: &Database) {
     database.execute(&format!("ALTER DATABASE {} CHARACTER SET latin1", database.name));
     database.sandbox.run(&[]).quiet();
@@ -184,6 +193,7 @@ fn an_ending_is_stored_in_tables_that_were_converted_to_latin1(database: &Databa
 on_each_database!(
     mysql_like: a_user_who_may_not_make_views_has_a_history_and_check_adds_them,
     a_migration_that_was_cut_short_is_finished_by_a_user_who_may,
+    an_upgrade_does_not_wait_for_the_set_up_of_another_database,
     views_work_under_any_collation,
     an_ending_is_stored_in_tables_that_were_converted_to_latin1,
 );

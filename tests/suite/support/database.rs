@@ -200,8 +200,23 @@ impl Database {
         rows.into_iter().map(|row| row.line).collect()
     }
 
+    /// Runs `work` while another connection holds MySQL's named lock `name`.
+    pub fn with_named_lock(&self, name: &str, work: impl FnOnce()) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let url = format!("mysql://{}?prefer_socket=false", self.login(&self.name));
+        let mut connection = runtime.block_on(mysql_async::Conn::from_url(url)).unwrap();
+        let taken: Option<i64> = runtime.block_on(connection.exec_first("SELECT GET_LOCK(?, 120)", (name,))).unwrap();
+        assert_eq!(taken, Some(1));
+        work();
+        runtime.block_on(connection.disconnect()).unwrap();
+    }
+
+    fn login(&self, database: &str) -> String {
+        format!("tester:{}@127.0.0.1:{}/{database}", provided("TEST_DATABASE_PASSWORD"), self.port())
+    }
+
     fn on_server(&self, database: &str, sql: &str) -> Vec<String> {
-        let address = format!("tester:{}@127.0.0.1:{}/{database}", provided("TEST_DATABASE_PASSWORD"), self.port());
+        let address = self.login(database);
         let join = |columns: Vec<Option<String>>| {
             columns.into_iter().map(|column| column.unwrap_or("NULL".into())).collect::<Vec<_>>().join("|")
         };

@@ -113,20 +113,37 @@ fn migrate_postgres(db: &mut Db, urgency: Urgency) -> Result<bool> {
 /// MySQL has no transactions for this, so each statement must bear being run again.
 fn migrate_mysql(db: &mut Db, urgency: Urgency) -> Result<bool> {
     let seconds = if urgency == Urgency::Optional { 2 } else { 25 };
-    // The lock is the server's, and not one database's.
-    if db.number(&format!("CAST(COALESCE(GET_LOCK('{TABLE}', {seconds}), 0) AS SIGNED)"), "")? != 1 {
-        return Err(Error::connect("another process is setting up the tables"));
+    // A lock's name is the whole server's, so this one includes the database. Were it shared, work on
+    // another database would make a pipeline give up its upgrade.
+    let mut locks = vec![format!("CONCAT('{TABLE}_', CRC32(DATABASE()))")];
+    if db.version == 0 {
+        // Release 0.1.0 makes the first tables under this one.
+        locks.push(format!("'{TABLE}'"));
+    }
+    for lock in &locks {
+        if db.number(&format!("CAST(COALESCE(GET_LOCK({lock}, {seconds}), 0) AS SIGNED)"), "")? != 1 {
+            release_mysql_locks(db, &locks)?;
+            return Err(Error::connect("another process is setting up the tables"));
+        }
     }
     if urgency != Urgency::Needed {
         db.defer_sql("SET SESSION lock_wait_timeout = 2")?;
     }
     let outcome = apply_missing(db);
     if matches!(outcome, Ok(_) | Err(Error::Server { .. })) {
-        // After any other failure the connection is dropped, and the lock goes with it.
+        // After any other failure the connection is dropped, and the locks go with it.
         db.defer_sql("SET SESSION lock_wait_timeout = DEFAULT")?;
-        db.batch(&format!("DO RELEASE_LOCK('{TABLE}')"))?;
+        release_mysql_locks(db, &locks)?;
     }
     outcome
+}
+
+/// Any of them that this connection does not hold are left as they are.
+fn release_mysql_locks(db: &mut Db, locks: &[String]) -> Result<()> {
+    for lock in locks {
+        db.defer_sql(format!("DO RELEASE_LOCK({lock})"))?;
+    }
+    db.flush()
 }
 
 /// Returns whether any migration was missing.
