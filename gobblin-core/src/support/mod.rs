@@ -1,9 +1,11 @@
-//! Text, secrets, locks, threads, warnings and TLS. Nothing here knows of runs.
+//! Text, secrets, locks, threads, warnings, TLS and HTTP. Nothing here knows of runs.
 
 pub mod actor;
 pub mod diagnostics;
 pub mod environment;
 pub mod fork;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod secrets;
 pub mod signals;
 pub mod stderr;

@@ -52,7 +52,7 @@ impl Client {
         let transport = match target.protocol {
             #[cfg(feature = "grpc")]
             Protocol::Grpc => Transport::Grpc(GrpcTransport::new(target.clone())?),
-            _ => Transport::Http(HttpTransport::new(target.clone())?),
+            _ => Transport::Http(HttpTransport::new(&target)?),
         };
         let health = Health { target, diagnostics: diagnostics.clone(), record: Mutex::default() };
         Ok(Self { transport, too_large: usize::MAX, health: Arc::new(health) })

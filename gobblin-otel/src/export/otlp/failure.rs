@@ -3,12 +3,12 @@
 use std::io;
 use std::time::Duration;
 
+use gobblin_core::support::http::socket::is_timeout;
+use gobblin_core::support::http::{NotHttp, status_line};
 use gobblin_core::support::text;
 use prost::Message;
 use serde_json::Value;
 
-/// The most that is read of an answer, as OTLP advises.
-pub(super) const MOST_ANSWER_BYTES: usize = 4 << 20;
 /// The most that is shown of a collector's own words.
 const MOST_REASON_BYTES: usize = 400;
 
@@ -42,6 +42,9 @@ impl Failure {
         if is_timeout(error) {
             return Self::new(unavailable, format!("no answer in {}", text::duration(timeout)));
         }
+        if error.get_ref().is_some_and(|cause| cause.is::<NotHttp>()) {
+            return Self::new(unavailable, format!("{error}, and OTEL_EXPORTER_OTLP_PROTOCOL"));
+        }
         let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) else {
             return Self::new(unavailable, text::with_causes(error));
         };
@@ -73,15 +76,8 @@ impl Failure {
             415 => "; check OTEL_EXPORTER_OTLP_PROTOCOL and OTEL_EXPORTER_OTLP_COMPRESSION",
             _ => "",
         };
-        let name = http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
-        let headline = format!("HTTP {status} {}", name.unwrap_or_default());
-        Self::new(kind, format!("{}{fix}", with_words(headline.trim_end(), &words_of_error(body))))
+        Self::new(kind, format!("{}{fix}", with_words(&status_line(status), &words_of_error(body))))
     }
-}
-
-/// A socket's timeout shows as `WouldBlock` on Unix.
-pub(super) fn is_timeout(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
 }
 
 /// `headline`, followed by what the collector said, if anything, on one short line.

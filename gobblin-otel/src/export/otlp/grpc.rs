@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use flate2::read::GzDecoder;
+use gobblin_core::support::http::MOST_ANSWER_BYTES;
+use gobblin_core::support::http::socket::{self, is_timeout};
 use gobblin_core::support::tls::TlsError;
 use h2::client::SendRequest;
 use http::HeaderMap;
@@ -18,8 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Runtime;
 use tracing::Dispatch;
 
-use super::failure::{Failure, FailureKind, MOST_ANSWER_BYTES, Status, is_timeout, with_words};
-use super::socket;
+use super::failure::{Failure, FailureKind, Status, with_words};
 use super::target::{Signal, Target};
 
 /// The status codes of gRPC, by number.

@@ -9,6 +9,7 @@ use gobblin_core::model::Event;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::environment::Environment;
+use gobblin_core::support::http::socket;
 use gobblin_core::support::text;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::ResourceSpans;
@@ -17,7 +18,6 @@ use prost::Message;
 use super::client::Client;
 use super::journal_source::decode;
 use super::shared_client::SharedClient;
-use super::socket;
 use super::target::{Signal, Target, add_secrets};
 use crate::export::otel_env::OtelEnv;
 

@@ -13,7 +13,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 /// `None` unless `text` is an `http` or `https` URL with a host, and with a valid port if it has one.
-pub(super) fn parse_url(text: &str) -> Option<Uri> {
+pub fn parse_url(text: &str) -> Option<Uri> {
     let url: Uri = text.parse().ok()?;
     let after_host = host_and_port(&url).strip_prefix(url.host()?)?;
     let has_valid_port = after_host.is_empty() || url.port_u16().is_some();
@@ -21,27 +21,29 @@ pub(super) fn parse_url(text: &str) -> Option<Uri> {
     is_valid.then_some(url)
 }
 
-pub(super) fn is_https(url: &Uri) -> bool {
+/// Whether the scheme is `https`.
+pub fn is_https(url: &Uri) -> bool {
     url.scheme_str() == Some("https")
 }
 
 /// The host, without the brackets of an IPv6 address.
-pub(super) fn host(url: &Uri) -> &str {
+pub fn host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-pub(super) fn port(url: &Uri) -> u16 {
+/// The port, or else the usual one of the scheme.
+pub fn port(url: &Uri) -> u16 {
     url.port_u16().unwrap_or(if is_https(url) { 443 } else { 80 })
 }
 
 /// The host and port as written, without a user and password.
-pub(super) fn host_and_port(url: &Uri) -> &str {
+pub fn host_and_port(url: &Uri) -> &str {
     let authority = url.authority().map_or("", |authority| authority.as_str());
     authority.rsplit_once('@').map_or(authority, |(_, rest)| rest)
 }
 
 /// The value of an authorization header for the user and password in `url`, if it has them.
-pub(super) fn basic_login(url: &Uri) -> Option<String> {
+pub fn basic_login(url: &Uri) -> Option<String> {
     let (login, _) = url.authority()?.as_str().rsplit_once('@')?;
     let mut decoded: Vec<u8> = percent_decode_str(login).collect();
     if !login.contains(':') {
@@ -50,8 +52,14 @@ pub(super) fn basic_login(url: &Uri) -> Option<String> {
     Some(format!("Basic {}", BASE64_STANDARD.encode(decoded)))
 }
 
-pub(super) fn server_name(url: &Uri) -> io::Result<ServerName<'static>> {
+/// The name that the certificate of the host must have.
+pub fn server_name(url: &Uri) -> io::Result<ServerName<'static>> {
     ServerName::try_from(host(url).to_owned()).map_err(io::Error::other)
+}
+
+/// A socket's timeout shows as `WouldBlock` on Unix.
+pub fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
 }
 
 fn time_left(deadline: Instant) -> io::Result<Duration> {
@@ -60,7 +68,7 @@ fn time_left(deadline: Instant) -> io::Result<Duration> {
 }
 
 /// Tries each address of the host in turn.
-pub(super) fn connect(url: &Uri, deadline: Instant) -> io::Result<TcpStream> {
+pub fn connect(url: &Uri, deadline: Instant) -> io::Result<TcpStream> {
     let addresses: Vec<_> = (host(url), port(url)).to_socket_addrs()?.collect();
     let mut last_error = io::Error::other("its host has no address");
     for (index, address) in addresses.iter().enumerate() {

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use gobblin_core::support::environment::Environment;
 use http::Uri;
 
 use super::socket;
+use crate::support::environment::Environment;
 
 /// The proxy for `endpoint`, if there is one. An error names the variable that cannot be used.
-pub(super) fn proxy_for(endpoint: &Uri, environment: &Environment) -> Result<Option<Uri>, String> {
+pub fn proxy_for(endpoint: &Uri, environment: &Environment) -> Result<Option<Uri>, String> {
     // Under CGI, any client can set `HTTP_PROXY` by sending the header `Proxy`.
     if environment.get("REQUEST_METHOD").is_some() {
         return Ok(None);
@@ -26,13 +26,13 @@ pub(super) fn proxy_for(endpoint: &Uri, environment: &Environment) -> Result<Opt
     match socket::parse_url(&url) {
         Some(proxy) => Ok(Some(proxy)),
         None => Err(format!(
-            "{name} is not an http:// or https:// URL, and no other kind of proxy is supported; change it, or list the collector in NO_PROXY"
+            "{name} is not an http:// or https:// URL, and no other kind of proxy is supported; change it, or list the host in NO_PROXY"
         )),
     }
 }
 
 /// The values of the variables that may hold a proxy's password.
-pub(super) fn urls(environment: &Environment) -> impl Iterator<Item = &str> {
+pub fn urls(environment: &Environment) -> impl Iterator<Item = &str> {
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].into_iter().filter_map(|name| Some(variable(environment, name)?.1))
 }
 
