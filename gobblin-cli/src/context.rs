@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gobblin_core::alerts::AlertStore;
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 use gobblin_history::{Address, Store};
-use gobblin_notify::Mailer;
+use gobblin_notify::{Mailer, Notifier, Setup};
 
 /// The command line asks for something that cannot be meant.
 #[derive(Debug)]
@@ -26,6 +27,7 @@ impl std::error::Error for Usage {}
 pub struct Context {
     pub settings: Settings,
     pub diagnostics: Arc<Diagnostics>,
+    pub environment: Environment,
 }
 
 /// The features to read settings with. The settings are shared with pipelines, which may have any.
@@ -52,7 +54,7 @@ impl Context {
         for warning in &settings.warnings {
             diagnostics.warn(warning);
         }
-        Ok(Self { settings, diagnostics })
+        Ok(Self { settings, diagnostics, environment: sources.environment })
     }
 
     pub fn reader(&self) -> Store {
@@ -63,10 +65,29 @@ impl Context {
         Store::writer(Address::of(&self.settings))
     }
 
-    /// Mail, which waits for history as long as a command may.
+    /// Alerts wait for history and for rate limits as long as a command may.
+    fn alert_setup(&self) -> Setup<'_> {
+        Setup {
+            settings: &self.settings,
+            environment: &self.environment,
+            diagnostics: &self.diagnostics,
+            history_timeout: Duration::from_secs(10),
+            longest_throttle: Duration::from_secs(65),
+        }
+    }
+
+    fn alert_store(&self) -> Option<Box<dyn AlertStore>> {
+        self.settings.some_job(|job| job.history).then(|| Box::new(self.writer()) as _)
+    }
+
     pub fn mailer(&self) -> std::io::Result<Mailer> {
-        let store = self.settings.some_job(|job| job.history).then(|| Box::new(self.writer()) as _);
-        Mailer::new(&self.settings, store, Duration::from_secs(10), &self.diagnostics)
+        Mailer::new(self.alert_setup(), self.alert_store())
+    }
+
+    /// One for each channel. Unless they `use_history`, they know only this machine's ledgers.
+    pub fn notifiers(&self, use_history: bool) -> std::io::Result<Vec<Notifier>> {
+        let store = || if use_history { self.alert_store() } else { None };
+        self.settings.channels.iter().map(|channel| Notifier::new(self.alert_setup(), channel, store())).collect()
     }
 
     /// The history to tend, unless it is off, or no run has made its tables yet.
@@ -76,6 +97,11 @@ impl Context {
         reader.close();
         Ok(exists.then(|| self.writer()))
     }
+}
+
+/// As [`require_job`], but a job that only the settings know will do.
+pub fn require_watched_job(context: &Context, store: &mut Store, name: &str) -> anyhow::Result<()> {
+    if context.settings.own_jobs.contains_key(name) { Ok(()) } else { require_job(store, name, "job") }
 }
 
 /// Fails unless the history has a job called `name`, and suggests what may have been meant.

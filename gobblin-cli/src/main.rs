@@ -13,7 +13,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use gobblin_core::settings::SettingsError;
 use gobblin_core::support::text;
 
-use self::commands::{Verdict, check, doctor, exec, import, jobs, prune, runs, serve, show};
+use self::commands::{Verdict, alerts, check, doctor, exec, import, jobs, prune, retire, runs, serve, show, snooze};
 use self::context::{Context, Usage};
 use self::present::display;
 
@@ -33,19 +33,25 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Each job's last run and trend
+    /// What needs attention, and each job's last run and trend
     Jobs(jobs::Options),
     /// Runs, newest first
     Runs(runs::Options),
     /// One run, or a job's latest: its errors, slowest tasks and properties
     Show(show::Options),
+    /// The open alerts, and what each channel has yet to take
+    Alerts(alerts::Options),
+    /// Holds a job's messages for a while
+    Snooze(snooze::Options),
+    /// Stops waiting for a job and hides it, until it runs again
+    Retire(retire::Options),
     /// For cron: delivers orphaned journals, ends lost runs, and sends the alerts that are due
     Check(check::Options),
     /// Runs any program as a job, or as a task of the job that started it
     Exec(exec::Options),
     /// Serves web pages, a JSON API and /metrics from the history
     Serve(serve::Options),
-    /// Lists each setting with its source, and tries each destination
+    /// Lists what has been set, and tries each destination
     Doctor(doctor::Options),
     /// Removes old runs, old metric logs and stranded journals
     Prune(prune::Options),
@@ -61,6 +67,9 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
         Command::Jobs(options) => jobs::run(&context()?, &options),
         Command::Runs(options) => runs::run(&context()?, options),
         Command::Show(options) => show::run(&context()?, &options),
+        Command::Alerts(options) => alerts::run(&context()?, &options),
+        Command::Snooze(options) => snooze::run(&context()?, &options),
+        Command::Retire(options) => retire::run(&context()?, &options),
         Command::Check(options) => check::run(&Context::load_for_findings(&config)?, &options),
         Command::Exec(options) => Ok(exec::run(&config, &options)),
         Command::Serve(options) => serve::run(context()?, &options),

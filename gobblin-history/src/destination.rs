@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gobblin_core::alerts::{JobFacts, condition};
 use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
 use gobblin_core::model::{Event, RunRecord, State};
 use gobblin_core::settings::Settings;
@@ -36,6 +37,8 @@ struct HistoryDestination {
     live: HashMap<Arc<str>, LiveRun>,
     /// Open runs of jobs that keep no history, and workers whose run is elsewhere.
     excluded: HashSet<Arc<str>>,
+    /// The jobs whose rules have been checked against their earlier runs.
+    checked_jobs: HashSet<Arc<str>>,
     heartbeat: Duration,
     /// Whether this process has worked for another's run.
     is_worker: bool,
@@ -71,6 +74,7 @@ pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagno
         store,
         live: HashMap::new(),
         excluded: HashSet::new(),
+        checked_jobs: HashSet::new(),
         heartbeat: settings.any_job.settings.heartbeat,
         is_worker: false,
         has_lasting_failure: false,
@@ -219,6 +223,18 @@ impl HistoryDestination {
         ended
     }
 
+    /// A mistyped name in an `alert.when` rule counts as 0, so the rule would stay silent for ever.
+    fn warn_of_unknown_names(&mut self, run: &Arc<RunRecord>) {
+        let Some(rules) = run.settings.alerts.as_ref().filter(|_| run.state == State::Committed) else { return };
+        if condition::unknown_names(rules, &[run]).is_empty() || !self.checked_jobs.insert(run.name.clone()) {
+            return;
+        }
+        // A failure here shows with the next write.
+        for warning in self.store.unknown_names(&JobFacts::of_run(run, run.last_ms())).unwrap_or_default() {
+            self.diagnostics.warn(warning);
+        }
+    }
+
     fn apply_retention(&mut self, run: &RunRecord) {
         let Some(older_than) = run.settings.retention else { return };
         if let Err(error) = self.store.apply_retention(&run.name, older_than, RETENTION_BUDGET) {
@@ -262,8 +278,9 @@ impl Destination for HistoryDestination {
             return Ok(());
         }
         let ended = self.track(events, origin);
-        let last_of_each_job: BTreeMap<&str, &RunRecord> = ended.into_iter().map(|run| (&*run.name, &**run)).collect();
+        let last_of_each_job: BTreeMap<&str, _> = ended.into_iter().map(|run| (&*run.name, run)).collect();
         for run in last_of_each_job.into_values() {
+            self.warn_of_unknown_names(run);
             self.apply_retention(run);
         }
         Ok(())

@@ -1,13 +1,23 @@
-//! Alert rules, and the mail that they send.
+//! Sends alerts: by mail, and to chats, pagers and webhooks.
 //!
-//! This crate is internal. Pipelines turn on the feature `notify` of `gobblin-otel`.
+//! This crate is internal. Pipelines turn on the features `notify` and `notify-http` of `gobblin-otel`.
 
 mod channels;
 mod dispatch;
 mod message;
 
+#[cfg(feature = "http")]
+pub use self::channels::http::{ChannelError, check_channel};
 pub use self::channels::mail::address::{check_mailbox, check_mailboxes};
-pub use self::channels::mail::connect::probe;
 pub use self::channels::mail::error::MailError;
-pub use self::dispatch::destination::{replay_route, route};
-pub use self::dispatch::mailer::Mailer;
+pub use self::channels::mail::oauth::check_token_url;
+#[cfg(feature = "http")]
+pub use self::dispatch::http::{
+    destination::channel_route,
+    local::{discard_local, local_ledgers},
+    notifier::{Notifier, Review},
+};
+pub use self::dispatch::mail::destination::{replay_route, route};
+pub use self::dispatch::mail::mailer::Mailer;
+pub use self::dispatch::setup::Setup;
+pub use self::message::title_of;

@@ -1,30 +1,37 @@
-//! What a mail says, apart from its form.
+//! What a message says, apart from its form.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gobblin_core::alerts::Figures;
-use gobblin_core::alerts::rules::Reason;
+use gobblin_core::alerts::{Alert, Figures, JobFacts, Kind, Notice, Topic};
 use gobblin_core::model::report::{self, StageReport};
-use gobblin_core::model::{MailRules, RunRecord, State, TaskRecord, ids};
+use gobblin_core::model::{RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::text;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// Mail programs show no more of a subject, and some servers refuse a long header.
 const NAME_IN_SUBJECT: usize = 200;
 const STAGES_SHOWN: usize = 12;
+/// Every service takes a link of this length beside its texts.
+const LONGEST_LINK: usize = 1000;
+/// What would end a link early in some chat.
+const UNSAFE_IN_LINK: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'|').add(b'`').add(b'\\').add(b'@');
+const UNSAFE_IN_PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// An alert, a recovery or a notification, with all that it may tell.
 pub(crate) struct Message {
-    pub reason: Reason,
-    pub rules: MailRules,
-    pub job: Arc<str>,
-    /// The run that it tells of. For an overdue job, the last one.
-    pub run: Option<Arc<RunRecord>>,
+    pub notice: Notice,
     /// Failures first.
     pub tasks: Vec<Arc<TaskRecord>>,
-    pub usual: Option<Figures>,
-    /// Why earlier runs could not be considered.
+    /// Why earlier runs could not be considered, if that is known.
     pub history_error: Option<String>,
+    serve_url: Option<String>,
+}
+
+/// The job of `notice` and what happened, on one line.
+pub fn title_of(notice: &Notice) -> String {
+    Message::new(notice.clone(), None).title()
 }
 
 /// One line of the summary.
@@ -34,14 +41,16 @@ pub(crate) struct Fact {
     pub usual: Option<String>,
 }
 
-fn time(epoch_ms: i64) -> String {
+/// A time such as `2026-03-01T02:30:00.000Z`.
+pub(crate) fn rfc_3339(epoch_ms: i64) -> String {
     // `humantime` fails past the year 9999.
     let time = ids::system_time(epoch_ms).min(SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799));
-    humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC")
+    humantime::format_rfc3339_millis(time).to_string()
 }
 
-fn limit(rule: Option<Duration>) -> String {
-    humantime::format_duration(rule.unwrap_or_default()).to_string()
+fn time(epoch_ms: i64) -> String {
+    let whole = rfc_3339(epoch_ms).replace('T', " ");
+    format!("{} UTC", whole.split('.').next().unwrap_or_default())
 }
 
 /// A line for each stage. Of many, those that did not succeed are shown first.
@@ -66,107 +75,124 @@ fn stage_facts(run: &Arc<RunRecord>) -> Vec<Fact> {
 }
 
 impl Message {
-    pub fn new(reason: Reason, rules: &MailRules, job: &Arc<str>) -> Self {
-        Self {
-            reason,
-            rules: rules.clone(),
-            job: job.clone(),
-            run: None,
-            tasks: Vec::new(),
-            usual: None,
-            history_error: None,
-        }
+    pub fn new(notice: Notice, serve_url: Option<String>) -> Self {
+        Self { notice, tasks: Vec::new(), history_error: None, serve_url }
     }
 
-    pub fn is_of_backfill(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| run.settings.backfill)
+    /// A message that only shows that its channel works.
+    pub fn test(serve_url: Option<String>) -> Self {
+        let job = JobFacts { name: "gobblin".into(), now_ms: ids::now_ms(), ..JobFacts::default() };
+        let id = text::fingerprint(&ids::unique_number(job.now_ms));
+        Self::new(Notice::new(id, Topic::Test, &job, None), serve_url)
+    }
+
+    /// Keeps `limit` of its tasks, the failed ones first.
+    pub fn sort_tasks(&mut self, limit: usize) {
+        self.tasks.sort_by_key(|task| (task.state != State::Failed, task.state.is_success()));
+        self.tasks.truncate(limit);
+    }
+
+    /// The first of the alerts that are open, if it tells of any.
+    fn trouble(&self) -> Option<&Alert> {
+        self.notice.topic.alerts().first().filter(|_| self.notice.topic.is_trouble())
+    }
+
+    fn name(&self) -> String {
+        text::clip(&text::printable(&self.notice.job), NAME_IN_SUBJECT).into_owned()
     }
 
     /// Where Gobblin has a subject, this is the same, so that mail filters go on working.
     pub fn subject(&self) -> String {
         // A mail program would decode what follows `=?`.
-        let name = text::printable(&self.job).replace("=?", r"=\?");
+        let name = text::printable(&self.notice.job).replace("=?", r"=\?");
         let name = text::clip(&name, NAME_IN_SUBJECT);
-        let alert = |what: &str| format!("Gobblin alert: job {name} {what}");
-        match (self.reason, &self.run) {
-            (Reason::Failure(1), _) => alert("has failed 1 time consecutively in the past"),
-            (Reason::Failure(times), _) => alert(&format!("has failed {times} times consecutively in the past")),
-            (Reason::FewRecords, _) => alert("has completed with too few records"),
-            (Reason::VolumeDrop, _) => alert("has completed with far fewer records than usual"),
-            (Reason::TooLong, _) => alert("is running for too long"),
-            (Reason::Stalled, _) => alert("has stalled"),
-            (Reason::Overdue(_), _) => alert("has not run"),
-            (Reason::Recovery, _) => format!("Gobblin recovery: job {name} has succeeded again"),
-            (Reason::Notification, Some(run)) if run.state == State::Cancelled => {
+        if let Some(alert) = self.trouble() {
+            let what = match &alert.kind {
+                Kind::Failure => {
+                    format!("has failed {} consecutively in the past", plain_count(alert.failures, "time"))
+                }
+                Kind::FewRecords => "has completed with too few records".into(),
+                Kind::VolumeDrop => "has completed with far fewer records than usual".into(),
+                Kind::Rule(rule) => format!("has broken the rule {rule}"),
+                Kind::TooLong | Kind::Stalled | Kind::Overdue => trouble_in_words(alert),
+            };
+            return format!("Gobblin alert: job {name} {what}");
+        }
+        match (&self.notice.topic, &self.notice.run) {
+            (Topic::Notification, Some(run)) if run.state == State::Cancelled => {
                 format!("Gobblin notification: job {} has been cancelled", run.id)
             }
-            (Reason::Notification, Some(run)) => {
+            (Topic::Notification, Some(run)) => {
                 format!("Gobblin notification: job {} has completed with state {}", run.id, run.state)
             }
-            (Reason::Notification | Reason::Test, _) => "Gobblin notification: test mail".into(),
+            (Topic::Notification | Topic::Test, _) => "Gobblin notification: test mail".into(),
+            _ => format!("Gobblin recovery: job {name} has succeeded again"),
+        }
+    }
+
+    /// The job and what happened, on one line.
+    pub fn title(&self) -> String {
+        match self.notice.topic {
+            Topic::Test => "A test from gobblin".into(),
+            Topic::Reminder(_) => format!("Reminder: {} {}", self.name(), self.headline()),
+            _ => format!("{} {}", self.name(), self.headline()),
         }
     }
 
     /// What happened, in a few words that follow the job's name.
     pub fn headline(&self) -> String {
-        if self.is_of_backfill() { format!("(backfill) {}", self.event()) } else { self.event() }
+        let is_of_backfill = self.notice.run.as_ref().is_some_and(|run| run.settings.backfill);
+        if is_of_backfill { format!("(backfill) {}", self.event()) } else { self.event() }
     }
 
     fn event(&self) -> String {
-        let state = self.run.as_ref().map_or(State::Running, |run| run.state);
-        let is_lost = self.run.as_ref().is_some_and(|run| run.lost);
-        let failed = if is_lost { "was lost" } else { "failed" };
-        match (self.reason, state) {
-            (Reason::Failure(times @ 2..), _) => format!("{failed}: {times} failures in a row"),
-            (Reason::Failure(_), _) | (Reason::Notification, State::Failed) => failed.into(),
-            (Reason::FewRecords | Reason::VolumeDrop, _) => "committed, but with too little data".into(),
-            (Reason::TooLong, _) => "is running for too long".into(),
-            (Reason::Stalled, _) => "has stalled".into(),
-            (Reason::Overdue(_), _) => "has not run".into(),
-            (Reason::Recovery, _) => "has succeeded again".into(),
-            (Reason::Notification, State::Cancelled) => "was cancelled".into(),
-            (Reason::Notification, _) => "committed".into(),
-            (Reason::Test, _) => "can send mail".into(),
+        if let Some(alert) = self.trouble() {
+            return trouble_in_words(alert);
         }
+        let run = self.notice.run.as_ref();
+        let words = match (&self.notice.topic, run.map_or(State::Running, |run| run.state)) {
+            (Topic::Test, _) => "can send mail",
+            (Topic::Retirement(_), _) => "is no longer watched",
+            (Topic::Notification, State::Failed) if run.is_some_and(|run| run.lost) => "was lost",
+            (Topic::Notification, State::Failed) => "failed",
+            (Topic::Notification, State::Cancelled) => "was cancelled",
+            (Topic::Notification, _) => "committed",
+            (_, State::Committed) => "has succeeded again",
+            (_, State::Running) if run.is_some() => "is running again",
+            (_, State::Cancelled) => "was cancelled, which ends its alert",
+            (_, State::Failed) => "has ended, with a failure that is not alerted of",
+            _ => "is no longer expected",
+        };
+        words.into()
     }
 
-    /// Why: the run's error, or the rule that it broke.
+    /// Whether it is shown in red.
+    pub fn is_bad_news(&self) -> bool {
+        self.notice.topic.is_trouble() || self.notice.run.as_ref().is_some_and(|run| run.state == State::Failed)
+    }
+
+    /// Why: the run's error, or each rule that it broke.
     pub fn cause(&self) -> Option<String> {
-        let rules = &self.rules;
-        let records = text::counted(self.run.as_ref().map_or(0, |run| run.progress.counts.records), "record");
-        Some(match self.reason {
-            Reason::FewRecords => {
-                format!("It moved {records}, and alert.min.records is {}.", text::grouped(rules.min_records?))
+        let Notice { topic, run, .. } = &self.notice;
+        let cause = match (self.trouble().map(|alert| &alert.kind), topic) {
+            (Some(Kind::Overdue), _) if run.is_some() => {
+                format!("{} What follows tells of that last run.", self.trouble()?.cause)
             }
-            Reason::VolumeDrop => format!(
-                "It moved {records}, against the usual {}, and alert.volume.drop is {}.",
-                text::grouped(self.usual?.records),
-                rules.volume_drop?
-            ),
-            Reason::TooLong => {
-                format!("It was still running after {} (alert.max.duration).", limit(rules.max_duration))
-            }
-            Reason::Stalled => {
-                format!("No count, task or watermark had moved for {} (alert.stall.after).", limit(rules.stall_after))
-            }
-            Reason::Overdue(since_ms) => format!(
-                "It is expected every {} (alert.expected.every), and no run has started since {}.{}",
-                limit(rules.expected_every),
-                time(since_ms),
-                if self.run.is_some() { " What follows tells of that last run." } else { " It has never run." }
-            ),
-            Reason::Test => "This is a test, sent by `gobblin doctor --send-test-mail`.".into(),
-            _ => self.run.as_ref()?.error.clone()?,
-        })
+            (Some(_), _) => topic.alerts().iter().map(|alert| &*alert.cause).collect::<Vec<_>>().join("\n"),
+            (None, Topic::Test) => "This is a test, sent by `gobblin doctor`.".into(),
+            (None, Topic::Retirement(_)) => "It was retired or turned off, so its alerts are closed.".into(),
+            (None, _) => run.as_ref()?.error.clone()?,
+        };
+        Some(cause).filter(|cause| !cause.trim().is_empty())
     }
 
     pub fn facts(&self) -> Vec<Fact> {
-        let Some(run) = &self.run else { return Vec::new() };
+        let Some(run) = &self.notice.run else { return Vec::new() };
         let plain = |label, value| Fact { label, value, usual: None };
         let figure = |label, value, of: fn(Figures) -> u64, show: fn(u64) -> String| Fact {
             label,
             value: show(value),
-            usual: self.usual.map(of).map(show),
+            usual: self.notice.usual.map(of).map(show),
         };
         let mut facts = vec![
             figure("Records", run.progress.counts.records, |usual| usual.records, text::grouped),
@@ -184,17 +210,100 @@ impl Message {
         facts
     }
 
-    pub fn tracking_url(&self) -> Option<&str> {
-        self.run.as_ref()?.properties.get("job.tracking.url").map(String::as_str)
+    /// A line for each of [`Self::facts`].
+    pub fn figures(&self) -> Vec<String> {
+        let line = |Fact { label, value, usual }| {
+            let usual = usual.map(|usual| format!(" (usually {usual})")).unwrap_or_default();
+            format!("{label}: {}{usual}", text::printable(&value))
+        };
+        self.facts().into_iter().map(line).collect()
     }
 
-    /// The lines that end the summary.
-    pub fn footnotes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        if let Some(cause) = &self.history_error {
-            notes.push(format!("Earlier runs were not considered: {cause}"));
+    /// The page of the run or the job under `serve.url`.
+    pub fn page_url(&self) -> Option<String> {
+        let base = self.serve_url.as_ref()?;
+        let is_overdue = self.trouble().is_some_and(|alert| alert.kind == Kind::Overdue);
+        Some(match &self.notice.run {
+            _ if self.notice.topic == Topic::Test => format!("{base}/"),
+            Some(run) if !is_overdue => format!("{base}/runs/{}", utf8_percent_encode(&run.id, UNSAFE_IN_PART)),
+            _ => format!("{base}/job?name={}", utf8_percent_encode(&self.notice.job, UNSAFE_IN_PART)),
+        })
+    }
+
+    pub fn tracking_url(&self) -> Option<&str> {
+        self.notice.run.as_ref()?.tracking_url()
+    }
+
+    pub fn link_label(&self) -> &'static str {
+        if self.page_url().is_some_and(|url| url.contains("/runs/")) {
+            "Open the run's page"
+        } else {
+            "Open the job's page"
         }
+    }
+
+    /// The one link of a short message.
+    pub fn link(&self) -> Option<String> {
+        let own = self.tracking_url().filter(|url| text::is_web_address(url)).map(str::to_owned);
+        let links = self.page_url().into_iter().chain(own);
+        links.map(|link| utf8_percent_encode(&link, UNSAFE_IN_LINK).to_string()).find(|link| link.len() <= LONGEST_LINK)
+    }
+
+    /// What a reader should know of how the message came about.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        if let (Topic::Reminder(_), Some(alert)) = (&self.notice.topic, self.trouble()) {
+            remarks.push(format!("This alert has been open since {}.", time(alert.since_ms)));
+        }
+        if self.notice.lacks_history {
+            let cause = self.history_error.as_deref().unwrap_or("history was out of reach");
+            remarks.push(format!("Earlier runs were not considered: {cause}"));
+        }
+        remarks
+    }
+
+    /// The lines that end a mail's summary.
+    pub fn footnotes(&self) -> Vec<String> {
+        let mut notes = self.remarks();
         notes.push(format!("This email was sent from host: {}", ids::host()));
         notes
+    }
+}
+
+#[cfg(feature = "http")]
+impl Message {
+    /// The name of its first alert, by which a pager tells it from the job's others.
+    pub fn kind(&self) -> String {
+        self.notice.topic.alerts().first().map_or("test".into(), Alert::name)
+    }
+
+    pub fn resolves(&self) -> bool {
+        matches!(self.notice.topic, Topic::Recovery(_) | Topic::Retirement(_))
+    }
+
+    /// The cause, and then the figures, as far as it has them. They hold no control character but newlines.
+    pub fn paragraphs(&self) -> Vec<String> {
+        let cause = self.cause().unwrap_or_default();
+        let cause: Vec<_> = cause.lines().filter(|line| !line.trim().is_empty()).map(text::printable).collect();
+        let rest = [self.figures(), self.remarks()].concat();
+        [cause.join("\n"), rest.join("\n")].into_iter().filter(|paragraph| !paragraph.is_empty()).collect()
+    }
+}
+
+/// As Gobblin's subjects count, with no commas.
+fn plain_count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn trouble_in_words(alert: &Alert) -> String {
+    let failed = if alert.is_lost { "was lost" } else { "failed" };
+    match &alert.kind {
+        Kind::Failure if alert.failures > 1 => format!("{failed}: {} failures in a row", alert.failures),
+        Kind::Failure => failed.into(),
+        Kind::FewRecords | Kind::VolumeDrop => "committed, but with too little data".into(),
+        Kind::Rule(rule) => format!("committed, but broke the rule {rule}"),
+        Kind::TooLong => "is running for too long".into(),
+        Kind::Stalled => "has stalled".into(),
+        Kind::Overdue => "has not run".into(),
     }
 }

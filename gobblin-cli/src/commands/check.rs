@@ -1,17 +1,17 @@
 //! `gobblin check`
 
-use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::rules::is_overdue;
+use gobblin_core::alerts::{AlertStore, JobFacts, Kind, Ledger, Refusal, open_alerts};
 use gobblin_core::delivery::{self, Route};
-use gobblin_core::journal::{self, JournalSettings};
-use gobblin_core::model::{Event, MailRules, RunRecord};
-use gobblin_core::support::environment::Environment;
+use gobblin_core::journal::{self, JournalSettings, SetAside};
+use gobblin_core::model::{Event, RunRecord};
+use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
-use gobblin_history::{HistoryError, LastRun, Store};
-use gobblin_notify::{MailError, Mailer};
+use gobblin_history::Store;
+use gobblin_notify::{MailError, Mailer, Notifier, Review, title_of};
 use serde::Serialize;
 
 use super::Verdict;
@@ -20,12 +20,22 @@ use crate::present::display;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Stay running, and check this often, such as 1m
+    #[arg(long, value_name = "INTERVAL", value_parser = interval)]
+    every: Option<Duration>,
+    /// Try again what a destination has refused
+    #[arg(long)]
+    resend: bool,
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
 }
 
-#[derive(Serialize)]
+fn interval(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|every| every.as_millis() >= 100).ok_or_else(|| "write 100ms or more".into())
+}
+
+#[derive(PartialEq, Serialize)]
 struct Finding {
     kind: &'static str,
     message: String,
@@ -34,76 +44,124 @@ struct Finding {
 struct Check<'a> {
     context: &'a Context,
     journals: JournalSettings,
+    resends: bool,
     findings: Vec<Finding>,
 }
 
 /// It prints nothing when all is well, as cron mails whatever is printed.
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
-    let mut check = Check { context, journals: JournalSettings::of(&context.settings), findings: Vec::new() };
-    if !context.settings.disabled {
-        for fault in &context.settings.faults {
-            check.found("settings", fault);
-        }
-        // Deferred mail is older than any other, and so goes first.
-        let mailer = context.mailer()?;
-        for subject in mailer.retry_deferred() {
-            check.found("mailed", subject);
-        }
-        mailer.close();
-        check.deliver_journals(&check.routes()?);
-        if let Err(error) = check.tend_history() {
-            check.found("failure", text::with_causes(error.as_ref()));
-        }
-        for mail in mailer.deferred() {
-            check.found("deferred", mail);
-        }
-        check.report_leftovers();
-    }
-    let printed = if options.json {
-        display::print_json(&check.findings)
-    } else {
-        let mut out = display::stdout();
-        check
-            .findings
-            .iter()
-            .try_for_each(|Finding { kind, message }| writeln!(out, "{kind}: {message}"))
-            .and_then(|()| out.flush())
+    let mut began = Instant::now();
+    let mut findings = Check::run(context, options.resend);
+    let printed = print(&Vec::from_iter(&findings), options.json);
+    let Some(every) = options.every else {
+        // A closed pipe must not turn findings into a success.
+        return if findings.is_empty() { Ok(printed.map(|()| Verdict::Fine)?) } else { Ok(Verdict::Findings) };
     };
-    // A closed pipe must not turn findings into a success.
-    if check.findings.is_empty() { Ok(printed.map(|()| Verdict::Fine)?) } else { Ok(Verdict::Findings) }
+    loop {
+        std::thread::sleep(every.saturating_sub(began.elapsed()));
+        began = Instant::now();
+        let earlier = std::mem::replace(&mut findings, Check::run(context, false));
+        // A trouble that lasts is said once, and a message each time that it is sent.
+        let is_new = |finding: &&Finding| matches!(finding.kind, "mailed" | "sent") || !earlier.contains(finding);
+        let new: Vec<_> = findings.iter().filter(is_new).collect();
+        if !new.is_empty() {
+            // Alerts matter more than a log that cannot be written.
+            let _ = print(&new, options.json);
+        }
+    }
 }
 
-/// The time from which `alert.expected.every` is measured.
-fn awaited_since(
-    store: &mut Store,
-    job: &str,
-    last: Option<&LastRun>,
-    rules: &MailRules,
-    now_ms: i64,
-) -> Result<i64, HistoryError> {
-    let Some(last) = last else { return store.expected_since(job, None) };
-    if !last.is_in_future {
-        return Ok(last.order_ms);
+fn print(findings: &[&Finding], as_json: bool) -> io::Result<()> {
+    if as_json {
+        return display::print_json(&findings);
     }
-    // The run's own date is useless, so it counts from the first check that sees it. If the job may be overdue even
-    // then, an alert does less harm than silence.
-    if last.order_ms > 0 && is_overdue(rules, last.order_ms, now_ms) {
-        return Ok(last.order_ms);
+    let mut out = display::stdout();
+    for Finding { kind, message } in findings {
+        writeln!(out, "{kind}: {message}")?;
     }
-    store.expected_since(job, Some(&last.record))
+    out.flush()
 }
 
 impl Check<'_> {
+    fn run(context: &Context, resends: bool) -> Vec<Finding> {
+        let mut check =
+            Check { context, journals: JournalSettings::of(&context.settings), resends, findings: Vec::new() };
+        if !context.settings.disabled
+            && let Err(error) = check.tend_all()
+        {
+            check.found("failure", text::with_causes(error.as_ref()));
+        }
+        check.findings
+    }
+
     fn found(&mut self, kind: &'static str, message: impl std::fmt::Display) {
         self.findings.push(Finding { kind, message: self.context.diagnostics.line(message) });
     }
 
+    fn tend_all(&mut self) -> anyhow::Result<()> {
+        for fault in &self.context.settings.faults {
+            self.found("settings", fault);
+        }
+        let mailer = self.context.mailer()?;
+        if let Err(error) = mailer.keep_login_alive() {
+            self.found("failure", format_args!("{}: {error}", mailer.name()));
+        }
+        // Deferred mail is older than any other, and so goes first.
+        for subject in mailer.retry_deferred() {
+            self.found("mailed", subject);
+        }
+        mailer.close();
+        let routes = self.routes()?;
+        if self.resends {
+            self.resend(&routes, &mailer)?;
+        }
+        self.deliver_journals(&routes);
+        match self.tend_history(&mailer) {
+            Ok(true) => {}
+            Ok(false) => self.review_channels(self.context.notifiers(false)?, &[], &[]),
+            Err(error) => self.found("failure", text::with_causes(error.as_ref())),
+        }
+        mailer.close();
+        for mail in mailer.deferred() {
+            self.found("deferred", mail);
+        }
+        self.report_leftovers();
+        Ok(())
+    }
+
     /// Mail is always among them: a journal holds its job's own recipients.
-    fn routes(&self) -> std::io::Result<Vec<Arc<Route>>> {
-        let Context { settings, diagnostics } = self.context;
-        let history = settings.some_job(|job| job.history).then(|| gobblin_history::route(settings, diagnostics));
-        let collector = gobblin_otel::internal::collector_route(&Environment::of_process(), settings);
-        Ok(history.into_iter().chain([gobblin_notify::replay_route(self.context.mailer()?)]).chain(collector).collect())
+    fn routes(&self) -> io::Result<Vec<Arc<Route>>> {
+        let Context { settings, diagnostics, environment } = self.context;
+        let mut routes = Vec::new();
+        if settings.some_job(|job| job.history) {
+            routes.push(gobblin_history::route(settings, diagnostics));
+        }
+        routes.push(gobblin_notify::replay_route(self.context.mailer()?));
+        routes.extend(self.context.notifiers(true)?.into_iter().map(gobblin_notify::channel_route));
+        routes.extend(gobblin_otel::internal::collector_route(environment, settings));
+        Ok(routes)
+    }
+
+    /// Offers what is set aside to its destination again. Channels keep their own, which their review sends.
+    fn resend(&mut self, routes: &[Arc<Route>], mailer: &Mailer) -> io::Result<()> {
+        for SetAside { path, destination, event, .. } in journal::set_aside(&self.journals.root) {
+            let outcome = match (event.record(), routes.iter().find(|route| route.name() == destination)) {
+                // The server itself may have been the setting at fault.
+                (Some(run), _) if Mailer::is_named(&destination) => {
+                    mailer.resend(run).map(drop).map_err(|error| error.to_string())
+                }
+                (_, Some(route)) => route.resend(&event),
+                (_, None) => continue,
+            };
+            match outcome {
+                Ok(()) => {
+                    std::fs::remove_file(path)?;
+                    self.found("resent", format_args!("an update of {}", event.run_id()));
+                }
+                Err(cause) => self.found("failure", format_args!("{destination}: {cause}")),
+            }
+        }
+        Ok(())
     }
 
     fn deliver_journals(&mut self, routes: &[Arc<Route>]) {
@@ -124,27 +182,79 @@ impl Check<'_> {
         }
     }
 
-    fn tend_history(&mut self) -> anyhow::Result<()> {
+    /// Returns false if there is no history.
+    fn tend_history(&mut self, mailer: &Mailer) -> anyhow::Result<bool> {
         // A job that is expected and has never run is the one case in which this makes the tables.
         let settings = &self.context.settings;
-        let awaits_a_job = settings
-            .own_jobs
-            .values()
-            .any(|job| job.settings.mail.as_ref().is_some_and(|rules| rules.expected_every.is_some()));
+        let awaits_a_job = settings.own_jobs.values().any(|job| job.settings.alert_rules().expected.is_some());
         let mut store = match self.context.existing_history()? {
             Some(store) => store,
             None if awaits_a_job => self.context.writer(),
-            None => return Ok(()),
+            None => return Ok(false),
         };
         // Runs are stored without it, and `doctor` says why it fails.
         let _ = store.upgrade();
-        self.end_lost_runs(&mut store)?;
-        let mailer = self.context.mailer()?;
-        if self.mail_outcomes(&mut store, &mailer)? {
-            self.mail_overdue_jobs(&mut store, &mailer)?;
+        let lost = self.end_lost_runs(&mut store)?;
+        let jobs = store.survey(settings)?.jobs;
+        for job in jobs.iter().filter(|job| job.rules.expected.is_some() && job.has_no_sure_start()) {
+            // A job that may be overdue even by the earliest start that it can have had is alerted of now.
+            if open_alerts(job, job.now_ms).iter().all(|alert| alert.kind != Kind::Overdue || !alert.is_due) {
+                store.begin_to_wait(job)?;
+            }
         }
-        mailer.close();
+        let notifiers = self.context.notifiers(true)?;
+        std::thread::scope(|scope| {
+            // A mail server that hangs must hold up no channel.
+            let mut channels = Check { findings: Vec::new(), journals: self.journals.clone(), ..*self };
+            let (jobs, lost) = (&jobs, &lost);
+            let reviewing = scope.spawn(move || {
+                channels.review_channels(notifiers, jobs, lost);
+                channels.findings
+            });
+            let mailed = self.send_mail(&mut store, mailer, jobs);
+            self.findings.extend(reviewing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            mailed
+        })?;
+        let ledgers = store.busy_ledgers().map_err(anyhow::Error::from_boxed)?;
+        self.report_refusals(ledgers);
+        // A user who may only read has still had the findings.
+        let _ = store.note_check();
         store.close();
+        Ok(true)
+    }
+
+    /// Each channel has a thread, so that one that is down or slow holds up no other.
+    fn review_channels(&mut self, notifiers: Vec<Notifier>, jobs: &[JobFacts], lost: &[Arc<RunRecord>]) {
+        let resends = self.resends;
+        let review = |mut notifier: Notifier| {
+            let review = notifier.review(jobs, lost, resends);
+            notifier.close();
+            (notifier.name(), review)
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = notifiers.into_iter().map(|notifier| scope.spawn(move || review(notifier))).collect();
+            for thread in threads {
+                let (name, Review { sent, failure }) =
+                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                for title in sent {
+                    self.found("sent", format_args!("{title}, to {name}"));
+                }
+                if let Some(failure) = failure {
+                    self.found("failure", format_args!("{name}: {failure}"));
+                }
+            }
+        });
+    }
+
+    fn send_mail(&mut self, store: &mut Store, mailer: &Mailer, jobs: &[JobFacts]) -> anyhow::Result<()> {
+        for subject in mailer.judge_unjudged() {
+            self.found("mailed", subject);
+        }
+        if self.mail_outcomes(store, mailer)? {
+            for outcome in mailer.review(jobs) {
+                self.note(mailer, outcome, None)?;
+            }
+        }
         Ok(())
     }
 
@@ -191,31 +301,9 @@ impl Check<'_> {
         Ok(true)
     }
 
-    fn mail_overdue_jobs(&mut self, store: &mut Store, mailer: &Mailer) -> anyhow::Result<()> {
-        let own_jobs = &self.context.settings.own_jobs;
-        let mut jobs: BTreeMap<Arc<str>, _> = own_jobs.keys().map(|name| (name.as_str().into(), None)).collect();
-        jobs.extend(store.last_runs()?.into_iter().map(|last| (last.record.name.clone(), Some(last))));
-        let now_ms = store.now_ms()?;
-        for (name, last) in jobs {
-            // A job's own settings here win, so that a retired job can be switched off. Others go by their last run's.
-            let settings =
-                own_jobs.get(&*name).map(|job| &job.settings).or(last.as_ref().map(|last| &last.record.settings));
-            let rules = settings.filter(|settings| !settings.disabled).and_then(|settings| settings.mail.as_ref());
-            let Some(rules) = rules.filter(|rules| rules.expected_every.is_some()) else { continue };
-            let since_ms = awaited_since(store, &name, last.as_ref(), rules, now_ms)?;
-            let last = last.as_ref().map(|last| last.record.clone());
-            if is_overdue(rules, since_ms, now_ms)
-                && !self.note(mailer, mailer.overdue(&name, rules, since_ms, last.as_ref()), last.as_ref())?
-            {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn end_lost_runs(&mut self, store: &mut Store) -> anyhow::Result<()> {
+    fn end_lost_runs(&mut self, store: &mut Store) -> anyhow::Result<Vec<Arc<RunRecord>>> {
         let overdue = store.overdue()?;
-        let Some(heartbeat) = overdue.iter().map(|run| run.settings.heartbeat).max() else { return Ok(()) };
+        let Some(heartbeat) = overdue.iter().map(|run| run.settings.heartbeat).max() else { return Ok(Vec::new()) };
         // The database may just be back from an outage of its own. A living run tries again
         // within one beat, so a run that stays silent through two more is really gone.
         let spinner = display::spinner(&format!(
@@ -225,15 +313,31 @@ impl Check<'_> {
         ));
         std::thread::sleep(heartbeat * 2);
         spinner.finish_and_clear();
+        let mut ended = Vec::new();
         for run in overdue {
             if let Some(lost) = store.end_as_lost(&run.id)? {
                 self.found("lost", lost.summary());
+                ended.push(lost);
             }
         }
-        Ok(())
+        Ok(ended)
+    }
+
+    fn report_refusals(&mut self, ledgers: Vec<(String, String, Ledger)>) {
+        for (channel, _, ledger) in ledgers {
+            for Refusal { notice, reason } in ledger.refused() {
+                let fix =
+                    "once that is mended run `gobblin check --resend`, or give it up with `gobblin prune --stranded`";
+                self.found(
+                    "set aside",
+                    format_args!("the channel `{channel}` refused \"{}\": {reason}; {fix}", title_of(notice)),
+                );
+            }
+        }
     }
 
     fn report_leftovers(&mut self) {
+        self.report_refusals(gobblin_notify::local_ledgers(&self.context.settings));
         for delivery::Stranded { path, reason, size } in delivery::stranded(&self.journals) {
             self.found(
                 "stranded",

@@ -6,13 +6,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use gobblin_core::journal;
-use gobblin_core::model::{JobSettings, ids};
-use gobblin_core::support::environment::Environment;
+use gobblin_core::model::{JobSettings, MAIL_CHANNEL, ids};
+use gobblin_core::settings::{Settings, plain_name};
 use gobblin_core::support::text;
+use gobblin_history::Store;
 use serde::Serialize;
 
 use super::Verdict;
 use crate::context::{Context, Usage};
+use crate::present::attention::Attention;
 use crate::present::display::{self, BAD, FAINT, GOOD, HEADING};
 use crate::present::table::{Cell, Table};
 
@@ -21,12 +23,40 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Send a test to each channel and each job's recipients, or only to these. A pager will ring
+    #[arg(long, value_name = "CHANNEL", num_args = 0.., value_delimiter = ',')]
+    send_test: Option<Vec<String>>,
     /// Send a mail to each job's recipients
     #[arg(long)]
     send_test_mail: bool,
+    /// List the defaults too
+    #[arg(long)]
+    all: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+impl Options {
+    fn tests(&self, channel: &str) -> bool {
+        let is_named = |names: &Vec<String>| names.is_empty() || names.iter().any(|name| plain_name(name) == channel);
+        self.send_test.as_ref().is_some_and(is_named) || (self.send_test_mail && channel == MAIL_CHANNEL)
+    }
+
+    fn check_names(&self, settings: &Settings) -> Result<(), Usage> {
+        let has_mail = settings.some_job(|job| job.mail.is_some());
+        if self.send_test_mail && !has_mail {
+            return Err(Usage("mail is off; set email.alert.enabled=true, email.from and email.tos".into()));
+        }
+        let Some(names) = &self.send_test else { return Ok(()) };
+        let mut known: Vec<_> = settings.channels.iter().map(|channel| channel.name.as_str()).collect();
+        known.extend(has_mail.then_some(MAIL_CHANNEL));
+        match names.iter().find(|name| !known.contains(&plain_name(name).as_str())) {
+            _ if known.is_empty() => Err(Usage("no channel is set up; set alert.channel.NAME.type and its URL".into())),
+            Some(name) => Err(Usage(format!("no channel is called `{name}`; there are {}", known.join(", ")))),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -37,22 +67,20 @@ struct Trial {
 }
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
-    if options.send_test_mail && !context.settings.some_job(|job| job.mail.is_some()) {
-        return Err(Usage("mail is off; set email.alert.enabled=true, email.from and email.tos".into()).into());
-    }
+    options.check_names(&context.settings)?;
     let spinner = display::spinner("trying each destination");
     let trials = try_destinations(context, options)?;
     drop(spinner);
     if options.json {
         display::print_json(&serde_json::json!({ "settings": context.settings.effective, "destinations": trials }))?;
     } else {
-        print(context, &trials)?;
+        print(context, &trials, options.all)?;
     }
     Ok(if trials.iter().any(|trial| trial.failure.is_some()) { Verdict::Findings } else { Verdict::Fine })
 }
 
 fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<Trial>> {
-    let Context { settings, diagnostics } = context;
+    let Context { settings, diagnostics, environment } = context;
     let mut trials = Vec::new();
     if settings.disabled {
         return Ok(vec![Trial {
@@ -91,9 +119,8 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         let mut store = context.writer();
         let fix = "check job.history.store.url, .user and .password, and that the user may create and write tables";
         let written = store.try_writing();
-        if written.is_ok()
-            && let Err(error) = store.upgrade()
-        {
+        let has_tables = written.is_ok();
+        if has_tables && let Err(error) = store.upgrade() {
             let cause = text::with_causes(&error);
             diagnostics
                 .warn(format_args!("runs can be stored, but tables or views cannot be brought up to date: {cause}"));
@@ -102,9 +129,12 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
             format!("the history at {}", store.address()),
             written.err().map(|error| format!("{}; {fix}", text::with_causes(&error))),
         );
+        if has_tables {
+            warn_of_rules(context, &mut store);
+        }
         store.close();
     }
-    let (signals, warnings) = gobblin_otel::internal::try_collector(&Environment::of_process());
+    let (signals, warnings) = gobblin_otel::internal::try_collector(environment);
     for warning in &warnings {
         diagnostics.warn(warning);
     }
@@ -121,8 +151,8 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
     }
     if settings.some_job(|job| job.mail.is_some()) {
         let mailer = context.mailer()?;
-        let failure = gobblin_notify::probe(&settings.mail_server, PROBE_TIMEOUT).err();
-        let can_send = options.send_test_mail && failure.is_none();
+        let failure = mailer.probe(PROBE_TIMEOUT).err();
+        let can_send = options.tests(MAIL_CHANNEL) && failure.is_none();
         tried(mailer.name(), failure.map(|error| error.to_string()));
         let mut seen = BTreeSet::new();
         for rules in jobs
@@ -133,7 +163,26 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
             tried(format!("a test mail to {}", rules.to), mailer.test(rules).err().map(|error| error.to_string()));
         }
     }
+    for (channel, mut notifier) in settings.channels.iter().zip(context.notifiers(false)?) {
+        let name = format!("{} ({})", notifier.name(), channel.service.name());
+        if options.tests(&channel.name) {
+            tried(format!("a test to {name}"), notifier.test().err().map(|error| error.to_string()));
+        } else {
+            let name = format!("the connection to {name}; --send-test tries a message");
+            tried(name, notifier.probe().err().map(|error| error.to_string()));
+        }
+    }
     Ok(trials)
+}
+
+/// Warns of rules that cannot work as they are meant to.
+fn warn_of_rules(context: &Context, store: &mut Store) {
+    // The history has just been written to, and its own trial tells of any trouble.
+    let Ok(attention) = Attention::of_all(store, &context.settings) else { return };
+    let unknown = attention.jobs.values().flat_map(|job| store.unknown_names(&job.facts).unwrap_or_default());
+    for warning in attention.check_warning().into_iter().chain(unknown) {
+        context.diagnostics.warn(warning);
+    }
 }
 
 fn try_folder(dir: &Path, make: fn(&Path) -> std::io::Result<()>, key: &str) -> Option<String> {
@@ -142,15 +191,24 @@ fn try_folder(dir: &Path, make: fn(&Path) -> std::io::Result<()>, key: &str) -> 
     written.and(std::fs::remove_file(&file)).err().map(|error| format!("{error}; make it writable, or change {key}"))
 }
 
-fn print(context: &Context, trials: &[Trial]) -> std::io::Result<()> {
+fn print(context: &Context, trials: &[Trial], lists_defaults: bool) -> std::io::Result<()> {
     let mut out = display::stdout();
     let mut table = Table::new(["SETTING", "SOURCE", "VALUE"]);
+    let mut unlisted = 0;
     for setting in &context.settings.effective {
-        let key = setting.job.as_ref().map_or(setting.key.into(), |job| format!("{} (job {job})", setting.key));
-        let style = if setting.source == "default" { FAINT } else { HEADING };
+        let is_default = setting.source == "default";
+        if is_default && !lists_defaults {
+            unlisted += 1;
+            continue;
+        }
+        let key = setting.job.as_ref().map_or(setting.key.clone(), |job| format!("{} (job {job})", setting.key));
+        let style = if is_default { FAINT } else { HEADING };
         table.row([Cell::styled(style, key), Cell::styled(FAINT, &setting.source), Cell::from(&setting.value)]);
     }
     table.write(&mut out)?;
+    if unlisted > 0 {
+        writeln!(out, "{FAINT}{unlisted} settings have their defaults; --all lists them.{FAINT:#}")?;
+    }
     writeln!(out, "\n{HEADING}Destinations{HEADING:#}")?;
     for Trial { destination, failure } in trials {
         match failure {

@@ -1,6 +1,6 @@
 //! `gobblin jobs`
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use gobblin_core::model::State;
 use gobblin_core::support::text;
@@ -8,9 +8,12 @@ use gobblin_history::{JobSummary, RunSummary};
 
 use super::Verdict;
 use crate::context::Context;
-use crate::present::display::{self, FAINT, WARNING, style_of};
-use crate::present::jobs;
+use crate::present::attention::{Attention, AttentionFilter, JobStatus, Reason};
+use crate::present::display::{self, BAD, FAINT, WARNING, style_of};
+use crate::present::jobs::{self, Selection};
 use crate::present::table::{Cell, Table};
+
+const TROUBLED_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,26 +23,31 @@ pub struct Options {
     /// In JSON, also list the awaited jobs that have never run, with null as their last run
     #[arg(long)]
     awaited: bool,
+    /// Only the jobs that need attention, for any reason or for one such as overdue
+    #[arg(long, value_name = "REASON", num_args = 0..=1, default_missing_value = "any", value_parser = AttentionFilter::parse)]
+    attention: Option<AttentionFilter>,
 }
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let awaited = jobs::awaited(&context.settings);
+    let attention = Attention::of_all(&mut store, &context.settings).map_err(anyhow::Error::from_boxed)?;
+    let selection = Selection { awaited: options.awaited, attention: options.attention };
     if options.json {
-        display::print_json(&jobs::to_json(&mut store, if options.awaited { &awaited } else { &[] })?)?;
+        display::print_json(&jobs::to_json(&mut store, &attention, selection)?)?;
         return Ok(Verdict::Fine);
     }
-    let jobs = store.jobs()?;
+    let mut jobs = store.jobs()?;
     let mut out = display::stdout();
     if jobs.is_empty() {
         writeln!(out, "No runs yet in {}.", text::printable(&store.address().to_string()))?;
     }
+    print_attention(&mut out, &attention, options.attention)?;
+    jobs.retain(|job| selection.takes(&attention, &job.name));
     let mut table = Table::new(["JOB", "STATE", "LAST RUN", "DURATION", "RECORDS", "LAST SUCCESS", "TREND"]);
     for job in &jobs {
         table.row([
             Cell::from(&job.name),
-            Cell::styled(style_of(job.last.state), job.last.state.as_str())
-                .then(FAINT, if job.last.is_backfill { " (backfill)" } else { "" }),
+            state(job, attention.jobs.get(job.name.as_str())),
             Cell::from(display::time(job.last.start_ms)),
             Cell::figure(text::milliseconds(job.last.duration_ms)),
             Cell::figure(text::grouped(job.last.records)),
@@ -47,7 +55,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             trend(job),
         ]);
     }
-    for name in store.jobs_without_runs(&awaited)? {
+    for name in attention.awaited().map(|job| &job.facts.name).filter(|name| selection.takes(&attention, name)) {
         table.row([
             Cell::from(name),
             Cell::styled(WARNING, "AWAITED"),
@@ -61,6 +69,51 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     table.write(&mut out)?;
     out.flush()?;
     Ok(Verdict::Fine)
+}
+
+/// Says what needs attention and why. Without a filter, a long list is cut.
+fn print_attention(out: &mut impl Write, attention: &Attention, filter: Option<AttentionFilter>) -> io::Result<()> {
+    if let Some(warning) = attention.check_warning() {
+        writeln!(out, "{WARNING}warning:{WARNING:#} {warning}\n")?;
+    }
+    let mut troubled = attention.troubled();
+    troubled.retain(|job| filter.is_none_or(|filter| filter.takes(job)));
+    if troubled.is_empty() {
+        return if filter.is_some() { writeln!(out, "No job needs such attention.") } else { Ok(()) };
+    }
+    let verb = if troubled.len() == 1 { "needs" } else { "need" };
+    writeln!(out, "{BAD}{} {verb} attention{BAD:#}", text::counted(troubled.len() as u64, "job"))?;
+    let shown = if filter.is_some() { troubled.len() } else { TROUBLED_SHOWN };
+    let mut table = Table::new(["JOB", "REASON", "SINCE", "CAUSE"]).indented();
+    for job in troubled.iter().take(shown) {
+        for concern in &job.concerns {
+            let snoozed = if job.snoozed_until_ms().is_some() { " (snoozed)" } else { "" };
+            let reason = Cell::styled(BAD, concern.heading()).then(FAINT, snoozed);
+            table.row([
+                Cell::from(&job.facts.name),
+                reason,
+                display::ago(concern.since_ms).into(),
+                concern.summary().into(),
+            ]);
+        }
+    }
+    table.write(out)?;
+    if troubled.len() > shown {
+        writeln!(out, "  {FAINT}and {} more; --attention lists all{FAINT:#}", troubled.len() - shown)?;
+    }
+    writeln!(out)
+}
+
+/// A failure that stands comes before whatever the last run did.
+fn state(job: &JobSummary, status: Option<&JobStatus>) -> Cell {
+    let last = &job.last;
+    let backfill = if last.is_backfill { " (backfill)" } else { "" };
+    let Some(failure) = status.and_then(JobStatus::failure) else {
+        return Cell::styled(style_of(last.state), last.state.as_str()).then(FAINT, backfill);
+    };
+    let cell = Cell::styled(BAD, State::Failed.as_str())
+        .then(BAD, if failure.reason == Reason::Lost { " (lost)" } else { "" });
+    if last.state == State::Failed { cell } else { cell.then(FAINT, format!(", then {}{backfill}", last.state)) }
 }
 
 /// Draws the recent runs, oldest first: a bar for the records of each committed run, and a mark for any other.

@@ -1,14 +1,17 @@
 //! One module for each command.
 
+pub mod alerts;
 pub mod check;
 pub mod doctor;
 pub mod exec;
 pub mod import;
 pub mod jobs;
 pub mod prune;
+pub mod retire;
 pub mod runs;
 pub mod serve;
 pub mod show;
+pub mod snooze;
 
 /// How a command that worked ends.
 pub enum Verdict {

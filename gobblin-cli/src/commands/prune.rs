@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use gobblin_core::alerts::{AlertStore, LedgerChange};
 use gobblin_core::delivery;
 use gobblin_core::journal::{self, JournalSettings};
 use gobblin_core::model::{JobSettings, State, ids};
@@ -109,7 +111,6 @@ fn jobs_to_prune(
         require_job(store, job, "job")?;
     }
     let stored = store.map(Store::last_runs).transpose()?.unwrap_or_default();
-    let stored: Vec<_> = stored.into_iter().map(|last| last.record).collect();
     let mut names: BTreeSet<&str> =
         stored.iter().map(|job| &*job.name).chain(context.settings.own_jobs.keys().map(String::as_str)).collect();
     if let Some(job) = &options.job {
@@ -186,7 +187,34 @@ fn prune_journals(context: &Context, options: &Options, removed: &mut Removed) -
     for refused in journal::set_aside(&journals.root).into_iter().filter(|refused| is_old(refused.time)) {
         removed.set_aside += remove(&refused.path, options.dry_run)?;
     }
+    let before_ms =
+        if options.stranded { Some(i64::MAX) } else { age.map(|age| ids::now_ms() - age.as_millis() as i64) };
+    if let Some(before_ms) = before_ms {
+        removed.set_aside += discard_messages(context, before_ms, options.dry_run)?;
+    }
     Ok(())
+}
+
+/// Gives up the messages that channels have refused or failed to take, if they fell due before `time_ms`.
+fn discard_messages(context: &Context, time_ms: i64, dry_run: bool) -> anyhow::Result<u64> {
+    let local = gobblin_notify::local_ledgers(&context.settings);
+    let mut count: usize = local.into_iter().map(|(_, _, mut ledger)| ledger.discard(time_ms)).sum();
+    if count > 0 && !dry_run {
+        gobblin_notify::discard_local(&context.settings, time_ms);
+    }
+    let Some(mut store) = context.existing_history()? else { return Ok(count as u64) };
+    let discard: LedgerChange = Arc::new(move |ledger, _| {
+        ledger.discard(time_ms);
+    });
+    for (channel, job, mut ledger) in store.busy_ledgers().map_err(anyhow::Error::from_boxed)? {
+        let discarded = ledger.discard(time_ms);
+        if discarded > 0 && !dry_run {
+            store.change_ledger(&channel, &job, &discard).map_err(anyhow::Error::from_boxed)?;
+        }
+        count += discarded;
+    }
+    store.close();
+    Ok(count as u64)
 }
 
 fn print(removed: &Removed, options: &Options) -> std::io::Result<()> {

@@ -4,22 +4,10 @@ use std::collections::HashMap;
 
 use gobblin_core::model::State;
 use gobblin_core::model::report::{self, Report};
-use gobblin_core::settings::Settings;
 use gobblin_history::{HistoryError, RunSummary, Store};
 use serde::Serialize;
 
-/// The jobs whose own settings say how often they should run, by name.
-pub fn awaited(settings: &Settings) -> Vec<String> {
-    let mut names = Vec::new();
-    for (name, job) in &settings.own_jobs {
-        let is_awaited = job.settings.mail.as_ref().is_some_and(|rules| rules.expected_every.is_some());
-        if is_awaited && !job.settings.disabled {
-            names.push(name.clone());
-        }
-    }
-    names.sort_unstable();
-    names
-}
+use super::attention::{Attention, AttentionFilter, Concern};
 
 #[derive(Serialize)]
 pub struct JobJson {
@@ -32,6 +20,14 @@ pub struct JobJson {
     last_success_ms: i64,
     #[serde(rename = "recent runs")]
     recent: Vec<RunJson>,
+    /// `FAILED` while a failure stands, and else the state of the last run.
+    #[serde(rename = "job state")]
+    state: Option<State>,
+    attention: Vec<Concern>,
+    #[serde(rename = "next expected start time")]
+    next_expected_ms: Option<i64>,
+    #[serde(rename = "snoozed until time")]
+    snoozed_until_ms: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -58,25 +54,59 @@ impl From<&RunSummary> for RunJson {
     }
 }
 
-/// Every job that has run, and those of `awaited` that have not, by name.
-pub fn to_json(store: &mut Store, awaited: &[String]) -> Result<Vec<JobJson>, HistoryError> {
-    let summaries = store.jobs_with_run_ids()?;
+/// Which jobs to list. Retired ones never are.
+#[derive(Clone, Copy)]
+pub struct Selection {
+    /// Whether to list the awaited jobs that have never run. A filter for attention does so anyway.
+    pub awaited: bool,
+    pub attention: Option<AttentionFilter>,
+}
+
+impl Selection {
+    pub fn takes(self, attention: &Attention, job: &str) -> bool {
+        match self.attention {
+            Some(filter) => attention.jobs.get(job).is_some_and(|job| filter.takes(job)),
+            None => !attention.is_retired(job),
+        }
+    }
+}
+
+/// The selected jobs, by name.
+pub fn to_json(store: &mut Store, attention: &Attention, selection: Selection) -> Result<Vec<JobJson>, HistoryError> {
+    let mut summaries = store.jobs_with_run_ids()?;
+    summaries.retain(|job| selection.takes(attention, &job.name));
     let last_ids: Vec<_> = summaries.iter().filter_map(|job| job.last.id.as_deref()).collect();
     let mut last_runs: HashMap<_, _> =
         store.runs_with_ids(&last_ids)?.into_iter().map(|run| (run.name.clone(), run)).collect();
+    let without_runs = |name: &str| {
+        let status = attention.jobs.get(name);
+        JobJson {
+            name: name.to_owned(),
+            last: None,
+            last_success_ms: 0,
+            recent: Vec::new(),
+            state: status.and_then(|job| job.state()),
+            attention: status.map(|job| job.concerns.clone()).unwrap_or_default(),
+            next_expected_ms: status.and_then(|job| job.next_expected_ms()),
+            snoozed_until_ms: status.and_then(|job| job.snoozed_until_ms()),
+        }
+    };
     let mut jobs = Vec::new();
     for job in summaries {
         // The run may have been pruned since the summary was read.
         let Some(last) = last_runs.remove(job.name.as_str()) else { continue };
+        let json = without_runs(&job.name);
         jobs.push(JobJson {
+            state: json.state.or(Some(last.state)),
             last: Some(report::without_tasks(last)),
             last_success_ms: job.last_success_ms.unwrap_or(0),
             recent: job.recent().map(RunJson::from).collect(),
-            name: job.name,
+            ..json
         });
     }
-    for name in store.jobs_without_runs(awaited)? {
-        jobs.push(JobJson { name, last: None, last_success_ms: 0, recent: Vec::new() });
+    if selection.awaited || selection.attention.is_some() {
+        let names = attention.awaited().map(|job| &*job.facts.name);
+        jobs.extend(names.filter(|name| selection.takes(attention, name)).map(without_runs));
     }
     jobs.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(jobs)

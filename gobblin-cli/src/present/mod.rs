@@ -1,5 +1,7 @@
 //! What the terminal and the web pages share in showing runs.
 
+pub mod alerts;
+pub mod attention;
 pub mod display;
 pub mod facts;
 pub mod filters;

@@ -15,6 +15,9 @@ use serde::Deserialize;
 use super::layout::encoded;
 use super::problem::Problem;
 use super::site::{Queue, Site, SiteState, as_stored, cursor};
+use crate::present::alerts::AlertList;
+use crate::present::attention::AttentionFilter;
+use crate::present::jobs::Selection;
 use crate::present::report_stream::{Layout, ReportStream};
 use crate::present::{filters, jobs};
 
@@ -45,12 +48,38 @@ pub struct JobsQuery {
     /// Whether to list the awaited jobs that have never run.
     #[serde(default)]
     awaited: bool,
+    attention: Option<String>,
 }
 
 pub async fn jobs(State(site): SiteState, query: Result<Query<JobsQuery>, QueryRejection>) -> Response {
     let body = site.read(Queue::Queries, |site, store| {
-        let awaited: &[String] = if parameters(query)?.awaited { &site.awaited } else { &[] };
-        serde_json::to_string(&jobs::to_json(store, awaited)?).map_err(Problem::internal)
+        let query = parameters(query)?;
+        let filter =
+            query.attention.as_deref().map(AttentionFilter::parse).transpose().map_err(Problem::bad_request)?;
+        let attention = site.attention(store, None)?;
+        let jobs = jobs::to_json(store, &attention, Selection { awaited: query.awaited, attention: filter })?;
+        serde_json::to_string(&jobs).map_err(Problem::internal)
+    });
+    json(body.await)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AlertsQuery {
+    job: Option<String>,
+}
+
+pub async fn alerts(State(site): SiteState, query: Result<Query<AlertsQuery>, QueryRejection>) -> Response {
+    let body = site.read(Queue::Queries, |site, store| {
+        let job = parameters(query)?.job.as_deref().map(as_stored);
+        let attention = site.attention(store, job.as_deref())?;
+        let settings = &site.context.settings;
+        if let Some(job) = job.filter(|job| !settings.own_jobs.contains_key(job))
+            && store.job(&job)?.is_none()
+        {
+            return Err(Problem::missing("job", &job));
+        }
+        serde_json::to_string(&AlertList::read(store, &attention, settings)?).map_err(Problem::internal)
     });
     json(body.await)
 }

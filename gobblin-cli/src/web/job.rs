@@ -10,9 +10,10 @@ use gobblin_history::{RunFilter, Store};
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::alerts;
 use super::layout::{self, badge, job_url, percent, run_url};
 use super::problem::Problem;
-use super::site::{SiteState, as_stored, cursor};
+use super::site::{Site, SiteState, as_stored, cursor};
 use crate::present::display;
 
 const PAGE: u32 = 30;
@@ -24,12 +25,26 @@ pub struct Parameters {
 }
 
 pub async fn page(State(site): SiteState, Query(parameters): Query<Parameters>) -> Response {
-    site.page(move |_, store| render(store, &parameters)).await
+    site.page(move |site, store| render(site, store, &parameters)).await
 }
 
-fn render(store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem> {
+fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem> {
     let name = as_stored(&parameters.name);
-    let job = store.job(&name)?.ok_or_else(|| Problem::missing("job", &name))?;
+    let attention = site.attention(store, Some(&name))?;
+    let status = attention.jobs.get(name.as_str()).ok_or_else(|| Problem::missing("job", &name))?;
+    let Some(job) = store.job(&name)? else {
+        if status.concerns.is_empty() && !status.facts.is_retired() {
+            return Err(Problem::missing("job", &name));
+        }
+        let content = html! {
+            div.title { h1 { (text::printable(&name)) } span.badge.cancelled { "AWAITED" } }
+            (alerts::check_warning(&attention))
+            (alerts::open(status))
+        };
+        return Ok(layout::page(&name, Some(&name), Some(10), content));
+    };
+    let unknown_names = store.unknown_names(&status.facts)?;
+    let past_alerts = store.past_alerts(&name)?;
     let after = parameters.after.as_deref().map(|id| cursor(store, id)).transpose()?;
     let page =
         store.page_of_runs(&RunFilter { job: Some(name.clone()), after, limit: PAGE, ..RunFilter::default() })?;
@@ -40,11 +55,14 @@ fn render(store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem>
     let regular: Vec<_> = runs.iter().filter(|run| !run.settings.backfill).cloned().collect();
     let throughput = |run: &RunRecord| run.progress.per_second(run.progress.counts.records);
     let content = html! {
-        div.title { h1 { (text::printable(&name)) } a.plain href=[job.last.id.as_deref().map(run_url)] { (badge(job.last.state, false)) } }
+        div.title { h1 { (text::printable(&name)) } span { (alerts::job_badge(&job.last, Some(status))) } }
         p.faint {
             @if let Some(description) = runs.first().and_then(|run| run.properties.get("job.description")) { (description) " · " }
             "Last success: " @match job.last_success_ms { Some(time) => (layout::ago(time)), None => "never" }
         }
+        (alerts::check_warning(&attention))
+        @for warning in &unknown_names { (alerts::warning(warning)) }
+        (alerts::open(status))
         div.charts {
             (chart("Duration", &regular, |run| run.progress.duration_ms, text::milliseconds))
             (chart("Records", &regular, |run| run.progress.counts.records, text::brief))
@@ -56,6 +74,7 @@ fn render(store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem>
             tbody { @for run in &runs { (row(run)) } }
         }
         (layout::pager(parameters.after.as_ref().map(|_| ("Newest", job_url(&name))), "", older))
+        (alerts::past(&past_alerts))
     };
     Ok(layout::page(&name, Some(&name), parameters.after.is_none().then_some(10), content))
 }

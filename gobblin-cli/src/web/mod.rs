@@ -1,8 +1,10 @@
 //! The web pages, the JSON API and `/metrics`. All of them only read.
 
+mod alerts;
 mod api;
 mod guard;
 mod job;
+mod job_list;
 mod layout;
 mod metrics;
 mod overview;
@@ -34,6 +36,7 @@ pub fn router(context: Context, address: SocketAddr) -> Router {
         .route("/job", get(job::page))
         .route("/runs/{id}", get(run::page))
         .route("/api/jobs", get(api::jobs))
+        .route("/api/alerts", get(api::alerts))
         .route("/api/runs", get(api::runs))
         .route("/api/runs/{id}", get(api::run))
         .route("/metrics", get(metrics::page))

@@ -4,13 +4,16 @@ use axum::extract::{Query, State};
 use axum::response::Response;
 use gobblin_core::model::{State as RunState, state};
 use gobblin_core::support::text;
-use gobblin_history::{JobSummary, OverviewQuery, Store};
+use gobblin_history::{JobSummary, Store};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::layout::{self, badge, job_url, run_url};
+use super::alerts;
+use super::job_list::{Filter, JobList};
+use super::layout::{self, job_url, run_url};
 use super::problem::Problem;
 use super::site::{Site, SiteState};
+use crate::present::attention::{AttentionFilter, JobStatus, Reason};
 use crate::present::display;
 
 const PAGE: u64 = 100;
@@ -27,6 +30,8 @@ pub struct Parameters {
     q: String,
     #[serde(default)]
     state: String,
+    #[serde(default)]
+    attention: String,
     page: Option<u64>,
 }
 
@@ -35,72 +40,91 @@ pub async fn page(State(site): SiteState, Query(parameters): Query<Parameters>) 
 }
 
 fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem> {
-    let search = parameters.q.trim().to_lowercase();
-    let chosen = state::parse(&parameters.state);
-    let query = OverviewQuery { search: &search, state: chosen, page: parameters.page.unwrap_or(1), page_size: PAGE };
-    let overview = store.overview(&query)?;
-    let mut awaited = store.jobs_without_runs(&site.awaited)?;
-    if !overview.has_any_job && awaited.is_empty() {
+    let chosen = match (state::parse(&parameters.state), parameters.attention.as_str()) {
+        (Some(state), _) => Filter::State(state),
+        (None, "") => Filter::All,
+        (None, reason) => Filter::Attention(AttentionFilter::parse(reason).map_err(Problem::bad_request)?),
+    };
+    let attention = site.attention(store, None)?;
+    let list = JobList::new(store, &attention, &parameters.q.trim().to_lowercase())?;
+    if !list.has_any_job {
         return Ok(layout::page("Jobs", None, Some(5), empty(store)));
     }
-    awaited.retain(|name| name.to_lowercase().contains(&search));
-    let found = overview.count(None) + awaited.len() as u64;
-    if chosen.is_some() || overview.page > 1 {
-        awaited.clear();
-    }
-    let url = |state: Option<RunState>, page| {
-        format!("/?q={}&state={}&page={page}", layout::encoded(&parameters.q), state.map_or("", RunState::as_str))
+    let number = parameters.page.unwrap_or(1).clamp(1, list.count(chosen).div_ceil(PAGE).max(1));
+    let names = list.page(store, chosen, number, PAGE)?;
+    let summaries = store.jobs_named(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
+    let url = |filter: Filter, page: u64| {
+        let (key, value) = query_of(filter);
+        format!("/?q={}&{key}={value}&page={page}", layout::encoded(&parameters.q))
     };
+    let choice = |filter: Filter, label: &str| {
+        html! { a href=(url(filter, 1)) aria-current=[(chosen == filter).then_some("true")] { (label) " " b { (text::grouped(list.count(filter))) } } }
+    };
+    let of_reason = |reason| Filter::Attention(AttentionFilter(reason));
     let content = html! {
         div.title {
             h1 { "Jobs" }
             form role="search" action="/" {
                 input type="search" name="q" value=(parameters.q) placeholder="Search jobs" aria-label="Search jobs";
-                @if let Some(state) = chosen { input type="hidden" name="state" value=(state); }
+                @if chosen != Filter::All { @let (key, value) = query_of(chosen); input type="hidden" name=(key) value=(value); }
             }
         }
-        nav.filters aria-label="State of the last run" {
-            a href=(url(None, 1)) aria-current=[chosen.is_none().then_some("true")] { "All " b { (text::grouped(found)) } }
-            @for (state, label) in STATE_FILTERS {
-                a href=(url(Some(state), 1)) aria-current=[(chosen == Some(state)).then_some("true")] { (label) " " b { (text::grouped(overview.count(Some(state)))) } }
+        (alerts::check_warning(&attention))
+        @if list.count(of_reason(None)) > 0 {
+            nav.filters.attention aria-label="What needs attention" {
+                (choice(of_reason(None), "Needs attention"))
+                @for reason in Reason::ALL.into_iter().filter(|reason| list.count(of_reason(Some(*reason))) > 0) {
+                    (choice(of_reason(Some(reason)), reason.label()))
+                }
             }
         }
-        @if overview.jobs.is_empty() && awaited.is_empty() {
+        nav.filters aria-label="State" {
+            (choice(Filter::All, "All"))
+            @for (state, label) in STATE_FILTERS { (choice(Filter::State(state), label)) }
+        }
+        @if names.is_empty() {
             p.notice { "No job matches. " a href="/" { "See all jobs" } }
         } @else {
             table.cards {
                 thead { tr { th { "Job" } th { "Last run" } th { "Recent runs" } th { "Trend" } th.figure { "Records" } th.figure { "Duration" } th.figure { "Last success" } } }
-                tbody { (awaited_rows(&awaited)) @for job in &overview.jobs { (row(job)) } }
+                tbody { @for name in &names {
+                    @let status = attention.jobs.get(name.as_str());
+                    @match summaries.iter().find(|job| job.name == *name) { Some(job) => (row(job, status)), None => (awaited_row(name)) }
+                    @if let Some(status) = status { (alerts::reasons_row(status)) }
+                } }
             }
         }
-        (layout::numbered_pager(overview.page, PAGE, overview.count(chosen), |page| url(chosen, page)))
+        (layout::numbered_pager(number, PAGE, list.count(chosen), |page| url(chosen, page)))
     };
     Ok(layout::page("Jobs", None, Some(10), content))
 }
 
-/// The rows of jobs that the settings await, and that have never run.
-fn awaited_rows(names: &[String]) -> Markup {
-    let hidden = (names.len() as u64).saturating_sub(PAGE);
+/// The parameter that chooses `filter`, and its value.
+fn query_of(filter: Filter) -> (&'static str, String) {
+    match filter {
+        Filter::All => ("state", String::new()),
+        Filter::State(state) => ("state", state.to_string()),
+        Filter::Attention(filter) => ("attention", filter.name()),
+    }
+}
+
+/// The row of a job that has no run in the history.
+fn awaited_row(name: &str) -> Markup {
     html! {
-        @for name in names.iter().take(PAGE as usize) {
-            tr {
-                td.name { (text::printable(name)) }
-                td.whole colspan="5" { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
-                td.figure data-label="Last success" { "never" }
-            }
-        }
-        @if hidden > 0 {
-            tr { td.whole.faint colspan="7" { "Search to find " (text::counted(hidden, "more awaited job")) "." } }
+        tr {
+            td.name { a href=(job_url(name)) { (text::printable(name)) } }
+            td.whole colspan="5" { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
+            td.figure data-label="Last success" { "never" }
         }
     }
 }
 
-fn row(job: &JobSummary) -> Markup {
+fn row(job: &JobSummary, status: Option<&JobStatus>) -> Markup {
     let last = &job.last;
     html! {
         tr {
             td.name { a href=(job_url(&job.name)) { (text::printable(&job.name)) } }
-            td.whole { a.plain href=[last.id.as_deref().map(run_url)] { (badge(last.state, false)) (layout::backfill_mark(last.is_backfill)) " " span.faint { (layout::ago(last.order_ms)) } } }
+            td.whole { (alerts::job_badge(last, status)) " " span.faint { (layout::ago(last.order_ms)) } }
             td.whole { span.strip {
                 @for run in job.recent().rev() {
                     @let (class, sign) = layout::class_and_sign(run.state);

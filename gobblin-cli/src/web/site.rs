@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
@@ -14,7 +15,7 @@ use tokio::sync::Semaphore;
 use super::layout;
 use super::problem::Problem;
 use crate::context::Context;
-use crate::present::jobs;
+use crate::present::attention::Attention;
 
 /// A kind of request. Each kind has a queue of its own, so that it never waits for another.
 #[derive(Clone, Copy)]
@@ -29,8 +30,6 @@ pub enum Queue {
 pub struct Site {
     pub context: Context,
     pub address: SocketAddr,
-    /// The jobs that the settings expect to run.
-    pub awaited: Vec<String>,
     /// A request that is at work holds a permit of its queue, a thread and a connection.
     queries: Arc<Semaphore>,
     reports: Arc<Semaphore>,
@@ -43,7 +42,6 @@ pub type SiteState = State<Arc<Site>>;
 impl Site {
     pub fn new(context: Context, address: SocketAddr) -> Self {
         Self {
-            awaited: jobs::awaited(&context.settings),
             context,
             address,
             queries: Arc::new(Semaphore::new(4)),
@@ -51,6 +49,17 @@ impl Site {
             metrics: Arc::new(Semaphore::new(1)),
             idle_stores: Mutex::default(),
         }
+    }
+
+    /// What needs attention among all jobs, or of one.
+    pub fn attention(&self, store: &mut Store, job: Option<&str>) -> Result<Attention, Problem> {
+        let settings = &self.context.settings;
+        let attention = match job {
+            Some(job) => Attention::of_job(store, settings, job),
+            None => Attention::of_all(store, settings),
+        };
+        attention
+            .map_err(|error| Problem { status: StatusCode::SERVICE_UNAVAILABLE, cause: text::with_causes(&*error) })
     }
 
     /// Waits for a turn in `queue`, and runs `work` on a thread that may block.

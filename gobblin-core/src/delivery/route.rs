@@ -100,6 +100,12 @@ impl Route {
         });
     }
 
+    /// Offers an event that the destination has once refused. The error is its answer.
+    pub fn resend(&self, event: &Event) -> Result<(), String> {
+        let events = std::slice::from_ref(event);
+        self.call(|destination| destination.deliver(events, Origin::Replay)).map_err(|error| text::with_causes(&error))
+    }
+
     pub(super) fn tick(&self) -> Result<(), String> {
         self.call(|destination| destination.tick()).map_err(|error| text::with_causes(&error))
     }

@@ -58,6 +58,25 @@ pub fn private_dir(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
+/// Writes a whole file at once and durably, in a folder that only this user can enter.
+pub fn replace_private_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    private_dir(path.parent().unwrap_or(path))?;
+    let unfinished = path.with_extension(format!("{:016x}.tmp", fastrand::u64(..) ^ u64::from(std::process::id())));
+    let write = || {
+        let mut options = fs::File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = options.write(true).create_new(true).open(&unfinished)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&unfinished, path)
+    };
+    write().inspect_err(|_| {
+        // The first error is the one to report.
+        let _ = fs::remove_file(&unfinished);
+    })
+}
+
 /// The real file system.
 #[derive(Clone, Default)]
 pub(crate) struct LocalDisk {

@@ -16,8 +16,8 @@ mod settings;
 mod watch;
 
 pub(crate) use self::abandoned::AbandonedJournal;
-pub use self::disk::private_dir;
 pub(crate) use self::disk::{Disk, LocalDisk};
+pub use self::disk::{private_dir, replace_private_file};
 pub(crate) use self::folder::{Claim, Folder, folder_size, journals, remove_leftovers, total_size};
 pub(crate) use self::manifest::Manifest;
 pub(crate) use self::own::{OwnJournal, Segment, Written};

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::alert_rules::{AlertRules, Expectation};
+
 /// What a task that does not succeed means for its job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,16 +88,36 @@ pub struct JobSettings {
     pub retention: Option<Duration>,
     /// What to mail and to whom, if mail is on.
     pub mail: Option<MailRules>,
+    /// The rules, if any is set. Read them with [`Self::alert_rules`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alerts: Option<AlertRules>,
+    /// The HTTP channels of this process that the job's alerts go to.
+    #[serde(skip)]
+    pub channels: Vec<String>,
+    /// The name of the process's time zone, if it is known and history is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
 }
 
 impl JobSettings {
+    /// The rules for alerts. Release 0.1.0 stored them only with its settings for mail.
+    pub fn alert_rules(&self) -> AlertRules {
+        self.alerts.clone().or_else(|| Some(self.mail.as_ref()?.alert_rules())).unwrap_or_default()
+    }
+
+    /// Whether the job has rules or channels that release 0.1.0 would not know of.
+    pub fn has_alerts_beyond_mail(&self) -> bool {
+        let of_mail = self.mail.as_ref().map(MailRules::alert_rules).unwrap_or_default();
+        !self.channels.is_empty() || self.alert_rules() != of_mail
+    }
+
     /// How long a run may be silent before it counts as lost: six missed beats.
     pub fn lost_after(&self) -> Duration {
         self.heartbeat.saturating_mul(6)
     }
 }
 
-/// When a job mails, and to whom.
+/// When a job mails, and to whom. It repeats some of the [`AlertRules`], as release 0.1.0 reads them here.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MailRules {
@@ -123,4 +145,18 @@ pub struct MailRules {
     pub stall_after: Option<Duration>,
     /// `alert.expected.every`.
     pub expected_every: Option<Duration>,
+}
+
+impl MailRules {
+    fn alert_rules(&self) -> AlertRules {
+        AlertRules {
+            max_failures: Some(self.max_failures).filter(|limit| *limit > 1),
+            min_records: self.min_records,
+            volume_drop: self.volume_drop,
+            max_duration: self.max_duration,
+            stall_after: self.stall_after,
+            expected: self.expected_every.map(Expectation::Every),
+            ..AlertRules::default()
+        }
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! The journal stores these types as JSON. A new field needs a default, and none may be renamed.
 
+mod alert_rules;
 mod attempts;
 mod cursor;
 mod event;
@@ -21,6 +22,7 @@ mod task;
 mod task_list;
 mod workers;
 
+pub use self::alert_rules::{AlertRules, Expectation, MAIL_CHANNEL};
 pub use self::attempts::{AttemptRecord, MOST_EARLIER_ATTEMPTS, StepAttempt};
 pub use self::cursor::{CURSOR_LIMIT, Cursor};
 pub use self::event::Event;

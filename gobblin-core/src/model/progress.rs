@@ -49,6 +49,9 @@ pub struct Progress {
     /// This process's attempts that replace the workers within earlier ones.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: Vec<StepAttempt>,
+    /// While the run is stalled, the duration at which it last moved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stalled_since_ms: Option<u64>,
 }
 
 impl Progress {

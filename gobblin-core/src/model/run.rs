@@ -14,6 +14,8 @@ use super::state::State;
 use super::workers::{Finished, Sharing, Worker};
 use crate::support::text;
 
+const TRACKING_URL: &str = "job.tracking.url";
+
 /// What is wrong with a running job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -141,6 +143,25 @@ impl RunRecord {
         self.lost = true;
         self.progress.fail_the_running();
         self.apply_records_from();
+    }
+
+    /// Keeps only so many properties, and so many bytes of each and of each warning.
+    pub fn shorten(&mut self, properties: usize, bytes: usize) {
+        let link = self.properties.remove_entry(TRACKING_URL);
+        let omitted = self.properties.len().saturating_sub(properties);
+        self.properties = std::mem::take(&mut self.properties).into_iter().take(properties).collect();
+        if omitted > 0 {
+            self.properties.insert("omitted properties".into(), omitted.to_string());
+        }
+        for text in self.properties.values_mut().chain(self.warnings.iter_mut().map(|logged| &mut logged.message)) {
+            *text = text::clip(text, bytes).into_owned();
+        }
+        self.properties.extend(link);
+    }
+
+    /// `job.tracking.url`.
+    pub fn tracking_url(&self) -> Option<&str> {
+        self.properties.get(TRACKING_URL).map(String::as_str)
     }
 
     /// The outcome in one sentence.

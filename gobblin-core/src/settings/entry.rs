@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::keys;
-use crate::support::secrets::is_secret_key;
+use crate::support::secrets::{MASK, Secrets, is_secret_key};
 use crate::support::text;
 
 /// The limit on a value of one of our own keys, of which each job may keep a copy.
@@ -44,12 +44,23 @@ pub(super) struct Entry {
 impl Entry {
     pub fn new(key: &str, value: &str, origin: Origin) -> Self {
         let key = key.trim();
-        let key = match keys::find(key) {
-            Some(ours) => ours.name,
-            None if key.eq_ignore_ascii_case("job.name") => "job.name",
-            None => key,
+        let key = match keys::spelling(key) {
+            Some(ours) => ours,
+            None if key.eq_ignore_ascii_case("job.name") => "job.name".to_owned(),
+            None => key.to_owned(),
         };
-        Self { key: key.to_owned(), value: value.trim().to_owned(), origin, job: None, unresolved: None }
+        Self { key, value: value.trim().to_owned(), origin, job: None, unresolved: None }
+    }
+
+    /// Whether its value must reach no output.
+    pub fn is_secret(&self) -> bool {
+        let is_rule = self.key.starts_with("alert.when.");
+        (is_secret_key(&self.key) && !is_rule) || keys::is_channel_url(&self.key)
+    }
+
+    /// Its value, fit to print and to store.
+    pub fn shown(&self, secrets: &Secrets) -> String {
+        if self.is_secret() { MASK.to_owned() } else { secrets.clean(&self.value, text::VALUE_LIMIT).into_owned() }
     }
 
     /// What is wrong with the way that the value is written, whatever its type.
@@ -61,10 +72,10 @@ impl Entry {
         if value.len() > LONGEST_VALUE {
             return Some(format!("it is longer than {}; shorten it", text::size(LONGEST_VALUE as u64)));
         }
-        if is_secret_key(&self.key) {
+        if self.is_secret() {
             let unusable = self.unresolved.is_some() || (opens && closes) || value.starts_with("ENC(");
             let fix = format!(
-                "it has quotes around it, an unresolved ${{…}} or ENC(…); give the bare password, or use {}.file",
+                "it has quotes around it, an unresolved ${{…}} or ENC(…); give the bare value, or use {}.file",
                 self.key
             );
             return unusable.then_some(fix);

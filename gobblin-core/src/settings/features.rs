@@ -1,5 +1,6 @@
 //! What a program was compiled with, which decides the settings that it can honour.
 
+use super::channel::ChannelSettings;
 use super::database::DatabaseSettings;
 use crate::support::secrets::Secrets;
 
@@ -15,6 +16,8 @@ pub struct Features {
     pub history: bool,
     /// Mail.
     pub mail: bool,
+    /// The HTTP channels.
+    pub channels: bool,
     /// The `/metrics` endpoint.
     pub prometheus: bool,
     /// The progress display.
@@ -29,6 +32,18 @@ pub struct Features {
     pub check_mailbox: Check,
     /// Checks `traces.filter`.
     pub check_filter: Check,
+    /// Checks `alert.expected.cron`.
+    pub check_cron: Check,
+    /// Checks `alert.expected.zone`.
+    pub check_zone: Check,
+    /// Checks an `alert.when` rule, and says whether it needs earlier runs.
+    pub check_condition: fn(&str) -> Result<bool, String>,
+    /// Checks `email.oauth.token.url`.
+    pub check_token_url: Check,
+    /// Checks the URL and the secret of a channel of this type. The error names the one at fault, and repeats neither.
+    pub check_channel: fn(&ChannelSettings) -> Result<(), (&'static str, String)>,
+    /// The name of this process's time zone.
+    pub local_zone: fn() -> Option<String>,
 }
 
 impl Default for Features {
@@ -38,6 +53,7 @@ impl Default for Features {
             files: false,
             history: false,
             mail: false,
+            channels: false,
             prometheus: false,
             progress: false,
             check_database_url: accept,
@@ -45,6 +61,12 @@ impl Default for Features {
             check_mailboxes: accept,
             check_mailbox: accept,
             check_filter: accept,
+            check_cron: accept,
+            check_zone: accept,
+            check_condition: |_| Ok(false),
+            check_token_url: accept,
+            check_channel: |_| Ok(()),
+            local_zone: || None,
         }
     }
 }

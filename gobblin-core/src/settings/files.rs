@@ -144,7 +144,11 @@ fn flatten(
         if let toml::Value::Table(inner) = value {
             flatten(&format!("{key}."), inner, path, job, entries)?;
         } else {
-            let entry = Entry::new(&key, &plain(value), Origin::File(path.clone(), None));
+            // An empty value stands for the default, which here would be every channel.
+            let has_no_channel =
+                key.eq_ignore_ascii_case("alert.channels") && value.as_array().is_some_and(Vec::is_empty);
+            let text = if has_no_channel { "none".to_owned() } else { plain(value) };
+            let entry = Entry::new(&key, &text, Origin::File(path.clone(), None));
             entries.push(Entry { job: job.cloned(), ..entry });
         }
     }

@@ -1,6 +1,6 @@
 //! Finds the entries for a key and a job without a search through all of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::Entry;
 use super::keys::{self, Scope};
@@ -37,14 +37,14 @@ impl<'a> Index<'a> {
                 section.foreign.push(entry);
                 continue;
             };
-            let weaker = section.ours.insert(key.name, entry);
+            let weaker = section.ours.insert(&entry.key, entry);
             if let Some(weaker) = weaker
                 && entry.job.is_none()
             {
-                index.overridden.insert(key.name, weaker);
+                index.overridden.insert(&entry.key, weaker);
             }
             if key.scope == Scope::Process {
-                index.of_process.insert(key.name, entry);
+                index.of_process.insert(&entry.key, entry);
             }
         }
         index
@@ -54,6 +54,15 @@ impl<'a> Index<'a> {
     pub fn strongest(&self, own: Option<&Section<'a>>, key: &str) -> Option<&'a Entry> {
         let of_job = || own?.ours.get(key);
         self.of_process.get(key).or_else(of_job).or_else(|| self.general.ours.get(key)).copied()
+    }
+
+    /// The keys that start with `prefix` and have an entry, as the job with the section `own` sees them.
+    pub fn keys_under(&self, own: Option<&Section<'a>>, prefix: &'a str) -> BTreeSet<&'a str> {
+        let mut found = BTreeSet::new();
+        for entries in [&self.of_process, &self.general.ours].into_iter().chain(own.map(|section| &section.ours)) {
+            found.extend(entries.range(prefix..).map(|(key, _)| *key).take_while(|key| key.starts_with(prefix)));
+        }
+        found
     }
 
     /// The entry that would win without `strongest`.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::alerts::RuleInUse;
+use super::channel;
 use super::entry::Entry;
 use super::features::Features;
 use super::values::{self, Values, flag, interval, one_of};
-use crate::model::{CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules, Properties};
-use crate::support::secrets::Secrets;
+use crate::model::{AlertRules, CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules, Properties};
+use crate::support::secrets::{MASK, Secrets};
 
 /// Our keys that describe a job, and so are properties of its runs.
 const DESCRIPTIVE_KEYS: [&str; 3] = ["job.group", "job.description", "job.tracking.url"];
@@ -57,7 +59,10 @@ impl Job {
 }
 
 fn masked(entries: &[&Entry], secrets: &Secrets) -> Properties {
-    entries.iter().map(|entry| secrets.property(&entry.key, &entry.value)).collect()
+    entries
+        .iter()
+        .map(|entry| secrets.property(&entry.key, if entry.is_secret() { MASK } else { &entry.value }))
+        .collect()
 }
 
 fn descriptions(values: &mut Values, secrets: &Secrets) -> Properties {
@@ -77,7 +82,8 @@ impl JobSettings {
         if values.is_bad("job.history.retention", interval) {
             retention = None;
         }
-        Self {
+        let (rules, rules_in_use) = AlertRules::read(values, features);
+        let mut settings = Self {
             disabled: values.is_on("disabled"),
             commit_policy: values.get("job.commit.policy", one_of(&policies)).unwrap_or_default(),
             required_tasks: values.get("job.required.tasks", values::whole),
@@ -89,7 +95,38 @@ impl JobSettings {
             history,
             heartbeat: values.get("job.heartbeat.interval", interval).unwrap_or_default(),
             retention,
-            mail: MailRules::read(values, features, history),
+            mail: MailRules::read(values, features, &rules),
+            channels: channel::names(values).into_iter().filter(|name| rules.go_to(name)).map(String::from).collect(),
+            zone: if history { (features.local_zone)() } else { None },
+            alerts: None,
+        };
+        settings.check_rules(values, &rules, rules_in_use);
+        settings.alerts = Some(rules).filter(|rules| *rules != AlertRules::default());
+        settings
+    }
+
+    /// Finds the rules that cannot work, and those that nobody would hear of.
+    fn check_rules(&self, values: &mut Values, rules: &AlertRules, mut in_use: Vec<RuleInUse>) {
+        let mail = self.mail.clone().unwrap_or_default();
+        let has_channel = !self.channels.is_empty();
+        let others = [
+            ("email.recovery.enabled", mail.recovery),
+            ("job.max.failures", rules.max_failures.is_some() && (mail.alerts || has_channel)),
+            ("email.alert.repeat.interval", !mail.repeat_interval.is_zero() && mail.alerts),
+        ];
+        in_use.extend(others.into_iter().filter(|(_, is_in_use)| *is_in_use).map(|(key, _)| (key.to_owned(), true)));
+        // With history a rule shows on the pages, which is a use of its own. Addresses show that mail was meant.
+        let is_unheard = !has_channel && (!self.history || values.entry("email.tos").is_some());
+        for (key, needs_history) in in_use {
+            if needs_history && !self.history {
+                values.fault(&key, "this rule needs earlier runs, but history is off; turn on the Cargo feature `history` and job.history.store.enabled");
+            } else if let (true, None, Some(entry)) =
+                (is_unheard, values.entry("email.alert.enabled"), values.entry(&key))
+            {
+                values
+                    .findings
+                    .warn(format!("{entry} does nothing until email.alert.enabled=true, or a channel is set up"));
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ pub enum Scope {
 /// One setting.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Key {
-    /// The key in files and code.
+    /// The key in files and code. `<name>` stands for a word of the user's.
     pub name: &'static str,
     /// Whether a job may have a value of its own.
     pub scope: Scope,
@@ -28,11 +28,14 @@ const fn job(name: &'static str, default: &'static str) -> Key {
     Key { name, scope: Scope::Job, default }
 }
 
+const NAME: &str = "<name>";
+
 /// All settings.
 pub const KEYS: &[Key] = &[
     job("disabled", "false"),
     process("work.dir", ""),
     process("journal.max.size", "1GiB"),
+    process("serve.url", ""),
     process("serve.token", ""),
     process("serve.token.file", ""),
     process("shutdown.timeout", "5s"),
@@ -74,6 +77,13 @@ pub const KEYS: &[Key] = &[
     process("email.user", ""),
     process("email.password", ""),
     process("email.password.file", ""),
+    process("email.oauth.token.url", ""),
+    process("email.oauth.client.id", ""),
+    process("email.oauth.client.secret", ""),
+    process("email.oauth.client.secret.file", ""),
+    process("email.oauth.refresh.token", ""),
+    process("email.oauth.refresh.token.file", ""),
+    process("email.oauth.scope", ""),
     process("email.tls", ""),
     process("email.ca.file", ""),
     job("email.from", ""),
@@ -85,11 +95,27 @@ pub const KEYS: &[Key] = &[
     job("alert.max.duration", ""),
     job("alert.stall.after", ""),
     job("alert.expected.every", ""),
+    job("alert.expected.cron", ""),
+    job("alert.expected.zone", ""),
+    job("alert.expected.grace", ""),
+    job("alert.when.<name>", ""),
+    job("alert.usual.by", "run"),
+    job("alert.remind.every", ""),
+    job("alert.channels", ""),
+    process("alert.channel.<name>.type", ""),
+    process("alert.channel.<name>.url", ""),
+    process("alert.channel.<name>.url.file", ""),
+    process("alert.channel.<name>.secret", ""),
+    process("alert.channel.<name>.secret.file", ""),
+    process("alert.channel.<name>.on", "alert,recovery"),
+    process("alert.channel.<name>.ca.file", ""),
 ];
 
 /// Slips that are too far from the right key for an edit distance to find.
-const COMMON_SLIPS: [(&str, &str); 5] = [
+const COMMON_SLIPS: [(&str, &str); 7] = [
     ("alert.enabled", "email.alert.enabled"),
+    ("alert.cron", "alert.expected.cron"),
+    ("alert.expected.timezone", "alert.expected.zone"),
     ("email.port", "email.smtp.port"),
     ("email.smtp.host", "email.host"),
     ("metrics.dir", "metrics.log.dir"),
@@ -101,11 +127,68 @@ impl Key {
     pub fn variable(&self) -> String {
         format!("GOBBLIN_{}", self.name.to_ascii_uppercase().replace('.', "_"))
     }
+
+    /// What stands for `<name>` in `written`, if that is this key with `separator` in place of its dots.
+    fn name_in<'a>(&self, written: &'a str, separator: char) -> Option<&'a str> {
+        let (before, after) = self.name.split_once(NAME)?;
+        let is_same = |ours: &str, theirs: &str| {
+            ours.chars()
+                .map(|c| if c == '.' { separator } else { c })
+                .eq(theirs.chars().map(|c| c.to_ascii_lowercase()))
+        };
+        let (start, rest) = written.split_at_checked(before.len())?;
+        let (name, end) = rest.split_at_checked(rest.len().checked_sub(after.len())?)?;
+        (is_same(before, start) && is_same(after, end) && !name.is_empty() && !name.contains('.')).then_some(name)
+    }
+
+    fn with_name(&self, name: &str) -> String {
+        self.name.replace(NAME, &plain_name(name))
+    }
+
+    /// Whether it has a `<name>`.
+    pub(super) fn is_pattern(&self) -> bool {
+        self.name.contains(NAME)
+    }
+}
+
+/// The name of a channel or a rule as a variable would give it, so that files and variables mean the same one.
+pub fn plain_name(name: &str) -> String {
+    name.trim().to_ascii_lowercase().replace('-', "_")
+}
+
+/// Our key that is written as `name`, in its one spelling.
+pub(super) fn spelling(name: &str) -> Option<String> {
+    let key = find(name)?;
+    Some(key.with_name(key.name_in(name, '.').unwrap_or_default()))
+}
+
+/// The key that the environment variable `name` sets.
+pub(super) fn of_variable(name: &str) -> Option<String> {
+    let rest = name.strip_prefix("GOBBLIN_")?;
+    KEYS.iter().find_map(|key| match key.name_in(rest, '_') {
+        Some(own_name) => Some(key.with_name(own_name)),
+        None => (key.variable() == name).then(|| key.name.to_owned()),
+    })
+}
+
+/// Whether a value under `key` may be a channel's URL, which is its credential. A mistyped key's may be, too.
+pub(super) fn is_channel_url(key: &str) -> bool {
+    match find(key) {
+        Some(ours) => ours.name == "alert.channel.<name>.url",
+        None => {
+            let key = key.to_ascii_lowercase();
+            key.starts_with("alert") && key.contains("channel")
+        }
+    }
 }
 
 /// Our key of this name, in any letter case.
 pub(super) fn find(name: &str) -> Option<&'static Key> {
-    KEYS.iter().find(|key| key.name.eq_ignore_ascii_case(name))
+    let exact = KEYS.iter().find(|key| key.name.eq_ignore_ascii_case(name));
+    if exact.is_some() || !name.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("alert.")) {
+        return exact;
+    }
+    KEYS.iter().find(|key| key.name_in(name, '.').is_some())
 }
 
 /// What to tell someone who wrote `name`, if it looks meant for us. `spell` writes a key as they would.
@@ -117,8 +200,11 @@ pub(super) fn advice(name: &str, spell: impl Fn(&Key) -> String) -> Option<Strin
     }
     // Whoever writes a rule that does not exist would wait for an alert that never comes.
     if name.starts_with("alert.") || name.starts_with("alerts.") {
-        let rules: Vec<_> = KEYS.iter().filter(|key| key.name.starts_with("alert.")).map(spell).collect();
-        return Some(format!("it sends no alert, as the rules are {}", rules.join(", ")));
+        let is_of_channel = name.contains("channel");
+        let is_alike = |key: &&Key| key.name.starts_with("alert.") && key.name.contains("channel.") == is_of_channel;
+        let alike: Vec<_> = KEYS.iter().filter(is_alike).map(spell).collect();
+        let what = if is_of_channel { "a channel's keys" } else { "the rules" };
+        return Some(format!("it sends no alert, as {what} are {}", alike.join(", ")));
     }
     None
 }

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::features::Features;
-use super::values::{self, Values, duration, interval, one_of, whole};
-use crate::model::MailRules;
-use crate::support::secrets::Secret;
+use super::values::{self, Values, duration, one_of, whole};
+use crate::model::{AlertRules, Expectation, MAIL_CHANNEL, MailRules};
+use crate::support::secrets::{Secret, Secrets};
 
 /// How the link to the mail server is protected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,59 @@ pub enum MailTls {
     Tls,
 }
 
+/// What mail logs in with.
+#[derive(Clone, Debug)]
+pub enum MailCredential {
+    /// `email.password`.
+    Password(Secret),
+    /// `email.oauth.*`.
+    OAuth(OAuth),
+}
+
+/// How to get an access token for XOAUTH2.
+#[derive(Clone, Debug)]
+pub struct OAuth {
+    /// `email.oauth.token.url`.
+    pub token_url: String,
+    /// `email.oauth.client.id`.
+    pub client_id: String,
+    /// `email.oauth.client.secret`.
+    pub client_secret: Option<Secret>,
+    /// `email.oauth.refresh.token`. Without one, the grant is of client credentials.
+    pub refresh_token: Option<Secret>,
+    /// `email.oauth.scope`.
+    pub scope: Option<String>,
+}
+
+impl MailCredential {
+    /// Reads it, and adds its secrets to `secrets`.
+    fn read(values: &mut Values, features: Features, secrets: &mut Secrets) -> Option<Self> {
+        const URL: &str = "email.oauth.token.url";
+        let password = values.password("email.password");
+        let client_secret = values.password("email.oauth.client.secret");
+        let refresh_token = values.password("email.oauth.refresh.token");
+        for secret in [&password, &client_secret, &refresh_token].into_iter().flatten() {
+            secrets.add(secret.expose());
+        }
+        let client_id = values.text("email.oauth.client.id");
+        let has_secret = client_secret.is_some() || refresh_token.is_some();
+        if values.entry(URL).is_none() && client_id.is_none() && !has_secret {
+            return password.map(Self::Password);
+        }
+        if password.is_some() {
+            values.fault(URL, "email.password is set too; keep one of the two logins");
+        }
+        if values.entry(URL).is_none() || client_id.is_none() || !has_secret {
+            let needs = "email.oauth.token.url, email.oauth.client.id, and email.oauth.client.secret or email.oauth.refresh.token";
+            values.fault(URL, format_args!("a login by OAuth needs {needs}; set each"));
+            return None;
+        }
+        let token_url = values.get(URL, features.check_token_url)?;
+        let scope = values.text("email.oauth.scope");
+        Some(Self::OAuth(OAuth { token_url, client_id: client_id?, client_secret, refresh_token, scope }))
+    }
+}
+
 /// The SMTP server.
 #[derive(Clone, Debug)]
 pub struct MailServer {
@@ -28,14 +81,14 @@ pub struct MailServer {
     pub port: u16,
     /// `email.tls`, or the usual mode for the host and port.
     pub tls: MailTls,
-    /// `email.user` and `email.password`.
-    pub login: Option<(String, Secret)>,
+    /// `email.user`, and what proves it.
+    pub login: Option<(String, MailCredential)>,
     /// `email.ca.file`.
     pub ca_file: Option<PathBuf>,
 }
 
 impl MailServer {
-    pub(super) fn read(values: &mut Values) -> Self {
+    pub(super) fn read(values: &mut Values, features: Features, secrets: &mut Secrets) -> Self {
         let is_host_bad = values.is_bad("email.host", host);
         let host = values.get("email.host", host).unwrap_or_default();
         let is_loopback = values::is_loopback(&host);
@@ -57,9 +110,12 @@ impl MailServer {
                 .findings
                 .warn(format!("mail port {port} does not usually go with this `email.tls`; write email.tls={usual}"));
         }
-        let login = match (values.text("email.user"), values.password("email.password")) {
+        let login = match (values.text("email.user"), MailCredential::read(values, features, secrets)) {
             (Some(_), None) => {
-                values.fault("email.user", "a login needs a password; set email.password or email.password.file");
+                values.fault(
+                    "email.user",
+                    "a login needs a password; set email.password or email.password.file, or email.oauth.*",
+                );
                 None
             }
             (None, Some(_)) => {
@@ -90,28 +146,33 @@ fn host(text: &str) -> Result<String, String> {
 }
 
 impl MailRules {
-    pub(super) fn read(values: &mut Values, features: Features, history: bool) -> Option<Self> {
+    pub(super) fn read(values: &mut Values, features: Features, alerts: &AlertRules) -> Option<Self> {
         let rules = Self {
             alerts: values.is_on("email.alert.enabled"),
             notifications: values.is_on("email.notification.enabled"),
             recovery: values.is_on("email.recovery.enabled"),
             from: values.get("email.from", features.check_mailbox).unwrap_or_default(),
             to: values.get("email.tos", features.check_mailboxes).unwrap_or_default(),
-            max_failures: values.get("job.max.failures", whole).unwrap_or(1),
+            max_failures: alerts.max_failures.unwrap_or(1),
             repeat_interval: values.get("email.alert.repeat.interval", duration).unwrap_or_default(),
-            min_records: values.get("alert.min.records", whole),
-            volume_drop: values.get("alert.volume.drop", fraction),
-            max_duration: values.get("alert.max.duration", interval),
-            stall_after: values.get("alert.stall.after", interval),
-            expected_every: values.get("alert.expected.every", interval),
+            min_records: alerts.min_records,
+            volume_drop: alerts.volume_drop,
+            max_duration: alerts.max_duration,
+            stall_after: alerts.stall_after,
+            expected_every: match alerts.expected {
+                Some(Expectation::Every(every)) => Some(every),
+                _ => None,
+            },
         };
         let switches = [
             ("email.alert.enabled", rules.alerts),
             ("email.notification.enabled", rules.notifications),
             ("email.recovery.enabled", rules.recovery),
         ];
-        rules.check_alerts(values, history);
         let (switch, _) = switches.into_iter().find(|(_, is_on)| *is_on)?;
+        if !alerts.go_to(MAIL_CHANNEL) {
+            return None;
+        }
         if !features.mail {
             values.fault(switch, "mail is not compiled in; turn on gobblin-otel's Cargo feature `notify`");
         }
@@ -126,30 +187,4 @@ impl MailRules {
         }
         Some(rules)
     }
-
-    fn check_alerts(&self, values: &mut Values, history: bool) {
-        // Each rule: its key, whether it is in use, and whether it needs earlier runs.
-        let rules = [
-            ("email.recovery.enabled", self.recovery, true),
-            ("job.max.failures", self.max_failures > 1 && self.alerts, true),
-            ("email.alert.repeat.interval", !self.repeat_interval.is_zero() && self.alerts, true),
-            ("alert.volume.drop", self.volume_drop.is_some(), true),
-            ("alert.expected.every", self.expected_every.is_some(), true),
-            ("alert.min.records", self.min_records.is_some(), false),
-            ("alert.max.duration", self.max_duration.is_some(), false),
-            ("alert.stall.after", self.stall_after.is_some(), false),
-        ];
-        for (key, _, needs_history) in rules.into_iter().filter(|(_, in_use, _)| *in_use) {
-            if needs_history && !history {
-                values.fault(key, "this rule needs earlier runs, but history is off; turn on the Cargo feature `history` and job.history.store.enabled");
-            } else if let (None, Some(entry)) = (values.entry("email.alert.enabled"), values.entry(key)) {
-                values.findings.warn(format!("{entry} does nothing until email.alert.enabled=true"));
-            }
-        }
-    }
-}
-
-fn fraction(text: &str) -> Result<f64, String> {
-    let fraction = text.parse().ok().filter(|&fraction: &f64| fraction > 0.0 && fraction < 1.0);
-    fraction.ok_or_else(|| format!("`{text}` is not a fraction between 0 and 1; write 0.5 for a drop by half"))
 }

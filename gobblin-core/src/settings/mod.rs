@@ -1,5 +1,7 @@
 //! Settings: a job's own, then code, the environment, files and defaults.
 
+mod alerts;
+mod channel;
 mod database;
 mod entry;
 mod features;
@@ -21,6 +23,7 @@ use std::time::Duration;
 
 use etcetera::BaseStrategy;
 
+pub use self::channel::{ChannelSettings, ChannelType, Subscription};
 pub use self::database::DatabaseSettings;
 use self::entry::Entry;
 pub use self::features::{Check, Features};
@@ -28,14 +31,14 @@ use self::findings::Findings;
 pub use self::findings::SettingsError;
 use self::index::Index;
 pub use self::job::Job;
-pub use self::keys::{KEYS, Key, Scope};
-pub use self::mail::{MailServer, MailTls};
+pub use self::keys::{KEYS, Key, Scope, plain_name};
+pub use self::mail::{MailCredential, MailServer, MailTls, OAuth};
 pub use self::sources::Sources;
 use self::values::Values;
 pub use self::values::{address as parse_address, duration as parse_duration, is_loopback, path as parse_path};
 use crate::model::JobSettings;
 use crate::support::environment::Environment;
-use crate::support::secrets::{Secret, Secrets, is_secret_key};
+use crate::support::secrets::{Secret, Secrets};
 
 /// A value in force, fit to print.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -43,7 +46,7 @@ pub struct Effective {
     /// The job, if it is that job's own.
     pub job: Option<String>,
     /// The key.
-    pub key: &'static str,
+    pub key: String,
     /// The value, masked. Empty if unset.
     pub value: String,
     /// Where it came from.
@@ -75,12 +78,16 @@ pub struct Settings {
     pub task_counters: bool,
     /// `progress.enabled`, if set.
     pub progress: Option<bool>,
+    /// `serve.url`, without a final slash.
+    pub serve_url: Option<String>,
     /// `serve.token`.
     pub serve_token: Option<Secret>,
     /// The history database.
     pub database: DatabaseSettings,
     /// The mail server.
     pub mail_server: MailServer,
+    /// The HTTP channels.
+    pub channels: Vec<ChannelSettings>,
     /// For jobs with no settings of their own.
     pub any_job: Job,
     /// For jobs with settings of their own, by name.
@@ -132,11 +139,11 @@ impl Settings {
         let index = Index::new(&entries);
         let mut values = Values { index: &index, job: None, section: None, findings: &mut findings };
         let database = read_database(&mut values, features);
-        let mail_server = MailServer::read(&mut values);
         let serve_token = values.password("serve.token");
         let mut secrets = secrets_among(&entries, &sources.environment);
-        let mail_password = mail_server.login.as_ref().map(|(_, password)| password);
-        for password in [database.password.as_ref(), serve_token.as_ref(), mail_password].into_iter().flatten() {
+        let mail_server = MailServer::read(&mut values, features, &mut secrets);
+        let channels = read_channels(&mut values, features, &mut secrets);
+        for password in [database.password.as_ref(), serve_token.as_ref()].into_iter().flatten() {
             secrets.add(password.expose());
         }
         for warning in (features.inspect_database)(&database, &mut secrets) {
@@ -157,9 +164,11 @@ impl Settings {
                 .unwrap_or_else(|| sources.environment.hadoop_attempt_id().is_some()),
             task_counters: values.is_on("mr.include.task.counters"),
             progress: values.get("progress.enabled", values::flag),
+            serve_url: values.get("serve.url", values::web_address),
             serve_token,
             database,
             mail_server,
+            channels,
             any_job: Job::read_general(&mut values, features, &secrets),
             own_jobs: BTreeMap::new(),
             effective: effective(&values, &secrets),
@@ -249,12 +258,27 @@ fn read_database(values: &mut Values, features: Features) -> DatabaseSettings {
     }
 }
 
+fn read_channels(values: &mut Values, features: Features, secrets: &mut Secrets) -> Vec<ChannelSettings> {
+    let mut channels = ChannelSettings::read_all(values, secrets);
+    channels.retain(|channel| {
+        let checked = if features.channels {
+            (features.check_channel)(channel)
+        } else {
+            Err(("type", "channels are not compiled in; turn on gobblin-otel's Cargo feature `notify-http`".into()))
+        };
+        let Err((field, problem)) = checked else { return true };
+        values.fault(&channel.key_of(values, field), problem);
+        false
+    });
+    channels
+}
+
 fn secrets_among(entries: &[Entry], environment: &Environment) -> Secrets {
     let mut secrets = Secrets::default();
     secrets.add_from_environment(environment);
     for entry in entries {
         // A foreign key such as `use.token=true` must not get every `true` masked.
-        if is_secret_key(&entry.key) && entry.value.len() >= 8 {
+        if entry.is_secret() && entry.value.len() >= 8 {
             secrets.add(&entry.value);
         }
         secrets.add_from_url(&entry.value);
@@ -264,8 +288,14 @@ fn secrets_among(entries: &[Entry], environment: &Environment) -> Secrets {
 
 /// Two job files may name two servers, but a process has only one.
 fn warn_of_rival_servers(entries: &[Entry], findings: &mut Findings) {
-    for key in KEYS.iter().filter(|key| key.scope == Scope::Process) {
-        let mut of_jobs = entries.iter().filter(|entry| entry.key == key.name && entry.job.is_some());
+    let mut by_key = BTreeMap::<_, Vec<_>>::new();
+    for entry in entries.iter().filter(|entry| entry.job.is_some()) {
+        if keys::find(&entry.key).is_some_and(|key| key.scope == Scope::Process) {
+            by_key.entry(&entry.key).or_default().push(entry);
+        }
+    }
+    for of_jobs in by_key.into_values() {
+        let mut of_jobs = of_jobs.into_iter();
         let Some(last) = of_jobs.next_back() else { continue };
         if let Some(loser) = of_jobs.find(|entry| entry.value != last.value && entry.job != last.job) {
             findings.warn(format!("{loser} gives way to {}: a process has one value for all its jobs", last.origin));
@@ -275,14 +305,17 @@ fn warn_of_rival_servers(entries: &[Entry], findings: &mut Findings) {
 
 fn effective(values: &Values, secrets: &Secrets) -> Vec<Effective> {
     let mut listed = Vec::new();
-    for key in KEYS {
-        let entry = values.entry(key.name);
+    let fixed = KEYS.iter().filter(|key| !key.is_pattern()).map(|key| (key.name, key));
+    let of_alerts = values.index.keys_under(values.section, "alert.");
+    let named = of_alerts.into_iter().filter_map(|name| Some((name, keys::find(name).filter(|key| key.is_pattern())?)));
+    for (name, key) in fixed.chain(named) {
+        let entry = values.entry(name);
         let is_own = key.scope == Scope::Job && entry.is_some_and(|entry| entry.job.is_some());
         if values.job.is_none() || is_own {
             listed.push(Effective {
                 job: values.job.map(str::to_owned),
-                key: key.name,
-                value: entry.map_or(key.default.to_owned(), |entry| secrets.property(key.name, &entry.value).1),
+                key: name.to_owned(),
+                value: entry.map_or(key.default.to_owned(), |entry| entry.shown(secrets)),
                 source: entry.map_or(DEFAULT.to_owned(), |entry| entry.origin.to_string()),
             });
         }

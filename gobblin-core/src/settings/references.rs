@@ -17,7 +17,7 @@ const MOST_IN_FILE: usize = 500_000;
 
 /// Expands each value, or marks it as unresolved. The error is for a file that is past its limits.
 pub(super) fn expand_all(entries: &mut [Entry], environment: &Environment) -> Result<(), String> {
-    let written = entries.iter().map(|entry| ((entry.job.as_deref(), &*entry.key), &*entry.value)).collect();
+    let written = entries.iter().map(|entry| ((entry.job.as_deref(), entry.key.clone()), &*entry.value)).collect();
     let mut outcomes = Vec::new();
     let mut references = 0;
     let mut bytes = 0;
@@ -50,7 +50,7 @@ pub(super) fn expand_all(entries: &mut [Entry], environment: &Environment) -> Re
 /// The expansion of one value.
 struct Expander<'a> {
     /// The file's values, by job and key.
-    written: &'a HashMap<(Option<&'a str>, &'a str), &'a str>,
+    written: &'a HashMap<(Option<&'a str>, String), &'a str>,
     job: Option<&'a str>,
     environment: &'a Environment,
     value: String,
@@ -84,8 +84,10 @@ impl<'a> Expander<'a> {
             self.value.push_str(value);
             return Ok(());
         }
-        let key = keys::find(name).map_or(name, |key| key.name);
-        match self.written.get(&(self.job, key)).or_else(|| self.written.get(&(None, key))) {
+        let ours = keys::spelling(name);
+        let key = ours.as_deref().unwrap_or(name);
+        let written = |job: Option<&'a str>| self.written.get(&(job, key.to_owned())).copied();
+        match written(self.job).or_else(|| written(None)) {
             Some(value) => self.expand(value, depth + 1),
             None => Err(format!(
                 "${{{name}}} is unresolved; set that key in the same file, or write ${{env:NAME}} for a variable"

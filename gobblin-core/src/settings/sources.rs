@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use super::entry::{Entry, Origin};
 use super::files;
 use super::findings::Findings;
-use super::keys::{self, KEYS};
+use super::keys;
 use crate::support::environment::Environment;
 
 /// Lists files as `PATH` lists folders.
@@ -85,8 +85,8 @@ impl Sources {
         let mut entries = Vec::new();
         for name in self.environment.names().filter(|name| name.starts_with("GOBBLIN_")) {
             let Some(value) = self.environment.get(name) else { continue };
-            if let Some(key) = KEYS.iter().find(|key| key.variable() == name) {
-                entries.push(Entry::new(key.name, value, Origin::Variable(name.to_owned())));
+            if let Some(key) = keys::of_variable(name) {
+                entries.push(Entry::new(&key, value, Origin::Variable(name.to_owned())));
             } else if let Some(advice) = keys::advice(name, keys::Key::variable) {
                 findings.warn(format!("{name} is not a setting; {advice}"));
             }

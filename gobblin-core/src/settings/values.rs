@@ -104,6 +104,21 @@ pub(super) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<
     }
 }
 
+/// The items of a list, which TOML gives as an array and other sources with commas.
+pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The address of web pages, without a final slash.
+pub(super) fn web_address(text: &str) -> Result<String, String> {
+    let is_plain = !text.contains(|c: char| c.is_whitespace() || "?#@<>|\"".contains(c));
+    let address = text.trim_end_matches('/');
+    if !is_plain || !crate::support::text::is_web_address(address) {
+        return Err(format!("`{text}` is not the address of the pages; write it like https://jobs.example.com"));
+    }
+    Ok(address.to_owned())
+}
+
 pub(super) fn whole<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let number = text.parse::<u64>().ok().filter(|&number| number > 0).and_then(|number| number.try_into().ok());
     number

@@ -17,7 +17,7 @@ use diesel::sql_types::BigInt;
 
 use crate::db::address::{Address, Place};
 use crate::db::dialect::Dialect;
-use crate::db::error::{Error, Result};
+use crate::db::error::{Error, ErrorKind, Result};
 use crate::db::pending::Pending;
 #[cfg(feature = "_server")]
 use crate::db::session::{self, Session};
@@ -259,6 +259,18 @@ impl Db {
         );
         self.is_in_transaction = false;
         Ok(outcome)
+    }
+
+    /// Uses tables that version 2 has added, outside any transaction. Gives `None` if they are not there, or if the
+    /// user's privileges, which may be older than they are, do not cover them.
+    pub fn if_permitted<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        if self.version < 2 {
+            return Ok(None);
+        }
+        match work(self) {
+            Err(error) if error.kind() == ErrorKind::Denied => self.roll_back().map(|()| None),
+            outcome => outcome.map(Some),
+        }
     }
 
     /// Makes the connection usable again after a statement has failed.

@@ -45,6 +45,9 @@ pub(crate) enum Error {
     /// A later release has changed the tables in a way that this one cannot follow.
     #[error("its tables have version {0}, which this program is too old for; upgrade gobblin-otel")]
     TooNew(i64),
+    /// The tables have no place for what is to be stored.
+    #[error("its tables are of an earlier release; run `gobblin check` as a user who may alter them")]
+    OldTables,
     /// The insertion of a run met a conflict, although its id is new.
     #[error("the run {0} was inserted, but is not there; the sequence of gobblin_otel_runs may be behind its rows")]
     NotInserted(String),
@@ -79,7 +82,9 @@ pub(crate) enum ErrorKind {
     Full,
     MissingTable,
     Syntax,
-    /// An outage, or a missing privilege: someone can mend that.
+    /// The user lacks a privilege on a table.
+    Denied,
+    /// An outage, or the like: someone can mend that.
     Other,
 }
 
@@ -152,6 +157,7 @@ fn postgres_kind(sqlstate: &str) -> ErrorKind {
     match sqlstate {
         "22P05" | "22021" => ErrorKind::Encoding,
         // A sequence that has run out and a bad value for a setting are no fault of a row's.
+        "42501" => ErrorKind::Denied,
         "2200H" | "22023" => ErrorKind::Other,
         "42P01" => ErrorKind::MissingTable,
         "42601" => ErrorKind::Syntax,
@@ -189,6 +195,7 @@ fn mysql_kind(code: u16, sqlstate: &str) -> ErrorKind {
         167 | 1467 => ErrorKind::Other,
         // The server, or this account, has all the connections that it may.
         1040 | 1203 | 1226 => ErrorKind::Full,
+        1142 => ErrorKind::Denied,
         1146 => ErrorKind::MissingTable,
         1064 => ErrorKind::Syntax,
         _ => match sqlstate.get(..2) {

@@ -7,8 +7,8 @@ use diesel::expression::SqlLiteral;
 use diesel::prelude::*;
 use diesel::sql_types::{Nullable, Text};
 use gobblin_core::model::{
-    Counts, Cursor, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, StageRecord, State,
-    StepAttempt, TaskTotals, Usage, Watermarks, WorkerStages, state,
+    AlertRules, Counts, Cursor, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, StageRecord,
+    State, StepAttempt, TaskTotals, Usage, Watermarks, WorkerStages, state,
 };
 use gobblin_core::support::text::fingerprint;
 use serde::de::DeserializeOwned;
@@ -78,6 +78,8 @@ struct Detail {
     finished: Option<Finished>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sharing: Option<Box<Sharing>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stalled_since_ms: Option<u64>,
 }
 
 /// What version 1 would drop from [`Detail`], and what has no column of its own.
@@ -88,6 +90,10 @@ struct Supplement {
     backfill: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     records_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alerts: Option<AlertRules>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zone: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     all_work: Option<[u64; 2]>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -198,10 +204,13 @@ impl StoredRun {
             settings: run.settings.clone(),
             finished: run.finished.clone(),
             sharing: run.sharing.clone(),
+            stalled_since_ms: progress.stalled_since_ms,
         };
         let mut supplement = Supplement {
             backfill: run.settings.backfill,
             records_from: run.settings.records_from.clone(),
+            alerts: run.settings.alerts.clone(),
+            zone: run.settings.zone.clone(),
             all_work: progress.all_work,
             has_retried_tasks: progress.has_retried_tasks,
             retries: progress.retries.clone(),
@@ -253,11 +262,11 @@ impl From<WholeRun> for StoredRun {
     fn from((key, row, stages, cursor, supplement): WholeRun) -> Self {
         let mut detail: Detail = from_json(Some(&row.detail));
         let supplement: Supplement = from_json(supplement.as_deref());
-        if supplement.backfill || supplement.records_from.is_some() {
-            let settings = Arc::make_mut(&mut detail.settings);
-            settings.backfill = supplement.backfill;
-            settings.records_from = supplement.records_from;
-        }
+        let settings = Arc::make_mut(&mut detail.settings);
+        settings.backfill |= supplement.backfill;
+        settings.records_from = supplement.records_from.or(settings.records_from.take());
+        settings.alerts = supplement.alerts.or(settings.alerts.take());
+        settings.zone = supplement.zone.or(settings.zone.take());
         let mut stages: Vec<StageRecord> = from_json(stages.as_deref());
         let cursor: Option<Cursor> = from_json(cursor.as_deref());
         if let Some(sharing) = &mut detail.sharing {
@@ -297,6 +306,7 @@ impl From<WholeRun> for StoredRun {
             cursor,
             has_retried_tasks: supplement.has_retried_tasks,
             retries: supplement.retries,
+            stalled_since_ms: detail.stalled_since_ms,
         };
         let record = RunRecord {
             id: row.id.into(),

@@ -129,6 +129,36 @@ diesel::table! {
     }
 }
 
+diesel::table! {
+    #[sql_name = "gobblin_otel_ledgers"]
+    ledgers (job_key, channel) {
+        job_key -> BigInt,
+        channel -> Text,
+        job_name -> Text,
+        busy -> Bool,
+        ledger -> Text,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_job_controls"]
+    job_controls (job_key) {
+        job_key -> BigInt,
+        job_name -> Text,
+        snoozed_until_ms -> Nullable<BigInt>,
+        retired_after_ms -> Nullable<BigInt>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_checks"]
+    checks (id) {
+        id -> BigInt,
+        last_ms -> BigInt,
+        previous_ms -> BigInt,
+    }
+}
+
 diesel::joinable!(tasks -> runs (run_key));
 diesel::joinable!(runs -> jobs (job_key));
 diesel::allow_tables_to_appear_in_same_query!(jobs, runs, tasks, alerts);

@@ -176,7 +176,7 @@ impl Store {
                 (_, ErrorKind::Encoding) => !std::mem::replace(&mut state.escapes_text, true),
                 (Error::Timeout(_), _) => false,
                 // Servers and firewalls close idle connections, and a new one makes tables that were dropped.
-                (_, ErrorKind::Other | ErrorKind::MissingTable) => was_connected,
+                (_, ErrorKind::Other | ErrorKind::Denied | ErrorKind::MissingTable) => was_connected,
                 _ => false,
             };
             if !may_pass || retries == MOST_RETRIES {

@@ -5,9 +5,16 @@ CREATE INDEX gobblin_otel_jobs_by_name ON gobblin_otel_jobs (name);
 
 -- `recent` has five numbers for each of the job's latest 14 runs, newest first, with spaces between them: the state
 -- (1 committed, 2 running, 3 cancelled, 0 any other), the start, the duration, the records and the bytes.
+-- `review` is 2 if the last run has not committed or overlaps a failure, 1 if it has alert rules, and else 0.
 CREATE VIEW gobblin_otel_fresh_summaries AS
 SELECT j.job_key, j.name,
-    (SELECT state FROM gobblin_otel_runs WHERE job_key = j.job_key ORDER BY start_ms DESC, id DESC LIMIT 1) AS last_state,
+    (SELECT CASE
+        WHEN r.state <> 'COMMITTED' OR EXISTS (SELECT 1 FROM gobblin_otel_runs f
+            WHERE f.job_key = j.job_key AND f.state = 'FAILED' AND f.start_ms >= r.start_ms - 604800000
+                AND f.start_ms + f.duration_ms >= r.start_ms) THEN 2
+        WHEN instr(r.supplement, '"alerts":') OR (r.supplement IS NULL AND instr(r.detail, '"mail":{')) THEN 1
+        ELSE 0 END
+    FROM gobblin_otel_runs r WHERE r.job_key = j.job_key ORDER BY r.start_ms DESC, r.id DESC LIMIT 1) AS review,
     (SELECT group_concat(figures, ' ') FROM (
         SELECT CASE state WHEN 'COMMITTED' THEN 1 WHEN 'RUNNING' THEN 2 WHEN 'CANCELLED' THEN 3 ELSE 0 END
             || ' ' || start_ms || ' ' || MAX(duration_ms, 0) || ' ' || MAX(records, 0) || ' ' || MAX(bytes, 0) AS figures
@@ -15,10 +22,9 @@ SELECT j.job_key, j.name,
     )) AS recent
 FROM gobblin_otel_jobs j;
 
-CREATE TABLE gobblin_otel_job_summaries (job_key INTEGER PRIMARY KEY, name TEXT NOT NULL, last_state TEXT, recent TEXT);
+CREATE TABLE gobblin_otel_job_summaries (job_key INTEGER PRIMARY KEY, name TEXT NOT NULL, review INTEGER, recent TEXT);
 
-CREATE INDEX gobblin_otel_job_summaries_uncommitted ON gobblin_otel_job_summaries (last_state)
-WHERE last_state <> 'COMMITTED';
+CREATE INDEX gobblin_otel_job_summaries_to_review ON gobblin_otel_job_summaries (review) WHERE review > 0;
 
 INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries;
 

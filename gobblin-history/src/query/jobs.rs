@@ -4,7 +4,7 @@
 //! and the stored state. So a job is irregular if one of its latest runs is from a wrong clock, past its deadline
 //! or a backfill, and such a job's runs are listed instead.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
@@ -12,17 +12,16 @@ use diesel::sql_types::{BigInt, Nullable, Text};
 use gobblin_core::model::{RunRecord, State};
 
 use super::listing::{self, ListedRun, Selection};
-use super::order::{Basis, RunOrder};
+use super::order::RunOrder;
 use super::read::runs_with_keys;
 use crate::db::error::HistoryError;
-use crate::db::rows::job_key;
+use crate::db::rows::{job_key, unsigned};
 use crate::db::runs::RECENT_RUNS;
 use crate::db::schema::jobs;
 use crate::db::store::Store;
 use crate::db::{Db, Dialect, Result, run};
 
-/// Each job is one term of an `OR`, and SQLite allows 1,000.
-const JOBS_AT_ONCE: usize = 500;
+const KEYS_AT_ONCE: usize = 5000;
 
 /// A run, in a list of jobs.
 #[derive(Clone, Debug)]
@@ -118,17 +117,6 @@ impl JobSummary {
     }
 }
 
-/// A job's latest run.
-#[derive(Clone, Debug)]
-pub struct LastRun {
-    /// All that is known of it, but for its tasks.
-    pub record: Arc<RunRecord>,
-    /// As [`RunSummary::order_ms`].
-    pub order_ms: i64,
-    /// Whether it is dated in the future. `order_ms` is then only the earliest that it can have started.
-    pub is_in_future: bool,
-}
-
 #[derive(Clone, QueryableByName)]
 pub(crate) struct JobRow {
     #[diesel(sql_type = BigInt)]
@@ -159,13 +147,23 @@ pub(crate) fn has_summaries(db: &Db) -> bool {
 }
 
 /// The rows of jobs, with `clauses` after the table's name.
-pub(crate) fn job_rows(db: &mut Db, clauses: &str) -> Result<Vec<JobRow>> {
+fn job_rows(db: &mut Db, clauses: &str) -> Result<Vec<JobRow>> {
     run!(db, diesel::sql_query(format!("{SELECT_JOBS} FROM gobblin_otel_jobs j {clauses}")) => load::<JobRow>)
+}
+
+/// The rows of the jobs with these keys.
+pub(crate) fn jobs_with_keys(db: &mut Db, keys: &[i64]) -> Result<Vec<JobRow>> {
+    let mut rows = Vec::new();
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        let keys: Vec<_> = keys.iter().map(i64::to_string).collect();
+        rows.extend(job_rows(db, &format!("WHERE j.job_key IN ({})", keys.join(", ")))?);
+    }
+    Ok(rows)
 }
 
 /// Reads the latest runs of many jobs, as of one moment.
 pub(crate) struct JobReader {
-    order: RunOrder,
+    pub order: RunOrder,
     /// The irregular jobs, by their keys.
     pub irregular: HashMap<i64, JobRow>,
 }
@@ -194,7 +192,6 @@ impl JobReader {
     /// The newest `limit` runs of each job, newest first, by the job's key. `limit` is 1 or [`RECENT_RUNS`].
     pub fn latest_runs(&self, db: &mut Db, jobs: &[JobRow], limit: i64) -> Result<HashMap<i64, Vec<ListedRun>>> {
         let mut irregular = Vec::new();
-        // Each range is spelled out, as MySQL would not take one from a join.
         let mut ranges = Vec::new();
         for job in jobs {
             if self.irregular.contains_key(&job.job_key) {
@@ -205,10 +202,8 @@ impl JobReader {
             }
         }
         let mut of_jobs = HashMap::<_, Vec<_>>::new();
-        for ranges in ranges.chunks(JOBS_AT_ONCE) {
-            for run in listing::load(db, &self.order, &[ranges.join(" OR ")])? {
-                of_jobs.entry(run.job_key).or_default().push(run);
-            }
+        for run in listing::load_ranges(db, &self.order, &ranges)? {
+            of_jobs.entry(run.job_key).or_default().push(run);
         }
         for (&key, runs) in &mut of_jobs {
             Selection { job_key: Some(key), ..Selection::default() }.arrange(runs);
@@ -279,7 +274,7 @@ fn one_summary(db: &mut Db, name: &str) -> Result<Option<JobSummary>> {
     Ok(summary)
 }
 
-fn last_runs(db: &mut Db) -> Result<Vec<LastRun>> {
+fn last_runs(db: &mut Db) -> Result<Vec<Arc<RunRecord>>> {
     let reader = JobReader::new(db)?;
     let jobs = job_rows(db, "")?;
     let (backfills, mut latest): (Vec<_>, Vec<_>) =
@@ -288,15 +283,9 @@ fn last_runs(db: &mut Db) -> Result<Vec<LastRun>> {
     let regular = Selection { condition: Some(&is_regular), ..Selection::default() };
     let keys: Vec<_> = backfills.iter().map(|run| run.job_key).collect();
     latest.extend(listing::newest_of_jobs(db, &reader.order, &keys, &regular, 1)?.into_iter().flatten());
-    let positions: HashMap<_, _> = latest.into_iter().map(|run| (run.position.key, run.position)).collect();
-    let keys: Vec<_> = positions.keys().copied().collect();
-    let mut found = Vec::new();
-    for run in runs_with_keys(db, reader.order.now_ms, &keys)? {
-        let position = positions[&run.key];
-        let is_in_future = position.basis == Basis::Arrival;
-        found.push(LastRun { record: run.record, order_ms: position.time_ms, is_in_future });
-    }
-    found.sort_unstable_by(|a, b| a.record.name.cmp(&b.record.name));
+    let keys: Vec<_> = latest.iter().map(|run| run.position.key).collect();
+    let mut found: Vec<_> = runs_with_keys(db, reader.order.now_ms, &keys)?.into_iter().map(|run| run.record).collect();
+    found.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(found)
 }
 
@@ -308,15 +297,24 @@ impl Store {
         Ok(names)
     }
 
-    /// Those of `names` that the history has no run of.
-    pub fn jobs_without_runs(&mut self, names: &[String]) -> Result<Vec<String>, HistoryError> {
-        let mut known = HashSet::new();
-        for names in names.chunks(10 * JOBS_AT_ONCE) {
-            let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
-            let stored = jobs::table.filter(jobs::job_key.eq_any(&keys)).select(jobs::job_key);
-            known.extend(self.call(|db| run!(db, stored.clone() => load::<i64>))?);
-        }
-        Ok(names.iter().filter(|name| !known.contains(&job_key(name))).cloned().collect())
+    /// How many jobs have run, and the names of the first `limit` of them, in order.
+    pub fn first_job_names(&mut self, limit: u64) -> Result<(u64, Vec<String>), HistoryError> {
+        self.call(|db| {
+            let all = unsigned(db.number("COUNT(*)", "FROM gobblin_otel_jobs")?);
+            // This is the order of bytes, as Rust sorts them.
+            let collation = if db.dialect() == Dialect::Postgres { "COLLATE \"C\"" } else { "" };
+            let first = job_rows(db, &format!("ORDER BY j.name {collation} LIMIT {}", limit.min(all)))?;
+            Ok((all, first.into_iter().map(|job| job.name).collect()))
+        })
+    }
+
+    /// Those of the jobs with these names that have run, in no order, with the ids of their latest runs.
+    pub fn jobs_named(&mut self, names: &[&str]) -> Result<Vec<JobSummary>, HistoryError> {
+        let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
+        self.call(|db| {
+            let jobs = jobs_with_keys(db, &keys)?;
+            JobReader::new(db)?.summaries(db, jobs)
+        })
     }
 
     /// Every job, by name. It may leave out the ids of runs, which makes it several times as fast.
@@ -335,7 +333,7 @@ impl Store {
     }
 
     /// Every job's latest run that is no backfill, by the job's name.
-    pub fn last_runs(&mut self) -> Result<Vec<LastRun>, HistoryError> {
+    pub fn last_runs(&mut self) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         self.call(last_runs)
     }
 }

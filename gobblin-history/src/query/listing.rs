@@ -12,8 +12,12 @@ use super::order::{Basis, Position, RunOrder, order_column};
 use crate::db::rows::{has_passed, state_of, unsigned};
 use crate::db::{Db, Dialect, Result, run};
 
-/// A job takes two parts of a union, and SQLite allows 500.
+/// SQLite allows a union 500 parts.
+const PARTS_AT_ONCE: usize = 480;
+/// A job takes two of those.
 const JOBS_AT_ONCE: usize = 200;
+/// SQLite allows an `OR` 1,000 terms.
+const RANGES_AT_ONCE: usize = 500;
 
 /// Which runs to list.
 #[derive(Clone, Default)]
@@ -49,6 +53,8 @@ pub(crate) struct ListedRun {
     pub records: u64,
     pub bytes: u64,
     pub is_backfill: bool,
+    /// Whether it has only fallen silent, or has committed while workers still run.
+    pub is_provisional: bool,
 }
 
 impl ListedRun {
@@ -189,11 +195,19 @@ impl Selection<'_> {
             ));
         }
         if self.state == Some(State::Failed) {
-            conditions.push(format!("r.deadline_ms < {}", order.now_ms));
+            let of_job = self.job_key.map(|key| format!("AND r.job_key + 0 = {key}")).unwrap_or_default();
+            conditions.push(format!("r.deadline_ms < {} {of_job}", order.now_ms));
         }
         if let Some(extra) = self.condition {
             conditions.iter_mut().for_each(|condition| condition.push_str(&format!(" AND ({extra})")));
         }
+        conditions
+    }
+
+    /// The conditions that find the newest `limit` of the selected runs, and maybe others.
+    pub fn newest_sql(&self, db: &Db, order: &RunOrder, limit: u64) -> Vec<String> {
+        let mut conditions = self.unordered_conditions(db, order);
+        conditions.extend(limited(self.indexed_parts(db, order), limit));
         conditions
     }
 
@@ -207,13 +221,23 @@ impl Selection<'_> {
 
 /// Reads the runs that meet any of `conditions`, each of which may end in `ORDER BY` and `LIMIT`.
 pub(crate) fn load(db: &mut Db, order: &RunOrder, conditions: &[String]) -> Result<Vec<ListedRun>> {
-    if conditions.is_empty() {
-        return Ok(Vec::new());
+    let mut runs = Vec::new();
+    for conditions in conditions.chunks(PARTS_AT_ONCE) {
+        let part = |condition| format!("SELECT * FROM ({} {condition}) AS part", select_sql(db));
+        let parts: Vec<_> = conditions.iter().map(part).collect();
+        let rows = run!(db, diesel::sql_query(parts.join(" UNION ALL ")) => load::<Row>)?;
+        runs.extend(rows.into_iter().map(|row| row.into_run(order)));
     }
-    let parts: Vec<_> =
-        conditions.iter().map(|condition| format!("SELECT * FROM ({} {condition}) AS part", select_sql(db))).collect();
-    let rows = run!(db, diesel::sql_query(parts.join(" UNION ALL ")) => load::<Row>)?;
-    Ok(rows.into_iter().map(|row| row.into_run(order)).collect())
+    Ok(runs)
+}
+
+/// Reads the runs in any of `ranges` of one index. Each is spelled out, as MySQL would not take one from a join.
+pub(crate) fn load_ranges(db: &mut Db, order: &RunOrder, ranges: &[String]) -> Result<Vec<ListedRun>> {
+    let mut runs = Vec::new();
+    for ranges in ranges.chunks(RANGES_AT_ONCE) {
+        runs.extend(load(db, order, &[ranges.join(" OR ")])?);
+    }
+    Ok(runs)
 }
 
 fn select_sql(db: &Db) -> String {
@@ -227,11 +251,14 @@ fn select_sql(db: &Db) -> String {
 
 impl Row {
     fn into_run(self, order: &RunOrder) -> ListedRun {
+        let stored_state = state_of(&self.state);
+        let state = if has_passed(self.deadline_ms, order.now_ms) { State::Failed } else { stored_state };
         ListedRun {
             id: self.id,
             job_key: self.job_key,
             position: order.position(self.run_key, self.start_ms, self.order_ms),
-            state: if has_passed(self.deadline_ms, order.now_ms) { State::Failed } else { state_of(&self.state) },
+            state,
+            is_provisional: self.deadline_ms.is_some() && state != State::Running && stored_state != State::Failed,
             start_ms: self.start_ms,
             duration_ms: unsigned(self.duration_ms),
             records: unsigned(self.records),
@@ -258,6 +285,7 @@ pub(crate) fn locate(db: &mut Db, order: &RunOrder, id: &str, start_ms: i64) -> 
         records: 0,
         bytes: 0,
         is_backfill: false,
+        is_provisional: false,
     })
 }
 
@@ -267,8 +295,7 @@ fn limited(parts: Vec<Part>, limit: u64) -> impl Iterator<Item = String> {
 
 /// The newest `limit` of the selected runs, newest first.
 pub(crate) fn newest(db: &mut Db, order: &RunOrder, selection: &Selection<'_>, limit: u64) -> Result<Vec<ListedRun>> {
-    let mut conditions = selection.unordered_conditions(db, order);
-    conditions.extend(limited(selection.indexed_parts(db, order), limit));
+    let conditions = selection.newest_sql(db, order, limit);
     let mut runs = load(db, order, &conditions)?;
     selection.arrange(&mut runs);
     runs.truncate(limit.try_into().unwrap_or(usize::MAX));

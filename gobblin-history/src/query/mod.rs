@@ -5,7 +5,6 @@ pub(crate) mod api;
 pub(crate) mod jobs;
 pub(crate) mod listing;
 pub(crate) mod order;
-pub(crate) mod overview;
 pub(crate) mod read;
 pub(crate) mod resume;
 pub(crate) mod tasks;

@@ -1,15 +1,23 @@
-//! Asks history what mail needs to know, and never waits long for it.
+//! Asks history what alerts need to know, and never waits long for it.
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::{AlertStore, Claim, JobHistory, Listing, SendOutcome, StoreResult};
-use gobblin_core::model::{RunRecord, State};
+use gobblin_core::alerts::{AlertStore, JobFacts, Listing, StoreResult};
+use gobblin_core::model::RunRecord;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::text;
 
-use super::alert::Alert;
+/// Why history gave no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Unavailable {
+    /// It works, but has not stored the run yet.
+    #[error("history is behind")]
+    Behind,
+    #[error("{0}")]
+    Down(String),
+}
 
 pub(super) struct History {
     store: Option<Actor<Box<dyn AlertStore>>>,
@@ -19,18 +27,35 @@ pub(super) struct History {
 
 impl History {
     pub fn new(store: Option<Box<dyn AlertStore>>, timeout: Duration) -> io::Result<Self> {
-        let store = store.map(|store| Actor::start("mail-history", store)).transpose()?;
+        let store = store.map(|store| Actor::start("alert-history", store)).transpose()?;
         Ok(Self { store, timeout })
     }
 
-    fn ask<T: Send + 'static>(
+    pub fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        self.ask_within(self.timeout, question)
+    }
+
+    /// History that `has_just_failed` gets only a moment.
+    pub fn ask_again<T: Send + 'static>(
+        &self,
+        has_just_failed: bool,
+        question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        self.ask_within(if has_just_failed { self.timeout / 8 } else { self.timeout }, question)
+    }
+
+    fn ask_within<T: Send + 'static>(
         &self,
         timeout: Duration,
         question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
-    ) -> Result<T, String> {
-        let store = self.store.as_ref().ok_or("history is off")?;
-        let answer = store.ask(timeout, |store| question(&mut **store)).ok_or("history did not answer in time")?;
-        answer.map_err(|error| text::with_causes(&*error))
+    ) -> Result<T, Unavailable> {
+        let down = |cause: &str| Unavailable::Down(cause.to_owned());
+        let store = self.store.as_ref().ok_or_else(|| down("history is off"))?;
+        let answer = store.ask(timeout, |store| question(&mut **store));
+        answer.ok_or_else(|| down("history did not answer in time"))?.map_err(|error| down(&text::with_causes(&*error)))
     }
 
     pub fn close(&self) {
@@ -42,43 +67,37 @@ impl History {
     /// The stored run with up to `limit` tasks, if it is in the same state as `run`.
     pub fn listing(&self, run: &RunRecord, limit: usize) -> Option<Listing> {
         let id = run.id.clone();
-        let listing = self.ask(self.timeout, move |store| store.listing(&id, limit)).ok()?;
+        let listing = self.ask(move |store| store.listing(&id, limit)).ok()?;
         listing.filter(|(stored, _)| stored.state == run.state)
     }
 
-    /// The runs before `run`, once history has stored all that the process of `run` has sent.
-    pub fn past(&self, run: &Arc<RunRecord>) -> Result<JobHistory, String> {
+    /// Answers `question` once history has stored all that the process of `run` had sent by then.
+    /// A run that `is_fresh` is waited for, and any other is looked for once.
+    pub fn once_stored<T: Send + 'static>(
+        &self,
+        run: &Arc<RunRecord>,
+        is_fresh: bool,
+        question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T, Unavailable> {
         let run = run.clone();
-        let deadline = Instant::now() + self.timeout;
-        self.ask(self.timeout, move |store| {
+        let deadline = Instant::now() + if is_fresh { self.timeout } else { Duration::ZERO };
+        let answer = self.ask(move |store| {
             let mut pause = Duration::from_millis(1);
-            while run.state != State::Running && !store.has_ending(&run.id)? {
+            while !store.has_stored(&run)? {
                 if Instant::now() >= deadline {
-                    return Err("history is behind".into());
+                    return Ok(None);
                 }
                 std::thread::sleep(pause);
                 pause = (pause * 2).min(Duration::from_millis(100));
             }
-            store.past(&run)
-        })
+            question(store).map(Some)
+        });
+        answer?.ok_or(Unavailable::Behind)
     }
 
-    /// A second copy of an alert does less harm than none, so no answer counts as a yes.
-    /// History that `has_just_failed` gets only a moment.
-    pub fn claim(&self, alert: &Alert, has_just_failed: bool) -> Claim {
-        if !alert.has_history {
-            return Claim::Granted;
-        }
-        let timeout = if has_just_failed { self.timeout / 8 } else { self.timeout };
-        let alert = alert.clone();
-        self.ask(timeout, move |store| store.claim(&alert.key(), alert.quiet)).unwrap_or(Claim::Granted)
-    }
-
-    pub fn settle(&self, alert: &Alert, outcome: SendOutcome) {
-        if alert.has_history {
-            let key = alert.key();
-            // At worst the mail goes again, with the same `Message-ID`.
-            let _ = self.ask(self.timeout, move |store| store.settle(&key, outcome));
-        }
+    /// The job of `run` as of that run.
+    pub fn facts_until(&self, run: &Arc<RunRecord>, is_fresh: bool) -> Result<JobFacts, Unavailable> {
+        let subject = run.clone();
+        self.once_stored(run, is_fresh, move |store| store.facts_until(&subject))
     }
 }

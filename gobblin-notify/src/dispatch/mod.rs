@@ -1,7 +1,10 @@
 //! Claims each message that is due, sends it, and records that it was sent.
 
-mod alert;
-pub(crate) mod destination;
+mod files;
 mod history;
-pub(crate) mod mailer;
-mod spool;
+#[cfg(feature = "http")]
+pub(crate) mod http;
+pub(crate) mod mail;
+mod retries;
+pub(crate) mod setup;
+mod unjudged;

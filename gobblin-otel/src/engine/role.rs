@@ -65,11 +65,12 @@ impl Joining {
             return None;
         }
         let settings = &services.settings.job(name).settings;
-        let has_own_rules = settings.mail.is_some() || settings.commit_policy != CommitPolicy::Full;
+        let has_alerts = settings.mail.is_some() || settings.has_alerts_beyond_mail();
+        let has_own_rules = has_alerts || settings.commit_policy != CommitPolicy::Full;
         let obstacle = if context.database == 0 || context.database != database_of(services, settings) {
             "the two share no history"
         } else if has_own_rules && context.rules != rules_of(settings) {
-            "their mail settings or commit policies differ"
+            "their alert settings or commit policies differ"
         } else if (backfill || settings.backfill) && !context.backfill {
             "only the program's is a backfill"
         } else if settings.records_from.is_some() && context.rules != rules_of(settings) {
@@ -77,7 +78,7 @@ impl Joining {
         } else {
             return Some(Self::new(services, context.clone(), JoinReason::SameJob));
         };
-        if settings.history || settings.mail.is_some() {
+        if settings.history || has_alerts {
             services.diagnostics.warn_once(
                 "same job",
                 format_args!(
@@ -205,7 +206,7 @@ impl Role {
 
     /// The workers' sum, kept fresh enough to tell whether the run has stalled, if that is watched for.
     pub fn watched_workers(&self, services: &Services, run: &RunRecord) -> Option<Workers> {
-        let interval = run.settings.mail.as_ref()?.stall_after? / 4;
+        let interval = run.settings.alerts.as_ref()?.stall_after? / 4;
         let source = self.worker_source(services)?;
         let mut watched = lock(&self.watched);
         let known = match &*watched {

@@ -93,7 +93,7 @@ impl Updates {
         let last = &self.progress;
         let states =
             |progress: &Progress| Vec::from_iter(progress.stages.iter().map(|stage| (stage.attempt, stage.own_state)));
-        if progress.retries != last.retries {
+        if progress.retries != last.retries || progress.stalled_since_ms != last.stalled_since_ms {
             return true;
         }
         if self.tick - self.progress_tick < (progress.detail_weight() / BYTES_PER_TICK) as u64 {

@@ -27,6 +27,17 @@ pub fn features() -> Features {
         mail: true,
         check_mailbox: gobblin_notify::check_mailbox,
         check_mailboxes: gobblin_notify::check_mailboxes,
+        check_token_url: gobblin_notify::check_token_url,
+        ..features
+    };
+    #[cfg(feature = "notify-http")]
+    let features = Features { channels: true, check_channel: gobblin_notify::check_channel, ..features };
+    #[cfg(any(feature = "history", feature = "notify"))]
+    let features = Features {
+        check_cron: gobblin_core::alerts::schedule::check_cron,
+        check_zone: gobblin_core::alerts::schedule::check_zone,
+        check_condition: gobblin_core::alerts::condition::check,
+        local_zone: gobblin_core::alerts::schedule::local_zone,
         ..features
     };
     features

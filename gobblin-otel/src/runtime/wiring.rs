@@ -113,21 +113,24 @@ impl Wiring {
         Ok(outbox)
     }
 
-    /// History, mail and the user's sinks, which must outlast an outage.
-    #[allow(unused_variables, unused_mut, reason = "history and mail are features")]
+    /// History, alerts and the user's sinks, which must outlast an outage.
+    #[allow(unused_variables, unused_mut, reason = "history and alerts are features")]
     fn journaled_routes(&mut self, setup: Setup<'_>, sinks: Vec<NamedSink>) -> Result<Vec<Arc<Route>>, InitError> {
         let Setup { settings, diagnostics, .. } = setup;
         let mut routes = Vec::new();
         #[cfg(feature = "notify")]
-        let mut alert_store: Option<Box<dyn gobblin_core::alerts::AlertStore>> = None;
+        let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_core::alerts::AlertStore>>> = Box::new(|| None);
         #[cfg(feature = "history")]
         if settings.some_job(|job| job.history) {
             use gobblin_history::{Address, Store};
 
-            // All three take turns at one connection.
+            // All take turns at one connection.
             let store = Store::writer(Address::of(settings));
             #[cfg(feature = "notify")]
-            alert_store.replace(Box::new(store.share()));
+            {
+                let shared = store.share();
+                alert_store = Box::new(move || Some(Box::new(shared.share())));
+            }
             let for_workers = store.share();
             let route = gobblin_history::route_through(store, settings, diagnostics);
             let workers =
@@ -136,11 +139,27 @@ impl Wiring {
             routes.push(route);
         }
         #[cfg(feature = "notify")]
-        if settings.some_job(|job| job.mail.is_some()) {
-            // History may take its time, as long as the mail can still go within a shutdown.
-            let timeout = (settings.shutdown_timeout * 2 / 5).min(std::time::Duration::from_secs(10));
-            let mailer = gobblin_notify::Mailer::new(settings, alert_store, timeout, diagnostics)?;
-            routes.push(gobblin_notify::route(mailer));
+        {
+            // History may take its time, as long as an alert can still go within a shutdown.
+            let wait = (settings.shutdown_timeout * 2 / 5).min(std::time::Duration::from_secs(10));
+            let alerts = gobblin_notify::Setup {
+                settings,
+                environment: setup.environment,
+                diagnostics,
+                history_timeout: wait,
+                longest_throttle: wait * 2,
+            };
+            if settings.some_job(|job| job.mail.is_some()) {
+                routes.push(gobblin_notify::route(gobblin_notify::Mailer::new(alerts, alert_store())?));
+            }
+            #[cfg(feature = "notify-http")]
+            for channel in &settings.channels {
+                routes.push(gobblin_notify::channel_route(gobblin_notify::Notifier::new(
+                    alerts,
+                    channel,
+                    alert_store(),
+                )?));
+            }
         }
         let mut names = HashSet::new();
         for (name, sink) in sinks {

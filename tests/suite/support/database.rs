@@ -171,8 +171,20 @@ impl Database {
             }
             return;
         }
-        let tables = ["schema", "jobs", "runs", "tasks", "workers", "alerts", "step_attempts", "resume_keys"]
-            .map(|table| format!("gobblin_otel_{table}"));
+        let tables = [
+            "schema",
+            "jobs",
+            "runs",
+            "tasks",
+            "workers",
+            "alerts",
+            "step_attempts",
+            "resume_keys",
+            "ledgers",
+            "job_controls",
+            "checks",
+        ]
+        .map(|table| format!("gobblin_otel_{table}"));
         self.execute(&format!("DROP TABLE IF EXISTS {} CASCADE", tables.join(", ")));
     }
 

@@ -54,6 +54,11 @@ impl Client {
         self.exchange(BufReader::new(connection), &request)
     }
 
+    /// Connects as far as TLS, and sends no request.
+    pub fn probe(&self, timeout: Duration) -> io::Result<()> {
+        self.connect(Instant::now() + timeout).map(drop)
+    }
+
     /// Closes the connection, so that the next request goes exactly once.
     pub fn disconnect(&mut self) {
         self.idle = None;

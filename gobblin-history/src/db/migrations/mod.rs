@@ -21,7 +21,8 @@ const MIGRATIONS: [(&str, i64); 2] = [
         concat!(
             include_str!("../../migrations/2_summaries.sql"),
             include_str!("../../migrations/2_workers.sql"),
-            include_str!("../../migrations/2_stages.sql")
+            include_str!("../../migrations/2_stages.sql"),
+            include_str!("../../migrations/2_alerts.sql")
         ),
         1,
     ),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::{RunRecord, report};
+use gobblin_core::model::{MailRules, RunRecord, report};
 use gobblin_core::support::text;
 use lettre::message::MultiPart;
 use lettre::message::header::{HeaderName, HeaderValue, To};
@@ -18,24 +18,22 @@ const CAUSE_BYTES: usize = 2000;
 
 /// The summary has no blank line, so that the first one marks the start of the report.
 fn summary(message: &Message) -> String {
-    let mut lines = vec![format!("Job {} {}.", message.job, message.headline())];
+    let mut lines = vec![format!("Job {} {}.", message.notice.job, message.headline())];
     let cause = message.cause().unwrap_or_default();
     lines.extend(
         text::clip(&cause, CAUSE_BYTES).lines().filter(|line| !line.trim().is_empty()).map(|line| format!("  {line}")),
     );
-    for fact in message.facts() {
-        let usual = fact.usual.map(|usual| format!(" (usually {usual})")).unwrap_or_default();
-        lines.push(format!("{}: {}{usual}", fact.label, fact.value));
-    }
+    lines.extend(message.figures());
+    lines.extend(message.page_url().map(|url| format!("Link: {url}")));
     lines.extend(message.tracking_url().map(|url| format!("Page: {url}")));
     lines.extend(message.footnotes());
     lines.iter().map(|line| format!("{}\n", text::printable(line))).collect()
 }
 
 /// The mail for `message`. The same `id` gives the same `Message-ID`, by which a repeat is known.
-pub(crate) fn compose(message: &Message, id: &str) -> Result<Outgoing, MailError> {
-    let from = address::mailbox(&message.rules.from).map_err(MailError::unusable)?;
-    let to = address::mailboxes(&message.rules.to).map_err(MailError::unusable)?;
+pub(crate) fn compose(message: &Message, rules: &MailRules, id: &str) -> Result<Outgoing, MailError> {
+    let from = address::mailbox(&rules.from).map_err(MailError::unusable)?;
+    let to = address::mailboxes(&rules.to).map_err(MailError::unusable)?;
     let mut recipients = Vec::new();
     for recipient in to.iter().map(|mailbox| mailbox.email.to_string()) {
         if !recipients.contains(&recipient) {
@@ -52,7 +50,7 @@ pub(crate) fn compose(message: &Message, id: &str) -> Result<Outgoing, MailError
         .raw_header(HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into()));
     let summary = summary(message);
     let html = html::render(message);
-    let mut run = message.run.clone();
+    let mut run = message.notice.run.clone();
     let mut listed = message.tasks.len();
     loop {
         let mut plain = summary.clone();
@@ -67,7 +65,7 @@ pub(crate) fn compose(message: &Message, id: &str) -> Result<Outgoing, MailError
         let content = mail.formatted();
         let size = content.len();
         match &mut run {
-            Some(run) if size > MOST_BYTES && is_bulky(run) => shorten(Arc::make_mut(run)),
+            Some(run) if size > MOST_BYTES && is_bulky(run) => Arc::make_mut(run).shorten(PROPERTIES_KEPT, VALUE_KEPT),
             _ if size > MOST_BYTES && listed > 0 => listed = listed * (MOST_BYTES / 1000) / (size / 1000 + 1) * 9 / 10,
             _ => {
                 let content = String::from_utf8(content).map_err(MailError::unusable)?;
@@ -82,17 +80,8 @@ const VALUE_KEPT: usize = 300;
 
 /// Failed tasks say more than hundreds of properties do, so those give way first.
 fn is_bulky(run: &RunRecord) -> bool {
-    let mut texts = run.properties.values().chain(run.warnings.iter().map(|logged| &logged.message));
-    run.properties.len() > PROPERTIES_KEPT + 1 || texts.any(|text| text.len() > VALUE_KEPT)
-}
-
-fn shorten(run: &mut RunRecord) {
-    let omitted = run.properties.len().saturating_sub(PROPERTIES_KEPT);
-    run.properties = std::mem::take(&mut run.properties).into_iter().take(PROPERTIES_KEPT).collect();
-    if omitted > 0 {
-        run.properties.insert("omitted properties".into(), omitted.to_string());
-    }
-    for text in run.properties.values_mut().chain(run.warnings.iter_mut().map(|logged| &mut logged.message)) {
-        *text = text::clip(text, VALUE_KEPT).into_owned();
-    }
+    // The link and the count of the others are kept beside them.
+    let properties = run.properties.values().filter(|value| Some(value.as_str()) != run.tracking_url());
+    let mut texts = properties.chain(run.warnings.iter().map(|logged| &logged.message));
+    run.properties.len() > PROPERTIES_KEPT + 2 || texts.any(|text| text.len() > VALUE_KEPT)
 }

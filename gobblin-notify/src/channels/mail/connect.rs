@@ -1,29 +1,67 @@
 //! Opens a link to the mail server: the greeting, TLS and the login.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use gobblin_core::model::ids;
-use gobblin_core::settings::{MailServer, MailTls};
+use gobblin_core::settings::{MailCredential, MailServer, MailTls, Settings};
+use gobblin_core::support::environment::Environment;
+use gobblin_core::support::secrets::{MASK, Secret};
+use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use gobblin_core::support::tls::{Check, TlsError, Verifier};
 use lettre::transport::smtp::Error as SmtpError;
-use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
+use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS, Mechanism};
 use lettre::transport::smtp::client::{CertificateStore, SmtpConnection, TlsParameters};
 use lettre::transport::smtp::extension::ClientId;
 use rustls::CertificateError;
 
 use super::address::ascii_domain;
 use super::error::MailError;
+use super::oauth::Tokens;
 
-/// Goes as far as the login, and sends nothing.
-pub fn probe(server: &MailServer, timeout: Duration) -> Result<(), MailError> {
-    open(server, timeout)?.abort();
-    Ok(())
+/// The mail server, and the means to log in to it.
+pub(crate) struct Server {
+    pub settings: MailServer,
+    pub tokens: Option<Mutex<Tokens>>,
+}
+
+impl Server {
+    pub fn new(settings: &Settings, environment: &Environment) -> io::Result<Self> {
+        let mut tokens = None;
+        if let Some((_, MailCredential::OAuth(oauth))) = &settings.mail_server.login {
+            tokens = Some(Mutex::new(Tokens::new(oauth, &settings.work_dir, environment)?));
+        }
+        Ok(Self { settings: settings.mail_server.clone(), tokens })
+    }
+
+    /// Connects and logs in.
+    pub fn open(&self, timeout: Duration) -> Result<SmtpConnection, MailError> {
+        let server = &self.settings;
+        let (user, tokens) = match (&server.login, &self.tokens) {
+            (Some((user, _)), Some(tokens)) => (user, &mut *lock(tokens)),
+            _ => return open(server, timeout, |connection| log_in(connection, server)),
+        };
+        loop {
+            let (token, is_new) = tokens.get()?;
+            let fix = tokens.refusal_fix();
+            match open(server, timeout, |connection| log_in_by_token(connection, user, &token, fix)) {
+                // A token may be revoked before its time.
+                Err(MailError::Refused(_)) if !is_new => tokens.forget(),
+                outcome => return outcome.inspect_err(|_| tokens.forget()),
+            }
+        }
+    }
 }
 
 /// Connects, secures the link and logs in, in that order, so that no failure exposes a password.
-pub(super) fn open(server: &MailServer, timeout: Duration) -> Result<SmtpConnection, MailError> {
+fn open(
+    server: &MailServer,
+    timeout: Duration,
+    log_in: impl FnOnce(&mut SmtpConnection) -> Result<(), MailError>,
+) -> Result<SmtpConnection, MailError> {
     let host = ascii_domain(&server.host);
     let tls = if server.tls == MailTls::None { None } else { Some(Tls::new(server, &host)?) };
     let addresses: Vec<_> = (&*host, server.port)
@@ -37,11 +75,11 @@ pub(super) fn open(server: &MailServer, timeout: Duration) -> Result<SmtpConnect
     };
     let mut connection = SmtpConnection::connect(&addresses[..], Some(timeout), &hello, from_the_start, None)
         .map_err(|error| opening_error(&error, server))?;
-    let mut prepare = || {
+    let prepare = || {
         if let Some(tls) = &tls {
             tls.secure(&mut connection, server, &host, &hello)?;
         }
-        log_in(&mut connection, server)
+        log_in(&mut connection)
     };
     if let Err(error) = prepare() {
         close(&mut connection);
@@ -142,7 +180,7 @@ fn certificate_fix(error: &TlsError, server: &MailServer) -> &'static str {
 }
 
 fn log_in(connection: &mut SmtpConnection, server: &MailServer) -> Result<(), MailError> {
-    let Some((user, password)) = &server.login else { return Ok(()) };
+    let Some((user, MailCredential::Password(password))) = &server.login else { return Ok(()) };
     if connection.server_info().get_auth_mechanism(DEFAULT_MECHANISMS).is_none() {
         let fix = if connection.can_starttls() { "write email.tls=starttls" } else { "leave out email.user" };
         return Err(MailError::Mismatch(format!("the server offers no login by PLAIN or LOGIN on this link; {fix}")));
@@ -152,10 +190,28 @@ fn log_in(connection: &mut SmtpConnection, server: &MailServer) -> Result<(), Ma
     let fix = match error.status().map(u16::from) {
         Some(530 | 538) if !connection.is_encrypted() => "; write email.tls=starttls",
         Some(534) => "; the account needs an app password in email.password",
+        _ if error.is_permanent() && error.to_string().contains("5.7.139") => {
+            "; Microsoft 365 has turned passwords off here, so log in with email.oauth.*"
+        }
         _ if error.is_permanent() => "; check email.user and email.password",
         _ => "",
     };
     Err(classify(&error, fix))
+}
+
+fn log_in_by_token(connection: &mut SmtpConnection, user: &str, token: &Secret, fix: &str) -> Result<(), MailError> {
+    if !connection.server_info().supports_auth_mechanism(Mechanism::Xoauth2) {
+        let fix = if connection.can_starttls() { "write email.tls=starttls" } else { "log in with email.password" };
+        return Err(MailError::Mismatch(format!("the server offers no login by XOAUTH2 on this link; {fix}")));
+    }
+    let credentials = Credentials::new(user.into(), token.expose().into());
+    let Err(error) = connection.auth(&[Mechanism::Xoauth2], &credentials) else { return Ok(()) };
+    let said = text::with_causes(&error).replace(token.expose(), MASK);
+    // Gmail refuses with a challenge, which lettre takes for an error of its own.
+    if error.is_client() {
+        return Err(MailError::Refused(fix.to_owned()));
+    }
+    Err(if error.is_permanent() { MailError::Refused(format!("{said}; {fix}")) } else { MailError::Outage(said) })
 }
 
 fn classify(error: &SmtpError, fix: &str) -> MailError {
@@ -184,8 +240,8 @@ fn opening_error(error: &SmtpError, server: &MailServer) -> MailError {
 
 /// Whether a connection was made and nothing came. A read that times out is `WouldBlock` on Unix.
 fn is_silence(error: &SmtpError) -> bool {
-    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    error.is_response() || cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::WouldBlock)
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    error.is_response() || cause.is_some_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
 }
 
 #[cfg(test)]

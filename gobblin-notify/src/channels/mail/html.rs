@@ -15,21 +15,23 @@ const PAGE: &str = "max-width:600px;margin:0 auto;padding:16px;background:#fff;c
 const HEADING: &str = "font-size:16px;margin:24px 0 4px";
 const CODE: &str = "font:14px/1.4 ui-monospace,Menlo,Consolas,monospace;white-space:pre-wrap";
 const ROW: &str = "padding:7px 0;border-top:1px solid #e1e4e8;vertical-align:top";
+const LINK: &str = "color:#0958c5;font-weight:600";
 const FAINT: &str = "color:#59636e;font-size:14px";
 
 pub(crate) fn render(message: &Message) -> String {
-    let state = message.run.as_ref().map(|run| run.state);
+    let run = message.notice.run.as_ref();
+    let state = run.map(|run| run.state);
     let (ink, tint, label) = match state {
-        _ if message.reason.is_alert() => ("#b3261e", "#fdf0ef", "ALERT"),
-        Some(State::Failed) => ("#b3261e", "#fdf0ef", "FAILED"),
+        _ if message.notice.topic.is_trouble() => ("#b3261e", "#fdf0ef", "ALERT"),
+        _ if message.is_bad_news() => ("#b3261e", "#fdf0ef", "FAILED"),
         Some(State::Cancelled) => ("#8a5a00", "#fff6e0", "CANCELLED"),
         _ => ("#1a7f37", "#edf8f0", "OK"),
     };
     let troubled: Vec<_> = message.tasks.iter().filter(|task| !task.state.is_success()).take(TASKS_SHOWN).collect();
-    let unshown = message.run.as_ref().map_or(0, |run| {
+    let unshown = run.map_or(0, |run| {
         run.progress.tasks.started.saturating_sub(run.progress.tasks.succeeded + troubled.len() as u64)
     });
-    let warnings = message.run.as_ref().map_or(&[][..], |run| &run.warnings);
+    let warnings = run.map_or(&[][..], |run| &run.warnings);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -39,12 +41,15 @@ pub(crate) fn render(message: &Message) -> String {
             }
             body style="margin:0" { div style=(PAGE) {
                 div style={ "font-size:13px;font-weight:700;letter-spacing:.06em;color:" (ink) } { (label) }
-                h1 style="font-size:22px;line-height:1.25;margin:2px 0 12px" { (text::printable(&message.job)) " " (message.headline()) }
+                h1 style="font-size:22px;line-height:1.25;margin:2px 0 12px" { (text::printable(&message.notice.job)) " " (message.headline()) }
                 @if let Some(cause) = message.cause() {
                     div style={ (CODE) ";padding:12px;background:" (tint) ";border-left:4px solid " (ink) } { (text::clip(&cause, CAUSE_BYTES)) }
                 }
+                @if let Some(url) = message.page_url().and(message.link()) {
+                    p { a href=(url) style=(LINK) { (message.link_label()) } }
+                }
                 @if let Some(url) = message.tracking_url().filter(|url| text::is_web_address(url)) {
-                    p { a href=(url) style="color:#0958c5;font-weight:600" { "Open the job's page" } }
+                    p { a href=(url) style=(LINK) { @if message.page_url().is_some() { "Open the job's own page" } @else { "Open the job's page" } } }
                 }
                 @if !troubled.is_empty() {
                     h2 style=(HEADING) { "Tasks that have not succeeded" }
@@ -65,7 +70,7 @@ pub(crate) fn render(message: &Message) -> String {
                         }
                     }
                 }
-                @if message.run.is_some() {
+                @if run.is_some() {
                     h2 style=(HEADING) { "Figures" }
                     table style="width:100%;border-collapse:collapse" {
                         @for fact in message.facts() {

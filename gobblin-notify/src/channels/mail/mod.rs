@@ -5,4 +5,5 @@ pub(crate) mod compose;
 pub(crate) mod connect;
 pub(crate) mod error;
 mod html;
+pub(crate) mod oauth;
 pub(crate) mod smtp;

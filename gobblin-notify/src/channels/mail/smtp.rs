@@ -11,7 +11,7 @@ use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
 use lettre::transport::smtp::extension::{Extension, MailParameter};
 use serde::{Deserialize, Serialize};
 
-use super::connect;
+use super::connect::{self, Server};
 use super::error::MailError;
 
 /// Some servers hold their greeting back for seconds, to catch spammers.
@@ -66,12 +66,12 @@ enum Step<'a> {
 }
 
 /// Fails only if the server cannot be used at all. Any later trouble is this mail's own, and is in the receipt.
-pub(crate) fn send(server: &MailServer, mail: &Outgoing) -> Result<Receipt, MailError> {
+pub(crate) fn send(server: &Server, mail: &Outgoing) -> Result<Receipt, MailError> {
     let from: Address = mail.from.parse().map_err(MailError::unusable)?;
     let mut receipt = Receipt::default();
     let mut waiting = mail.to.clone();
     while !waiting.is_empty() {
-        let mut connection = match connect::open(server, REPLY_TIMEOUT) {
+        let mut connection = match server.open(REPLY_TIMEOUT) {
             Ok(connection) => connection,
             Err(error) if waiting.len() == mail.to.len() => return Err(error),
             Err(error) => {
@@ -79,7 +79,7 @@ pub(crate) fn send(server: &MailServer, mail: &Outgoing) -> Result<Receipt, Mail
                 break;
             }
         };
-        let mut transfer = Transfer { connection: &mut connection, server, receipt: &mut receipt };
+        let mut transfer = Transfer { connection: &mut connection, server: &server.settings, receipt: &mut receipt };
         waiting = transfer.run(&from, &waiting, &mail.content);
         connect::close(&mut connection);
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use gobblin_core::alerts::Watchdog;
 use gobblin_core::model::{Counts, Cursor, Event, Progress, RunRecord, State, Usage, Workers};
 use gobblin_core::support::sync::lock;
 
@@ -77,7 +78,13 @@ impl Run {
     }
 
     /// Publishes the whole record if more than its figures have changed, and else those if they have.
-    fn publish_progress(&self, publisher: &mut Publisher, progress: Progress, notes: Notes, workers: Option<Workers>) {
+    fn publish_progress(
+        &self,
+        publisher: &mut Publisher,
+        mut progress: Progress,
+        notes: Notes,
+        workers: Option<Workers>,
+    ) {
         let alarm = match (&mut publisher.watchdog, workers) {
             (None, _) => None,
             (Some(watchdog), None) => watchdog.look(&progress),
@@ -87,6 +94,7 @@ impl Run {
                 watchdog.look(&whole.progress)
             }
         };
+        progress.stalled_since_ms = publisher.watchdog.as_ref().and_then(Watchdog::stalled_since_ms);
         let updates = &mut publisher.updates;
         let has_new_warnings = lock(&self.warnings).is_due(Instant::now());
         let event = if alarm.is_some() || has_new_warnings || updates.has_new_properties(&notes.properties) {

@@ -8,16 +8,14 @@ use gobblin_core::delivery::{Destination, EventFilter, Origin, Route, SinkError}
 use gobblin_core::model::{Event, RunRecord};
 use gobblin_core::support::diagnostics::Loss;
 
-use super::mailer::{MOST_TASKS, Mailer, describe};
+use super::courier::{MOST_TASKS, describe};
+use super::mailer::Mailer;
 use crate::channels::mail::error::MailError;
-
-/// The pause between two passes over the deferred mail doubles from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+use crate::dispatch::retries::{Backoff, FIRST_PAUSE};
 
 /// The route of a pipeline, which also tries deferred mail again.
 pub fn route(mailer: Mailer) -> Arc<Route> {
-    new_route(mailer, Some(Retries { pass: Vec::new(), next_pass: Instant::now(), pause: FIRST_PAUSE }))
+    new_route(mailer, Some(Retries { pass: Vec::new(), backoff: Backoff::starting_in(Duration::ZERO) }))
 }
 
 /// The route for a caller that only replays journals, and sees to deferred mail itself.
@@ -43,29 +41,27 @@ struct MailDestination {
     needs_other_settings: bool,
 }
 
-/// The schedule for deferred mail.
+/// The schedule for deferred mail, and for runs that wait for history.
 struct Retries {
     /// The files that this pass has yet to try, the oldest last.
     pass: Vec<PathBuf>,
-    next_pass: Instant,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 impl Destination for MailDestination {
     fn deliver(&mut self, events: &[Event], _: Origin) -> Result<(), SinkError> {
-        let deferred_before = self.mailer.own_deferred().len();
+        let deferred_before = self.mailer.courier.own_deferred().len();
         let outcome = events.iter().try_for_each(|event| match event {
-            Event::End(run, tasks) => self.mailer.report(run, Some(tasks)),
-            Event::Run(run) => self.mailer.report(run, None),
+            Event::End(run, tasks) => self.mailer.report(run, Some(tasks), true).map(drop),
+            Event::Run(run) => self.mailer.report(run, None, true).map(drop),
             _ => Ok(()),
         });
         if let Some(retries) = &mut self.retries
             && deferred_before == 0
-            && let Some(deferred) = self.mailer.own_deferred().first()
+            && let Some(deferred) = self.mailer.courier.own_deferred().first()
         {
-            self.mailer.diagnostics.warn_once("deferred mail", describe(deferred).unwrap_or_default());
-            retries.pause = FIRST_PAUSE;
-            retries.next_pass = Instant::now() + FIRST_PAUSE;
+            self.mailer.courier.diagnostics.warn_once("deferred mail", describe(deferred).unwrap_or_default());
+            retries.backoff = Backoff::starting_in(FIRST_PAUSE);
         }
         self.needs_other_settings = matches!(outcome, Err(MailError::Mismatch(_)));
         outcome.map_err(|error| match error {
@@ -77,14 +73,13 @@ impl Destination for MailDestination {
     /// Tries one deferred mail at most, so that a fresh one waits little.
     fn tick(&mut self) -> Result<(), SinkError> {
         let Some(retries) = &mut self.retries else { return Ok(()) };
-        if retries.pass.is_empty() && Instant::now() >= retries.next_pass {
-            retries.pass = self.mailer.spool.list();
+        if retries.pass.is_empty() && retries.backoff.take_turn() {
+            self.mailer.judge_unjudged();
+            retries.pass = self.mailer.courier.spool.list();
             retries.pass.reverse();
-            retries.pause = (retries.pause * 2).min(LONGEST_PAUSE);
-            retries.next_pass = Instant::now() + retries.pause;
         }
         if let Some(path) = retries.pass.pop()
-            && self.mailer.retry(&path).is_err()
+            && self.mailer.courier.retry(&path).is_err()
         {
             retries.pass.clear();
         }
@@ -93,14 +88,15 @@ impl Destination for MailDestination {
 
     fn close(&mut self) {
         if self.retries.take().is_some() {
-            let deadline = self.mailer.retry_deadline();
-            self.mailer.retry_until(&self.mailer.spool.list(), deadline);
+            self.mailer.judge_unjudged();
+            let deadline = self.mailer.courier.retry_deadline();
+            self.mailer.courier.retry_until(&self.mailer.courier.spool.list(), deadline);
             // There may be no later run on this machine, so this process's own mail gets more tries.
-            while !self.mailer.own_deferred().is_empty() && Instant::now() + FIRST_PAUSE < deadline {
+            while !self.mailer.courier.own_deferred().is_empty() && Instant::now() + FIRST_PAUSE < deadline {
                 std::thread::sleep(FIRST_PAUSE);
-                self.mailer.retry_until(&self.mailer.own_deferred(), deadline);
+                self.mailer.courier.retry_until(&self.mailer.courier.own_deferred(), deadline);
             }
-            self.mailer.diagnostics.lose(Loss::DeferredMail, self.mailer.own_deferred().len() as u64);
+            self.mailer.courier.diagnostics.lose(Loss::DeferredMail, self.mailer.courier.own_deferred().len() as u64);
         }
         self.mailer.close();
     }

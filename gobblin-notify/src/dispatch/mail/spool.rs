@@ -7,22 +7,41 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use gobblin_core::journal::private_dir;
+use gobblin_core::alerts::mail::MailKey;
+use gobblin_core::journal::replace_private_file;
 use gobblin_core::model::RunRecord;
 use gobblin_core::support::text::fingerprint;
 use serde::{Deserialize, Serialize};
 
-use super::alert::Alert;
 use crate::channels::mail::smtp::Outgoing;
+use crate::dispatch::files::files_named;
 
 /// With 500 kB to a mail at most, this bounds the folder's size.
 const MOST_MAILS: usize = 1000;
 const EXTENSION: &str = ".jsonl";
 
+/// The identity of one mail, by which it is sent only once.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Ticket {
+    pub key: MailKey,
+    /// How long after another mail of its kind this one is left out.
+    pub quiet: Duration,
+    /// Whether history keeps the record of this job's mail.
+    pub has_history: bool,
+}
+
+impl Ticket {
+    /// What goes before the `@` of the `Message-ID`.
+    pub fn id(&self) -> String {
+        format!("{}.{}", self.key.run_id, self.key.occasion)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Deferred {
-    pub alert: Alert,
+    pub ticket: Ticket,
     /// The name of the server that it is for.
     pub server: String,
     pub subject: String,
@@ -56,45 +75,27 @@ impl Spool {
         self.names_with(&format!("-{:016x}-", fingerprint(job)))
     }
 
-    pub fn contains(&self, alert: &Alert) -> bool {
-        !self.names_with(&name_ending(alert)).is_empty()
+    pub fn contains(&self, ticket: &Ticket) -> bool {
+        !self.names_with(&name_ending(ticket)).is_empty()
     }
 
     fn names_with(&self, part: &str) -> Vec<PathBuf> {
-        let mut paths = Vec::new();
-        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
-            if entry.file_name().to_str().is_some_and(|name| name.ends_with(EXTENSION) && name.contains(part)) {
-                paths.push(entry.path());
-            }
-        }
-        paths.sort();
-        paths
+        files_named(&self.dir, |name| name.ends_with(EXTENSION) && name.contains(part))
     }
 
     /// Stores `deferred` durably, and returns its file.
     pub fn add(&self, deferred: &Deferred) -> io::Result<PathBuf> {
-        private_dir(&self.dir)?;
         if self.list().len() >= MOST_MAILS {
             return Err(io::Error::other(format!("{MOST_MAILS} mails wait there already")));
         }
-        let path = self.dir.join(format!("{:013}{}", deferred.since_ms, name_ending(&deferred.alert)));
-        let unfinished = path.with_extension(format!("{}.tmp", std::process::id()));
-        let write = || {
-            let mut file = File::create(&unfinished)?;
-            file.write_all(&serde_json::to_vec(deferred)?)?;
-            file.sync_all()?;
-            fs::rename(&unfinished, &path)
-        };
-        if let Err(error) = write() {
-            let _ = fs::remove_file(&unfinished);
-            return Err(error);
-        }
+        let path = self.dir.join(format!("{:013}{}", deferred.since_ms, name_ending(&deferred.ticket)));
+        replace_private_file(&path, &serde_json::to_vec(deferred)?)?;
         Ok(path)
     }
 }
 
-fn name_ending(alert: &Alert) -> String {
-    format!("-{:016x}-{:016x}{EXTENSION}", fingerprint(&alert.job), fingerprint(&alert.id()))
+fn name_ending(ticket: &Ticket) -> String {
+    format!("-{:016x}-{:016x}{EXTENSION}", fingerprint(&ticket.key.job), fingerprint(&ticket.id()))
 }
 
 /// A deferred mail that no other process will try meanwhile.

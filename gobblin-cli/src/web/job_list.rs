@@ -1,0 +1,98 @@
+//! Picks one page of jobs, those in trouble first.
+//!
+//! Most jobs have committed their last run. Those are only counted, and no more of them are read than the page needs.
+
+use std::collections::HashSet;
+
+use gobblin_core::model::State;
+use gobblin_history::{HistoryError, Store};
+
+use crate::present::attention::{Attention, AttentionFilter, JobStatus};
+
+/// Which jobs to show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Filter {
+    All,
+    State(State),
+    Attention(AttentionFilter),
+}
+
+impl Filter {
+    fn takes(self, job: &JobStatus) -> bool {
+        match self {
+            Self::All => true,
+            Self::State(State::Running) => job.is_running(),
+            // A job that has only an undelivered message was not surveyed, as it has committed.
+            Self::State(state) => job.state().or(job.facts.is_partial.then_some(State::Committed)) == Some(state),
+            Self::Attention(filter) => filter.takes(job),
+        }
+    }
+
+    fn takes_plain_jobs(self) -> bool {
+        matches!(self, Self::All | Self::State(State::Committed))
+    }
+}
+
+/// The jobs that match a search.
+pub struct JobList<'a> {
+    /// Those that need attention, were cancelled or are running, in that order.
+    notable: Vec<&'a JobStatus>,
+    /// The names that are not among the plain ones: the notable, and the retired.
+    set_apart: HashSet<&'a str>,
+    /// How many have simply committed.
+    plain: u64,
+    /// All their names, if a search has read those.
+    found: Option<Vec<String>>,
+    pub has_any_job: bool,
+}
+
+impl<'a> JobList<'a> {
+    /// `search` is in lower case.
+    pub fn new(store: &mut Store, attention: &'a Attention, search: &str) -> Result<Self, HistoryError> {
+        let mut notable = attention.troubled();
+        let others = || attention.jobs.values().filter(|job| job.concerns.is_empty() && !job.facts.is_retired());
+        notable.extend(others().filter(|job| job.state() == Some(State::Cancelled)));
+        notable.extend(others().filter(|job| job.is_running() && job.state() != Some(State::Cancelled)));
+        let retired = attention.jobs.values().filter(|job| job.facts.is_retired());
+        let apart: Vec<_> = notable.iter().copied().chain(retired).collect();
+        let set_apart: HashSet<_> = apart.iter().map(|job| &*job.facts.name).collect();
+
+        // Databases differ on the case of letters, so a search reads every name.
+        let (all, mut names) = store.first_job_names(if search.is_empty() { 0 } else { u64::MAX })?;
+        let has_any_job = all > 0 || !notable.is_empty();
+        if search.is_empty() {
+            let stored_apart = apart.iter().filter(|job| !job.facts.runs.is_empty() || job.facts.is_partial).count();
+            return Ok(Self {
+                notable,
+                set_apart,
+                plain: all.saturating_sub(stored_apart as u64),
+                found: None,
+                has_any_job,
+            });
+        }
+        let matches = |name: &str| name.to_lowercase().contains(search);
+        notable.retain(|job| matches(&job.facts.name));
+        names.retain(|name| matches(name) && !set_apart.contains(name.as_str()));
+        Ok(Self { notable, set_apart, plain: names.len() as u64, found: Some(names), has_any_job })
+    }
+
+    pub fn count(&self, filter: Filter) -> u64 {
+        let notable = self.notable.iter().filter(|job| filter.takes(job)).count() as u64;
+        notable + if filter.takes_plain_jobs() { self.plain } else { 0 }
+    }
+
+    /// The names on page `number`, which counts from 1.
+    pub fn page(&self, store: &mut Store, filter: Filter, number: u64, size: u64) -> Result<Vec<String>, HistoryError> {
+        let end = number * size;
+        let mut names: Vec<_> =
+            self.notable.iter().filter(|job| filter.takes(job)).map(|job| job.facts.name.to_string()).collect();
+        if filter.takes_plain_jobs() && (names.len() as u64) < end {
+            let by_name = match &self.found {
+                Some(found) => found.clone(),
+                None => store.first_job_names(end + self.set_apart.len() as u64)?.1,
+            };
+            names.extend(by_name.into_iter().filter(|name| !self.set_apart.contains(name.as_str())));
+        }
+        Ok(names.into_iter().take(end as usize).skip((end - size) as usize).collect())
+    }
+}

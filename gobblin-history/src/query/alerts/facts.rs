@@ -1,0 +1,259 @@
+//! Reads the runs that decide the alerts of jobs. Each step serves many jobs in one round trip.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use gobblin_core::alerts::{Figures, JobFacts, RunFacts, USUAL_RUNS};
+use gobblin_core::model::{JobSettings, RunRecord, State};
+
+use super::controls;
+use crate::db::rows::job_key;
+use crate::db::{Db, Result};
+use crate::query::listing::{self, ListedRun, Selection};
+use crate::query::order::{Basis, RunOrder};
+use crate::query::read::runs_with_keys;
+
+/// Further failures in a row are only counted.
+const FAILURES_LISTED: u64 = 20;
+/// The commits among which those of one weekday are looked for.
+const COMMITS_BY_WEEKDAY: u64 = 400;
+/// A failure that outlasts a later success is found if it began no longer than this before that success.
+pub(super) const LONGEST_OVERLAP_MS: i64 = 7 * 86_400_000;
+
+/// A job whose facts are being read.
+pub(super) struct Draft {
+    pub key: i64,
+    pub facts: JobFacts,
+    /// The same runs as in `facts`, but for `subject`.
+    listed: Vec<ListedRun>,
+    records: HashMap<i64, Arc<RunRecord>>,
+    /// The run after which nothing is read, as it is stored and as its process has it.
+    subject: Option<(ListedRun, Arc<RunRecord>)>,
+}
+
+impl Draft {
+    pub fn new(name: &str, now_ms: i64) -> Self {
+        let facts = JobFacts { name: name.into(), now_ms, ..JobFacts::default() };
+        Self { key: job_key(name), facts, listed: Vec::new(), records: HashMap::new(), subject: None }
+    }
+
+    fn selection(&self) -> Selection<'_> {
+        Selection {
+            job_key: Some(self.key),
+            earlier_than: self.subject.as_ref().map(|(run, _)| run),
+            ..Selection::default()
+        }
+    }
+
+    /// Takes in some of the job's runs.
+    pub fn add(&mut self, runs: impl IntoIterator<Item = ListedRun>) {
+        let mut listed = std::mem::take(&mut self.listed);
+        listed.extend(runs);
+        // Without a job, runs of one millisecond keep the order in which they were stored.
+        Selection { job_key: None, ..self.selection() }.arrange(&mut listed);
+        self.listed = listed;
+        self.fill_runs();
+    }
+
+    fn fill_runs(&mut self) {
+        let subject = self.subject.iter().map(|(stored, run)| {
+            let start_ms = stored.position.time_ms;
+            let end_ms = start_ms.saturating_add_unsigned(run.progress.duration_ms);
+            RunFacts { start_ms, end_ms, has_own_times: stored.position.basis == Basis::Start, ..RunFacts::of(run) }
+        });
+        let others = self.listed.iter().map(|run| RunFacts {
+            id: run.id.as_str().into(),
+            state: run.state,
+            start_ms: run.position.time_ms,
+            end_ms: run.end_ms(),
+            has_own_times: run.position.basis == Basis::Start,
+            is_backfill: run.is_backfill,
+            is_provisional: run.is_provisional,
+            figures: Figures { records: run.records, bytes: run.bytes, duration_ms: run.duration_ms },
+            record: self.records.get(&run.position.key).cloned(),
+        });
+        self.facts.runs = subject.chain(others).collect();
+    }
+
+    /// The run whose rules are the job's.
+    pub fn ruling_run(&self) -> Option<&RunFacts> {
+        self.facts.last_regular().or(self.facts.runs.first())
+    }
+
+    /// Takes the rules, once the record of [`Self::ruling_run`] is read.
+    pub fn take_rules(&mut self, own: Option<&JobSettings>) {
+        let record = self.ruling_run().and_then(|run| run.record.clone());
+        self.facts.take_rules(record.as_ref().map(|record| &*record.settings), own);
+    }
+
+    /// How many successes its rules need.
+    pub fn successes_needed(&self) -> u64 {
+        match self.facts.needs_baseline() {
+            true if self.facts.rules.usual_by_weekday => COMMITS_BY_WEEKDAY,
+            true => USUAL_RUNS as u64 + 1,
+            false => 1,
+        }
+    }
+
+    /// Its listed successes that are no backfills, newest first.
+    pub fn successes(&self) -> impl Iterator<Item = &RunFacts> {
+        self.facts.runs.iter().filter(|run| run.is_success() && !run.is_backfill)
+    }
+}
+
+/// Gives each of `runs` to the draft of its job.
+pub(super) fn distribute(drafts: &mut [&mut Draft], runs: Vec<ListedRun>) {
+    let mut of_jobs = HashMap::<_, Vec<_>>::new();
+    for run in runs {
+        of_jobs.entry(run.job_key).or_default().push(run);
+    }
+    for draft in drafts {
+        if let Some(runs) = of_jobs.remove(&draft.key) {
+            draft.add(runs);
+        }
+    }
+}
+
+/// The runs that are in progress or await workers. `+ 0` keeps planners to the small index of deadlines.
+pub(super) fn unfinished_sql(job_key: Option<i64>) -> String {
+    format!("r.deadline_ms > 0 {}", job_key.map(|key| format!("AND r.job_key + 0 = {key}")).unwrap_or_default())
+}
+
+/// The backfills of these jobs.
+pub(super) fn backfills_sql(db: &Db, job_keys: &[i64]) -> Option<String> {
+    let keys: Vec<_> = job_keys.iter().map(i64::to_string).collect();
+    (db.version() >= 2 && !keys.is_empty())
+        .then(|| format!("r.backfill IS NOT NULL AND r.job_key + 0 IN ({})", keys.join(", ")))
+}
+
+/// Reads each job's latest run, commits and failures, however far back they lie, and the runs that meet `others`.
+pub(super) fn read_by_state(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Draft], others: &[String]) -> Result<()> {
+    let is_regular = listing::backfill_sql(db, "r", false);
+    let mut conditions = others.to_vec();
+    let mut failures_in_full = Vec::new();
+    for draft in drafts.iter() {
+        let regular = Selection { condition: Some(&is_regular), ..draft.selection() };
+        // Messages show the usual figures, whatever the rules need.
+        let commits = draft.successes_needed().max(USUAL_RUNS as u64 + 1);
+        for (state, limit) in [(None, 1), (Some(State::Committed), commits), (Some(State::Failed), FAILURES_LISTED)] {
+            conditions.extend(Selection { state, ..regular.clone() }.newest_sql(db, order, limit));
+        }
+    }
+    let runs = listing::load(db, order, &conditions)?;
+    distribute(drafts, runs);
+    for draft in drafts {
+        let failures = draft.listed.iter().filter(|run| run.state == State::Failed && !run.is_backfill);
+        if failures.count() as u64 >= FAILURES_LISTED {
+            draft.facts.unlisted_failures = count_unlisted_failures(db, order, draft, &is_regular)?;
+            failures_in_full.push(&mut **draft);
+        }
+    }
+    read_overlaps(db, order, &mut failures_in_full)
+}
+
+fn count_unlisted_failures(db: &mut Db, order: &RunOrder, draft: &Draft, is_regular: &str) -> Result<u64> {
+    if draft.subject.as_ref().is_some_and(|(_, run)| run.state == State::Committed) {
+        return Ok(0);
+    }
+    let since_success = || draft.listed.iter().take_while(|run| !run.is_regular_success() || run.is_provisional);
+    let listed = since_success().filter(|run| run.state == State::Failed && !run.is_backfill).count() as u64;
+    if listed < FAILURES_LISTED {
+        return Ok(0);
+    }
+    let all = Selection {
+        state: Some(State::Failed),
+        later_than: draft.listed.get(since_success().count()),
+        since_ms: draft.facts.retired_after_ms.map(|last_ms| last_ms + 1),
+        condition: Some(is_regular),
+        ..draft.selection()
+    };
+    Ok(listing::count(db, order, &all)?.saturating_sub(listed))
+}
+
+/// Reads the failures that began before each job's last success, and had not ended when that began.
+pub(super) fn read_overlaps(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Draft]) -> Result<()> {
+    let mut ranges = Vec::new();
+    for draft in drafts.iter() {
+        let Some(RunFacts { start_ms, .. }) = draft.successes().next() else { continue };
+        ranges.push(format!(
+            "(r.job_key = {} AND r.state = 'FAILED' AND r.start_ms BETWEEN {} AND {start_ms} \
+             AND r.start_ms + r.duration_ms >= {start_ms})",
+            draft.key,
+            start_ms.saturating_sub(LONGEST_OVERLAP_MS)
+        ));
+    }
+    let runs = listing::load_ranges(db, order, &ranges)?;
+    distribute(drafts, runs);
+    Ok(())
+}
+
+/// Reads the whole records of the runs that `wanted` names.
+pub(super) fn read_records(
+    db: &mut Db,
+    drafts: &mut [&mut Draft],
+    wanted: impl Fn(&Draft) -> Vec<Arc<str>>,
+) -> Result<()> {
+    let Some(now_ms) = drafts.first().map(|draft| draft.facts.now_ms) else { return Ok(()) };
+    let mut owners = HashMap::new();
+    for (index, draft) in drafts.iter().enumerate() {
+        let ids = wanted(draft);
+        let runs = draft.listed.iter().filter(|run| ids.iter().any(|id| **id == run.id));
+        owners.extend(runs.map(|run| (run.position.key, index)));
+    }
+    let mut keys: Vec<_> = owners.keys().copied().collect();
+    keys.sort_unstable();
+    let mut changed = HashSet::new();
+    for run in runs_with_keys(db, now_ms, &keys)? {
+        drafts[owners[&run.key]].records.insert(run.key, run.record);
+        changed.insert(owners[&run.key]);
+    }
+    for index in changed {
+        drafts[index].fill_runs();
+    }
+    Ok(())
+}
+
+/// Reads one job's runs and controls.
+fn read_job(db: &mut Db, order: &RunOrder, draft: &mut Draft) -> Result<()> {
+    controls::read(db, Some(draft.key))?.iter().for_each(|controls| controls.apply(&mut draft.facts));
+    let mut others = vec![unfinished_sql(Some(draft.key))];
+    others.extend(backfills_sql(db, &[draft.key]));
+    read_by_state(db, order, &mut [draft], &others)
+}
+
+/// The job of `run`, without any later run.
+pub(super) fn until(db: &mut Db, run: &Arc<RunRecord>) -> Result<JobFacts> {
+    let order = RunOrder::read(db, Some(job_key(&run.name)))?;
+    let mut draft = Draft::new(&run.name, order.now_ms);
+    draft.subject = Some((listing::locate(db, &order, &run.id, run.start_ms)?, run.clone()));
+    draft.facts.take_rules(Some(&run.settings), None);
+    draft.fill_runs();
+    read_job(db, &order, &mut draft)?;
+    read_records(db, &mut [&mut draft], |draft| draft.facts.wanted_baseline())?;
+    Ok(draft.facts)
+}
+
+/// A job as it is now.
+pub(super) fn current(db: &mut Db, name: &str, own: Option<&JobSettings>) -> Result<JobFacts> {
+    let order = RunOrder::read(db, Some(job_key(name)))?;
+    let mut draft = Draft::new(name, order.now_ms);
+    read_job(db, &order, &mut draft)?;
+    read_records(db, &mut [&mut draft], |draft| draft.facts.wanted_records())?;
+    draft.take_rules(own);
+    if draft.successes_needed() == COMMITS_BY_WEEKDAY {
+        read_by_state(db, &order, &mut [&mut draft], &[])?;
+    }
+    read_records(db, &mut [&mut draft], |draft| draft.facts.wanted_records())?;
+    controls::read_waits(db, &mut [&mut draft.facts])?;
+    Ok(draft.facts)
+}
+
+/// A job's latest `limit` runs, all whole.
+pub(super) fn recent(db: &mut Db, name: &str, limit: u64) -> Result<JobFacts> {
+    let order = RunOrder::read(db, Some(job_key(name)))?;
+    let mut draft = Draft::new(name, order.now_ms);
+    let runs = listing::newest(db, &order, &draft.selection(), limit)?;
+    draft.add(runs);
+    read_records(db, &mut [&mut draft], |draft| draft.facts.runs.iter().map(|run| run.id.clone()).collect())?;
+    Ok(draft.facts)
+}

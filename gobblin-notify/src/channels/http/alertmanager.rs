@@ -1,0 +1,68 @@
+//! Version 2 of the API of Prometheus's Alertmanager.
+
+use gobblin_core::alerts::Topic;
+use gobblin_core::model::ids;
+use gobblin_core::support::secrets::Secret;
+use http::{HeaderMap, Uri};
+use serde_json::{Value, json};
+
+use super::service::{Service, SettingFault, bearer, with_path};
+use crate::message::{Message, rfc_3339};
+
+const PATH: &str = "/api/v2/alerts";
+/// An alert ends by itself after this, unless it is posted again. It outlasts a week with no `gobblin check`.
+const LIFETIME_MS: i64 = 8 * 86_400_000;
+const TEST_LIFETIME_MS: i64 = 5 * 60_000;
+
+pub(super) struct Alertmanager {
+    url: Uri,
+    token: Option<Secret>,
+    login: HeaderMap,
+}
+
+impl Alertmanager {
+    pub fn new(url: &Uri, secret: Option<&Secret>) -> Result<Self, SettingFault> {
+        let base = url.path().trim_end_matches('/').trim_end_matches(PATH);
+        Ok(Self {
+            url: with_path(url, &format!("{base}{PATH}"), url.query())?,
+            token: secret.cloned(),
+            login: bearer(secret)?,
+        })
+    }
+}
+
+impl Service for Alertmanager {
+    fn url(&self) -> &Uri {
+        &self.url
+    }
+
+    fn body(&self, message: &Message) -> Value {
+        let notice = &message.notice;
+        let now_ms = ids::now_ms();
+        let since_ms = notice.topic.alerts().first().map_or(now_ms, |alert| alert.since_ms).min(now_ms);
+        let end_ms = match notice.topic {
+            _ if message.resolves() => now_ms,
+            Topic::Test => now_ms + TEST_LIFETIME_MS,
+            _ => now_ms + LIFETIME_MS,
+        };
+        // The labels are its identity, so all that changes from run to run is in the annotations.
+        let mut alert = json!({
+            "labels": { "alertname": "GobblinJob", "gobblin_job": notice.job, "gobblin_alert": message.kind() },
+            "annotations": { "summary": message.title(), "description": message.paragraphs().join("\n\n") },
+            "startsAt": rfc_3339(since_ms),
+            "endsAt": rfc_3339(end_ms),
+        });
+        if let Some(link) = message.link() {
+            alert["generatorURL"] = link.into();
+        }
+        json!([alert])
+    }
+
+    fn headers(&self, _: &Message, _: &str) -> HeaderMap {
+        self.login.clone()
+    }
+
+    fn secret(&self) -> Option<&str> {
+        self.token.as_ref().map(Secret::expose)
+    }
+}

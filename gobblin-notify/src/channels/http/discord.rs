@@ -1,0 +1,59 @@
+//! Discord's webhooks.
+
+use std::time::Duration;
+
+use gobblin_core::support::http::Answer;
+use gobblin_core::support::secrets::Secret;
+use http::Uri;
+use serde_json::{Value, json};
+
+use super::escape::{Syntax, fit};
+use super::service::{Service, SettingFault, refuse_secret, with_path};
+use crate::message::Message;
+
+const TITLE_LIMIT: usize = 256;
+/// A description holds 4,096 characters, and has two paragraphs at most.
+const PARAGRAPH_LIMIT: usize = 2000;
+const RED: u32 = 0xb3_26_1e;
+const GREEN: u32 = 0x1a_7f_37;
+
+pub(super) struct Discord(Uri);
+
+impl Discord {
+    pub fn new(url: &Uri, secret: Option<&Secret>) -> Result<Self, SettingFault> {
+        refuse_secret(secret)?;
+        // Without `wait`, a message that was not saved still reads as a success.
+        let others =
+            url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("wait="));
+        let query: Vec<_> = others.chain(["wait=true"]).collect();
+        Ok(Self(with_path(url, url.path(), Some(&query.join("&")))?))
+    }
+}
+
+impl Service for Discord {
+    fn url(&self) -> &Uri {
+        &self.0
+    }
+
+    fn body(&self, message: &Message) -> Value {
+        let paragraphs: Vec<_> =
+            message.paragraphs().iter().map(|text| fit(text, Syntax::Discord, PARAGRAPH_LIMIT)).collect();
+        let mut embed = json!({
+            "title": fit(&message.title(), Syntax::Discord, TITLE_LIMIT),
+            "color": if message.is_bad_news() { RED } else { GREEN },
+        });
+        if !paragraphs.is_empty() {
+            embed["description"] = paragraphs.join("\n\n").into();
+        }
+        if let Some(link) = message.link() {
+            embed["url"] = link.into();
+        }
+        json!({ "embeds": [embed], "allowed_mentions": { "parse": [] } })
+    }
+
+    fn wait(&self, answer: &Answer) -> Duration {
+        let exact = serde_json::from_slice::<Value>(&answer.body).ok().and_then(|body| body["retry_after"].as_f64());
+        let exact = exact.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        exact.max(answer.retry_after).unwrap_or(Duration::from_secs(5))
+    }
+}
