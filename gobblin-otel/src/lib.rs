@@ -50,6 +50,7 @@
 //! | `history` | | A history of runs, in SQLite with no set-up, and queries of it |
 //! | `history-postgres`, `history-mysql` | | The same in PostgreSQL, or in MySQL or MariaDB |
 //! | `notify` | | Alerts and notifications by mail |
+//! | `notify-http` | | The same, and by Slack, Teams, Discord, PagerDuty, ntfy, Alertmanager or a webhook |
 //! | `progress` | | Live progress on a terminal |
 //! | `prometheus` | | `/metrics`, served by the pipeline's process |
 //! | `grpc` | | OTLP over gRPC |

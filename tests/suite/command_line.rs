@@ -27,7 +27,8 @@ fn jobs_shows_the_last_run_and_a_trend_in_aligned_columns() {
         sandbox.run(script);
     }
     let table = sandbox.gobblin(&["jobs"]).code(0).stdout;
-    let lines: Vec<_> = table.lines().collect();
+    assert!(table.starts_with("1 job needs attention\n"), "{table}");
+    let lines: Vec<_> = table.lines().skip(4).collect();
     assert!(
         lines[0].starts_with("JOB     STATE ")
             && lines[1].starts_with("orders  COMMITTED ")

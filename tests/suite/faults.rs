@@ -1,4 +1,4 @@
-//! Drives real processes through random faults, and then compares history, mail and a sink with what
+//! Drives real processes through random faults, and then compares history, mail, a pager and a sink with what
 //! they really did. `FAULTS` is for each database, so this is 10,000 in all, with another seed:
 //!
 //! ```text
@@ -16,6 +16,7 @@ use crate::history::fields;
 use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::mail::MailServer;
 use crate::support::pipeline::{Running, Sandbox};
+use crate::support::receiver::Receiver;
 use crate::support::{eventually, files_under, released};
 
 mod mail {
@@ -45,6 +46,7 @@ struct Truth {
     tasks: u64,
     fails: bool,
     has_stuck_sink: bool,
+    is_of_release: bool,
     /// Whether it was told to finish. If it was also killed, either ending may be the true one.
     was_let_go: bool,
     was_killed: bool,
@@ -52,6 +54,8 @@ struct Truth {
     predates_deletion: bool,
     /// Whether it was sure to be still running then, and so must store itself again.
     outlived_deletion: bool,
+    /// Whether a second run of its job has committed after it.
+    has_recovered: bool,
 }
 
 struct Live {
@@ -64,11 +68,13 @@ struct Trial<'a> {
     random: Rng,
     database: Database,
     server: &'a MailServer,
+    pager: Receiver,
     sandbox: Sandbox,
     mixes_versions: bool,
     truths: Vec<Truth>,
     live: Vec<Live>,
     checks: Vec<Running>,
+    recoveries: Vec<Running>,
 }
 
 impl Trial<'_> {
@@ -91,7 +97,13 @@ impl Trial<'_> {
         let is_release = self.uses_release();
         let process = if is_release { released::start(&self.sandbox, &script) } else { self.sandbox.start(&script) };
         self.live.push(Live { number, process, is_paused: false });
-        self.truths.push(Truth { tasks: tasks + 1, fails, has_stuck_sink: sink != "none", ..Truth::default() });
+        self.truths.push(Truth {
+            tasks: tasks + 1,
+            fails,
+            has_stuck_sink: sink != "none",
+            is_of_release: is_release,
+            ..Truth::default()
+        });
         match (sink, is_release) {
             ("none", false) => None,
             ("none", true) => Some("runs of the release"),
@@ -145,8 +157,9 @@ impl Trial<'_> {
     fn step(&mut self) -> Option<&'static str> {
         self.live.retain_mut(|live| !live.process.has_ended());
         self.checks.retain_mut(|check| !check.has_ended());
+        self.recoveries.retain_mut(|run| !run.has_ended());
         let chosen = self.random.choice(0..self.live.len());
-        match (self.random.u8(..23), chosen) {
+        match (self.random.u8(..27), chosen) {
             (0..=4, _) if self.live.len() < MOST_AT_ONCE => self.start(),
             (0..=7, Some(at)) => {
                 self.live[at].process.release();
@@ -193,16 +206,41 @@ impl Trial<'_> {
                 self.checks.pop()?.kill();
                 Some("killed replayers")
             }
+            (23, _) => {
+                match self.random.u8(..4) {
+                    0 => self.pager.proxy.cut(),
+                    1 => self.pager.proxy.set_delay(Duration::from_secs(3)),
+                    2 => self.pager.answer_with(Some((429, ""))),
+                    _ => self.pager.answer_with(Some((502, ""))),
+                }
+                Some("pager outages")
+            }
+            (24..=26, _) => {
+                let number = self.random.choice(0..self.truths.len())?;
+                self.recover(number);
+                None
+            }
             _ => None,
         }
     }
 
+    /// Starts a second run that commits, of a job whose first has ended badly.
+    fn recover(&mut self, number: usize) {
+        let truth = &mut self.truths[number];
+        let has_ended = self.live.iter().all(|live| live.number != number);
+        if has_ended && (truth.fails || truth.was_killed) && !truth.has_recovered && self.recoveries.len() < 3 {
+            truth.has_recovered = true;
+            self.recoveries.push(self.sandbox.spawn(&[&format!("job=r{number}"), "source=recovery", "sink=none"]));
+        }
+    }
+
     fn mend(&self) {
-        for proxy in self.database.proxy.iter().chain([&self.server.proxy]) {
+        for proxy in self.database.proxy.iter().chain([&self.server.proxy, &self.pager.proxy]) {
             proxy.mend();
             proxy.set_delay(Duration::ZERO);
         }
         self.server.answer_with(None);
+        self.pager.answer_with(None);
     }
 
     /// Lets everything end and be delivered. Returns the reports that stuck sinks were owed.
@@ -218,8 +256,8 @@ impl Trial<'_> {
             process.finish().code(0);
             self.truths[number].was_let_go = true;
         }
-        for check in self.checks.drain(..) {
-            check.finish();
+        for process in self.checks.drain(..).chain(self.recoveries.drain(..)) {
+            process.finish();
         }
         let had_deletion = self.truths.iter().any(|truth| truth.predates_deletion);
         let mut reports = Vec::new();
@@ -238,12 +276,15 @@ impl Trial<'_> {
     fn compare(&self, reports: &[Value]) -> usize {
         let runs = self.sandbox.query(&["runs", "--limit", "1000000"]);
         let of_job = |runs: &[Value], number| -> Vec<Value> {
-            runs.iter().filter(|run| run["job name"] == format!("r{number}")).cloned().collect()
+            let is_first =
+                |run: &&Value| run["job name"] == format!("r{number}") && run["properties"]["source"] != "recovery";
+            runs.iter().filter(is_first).cloned().collect()
         };
         let counted = "FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key GROUP BY r.id";
         let rows: BTreeSet<_> =
             self.database.select(&["r.id", "COUNT(*)", "SUM(t.records)"], counted).into_iter().collect();
         let mails: Vec<_> = self.server.take().iter().map(|mail| fields(&mail.all, &["MessageID"])).collect();
+        let events = self.pager.titles();
 
         for (number, truth) in self.truths.iter().enumerate() {
             let was_mailed = |occasion: &str| {
@@ -253,6 +294,8 @@ impl Trial<'_> {
             let stored = of_job(runs.as_array().unwrap(), number);
             let may_be_gone = truth.predates_deletion && (truth.was_killed || !truth.outlived_deletion);
             assert!(stored.len() == 1 || (stored.is_empty() && may_be_gone), "r{number}: {stored:?} for {truth:?}");
+            let paged = events.iter().filter_map(|event| event.strip_suffix(&format!(" r{number} failure")));
+            truth.assert_was_paged(&Vec::from_iter(paged), stored.first());
             let reported = of_job(reports, number);
             assert_eq!(!reported.is_empty(), truth.has_stuck_sink, "r{number}: {reported:?} for {truth:?}");
             for run in stored.iter().chain(&reported) {
@@ -279,6 +322,19 @@ impl Truth {
     /// The task in which it waits has one record, and each other has five.
     fn records(&self) -> u64 {
         self.tasks * 5 - 4
+    }
+
+    /// No alert is lost, and none is left open after its recovery.
+    fn assert_was_paged(&self, actions: &[&str], stored: Option<&Value>) {
+        let has_failed = stored.map_or(self.fails && !self.was_killed, |run| run["job state"] == "FAILED");
+        // Only `check` tells a pager of the release's runs, and only of what is open and stored.
+        let may_be_unseen = self.is_of_release && self.has_recovered;
+        assert!(!has_failed || may_be_unseen || actions.contains(&"trigger"), "{actions:?} for {self:?}: {stored:?}");
+        // A pager's ledger goes with the database.
+        if !self.predates_deletion {
+            let is_open = actions.last() == Some(&"trigger");
+            assert_eq!(is_open, has_failed && !self.has_recovered, "{actions:?} for {self:?}: {stored:?}");
+        }
     }
 
     fn assert_agrees_with(&self, run: &Value) {
@@ -310,8 +366,9 @@ fn run_trials(new_database: impl Fn() -> Database, stream: u64, has_release: boo
     for number in 0..trials {
         let database = new_database();
         kind = database.kind;
+        let pager = Receiver::start();
         let sandbox = server
-            .alerting(&database.sandbox)
+            .alerting(&pager.channel(&database.sandbox, "pagerduty"))
             .set("job.heartbeat.interval", "150ms")
             .set("shutdown.timeout", "1s")
             .env("RUST_LOG", "off");
@@ -320,11 +377,13 @@ fn run_trials(new_database: impl Fn() -> Database, stream: u64, has_release: boo
             random: Rng::with_seed((given("SEED", 1) << 32) + (stream << 24) + number),
             database,
             server: &server,
+            pager,
             sandbox,
             mixes_versions: has_release && !deletes,
             truths: Vec::new(),
             live: Vec::new(),
             checks: Vec::new(),
+            recoveries: Vec::new(),
         };
         let length = total.div_ceil(trials);
         for count in 0..length {

@@ -1,6 +1,7 @@
 //! Tests through the public API. Those that need a real server are ignored by default, and
 //! `scripts/test` runs them.
 
+mod alerts;
 mod attribution;
 mod backlogs;
 mod command_line;

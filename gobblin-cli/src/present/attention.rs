@@ -103,6 +103,9 @@ pub struct Concern {
     pub run_id: Option<Arc<str>>,
     /// How many failures stand.
     pub failures: u64,
+    /// Whether there may be more, which a list of all jobs does not count.
+    #[serde(rename = "more failures")]
+    pub has_more_failures: bool,
     #[serde(rename = "backfill")]
     pub is_backfill: bool,
 }
@@ -116,6 +119,7 @@ impl Concern {
             since_ms: alert.since_ms,
             run_id: alert.run_id.clone(),
             failures: alert.failures,
+            has_more_failures: false,
             is_backfill: alert.is_backfill,
         }
     }
@@ -123,7 +127,8 @@ impl Concern {
     /// Its reason, with what sets it apart, as in `failed (3 in a row)`.
     pub fn heading(&self) -> String {
         let backfill = if self.is_backfill { "backfill " } else { "" };
-        let times = if self.failures > 1 { format!(" ({} in a row)", self.failures) } else { String::new() };
+        let more = if self.has_more_failures { "+" } else { "" };
+        let times = if self.failures > 1 { format!(" ({}{more} in a row)", self.failures) } else { String::new() };
         format!("{backfill}{}{times}", self.reason.label())
     }
 
@@ -233,6 +238,7 @@ impl JobStatus {
                 since_ms: unsent.since_ms,
                 run_id: None,
                 failures: 0,
+                has_more_failures: false,
                 is_backfill: false,
             });
         }
@@ -277,7 +283,11 @@ impl Attention {
             {
                 mailed.push((MailKey::of_alert(&facts.name, alert), Concern::of(alert)));
             }
-            let concerns = alerts.iter().map(Concern::of).collect();
+            let concern = |alert: &Alert| {
+                let has_more_failures = facts.may_have_more_failures && alert.failures > 0 && !alert.is_backfill;
+                Concern { has_more_failures, ..Concern::of(alert) }
+            };
+            let concerns = alerts.iter().map(concern).collect();
             statuses.insert(facts.name.clone(), JobStatus { concerns, ..JobStatus::new(facts) });
         }
         let mut attention = Self { jobs: statuses, last_check_ms: last_check.map(|check| check.last_ms), lacks_check };

@@ -107,6 +107,8 @@ pub struct JobFacts {
     pub runs: Vec<RunFacts>,
     /// The failures since its last success that are too old to be in `runs`.
     pub unlisted_failures: u64,
+    /// Whether there may be more of those, which have not been counted.
+    pub may_have_more_failures: bool,
     /// If it has never run, when `gobblin check` began to wait for it.
     pub awaited_since_ms: Option<i64>,
     /// Its messages are held until then.

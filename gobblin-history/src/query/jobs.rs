@@ -129,6 +129,13 @@ pub(crate) struct JobRow {
     last_start_ms: i64,
 }
 
+impl JobRow {
+    /// Leaves any run that started before `start_ms` out of the job's latest.
+    pub fn since(self, start_ms: Option<i64>) -> Self {
+        Self { recent_from_ms: self.recent_from_ms.max(start_ms.unwrap_or(i64::MIN)), ..self }
+    }
+}
+
 pub(crate) const SELECT_JOBS: &str = "SELECT j.job_key, j.name, j.recent_from_ms, j.last_start_ms";
 
 #[derive(QueryableByName)]

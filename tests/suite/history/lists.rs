@@ -50,7 +50,7 @@ fn an_awaited_job_that_never_ran_is_listed_and_in_json_on_request() {
     plain.run(&[]).quiet();
     let table = sandbox.gobblin(&["jobs"]).code(0).stdout;
     assert!(table.contains("invoices  AWAITED") && table.contains("orders    COMMITTED"), "{table}");
-    assert_eq!(table.lines().count(), 3);
+    assert_eq!(table.rsplit("\n\n").next().unwrap().lines().count(), 3);
     assert_eq!(each(&sandbox.query(&["jobs"]), &["job name"]), ["orders"]);
     let all = sandbox.query(&["jobs", "--awaited"]);
     assert_eq!(each(&all, &["job name"]), ["invoices", "orders"]);

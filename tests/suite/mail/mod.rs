@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod clocks;
 mod message;
+mod oauth;
 mod replies;
 mod rules;
 mod transport;

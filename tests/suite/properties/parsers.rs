@@ -4,11 +4,14 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use gobblin_core::alerts::RunFacts;
+use gobblin_core::alerts::condition::Condition;
+use gobblin_core::alerts::schedule::{Schedule, zone_or_local};
 use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::RunContext;
 use gobblin_core::delivery::{self, Destination, Origin, Route, SinkError};
 use gobblin_core::journal::JournalSettings;
-use gobblin_core::model::{Event, ids, report};
+use gobblin_core::model::{Event, RunRecord, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::secrets::Secrets;
@@ -18,12 +21,14 @@ pub type Parser = (fn(&[u8], &Path), &'static [u8]);
 
 pub const JOURNAL: &[u8] = include_bytes!("../../fixtures/v1/journal/1-1/00000000000000000000.jsonl");
 
-pub const PARSERS: [Parser; 5] = [
+pub const PARSERS: [Parser; 7] = [
     (run_context, b"1/job_orders_1798220389933072434/orders/9f/0/00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
     (counter_line, b"reporter:counter:JOB,JOB.orders.records,17\r\n"),
     (url, b"jdbc:postgresql://etl:p%40ss@[::1]:5432/db?sslmode=verify-full&sslrootcert=ca.pem&password=\"x\""),
     (properties, b"job.name = a\\u00e9\n! note\nbase:5\\\n  0\njob.max.failures ${base}\r\nx=${env:HOME}${x}\njournal.max.size=1GiB"),
     (journal_lines, JOURNAL),
+    (alert_rule, b"(load.rejected + `a-b`) / records * -1e-3 <= 2 * usual(duration / 1h30m) - 5% + 2GiB"),
+    (schedule, b"0 15,45 1-3/2 ? JAN-JUN 6#3 2020-2099"),
 ];
 
 fn run_context(input: &[u8], _: &Path) {
@@ -67,6 +72,21 @@ fn properties(input: &[u8], scratch: &Path) {
     std::fs::write(&file, input).unwrap();
     if let Err(error) = Settings::load(&Sources { files: vec![file], ..Sources::default() }, Features::default()) {
         assert!(!error.to_string().contains(|c: char| c.is_control() && c != '\n'));
+    }
+}
+
+fn alert_rule(input: &[u8], _: &Path) {
+    let Ok(condition) = Condition::parse(&String::from_utf8_lossy(input)) else { return };
+    let run = RunFacts::of(&Arc::new(RunRecord::start("orders", 0, Arc::default())));
+    if let Some(figures) = condition.judge(&run, &[&run, &run, &run]) {
+        assert!(figures.starts_with(String::from_utf8_lossy(input).trim()));
+    }
+}
+
+fn schedule(input: &[u8], _: &Path) {
+    const START_MS: i64 = 1_774_745_999_000;
+    if let Ok(schedule) = Schedule::parse(&String::from_utf8_lossy(input), zone_or_local(Some("Europe/Berlin"))) {
+        assert!(schedule.next_after_start(START_MS).is_none_or(|next_ms| next_ms > START_MS));
     }
 }
 

@@ -7,6 +7,7 @@ pub mod mail;
 pub mod pipeline;
 pub mod pki;
 pub mod proxy;
+pub mod receiver;
 pub mod released;
 pub mod smtp;
 pub mod telemetry;

@@ -27,6 +27,7 @@ pub(super) struct Draft {
     /// The same runs as in `facts`, but for `subject`.
     listed: Vec<ListedRun>,
     records: HashMap<i64, Arc<RunRecord>>,
+    has_counted_failures: bool,
     /// The run after which nothing is read, as it is stored and as its process has it.
     subject: Option<(ListedRun, Arc<RunRecord>)>,
 }
@@ -34,7 +35,14 @@ pub(super) struct Draft {
 impl Draft {
     pub fn new(name: &str, now_ms: i64) -> Self {
         let facts = JobFacts { name: name.into(), now_ms, ..JobFacts::default() };
-        Self { key: job_key(name), facts, listed: Vec::new(), records: HashMap::new(), subject: None }
+        Self {
+            key: job_key(name),
+            facts,
+            listed: Vec::new(),
+            records: HashMap::new(),
+            has_counted_failures: false,
+            subject: None,
+        }
     }
 
     fn selection(&self) -> Selection<'_> {
@@ -86,8 +94,20 @@ impl Draft {
         self.facts.take_rules(record.as_ref().map(|record| &*record.settings), own);
     }
 
+    /// Whether its listed runs, which must be its latest, say which of its alerts are open.
+    pub fn can_be_judged(&self) -> bool {
+        let rules = &self.facts.rules;
+        let has_failed_enough = self.facts.standing_failures(false).len() >= rules.max_failures.unwrap_or(1) as usize;
+        self.successes().count() as u64 >= self.successes_needed() || (has_failed_enough && !rules.judge_commits())
+    }
+
+    /// Whether its failures in a row may have begun before its listed runs.
+    pub fn lacks_first_failure(&self) -> bool {
+        !self.has_counted_failures && self.successes().next().is_none()
+    }
+
     /// How many successes its rules need.
-    pub fn successes_needed(&self) -> u64 {
+    fn successes_needed(&self) -> u64 {
         match self.facts.needs_baseline() {
             true if self.facts.rules.usual_by_weekday => COMMITS_BY_WEEKDAY,
             true => USUAL_RUNS as u64 + 1,
@@ -96,7 +116,7 @@ impl Draft {
     }
 
     /// Its listed successes that are no backfills, newest first.
-    pub fn successes(&self) -> impl Iterator<Item = &RunFacts> {
+    fn successes(&self) -> impl Iterator<Item = &RunFacts> {
         self.facts.runs.iter().filter(|run| run.is_success() && !run.is_backfill)
     }
 }
@@ -142,6 +162,7 @@ pub(super) fn read_by_state(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Dr
     let runs = listing::load(db, order, &conditions)?;
     distribute(drafts, runs);
     for draft in drafts {
+        draft.has_counted_failures = true;
         let failures = draft.listed.iter().filter(|run| run.state == State::Failed && !run.is_backfill);
         if failures.count() as u64 >= FAILURES_LISTED {
             draft.facts.unlisted_failures = count_unlisted_failures(db, order, draft, &is_regular)?;

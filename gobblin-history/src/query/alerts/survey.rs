@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use diesel::QueryableByName;
-use diesel::sql_types::BigInt;
+use diesel::sql_types::{BigInt, Nullable};
 use gobblin_core::alerts::{JobFacts, PastAlert, RunFacts, condition, past_alerts};
 use gobblin_core::model::{JobSettings, ids};
 use gobblin_core::settings::Settings;
@@ -17,7 +17,7 @@ use crate::db::error::HistoryError;
 use crate::db::rows::job_key;
 use crate::db::runs::RECENT_RUNS;
 use crate::db::store::Store;
-use crate::db::{Db, Result, run};
+use crate::db::{Db, Pending, Result, request};
 use crate::query::jobs::{JobReader, JobRow, SELECT_JOBS, has_summaries, jobs_with_keys};
 use crate::query::listing;
 
@@ -45,16 +45,19 @@ struct Candidate {
     job: JobRow,
     #[diesel(sql_type = BigInt)]
     review: i64,
+    /// The start of its last commit, if it is unsettled and has one.
+    #[diesel(sql_type = Nullable<BigInt>)]
+    commit_ms: Option<i64>,
 }
 
 /// `2_sqlite.sql` keeps the same answer in a table.
-fn candidates(db: &mut Db) -> Result<Vec<Candidate>> {
+fn request_candidates(db: &mut Db) -> Result<Pending<Candidate>> {
     let has_rules = if db.version() >= 2 {
         "r.supplement LIKE '%\"alerts\":%' OR (r.supplement IS NULL AND r.detail LIKE '%\"mail\":{%')"
     } else {
         "r.detail LIKE '%\"alerts\":{%' OR r.detail LIKE '%\"mail\":{%'"
     };
-    let sql = if has_summaries(db) {
+    let reviews = if has_summaries(db) {
         format!(
             "{SELECT_JOBS}, s.review FROM gobblin_otel_job_summaries s CROSS JOIN gobblin_otel_jobs j \
              WHERE j.job_key = s.job_key AND s.review > 0"
@@ -62,15 +65,20 @@ fn candidates(db: &mut Db) -> Result<Vec<Candidate>> {
     } else {
         // Each subquery reads little of an index, however many runs the job has. `j.job_key * 0` makes a `BIGINT`.
         format!(
-            "SELECT * FROM ({SELECT_JOBS}, j.job_key * 0 + CASE WHEN EXISTS (SELECT 1 FROM gobblin_otel_runs f \
+            "{SELECT_JOBS}, j.job_key * 0 + CASE WHEN EXISTS (SELECT 1 FROM gobblin_otel_runs f \
              WHERE f.job_key = j.job_key AND f.state = 'FAILED' AND f.start_ms >= j.last_start_ms - {LONGEST_OVERLAP_MS} \
              AND f.start_ms + f.duration_ms >= j.last_start_ms) THEN {IS_UNSETTLED} ELSE \
              (SELECT CASE WHEN r.state <> 'COMMITTED' THEN {IS_UNSETTLED} WHEN {has_rules} THEN {HAS_RULES} ELSE 0 END \
              FROM gobblin_otel_runs r WHERE r.job_key = j.job_key AND r.start_ms = j.last_start_ms \
-             ORDER BY r.id DESC LIMIT 1) END AS review FROM gobblin_otel_jobs j) AS reviews WHERE review > 0"
+             ORDER BY r.id DESC LIMIT 1) END AS review FROM gobblin_otel_jobs j"
         )
     };
-    run!(db, diesel::sql_query(&sql) => load::<Candidate>)
+    let sql = format!(
+        "SELECT reviews.*, CASE WHEN review = {IS_UNSETTLED} THEN (SELECT c.start_ms FROM gobblin_otel_runs c \
+         WHERE c.job_key = reviews.job_key AND c.state = 'COMMITTED' ORDER BY c.start_ms DESC LIMIT 1) END AS commit_ms \
+         FROM ({reviews}) AS reviews WHERE review > 0"
+    );
+    request!(db, diesel::sql_query(&sql) => Candidate)
 }
 
 /// A job that is being read.
@@ -79,6 +87,8 @@ struct Job {
     /// `None` if it has never run.
     row: Option<JobRow>,
     is_unsettled: bool,
+    /// Its next listing need not go back further than this.
+    commit_ms: Option<i64>,
     /// Whether it has runs that are not listed yet.
     has_more: bool,
 }
@@ -95,10 +105,11 @@ fn read_latest(
     limit: i64,
     is_wanted: impl Fn(&Job) -> bool,
 ) -> Result<()> {
-    let rows: Vec<_> = jobs.values().filter(|job| is_wanted(job)).filter_map(|job| job.row.clone()).collect();
+    let wanted = jobs.values().filter(|job| is_wanted(job));
+    let rows: Vec<_> = wanted.filter_map(|job| Some(job.row.clone()?.since(job.commit_ms))).collect();
     for (key, runs) in reader.latest_runs(db, &rows, limit)? {
         let Some(job) = jobs.get_mut(&key) else { continue };
-        job.has_more = runs.len() as i64 == limit;
+        job.has_more = job.commit_ms.take().is_some() || runs.len() as i64 == limit;
         job.draft.add(runs);
     }
     Ok(())
@@ -107,6 +118,7 @@ fn read_latest(
 /// The jobs to read, with their controls and with the runs that few jobs have.
 fn gather(db: &mut Db, reader: &JobReader, settings: &Settings) -> Result<BTreeMap<i64, Job>> {
     let order = &reader.order;
+    let candidates = request_candidates(db)?;
     let mut rare = vec![facts::unfinished_sql(None)];
     if db.version() >= 2 {
         rare.push("r.backfill IS NOT NULL AND COALESCE(r.state, '') = 'FAILED'".to_owned());
@@ -129,11 +141,11 @@ fn gather(db: &mut Db, reader: &JobReader, settings: &Settings) -> Result<BTreeM
         let mut draft = Draft::new(name, order.now_ms);
         // A database that lacks some of a name's characters has it with escapes.
         draft.key = row.as_ref().map_or(draft.key, |row| row.job_key);
-        Job { draft, row, is_unsettled, has_more: false }
+        Job { draft, row, is_unsettled, commit_ms: None, has_more: false }
     };
     let mut jobs = BTreeMap::new();
-    for Candidate { job, review } in candidates(db)? {
-        jobs.insert(job.job_key, new(&job.name, Some(job.clone()), review == IS_UNSETTLED));
+    for Candidate { job, review, commit_ms } in db.rows(candidates)? {
+        jobs.insert(job.job_key, Job { commit_ms, ..new(&job.name, Some(job.clone()), review == IS_UNSETTLED) });
     }
     let unsettled: Vec<_> = rare_runs.iter().map(|run| run.job_key).chain(reader.irregular.keys().copied()).collect();
     let mut missing: Vec<_> = named.keys().chain(&unsettled).copied().filter(|key| !jobs.contains_key(key)).collect();
@@ -175,10 +187,14 @@ fn survey(db: &mut Db, settings: &Settings) -> Result<Survey> {
         draft.take_rules(settings.own_jobs.get(&*draft.facts.name).map(|job| &*job.settings));
     }
 
-    let lacks_successes =
-        |job: &Job| job.has_more && (job.draft.successes().count() as u64) < job.draft.successes_needed();
-    read_latest(db, &reader, jobs, RECENT_RUNS, |job| !job.is_unsettled && lacks_successes(job))?;
-    facts::read_by_state(db, order, &mut drafts(jobs, lacks_successes), &[])?;
+    let lacks_runs = |job: &Job| job.has_more && !job.draft.can_be_judged();
+    read_latest(db, &reader, jobs, RECENT_RUNS, |job| {
+        lacks_runs(job) && job.draft.facts.runs.len() < RECENT_RUNS as usize
+    })?;
+    facts::read_by_state(db, order, &mut drafts(jobs, lacks_runs), &[])?;
+    for job in jobs.values_mut().filter(|job| job.has_more) {
+        job.draft.facts.may_have_more_failures = job.draft.lacks_first_failure();
+    }
     facts::read_overlaps(db, order, &mut drafts(jobs, |job| job.is_unsettled && job.has_more))?;
     facts::read_records(db, &mut drafts(jobs, |_| true), |draft| draft.facts.records_to_judge())?;
 

@@ -300,16 +300,23 @@ impl Mailer {
         outcomes
     }
 
-    fn send_owed(&self, surveyed: &JobFacts, rules: &MailRules, key: MailKey, topic: Topic) -> Sent {
+    fn send_owed(&self, surveyed: &JobFacts, rules: &MailRules, key: MailKey, mut topic: Topic) -> Sent {
         let quiet = if matches!(topic, Topic::Alert(_)) { rules.repeat_interval } else { Duration::ZERO };
         let ticket = Ticket { key, quiet, has_history: true };
         if self.courier.spool.contains(&ticket) || self.courier.claim(&ticket, false) != Claim::Granted {
             return Ok(None);
         }
-        // A survey does not read enough to say what is usual.
+        // A survey does not read enough to say what is usual, or to count a long series of failures.
         let name = surveyed.name.clone();
         let own = self.own_jobs.get(&*name).cloned();
         let whole = self.courier.history.ask(move |store| store.facts(&name, own.as_deref())).ok();
+        if let (Topic::Alert(alerts) | Topic::Reminder(alerts), Some(whole)) = (&mut topic, &whole) {
+            let counted = open_alerts(whole, whole.now_ms);
+            for alert in alerts {
+                let same = counted.iter().find(|same| same.is_same_kind(alert) && same.run_id == alert.run_id);
+                alert.failures = same.map_or(alert.failures, |same| same.failures);
+            }
+        }
         let run_id = topic.alerts().first().and_then(|alert| alert.run_id.clone());
         let mut message = self.message(topic, surveyed, run_id.as_deref());
         message.notice.usual = whole.zip(run_id).and_then(|(whole, run_id)| whole.usual_before(&run_id));

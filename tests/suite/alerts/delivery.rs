@@ -1,0 +1,233 @@
+//! Each message goes once and in order, whatever is down.
+
+use std::time::Duration;
+
+use super::{FAILED, NONE, RECOVERED};
+use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::pipeline::Sandbox;
+use crate::support::receiver::Receiver;
+use crate::support::smtp::ScriptedServer;
+use crate::support::{assert_has, eventually, released};
+
+on_each_database!(
+    an_outage_loses_nothing_keeps_the_order_and_holds_up_no_other_channel,
+    a_killed_run_gives_one_alert_whoever_notices,
+    a_rule_that_history_cannot_judge_is_judged_later,
+);
+
+fn an_outage_loses_nothing_keeps_the_order_and_holds_up_no_other_channel(database: &Database) {
+    let [chat, pager] = [(); 2].map(|()| Receiver::start());
+    let sandbox = pager.channel(&chat.channel(&database.sandbox, "slack"), "pagerduty");
+    sandbox.run(&[]).quiet();
+    chat.answer_with(Some((503, "")));
+    let hurried = sandbox.set("shutdown.timeout", "3s");
+    for end in ["end=err", "end=ok", "end=err"] {
+        assert_has(hurried.run(&[end]).stderr, "the channel `slack` did not take");
+    }
+    assert_has(sandbox.gobblin(&["check"]).code(1).stdout, "the channel `slack`: HTTP 503");
+    assert_eq!(pager.titles(), ["trigger orders failure", "resolve orders failure", "trigger orders failure"]);
+    assert_has(sandbox.gobblin(&["alerts"]).code(0).stdout, "slack: orders has succeeded again");
+    assert_has(
+        sandbox.gobblin(&["jobs", "--attention", "undelivered"]).code(0).stdout,
+        "`slack` has not taken \"orders failed\"",
+    );
+
+    chat.answer_with(None);
+    sandbox.run(&["runs=2", "fail=1"]).code(0);
+    sandbox.run(&[]).quiet();
+    let again = ["orders failed: 2 failures in a row", "orders failed: 3 failures in a row"];
+    assert_eq!(chat.titles(), [FAILED, RECOVERED, FAILED, again[0], again[1], RECOVERED]);
+    assert_eq!(sandbox.gobblin(&["check"]).code(0).stdout, "");
+    assert_eq!(chat.titles(), NONE);
+}
+
+fn a_killed_run_gives_one_alert_whoever_notices(database: &Database) {
+    let receiver = Receiver::start();
+    let sandbox = receiver.channel(&database.sandbox, "slack").set("job.heartbeat.interval", "200ms");
+    let check_twice = || [(); 2].map(|()| sandbox.spawn_gobblin(&["check"])).map(|check| check.finish());
+    let running = sandbox.start(&["sink=none"]);
+    eventually("the start", || sandbox.gobblin(&["show", "orders"]).stdout.contains("1 running").then_some(()));
+    running.kill();
+    // Its journal is out of sight until its heartbeat has been missed.
+    std::fs::rename(sandbox.path("work/journal"), sandbox.path("elsewhere")).unwrap();
+    eventually("the deadline", || (sandbox.query(&["runs"])[0]["lost"] == true).then_some(()));
+    assert_eq!(sandbox.query(&["jobs"])[0]["attention"][0]["reason"], "lost");
+    check_twice();
+    std::fs::rename(sandbox.path("elsewhere"), sandbox.path("work/journal")).unwrap();
+    check_twice();
+    sandbox.run(&[]).quiet();
+    assert_eq!(receiver.titles(), ["orders was lost", RECOVERED]);
+}
+
+fn a_rule_that_history_cannot_judge_is_judged_later(database: &Database) {
+    let receiver = Receiver::start();
+    let mail = ScriptedServer::start();
+    let sandbox = mail.alerting(&receiver.channel(&database.sandbox, "slack")).set("alert.volume.drop", "0.5");
+    let sandbox = sandbox.set("email.recovery.enabled", "true");
+    sandbox.run(&["runs=3", "records=100"]).quiet();
+    let without_history = |script: &[&str]| {
+        let mut lock = database.proxy.is_none().then(|| database.sqlite());
+        lock.iter_mut()
+            .for_each(|lock| diesel::connection::SimpleConnection::batch_execute(lock, "BEGIN IMMEDIATE").unwrap());
+        database.proxy.iter().for_each(|proxy| proxy.cut());
+        assert_has(
+            sandbox.set("shutdown.timeout", "4s").run(script).stderr,
+            "are left to a later run or `gobblin check`",
+        );
+        database.proxy.iter().for_each(|proxy| proxy.mend());
+    };
+    const SHRUNK: &str = "orders committed, but with too little data";
+    const MAILS: [&str; 2] = ["oncall@example.com: alert: job orders", "oncall@example.com: recovery: job orders"];
+    without_history(&["records=1"]);
+    assert_eq!((receiver.titles(), mail.take()), (vec![], vec![]));
+    // The drop is over by the time that anyone can judge it.
+    sandbox.run(&["records=100"]).code(0);
+    sandbox.gobblin(&["check"]);
+    assert_eq!(receiver.titles(), [SHRUNK, RECOVERED]);
+    assert_eq!(mail.take(), MAILS);
+
+    // A failure does not wait for history, and what was sent without it is still answered.
+    without_history(&["end=err"]);
+    assert_eq!(receiver.titles(), [FAILED]);
+    sandbox.gobblin(&["check"]);
+    sandbox.run(&["records=100"]).quiet();
+    assert_eq!(receiver.titles(), [RECOVERED]);
+    assert_eq!(mail.take(), MAILS);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_drop_in_volume_is_told_from_100_ms_away_on_postgres() {
+    let receiver = Receiver::start();
+    let mail = ScriptedServer::start();
+    let database = Database::new(Kind::Postgres);
+    let sandbox = mail.alerting(&receiver.channel(&database.sandbox, "slack")).set("alert.volume.drop", "0.5");
+    sandbox.run(&["runs=3", "records=100"]).quiet();
+    database.proxy().set_delay(Duration::from_millis(100));
+    sandbox.set("shutdown.timeout", "").run(&["records=1"]).code(0);
+    sandbox.gobblin(&["check"]);
+    assert_eq!(receiver.titles(), ["orders committed, but with too little data"]);
+    assert_eq!(mail.take(), ["oncall@example.com: alert: job orders"]);
+}
+
+#[test]
+fn a_channel_needs_no_history() {
+    let receiver = Receiver::start();
+    let sandbox = receiver.channel(&Sandbox::new(), "pagerduty").set("alert.when.small", "records < 5");
+    for script in ["end=ok", "fail=1", "records=1", "end=ok", "end=ok"] {
+        sandbox.run(&[script]).quiet();
+        sandbox.gobblin(&["check"]).code(0);
+    }
+    let expected =
+        ["trigger orders failure", "trigger orders rule.small", "resolve orders failure", "resolve orders rule.small"];
+    assert_eq!(receiver.titles(), expected);
+}
+
+#[test]
+fn a_process_that_ends_in_the_midst_of_sending_holds_up_nothing() {
+    let receiver = Receiver::start();
+    let sandbox = receiver.channel(&Database::new(Kind::Sqlite).sandbox, "slack");
+    receiver.proxy.set_delay(Duration::from_secs(60));
+    assert_has(sandbox.set("shutdown.timeout", "2s").run(&["end=err"]).stderr, "no answer within shutdown.timeout");
+    receiver.proxy.cut();
+    receiver.proxy.set_delay(Duration::ZERO);
+    receiver.proxy.mend();
+    sandbox.gobblin(&["check"]).code(1);
+    assert_eq!(receiver.titles(), [FAILED]);
+}
+
+#[test]
+fn what_is_refused_is_set_aside_and_can_be_sent_again() {
+    let receiver = Receiver::start();
+    let mail = ScriptedServer::start();
+    let sandbox = mail.alerting(&receiver.channel(&Database::new(Kind::Sqlite).sandbox, "pagerduty"));
+    let refuse = |refuses: bool| {
+        receiver.answer_with(refuses.then_some((403, "")));
+        mail.reply(if refuses { &[("RCPT", "550 no such user")] } else { &[] });
+    };
+    refuse(true);
+    assert_has(sandbox.run(&["end=err"]).stderr, "set aside for `gobblin check --resend`: HTTP 403");
+    refuse(false);
+    assert_eq!(sandbox.gobblin(&["check"]).code(1).stdout.matches("set aside: ").count(), 2);
+    let concerns = crate::history::each(&sandbox.query(&["jobs"])[0]["attention"], &["reason", "name"]);
+    assert_eq!(concerns, ["failed|failure", "undelivered|email", "undelivered|pagerduty"]);
+    sandbox.run(&[]).quiet();
+    assert_eq!(receiver.titles(), ["resolve orders failure"]);
+
+    // The late trigger must not stay open.
+    sandbox.gobblin(&["check", "--resend"]).code(1);
+    assert_eq!(receiver.titles(), ["trigger orders failure", "resolve orders failure"]);
+    assert_eq!(mail.take(), ["oncall@example.com: alert: job orders"]);
+    sandbox.gobblin(&["check"]).code(0);
+
+    refuse(true);
+    sandbox.run(&["end=err"]);
+    assert_has(sandbox.gobblin(&["prune", "--stranded"]).code(0).stdout, "2 set-aside updates");
+    sandbox.gobblin(&["check"]).code(0);
+}
+
+#[test]
+fn a_rate_limit_delays_the_alerts_of_200_jobs_and_loses_none() {
+    let receiver = Receiver::start();
+    receiver.limit_rate(20);
+    let database = Database::new(Kind::Sqlite);
+    let sandbox = receiver.channel(&database.sandbox, "slack").set("shutdown.timeout", "1s");
+    let jobs: Vec<_> = (0..200).map(|number| format!("job=j{number:03}")).collect();
+    for jobs in jobs.chunks(50) {
+        let running: Vec<_> = jobs.iter().map(|job| sandbox.spawn(&[job, "end=err", "sink=none"])).collect();
+        running.into_iter().for_each(|run| drop(run.finish()));
+    }
+    eventually("a quiet check", || sandbox.gobblin(&["check"]).status.success().then_some(()));
+    let mut titles = receiver.titles();
+    titles.sort();
+    // A process that ends between an answer and its record leaves a message to be sent twice.
+    titles.dedup();
+    assert_eq!(titles, Vec::from_iter((0..200).map(|number| format!("j{number:03} failed"))));
+    assert!(receiver.throttled() > 0);
+}
+
+#[test]
+#[ignore = "needs the last release"]
+fn an_upgrade_from_the_released_version_neither_repeats_nor_drops_an_alert() {
+    let receiver = Receiver::start();
+    let mail = ScriptedServer::start();
+    let database = Database::new(Kind::Sqlite);
+    let old = mail.alerting(&database.sandbox).set("email.recovery.enabled", "true").set("alert.expected.every", "1h");
+    released::pipeline(&old, &["end=err"]).finish();
+    released::pipeline(&old, &["job=late"]).finish();
+    super::let_minutes_pass(&database, 61);
+    released::gobblin(&old, &["check"]).finish();
+    assert_eq!(mail.take().len(), 3);
+
+    let new = receiver.channel(&old, "slack");
+    new.gobblin(&["check"]).code(1);
+    assert_eq!(
+        (mail.take(), receiver.titles()),
+        (vec![], vec!["late has not run".to_owned(), FAILED.into(), "orders has not run".into()])
+    );
+    new.run(&[]).quiet();
+    released::pipeline(&old, &["job=late"]).finish();
+    new.gobblin(&["check"]).code(1);
+    assert_eq!(mail.take(), ["oncall@example.com: recovery: job orders", "oncall@example.com: recovery: job late"]);
+    assert_eq!(receiver.titles(), [RECOVERED, "late has succeeded again"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn privileges_that_predate_the_new_tables_still_do_on_postgres() {
+    let receiver = Receiver::start();
+    let database = Database::new(Kind::Postgres);
+    database.sandbox.run(&[]).quiet();
+    let sandbox = receiver.channel(&database.account("ALL"), "slack").set("job.max.failures", "2");
+    let user =
+        database.query("SELECT grantee FROM information_schema.table_privileges WHERE grantee LIKE 'user%' LIMIT 1");
+    database.execute(&format!(
+        "REVOKE ALL ON gobblin_otel_ledgers, gobblin_otel_job_controls, gobblin_otel_checks FROM {}",
+        user[0]
+    ));
+    sandbox.run(&["runs=2", "fail=1"]).quiet();
+    sandbox.gobblin(&["check"]).code(0);
+    assert_has(sandbox.gobblin(&["jobs"]).code(0).stdout, "1 job needs attention");
+    sandbox.run(&[]).quiet();
+    assert_eq!(receiver.titles(), ["orders failed: 2 failures in a row", RECOVERED]);
+}
