@@ -9,7 +9,7 @@ use gobblin_core::alerts::AlertStore;
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
-use gobblin_history::{Address, Store};
+use gobblin_history::{Address, RunRef, Store};
 use gobblin_notify::{Mailer, Notifier, Setup};
 
 /// The command line asks for something that cannot be meant.
@@ -120,4 +120,16 @@ pub fn require_job(store: &mut Store, name: &str, kind: &str) -> anyhow::Result<
         format!("did you mean `{}`?", gobblin_core::support::text::printable(known))
     });
     anyhow::bail!("no {kind} `{name}` is in {}; {hint}", store.address())
+}
+
+/// The run whose id is `name`, or else the latest run of the job `name`.
+pub fn require_run(store: &mut Store, name: &str) -> anyhow::Result<RunRef> {
+    if let Some(run) = store.find_run(name)? {
+        return Ok(run);
+    }
+    if let Some(run) = store.find_last_run(name)? {
+        return Ok(run);
+    }
+    require_job(store, name, "run or job")?;
+    anyhow::bail!("the job `{name}` has no runs")
 }

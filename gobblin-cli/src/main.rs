@@ -13,7 +13,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use gobblin_core::settings::SettingsError;
 use gobblin_core::support::text;
 
-use self::commands::{Verdict, alerts, check, doctor, exec, import, jobs, prune, retire, runs, serve, show, snooze};
+use self::commands::{
+    Verdict, alerts, check, diff, doctor, exec, import, jobs, logs, prune, retire, runs, serve, show, snooze, stats,
+};
 use self::context::{Context, Usage};
 use self::present::display;
 
@@ -39,6 +41,12 @@ enum Command {
     Runs(runs::Options),
     /// One run, or a job's latest: its errors, slowest tasks and properties
     Show(show::Options),
+    /// The log of one run, or of a job's latest
+    Logs(logs::Options),
+    /// What differs from the last good run, or from another
+    Diff(diff::Options),
+    /// Successes, usual durations and records, and the tasks that fail most
+    Stats(stats::Options),
     /// The open alerts, and what each channel has yet to take
     Alerts(alerts::Options),
     /// Holds a job's messages for a while
@@ -67,6 +75,9 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
         Command::Jobs(options) => jobs::run(&context()?, &options),
         Command::Runs(options) => runs::run(&context()?, options),
         Command::Show(options) => show::run(&context()?, &options),
+        Command::Logs(options) => logs::run(&context()?, options),
+        Command::Diff(options) => diff::run(&context()?, &options),
+        Command::Stats(options) => stats::run(&context()?, &options),
         Command::Alerts(options) => alerts::run(&context()?, &options),
         Command::Snooze(options) => snooze::run(&context()?, &options),
         Command::Retire(options) => retire::run(&context()?, &options),

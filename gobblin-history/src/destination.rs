@@ -11,11 +11,13 @@ use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text;
 
+use crate::db::Db;
 use crate::db::address::{Address, Place};
 use crate::db::error::{Error, ErrorKind};
 use crate::db::store::Store;
 use crate::ingest::batch::{self, Batch};
 use crate::ingest::fold::RunUpdate;
+use crate::ingest::logs::{self, Logs};
 use crate::ingest::reduce::reduced;
 
 /// How long retention may go on after a run, before the rest is left for the next.
@@ -37,6 +39,8 @@ struct HistoryDestination {
     live: HashMap<Arc<str>, LiveRun>,
     /// Open runs of jobs that keep no history, and workers whose run is elsewhere.
     excluded: HashSet<Arc<str>>,
+    /// The open runs that have logged.
+    logged: HashSet<Arc<str>>,
     /// The jobs whose rules have been checked against their earlier runs.
     checked_jobs: HashSet<Arc<str>>,
     heartbeat: Duration,
@@ -74,6 +78,7 @@ pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagno
         store,
         live: HashMap::new(),
         excluded: HashSet::new(),
+        logged: HashSet::new(),
         checked_jobs: HashSet::new(),
         heartbeat: settings.any_job.settings.heartbeat,
         is_worker: false,
@@ -86,15 +91,17 @@ pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagno
 impl HistoryDestination {
     fn write_events(&mut self, events: &[Event]) -> Result<(), Error> {
         let mut batch = Batch::new();
-        for event in events {
-            if !self.excluded.contains(event.run_id()) {
-                batch.entry(event.run_id()).or_default().events.push(event);
+        let mut logs = Logs::new();
+        for event in events.iter().filter(|event| !self.excluded.contains(event.run_id())) {
+            match event {
+                Event::Log(lines) => logs.entry(&lines.run).or_default().push(lines),
+                _ => batch.entry(event.run_id()).or_default().events.push(event),
             }
         }
-        self.write(batch)
+        self.write(batch, logs)
     }
 
-    fn write(&mut self, mut batch: Batch<'_>) -> Result<(), Error> {
+    fn write(&mut self, mut batch: Batch<'_>, mut logs: Logs<'_>) -> Result<(), Error> {
         for (id, update) in &mut batch {
             if let Some(live) = self.live.get(*id) {
                 update.known = Some(live.record.clone());
@@ -102,8 +109,21 @@ impl HistoryDestination {
             }
         }
         let began = Instant::now();
-        while !batch.is_empty() {
-            let exceptions = self.store.call(|db| batch::apply(db, &batch)).map_err(|error| error.cause)?;
+        while !batch.is_empty() || !logs.is_empty() {
+            // They go in one call, so that an alert of this process never finds an ending without its log.
+            let apply = |db: &mut Db| {
+                let exceptions = if batch.is_empty() { Default::default() } else { batch::apply(db, &batch)? };
+                let has_logs = logs.is_empty() || db.if_permitted(|db| logs::store(db, &logs))?.is_some();
+                Ok((exceptions, has_logs))
+            };
+            let (exceptions, has_logs) = self.store.call(apply).map_err(|error| error.cause)?;
+            if !has_logs {
+                self.diagnostics.warn_once(
+                    "no place for logs",
+                    "runs are stored without their logs, as the history's tables are of an earlier release or this user \
+                     may not write to those of logs; run `gobblin check` as a user who may alter them, and grant the new ones",
+                );
+            }
             for id in batch.keys() {
                 if let Some(live) = self.live.get_mut(*id) {
                     live.written = Instant::now();
@@ -124,6 +144,7 @@ impl HistoryDestination {
             }
             let not_shared: HashSet<&str> = exceptions.not_shared.iter().map(String::as_str).collect();
             batch.retain(|id, _| not_shared.contains(id));
+            logs.retain(|id, _| not_shared.contains(id));
             if began.elapsed() >= SEARCH_FOR_RUN {
                 break;
             }
@@ -243,6 +264,29 @@ impl HistoryDestination {
         }
     }
 
+    /// Applies `job.log.keep` to the jobs of which `events` end a run that may have a log.
+    fn remove_old_logs(&mut self, events: &[Event]) {
+        let mut jobs = BTreeMap::new();
+        for event in events {
+            match event {
+                Event::Log(batch) => drop(self.logged.insert(batch.run.clone())),
+                Event::End(run, _) => {
+                    let may_have_log = self.logged.remove(&run.id) || run.has_workers() || run.lost;
+                    if may_have_log && run.worker.is_none() && run.settings.history {
+                        jobs.insert(&run.name, run.settings.log_limits.keep);
+                    }
+                }
+                _ => {}
+            }
+        }
+        for (job, keep) in jobs {
+            if let Err(error) = self.store.keep_latest_logs(job, keep) {
+                let warning = format_args!("old logs are not removed: {}", text::with_causes(&error));
+                self.diagnostics.warn_once("old logs", warning);
+            }
+        }
+    }
+
     fn report_notices(&mut self) {
         for notice in self.store.take_notices() {
             self.diagnostics.warn(notice);
@@ -277,6 +321,7 @@ impl Destination for HistoryDestination {
             // These endings come again in their proper places.
             return Ok(());
         }
+        self.remove_old_logs(events);
         let ended = self.track(events, origin);
         let last_of_each_job: BTreeMap<&str, _> = ended.into_iter().map(|run| (&*run.name, run)).collect();
         for run in last_of_each_job.into_values() {
@@ -291,7 +336,7 @@ impl Destination for HistoryDestination {
         if self.live.values().any(|live| live.written.elapsed() >= self.heartbeat) {
             let due = self.live.iter().filter(|(_, live)| live.written.elapsed() >= self.heartbeat / 2);
             let ids: Vec<Arc<str>> = due.map(|(id, _)| id.clone()).collect();
-            let outcome = self.write(ids.iter().map(|id| (&**id, RunUpdate::default())).collect());
+            let outcome = self.write(ids.iter().map(|id| (&**id, RunUpdate::default())).collect(), Logs::new());
             self.report_notices();
             outcome.map_err(|cause| self.classify(cause, 0))?;
         }

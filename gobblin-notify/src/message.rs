@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use gobblin_core::alerts::{Alert, Figures, JobFacts, Kind, Notice, Topic};
 use gobblin_core::model::report::{self, StageReport};
-use gobblin_core::model::{RunRecord, State, TaskRecord, ids};
+use gobblin_core::model::{Explanation, RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::text;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -24,6 +24,7 @@ pub(crate) struct Message {
     pub notice: Notice,
     /// Failures first.
     pub tasks: Vec<Arc<TaskRecord>>,
+    pub explanation: Explanation,
     /// Why earlier runs could not be considered, if that is known.
     pub history_error: Option<String>,
     serve_url: Option<String>,
@@ -76,7 +77,7 @@ fn stage_facts(run: &Arc<RunRecord>) -> Vec<Fact> {
 
 impl Message {
     pub fn new(notice: Notice, serve_url: Option<String>) -> Self {
-        Self { notice, tasks: Vec::new(), history_error: None, serve_url }
+        Self { notice, tasks: Vec::new(), explanation: Explanation::default(), history_error: None, serve_url }
     }
 
     /// A message that only shows that its channel works.
@@ -186,6 +187,45 @@ impl Message {
         Some(cause).filter(|cause| !cause.trim().is_empty())
     }
 
+    /// Whether it tells of a run that has failed or is stuck, which its failures and its log may explain.
+    pub fn needs_explanation(&self) -> bool {
+        match self.trouble() {
+            Some(alert) => alert.kind == Kind::Failure || alert.kind.is_of_running(),
+            None => self.notice.topic == Topic::Notification && self.is_bad_news(),
+        }
+    }
+
+    /// A line for each cause of the failed tasks. One task needs none, as the run's error names it.
+    pub fn failures(&self) -> Vec<String> {
+        let groups = &self.explanation.groups;
+        let grouped: u64 = groups.iter().map(|group| group.count).sum();
+        let Some(run) = self.notice.run.as_ref().filter(|_| grouped > 1) else { return Vec::new() };
+        let mut lines = Vec::new();
+        for group in groups {
+            let line = format!("{}: {} ({})", text::counted(group.count, "task"), group.headline, group.names());
+            lines.push(text::printable(&line).into_owned());
+        }
+        let others = (run.progress.tasks.failed + run.progress.tasks.cancelled).saturating_sub(grouped);
+        if others > 0 {
+            lines.push(format!("and {} more", text::grouped(others)));
+        }
+        lines
+    }
+
+    /// A heading and the last lines of the log, unless the cause has all of them.
+    pub fn log(&self) -> Option<(String, Vec<String>)> {
+        let Explanation { log, log_task, .. } = &self.explanation;
+        let cause = self.cause().unwrap_or_default();
+        if log.iter().all(|line| cause.contains(line.trim())) {
+            return None;
+        }
+        let heading = match log_task {
+            Some(task) => format!("The last lines of {}", text::clip(&text::printable(task), NAME_IN_SUBJECT)),
+            None => "The last lines of the log".into(),
+        };
+        Some((heading, log.iter().map(|line| text::printable(line).into_owned()).collect()))
+    }
+
     pub fn facts(&self) -> Vec<Fact> {
         let Some(run) = &self.notice.run else { return Vec::new() };
         let plain = |label, value| Fact { label, value, usual: None };
@@ -281,12 +321,14 @@ impl Message {
         matches!(self.notice.topic, Topic::Recovery(_) | Topic::Retirement(_))
     }
 
-    /// The cause, and then the figures, as far as it has them. They hold no control character but newlines.
+    /// The cause, the failures, the log and the figures, as far as it has them. They hold no control character but newlines.
     pub fn paragraphs(&self) -> Vec<String> {
         let cause = self.cause().unwrap_or_default();
         let cause: Vec<_> = cause.lines().filter(|line| !line.trim().is_empty()).map(text::printable).collect();
         let rest = [self.figures(), self.remarks()].concat();
-        [cause.join("\n"), rest.join("\n")].into_iter().filter(|paragraph| !paragraph.is_empty()).collect()
+        let log = self.log().map(|(heading, lines)| format!("{heading}:\n{}", lines.join("\n"))).unwrap_or_default();
+        let paragraphs = [cause.join("\n"), self.failures().join("\n"), log, rest.join("\n")];
+        paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()).collect()
     }
 }
 

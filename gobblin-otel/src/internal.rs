@@ -1,13 +1,14 @@
 //! What the `gobblin` program needs of this crate. It is released in lockstep: this is no API.
 
 use gobblin_core::cluster::Step;
+use gobblin_core::model::Level;
 
 #[cfg(feature = "otlp")]
 pub use crate::export::otlp::{collector_route, try_collector};
 #[cfg(unix)]
 pub use crate::export::process::{children_usage, usage_from};
 pub use crate::export::process::{report_usage, usage_of_tree};
-use crate::instrument::lookup::current_unit;
+use crate::instrument::lookup::{current_logging, current_unit};
 use crate::runtime::builder::Builder;
 pub use crate::runtime::features::features;
 
@@ -24,4 +25,15 @@ pub fn as_wrapper(mut builder: Builder, step: Step, files: &[std::path::PathBuf]
 /// Gives the current job, stage or task a property whose key is not known at compile time.
 pub fn set_property(key: &str, value: &str) {
     current_unit().set_property(key, value);
+}
+
+/// A function that adds a line of a program's stderr to the log of the current job, stage or task, on any thread.
+pub fn stderr_log() -> impl Fn(Level, String) + Send + 'static {
+    let unit = current_unit();
+    let logging = current_logging();
+    move |level, text| {
+        if let Some(logging) = &logging {
+            logging.keep_stderr(&unit, level, text);
+        }
+    }
 }

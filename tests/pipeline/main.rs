@@ -8,6 +8,9 @@
 //! | `cursor` | | The cursor of the job |
 //! | `fail` | 0 | How many of the last tasks fail |
 //! | `error`, `error_repeat` | `disk full`, 1 | The text of errors: `head`, this so many times, `tail` |
+//! | `causes` | | Errors for the failing tasks to take in turn, with `;` between. `#` stands for the task's number |
+//! | `log`, `lines` | , 1 | Each task logs this text and a number so many times, then a debug line, and a warning if it fails |
+//! | `first_ms` | 0 | A pause in the first task |
 //! | `sleep_ms` | 0 | A pause before the end |
 //! | `end` | `ok` | `err`, `panic`, `exit`, `fork`, `fork_and_work`, `fork_and_count`; or `wait`, for the end of input in an open task |
 //! | `exit_after` | | An exit status, given after the job has ended |
@@ -137,7 +140,21 @@ fn task(script: &Script, number: u64, fails: bool) -> anyhow::Result<()> {
         tracing::info!(gobblin.high_watermark = watermark.parse::<i64>()?, gobblin.count.rejected = 1);
         tracing::info_span!("parse").in_scope(|| tracing::error!("a bad row"));
     }
-    if fails { Err(script.error()) } else { Ok(()) }
+    if let Some(text) = script.0.get("log") {
+        (0..script.number("lines", 1)).for_each(|line| tracing::info!(line, "{text}"));
+        tracing::debug!("a detail");
+        if fails {
+            tracing::warn!("giving up");
+        }
+    }
+    if number == 0 {
+        std::thread::sleep(Duration::from_millis(script.number("first_ms", 0)));
+    }
+    match script.text("causes", "").split_terminator(';').cycle().nth(number as usize) {
+        _ if !fails => Ok(()),
+        Some(cause) => Err(anyhow::anyhow!(cause.replace('#', &number.to_string()))),
+        None => Err(script.error()),
+    }
 }
 
 fn stages(list: &str) -> anyhow::Result<()> {
@@ -167,9 +184,13 @@ fn last_task(end: &str) -> anyhow::Result<()> {
         "exit" => std::process::exit(3),
         "wait" => {
             println!("waiting");
-            // Each line of input is so many more records.
+            // Each line of input is so many more records, or else a line for the log.
             for line in std::io::stdin().lines() {
-                gobblin_otel::counter().add_records(line?.parse()?);
+                let line = line?;
+                match line.parse() {
+                    Ok(records) => gobblin_otel::counter().add_records(records),
+                    Err(_) => tracing::info!("{line}"),
+                }
             }
         }
         #[cfg(unix)]

@@ -19,11 +19,14 @@ mod handles;
 mod harmless;
 mod history;
 mod journal;
+#[cfg(unix)]
+mod logs;
 mod mail;
 mod otlp;
 mod progress;
 mod prometheus;
 mod properties;
+mod questions;
 mod real_collector;
 mod released_version;
 mod settings;

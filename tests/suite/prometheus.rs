@@ -1,9 +1,9 @@
 //! Both `/metrics`, as a real Prometheus sees them.
 
 use crate::support::database::{Database, Kind};
-use crate::support::http::{get, try_get};
+use crate::support::http::{get, request};
 use crate::support::pipeline::Sandbox;
-use crate::support::{assert_has, eventually, free_port, project_file};
+use crate::support::{assert_has, code_blocks, eventually, free_port, project_file};
 
 #[test]
 fn a_port_that_is_taken_is_a_warning() {
@@ -50,10 +50,40 @@ fn prometheus_scrapes_the_pipeline_and_the_history() {
         ("sum(gobblin_history_running)", "1"),
         ("sum(gobblin_history_last_run_state%7Bgobblin_state=%22FAILED%22%7D)", "1"),
     ];
+    let recipes = code_blocks("docs/metrics.md", "promql").concat();
+    let recipes: Vec<_> = recipes.lines().filter(|line| !line.starts_with('#')).collect();
+    assert_eq!(recipes.len(), 4);
+    let ask = |query: &str| {
+        let form = format!("query={}", query.replace('+', "%2B"));
+        let answer = request(
+            "POST",
+            &format!("http://{own}/api/v1/query"),
+            &[("content-type", "application/x-www-form-urlencoded")],
+            form,
+        )?;
+        (answer.status == 200).then(|| answer.json()["data"]["result"].take())
+    };
+    let of_recipes = |query: &str| {
+        Some(
+            ask(query)?.as_array()?.iter().find(|series| series["metric"]["gobblin_job_name"] == "recipes")?["value"]
+                [1]
+            .as_str()?
+            .parse::<f64>()
+            .unwrap(),
+        )
+    };
     for (query, value) in expected {
-        let answer =
-            || try_get(&format!("http://{own}/api/v1/query?query={query}")).filter(|answer| answer.status == 200);
-        eventually(query, || (answer()?.json()["data"]["result"][0]["value"][1] == value).then_some(()));
+        eventually(query, || (ask(query)?[0]["value"][1] == value).then_some(()));
+    }
+
+    let script = ["job=recipes", "watermark=1", "stages=load:10"];
+    sandbox.run(&script).quiet();
+    eventually("a scrape", || of_recipes("gobblin_history_records_total"));
+    sandbox.run(&script).quiet();
+    sandbox.run(&[&script[..], &["fail=1"]].concat()).quiet();
+    // `increase` extrapolates, so only a ratio is nearly exact.
+    for (recipe, range) in recipes.into_iter().zip([0.4..0.6, 40.0..200.0, 0.09..0.11, 0.0..60.0]) {
+        eventually(recipe, || of_recipes(recipe).filter(|value| range.contains(value)));
     }
 }
 

@@ -70,8 +70,14 @@ fn accepts_every_protocol() {
             Sandbox::new().env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip");
         let viewer = Viewer::start(&sandbox, &[]);
         let port = if protocol == "grpc" { viewer.grpc } else { viewer.http };
-        sandbox.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}")).run(&[]).quiet();
+        let exporting = sandbox.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"));
+        let report = exporting.env("OTEL_LOGS_EXPORTER", "otlp").run(&["warn=a late file"]).quiet().report();
         viewer.assert_shows_the_run();
+        viewer.tmux(&["send-keys", "Tab"]);
+        let logs = viewer.screen_with("severity: WARN");
+        ["a late file", report["trace id"].as_str().unwrap(), "gobblin.job.name: orders"]
+            .iter()
+            .for_each(|part| assert_has(&logs, part));
     }
 }
 

@@ -95,7 +95,7 @@ fn turning_on_what_is_not_compiled_in_is_a_fault() {
         ("job.history.store.url", "sqlite:x"),
         ("email.alert.enabled", "true"),
         ("metrics.log.dir", "x"),
-        ("job.max.failures", "3"),
+        ("alert.volume.drop", "0.5"),
     ];
     let sources = Sources { code: code.map(|(key, value)| (key.into(), value.into())).into(), ..Sources::default() };
     let error = Settings::load(&sources, Features::default()).unwrap_err().to_string();

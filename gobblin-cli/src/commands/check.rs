@@ -211,7 +211,7 @@ impl Check<'_> {
                 channels.review_channels(notifiers, jobs, lost);
                 channels.findings
             });
-            let mailed = self.send_mail(&mut store, mailer, jobs);
+            let mailed = self.send_mail(&mut store, mailer, jobs).and_then(|()| Ok(store.count_remaining_runs()?));
             self.findings.extend(reviewing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
             mailed
         })?;

@@ -14,6 +14,8 @@ use crate::present::jobs::{self, Selection};
 use crate::present::table::{Cell, Table};
 
 const TROUBLED_SHOWN: usize = 20;
+const TREND_LEGEND: &str =
+    "TREND has the recent runs, oldest first: ▁▄█ records of a committed run, x failed, ? lost, - cancelled, … running";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -67,6 +69,9 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         ]);
     }
     table.write(&mut out)?;
+    if !jobs.is_empty() {
+        writeln!(out, "\n{FAINT}{TREND_LEGEND}{FAINT:#}")?;
+    }
     out.flush()?;
     Ok(Verdict::Fine)
 }
@@ -109,10 +114,9 @@ fn state(job: &JobSummary, status: Option<&JobStatus>) -> Cell {
     let last = &job.last;
     let backfill = if last.is_backfill { " (backfill)" } else { "" };
     let Some(failure) = status.and_then(JobStatus::failure) else {
-        return Cell::styled(style_of(last.state), last.state.as_str()).then(FAINT, backfill);
+        return Cell::styled(style_of(last.state), display::state(last.state, last.is_lost)).then(FAINT, backfill);
     };
-    let cell = Cell::styled(BAD, State::Failed.as_str())
-        .then(BAD, if failure.reason == Reason::Lost { " (lost)" } else { "" });
+    let cell = Cell::styled(BAD, display::state(State::Failed, failure.reason == Reason::Lost));
     if last.state == State::Failed { cell } else { cell.then(FAINT, format!(", then {}{backfill}", last.state)) }
 }
 
@@ -126,6 +130,7 @@ fn trend(job: &JobSummary) -> Cell {
         State::Committed => BARS[(run.records as f64 / most as f64 * 7.0).round() as usize],
         State::Running => '…',
         State::Cancelled => '-',
+        _ if run.is_lost => '?',
         _ => 'x',
     };
     let mut cell = Cell::default();

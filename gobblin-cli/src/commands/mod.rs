@@ -2,16 +2,19 @@
 
 pub mod alerts;
 pub mod check;
+pub mod diff;
 pub mod doctor;
 pub mod exec;
 pub mod import;
 pub mod jobs;
+pub mod logs;
 pub mod prune;
 pub mod retire;
 pub mod runs;
 pub mod serve;
 pub mod show;
 pub mod snooze;
+pub mod stats;
 
 /// How a command that worked ends.
 pub enum Verdict {

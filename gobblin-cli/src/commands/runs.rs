@@ -9,6 +9,7 @@ use gobblin_history::{RunFilter, RunPage};
 
 use super::Verdict;
 use crate::context::{Context, require_job};
+use crate::present::columns::{CSV_COLUMNS, Columns};
 use crate::present::display::{self, style_of};
 use crate::present::filters;
 use crate::present::table::{Cell, Table};
@@ -21,31 +22,53 @@ pub struct Options {
     #[arg(long, value_parser = filters::run_state)]
     state: Option<State>,
     /// Only runs that started since then: 7d, 2026-03-01, or 2026-03-01T08:00
-    #[arg(long, value_parser = filters::since, value_name = "WHEN")]
+    #[arg(long, value_parser = filters::time, value_name = "WHEN")]
     since: Option<i64>,
+    /// Only runs that started before then
+    #[arg(long, value_parser = filters::time, value_name = "WHEN")]
+    until: Option<i64>,
+    /// Only runs that have this property, or this `host`. It may be given several times
+    #[arg(long = "where", value_parser = filters::property, value_name = "KEY=VALUE")]
+    properties: Vec<(String, String)>,
+    /// The columns: keys of the report, properties and counters, such as start_time,records,region
+    #[arg(long, value_name = "NAME,...")]
+    columns: Option<String>,
     /// The most runs to list
     #[arg(long, default_value_t = 20)]
     limit: u32,
     /// Print JSON: an array of reports without their tasks
     #[arg(long)]
     json: bool,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
 }
 
-pub fn run(context: &Context, Options { job, state, since, limit, json }: Options) -> anyhow::Result<Verdict> {
+pub fn run(context: &Context, options: Options) -> anyhow::Result<Verdict> {
+    let Options { job, state, since, until, properties, columns, limit, json, csv } = options;
     let mut store = context.reader();
-    let filter = RunFilter { job, state, since_ms: since, limit, ..RunFilter::default() };
+    let filter = RunFilter { job, state, since_ms: since, until_ms: until, properties, after: None, limit };
     let RunPage { runs, has_more } = store.page_of_runs(&filter)?;
     if let Some(job) = &filter.job
         && runs.is_empty()
     {
         require_job(&mut store, job, "job")?;
     }
-    if json {
-        display::print_json(&runs.into_iter().map(report::without_tasks).collect::<Vec<_>>())?;
-    } else if runs.is_empty() && !has_more {
-        writeln!(std::io::stdout(), "No such runs in {}.", text::printable(&store.address().to_string()))?;
-    } else {
-        print_table(&runs)?;
+    let columns = columns.as_deref().or(csv.then_some(CSV_COLUMNS)).map(|names| Columns::new(names, &runs));
+    for name in columns.iter().flat_map(Columns::unknown) {
+        context.diagnostics.warn(format_args!(
+            "the column `{name}` is empty: it is no key of a report, and no property or counter of these runs"
+        ));
+    }
+    match columns {
+        Some(columns) if csv => columns.write_csv(&mut std::io::stdout().lock())?,
+        Some(columns) if json => display::print_json(&columns.to_json())?,
+        None if json => display::print_json(&Vec::from_iter(runs.iter().cloned().map(report::without_tasks)))?,
+        _ if runs.is_empty() && !has_more => {
+            writeln!(std::io::stdout(), "No such runs in {}.", text::printable(&store.address().to_string()))?;
+        }
+        Some(columns) => print_columns(&columns)?,
+        None => print_table(&runs)?,
     }
     if has_more {
         // This goes to stderr, so that a program that reads the list gets only runs.
@@ -66,8 +89,20 @@ fn print_table(runs: &[Arc<RunRecord>]) -> std::io::Result<()> {
             Cell::figure(text::grouped(run.progress.tasks.started)),
             Cell::figure(text::grouped(run.progress.counts.records)),
             Cell::figure(text::size(run.progress.counts.bytes)),
-            Cell::from(run.error.iter().flat_map(|error| error.lines()).next().unwrap_or_default()),
+            Cell::from(display::headline(run.error.as_deref())),
         ]);
+    }
+    table.write(&mut out)?;
+    out.flush()
+}
+
+fn print_columns(columns: &Columns<'_>) -> std::io::Result<()> {
+    let mut out = display::stdout();
+    let mut table = Table::new(columns.names());
+    for cells in columns.cells() {
+        table.row(
+            cells.into_iter().map(|(text, is_figure)| if is_figure { Cell::figure(text) } else { Cell::from(text) }),
+        );
     }
     table.write(&mut out)?;
     out.flush()

@@ -1,23 +1,25 @@
 //! `gobblin show`
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
-use gobblin_core::model::report::{self, Report, TaskReport};
-use gobblin_core::model::{RunRecord, State};
+use gobblin_core::model::report::{self, Report};
+use gobblin_core::model::{Explanation, RunRecord, State, TaskRecord, state};
 use gobblin_core::support::text;
-use gobblin_history::{RunRef, Store, TaskSort};
+use gobblin_history::{Failures, RunRef, Store, TaskQuery, TaskState};
 
 use super::Verdict;
-use crate::context::{Context, require_job};
+use crate::context::{Context, require_run};
 use crate::present::display::{self, BAD, FAINT, HEADING, WARNING, style_of};
 use crate::present::report_stream::{Layout, ReportStream};
+use crate::present::stragglers::Stragglers;
 use crate::present::table::{Cell, Table};
 use crate::present::{facts, stages};
 
 /// These limits keep the cause and the figures on the first screen.
 const ERROR_LINES: usize = 10;
 const ERROR_BYTES: usize = 800;
-const TROUBLED_TASKS: u64 = 10;
+const CAUSES: usize = 10;
 const SLOW_TASKS: u64 = 5;
 const RETRIED_TASKS: u64 = 5;
 /// The bar of the longest stage has this many characters.
@@ -35,18 +37,6 @@ pub struct Options {
     json: bool,
 }
 
-/// The run whose id is `name`, or else the latest run of the job `name`.
-fn find(store: &mut Store, name: &str) -> anyhow::Result<RunRef> {
-    if let Some(run) = store.find_run(name)? {
-        return Ok(run);
-    }
-    if let Some(run) = store.find_last_run(name)? {
-        return Ok(run);
-    }
-    require_job(store, name, "run or job")?;
-    anyhow::bail!("the job `{name}` has no runs")
-}
-
 fn print_report(store: &mut Store, run: RunRef) -> anyhow::Result<()> {
     let mut report = ReportStream::new(run, Layout::Indented, CHUNK_SIZE);
     let mut out = io::BufWriter::new(io::stdout().lock());
@@ -59,18 +49,24 @@ fn print_report(store: &mut Store, run: RunRef) -> anyhow::Result<()> {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let found = find(&mut store, &options.name)?;
+    let found = require_run(&mut store, &options.name)?;
     if options.json {
         print_report(&mut store, found)?;
         return Ok(Verdict::Fine);
     }
     let run = found.record();
-    let tasks = run.progress.tasks;
-    let unsuccessful = tasks.started.saturating_sub(tasks.succeeded);
-    let troubled = store.unsuccessful_tasks(&found, unsuccessful.min(TROUBLED_TASKS))?;
-    let troubled = report::with_tasks(run.clone(), troubled);
-    let slowest = store.task_page(&found, TaskSort::Duration, 0, tasks.started.min(SLOW_TASKS))?;
-    let slowest = report::with_tasks(run.clone(), slowest);
+    let failures = store.failures(&found)?;
+    let mut explanation = Explanation::new(failures.groups.clone());
+    if matches!(run.state, State::Failed | State::Cancelled) || !failures.groups.is_empty() {
+        store.add_log_to(&found, &mut explanation)?;
+    }
+    let longest = TaskQuery { is_descending: true, limit: SLOW_TASKS, ..TaskQuery::default() };
+    let slowest = store.find_tasks(&found, &longest)?;
+    let mut running = None;
+    if run.progress.tasks.running() > 0 {
+        let tasks = store.find_tasks(&found, &TaskQuery { state: Some(TaskState::Is(State::Running)), ..longest })?;
+        running = Some((tasks, Stragglers::among(run, &store.timeline(&found)?.bars)));
+    }
     let retried = report::with_tasks(run.clone(), store.retried_tasks(&found, RETRIED_TASKS)?);
 
     let mut out = display::stdout();
@@ -92,15 +88,14 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         table.row([Cell::styled(FAINT, label), Cell::from(value)]);
     }
     table.write(&mut out)?;
-    let title = if run.state == State::Running {
-        "Tasks that are running or did not succeed"
-    } else {
-        "Tasks that did not succeed"
-    };
-    write_tasks(&mut out, title, troubled.tasks(), unsuccessful)?;
+    write_failures(&mut out, &failures)?;
+    write_log(&mut out, &explanation)?;
+    if let Some((running, stragglers)) = running {
+        write_tasks(&mut out, "Tasks that are running", run, &running.tasks, running.total, Some(stragglers))?;
+    }
     write_earlier_attempts(&mut out, &retried)?;
     write_warnings(&mut out, run)?;
-    write_tasks(&mut out, "Slowest tasks", slowest.tasks(), tasks.started)?;
+    write_tasks(&mut out, "Slowest tasks", run, &slowest.tasks, slowest.total, None)?;
     write_pairs(
         &mut out,
         "Counters",
@@ -118,8 +113,13 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
 fn write_error(out: &mut impl Write, error: &str) -> io::Result<()> {
     writeln!(out)?;
     let shortened = text::clip(error, ERROR_BYTES);
-    for line in shortened.lines().take(ERROR_LINES) {
-        writeln!(out, "  {BAD}{}{BAD:#}", text::printable(&line.replace('\t', "    ")))?;
+    let lines: Vec<_> = display::lines(&shortened).take(ERROR_LINES).collect();
+    let headline = text::printable(&display::headline(Some(error))).into_owned();
+    if !lines.iter().any(|line| line.contains(&headline)) {
+        writeln!(out, "  {BAD}{headline}{BAD:#}\n")?;
+    }
+    for line in lines {
+        writeln!(out, "  {BAD}{line}{BAD:#}")?;
     }
     if shortened.len() < error.len() || shortened.lines().count() > ERROR_LINES {
         writeln!(out, "  {FAINT}(--json has the whole error){FAINT:#}")?;
@@ -135,7 +135,7 @@ fn write_stages(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let mut table = Table::new(["STAGE", "STATE", "RECORDS", "CHANGE", "DURATION", "", "NOTES"]).indented();
     for stages::Row { stage, change, has_lost_records, time_share } in stages::rows(report) {
         let mut notes = stages::notes(stage);
-        notes.extend(stage.error().and_then(|error| error.lines().next()).map(String::from));
+        notes.extend(stage.error().map(|error| display::headline(Some(error))));
         table.row([
             Cell::from(stage.name()),
             Cell::styled(style_of(stage.state()), stage.state().as_str()),
@@ -152,7 +152,8 @@ fn write_stages(out: &mut impl Write, report: &Report) -> io::Result<()> {
 /// Those of the stages and of the tasks that `report` lists, or if there are none, the replaced workers.
 fn write_earlier_attempts(out: &mut impl Write, report: &Report) -> io::Result<()> {
     let of_stages = report.stages().iter().map(|stage| (format!("stage {}", stage.name()), stage.earlier_attempts()));
-    let of_tasks = report.tasks().iter().map(|task| (facts::full_name(task), task.earlier_attempts()));
+    let of_tasks =
+        report.tasks().iter().map(|task| (facts::full_name(task.stage_name(), task.name()), task.earlier_attempts()));
     let mut lists: Vec<_> = of_stages.chain(of_tasks).filter(|(_, attempts)| !attempts.is_empty()).collect();
     if lists.is_empty() {
         lists.push(("a worker".into(), report.replaced_workers()));
@@ -166,26 +167,70 @@ fn write_earlier_attempts(out: &mut impl Write, report: &Report) -> io::Result<(
     write_pairs(out, "Earlier attempts", rows.into_iter())
 }
 
-fn write_tasks(out: &mut impl Write, title: &str, tasks: &[TaskReport], of: u64) -> io::Result<()> {
-    if tasks.is_empty() {
-        return Ok(());
+fn write_failures(out: &mut impl Write, Failures { groups, ungrouped }: &Failures) -> io::Result<()> {
+    let mut table = Table::list();
+    for group in groups.iter().take(CAUSES) {
+        let count = Cell::figure(text::grouped(group.count));
+        let state = Cell::styled(style_of(group.state), display::state(group.state, group.is_lost()));
+        if group.count == 1 {
+            table.row([count, state, format!("{}: {}", group.names(), group.headline).into()]);
+        } else {
+            table.row([count, state, Cell::from(&group.headline)]);
+            table.row([Cell::default(), Cell::default(), Cell::styled(FAINT, group.names())]);
+        }
     }
-    let share =
-        if of > tasks.len() as u64 { format!(" ({} of {})", tasks.len(), text::grouped(of)) } else { String::new() };
-    writeln!(out, "\n{HEADING}{title}{HEADING:#}{share}")?;
+    let of_other_causes = groups.iter().skip(CAUSES).map(|group| group.count).sum();
+    for (count, note) in [(of_other_causes, "with other causes"), (*ungrouped, "that are not grouped")] {
+        if count > 0 {
+            table.row([Cell::figure(text::grouped(count)), Cell::default(), Cell::styled(FAINT, note)]);
+        }
+    }
+    table.write_section(out, "Tasks that did not succeed")
+}
+
+fn write_log(out: &mut impl Write, Explanation { log, log_task, .. }: &Explanation) -> io::Result<()> {
+    let mut table = Table::list();
+    for line in log.iter().flat_map(|line| display::lines(line)) {
+        table.row([Cell::from(line)]);
+    }
+    let of_task = log_task.as_ref().map(|task| format!(" of {}", text::printable(task))).unwrap_or_default();
+    table.write_section(out, &format!("End of the log{of_task}"))
+}
+
+fn write_tasks(
+    out: &mut impl Write,
+    title: &str,
+    run: &RunRecord,
+    tasks: &[Arc<TaskRecord>],
+    total: u64,
+    stragglers: Option<Stragglers>,
+) -> io::Result<()> {
     let mut table = Table::new(["STATE", "DURATION", "RECORDS", "TASK"]).indented();
     for task in tasks {
-        let attempt = if task.attempt() > 1 { format!(" (attempt {})", task.attempt()) } else { String::new() };
-        let error =
-            task.error().and_then(|error| error.lines().next()).map(|error| format!(": {error}")).unwrap_or_default();
+        let mut text = task.full_name();
+        if task.attempt > 1 {
+            text += &format!(" (attempt {})", task.attempt);
+        }
+        if stragglers.is_some_and(|stragglers| stragglers.include(task.duration_us)) {
+            text += " (straggler)";
+        }
+        if task.error.is_some() {
+            text += &format!(": {}", display::headline(task.error.as_deref()));
+        }
+        let state = state::within(task.state, run.state);
         table.row([
-            Cell::styled(style_of(task.state()), task.state().as_str()),
-            Cell::figure(text::duration(task.duration())),
-            Cell::figure(text::grouped(task.records())),
-            Cell::from(format!("{}{attempt}{error}", facts::full_name(task))),
+            Cell::styled(style_of(state), display::state(state, task.is_lost())),
+            Cell::figure(text::milliseconds(task.duration_us / 1000)),
+            Cell::figure(text::grouped(task.counts.records)),
+            Cell::from(text),
         ]);
     }
-    table.write(out)
+    let share = if total > tasks.len() as u64 {
+        format!(" ({} of {})", tasks.len(), text::grouped(total))
+    } else {
+        String::new()
+    };
+    table.write_section(out, &format!("{title}{share}"))
 }
 
 fn write_warnings(out: &mut impl Write, run: &RunRecord) -> io::Result<()> {
@@ -200,14 +245,8 @@ fn write_warnings(out: &mut impl Write, run: &RunRecord) -> io::Result<()> {
     write_pairs(out, "Warnings", rows.into_iter())
 }
 
-fn write_pairs(out: &mut impl Write, title: &str, rows: impl ExactSizeIterator<Item = [Cell; 2]>) -> io::Result<()> {
-    if rows.len() == 0 {
-        return Ok(());
-    }
-    writeln!(out, "\n{HEADING}{title}{HEADING:#}")?;
+fn write_pairs(out: &mut impl Write, title: &str, rows: impl Iterator<Item = [Cell; 2]>) -> io::Result<()> {
     let mut table = Table::list();
-    for row in rows {
-        table.row(row);
-    }
-    table.write(out)
+    rows.for_each(|row| table.row(row));
+    table.write_section(out, title)
 }

@@ -134,6 +134,9 @@ impl Concern {
 
     /// Its cause on one line.
     pub fn summary(&self) -> String {
+        if matches!(self.reason, Reason::Failed | Reason::Lost) {
+            return display::headline(Some(&self.cause));
+        }
         self.cause.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use gobblin_core::model::{RunRecord, State, ids};
+use gobblin_core::support::{errors, text};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -47,17 +48,52 @@ pub fn style_of(state: State) -> Style {
     }
 }
 
+/// Such as `FAILED (lost)`.
+pub fn state(state: State, is_lost: bool) -> String {
+    format!("{state}{}", if is_lost { " (lost)" } else { "" })
+}
+
 pub fn state_of(run: &RunRecord) -> String {
-    let lost = if run.lost { " (lost)" } else { "" };
     let backfill = if run.settings.backfill { " (backfill)" } else { "" };
-    format!("{}{lost}{backfill}", run.state)
+    format!("{}{backfill}", state(run.state, run.lost))
+}
+
+/// The lines of a user's text, with nothing in them that could steer a terminal.
+pub fn lines(text: &str) -> impl Iterator<Item = String> {
+    text.lines().map(|line| text::printable(&line.replace('\t', "    ")).into_owned())
+}
+
+/// The line that names an error, short enough for a row.
+pub fn headline(error: Option<&str>) -> String {
+    text::clip(&errors::headline(error.unwrap_or_default()), 400).into_owned()
+}
+
+/// Local time, in a format of `strftime`.
+pub fn local(epoch_ms: i64, format: &str) -> String {
+    static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+    let local = Timestamp::from_millisecond(epoch_ms).unwrap_or_default().to_zoned_datetime(ZONE.clone());
+    local.strftime(format).to_string()
 }
 
 /// Local time, with its offset.
 pub fn time(epoch_ms: i64) -> String {
-    static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
-    let local = Timestamp::from_millisecond(epoch_ms).unwrap_or_default().to_zoned_datetime(ZONE.clone());
-    local.strftime("%Y-%m-%d %H:%M:%S %:z").to_string()
+    local(epoch_ms, "%Y-%m-%d %H:%M:%S %:z")
+}
+
+/// How much `after` differs from `before`, such as `-103 (-0.2%)`. `show` gives the difference its unit.
+pub fn change(before: u64, after: u64, show: fn(u64) -> String) -> String {
+    if before == after {
+        return "0".into();
+    }
+    let sign = if after < before { '-' } else { '+' };
+    let difference = before.abs_diff(after);
+    let percent = difference as f64 * 100.0 / before as f64;
+    let share = match percent {
+        _ if before == 0 => String::new(),
+        ..0.05 => " (<0.1%)".into(),
+        _ => format!(" ({sign}{percent:.1}%)"),
+    };
+    format!("{sign}{}{share}", show(difference))
 }
 
 /// How long ago a time was. The history gives 0 for a time that it cannot know.
@@ -82,4 +118,16 @@ pub fn spinner(message: &str) -> ProgressBar {
     let spinner = ProgressBar::new_spinner().with_style(style).with_message(message.to_owned());
     spinner.enable_steady_tick(Duration::from_millis(200));
     spinner
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_loss_never_reads_as_none() {
+        let pairs = [(55_897, 55_794), (1_000_000, 999_999), (10, 25), (7, 7), (7, 0), (0, 7)];
+        let changes = pairs.map(|(before, after)| change(before, after, text::grouped));
+        assert_eq!(changes, ["-103 (-0.2%)", "-1 (<0.1%)", "+15 (+150.0%)", "0", "-7 (-100.0%)", "+7"]);
+    }
 }

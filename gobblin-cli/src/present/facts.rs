@@ -2,26 +2,33 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::report::TaskReport;
 use gobblin_core::model::{Progress, RunRecord, report};
 use gobblin_core::support::text;
 
 use crate::present::display;
 
-/// The task's name, after that of its stage if it has one.
-pub fn full_name(task: &TaskReport) -> String {
-    match task.stage_name() {
-        Some(stage) => format!("{stage}/{}", task.name()),
-        None => task.name().into(),
+/// A task's name, after that of its stage if it has one.
+pub fn full_name(stage: Option<&str>, task: &str) -> String {
+    stage.map_or(task.into(), |stage| format!("{stage}/{task}"))
+}
+
+pub fn records_a_second(progress: &Progress) -> String {
+    text::rate(progress.rate(progress.counts.records))
+}
+
+pub fn bytes_a_second(progress: &Progress) -> String {
+    match progress.rate(progress.counts.bytes) {
+        rate @ ..10.0 => format!("{} B", text::rate(rate)),
+        rate => text::size(rate as u64),
     }
 }
 
 /// The label and the text of each fact that is known of the run.
 pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
     let Progress { counts, tasks, duration_ms, expected, usage, watermarks, .. } = &run.progress;
-    let amount = |done: u64, whole: Option<u64>, show: fn(u64) -> String| {
+    let amount = |done: u64, whole: Option<u64>, show: fn(u64) -> String, rate: String| {
         let of = whole.map(|whole| format!(" of {}", show(whole))).unwrap_or_default();
-        format!("{}{of} ({}/s)", show(done), show(run.progress.per_second(done)))
+        format!("{}{of} ({rate}/s)", show(done))
     };
     let mut facts = vec![
         ("Started", format!("{} ({})", display::time(run.start_ms), display::ago(run.start_ms))),
@@ -35,8 +42,8 @@ pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
     {
         facts.push(("Workers", text::grouped(sharing.workers.count)));
     }
-    facts.push(("Records", amount(counts.records, expected.records, text::grouped)));
-    facts.push(("Bytes", amount(counts.bytes, expected.bytes, text::size)));
+    facts.push(("Records", amount(counts.records, expected.records, text::grouped, records_a_second(&run.progress))));
+    facts.push(("Bytes", amount(counts.bytes, expected.bytes, text::size, bytes_a_second(&run.progress))));
     if let (Some(stage), Some([records, _])) = (&run.settings.records_from, run.progress.all_work) {
         facts.push(("Counted in", format!("the stage {stage}; all work had {}", text::counted(records, "record"))));
     }

@@ -1,7 +1,8 @@
-//! Parses the filters that `gobblin runs` and `/api/runs` share.
+//! Parses the filters that the command line and the web server share.
 
-use gobblin_core::model::{State, ids, state};
+use gobblin_core::model::{Level, State, ids, state};
 use gobblin_core::settings::parse_duration;
+use gobblin_core::support::text;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -15,7 +16,7 @@ pub fn run_state(name: &str) -> Result<State, String> {
 }
 
 /// Parses an age or a time into epoch milliseconds. A time without an offset is local.
-pub fn since(text: &str) -> Result<i64, String> {
+pub fn time(text: &str) -> Result<i64, String> {
     if let Ok(age) = parse_duration(text) {
         return Ok(ids::now_ms().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX)));
     }
@@ -28,4 +29,18 @@ pub fn since(text: &str) -> Result<i64, String> {
         return Ok(zoned.timestamp().as_millisecond());
     }
     Err("write a duration such as 7d or 12h, a date such as 2026-03-01, or a time such as 2026-03-01T08:00".into())
+}
+
+/// Parses `KEY=VALUE`, and shortens each as it would have been when it was stored.
+pub fn property(pair: &str) -> Result<(String, String), String> {
+    match pair.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => {
+            Ok((text::clip(key.trim(), text::KEY_LIMIT).into(), text::clip(value, text::VALUE_LIMIT).into()))
+        }
+        _ => Err("write KEY=VALUE, such as region=eu or host=etl-2".into()),
+    }
+}
+
+pub fn level(name: &str) -> Result<Level, String> {
+    Level::parse(name.trim()).ok_or_else(|| "a level is trace, debug, info, warn or error".into())
 }

@@ -40,6 +40,7 @@ struct RunJson {
     start_ms: i64,
     duration: u64,
     records: u64,
+    lost: bool,
 }
 
 impl From<&RunSummary> for RunJson {
@@ -50,6 +51,7 @@ impl From<&RunSummary> for RunJson {
             start_ms: run.start_ms,
             duration: run.duration_ms,
             records: run.records,
+            lost: run.is_lost,
         }
     }
 }

@@ -2,10 +2,17 @@
 
 pub mod alerts;
 pub mod attention;
+pub mod columns;
+pub mod diff;
 pub mod display;
+pub mod echoes;
 pub mod facts;
 pub mod filters;
 pub mod jobs;
+pub mod log;
 pub mod report_stream;
+pub mod search;
 pub mod stages;
+pub mod stats;
+pub mod stragglers;
 pub mod table;

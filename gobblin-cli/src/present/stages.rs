@@ -3,6 +3,8 @@
 use gobblin_core::model::report::{EarlierAttempt, Report, StageReport};
 use gobblin_core::support::text;
 
+use super::display;
+
 /// A stage, beside the one before it and the others.
 pub struct Row<'a> {
     pub stage: &'a StageReport,
@@ -21,7 +23,7 @@ pub fn rows(report: &Report) -> Vec<Row<'_>> {
         let records = stage.records();
         rows.push(Row {
             stage,
-            change: before.map(|before| change(before, records)).unwrap_or_default(),
+            change: before.map(|before| display::change(before, records, text::grouped)).unwrap_or_default(),
             has_lost_records: stage.end_time().is_some() && before.is_some_and(|before| records < before),
             time_share: if longest.is_zero() { 0.0 } else { stage.duration().div_duration_f64(longest) },
         });
@@ -31,17 +33,6 @@ pub fn rows(report: &Report) -> Vec<Row<'_>> {
         }
     }
     rows
-}
-
-fn change(before: u64, after: u64) -> String {
-    if before == after {
-        return "0".into();
-    }
-    let sign = if after < before { '-' } else { '+' };
-    let difference = before.abs_diff(after);
-    let percent = difference as f64 * 100.0 / before as f64;
-    let share = if percent < 0.05 { "<0.1%".into() } else { format!("{sign}{percent:.1}%") };
-    format!("{sign}{} ({share})", text::grouped(difference))
 }
 
 /// The stage's tasks, its attempt and its named counters, as far as it has any.
@@ -57,19 +48,9 @@ pub fn notes(stage: &StageReport) -> Vec<String> {
     notes
 }
 
-/// Such as `attempt 1, 3.2s on etl-2: timed out`, with the first line of the error.
+/// Such as `attempt 1, 3.2s on etl-2: timed out`.
 pub fn describe(earlier: &EarlierAttempt) -> String {
-    let reason = earlier.error().and_then(|error| error.lines().next()).unwrap_or("succeeded, and was redone");
+    let reason =
+        if earlier.error().is_some() { display::headline(earlier.error()) } else { "succeeded, and was redone".into() };
     format!("attempt {}, {} on {}: {reason}", earlier.attempt(), text::duration(earlier.duration()), earlier.host())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_small_loss_never_reads_as_none() {
-        let changes = [(55_897, 55_794), (1_000_000, 999_999), (10, 25), (7, 7), (7, 0)].map(|(a, b)| change(a, b));
-        assert_eq!(changes, ["-103 (-0.2%)", "-1 (<0.1%)", "+15 (+150.0%)", "0", "-7 (-100.0%)"]);
-    }
 }

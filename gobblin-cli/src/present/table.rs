@@ -65,55 +65,70 @@ impl<T: AsRef<str>> From<T> for Cell {
     }
 }
 
-pub struct Table<const N: usize> {
-    headings: Option<[&'static str; N]>,
-    rows: Vec<[Cell; N]>,
+pub struct Table {
+    /// A list has none.
+    headings: Vec<String>,
+    rows: Vec<Vec<Cell>>,
     indent: usize,
 }
 
-impl<const N: usize> Table<N> {
-    pub fn new(headings: [&'static str; N]) -> Self {
-        Self { headings: Some(headings), rows: Vec::new(), indent: 0 }
+impl Table {
+    pub fn new<'a>(headings: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { headings: headings.into_iter().map(String::from).collect(), rows: Vec::new(), indent: 0 }
     }
 
     /// An indented table without headings, whose last column is never cut.
     pub fn list() -> Self {
-        Self { headings: None, rows: Vec::new(), indent: 2 }
+        Self::new([]).indented()
     }
 
     pub fn indented(self) -> Self {
         Self { indent: 2, ..self }
     }
 
-    pub fn row(&mut self, cells: [Cell; N]) {
-        self.rows.push(cells);
+    pub fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
+        self.rows.push(Vec::from_iter(cells));
+    }
+
+    /// Writes it beneath `title`, unless it has no rows.
+    pub fn write_section(self, out: &mut impl Write, title: &str) -> io::Result<()> {
+        if !self.rows.is_empty() {
+            writeln!(out, "\n{HEADING}{title}{HEADING:#}")?;
+        }
+        self.write(out)
+    }
+
+    fn widths(&self) -> Vec<usize> {
+        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widest = |at| self.rows.iter().filter_map(|row| row.get(at)).map(|cell: &Cell| cell.width).max();
+        let mut widths: Vec<_> = (0..columns).filter_map(widest).collect();
+        if self.headings.is_empty() {
+            return widths;
+        }
+        widths.iter_mut().for_each(|width| *width = WIDEST.min(*width));
+        if let Some((screen, _)) = terminal_size::terminal_size_of(io::stdout())
+            && let Some((last, others)) = widths.split_last_mut()
+        {
+            let before_last = self.indent + others.iter().map(|width| width + 2).sum::<usize>();
+            *last = usize::from(screen.0).saturating_sub(before_last).max(NARROWEST_LAST).min(*last);
+        }
+        widths
     }
 
     pub fn write(mut self, out: &mut impl Write) -> io::Result<()> {
-        if let (Some(headings), Some(first)) = (self.headings, self.rows.first()) {
-            let cells = std::array::from_fn(|at| Cell {
-                is_figure: first[at].is_figure,
-                ..Cell::styled(HEADING, headings[at])
-            });
-            self.rows.insert(0, cells);
+        if let Some(first) = self.rows.first().filter(|_| !self.headings.is_empty()) {
+            let heading =
+                |(text, below): (&String, &Cell)| Cell { is_figure: below.is_figure, ..Cell::styled(HEADING, text) };
+            self.rows.insert(0, self.headings.iter().zip(first).map(heading).collect());
         }
-        let mut widths: [usize; N] =
-            std::array::from_fn(|at| self.rows.iter().map(|row| row[at].width).max().unwrap_or(0));
-        if self.headings.is_some() {
-            widths = widths.map(|width| width.min(WIDEST));
-            if let Some((screen, _)) = terminal_size::terminal_size_of(io::stdout()) {
-                let before_last = self.indent + widths[..N - 1].iter().map(|width| width + 2).sum::<usize>();
-                widths[N - 1] =
-                    widths[N - 1].min(usize::from(screen.0).saturating_sub(before_last).max(NARROWEST_LAST));
-            }
-        }
+        let widths = self.widths();
         // Standard output would drop the colours by itself, but a long table is faster without them.
         let has_colour = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
         let mut line = String::new();
         for row in &mut self.rows {
             line.clear();
             line.extend(repeat_n(' ', self.indent));
-            for (cell, width) in row.iter_mut().zip(widths) {
+            for (cell, &width) in row.iter_mut().zip(&widths) {
                 cell.fit(width);
                 let padding = width.saturating_sub(cell.width);
                 let (before, after) = if cell.is_figure { (padding, 2) } else { (0, padding + 2) };

@@ -6,7 +6,8 @@ use gobblin_core::support::text;
 use gobblin_history::RunSummary;
 use maud::{Markup, html};
 
-use super::layout::{self, badge, run_url};
+use super::urls::Urls;
+use super::widgets::{self, badge};
 use crate::present::attention::{Attention, Concern, JobStatus, Reason};
 use crate::present::display;
 
@@ -14,13 +15,8 @@ use crate::present::display;
 const EXCERPT: usize = 300;
 const PAST_SHOWN: usize = 10;
 
-/// A warning, with the text between backticks as code.
 pub fn warning(text: &str) -> Markup {
-    html! {
-        p.cause.cancelled role="note" {
-            @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } }
-        }
-    }
+    html! { p.cause.cancelled role="note" { (widgets::with_code(text)) } }
 }
 
 pub fn check_warning(attention: &Attention) -> Markup {
@@ -31,8 +27,18 @@ fn class(concern: &Concern) -> &'static str {
     if matches!(concern.reason, Reason::NeverRun | Reason::Undelivered) { "cancelled" } else { "failed" }
 }
 
-fn label(concern: &Concern) -> Markup {
-    html! { a.plain href=[concern.run_id.as_deref().map(run_url)] { span.badge.(class(concern)) { (concern.heading()) } } }
+/// `content`, as a link to the run if there is one. In a row, that is no Tab stop.
+fn run_link(urls: &Urls, id: Option<&str>, is_in_row: bool, content: Markup) -> Markup {
+    html! {
+        @match id {
+            Some(id) => a.plain href=(urls.run(id)) tabindex=[is_in_row.then_some(-1)] { (content) },
+            None => (content),
+        }
+    }
+}
+
+fn label(urls: &Urls, concern: &Concern, is_in_row: bool) -> Markup {
+    run_link(urls, concern.run_id.as_deref(), is_in_row, html! { span.badge.(class(concern)) { (concern.heading()) } })
 }
 
 fn excerpt(concern: &Concern) -> String {
@@ -44,30 +50,31 @@ fn snooze(job: &JobStatus) -> Markup {
 }
 
 /// The state of a job's `last` run, after any failure that it has not made good.
-pub fn job_badge(last: &RunSummary, status: Option<&JobStatus>) -> Markup {
+pub fn job_badge(urls: &Urls, last: &RunSummary, status: Option<&JobStatus>, is_in_row: bool) -> Markup {
     let failure = status.and_then(JobStatus::failure);
     let is_last = failure.is_some_and(|failure| failure.run_id.as_deref() == last.id.as_deref());
+    let of_last = html! {
+        // A success that makes nothing good must not look like one that does.
+        @if failure.is_some() && last.state == State::Committed { "a later run" } @else { (badge(last.state, last.is_lost)) }
+        (widgets::backfill_mark(last.is_backfill))
+    };
     html! {
         @if let Some(failure) = failure {
-            a.plain href=[failure.run_id.as_deref().map(run_url)] { (badge(State::Failed, failure.reason == Reason::Lost)) }
+            (run_link(urls, failure.run_id.as_deref(), is_in_row, badge(State::Failed, failure.reason == Reason::Lost)))
         }
         @if !is_last {
             @if failure.is_some() { " " span.faint { "then" } " " }
-            a.plain href=[last.id.as_deref().map(run_url)] {
-                // A success that makes nothing good must not look like one that does.
-                @if failure.is_some() && last.state == State::Committed { "a later run" } @else { (badge(last.state, false)) }
-                (layout::backfill_mark(last.is_backfill))
-            }
+            (run_link(urls, last.id.as_deref(), is_in_row, of_last))
         }
     }
 }
 
 /// Why a job needs attention, in the row beneath its own.
-pub fn reasons_row(job: &JobStatus) -> Markup {
+pub fn reasons_row(urls: &Urls, job: &JobStatus) -> Markup {
     html! {
         @if !job.concerns.is_empty() {
             tr.reasons { td colspan="7" {
-                @for concern in &job.concerns { div { (label(concern)) span.why { (excerpt(concern)) } } }
+                @for concern in &job.concerns { div { (label(urls, concern, true)) span.why { (excerpt(concern)) } } }
                 @if job.snoozed_until_ms().is_some() { div { (snooze(job)) } }
             } }
         }
@@ -75,35 +82,35 @@ pub fn reasons_row(job: &JobStatus) -> Markup {
 }
 
 /// What is open, and when the job should next start.
-pub fn open(job: &JobStatus) -> Markup {
+pub fn open(urls: &Urls, job: &JobStatus) -> Markup {
     html! {
         @if job.facts.is_retired() { (warning("This job is retired: it is not awaited or listed until it runs again.")) }
         @if let Some(expected_ms) = job.next_expected_ms() {
-            p.faint { "Next expected start: " (display::time(expected_ms)) @if expected_ms < job.facts.now_ms { ", which has passed" } }
+            p.faint { "Next expected start: " span.whole { (display::time(expected_ms)) } @if expected_ms < job.facts.now_ms { ", which has passed" } }
         }
         @if job.snoozed_until_ms().is_some() { p { (snooze(job)) } }
         @if !job.concerns.is_empty() {
             h2 { "Open alerts" }
-            div.panel { @for concern in &job.concerns {
+            div.panel #alerts { @for concern in &job.concerns {
                 div.entry {
-                    (label(concern)) " " span.faint { (layout::ago(concern.since_ms)) }
-                    @if !concern.cause.is_empty() { pre { (concern.cause) } }
+                    (label(urls, concern, false)) " " span.faint { (widgets::ago_and_time(concern.since_ms)) }
+                    @if !concern.cause.is_empty() { p.text { (text::printable(&concern.summary())) } }
                 }
             } }
         }
     }
 }
 
-pub fn past(alerts: &[PastAlert]) -> Markup {
+pub fn past(urls: &Urls, alerts: &[PastAlert]) -> Markup {
     html! {
         @if !alerts.is_empty() {
             h2 { "Past alerts" @if alerts.len() > PAST_SHOWN { span.faint { " the latest " (PAST_SHOWN) } } }
-            table.cards {
+            table.cards #past {
                 thead { tr { th { "Opened" } th { "Alert" } th.figure { "Open for" } th { "Cause" } } }
                 tbody { @for PastAlert { alert, opened_ms, resolved_ms } in alerts.iter().take(PAST_SHOWN) {
                     @let concern = Concern::of(alert);
                     tr {
-                        td.name.unbroken { a href=[concern.run_id.as_deref().map(run_url)] { (display::time(*opened_ms)) } }
+                        td.name.unbroken { (run_link(urls, concern.run_id.as_deref(), false, html! { (display::time(*opened_ms)) })) }
                         td.whole { span.badge.backfill { (concern.heading()) } }
                         td.figure data-label="Open for" { (text::milliseconds(resolved_ms.saturating_sub(*opened_ms).max(0) as u64)) }
                         td.excerpt { (excerpt(&concern)) }

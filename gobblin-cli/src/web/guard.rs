@@ -1,32 +1,20 @@
-//! Who may read, and what a browser may do with the answer.
+//! Who may read.
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gobblin_core::settings::is_loopback;
 use subtle::ConstantTimeEq;
 
+use super::problem::Problem;
 use super::site::SiteState;
 
-const HEADERS: [(&str, &str); 4] = [
-    (
-        "content-security-policy",
-        "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    ),
-    ("x-content-type-options", "nosniff"),
-    ("referrer-policy", "no-referrer"),
-    ("cache-control", "no-store"),
-];
-
-/// Any web page can point a name of its own at loopback, and then read what is served there.
-fn names_loopback(headers: &HeaderMap) -> bool {
-    let authority = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    authority.is_some_and(|authority| is_loopback(authority.host().trim_matches(['[', ']'])))
-}
+/// A page sends this when it refreshes itself.
+const REFRESH_HEADER: &str = "x-gobblin-refresh";
 
 /// A bearer token, or the password that a browser has asked for, under any user name.
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
@@ -40,22 +28,29 @@ fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     }
 }
 
-pub async fn admit(State(site): SiteState, request: Request, next: Next) -> Response {
-    if site.address.ip().is_loopback() && !names_loopback(request.headers()) {
-        return (StatusCode::FORBIDDEN, HEADERS, "This server answers only to localhost and 127.0.0.1.\n")
-            .into_response();
+/// Any web page can point a name of its own at loopback, and then read what is served there.
+pub async fn require_known_host(State(site): SiteState, request: Request, next: Next) -> Response {
+    let authority = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_known = |host: &str| is_loopback(host.trim_matches(['[', ']'])) || site.urls.is_public_host(host);
+    if site.address.ip().is_loopback() && !authority.is_some_and(|authority| is_known(authority.host())) {
+        let cause = "This server answers only to localhost, 127.0.0.1 and the host of serve.url. Behind a proxy, set serve.url to the public address.";
+        return Problem { status: StatusCode::FORBIDDEN, cause: cause.into() }.into_response();
     }
-    if let Some(token) = &site.context.settings.serve_token
-        && !offered_token(request.headers()).is_some_and(|offered| offered.ct_eq(token.expose().as_bytes()).into())
-    {
-        let challenge = [(WWW_AUTHENTICATE, "Basic realm=\"gobblin\", charset=\"UTF-8\"")];
-        return (
-            StatusCode::UNAUTHORIZED,
-            HEADERS,
-            challenge,
-            "Give serve.token as the password, or as a bearer token.\n",
-        )
-            .into_response();
-    }
-    (HEADERS, next.run(request).await).into_response()
+    next.run(request).await
+}
+
+pub async fn require_token(State(site): SiteState, request: Request, next: Next) -> Response {
+    let Some(token) = &site.context.settings.serve_token else { return next.run(request).await };
+    let offered = offered_token(request.headers());
+    let cause = match &offered {
+        Some(offered) if offered.ct_eq(token.expose().as_bytes()).into() => return next.run(request).await,
+        Some(_) => {
+            "The token is wrong, or has been changed. Give the current serve.token as the password, or as a bearer token."
+        }
+        None => "Give serve.token as the password, or as a bearer token.",
+    };
+    // A challenge would make the browser cover an open page with its dialog at each refresh.
+    let is_page_open = offered.is_some() && request.headers().contains_key(REFRESH_HEADER);
+    let challenge = (!is_page_open).then_some((WWW_AUTHENTICATE, "Basic realm=\"gobblin\", charset=\"UTF-8\""));
+    (AppendHeaders(challenge), Problem { status: StatusCode::UNAUTHORIZED, cause: cause.into() }).into_response()
 }

@@ -8,6 +8,7 @@ use gobblin_core::model::State;
 use gobblin_history::{HistoryError, Store};
 
 use crate::present::attention::{Attention, AttentionFilter, JobStatus};
+use crate::present::search::Search;
 
 /// Which jobs to show.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,8 +48,7 @@ pub struct JobList<'a> {
 }
 
 impl<'a> JobList<'a> {
-    /// `search` is in lower case.
-    pub fn new(store: &mut Store, attention: &'a Attention, search: &str) -> Result<Self, HistoryError> {
+    pub fn new(store: &mut Store, attention: &'a Attention, search: Option<Search>) -> Result<Self, HistoryError> {
         let mut notable = attention.troubled();
         let others = || attention.jobs.values().filter(|job| job.concerns.is_empty() && !job.facts.is_retired());
         notable.extend(others().filter(|job| job.state() == Some(State::Cancelled)));
@@ -58,9 +58,9 @@ impl<'a> JobList<'a> {
         let set_apart: HashSet<_> = apart.iter().map(|job| &*job.facts.name).collect();
 
         // Databases differ on the case of letters, so a search reads every name.
-        let (all, mut names) = store.first_job_names(if search.is_empty() { 0 } else { u64::MAX })?;
+        let (all, mut names) = store.first_job_names(if search.is_none() { 0 } else { u64::MAX })?;
         let has_any_job = all > 0 || !notable.is_empty();
-        if search.is_empty() {
+        let Some(search) = search else {
             let stored_apart = apart.iter().filter(|job| !job.facts.runs.is_empty() || job.facts.is_partial).count();
             return Ok(Self {
                 notable,
@@ -69,10 +69,9 @@ impl<'a> JobList<'a> {
                 found: None,
                 has_any_job,
             });
-        }
-        let matches = |name: &str| name.to_lowercase().contains(search);
-        notable.retain(|job| matches(&job.facts.name));
-        names.retain(|name| matches(name) && !set_apart.contains(name.as_str()));
+        };
+        notable.retain(|job| search.finds(&job.facts.name));
+        names.retain(|name| search.finds(name) && !set_apart.contains(name.as_str()));
         Ok(Self { notable, set_apart, plain: names.len() as u64, found: Some(names), has_any_job })
     }
 

@@ -8,46 +8,83 @@ mod job_list;
 mod layout;
 mod metrics;
 mod overview;
+mod parameters;
 mod problem;
+mod replies;
 mod run;
 mod site;
-mod stages;
-mod timeline;
+mod stats;
+mod task_search;
+mod urls;
+mod widgets;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::StatusCode;
+use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::response::Response;
+use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::routing::get;
 
 use self::problem::Problem;
-use self::site::Site;
+use self::site::{Site, SiteState};
 use crate::context::Context;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+/// They hold nothing of the history, so the page that asks for the token can have them.
+const ASSETS: [(&str, &str, &str); 5] = [
+    ("/style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
+    ("/idiomorph.js", SCRIPT, include_str!("assets/vendor/idiomorph.min.js")),
+    ("/live.js", SCRIPT, include_str!("assets/live.js")),
+    ("/tips.js", SCRIPT, include_str!("assets/tips.js")),
+    ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+];
+const FIRST_SEGMENTS: [&str; 6] = ["", "job", "runs", "stats", "api", "metrics"];
 
 pub fn router(context: Context, address: SocketAddr) -> Router {
     let site = Arc::new(Site::new(context, address));
-    let asset =
-        |kind: &'static str, content: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], content) });
-    Router::new()
+    let mut routes = Router::new()
         .route("/", get(overview::page))
         .route("/job", get(job::page))
+        .route("/stats", get(stats::page))
         .route("/runs/{id}", get(run::page))
-        .route("/api/jobs", get(api::jobs))
-        .route("/api/alerts", get(api::alerts))
-        .route("/api/runs", get(api::runs))
-        .route("/api/runs/{id}", get(api::run))
+        .route("/runs/{id}/logs", get(run::log::page))
+        .route("/runs/{id}/diff", get(run::diff::page))
+        .route("/runs/{id}/tasks/{number}", get(run::task::page))
+        .route("/api/jobs", get(api::lists::jobs))
+        .route("/api/alerts", get(api::lists::alerts))
+        .route("/api/stats", get(api::lists::stats))
+        .route("/api/runs", get(api::lists::runs))
+        .route("/api/runs/{id}", get(api::run::report))
+        .route("/api/runs/{id}/logs", get(api::run::logs))
+        .route("/api/runs/{id}/diff", get(api::run::diff))
+        .route("/api/runs/{id}/failures", get(api::run::failures))
+        .route("/api/runs/{id}/tasks", get(api::run::tasks))
+        .route("/api/runs/{id}/tasks/{number}", get(api::run::task))
         .route("/metrics", get(metrics::page))
-        .route("/style.css", asset("text/css; charset=utf-8", include_str!("style.css")))
-        .route("/live.js", asset("text/javascript; charset=utf-8", include_str!("live.js")))
-        .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
-        .fallback(not_found)
-        .layer(axum::middleware::from_fn_with_state(site.clone(), guard::admit))
-        .with_state(site)
+        .fallback(async || Problem::not_found("There is nothing at this address."))
+        .layer(from_fn_with_state(site.clone(), guard::require_token));
+    for (path, kind, content) in ASSETS {
+        routes = routes.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], content) }));
+    }
+    let routes = routes
+        .layer(from_fn_with_state(site.clone(), guard::require_known_host))
+        .layer(from_fn_with_state(site.clone(), replies::finish))
+        .with_state(site.clone());
+    Router::new().fallback_service(routes).layer(map_request_with_state(site, strip_prefix))
 }
 
-async fn not_found() -> Response {
-    layout::problem(&Problem { status: StatusCode::NOT_FOUND, cause: "There is no page at this address.".into() })
+/// A proxy may pass the path of `serve.url` on, or take it off.
+async fn strip_prefix(State(site): SiteState, mut request: Request) -> Request {
+    let is_ours = |path: &str| {
+        let first = path.split('/').nth(1).unwrap_or_default();
+        FIRST_SEGMENTS.contains(&first) || ASSETS.iter().any(|(asset, ..)| *asset == path)
+    };
+    if let Some(path) = site.urls.without_prefix(request.uri().path()).filter(|path| is_ours(path))
+        && let Ok(uri) = format!("{path}?{}", request.uri().query().unwrap_or_default()).parse()
+    {
+        *request.uri_mut() = uri;
+    }
+    request
 }

@@ -1,20 +1,22 @@
 //! Every job, those in trouble first.
 
-use axum::extract::{Query, State};
-use axum::response::Response;
-use gobblin_core::model::{State as RunState, state};
+use axum::extract::State;
+use gobblin_core::model::State as RunState;
 use gobblin_core::support::text;
 use gobblin_history::{JobSummary, Store};
 use maud::{Markup, html};
-use serde::Deserialize;
 
 use super::alerts;
 use super::job_list::{Filter, JobList};
-use super::layout::{self, job_url, run_url};
+use super::layout::Page;
+use super::parameters::Parameters;
 use super::problem::Problem;
-use super::site::{Site, SiteState};
+use super::site::{PageReply, Site, SiteState};
+use super::urls::Urls;
+use super::widgets::{self, Paging, figure_cell};
 use crate::present::attention::{AttentionFilter, JobStatus, Reason};
-use crate::present::display;
+use crate::present::search::Search;
+use crate::present::{display, filters};
 
 const PAGE: u64 = 100;
 const STATE_FILTERS: [(RunState, &str); 4] = [
@@ -24,118 +26,109 @@ const STATE_FILTERS: [(RunState, &str); 4] = [
     (RunState::Committed, "Committed"),
 ];
 
-#[derive(Deserialize)]
-pub struct Parameters {
-    #[serde(default)]
-    q: String,
-    #[serde(default)]
-    state: String,
-    #[serde(default)]
-    attention: String,
-    page: Option<u64>,
-}
-
-pub async fn page(State(site): SiteState, Query(parameters): Query<Parameters>) -> Response {
+pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
     site.page(move |site, store| render(site, store, &parameters)).await
 }
 
-fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Markup, Problem> {
-    let chosen = match (state::parse(&parameters.state), parameters.attention.as_str()) {
-        (Some(state), _) => Filter::State(state),
-        (None, "") => Filter::All,
-        (None, reason) => Filter::Attention(AttentionFilter::parse(reason).map_err(Problem::bad_request)?),
-    };
+fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Page, Problem> {
+    let urls = &site.urls;
+    let by_attention = parameters.parsed("attention", AttentionFilter::parse)?.map(Filter::Attention);
+    let chosen =
+        parameters.parsed("state", filters::run_state)?.map(Filter::State).or(by_attention).unwrap_or(Filter::All);
+    let number = parameters.number("page")?.unwrap_or(1);
     let attention = site.attention(store, None)?;
-    let list = JobList::new(store, &attention, &parameters.q.trim().to_lowercase())?;
+    let list = JobList::new(store, &attention, parameters.text("q").and_then(Search::new))?;
     if !list.has_any_job {
-        return Ok(layout::page("Jobs", None, Some(5), empty(store)));
+        return Ok(Page::new("Jobs", None, 5, empty(store)));
     }
-    let number = parameters.page.unwrap_or(1).clamp(1, list.count(chosen).div_ceil(PAGE).max(1));
-    let names = list.page(store, chosen, number, PAGE)?;
+    let paging = Paging::of(number, PAGE, list.count(chosen));
+    let names = list.page(store, chosen, paging.number(), PAGE)?;
     let summaries = store.jobs_named(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
-    let url = |filter: Filter, page: u64| {
-        let (key, value) = query_of(filter);
-        format!("/?q={}&{key}={value}&page={page}", layout::encoded(&parameters.q))
-    };
+    let home = urls.to("/");
     let choice = |filter: Filter, label: &str| {
-        html! { a href=(url(filter, 1)) aria-current=[(chosen == filter).then_some("true")] { (label) " " b { (text::grouped(list.count(filter))) } } }
+        let url = format!("{home}{}", with_filter(parameters.only(&["q"]), filter));
+        widgets::choice(&url, chosen == filter, html! { (label) " " b { (text::grouped(list.count(filter))) } })
     };
     let of_reason = |reason| Filter::Attention(AttentionFilter(reason));
     let content = html! {
-        div.title {
+        div.title #title {
             h1 { "Jobs" }
-            form role="search" action="/" {
-                input type="search" name="q" value=(parameters.q) placeholder="Search jobs" aria-label="Search jobs";
-                @if chosen != Filter::All { @let (key, value) = query_of(chosen); input type="hidden" name=(key) value=(value); }
+            form role="search" action=(home) {
+                (widgets::search_field(parameters, "q", "Search jobs"))
+                (widgets::hidden_fields(&with_filter(Parameters::default(), chosen)))
             }
         }
         (alerts::check_warning(&attention))
         @if list.count(of_reason(None)) > 0 {
-            nav.filters.attention aria-label="What needs attention" {
+            nav.filters.attention #attention aria-label="What needs attention" {
                 (choice(of_reason(None), "Needs attention"))
                 @for reason in Reason::ALL.into_iter().filter(|reason| list.count(of_reason(Some(*reason))) > 0) {
                     (choice(of_reason(Some(reason)), reason.label()))
                 }
             }
         }
-        nav.filters aria-label="State" {
+        nav.filters #states aria-label="State" {
             (choice(Filter::All, "All"))
             @for (state, label) in STATE_FILTERS { (choice(Filter::State(state), label)) }
         }
         @if names.is_empty() {
-            p.notice { "No job matches. " a href="/" { "See all jobs" } }
+            p.notice { "No job matches. " a href=(home) { "See all jobs" } }
         } @else {
-            table.cards {
-                thead { tr { th { "Job" } th { "Last run" } th { "Recent runs" } th { "Trend" } th.figure { "Records" } th.figure { "Duration" } th.figure { "Last success" } } }
-                tbody { @for name in &names {
+            table.cards #jobs {
+                thead { tr { th { "Job" } th { "Last run" } th { "Recent runs" } th.optional { "Trend" } th.figure { "Records" } th.figure { "Duration" } th.figure { "Last success" } } }
+                @for name in &names {
                     @let status = attention.jobs.get(name.as_str());
-                    @match summaries.iter().find(|job| job.name == *name) { Some(job) => (row(job, status)), None => (awaited_row(name)) }
-                    @if let Some(status) = status { (alerts::reasons_row(status)) }
-                } }
+                    tbody id=(widgets::row_id("job", name)) data-keys {
+                        @match summaries.iter().find(|job| job.name == *name) { Some(job) => (row(urls, job, status)), None => (awaited_row(urls, name)) }
+                        @if let Some(status) = status { (alerts::reasons_row(urls, status)) }
+                    }
+                }
             }
         }
-        (layout::numbered_pager(number, PAGE, list.count(chosen), |page| url(chosen, page)))
+        (paging.numbered_links("jobs", |page| format!("{home}{}", parameters.with("page", page))))
     };
-    Ok(layout::page("Jobs", None, Some(10), content))
+    Ok(Page::new("Jobs", None, 10, content))
 }
 
-/// The parameter that chooses `filter`, and its value.
-fn query_of(filter: Filter) -> (&'static str, String) {
+fn with_filter(parameters: Parameters, filter: Filter) -> Parameters {
     match filter {
-        Filter::All => ("state", String::new()),
-        Filter::State(state) => ("state", state.to_string()),
-        Filter::Attention(filter) => ("attention", filter.name()),
+        Filter::All => parameters,
+        Filter::State(state) => parameters.with("state", state),
+        Filter::Attention(filter) => parameters.with("attention", filter.name()),
     }
 }
 
 /// The row of a job that has no run in the history.
-fn awaited_row(name: &str) -> Markup {
+fn awaited_row(urls: &Urls, name: &str) -> Markup {
     html! {
         tr {
-            td.name { a href=(job_url(name)) { (text::printable(name)) } }
-            td.whole colspan="5" { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
-            td.figure data-label="Last success" { "never" }
+            td.name { a href=(urls.job(name)) { (text::printable(name)) } }
+            td.state colspan="2" { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
+            td.optional {}
+            td.blank colspan="2" {}
+            (figure_cell("Last success", "never"))
         }
     }
 }
 
-fn row(job: &JobSummary, status: Option<&JobStatus>) -> Markup {
+fn row(urls: &Urls, job: &JobSummary, status: Option<&JobStatus>) -> Markup {
     let last = &job.last;
     html! {
         tr {
-            td.name { a href=(job_url(&job.name)) { (text::printable(&job.name)) } }
-            td.whole { (alerts::job_badge(last, status)) " " span.faint { (layout::ago(last.order_ms)) } }
+            td.name { a href=(urls.job(&job.name)) { (text::printable(&job.name)) } }
+            td.state { (alerts::job_badge(urls, last, status, true)) " " span.faint { (widgets::ago(last.order_ms)) } }
             td.whole { span.strip {
                 @for run in job.recent().rev() {
-                    @let (class, sign) = layout::class_and_sign(run.state);
-                    @let label = format!("{}, {}, {}", run.state, display::time(run.start_ms), text::counted(run.records, "record"));
-                    a.(class) href=[run.id.as_deref().map(run_url)] title=(label) aria-label=(label) { (sign) }
+                    @let label = format!("{}, {}, {}", display::state(run.state, run.is_lost), display::time(run.start_ms), text::counted(run.records, "record"));
+                    a.(widgets::class(run.state)) href=[run.id.as_deref().map(|id| urls.run(id))] tabindex="-1" data-tip aria-label=(label) {
+                        (widgets::sign(run.state, run.is_lost))
+                    }
                 }
             } }
             td.optional { (trend(job)) }
-            td.figure data-label="Records" { (text::grouped(last.records)) }
-            td.figure data-label="Duration" { (text::milliseconds(last.duration_ms)) }
-            td.figure data-label="Last success" { @match job.last_success_ms { Some(time) => (layout::ago(time)), None => "never" } }
+            (figure_cell("Records", &text::grouped(last.records)))
+            (figure_cell("Duration", &text::milliseconds(last.duration_ms)))
+            td.figure data-label="Last success" { @match job.last_success_ms { Some(time) => (widgets::ago(time)), None => "never" } }
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Why a request has no ordinary answer.
 
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use gobblin_core::support::text;
 use gobblin_history::HistoryError;
 
 use crate::present::report_stream::StreamError;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct Problem {
     pub status: StatusCode,
@@ -15,8 +16,13 @@ pub struct Problem {
 
 impl Problem {
     pub fn missing(what: &str, name: &str) -> Self {
-        let cause = format!("No {what} `{name}` is in the history. It may have been pruned.");
-        Self { status: StatusCode::NOT_FOUND, cause }
+        Self::not_found(&format!(
+            "No {what} `{name}` is in the history. It may have been pruned, or not be stored yet."
+        ))
+    }
+
+    pub fn not_found(cause: &str) -> Self {
+        Self { status: StatusCode::NOT_FOUND, cause: cause.into() }
     }
 
     pub fn bad_request(cause: String) -> Self {
@@ -25,6 +31,15 @@ impl Problem {
 
     pub fn internal(error: impl std::error::Error + 'static) -> Self {
         Self { status: StatusCode::INTERNAL_SERVER_ERROR, cause: text::with_causes(&error) }
+    }
+}
+
+/// The reply gets its body on the way out, in the format of its route.
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = self.status.into_response();
+        response.extensions_mut().insert(self);
+        response
     }
 }
 

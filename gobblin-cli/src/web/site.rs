@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::Html;
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
-use gobblin_history::Store;
-use maud::Markup;
+use gobblin_history::{RunRef, Store};
 use tokio::sync::Semaphore;
 
-use super::layout;
+use super::layout::Page;
+use super::parameters::as_stored;
 use super::problem::Problem;
+use super::urls::Urls;
 use crate::context::Context;
 use crate::present::attention::Attention;
 
@@ -30,6 +31,7 @@ pub enum Queue {
 pub struct Site {
     pub context: Context,
     pub address: SocketAddr,
+    pub urls: Urls,
     /// A request that is at work holds a permit of its queue, a thread and a connection.
     queries: Arc<Semaphore>,
     reports: Arc<Semaphore>,
@@ -38,10 +40,12 @@ pub struct Site {
 }
 
 pub type SiteState = State<Arc<Site>>;
+pub type PageReply = Result<Html<String>, Problem>;
 
 impl Site {
     pub fn new(context: Context, address: SocketAddr) -> Self {
         Self {
+            urls: Urls::new(context.settings.serve_url.as_deref()),
             context,
             address,
             queries: Arc::new(Semaphore::new(4)),
@@ -86,25 +90,25 @@ impl Site {
         task.await.map_err(Problem::internal)?
     }
 
-    /// Answers with the page that `render` makes, or with one that explains its problem.
+    /// Answers with the page that `make` gives.
     pub async fn page(
         self: Arc<Self>,
-        render: impl FnOnce(&Self, &mut Store) -> Result<Markup, Problem> + Send + 'static,
-    ) -> Response {
-        match self.read(Queue::Queries, render).await {
-            Ok(page) => Html(page.into_string()).into_response(),
-            Err(problem) => layout::problem(&problem),
-        }
+        make: impl FnOnce(&Self, &mut Store) -> Result<Page, Problem> + Send + 'static,
+    ) -> PageReply {
+        self.read(Queue::Queries, |site, store| Ok(Html(make(site, store)?.render(&site.urls).into_string()))).await
     }
 }
 
-/// Shortens a name or an id from a URL as it would have been shortened when it was stored.
-pub fn as_stored(text: &str) -> String {
-    text::clip(text, text::NAME_LIMIT).into_owned()
+pub fn find_run(store: &mut Store, id: &str) -> Result<RunRef, Problem> {
+    store.find_run(&as_stored(id))?.ok_or_else(|| Problem::missing("run", id))
 }
 
 /// The start and the id of the run `id`, after which a list of runs goes on.
 pub fn cursor(store: &mut Store, id: &str) -> Result<(i64, String), Problem> {
-    let run = store.run(&as_stored(id))?.ok_or_else(|| Problem::missing("run", id))?;
-    Ok((run.start_ms, run.id.to_string()))
+    let run = find_run(store, id)?;
+    Ok((run.record().start_ms, run.record().id.to_string()))
+}
+
+pub fn require_job(store: &mut Store, name: &str) -> Result<(), Problem> {
+    store.job(name)?.map(drop).ok_or_else(|| Problem::missing("job", name))
 }

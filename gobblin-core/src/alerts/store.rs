@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::facts::JobFacts;
 use super::ledger::Ledger;
 use super::mail::{Claim, MailKey, MailRecord, SendOutcome};
-use crate::model::{JobSettings, RunRecord, StepAttempt, TaskRecord, Workers};
+use crate::model::{Explanation, JobSettings, RunRecord, StepAttempt, TaskRecord, Workers};
 
 /// An answer, or why history could not give one.
 pub type StoreResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
@@ -28,6 +28,8 @@ pub trait AlertStore: Send {
     fn has_stored(&mut self, run: &RunRecord) -> StoreResult<bool>;
     /// The run, with up to `limit` tasks, of which those in trouble come first.
     fn listing(&mut self, run_id: &str, limit: usize) -> StoreResult<Option<Listing>>;
+    /// The causes of the run's failed tasks, and the last lines of a log.
+    fn explanation(&mut self, run_id: &str) -> StoreResult<Explanation>;
     /// The sum of the run's workers, with up to `limit` of their tasks. Those that `retries` replace are left out.
     fn workers(&mut self, run_id: &str, retries: &[StepAttempt], limit: usize) -> StoreResult<WorkerListing>;
     /// The job of `run`, without any later run.

@@ -100,11 +100,12 @@ impl Cleanup<'_> {
             self.diagnostics.warn(format_args!("dropped {spans} of earlier runs, which no collector took in time"));
         }
 
-        // Reading a journal through is slow, so it is done only when room is short. Detail is dropped
-        // only when the endings of further runs would otherwise find none.
+        // Reading a journal through is slow, so it is done only when room is short. Logs, and then detail, are
+        // dropped only when the endings of further runs would otherwise find none.
         let mut used = journal::total_size(&**self.disk, &self.settings.root, None);
         let stages = [
             (Priority::Unwanted, self.settings.max_size / 2, self.settings.max_size / 4),
+            (Priority::Log, self.settings.critical_size(), self.settings.detail_limit()),
             (Priority::FailedTask, self.settings.critical_size(), self.settings.detail_limit()),
         ];
         for (dropped, threshold, goal) in stages {
@@ -173,6 +174,7 @@ impl Cleanup<'_> {
     fn shrink(&self, path: &Path, dropped: Priority, goal: u64, used: &mut u64) -> io::Result<()> {
         let done_before = |manifest: &Manifest| match dropped {
             Priority::Unwanted => manifest.compacted_before,
+            Priority::Log => manifest.logs_stripped_before,
             _ => manifest.stripped_before,
         };
         // The release that wrote an older journal may yet read it, so that one stays as it is.
@@ -205,6 +207,7 @@ impl Cleanup<'_> {
             }
             match dropped {
                 Priority::Unwanted => journal.manifest.compacted_before = file.numbers.end,
+                Priority::Log => journal.manifest.logs_stripped_before = file.numbers.end,
                 _ => journal.manifest.stripped_before = file.numbers.end,
             }
             journal.save_manifest()?;

@@ -81,7 +81,7 @@ impl Search<'_> {
                 let has_name = [WantedTasks::All, WantedTasks::Named(&task.name)].contains(&self.tasks);
                 has_point && has_name && task.run.starts_with(&self.id_prefix)
             }
-            Event::Progress(..) => false,
+            Event::Progress(..) | Event::Log(_) => false,
         };
         if is_wanted {
             // An ending's list of tasks may be long, and adds nothing.

@@ -12,6 +12,7 @@ use crate::support::diagnostics::{Diagnostics, Loss};
 pub(super) enum Priority {
     /// No destination that has yet to pass it wants it, so dropping it loses nothing.
     Unwanted,
+    Log,
     /// Progress, and tasks that run or have succeeded.
     Detail,
     /// A successful task with a watermark.
@@ -24,11 +25,12 @@ pub(super) enum Priority {
 }
 
 impl Priority {
-    pub const ALL: [Self; 6] =
-        [Self::Unwanted, Self::Detail, Self::ResumePoint, Self::FailedTask, Self::Run, Self::FailedRun];
+    pub const ALL: [Self; 7] =
+        [Self::Unwanted, Self::Log, Self::Detail, Self::ResumePoint, Self::FailedTask, Self::Run, Self::FailedRun];
 
     pub fn of(event: &Event) -> Self {
         match event {
+            Event::Log(_) => Self::Log,
             Event::Task(task) => Self::of_task(task),
             Event::Run(run) if run.alarm.is_some() => Self::FailedRun,
             Event::Run(run) if run.progress.sequence == 0 => Self::Run,
@@ -62,6 +64,7 @@ pub(super) struct Losses {
     /// The destinations that have missed those tasks.
     destinations: Vec<String>,
     spans: u64,
+    log_lines: u64,
     /// A warning for each ending.
     endings: Vec<String>,
 }
@@ -81,6 +84,7 @@ impl Losses {
 
     pub fn report(self, diagnostics: &Diagnostics) {
         diagnostics.lose(Loss::Spans, self.spans);
+        diagnostics.lose(Loss::LogLines, self.log_lines);
         diagnostics.lose(Loss::TaskDetails, self.tasks);
         diagnostics.lose(Loss::Endings, self.endings.len() as u64);
         for name in self.destinations {
@@ -142,6 +146,7 @@ impl Demand {
         }
         match event {
             _ if names.is_empty() => {}
+            Event::Log(batch) => losses.log_lines += batch.lines.len() as u64,
             Event::Task(task) if task.state != State::Running => losses.lose_tasks(1, names.into_iter()),
             Event::End(run, _) => {
                 let names = names.join(" and ");

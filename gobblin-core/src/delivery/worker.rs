@@ -230,6 +230,6 @@ fn time_ms(event: &Event) -> i64 {
     match event {
         Event::Run(run) | Event::End(run, _) => run.last_ms(),
         Event::Task(task) => task.start_ms.saturating_add_unsigned(task.duration_us / 1000),
-        Event::Progress(..) => 0,
+        Event::Progress(..) | Event::Log(_) => 0,
     }
 }

@@ -114,6 +114,8 @@ pub(crate) fn journals(disk: &dyn Disk, root: &Path) -> Vec<PathBuf> {
 
 /// Removes the folders that a crash left half made or half removed.
 pub(crate) fn remove_leftovers(disk: &dyn Disk, root: &Path, now_ms: i64) {
+    // The file system's clock may be far behind ours, and must not make a folder that is being made look old.
+    let now_ms = disk.info(root).map_or(now_ms, |info| info.modified_ms.min(now_ms));
     for folder in folders(disk, root) {
         if !has_manifest(disk, &folder)
             && disk.info(&folder).is_ok_and(|info| now_ms.saturating_sub(info.modified_ms) > LEFTOVER_AGE_MS)

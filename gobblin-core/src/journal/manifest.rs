@@ -37,6 +37,9 @@ pub(crate) struct Manifest {
     /// The segments before this event hold only what the awaited destinations want.
     #[serde(default)]
     pub compacted_before: u64,
+    /// The segments before this event hold no logs.
+    #[serde(default)]
+    pub logs_stripped_before: u64,
     /// The segments before this event hold only starts and endings.
     #[serde(default)]
     pub stripped_before: u64,

@@ -73,6 +73,7 @@ impl OpenRuns {
                     run.ended.insert(task);
                 }
             }
+            Event::Log(_) => {}
             Event::End(record, _) => {
                 self.weight -= run.weight();
                 self.runs.remove(&record.id);

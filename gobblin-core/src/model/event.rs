@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::fields::map_weight;
+use super::log::LogBatch;
 use super::progress::Progress;
 use super::run::RunRecord;
 use super::span::EncodedSpan;
@@ -20,6 +21,8 @@ pub enum Event {
     Progress(Arc<str>, Arc<Progress>),
     /// A task ended, or has run long enough to be seen.
     Task(Arc<TaskRecord>),
+    /// Lines were logged.
+    Log(Arc<LogBatch>),
     /// A run ended. It lists as many tasks as some destination asked for.
     End(Arc<RunRecord>, Arc<[Arc<TaskRecord>]>),
 }
@@ -31,6 +34,7 @@ impl Event {
             Self::Run(run) | Self::End(run, _) => &run.id,
             Self::Progress(run, _) => run,
             Self::Task(task) => &task.run,
+            Self::Log(batch) => &batch.run,
         }
     }
 
@@ -47,16 +51,17 @@ impl Event {
         match self {
             Self::End(run, _) => run.span.as_ref(),
             Self::Task(task) => task.span.as_ref(),
-            Self::Run(_) | Self::Progress(..) => None,
+            Self::Run(_) | Self::Progress(..) | Self::Log(_) => None,
         }
     }
 
-    /// Its place among its run's events.
+    /// Its place among its run's events. Lines of a log have numbers of their own, and no place here.
     pub fn sequence(&self) -> u64 {
         match self {
             Self::Run(run) | Self::End(run, _) => run.progress.sequence,
             Self::Progress(_, progress) => progress.sequence,
             Self::Task(task) => task.sequence,
+            Self::Log(_) => 0,
         }
     }
 
@@ -76,6 +81,7 @@ impl Event {
             let maps = map_weight(&run.properties, run.progress.counts.named.len());
             size_of::<RunRecord>()
                 + maps
+                + run.explanation.as_ref().map_or(0, |explanation| explanation.weight())
                 + run.progress.detail_weight()
                 + EncodedSpan::weight(run.span.as_ref())
                 + texts.map(String::len).sum::<usize>()
@@ -86,6 +92,7 @@ impl Event {
                 size_of::<Progress>() + progress.counts.named.len() * 40 + progress.detail_weight()
             }
             Self::Task(task) => task.weight(),
+            Self::Log(batch) => batch.weight(),
             Self::End(run, tasks) => of_run(run) + tasks.iter().map(|task| task.weight()).sum::<usize>(),
         }
     }

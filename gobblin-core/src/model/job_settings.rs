@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::alert_rules::{AlertRules, Expectation};
+use super::fields::is_default;
+use super::log::{LogLimits, LogThreshold};
 
 /// What a task that does not succeed means for its job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +88,12 @@ pub struct JobSettings {
     pub heartbeat: Duration,
     /// `job.history.retention`.
     pub retention: Option<Duration>,
+    /// `job.log.level`.
+    #[serde(skip)]
+    pub log_threshold: LogThreshold,
+    /// `job.log.max.size` and `job.log.keep`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log_limits: LogLimits,
     /// What to mail and to whom, if mail is on.
     pub mail: Option<MailRules>,
     /// The rules, if any is set. Read them with [`Self::alert_rules`].
@@ -109,6 +117,12 @@ impl JobSettings {
     pub fn has_alerts_beyond_mail(&self) -> bool {
         let of_mail = self.mail.as_ref().map(MailRules::alert_rules).unwrap_or_default();
         !self.channels.is_empty() || self.alert_rules() != of_mail
+    }
+
+    /// Whether anything would read the log that a run keeps: history, or an alert.
+    pub fn keeps_log(&self) -> bool {
+        let has_reader = self.history || self.mail.is_some() || !self.channels.is_empty();
+        has_reader && !self.disabled && self.log_threshold != LogThreshold::Off
     }
 
     /// How long a run may be silent before it counts as lost: six missed beats.

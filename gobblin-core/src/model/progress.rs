@@ -117,7 +117,12 @@ impl Progress {
 
     /// The mean rate of `count` over the run so far.
     pub fn per_second(&self, count: u64) -> u64 {
-        (count as f64 * 1000.0 / self.duration_ms.max(1) as f64) as u64
+        self.rate(count) as u64
+    }
+
+    /// [`Self::per_second`], with its fraction.
+    pub fn rate(&self, count: u64) -> f64 {
+        count as f64 * 1000.0 / self.duration_ms.max(1) as f64
     }
 
     /// The share of the work that is done, from 0 to 1, if the pipeline has said how much there is.

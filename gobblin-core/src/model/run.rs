@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::failures::Explanation;
 use super::fields::{Properties, is_default};
 use super::job_settings::JobSettings;
 use super::logged::Logged;
@@ -72,6 +73,9 @@ pub struct RunRecord {
     /// Set in the journal if a collector is to get its span. Until the end, that has only its ids and start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub span: Option<EncodedSpan>,
+    /// Set in the ending of a run that did not commit, for its alerts. It knows nothing of workers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub explanation: Option<Box<Explanation>>,
 }
 
 impl RunRecord {
@@ -97,12 +101,23 @@ impl RunRecord {
             finished: None,
             sharing: None,
             span: None,
+            explanation: None,
         }
     }
 
     /// Whether the sinks of its process get its report. A worker's part is reported by the owner.
     pub fn goes_to_sinks(&self) -> bool {
         self.worker.as_ref().is_none_or(|worker| worker.is_whole_job)
+    }
+
+    /// Whether any other process has joined it.
+    pub fn has_workers(&self) -> bool {
+        self.sharing.as_ref().is_some_and(|sharing| sharing.workers.count > 0)
+    }
+
+    /// Whether it or any of its workers is still running.
+    pub fn is_live(&self) -> bool {
+        self.state == State::Running || self.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0)
     }
 
     /// The end, or the last sign of life, in epoch milliseconds.

@@ -10,6 +10,7 @@ use super::figures::{Counts, TaskTotals};
 use super::job_settings::CommitPolicy;
 use super::outcome::failure;
 use super::state::State;
+use super::task::LOST_TASK;
 
 /// The most stages of a run.
 pub const MOST_STAGES: usize = 200;
@@ -100,7 +101,7 @@ impl StageRecord {
         }
         if self.own_state == State::Running {
             self.own_state = State::Failed;
-            self.own_error.get_or_insert_with(|| "lost with its process".into());
+            self.own_error.get_or_insert_with(|| LOST_TASK.into());
         }
     }
 

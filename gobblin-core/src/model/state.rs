@@ -33,11 +33,6 @@ impl State {
         }
     }
 
-    /// This state of a task or a stage, in a run whose state is `of_run`.
-    pub(crate) fn within(self, of_run: Self) -> Self {
-        if self == Self::Successful && of_run == Self::Committed { Self::Committed } else { self }
-    }
-
     /// Whether the work ended well.
     pub fn is_success(self) -> bool {
         matches!(self, Self::Successful | Self::Committed)
@@ -56,4 +51,9 @@ pub fn parse(name: &str) -> Option<State> {
     [Running, Successful, Committed, Failed, Cancelled]
         .into_iter()
         .find(|state| state.as_str().eq_ignore_ascii_case(name))
+}
+
+/// The state of a task or a stage whose own is `own`, in a run whose state is `of_run`.
+pub fn within(own: State, of_run: State) -> State {
+    if own == State::Successful && of_run == State::Committed { State::Committed } else { own }
 }

@@ -12,6 +12,9 @@ use super::span::EncodedSpan;
 use super::state::State;
 use crate::support::text::fingerprint;
 
+/// The error of a task that was running when its process died.
+pub const LOST_TASK: &str = "lost with its process";
+
 /// What a task is known by: its name, its stage and the tasks above it. Its attempts have the same key.
 ///
 /// The default stands for the job, beneath which the first tasks lie. Keys pass between processes,
@@ -120,8 +123,13 @@ impl TaskRecord {
     pub fn lose(&mut self) {
         if self.state == State::Running {
             self.state = State::Failed;
-            self.error = Some("lost with its process".into());
+            self.error = Some(LOST_TASK.into());
         }
+    }
+
+    /// Whether it failed by the death of its process.
+    pub fn is_lost(&self) -> bool {
+        self.error.as_deref() == Some(LOST_TASK)
     }
 
     /// Roughly the bytes that it holds in memory.

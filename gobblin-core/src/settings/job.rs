@@ -7,7 +7,10 @@ use super::channel;
 use super::entry::Entry;
 use super::features::Features;
 use super::values::{self, Values, flag, interval, one_of};
-use crate::model::{AlertRules, CommitPolicy, JobSettings, LogFormat, LogSettings, MailRules, Properties};
+use crate::model::{
+    AlertRules, CommitPolicy, JobSettings, Level, LogFormat, LogLimits, LogSettings, LogThreshold, MailRules,
+    Properties,
+};
 use crate::support::secrets::{MASK, Secrets};
 
 /// Our keys that describe a job, and so are properties of its runs.
@@ -95,6 +98,8 @@ impl JobSettings {
             history,
             heartbeat: values.get("job.heartbeat.interval", interval).unwrap_or_default(),
             retention,
+            log_threshold: values.get("job.log.level", log_threshold).unwrap_or_default(),
+            log_limits: read_log_limits(values),
             mail: MailRules::read(values, features, &rules),
             channels: channel::names(values).into_iter().filter(|name| rules.go_to(name)).map(String::from).collect(),
             zone: if history { (features.local_zone)() } else { None },
@@ -145,6 +150,29 @@ fn history_is_on(values: &mut Values, features: Features) -> bool {
         );
     }
     features.history && switch.unwrap_or(true)
+}
+
+fn log_threshold(text: &str) -> Result<LogThreshold, String> {
+    match Level::parse(text) {
+        Some(level) => Ok(LogThreshold::From(level)),
+        None if text.eq_ignore_ascii_case("off") => Ok(LogThreshold::Off),
+        None => Err(format!("`{text}` is no level; write one of error, warn, info, debug, trace, off")),
+    }
+}
+
+fn read_log_limits(values: &mut Values) -> LogLimits {
+    // A whole log is read into memory to be shown.
+    let size = |text: &str| match text.parse::<bytesize::ByteSize>() {
+        Ok(size) if (1000..=64 << 20).contains(&size.0) => Ok(size.0 as usize),
+        _ => Err(format!("`{text}` is not a size from 1kB to 64MiB; write it like 256KiB or 4MiB")),
+    };
+    let count =
+        |text: &str| text.parse().map_err(|_| format!("`{text}` is no number of runs; write it in digits only"));
+    let usual = LogLimits::default();
+    LogLimits {
+        max_size: values.get("job.log.max.size", size).unwrap_or(usual.max_size),
+        keep: values.get("job.log.keep", count).unwrap_or(usual.keep),
+    }
 }
 
 fn read_logs(values: &mut Values, metrics: bool, features: Features) -> Option<LogSettings> {

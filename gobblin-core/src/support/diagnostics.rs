@@ -23,6 +23,8 @@ pub enum Loss {
     TraceLogSpans,
     MetricPoints,
     MetricLogPoints,
+    LogRecords,
+    LogLines,
     TaskDetails,
     Endings,
     DeferredMail,
@@ -40,13 +42,15 @@ pub enum Loss {
 
 impl Loss {
     /// Every kind.
-    pub const ALL: [Self; 17] = {
+    pub const ALL: [Self; 19] = {
         use Loss::*;
         [
             Spans,
             TraceLogSpans,
             MetricPoints,
             MetricLogPoints,
+            LogRecords,
+            LogLines,
             TaskDetails,
             Endings,
             DeferredMail,
@@ -72,6 +76,8 @@ impl Loss {
             Self::TraceLogSpans => ("trace_log_spans", "span", "did not reach the trace log"),
             Self::MetricPoints => ("metric_points", "metric point", "did not reach the collector"),
             Self::MetricLogPoints => ("metric_log_points", "metric point", "did not reach the metric log"),
+            Self::LogRecords => ("log_records", "log record", "did not reach the collector"),
+            Self::LogLines => ("log_lines", "log line", "did not reach the history"),
             Self::TaskDetails => ("task_details", "task", "went unlisted for lack of room (totals include them)"),
             Self::Endings => ("run_endings", "run ending", "could not be queued for lack of room"),
             Self::DeferredMail => ("deferred_mail", "mail", "had to be kept for a later try"),

@@ -3,6 +3,7 @@
 pub mod actor;
 pub mod diagnostics;
 pub mod environment;
+pub mod errors;
 pub mod fork;
 #[cfg(feature = "http")]
 pub mod http;

@@ -96,6 +96,15 @@ pub fn brief(number: u64) -> String {
     )
 }
 
+/// A rate such as `1,250`, `4.5` or `0.025`: one under ten has two significant digits.
+pub fn rate(per_second: f64) -> String {
+    if per_second >= 9.95 || per_second <= 0.0 {
+        return grouped(per_second.round() as u64);
+    }
+    let decimals = (1.0 - per_second.log10().floor()) as usize;
+    format!("{per_second:.decimals$}").trim_end_matches('0').trim_end_matches('.').into()
+}
+
 /// `1 task` or `2,000 tasks`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
@@ -149,6 +158,14 @@ mod tests {
     fn names_that_differ_only_in_the_cut_stay_apart() {
         let name = |middle| format!("{0}{middle}{0}", "x".repeat(NAME_LIMIT));
         assert_ne!(clip(&name('a'), NAME_LIMIT), clip(&name('b'), NAME_LIMIT));
+    }
+
+    #[test]
+    fn a_slow_rate_does_not_read_as_none() {
+        assert_eq!(
+            [0.0, 0.000_416, 0.25, 1.0, 4.54, 9.99, 1250.4].map(rate),
+            ["0", "0.00042", "0.25", "1", "4.5", "10", "1,250"]
+        );
     }
 
     #[test]

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::model::outcome::failure;
-use crate::model::{AttemptRecord, CommitPolicy, Counts, Progress, State, TaskKey, TaskRecord, TaskTotals, Watermarks};
+use crate::model::{
+    AttemptRecord, CommitPolicy, Counts, FailedTask, Progress, State, TaskKey, TaskRecord, TaskTotals, Watermarks,
+};
 use crate::support::text;
 
 /// Only so many errors are kept in case they have to explain the run's failure.
@@ -35,6 +37,8 @@ impl Ending {
 /// An attempt that did not succeed, and that a later one may replace.
 #[derive(Debug)]
 struct Unsuccessful {
+    name: Arc<str>,
+    stage: Option<Arc<str>>,
     attempt: u32,
     state: State,
     counts: Counts,
@@ -129,7 +133,14 @@ impl TaskAccumulator {
         let mut history = task.earlier.clone();
         AttemptRecord::new(task.attempt, task.error.as_deref(), task.start_ms, task.duration_us / 1000, host)
             .add_to(&mut history);
-        let entry = Unsuccessful { attempt: task.attempt, state: task.state, counts: task.counts.clone(), history };
+        let entry = Unsuccessful {
+            name: task.name.clone(),
+            stage: task.stage.clone(),
+            attempt: task.attempt,
+            state: task.state,
+            counts: task.counts.clone(),
+            history,
+        };
         self.unsuccessful.insert((key, task.number), entry);
         if self.causes.len() < MOST_CAUSES {
             self.causes.insert(task.number, task.clone());
@@ -169,6 +180,17 @@ impl TaskAccumulator {
             return (remaining > 0).then(|| format!("{} did not succeed", text::counted(remaining, "task")));
         };
         Some(format!("{}: {}", task.full_name(), task.error.as_deref().unwrap_or(task.state.as_str())))
+    }
+
+    /// The tasks whose last attempt did not succeed, in no useful order.
+    pub fn failed_tasks(&self) -> impl Iterator<Item = FailedTask<'_>> {
+        self.unsuccessful.iter().map(|(&(_, number), task)| FailedTask {
+            number,
+            stage: task.stage.as_deref(),
+            name: &task.name,
+            state: task.state,
+            error: task.history.last().and_then(|last| last.error.as_deref()).unwrap_or_default(),
+        })
     }
 
     /// Why the ended tasks fail their stage, if they do.

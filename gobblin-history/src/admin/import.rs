@@ -320,6 +320,8 @@ impl Source {
 fn store_whole(db: &mut Db, record: &RunRecord, tasks: &[TaskRecord]) -> Result<()> {
     let mut run = lock_run(db, &record.id)?.map_or_else(|| insert_run(db, record), Ok)?;
     run.record = record.clone();
-    update_run(db, &run)?;
+    // Old work must not read as a burst in the totals.
+    run.counted = crate::db::totals::amounts(record);
+    update_run(db, &mut run)?;
     replace_tasks(db, &run, &tasks.iter().collect::<Vec<_>>())
 }

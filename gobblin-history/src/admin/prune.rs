@@ -12,6 +12,7 @@ use diesel::sql_types::Bool;
 use gobblin_core::model::State;
 use serde::{Deserialize, Serialize};
 
+use super::logs;
 use crate::db::error::HistoryError;
 use crate::db::rows::job_key;
 use crate::db::schema::{alerts, runs, step_attempts, tasks, workers};
@@ -195,6 +196,8 @@ impl Pruner {
         step.pruned.runs = removed.len() as u64;
         step.pruned.kept += (finished.len() - removed.len()) as u64;
         if !self.dry_run {
+            let keys: Vec<_> = finished.iter().map(|run| run.key).collect();
+            db.if_permitted(|db| logs::remove(db, &keys))?;
             db.transaction(|db| {
                 trim_tasks(db, &of_runs, &removed)?;
                 self.remove(db, finished, &removed)

@@ -28,6 +28,8 @@ pub(crate) struct Db {
     pub backend: Backend,
     /// The version of the tables.
     pub(super) version: i64,
+    /// Whether the totals of jobs are to be left alone, as the user may lack the right to them.
+    pub(super) skips_totals: bool,
     is_in_transaction: bool,
 }
 
@@ -123,7 +125,7 @@ impl Db {
             #[allow(unreachable_patterns, reason = "with every driver compiled in")]
             _ => return Err(Error::connect("its driver is not compiled in")),
         };
-        Ok(Some(Self { backend, version: 0, is_in_transaction: false }))
+        Ok(Some(Self { backend, version: 0, skips_totals: false, is_in_transaction: false }))
     }
 
     /// Ends the connection in good order. The last close of a SQLite file makes every commit safe from a power cut.
@@ -144,6 +146,11 @@ impl Db {
     /// The version of the tables. It is 1 until a writer that may alter them has done so.
     pub fn version(&self) -> i64 {
         self.version
+    }
+
+    /// Whether runs that end are to be added to their jobs' totals.
+    pub fn keeps_totals(&self) -> bool {
+        self.version >= 2 && !self.skips_totals
     }
 
     /// The most bytes that one statement may have.

@@ -10,6 +10,31 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
+    /// The condition that the text in `column` has `part` in it. `part` is a user's, so it is spelled in hexadecimal.
+    pub fn contains(self, column: &str, part: &str) -> String {
+        let (column, part) = self.as_bytes(column, part);
+        match self {
+            Self::Postgres => format!("position({part} IN {column}) > 0"),
+            Self::Sqlite | Self::Mysql => format!("INSTR({column}, {part}) > 0"),
+        }
+    }
+
+    /// As [`Self::contains`], for the whole of the text.
+    pub fn equals(self, column: &str, text: &str) -> String {
+        let (column, text) = self.as_bytes(column, text);
+        format!("{column} = {text}")
+    }
+
+    /// A column and a text, as two values that are compared byte for byte.
+    fn as_bytes(self, column: &str, text: &str) -> (String, String) {
+        let hex: String = text.bytes().map(|byte| format!("{byte:02x}")).collect();
+        match self {
+            Self::Sqlite => (column.into(), format!("CAST(X'{hex}' AS TEXT)")),
+            Self::Postgres => (format!("convert_to({column}, 'UTF8')"), format!("decode('{hex}', 'hex')")),
+            Self::Mysql => (format!("CAST(CONVERT({column} USING utf8mb4) AS BINARY)"), format!("X'{hex}'")),
+        }
+    }
+
     /// The database's own clock, in epoch milliseconds, whatever the session's time zone.
     pub fn now(self) -> &'static str {
         match self {

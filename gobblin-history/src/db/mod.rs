@@ -21,6 +21,7 @@ mod session;
 mod sqlite;
 pub(crate) mod store;
 pub(crate) mod tasks;
+pub(crate) mod totals;
 pub(crate) mod workers;
 
 pub(crate) use self::connection::{Backend, Db, defer, dispatch, request, run};

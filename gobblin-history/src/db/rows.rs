@@ -130,12 +130,15 @@ impl SharingSupplement {
 pub(crate) struct AddedRunColumns {
     stages: Option<String>,
     resume_cursor: Option<String>,
-    backfill: Option<bool>,
     supplement: Option<String>,
+    counted: Option<String>,
 }
 
-/// A run's key and its row, with `stages`, `resume_cursor` and `supplement`.
-pub(crate) type WholeRun = (i64, RunRow, Option<String>, Option<String>, Option<String>);
+/// A run's key and its row, with `stages`, `resume_cursor`, `supplement` and `counted`.
+pub(crate) type WholeRun = (i64, RunRow, Option<String>, Option<String>, Option<String>, Option<String>);
+
+/// What a run has added to each of its job's totals.
+pub(crate) type Counted = BTreeMap<String, u64>;
 
 /// The columns that version 1 of the tables has.
 #[derive(Queryable, Selectable, Insertable, AsChangeset)]
@@ -186,6 +189,7 @@ pub(crate) struct StoredRun {
     pub deadline_ms: Option<i64>,
     /// Whether it has an outcome that its own process has not mailed.
     pub mail_due: bool,
+    pub counted: Counted,
 }
 
 impl StoredRun {
@@ -222,8 +226,8 @@ impl StoredRun {
         let added = AddedRunColumns {
             stages: list_to_json(&progress.stages),
             resume_cursor: progress.cursor.as_ref().map(to_json),
-            backfill: run.settings.backfill.then_some(true),
             supplement: Some(to_json(&supplement)),
+            counted: map_to_json(&self.counted),
         };
         let row = RunRow {
             id: run.id.to_string(),
@@ -259,7 +263,7 @@ impl StoredRun {
 }
 
 impl From<WholeRun> for StoredRun {
-    fn from((key, row, stages, cursor, supplement): WholeRun) -> Self {
+    fn from((key, row, stages, cursor, supplement, counted): WholeRun) -> Self {
         let mut detail: Detail = from_json(Some(&row.detail));
         let supplement: Supplement = from_json(supplement.as_deref());
         let settings = Arc::make_mut(&mut detail.settings);
@@ -328,7 +332,14 @@ impl From<WholeRun> for StoredRun {
             finished: detail.finished,
             sharing: detail.sharing,
             span: None,
+            explanation: None,
         };
-        Self { key, record, deadline_ms: row.deadline_ms, mail_due: row.mail_due }
+        Self {
+            key,
+            record,
+            deadline_ms: row.deadline_ms,
+            mail_due: row.mail_due,
+            counted: from_json(counted.as_deref()),
+        }
     }
 }

@@ -18,6 +18,7 @@ macro_rules! whole_runs {
             $crate::db::rows::added_column($version, "stages"),
             $crate::db::rows::added_column($version, "resume_cursor"),
             $crate::db::rows::added_column($version, "supplement"),
+            $crate::db::rows::added_column($version, "counted"),
         ))
     };
 }

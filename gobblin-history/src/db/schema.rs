@@ -44,8 +44,18 @@ diesel::table! {
         mail_due -> Bool,
         stages -> Nullable<Text>,
         resume_cursor -> Nullable<Text>,
-        backfill -> Nullable<Bool>,
         supplement -> Nullable<Text>,
+        counted -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    /// More of `runs`. Diesel takes far longer to compile once a table may have over 32 columns.
+    #[sql_name = "gobblin_otel_runs"]
+    run_marks (run_key) {
+        run_key -> BigInt,
+        id -> Text,
+        backfill -> Nullable<Bool>,
     }
 }
 
@@ -156,6 +166,47 @@ diesel::table! {
         id -> BigInt,
         last_ms -> BigInt,
         previous_ms -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_logs"]
+    logs (run_key, ordinal) {
+        run_key -> BigInt,
+        ordinal -> BigInt,
+        job_key -> BigInt,
+        host -> Text,
+        total_lines -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_log_lines"]
+    log_lines (run_key, ordinal, number) {
+        run_key -> BigInt,
+        ordinal -> BigInt,
+        number -> BigInt,
+        time_ms -> BigInt,
+        level -> Text,
+        stage -> Nullable<Text>,
+        task -> Nullable<Text>,
+        task_number -> Nullable<BigInt>,
+        from_stderr -> Bool,
+        of_failure -> Bool,
+        size -> BigInt,
+        message -> Text,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_totals"]
+    totals (job_key, total_key) {
+        job_key -> BigInt,
+        total_key -> BigInt,
+        kind -> Text,
+        name -> Text,
+        first_run_key -> BigInt,
+        total -> BigInt,
     }
 }
 

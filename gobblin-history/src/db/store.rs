@@ -38,6 +38,8 @@ struct State {
     is_closed: bool,
     /// Whether the database has refused a character.
     escapes_text: bool,
+    /// Whether the database has denied a write, perhaps to the table of totals, which may be newer than the user's rights.
+    skips_totals: bool,
     /// Whether an upgrade of the tables has failed, so that it is not tried at each connection.
     skips_upgrade: bool,
     /// What the user should be told, although no call has failed.
@@ -175,6 +177,7 @@ impl Store {
                 (Error::FileReplaced, _) | (_, ErrorKind::Deadlock) => true,
                 (_, ErrorKind::Encoding) => !std::mem::replace(&mut state.escapes_text, true),
                 (Error::Timeout(_), _) => false,
+                (_, ErrorKind::Denied) if !std::mem::replace(&mut state.skips_totals, true) => true,
                 // Servers and firewalls close idle connections, and a new one makes tables that were dropped.
                 (_, ErrorKind::Other | ErrorKind::Denied | ErrorKind::MissingTable) => was_connected,
                 _ => false,
@@ -198,6 +201,7 @@ impl Store {
         if state.escapes_text {
             connection.db.escape_text();
         }
+        connection.db.skips_totals = state.skips_totals;
         let outcome = work(&mut connection.db).and_then(|answer| {
             connection.db.flush()?;
             Ok(answer)

@@ -59,6 +59,7 @@ impl Group<'_> {
             Event::Run(run) | Event::End(run, _) => run.settings.backfill || run.progress.detail_weight() > 0,
             Event::Progress(_, progress) => progress.detail_weight() > 0,
             Event::Task(task) => task.stage.is_some() || task.cursor.is_some(),
+            Event::Log(_) => false,
         })
     }
 }
@@ -131,7 +132,7 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
         if let Some(outcome) = outcome {
             outcome.apply(db, &mut run)?;
         }
-        update_run(db, &run)?;
+        update_run(db, &mut run)?;
     }
     Ok(exceptions)
 }

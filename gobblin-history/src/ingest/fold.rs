@@ -106,6 +106,7 @@ pub(crate) fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> Tasks<'a
             Event::Task(task) => {
                 tasks.new.insert(task.number, task);
             }
+            Event::Log(_) => {}
         }
         record.progress.sequence = event.sequence();
         is_alive = true;

@@ -53,6 +53,6 @@ fn end_as_lost(db: &mut Db, id: &str) -> crate::db::Result<Option<Arc<RunRecord>
         lose_overdue(db, run.key, &mut sum, now_ms, true)?;
         SharedOutcome::request(db, &run, sum, reported)?.apply(db, &mut run)?;
     }
-    update_run(db, &run)?;
+    update_run(db, &mut run)?;
     Ok(Some(Arc::new(run.record)))
 }

@@ -2,12 +2,14 @@
 
 pub(crate) mod batch;
 pub(crate) mod fold;
+pub(crate) mod logs;
 mod lost;
 mod outcome;
 pub(crate) mod reduce;
 pub(crate) mod retries;
 mod starts;
 pub(crate) mod summaries;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod workers;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::{Event, Progress, RunRecord, TaskRecord};
+use gobblin_core::model::{Event, LogBatch, Progress, RunRecord, TaskRecord};
 
 /// The most characters of a cause that are kept.
 const CAUSE_LIMIT: usize = 500;
@@ -18,6 +18,8 @@ pub(crate) fn reduced(event: &Event) -> Event {
             reduce_progress(&mut progress);
             Event::Progress(id.clone(), Arc::new(progress))
         }
+        // Its lines then count among those that were left out.
+        Event::Log(batch) => Event::Log(Arc::new(LogBatch { lines: Vec::new(), run: batch.run.clone(), ..**batch })),
         Event::Task(task) => {
             let mut task = TaskRecord::clone(task);
             task.error = task.error.as_deref().map(reduced_cause);

@@ -110,5 +110,5 @@ pub(crate) fn apply_to_run(db: &mut Db, run_id: &str, retries: &[StepAttempt]) -
         recount(db, run.key, &mut sum)?;
     }
     SharedOutcome::request(db, &run, sum, reported)?.apply(db, &mut run)?;
-    update_run(db, &run)
+    update_run(db, &mut run)
 }

@@ -6,11 +6,11 @@ use diesel::prelude::*;
 use gobblin_core::model::{Progress, RunRecord, State, TaskRecord};
 
 use crate::db::error::Error;
-use crate::db::rows::{StoredRun, job_key, signed};
+use crate::db::rows::{Counted, StoredRun, job_key, signed};
 use crate::db::runs::{lock_job, lock_run};
-use crate::db::schema::{jobs, resume_keys, runs, tasks};
+use crate::db::schema::{jobs, resume_keys, run_marks, runs, tasks};
 use crate::db::tasks::{ResumeKeyRow, TaskRow, WideTaskRow};
-use crate::db::{Db, Result, defer};
+use crate::db::{Db, Result, defer, totals};
 use crate::ingest::summaries;
 
 /// With 19 columns, this stays under every database's limit on bound values.
@@ -38,14 +38,25 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
         lock_job(db, key)?;
     }
     for record in records {
-        let (row, added) = StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false }.to_row();
+        let (row, added) =
+            StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false, counted: Counted::new() }
+                .to_row();
         if db.version() >= 2 {
             defer!(db, diesel::insert_into(runs::table).values((&row, &added)).on_conflict_do_nothing())?;
+            mark_if_backfill(db, record)?;
         } else {
             defer!(db, diesel::insert_into(runs::table).values(&row).on_conflict_do_nothing())?;
         }
     }
     summaries::runs_inserted(db, &records.iter().collect::<Vec<_>>())
+}
+
+fn mark_if_backfill(db: &mut Db, record: &RunRecord) -> Result<()> {
+    if !record.settings.backfill {
+        return Ok(());
+    }
+    let unmarked = run_marks::table.filter(run_marks::id.eq(&*record.id).and(run_marks::backfill.is_null()));
+    defer!(db, diesel::update(unmarked).set(run_marks::backfill.eq(true)))
 }
 
 /// Stores a run that was not there, unless another process does so first, and locks it.
@@ -54,9 +65,12 @@ pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
     lock_run(db, &record.id)?.ok_or_else(|| Error::NotInserted(record.id.to_string()))
 }
 
-pub(crate) fn update_run(db: &mut Db, run: &StoredRun) -> Result<()> {
+/// Queues the writing of the run, and of what it adds to its job's totals.
+pub(crate) fn update_run(db: &mut Db, run: &mut StoredRun) -> Result<()> {
+    totals::add(db, run)?;
     let (row, added) = run.to_row();
     if db.version() >= 2 {
+        mark_if_backfill(db, &run.record)?;
         defer!(db, diesel::update(runs::table.find(run.key)).set((&row, &added)))
     } else {
         defer!(db, diesel::update(runs::table.find(run.key)).set(&row))

@@ -3,8 +3,13 @@
 -- The first page of jobs by name.
 CREATE INDEX gobblin_otel_jobs_by_name ON gobblin_otel_jobs (name);
 
+-- The index of starts, with what a search by properties reads, so that one need not read the rows.
+DROP INDEX gobblin_otel_runs_by_time;
+
+CREATE INDEX gobblin_otel_runs_by_time ON gobblin_otel_runs (start_ms, run_key, host, properties);
+
 -- `recent` has five numbers for each of the job's latest 14 runs, newest first, with spaces between them: the state
--- (1 committed, 2 running, 3 cancelled, 0 any other), the start, the duration, the records and the bytes.
+-- (1 committed, 2 running, 3 cancelled, 4 lost, 0 any other), the start, the duration, the records and the bytes.
 -- `review` is 2 if the last run has not committed or overlaps a failure, 1 if it has alert rules, and else 0.
 CREATE VIEW gobblin_otel_fresh_summaries AS
 SELECT j.job_key, j.name,
@@ -16,7 +21,7 @@ SELECT j.job_key, j.name,
         ELSE 0 END
     FROM gobblin_otel_runs r WHERE r.job_key = j.job_key ORDER BY r.start_ms DESC, r.id DESC LIMIT 1) AS review,
     (SELECT group_concat(figures, ' ') FROM (
-        SELECT CASE state WHEN 'COMMITTED' THEN 1 WHEN 'RUNNING' THEN 2 WHEN 'CANCELLED' THEN 3 ELSE 0 END
+        SELECT CASE state WHEN 'COMMITTED' THEN 1 WHEN 'RUNNING' THEN 2 WHEN 'CANCELLED' THEN 3 ELSE 4 * lost END
             || ' ' || start_ms || ' ' || MAX(duration_ms, 0) || ' ' || MAX(records, 0) || ' ' || MAX(bytes, 0) AS figures
         FROM gobblin_otel_runs WHERE job_key = j.job_key ORDER BY start_ms DESC, id DESC LIMIT 14
     )) AS recent
@@ -42,7 +47,7 @@ CREATE TRIGGER gobblin_otel_run_inserted AFTER INSERT ON gobblin_otel_runs BEGIN
     INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries WHERE job_key = NEW.job_key;
 END;
 
-CREATE TRIGGER gobblin_otel_run_updated AFTER UPDATE OF state, start_ms, duration_ms, records, bytes ON gobblin_otel_runs
+CREATE TRIGGER gobblin_otel_run_updated AFTER UPDATE OF state, lost, start_ms, duration_ms, records, bytes ON gobblin_otel_runs
 BEGIN
     DELETE FROM gobblin_otel_job_summaries WHERE job_key = NEW.job_key;
     INSERT INTO gobblin_otel_job_summaries SELECT * FROM gobblin_otel_fresh_summaries WHERE job_key = NEW.job_key;

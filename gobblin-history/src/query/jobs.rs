@@ -42,6 +42,8 @@ pub struct RunSummary {
     pub bytes: u64,
     /// Whether it redoes old work.
     pub is_backfill: bool,
+    /// Whether it failed by the death of its process.
+    pub is_lost: bool,
 }
 
 impl From<ListedRun> for RunSummary {
@@ -55,6 +57,7 @@ impl From<ListedRun> for RunSummary {
             records: run.records,
             bytes: run.bytes,
             is_backfill: run.is_backfill,
+            is_lost: run.is_lost,
         }
     }
 }
@@ -106,6 +109,7 @@ impl JobSummary {
                 records: figure()?,
                 bytes: figure()?,
                 is_backfill: false,
+                is_lost: code == Some(4),
             });
         }
         let success = runs.iter().find(|run| run.state == State::Committed);

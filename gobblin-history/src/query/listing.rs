@@ -5,7 +5,7 @@
 use std::cmp::Ordering;
 
 use diesel::QueryableByName;
-use diesel::sql_types::{BigInt, Nullable, Text};
+use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 use gobblin_core::model::State;
 
 use super::order::{Basis, Position, RunOrder, order_column};
@@ -33,6 +33,8 @@ pub(crate) struct Selection<'a> {
     pub later_than: Option<&'a ListedRun>,
     /// Only runs that meet this condition in SQL, which calls the run `r`.
     pub condition: Option<&'a str>,
+    /// Whether that condition is on properties. An index has them beside the starts, but not beside the states.
+    pub searches_properties: bool,
 }
 
 /// The condition that the run called `alias` is a backfill, or that it is none.
@@ -53,6 +55,7 @@ pub(crate) struct ListedRun {
     pub records: u64,
     pub bytes: u64,
     pub is_backfill: bool,
+    pub is_lost: bool,
     /// Whether it has only fallen silent, or has committed while workers still run.
     pub is_provisional: bool,
 }
@@ -82,6 +85,8 @@ struct Row {
     job_key: i64,
     #[diesel(sql_type = Text)]
     state: String,
+    #[diesel(sql_type = Bool)]
+    lost: bool,
     #[diesel(sql_type = Nullable<BigInt>)]
     deadline_ms: Option<i64>,
     #[diesel(sql_type = BigInt)]
@@ -155,7 +160,9 @@ impl Selection<'_> {
         }
         if let Some(state) = self.state {
             let is_in_time = format!("COALESCE(r.deadline_ms, {0}) >= {0}", order.now_ms);
-            by_start.push(format!("r.state = '{state}' AND {is_in_time}"));
+            let column =
+                if self.searches_properties && self.job_key.is_none() { "COALESCE(r.state, '')" } else { "r.state" };
+            by_start.push(format!("{column} = '{state}' AND {is_in_time}"));
             // `COALESCE` keeps planners from the index on states, which is far larger than that of corrected runs.
             corrected.push(format!("COALESCE(r.state, '') = '{state}' AND {is_in_time}"));
         }
@@ -242,7 +249,7 @@ pub(crate) fn load_ranges(db: &mut Db, order: &RunOrder, ranges: &[String]) -> R
 
 fn select_sql(db: &Db) -> String {
     format!(
-        "SELECT r.run_key, r.id, r.job_key, r.state, r.deadline_ms, r.start_ms, {} AS order_ms, r.duration_ms, \
+        "SELECT r.run_key, r.id, r.job_key, r.state, r.lost, r.deadline_ms, r.start_ms, {} AS order_ms, r.duration_ms, \
          r.records, r.bytes, CASE WHEN {} THEN r.run_key END AS backfill_key FROM gobblin_otel_runs r WHERE",
         order_column(db, "r"),
         backfill_sql(db, "r", true)
@@ -264,6 +271,7 @@ impl Row {
             records: unsigned(self.records),
             bytes: unsigned(self.bytes),
             is_backfill: self.backfill_key.is_some(),
+            is_lost: self.lost || (stored_state == State::Running && state == State::Failed),
         }
     }
 }
@@ -285,6 +293,7 @@ pub(crate) fn locate(db: &mut Db, order: &RunOrder, id: &str, start_ms: i64) -> 
         records: 0,
         bytes: 0,
         is_backfill: false,
+        is_lost: false,
         is_provisional: false,
     })
 }

@@ -2,10 +2,19 @@
 
 pub(crate) mod alerts;
 pub(crate) mod api;
+pub(crate) mod failures;
+pub(crate) mod job_runs;
 pub(crate) mod jobs;
 pub(crate) mod listing;
+pub(crate) mod logs;
 pub(crate) mod order;
 pub(crate) mod read;
 pub(crate) mod resume;
+pub(crate) mod stats;
+pub(crate) mod task_changes;
+pub(crate) mod task_scan;
+pub(crate) mod task_search;
+pub(crate) mod task_trends;
 pub(crate) mod tasks;
 pub(crate) mod timeline;
+pub(crate) mod totals;

@@ -9,7 +9,7 @@ use gobblin_core::model::{RunRecord, State};
 use super::listing::{self, Selection};
 use super::order::RunOrder;
 use crate::db::error::HistoryError;
-use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key};
+use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key, to_json};
 use crate::db::runs::{stored_run, whole_runs};
 use crate::db::schema::runs;
 use crate::db::store::Store;
@@ -29,10 +29,42 @@ pub struct RunFilter {
     pub since_ms: Option<i64>,
     /// Only those that started before this time, in epoch milliseconds.
     pub until_ms: Option<i64>,
+    /// Only those that have each of these properties. The key `host` also stands for the run's own.
+    pub properties: Vec<(String, String)>,
     /// Only those that are listed after the run with this start and id.
     pub after: Option<(i64, String)>,
     /// How many at most.
     pub limit: u32,
+}
+
+impl RunFilter {
+    /// The condition in SQL for its properties, if it has any.
+    pub(super) fn properties_sql(&self, db: &Db) -> Option<String> {
+        let dialect = db.dialect();
+        let condition = |(key, value): &(String, String)| {
+            // A quote within a value is escaped, so no value can pass for a key.
+            let has_property = dialect.contains("r.properties", &format!("{}:{}", to_json(key), to_json(value)));
+            if key == "host" {
+                format!("({} OR {has_property})", dialect.equals("r.host", value))
+            } else {
+                has_property
+            }
+        };
+        (!self.properties.is_empty()).then(|| Vec::from_iter(self.properties.iter().map(condition)).join(" AND "))
+    }
+
+    /// The selection of its runs, given [`Self::properties_sql`].
+    pub(super) fn selection<'a>(&self, condition: Option<&'a str>) -> Selection<'a> {
+        Selection {
+            job_key: self.job.as_deref().map(job_key),
+            state: self.state,
+            since_ms: self.since_ms,
+            until_ms: self.until_ms,
+            condition,
+            searches_properties: condition.is_some(),
+            ..Selection::default()
+        }
+    }
 }
 
 /// The runs that a [`RunFilter`] picks, up to its limit.
@@ -109,14 +141,8 @@ fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<(Vec<RunRef>, bool)> {
         Some((start_ms, id)) => Some(listing::locate(db, &order, id, *start_ms)?),
         None => None,
     };
-    let selection = Selection {
-        job_key,
-        state: filter.state,
-        since_ms: filter.since_ms,
-        until_ms: filter.until_ms,
-        earlier_than: bound.as_ref(),
-        ..Selection::default()
-    };
+    let condition = filter.properties_sql(db);
+    let selection = Selection { earlier_than: bound.as_ref(), ..filter.selection(condition.as_deref()) };
     let listed = listing::newest(db, &order, &selection, u64::from(filter.limit) + 1)?;
     let keys: Vec<_> = listed.iter().take(filter.limit as usize).map(|run| run.position.key).collect();
     Ok((runs_with_keys(db, order.now_ms, &keys)?, listed.len() > keys.len()))
@@ -148,6 +174,26 @@ impl Store {
     pub fn find_last_run(&mut self, job: &str) -> Result<Option<RunRef>, HistoryError> {
         let filter = RunFilter { job: Some(job.into()), limit: 1, ..RunFilter::default() };
         Ok(self.call(|db| list_runs(db, &filter))?.0.pop())
+    }
+
+    /// The last run of the same job before `run` that committed and is no backfill.
+    pub fn find_good_run_before(&mut self, run: &RunRef) -> Result<Option<RunRef>, HistoryError> {
+        let record = &run.record;
+        self.call(|db| {
+            let job_key = Some(job_key(&record.name));
+            let order = RunOrder::read(db, job_key)?;
+            let bound = listing::locate(db, &order, &record.id, record.start_ms)?;
+            let is_regular = listing::backfill_sql(db, "r", false);
+            let selection = Selection {
+                job_key,
+                state: Some(State::Committed),
+                earlier_than: Some(&bound),
+                condition: Some(&is_regular),
+                ..Selection::default()
+            };
+            let keys = Vec::from_iter(listing::newest(db, &order, &selection, 1)?.iter().map(|run| run.position.key));
+            Ok(runs_with_keys(db, order.now_ms, &keys)?.pop())
+        })
     }
 
     /// The runs with these ids, in no order.

@@ -1,4 +1,4 @@
-//! Reads a run's tasks: all of them, a page at a time, or the few that explain its outcome.
+//! Reads a run's tasks: all of them, or the few that explain its outcome.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use gobblin_core::model::TaskRecord;
 use gobblin_core::model::report::{self, Report};
 
 use super::read::{RunRef, current_run};
+use super::task_scan::rank_sql;
 use crate::db::error::HistoryError;
 use crate::db::rows::{ordinal_of, signed};
 use crate::db::schema::{runs, tasks};
@@ -20,20 +21,7 @@ use crate::db::{Db, Dialect, Result, run, workers};
 /// A whole report is read this many tasks at a time, so that no one call outlasts its deadline.
 const TASKS_AT_ONCE: usize = 10_000;
 /// The states are named, so that the index on a run's states and durations finds these tasks.
-const IS_UNSUCCESSFUL: &str = "state IN ('FAILED', 'CANCELLED', 'RUNNING')";
-
-/// The order of a page of tasks. Figures put the greatest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each is the column of that name")]
-pub enum TaskSort {
-    Start,
-    Name,
-    /// Failures first.
-    State,
-    Duration,
-    Records,
-    Bytes,
-}
+pub(super) const IS_UNSUCCESSFUL: &str = "state IN ('FAILED', 'CANCELLED', 'RUNNING')";
 
 #[derive(QueryableByName)]
 struct Numbered {
@@ -41,12 +29,14 @@ struct Numbered {
     number: i64,
 }
 
-/// Selects the numbers of the run's first `limit` tasks that have not succeeded, failures first.
-pub(crate) fn unsuccessful_sql(run: &RunRef, limit: u64) -> String {
+/// Selects the numbers of the run's first `limit` tasks that have not succeeded: the failed, the lost, the cancelled
+/// and the running.
+pub(crate) fn unsuccessful_sql(db: &Db, run: &RunRef, limit: u64) -> String {
     format!(
         "SELECT number FROM gobblin_otel_tasks WHERE run_key = {} AND {IS_UNSUCCESSFUL} \
-         ORDER BY state <> 'FAILED', number LIMIT {limit}",
-        run.key
+         ORDER BY {}, number LIMIT {limit}",
+        run.key,
+        rank_sql(db, run)
     )
 }
 
@@ -62,22 +52,6 @@ pub(crate) fn slowest_sql(run: &RunRef, offset: u64, limit: u64) -> String {
         )
     });
     format!("SELECT number FROM ({}) AS parts {SLOWEST_FIRST} LIMIT {limit} OFFSET {offset}", parts.join(" UNION ALL "))
-}
-
-/// Selects only numbers, as sorting whole rows would cost several times as much.
-fn page_sql(run: &RunRef, sort: TaskSort, offset: u64, limit: u64) -> String {
-    let order_by = match sort {
-        TaskSort::Duration => return slowest_sql(run, offset, limit),
-        TaskSort::Start => "number",
-        TaskSort::Name => "name, number",
-        TaskSort::State => "state <> 'FAILED', state, number",
-        TaskSort::Records => "records DESC, number",
-        TaskSort::Bytes => "bytes DESC, number",
-    };
-    let key = run.key;
-    format!(
-        "SELECT number FROM gobblin_otel_tasks WHERE run_key = {key} ORDER BY {order_by} LIMIT {limit} OFFSET {offset}"
-    )
 }
 
 pub(crate) fn load_numbers(db: &mut Db, query: &str) -> Result<Vec<i64>> {
@@ -110,7 +84,7 @@ pub(crate) fn has_number(db: &Db, run: &RunRef, numbers: impl IntoIterator<Item 
 }
 
 /// The tasks with these numbers, in the same order.
-fn numbered(db: &mut Db, run: &RunRef, numbers: &[i64]) -> Result<Vec<Arc<TaskRecord>>> {
+pub(super) fn numbered(db: &mut Db, run: &RunRef, numbers: &[i64]) -> Result<Vec<Arc<TaskRecord>>> {
     if numbers.is_empty() {
         return Ok(Vec::new());
     }
@@ -126,7 +100,7 @@ pub(crate) fn unsuccessful(db: &mut Db, run: &RunRef, limit: u64) -> Result<Vec<
     if limit == 0 {
         return Ok(Vec::new());
     }
-    let numbers = load_numbers(db, &unsuccessful_sql(run, limit))?;
+    let numbers = load_numbers(db, &unsuccessful_sql(db, run, limit))?;
     numbered(db, run, &numbers)
 }
 
@@ -175,11 +149,6 @@ impl Store {
         self.call(|db| next_tasks(db, run, after, limit))
     }
 
-    /// The first `limit` tasks that have not succeeded, failures first.
-    pub fn unsuccessful_tasks(&mut self, run: &RunRef, limit: u64) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
-        self.call(|db| unsuccessful(db, run, limit))
-    }
-
     /// The first `limit` tasks that may have earlier attempts, among the first 10,000 tasks of the run.
     pub fn retried_tasks(&mut self, run: &RunRef, limit: u64) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
         if !run.record.progress.has_retried_tasks {
@@ -195,20 +164,6 @@ impl Store {
                 run.key
             );
             let numbers = load_numbers(db, &sql)?;
-            numbered(db, run, &numbers)
-        })
-    }
-
-    /// `limit` tasks of a run, after the first `offset`.
-    pub fn task_page(
-        &mut self,
-        run: &RunRef,
-        sort: TaskSort,
-        offset: u64,
-        limit: u64,
-    ) -> Result<Vec<Arc<TaskRecord>>, HistoryError> {
-        self.call(|db| {
-            let numbers = load_numbers(db, &page_sql(run, sort, offset, limit))?;
             numbered(db, run, &numbers)
         })
     }

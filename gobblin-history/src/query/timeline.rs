@@ -33,6 +33,8 @@ pub struct Bar {
     pub duration_us: u64,
     /// Its state.
     pub state: State,
+    /// Whether it failed by the death of its process.
+    pub is_lost: bool,
     /// Whether this is a later attempt.
     pub is_retry: bool,
 }
@@ -103,7 +105,7 @@ fn bar_rows(db: &mut Db, run: &RunRef, is_large: bool) -> Result<Vec<BarRow>> {
         return run!(db, bars.filter(tasks::run_key.eq(run.key)) => load::<BarRow>);
     }
     let mut numbers = spread(&last_numbers(db, run)?);
-    let notable = [slowest_sql(run, 0, NOTABLE_TASKS), unsuccessful_sql(run, NOTABLE_TASKS)];
+    let notable = [slowest_sql(run, 0, NOTABLE_TASKS), unsuccessful_sql(db, run, NOTABLE_TASKS)];
     let notable = notable.map(|sql| format!("SELECT number FROM ({sql}) AS notable"));
     numbers.extend(load_numbers(db, &notable.join(" UNION ALL "))?);
     if numbers.is_empty() {
@@ -146,16 +148,14 @@ fn timeline(db: &mut Db, run: &RunRef) -> Result<Timeline> {
     let processes = processes(db, run, &rows, &mut timeline.hosts)?;
     for row in rows {
         let process = processes.get(&ordinal_of(row.number)).copied().unwrap_or_default();
-        let state = match state_of(&row.state) {
-            State::Running if process.is_lost => State::Failed,
-            state => state,
-        };
+        let is_lost = process.is_lost && state_of(&row.state) == State::Running;
         timeline.bars.push(Bar {
             number: unsigned(row.number),
             host: process.host,
             start_ms: row.start_ms,
             duration_us: unsigned(row.duration_us),
-            state,
+            state: if is_lost { State::Failed } else { state_of(&row.state) },
+            is_lost,
             is_retry: row.attempt > 1,
         });
     }

@@ -9,6 +9,8 @@ use gobblin_core::model::RunRecord;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::text;
 
+use crate::message::Message;
+
 /// Why history gave no answer.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum Unavailable {
@@ -69,6 +71,19 @@ impl History {
         let id = run.id.clone();
         let listing = self.ask(move |store| store.listing(&id, limit)).ok()?;
         listing.filter(|(stored, _)| stored.state == run.state)
+    }
+
+    /// Gives `message` the causes of its run's failed tasks, and the last lines of a log.
+    /// `ending` is that run as its own process has ended it, if that is at hand.
+    pub fn explain(&self, message: &mut Message, ending: Option<&RunRecord>) {
+        let Some(run) = message.notice.run.clone().filter(|_| message.needs_explanation()) else { return };
+        let own = ending.filter(|ending| ending.id == run.id).unwrap_or(&run).explanation.as_deref().cloned();
+        let mut stored = None;
+        if (own.is_none() || run.has_workers()) && run.settings.history && !message.notice.lacks_history {
+            // The alert matters more than its detail.
+            stored = self.ask(move |store| store.explanation(&run.id)).ok();
+        }
+        message.explanation = stored.or(own).unwrap_or_default();
     }
 
     /// Answers `question` once history has stored all that the process of `run` had sent by then.

@@ -4,6 +4,7 @@
 //! no exporter, and nothing of `tracing`.
 
 mod cells;
+mod log_buffer;
 mod observer;
 mod role;
 mod run;

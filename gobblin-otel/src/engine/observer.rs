@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use gobblin_core::model::{Counts, Event, Progress, RunRecord, TaskRecord};
+use gobblin_core::model::{Counts, Event, LogBatch, Progress, RunRecord, TaskRecord};
 
 use super::stage::StageEntry;
 use super::task::Task;
@@ -22,6 +22,8 @@ pub(crate) enum Change<'a> {
     Sampled(&'a Sample),
     /// The run or one of its running tasks has changed enough to be stored again.
     Updated(&'a Event),
+    /// These lines of the run's log are to be stored.
+    Logged(&'a Arc<LogBatch>),
     /// The run has ended. Nothing more comes of it.
     Ended(&'a EndedRun),
 }

@@ -1,10 +1,11 @@
 //! One attempt of a task, while it runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::{AttemptRecord, Counts, State, TaskKey, TaskRecord};
 
+use super::log_buffer::Lines;
 use super::stage::StageAttempt;
 use super::work::{Notes, RunInfo, Work};
 
@@ -16,6 +17,8 @@ pub(crate) struct Task {
     pub stage: Option<Arc<StageAttempt>>,
     pub(super) earlier: Vec<AttemptRecord>,
     pub work: Work,
+    /// Most tasks log nothing, so the list is boxed.
+    pub(super) last_lines: Mutex<Option<Box<Lines>>>,
 }
 
 impl Task {

@@ -3,9 +3,9 @@
 //! This is what every start and end of a task locks, so all that is done here is quick.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use gobblin_core::model::{Progress, TaskKey, TaskList, TaskRecord};
+use gobblin_core::model::{FailureGroup, FailureGroups, MOST_GROUPED, Progress, State, TaskKey, TaskList, TaskRecord};
 use gobblin_core::totals::{Ending, Start, TaskAccumulator};
 
 use super::observer::{EndedTask, FailedSpan};
@@ -87,7 +87,7 @@ impl TaskTable {
         let mut next_number = self.next_number;
         let Start { number, earlier } = self.sums_of(stage.as_deref()).start(key, attempt, &mut next_number);
         self.next_number = next_number;
-        let task = Arc::new(Task { name, key, number, attempt, stage, earlier, work });
+        let task = Arc::new(Task { name, key, number, attempt, stage, earlier, work, last_lines: Mutex::default() });
         self.running.insert((key, number), task.clone());
         task
     }
@@ -146,6 +146,16 @@ impl TaskTable {
         let unsuccessful = self.stages.task_sums().chain([&self.sums]).filter(|sums| sums.cause().is_some());
         // A failure explains more than the cancellations that followed from it.
         unsuccessful.min_by_key(|sums| sums.totals().failed == 0)?.cause()
+    }
+
+    /// The tasks that did not succeed, by their causes.
+    pub fn failure_groups(&self) -> Vec<FailureGroup> {
+        let all_sums = self.stages.task_sums().chain([&self.sums]);
+        let mut tasks: Vec<_> = all_sums.flat_map(TaskAccumulator::failed_tasks).collect();
+        tasks.sort_unstable_by_key(|task| (task.state != State::Failed, task.number));
+        let mut groups = FailureGroups::default();
+        tasks.into_iter().take(MOST_GROUPED).for_each(|task| groups.add(task));
+        groups.into_sorted()
     }
 
     pub fn snapshot(&mut self, run: &RunInfo) -> Snapshot {

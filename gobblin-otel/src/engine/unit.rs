@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{Expected, MOST_STAGES, TaskKey, ids};
+use gobblin_core::model::{Expected, Level, MOST_STAGES, TaskKey, ids};
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_core::support::text;
 use gobblin_core::totals::Ending;
@@ -95,7 +95,7 @@ impl Unit {
     }
 
     /// The only running stage of this job, or else the job.
-    pub(super) fn or_only_stage(self) -> Self {
+    pub fn or_only_stage(self) -> Self {
         match &self {
             Self::Job(run) => run.only_running_stage().map(|entry| Self::Stage(run.clone(), entry)).unwrap_or(self),
             _ => self,
@@ -205,6 +205,29 @@ impl Unit {
             }
             Self::Late(_) => unattributed.report_failure("its job had ended", &error),
             Self::Orphan(_) | Self::Unmonitored => unattributed.report_failure("it has no job above it", &error),
+        }
+    }
+
+    /// The task, if this is one.
+    pub fn task(&self) -> Option<&Task> {
+        match self {
+            Self::Task(_, task) => Some(task),
+            _ => None,
+        }
+    }
+
+    /// The name of its stage, which may be one that the whole process works within.
+    pub fn stage_name(&self) -> Option<&Arc<str>> {
+        match self.stage() {
+            Some(stage) => Some(&stage.name),
+            None => Some(&self.run()?.info.start.progress.stages.first()?.name),
+        }
+    }
+
+    /// Adds a line to the log of its run.
+    pub fn log(&self, level: Level, text: String, is_stderr: bool) {
+        if let Some(run) = self.run() {
+            run.keep_line(self.stage_name().cloned(), self.task(), level, text, is_stderr);
         }
     }
 

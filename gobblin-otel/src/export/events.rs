@@ -24,6 +24,8 @@ pub(crate) struct EventExport {
     pub outbox: Arc<Outbox>,
     /// Whether the outbox is for runs of a job with these settings.
     pub takes_job: fn(&JobSettings) -> bool,
+    /// Whether history is among its destinations, which alone has a use for logs.
+    pub takes_logs: bool,
     /// Set if the spans of jobs and failed tasks go this way.
     pub spans: Option<Box<dyn SpanSource>>,
 }
@@ -56,6 +58,7 @@ impl Observer for EventExport {
                 }
             }
             Change::Updated(Event::Run(record)) => self.outbox.push(Event::Run(self.with_running_span(run, record))),
+            Change::Logged(batch) if self.takes_logs && settings.history => self.outbox.push(Event::Log(batch.clone())),
             Change::Updated(event) => self.outbox.push(event.clone()),
             Change::Ended(ended) => {
                 // Tasks that another outbox has asked for would only take up room in this one.
@@ -64,7 +67,7 @@ impl Observer for EventExport {
                 self.outbox.push(Event::End(with_span(&ended.record, span), tasks));
             }
             // Stages travel in their run's figures.
-            Change::Sampled(_) | Change::StagesEnded(_) => {}
+            Change::Sampled(_) | Change::StagesEnded(_) | Change::Logged(_) => {}
         }
     }
 

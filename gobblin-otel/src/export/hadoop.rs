@@ -93,6 +93,7 @@ impl Destination for HadoopCounters {
                     self.job_names.insert(run.id.clone(), run.name.clone());
                 }
                 Event::Progress(id, progress) => self.update_job(id, progress, false),
+                Event::Log(_) => {}
                 Event::End(run, _) => {
                     // Workers report their own.
                     let mut own = RunRecord::clone(run);

@@ -94,6 +94,7 @@ impl OtelEnv<'_> {
 
     /// Warns of the standard variables that ask for what cannot be done, and of mistyped ones.
     pub fn warn_of_unsupported(&self) {
+        #[cfg(not(feature = "otlp"))]
         self.list("OTEL_LOGS_EXPORTER", &[("none", ())]);
         self.choice("OTEL_METRICS_EXEMPLAR_FILTER", &[("always_off", ())]);
         for name in self.environment.names() {
@@ -230,7 +231,6 @@ fn why_unsupported(name: &str) -> Option<&'static str> {
         }
         "OTEL_ENTITIES" => return Some("entities are not supported; use OTEL_RESOURCE_ATTRIBUTES"),
         "OTEL_LOG_LEVEL" => return Some("monitoring's own warnings always go to stderr"),
-        "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT" => return Some("logs are not exported"),
         _ => {}
     }
     let option = name.strip_prefix("OTEL_EXPORTER_OTLP_")?;

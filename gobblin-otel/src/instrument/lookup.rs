@@ -8,6 +8,7 @@ use tracing::{Dispatch, Subscriber, dispatcher};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
 use super::layer::LayerFilter;
+use super::logging::Logging;
 use super::marker::with_nearest;
 use crate::engine::{Engine, Unit};
 
@@ -16,6 +17,11 @@ static LOOKUPS_WITHOUT_ENGINE: AtomicU64 = AtomicU64::new(0);
 /// The engine behind `dispatch`.
 pub(crate) fn engine_of(dispatch: &Dispatch) -> Option<&Arc<Engine>> {
     dispatch.downcast_ref::<LayerFilter>()?.engine.as_ref()
+}
+
+/// How the current dispatcher keeps logs, if it does.
+pub(crate) fn current_logging() -> Option<Arc<Logging>> {
+    dispatcher::get_default(|dispatch| dispatch.downcast_ref::<LayerFilter>()?.logging.clone())
 }
 
 /// What a count made here and now belongs to.

@@ -6,6 +6,7 @@ pub(crate) mod counter;
 pub(crate) mod handle;
 pub(crate) mod handover;
 pub(crate) mod layer;
+pub(crate) mod logging;
 pub(crate) mod lookup;
 mod marker;
 pub(crate) mod panics;

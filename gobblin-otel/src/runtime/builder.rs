@@ -12,6 +12,7 @@ use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 use tracing::Subscriber;
+use tracing::level_filters::LevelFilter;
 use tracing_subscriber::Layer;
 use tracing_subscriber::registry::LookupSpan;
 
@@ -26,6 +27,7 @@ use crate::engine::{Engine, Services};
 use crate::export::otel_env::OtelEnv;
 use crate::instrument::handover;
 use crate::instrument::layer::{self, Tracing};
+use crate::instrument::logging::Logging;
 
 /// Gathers settings and sinks. See [`builder`](crate::builder()).
 #[derive(Default)]
@@ -50,6 +52,7 @@ struct Started {
     /// `None` if monitoring is disabled.
     engine: Option<Arc<Engine>>,
     tracing: Option<Tracing>,
+    logging: Option<Arc<Logging>>,
     monitor: Monitor,
     diagnostics: Arc<Diagnostics>,
 }
@@ -123,8 +126,9 @@ impl Builder {
     /// providers, and [the hooks](Monitor::install_hooks).
     pub fn init(self) -> Result<Monitor, InitError> {
         let environment = Environment::of_process();
-        let Started { engine, tracing, monitor, diagnostics } = self.start(&environment, true)?;
-        log::install(layer::new(engine, tracing), &environment, diagnostics.secrets().clone())
+        let Started { engine, tracing, logging, monitor, diagnostics } = self.start(&environment, true)?;
+        let kept_level = logging.as_ref().map_or(LevelFilter::INFO, |logging| logging.deepest_level());
+        log::install(layer::new(engine, tracing, logging), kept_level, &environment, diagnostics.secrets().clone())
             .map_err(InitError::SubscriberExists)?;
         if let Some(provider) = monitor.providers.tracer.clone() {
             opentelemetry::global::set_tracer_provider(provider);
@@ -158,8 +162,8 @@ impl Builder {
     where
         S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
     {
-        let Started { engine, tracing, monitor, .. } = self.start(&Environment::of_process(), false)?;
-        Ok((layer::new(engine, tracing), monitor))
+        let Started { engine, tracing, logging, monitor, .. } = self.start(&Environment::of_process(), false)?;
+        Ok((layer::new(engine, tracing, logging), monitor))
     }
 
     /// `owns_process` says whether the subscriber, and so the log, is ours.
@@ -172,12 +176,22 @@ impl Builder {
         crate::export::otlp::add_secrets(environment, &mut secrets);
         let diagnostics = Arc::new(Diagnostics::new(secrets));
         if settings.disabled {
-            return Ok(Started { engine: None, tracing: None, monitor: Monitor::disabled(), diagnostics });
+            return Ok(Started {
+                engine: None,
+                tracing: None,
+                logging: None,
+                monitor: Monitor::disabled(),
+                diagnostics,
+            });
         }
         settings.remarks().iter().for_each(|warning| diagnostics.warn(warning));
 
         let setup = Setup { settings: &settings, environment, diagnostics: &diagnostics, owns_process };
         let wiring = Wiring::start(setup, sinks, providers)?;
+        let mut logging = Logging::new(&settings, environment.get("RUST_LOG"), wiring.log_exporter);
+        if step != Step::Program {
+            logging = logging.without_events();
+        }
         let mut services = Services::new(settings, diagnostics.clone(), wiring.observers);
         services.inherited = handover::inherited(environment, step, &diagnostics);
         services.worker_source = wiring.worker_source;
@@ -185,6 +199,12 @@ impl Builder {
         let engine = Engine::new(services, owns_process);
         let monitor = Monitor::new(Running::new(engine.clone(), wiring.drains), wiring.providers);
         engine.start_ticking()?;
-        Ok(Started { engine: Some(engine), tracing: wiring.tracing, monitor, diagnostics })
+        Ok(Started {
+            engine: Some(engine),
+            tracing: wiring.tracing,
+            logging: Some(Arc::new(logging)),
+            monitor,
+            diagnostics,
+        })
     }
 }

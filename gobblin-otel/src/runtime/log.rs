@@ -14,6 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt};
 
 use crate::instrument::layer::only_counts;
+use crate::instrument::logging::USUAL_DIRECTIVES;
 use crate::instrument::render::render;
 
 /// The layer writes each event in one piece.
@@ -30,13 +31,15 @@ impl std::io::Write for Stderr {
     }
 }
 
+/// Records of the `log` crate are passed on down to `kept_level` at least, for the logs that runs keep.
 pub(crate) fn install(
     ours: impl Layer<Registry> + Send + Sync,
+    kept_level: LevelFilter,
     environment: &Environment,
     secrets: Secrets,
 ) -> Result<(), SetGlobalDefaultError> {
-    let filter = EnvFilter::builder().parse_lossy(environment.get("RUST_LOG").unwrap_or("info,opentelemetry=warn"));
-    let log_level = filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(LevelFilter::INFO);
+    let filter = EnvFilter::builder().parse_lossy(environment.get("RUST_LOG").unwrap_or(USUAL_DIRECTIVES));
+    let log_level = filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(kept_level);
     let fields = fmt::format::debug_fn(move |writer, field, value| {
         let value = if is_secret_key(field.name()) { MASK.to_owned() } else { render(format_args!("{value:?}")) };
         let value = secrets.clean(&value, text::ERROR_LIMIT);

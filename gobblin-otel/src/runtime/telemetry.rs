@@ -19,6 +19,7 @@ use crate::export::metrics::{Announce, Metrics};
 use crate::export::otel_env::OtelEnv;
 use crate::export::scope::scope;
 use crate::export::traces::Processor;
+use crate::instrument::logging::LogExporter;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Providers {
@@ -35,6 +36,7 @@ pub(crate) struct Telemetry {
     pub metric_logs: Option<Arc<Route>>,
     /// How the spans of jobs and failed tasks would go through a journal, if spans go to a collector.
     pub journaled_spans: Option<(Arc<Route>, Box<dyn SpanSource>)>,
+    pub log_exporter: Option<Arc<dyn LogExporter>>,
     pub exports: Vec<Box<dyn Drain>>,
 }
 
@@ -58,11 +60,12 @@ impl Telemetry {
         }
         env.warn_of_unsupported();
         #[cfg(not(feature = "otlp"))]
-        if env.environment.get("OTEL_EXPORTER_OTLP_ENDPOINT").is_some() && theirs.tracer.is_none() {
-            env.ignore(
-                "OTEL_EXPORTER_OTLP_ENDPOINT",
-                "OTLP is not compiled in; turn on gobblin-otel's Cargo feature `otlp`",
-            );
+        for (name, is_used_elsewhere) in
+            [("OTEL_EXPORTER_OTLP_ENDPOINT", theirs.tracer.is_some()), ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", false)]
+        {
+            if env.environment.get(name).is_some() && !is_used_elsewhere {
+                env.ignore(name, "OTLP is not compiled in; turn on gobblin-otel's Cargo feature `otlp`");
+            }
         }
         let mut telemetry = Self { providers: theirs, ..Self::default() };
         #[cfg(feature = "otlp")]
@@ -75,6 +78,11 @@ impl Telemetry {
         }
         if settings.some_job(|job| job.metrics) {
             telemetry.start_metrics(&setup)?;
+        }
+        #[cfg(feature = "otlp")]
+        if let Some(logs) = crate::export::otlp::LogExport::start(env, &setup.resource, settings, diagnostics)? {
+            telemetry.log_exporter = Some(logs.clone());
+            telemetry.exports.push(Box::new(logs));
         }
         Ok(telemetry)
     }

@@ -24,6 +24,7 @@ use crate::export::otel_env::OtelEnv;
 use crate::export::process::UsageMeter;
 use crate::export::traces::Traces;
 use crate::instrument::layer::Tracing;
+use crate::instrument::logging::LogExporter;
 
 /// A sink of the user's, with its name.
 pub(super) type NamedSink = (String, Box<dyn Sink>);
@@ -51,6 +52,7 @@ pub(super) struct Wiring {
     pub providers: Providers,
     /// How the layer makes traces, if they are on.
     pub tracing: Option<Tracing>,
+    pub log_exporter: Option<Arc<dyn LogExporter>>,
 }
 
 impl Wiring {
@@ -67,7 +69,7 @@ impl Wiring {
             are_spans_journaled = spans.is_some();
             routes.extend(span_route);
             let outbox = wiring.start_outbox(setup, routes, Some(JournalSettings::of(settings)))?;
-            wiring.observe(EventExport { outbox, takes_job: |_| true, spans });
+            wiring.observe(EventExport { outbox, takes_job: |_| true, takes_logs: true, spans });
             // Only these destinations keep a run's memory and CPU time.
             wiring.start_measuring = Some(start_measuring);
         }
@@ -98,7 +100,7 @@ impl Wiring {
         takes_job: fn(&JobSettings) -> bool,
     ) -> io::Result<()> {
         let outbox = self.start_outbox(setup, vec![route], None)?;
-        self.observe(EventExport { outbox, takes_job, spans: None });
+        self.observe(EventExport { outbox, takes_job, takes_logs: false, spans: None });
         Ok(())
     }
 
@@ -187,6 +189,7 @@ impl Wiring {
             self.add_outbox(setup, route, |job| job.logs.as_ref().is_some_and(|logs| logs.metrics.is_some()))?;
         }
         self.drains.extend(telemetry.exports);
+        self.log_exporter = telemetry.log_exporter;
         self.providers = telemetry.providers;
         Ok(())
     }

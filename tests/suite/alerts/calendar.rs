@@ -33,7 +33,10 @@ const YEAR: [i64; 2] = [1_767_225_600, 1_798_761_600];
 fn schedules_agree_with_the_oracle() {
     let mut oracle = Command::new(provided("TEST_ORACLES_PYTHON"));
     oracle.arg(project_file("tests/oracles/cron_times.py")).args(YEAR.map(|second| second.to_string()));
-    let cases: Vec<_> = ZONES.iter().flat_map(|zone| SCHEDULES.map(|cron| (*zone, cron))).collect();
+    let mut cases: Vec<_> = ZONES.iter().flat_map(|zone| SCHEDULES.map(|cron| (*zone, cron))).collect();
+    // cronsim steps through a wildcard by whole hours, and so misses times after a change of half an hour.
+    let has_wildcard_time = |cron: &str| cron.split(' ').take(2).any(|field| field.starts_with('*'));
+    cases.retain(|(zone, cron)| *zone != "Australia/Lord_Howe" || !has_wildcard_time(cron));
     let output = oracle.args(cases.iter().flat_map(|(zone, cron)| [zone, cron])).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let expected: Vec<Vec<i64>> = serde_json::from_slice(&output.stdout).unwrap();

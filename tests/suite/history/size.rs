@@ -118,7 +118,7 @@ fn answers_of_bounded_size_read_a_bounded_part_of_the_history() {
         println!("RT {path} {read} {limit}");
         if path.starts_with("/runs") {
             assert_has(&page, "A sample of 2,");
-            assert_has(&page, "<title>part-1: FAILED");
+            assert_has(&page, "aria-label=\"part-1: FAILED");
         }
     }
 }

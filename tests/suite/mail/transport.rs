@@ -128,8 +128,7 @@ fn doctor_lists_settings_tries_destinations_and_sends_a_test() {
     for part in [
         "email.password GOBBLIN_EMAIL_PASSWORD ***",
         "a.properties:2 logs",
-        "job.history.store.url default sqlite:",
-        "ok the history at",
+        "ok the history at sqlite:",
         "ok traces to",
         "ok metrics to",
         "ok a test mail",

@@ -3,7 +3,11 @@
 use serde_json::{Value, json};
 
 use super::pipeline::{Running, Sandbox};
-use super::{eventually, free_port, http};
+use super::{eventually, free_port, http, provided};
+
+pub const TAB: &str = "\u{e004}";
+pub const ENTER: &str = "\u{e007}";
+pub const RIGHT: &str = "\u{e014}";
 
 pub struct Browser {
     session: String,
@@ -22,6 +26,7 @@ impl Browser {
         let driver = sandbox.launch(sandbox.command("chromedriver", &[&format!("--port={port}"), "--silent"]));
         let quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-dev-shm-usage";
         let mut arguments: Vec<_> = quiet.split(' ').collect();
+        arguments.push("--host-resolver-rules=MAP jobs.test 127.0.0.1");
         // SAFETY: the call takes nothing and cannot fail.
         #[cfg(unix)]
         arguments.extend((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
@@ -49,13 +54,74 @@ impl Browser {
         });
     }
 
-    /// The text of each match of a CSS selector.
+    /// What a function's body returns in the page. A promise is awaited.
+    #[track_caller]
+    pub fn run(&self, script: &str, arguments: Value) -> Value {
+        let body = json!({ "script": script, "args": arguments }).to_string();
+        let answer = http::request(
+            "POST",
+            &format!("{}/execute/sync", self.session),
+            &[("content-type", "application/json")],
+            body,
+        );
+        answer.unwrap().json()["value"].take()
+    }
+
+    /// The text of each match of a CSS selector that is in view, or could be scrolled to.
     pub fn texts(&self, selector: &str) -> Vec<String> {
-        let script = "return [...document.querySelectorAll(arguments[0])].map(element => element.textContent)";
-        serde_json::from_value(
-            post(&format!("{}/execute/sync", self.session), json!({ "script": script, "args": [selector] })).unwrap(),
-        )
-        .unwrap()
+        let script = "return [...document.querySelectorAll(arguments[0])].filter(element => element.checkVisibility()).map(element => element.textContent.trim())";
+        serde_json::from_value(self.run(script, json!([selector]))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, selector: &str, text: &str) {
+        eventually(&format!("`{text}` in {selector}"), || self.texts(selector).concat().contains(text).then_some(()));
+    }
+
+    fn devtools(&self, command: &str, parameters: Value) {
+        post(&format!("{}/goog/cdp/execute", self.session), json!({ "cmd": command, "params": parameters })).unwrap();
+    }
+
+    pub fn set_screen(&self, width: u32, scheme: &str) {
+        let metrics = json!({ "width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false });
+        self.devtools("Emulation.setDeviceMetricsOverride", metrics);
+        self.devtools(
+            "Emulation.setEmulatedMedia",
+            json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),
+        );
+    }
+
+    fn act(&self, source: Value) {
+        post(&format!("{}/actions", self.session), json!({ "actions": [source] })).unwrap();
+    }
+
+    /// Presses each key. The constants of this module are those that have no character.
+    pub fn press(&self, keys: &str) {
+        let strokes =
+            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key })));
+        self.act(json!({ "type": "key", "id": "keyboard", "actions": Vec::from_iter(strokes) }));
+    }
+
+    /// Touches the first match of a CSS selector.
+    pub fn tap(&self, selector: &str) {
+        let script = "const element = document.querySelector(arguments[0]); element.scrollIntoView({ block: 'center' }); return element";
+        let element = self.run(script, json!([selector]));
+        let actions = json!([
+            { "type": "pointerMove", "origin": element, "x": 0, "y": 0 },
+            { "type": "pointerDown", "button": 0 },
+            { "type": "pointerUp", "button": 0 },
+        ]);
+        self.act(
+            json!({ "type": "pointer", "id": "finger", "parameters": { "pointerType": "touch" }, "actions": actions }),
+        );
+    }
+
+    /// What axe finds wrong with the page.
+    pub fn accessibility_faults(&self) -> Vec<String> {
+        let axe = std::fs::read_to_string(provided("TEST_AXE")).unwrap();
+        self.run(&format!("if (!window.axe) {{ {axe} }}"), json!([]));
+        let script = "return axe.run({ resultTypes: ['violations'] }).then(results => results.violations.map(found => `${found.id}: ${found.nodes[0].html} ${found.nodes[0].failureSummary}`))";
+        serde_json::from_value(self.run(script, json!([]))).unwrap()
     }
 }
 

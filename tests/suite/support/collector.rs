@@ -126,9 +126,11 @@ async fn answer(
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let is_grpc = head.headers["content-type"] == "application/grpc";
+    let is_logs = matches!(head.uri.path(), "/v1/logs" | "/opentelemetry.proto.collector.logs.v1.LogsService/Export");
     let is_traces = match head.uri.path() {
         "/v1/traces" | "/opentelemetry.proto.collector.trace.v1.TraceService/Export" => true,
         "/v1/metrics" | "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export" => false,
+        _ if is_logs => false,
         other => panic!("nothing is served at {other}"),
     };
     let delay = shared.lock().unwrap().behaviour.delay;
@@ -148,6 +150,7 @@ async fn answer(
     match (failure, is_traces) {
         (Some(_), _) => {}
         (None, true) => received.telemetry.add_traces(decode(&head.headers, message)),
+        (None, false) if is_logs => received.telemetry.add_log_records(decode(&head.headers, message)),
         (None, false) => received.telemetry.add_metrics(decode(&head.headers, message)),
     }
     received.headers.push(head.headers);

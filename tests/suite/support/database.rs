@@ -183,6 +183,9 @@ impl Database {
             "ledgers",
             "job_controls",
             "checks",
+            "logs",
+            "log_lines",
+            "totals",
         ]
         .map(|table| format!("gobblin_otel_{table}"));
         self.execute(&format!("DROP TABLE IF EXISTS {} CASCADE", tables.join(", ")));

@@ -5,6 +5,7 @@ use serde_json::Value;
 pub struct Answer {
     pub status: u16,
     pub body: String,
+    pub headers: ureq::http::HeaderMap,
 }
 
 impl Answer {
@@ -29,7 +30,8 @@ pub fn request(method: &str, url: &str, headers: &[(&str, &str)], body: String) 
             request.header(*name, *value)
         });
     let mut response = agent.run(request.body(body).unwrap()).ok()?;
-    Some(Answer { status: response.status().as_u16(), body: response.body_mut().read_to_string().unwrap() })
+    let body = response.body_mut().read_to_string().unwrap();
+    Some(Answer { status: response.status().as_u16(), body, headers: response.headers().clone() })
 }
 
 pub fn try_get(url: &str) -> Option<Answer> {

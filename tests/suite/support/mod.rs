@@ -56,6 +56,12 @@ pub fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
 }
 
+/// The blocks of code in this language that a page of the docs has.
+pub fn code_blocks(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(project_file(page)).unwrap().replace('\r', "");
+    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
 /// A value that `scripts/test` provides.
 pub fn provided(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run this test through scripts/test"))

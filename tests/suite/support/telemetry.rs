@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
+use opentelemetry_proto::tonic::logs::v1::{LogRecord, LogsData};
 use opentelemetry_proto::tonic::metrics::v1::{Metric, MetricsData, metric, number_data_point};
 use opentelemetry_proto::tonic::trace::v1::{Span, TracesData};
 use serde_json::{Value, json};
@@ -37,10 +38,16 @@ pub struct Point {
 pub struct Telemetry {
     pub spans: Vec<Span>,
     pub points: Vec<Point>,
+    pub log_records: Vec<LogRecord>,
     pub resource: BTreeMap<String, Value>,
 }
 
 impl Telemetry {
+    pub fn add_log_records(&mut self, data: LogsData) {
+        let scopes = data.resource_logs.into_iter().flat_map(|resource| resource.scope_logs);
+        self.log_records.extend(scopes.flat_map(|scope| scope.log_records));
+    }
+
     /// Reads every OTLP JSON log under `dir`.
     pub fn from_logs(dir: &Path) -> Self {
         let mut telemetry = Self::default();

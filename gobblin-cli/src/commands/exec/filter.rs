@@ -1,4 +1,4 @@
-//! Reads the counter lines in a program's output, and keeps the end of the rest.
+//! Reads the counter lines in a program's output, and logs the rest and keeps its end.
 
 use std::collections::VecDeque;
 
@@ -6,12 +6,14 @@ use gobblin_core::cluster::hadoop::{self, PREFIX};
 use gobblin_core::support::secrets::Secrets;
 use gobblin_otel::Counter;
 
+use super::log::LogLines;
+
 /// Room for the longest stack that Java prints, with its causes.
 const TAIL_BYTES: usize = 256 << 10;
 /// A longer line is no counter's.
 const LONGEST_COUNTER_LINE: usize = 1024;
 
-/// What to do with Hadoop's counter lines.
+/// What to do with Hadoop's counter lines, and with the others.
 #[derive(Default)]
 pub struct CounterLines {
     pub counter: Counter,
@@ -19,6 +21,7 @@ pub struct CounterLines {
     pub own_stem: String,
     pub are_kept_back: bool,
     pub secrets: Secrets,
+    pub other_lines: LogLines,
 }
 
 impl CounterLines {
@@ -82,6 +85,7 @@ impl Filter {
         let mut other = Vec::new();
         self.end_held_line(&mut other);
         self.keep(&other);
+        self.lines.other_lines.end_line();
         if self.lines.are_kept_back { other } else { Vec::new() }
     }
 
@@ -105,6 +109,7 @@ impl Filter {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
+        self.lines.other_lines.feed(bytes);
         self.tail.extend(bytes);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
     }

@@ -6,6 +6,7 @@
 mod cause;
 mod command_line;
 mod filter;
+mod log;
 mod options;
 mod outcome;
 #[cfg_attr(unix, path = "unix/mod.rs")]
@@ -21,7 +22,7 @@ use gobblin_core::cluster::handover::{RunContext, VARIABLE};
 use gobblin_core::model::Usage;
 use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::environment::Environment;
-use gobblin_core::support::secrets::Secrets;
+use gobblin_core::support::secrets::{MASK, Secrets};
 use gobblin_core::support::{stderr, text};
 use gobblin_otel::Monitor;
 use tracing::Span;
@@ -29,6 +30,7 @@ use tracing::field::Empty;
 use tracing_subscriber::layer::SubscriberExt;
 
 use self::filter::CounterLines;
+use self::log::LogLines;
 pub use self::options::Options;
 use self::outcome::Outcome;
 use self::platform::Program;
@@ -171,7 +173,15 @@ impl<'a> Setup<'a> {
     }
 
     fn counter_lines(&self, job: &str) -> CounterLines {
+        // The monitor does not know the secrets of the command.
+        let secrets = self.secrets.clone();
+        let has_own_secrets = self.words.iter().any(|word| word.contains(MASK));
+        let keep = gobblin_otel::internal::stderr_log();
+        let mask_and_keep = move |level, line: String| {
+            keep(level, if has_own_secrets { secrets.mask(&line).into_owned() } else { line });
+        };
         CounterLines {
+            other_lines: LogLines::new(Box::new(mask_and_keep)),
             counter: gobblin_otel::counter(),
             own_stem: hadoop::stem("JOB", job),
             // Or the `exec --job` above this one would count them again.

@@ -130,6 +130,15 @@ impl Ledger {
         self.claim.take_if(|(holder, _)| *holder == sender);
     }
 
+    /// As [`Self::release`], after a try at sending `notice`, which may have arrived all the same.
+    pub fn release_after_try(&mut self, sender: u64, notice: &Notice, failure: &str) {
+        self.release(sender, failure);
+        if notice.topic.is_trouble() && self.waiting.iter().all(|waiting| waiting.id != notice.id) {
+            // It may have come after its own recovery, which the next review then sends again.
+            self.apply(notice);
+        }
+    }
+
     /// Queues the refused messages again.
     pub fn resend(&mut self) {
         for Refusal { notice, .. } in std::mem::take(&mut self.refused) {
@@ -152,6 +161,8 @@ impl Ledger {
         self.waiting.retain(|notice| !has_sent(notice.id));
         self.waiting.extend(other.waiting.iter().filter(|notice| !self.queued.contains(&notice.id)).cloned());
         self.refused.extend(other.refused.iter().filter(|new| !self.queued.contains(&new.notice.id)).cloned());
+        // Its process may be sending at this moment, and later messages must not overtake that one.
+        self.claim = self.claim.or(other.claim);
         for id in &other.queued {
             self.remember(*id);
         }

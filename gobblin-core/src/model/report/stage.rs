@@ -6,7 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::attempt::EarlierAttempt;
 use crate::model::ids::system_time;
-use crate::model::{RunRecord, StageRecord, State};
+use crate::model::{RunRecord, StageRecord, State, state};
 
 /// The last attempt of one stage, in all processes.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ impl StageReport {
     /// `stage` in the light of its run's commit policy, and of how that run ended.
     pub(super) fn new(run: &RunRecord, stage: &StageRecord) -> Self {
         let (state, error) = stage.outcome(run.settings.commit_policy);
-        Self { state: state.within(run.state), error, stage: stage.clone() }
+        Self { state: state::within(state, run.state), error, stage: stage.clone() }
     }
 
     /// The stage's name.

@@ -8,7 +8,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use super::attempt::EarlierAttempt;
 use super::json::serialize_times;
 use crate::model::ids::system_time;
-use crate::model::{Cursor, RunRecord, State, TaskRecord};
+use crate::model::{Cursor, RunRecord, State, TaskRecord, state};
 
 /// The last attempt of one task.
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct TaskReport {
 impl TaskReport {
     /// `task` in the light of how its run ended.
     pub(super) fn new(run: &RunRecord, task: Arc<TaskRecord>) -> Self {
-        Self { id: task.id(), state: task.state.within(run.state), task }
+        Self { id: task.id(), state: state::within(task.state, run.state), task }
     }
 
     /// The task's id, `task_<job name>_<number>_<n>`.

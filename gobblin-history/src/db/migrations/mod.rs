@@ -12,7 +12,7 @@ use gobblin_core::support::text::fingerprint;
 pub(crate) use self::task_indexes::index_by_watermark_and_run;
 pub(super) use self::views::create as create_views;
 use crate::db::error::{Error, ErrorKind};
-use crate::db::{Db, Dialect, Result, request, run};
+use crate::db::{Db, Dialect, Result, request, run, totals};
 
 /// Each one, and the oldest version whose programs can still use the tables after it.
 const MIGRATIONS: [(&str, i64); 2] = [
@@ -22,7 +22,8 @@ const MIGRATIONS: [(&str, i64); 2] = [
             include_str!("../../migrations/2_summaries.sql"),
             include_str!("../../migrations/2_workers.sql"),
             include_str!("../../migrations/2_stages.sql"),
-            include_str!("../../migrations/2_alerts.sql")
+            include_str!("../../migrations/2_alerts.sql"),
+            include_str!("../../migrations/2_logs.sql")
         ),
         1,
     ),
@@ -165,6 +166,7 @@ fn apply_missing(db: &mut Db) -> Result<bool> {
         }
         if version == 2 {
             task_indexes::create_if_small(db)?;
+            totals::count_from_now(db)?;
             if db.dialect() == Dialect::Sqlite {
                 db.batch(&spell(include_str!("../../migrations/2_sqlite.sql"), Dialect::Sqlite))?;
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use diesel::prelude::*;
 use gobblin_core::alerts::mail::{Claim, MailKey, MailRecord, SendOutcome};
 use gobblin_core::alerts::{AlertStore, JobFacts, Ledger, LedgerChange, Listing, StoreResult, WorkerListing};
-use gobblin_core::model::{JobSettings, RunRecord, State, StepAttempt, TaskRecord};
+use gobblin_core::model::{Explanation, JobSettings, RunRecord, State, StepAttempt, TaskRecord};
 
 use super::{facts, ledgers, mail};
 use crate::db::rows::{ordinal_of, signed};
@@ -16,6 +16,7 @@ use crate::db::store::Store;
 use crate::db::tasks::{WholeTask, whole_tasks};
 use crate::db::{Db, Result, run};
 use crate::ingest::retries;
+use crate::query::logs;
 use crate::query::read::{RunRef, current_run};
 use crate::query::tasks::{records_of, unsuccessful};
 
@@ -46,6 +47,13 @@ impl AlertStore for Store {
             let Some(run) = current_run(db, run_id)? else { return Ok(None) };
             let tasks = listed_tasks(db, &run, limit)?;
             Ok(Some((run.record, tasks)))
+        })?)
+    }
+
+    fn explanation(&mut self, run_id: &str) -> StoreResult<Explanation> {
+        Ok(self.call(|db| match current_run(db, run_id)? {
+            Some(run) => logs::explanation(db, &run),
+            None => Ok(Explanation::default()),
         })?)
     }
 

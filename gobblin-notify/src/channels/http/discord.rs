@@ -7,13 +7,13 @@ use gobblin_core::support::secrets::Secret;
 use http::Uri;
 use serde_json::{Value, json};
 
-use super::escape::{Syntax, fit};
+use super::escape::{Syntax, fit, fit_all};
 use super::service::{Service, SettingFault, refuse_secret, with_path};
 use crate::message::Message;
 
 const TITLE_LIMIT: usize = 256;
-/// A description holds 4,096 characters, and has two paragraphs at most.
-const PARAGRAPH_LIMIT: usize = 2000;
+/// A description holds 4,096 characters, with the breaks between its paragraphs.
+const DESCRIPTION_LIMIT: usize = 4000;
 const RED: u32 = 0xb3_26_1e;
 const GREEN: u32 = 0x1a_7f_37;
 
@@ -36,8 +36,7 @@ impl Service for Discord {
     }
 
     fn body(&self, message: &Message) -> Value {
-        let paragraphs: Vec<_> =
-            message.paragraphs().iter().map(|text| fit(text, Syntax::Discord, PARAGRAPH_LIMIT)).collect();
+        let paragraphs = fit_all(&message.paragraphs(), Syntax::Discord, DESCRIPTION_LIMIT);
         let mut embed = json!({
             "title": fit(&message.title(), Syntax::Discord, TITLE_LIMIT),
             "color": if message.is_bad_news() { RED } else { GREEN },

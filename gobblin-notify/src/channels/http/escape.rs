@@ -65,6 +65,19 @@ pub(super) fn fit(text: &str, syntax: Syntax, limit: usize) -> String {
     format!("{start}{CUT}{}", end.trim_start_matches('_'))
 }
 
+/// Each of `paragraphs` written for `syntax`, in `limit` bytes between them. Short ones leave their room to the others.
+pub(super) fn fit_all(paragraphs: &[String], syntax: Syntax, limit: usize) -> Vec<String> {
+    let mut shortest_first: Vec<_> = (0..paragraphs.len()).collect();
+    shortest_first.sort_by_key(|&at| paragraphs[at].len());
+    let mut fitted = vec![String::new(); paragraphs.len()];
+    let mut room = limit;
+    for (done, at) in shortest_first.into_iter().enumerate() {
+        fitted[at] = fit(&paragraphs[at], syntax, room / (paragraphs.len() - done));
+        room = room.saturating_sub(fitted[at].len());
+    }
+    fitted
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,13 +4,13 @@ use gobblin_core::support::secrets::Secret;
 use http::{HeaderMap, Uri};
 use serde_json::{Value, json};
 
-use super::escape::{Syntax, fit};
+use super::escape::{Syntax, fit, fit_all};
 use super::service::{Service, SettingFault, bearer, with_path};
 use crate::message::Message;
 
 /// From 4,096 bytes a message counts as an attachment. The whole JSON must be under twice that, however many
 /// quotes its texts have.
-const PARAGRAPH_LIMIT: usize = 1400;
+const MESSAGE_LIMIT: usize = 2800;
 const TITLE_LIMIT: usize = 250;
 
 pub(super) struct Ntfy {
@@ -40,8 +40,7 @@ impl Service for Ntfy {
 
     fn body(&self, message: &Message) -> Value {
         let title = fit(&message.title(), Syntax::Plain, TITLE_LIMIT);
-        let paragraphs: Vec<_> =
-            message.paragraphs().iter().map(|text| fit(text, Syntax::Plain, PARAGRAPH_LIMIT)).collect();
+        let paragraphs = fit_all(&message.paragraphs(), Syntax::Plain, MESSAGE_LIMIT);
         let mut body = json!({
             "topic": self.topic,
             "message": if paragraphs.is_empty() { title.clone() } else { paragraphs.join("\n\n") },

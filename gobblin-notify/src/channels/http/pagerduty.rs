@@ -52,6 +52,10 @@ impl Service for PagerDuty {
             cause.iter().fold(message.title(), |title, cause| format!("{title}: {}", cause.replace('\n', " ")));
         let mut details = Map::from_iter(cause.map(|cause| ("cause".to_owned(), cause.into())));
         details.insert("figures".into(), message.figures().into());
+        if !message.failures().is_empty() {
+            details.insert("failures".into(), message.failures().into());
+        }
+        details.extend(message.log().map(|(_, lines)| ("log".to_owned(), lines.into())));
         let host = notice.run.as_ref().map_or_else(ids::host, |run| run.host.clone());
         let link = |link| json!({ "href": link, "text": message.link_label() });
         json!({

@@ -4,12 +4,12 @@ use gobblin_core::support::secrets::Secret;
 use http::Uri;
 use serde_json::{Value, json};
 
-use super::escape::{Syntax, fit};
+use super::escape::{Syntax, fit_all};
 use super::service::{Service, SettingFault, refuse_secret};
 use crate::message::Message;
 
 /// JSON may double each text, and a flow fails above 28 kB after it has answered 202.
-const TEXT_LIMIT: usize = 3000;
+const TEXT_LIMIT: usize = 6000;
 const MOST_LINES: usize = 24;
 
 pub(super) struct Teams(Uri);
@@ -35,9 +35,9 @@ impl Service for Teams {
         let colour = if message.is_bad_news() { "Attention" } else { "Good" };
         let title = json!({ "type": "TextRun", "text": message.title(), "weight": "Bolder", "size": "Medium", "color": colour });
         let mut body = vec![block(title, "None")];
-        for paragraph in message.paragraphs() {
+        for paragraph in fit_all(&message.paragraphs(), Syntax::Plain, TEXT_LIMIT) {
             // Not every client breaks lines within a run.
-            for (index, line) in fit(&paragraph, Syntax::Plain, TEXT_LIMIT).splitn(MOST_LINES, '\n').enumerate() {
+            for (index, line) in paragraph.splitn(MOST_LINES, '\n').enumerate() {
                 body.push(block(
                     json!({ "type": "TextRun", "text": line }),
                     if index == 0 { "Medium" } else { "None" },

@@ -68,6 +68,8 @@ impl Service for Webhook {
                 "alert": notice.topic.alerts().first().map(|alert| alert.name()),
                 "summary": message.title(),
                 "cause": message.cause(),
+                "failures": message.failures(),
+                "log": message.explanation.log,
                 "usual": usual,
                 "url": message.link(),
                 "report": null,

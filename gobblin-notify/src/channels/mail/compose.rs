@@ -23,6 +23,11 @@ fn summary(message: &Message) -> String {
     lines.extend(
         text::clip(&cause, CAUSE_BYTES).lines().filter(|line| !line.trim().is_empty()).map(|line| format!("  {line}")),
     );
+    lines.extend(message.failures());
+    if let Some((heading, log)) = message.log() {
+        lines.push(format!("{heading}:"));
+        lines.extend(log.iter().map(|line| format!("  {line}")));
+    }
     lines.extend(message.figures());
     lines.extend(message.page_url().map(|url| format!("Link: {url}")));
     lines.extend(message.tracking_url().map(|url| format!("Page: {url}")));

@@ -6,7 +6,6 @@ use maud::{DOCTYPE, html};
 
 use crate::message::Message;
 
-const TASKS_SHOWN: usize = 10;
 const CAUSE_BYTES: usize = 2000;
 const LINE_BYTES: usize = 400;
 
@@ -27,10 +26,10 @@ pub(crate) fn render(message: &Message) -> String {
         Some(State::Cancelled) => ("#8a5a00", "#fff6e0", "CANCELLED"),
         _ => ("#1a7f37", "#edf8f0", "OK"),
     };
-    let troubled: Vec<_> = message.tasks.iter().filter(|task| !task.state.is_success()).take(TASKS_SHOWN).collect();
-    let unshown = run.map_or(0, |run| {
-        run.progress.tasks.started.saturating_sub(run.progress.tasks.succeeded + troubled.len() as u64)
-    });
+    let groups = &message.explanation.groups;
+    let grouped: u64 = groups.iter().map(|group| group.count).sum();
+    let unshown =
+        run.map_or(0, |run| (run.progress.tasks.failed + run.progress.tasks.cancelled).saturating_sub(grouped));
     let warnings = run.map_or(&[][..], |run| &run.warnings);
     let page = html! {
         (DOCTYPE)
@@ -51,15 +50,19 @@ pub(crate) fn render(message: &Message) -> String {
                 @if let Some(url) = message.tracking_url().filter(|url| text::is_web_address(url)) {
                     p { a href=(url) style=(LINK) { @if message.page_url().is_some() { "Open the job's own page" } @else { "Open the job's page" } } }
                 }
-                @if !troubled.is_empty() {
+                @if !groups.is_empty() {
                     h2 style=(HEADING) { "Tasks that have not succeeded" }
-                    @for task in &troubled {
+                    @for group in groups {
                         div style=(ROW) {
-                            b { (text::clip(&task.full_name(), LINE_BYTES)) } " " span style=(FAINT) { (task.state) }
-                            @if let Some(error) = &task.error { div style=(CODE) { (text::clip(error, LINE_BYTES)) } }
+                            b { (group.names()) } " " span style=(FAINT) { (group.state) @if group.count > 1 { ", " (text::counted(group.count, "task")) } }
+                            div style=(CODE) { (group.headline) }
                         }
                     }
                     @if unshown > 0 { div style={ (ROW) ";" (FAINT) } { "and " (text::grouped(unshown)) " more" } }
+                }
+                @if let Some((heading, lines)) = message.log() {
+                    h2 style=(HEADING) { (heading) }
+                    div style={ (ROW) ";" (CODE) } { (lines.join("\n")) }
                 }
                 @if !warnings.is_empty() {
                     h2 style=(HEADING) { "Warnings" }

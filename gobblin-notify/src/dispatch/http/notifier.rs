@@ -299,7 +299,7 @@ impl Notifier {
                 Err(ChannelError::Refused(reason)) => Some(self.diagnostics.line(reason)),
                 Err(error) => {
                     let failure = self.diagnostics.line(&error);
-                    self.ledgers.change(open, move |ledger, _| ledger.release(me, &failure));
+                    self.ledgers.change(open, move |ledger, _| ledger.release_after_try(me, &notice, &failure));
                     let ChannelError::Throttled(_, wait) = &error else { return Err(error) };
                     self.pause = Some((Instant::now() + SHORTEST_WAIT.max(*wait), error));
                     continue;
@@ -331,6 +331,7 @@ impl Notifier {
             };
             message.sort_tasks(MOST_TASKS);
         }
+        self.ledgers.history.explain(&mut message, news.map(|(run, _)| &**run));
         let outcome = self.channel.send(&message);
         let is_routine =
             matches!(notice.topic, Topic::Reminder(_)) && self.settings.service == ChannelType::Alertmanager;

@@ -144,6 +144,7 @@ impl Mailer {
             if !job.is_partial && (tasks.is_none() || run.lost) {
                 self.list_from_history(&mut message);
             }
+            courier.history.explain(&mut message, Some(run));
             let key = ticket.key.clone();
             sent = match claim {
                 Claim::Granted => courier.send(&mut message, rules, ticket),
@@ -252,6 +253,7 @@ impl Mailer {
 
     /// Sends a mail that no journal stands behind. One that is refused is set aside with its run.
     fn send_or_set_aside(&self, message: &mut Message, rules: &MailRules, ticket: Ticket) -> Sent {
+        self.courier.history.explain(message, None);
         match (self.courier.send(message, rules, ticket), &message.notice.run) {
             (Err(MailError::Refused(reason)), Some(run)) => {
                 let event = Event::End(run.clone(), Arc::new([]));

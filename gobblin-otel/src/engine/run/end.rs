@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::{CommitPolicy, Finished, Progress, RunRecord, State, TaskRecord, Usage, Workers};
+use gobblin_core::model::{
+    CommitPolicy, Explanation, Finished, Progress, RunRecord, State, TaskRecord, Usage, Workers,
+};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use gobblin_core::totals::{Ending, TOO_MANY_STAGES};
 
 use super::start::Run;
+use crate::engine::log_buffer::LogBuffer;
 use crate::engine::observer::{Change, EndedRun};
 use crate::engine::role::JoinReason;
 use crate::engine::services::Services;
@@ -27,6 +30,7 @@ impl Run {
         let mut cut_short = Vec::new();
         for task in table.running() {
             if let Some(record) = table.end(&self.info, &task, of_tasks.clone(), &self.services.unattributed) {
+                self.keep_last_lines(&task, &record);
                 cut_short.push((task, record));
             }
         }
@@ -38,6 +42,7 @@ impl Run {
         }
         publisher.take_ended(&mut table);
         self.publish_ended(&mut publisher);
+        self.publish_log(LogBuffer::take_all);
         let ended = self.conclude(table, ending, workers, usage);
         self.publish(Change::Ended(&ended));
         drop(publisher);
@@ -123,6 +128,11 @@ impl Run {
             }
             record.share(workers);
             tasks.iter().for_each(|task| table.listed.insert(task));
+        }
+        if record.state != State::Committed && record.worker.is_none() {
+            let mut explanation = Explanation::new(table.failure_groups());
+            self.add_log_to(&mut explanation);
+            record.explanation = Some(Box::new(explanation));
         }
         EndedRun { record: Arc::new(record), tasks: table.listed.into_tasks(), own_counts, duration }
     }

@@ -5,6 +5,7 @@
 //! `publisher` first, and whatever can block or call other people's code runs under neither.
 
 mod end;
+mod log;
 mod progress;
 mod start;
 mod tasks;

@@ -8,6 +8,7 @@ use gobblin_core::model::{Counts, Cursor, Event, Progress, RunRecord, State, Usa
 use gobblin_core::support::sync::lock;
 
 use super::start::{Publisher, Run};
+use crate::engine::log_buffer::LogBuffer;
 use crate::engine::observer::{Change, Sample};
 use crate::engine::stage::StageAttempt;
 use crate::engine::task_table::Snapshot;
@@ -28,6 +29,7 @@ impl Run {
             None => return,
         };
         self.publish_ended(publisher);
+        self.publish_log(LogBuffer::take_due);
 
         let mut sample = self.publish_running_tasks(&mut publisher.updates, snapshot);
         let notes = self.info.work.notes();

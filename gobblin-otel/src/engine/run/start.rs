@@ -12,6 +12,7 @@ use gobblin_core::model::{RunRecord, TaskKey, Usage};
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
+use crate::engine::log_buffer::LogBuffer;
 use crate::engine::observer::{Change, EndedStage, EndedTask};
 use crate::engine::role::{JoinReason, Joining, Role};
 use crate::engine::services::{Services, UsageReader};
@@ -41,6 +42,8 @@ pub(crate) struct Run {
     pub(super) tasks: Mutex<Option<TaskTable>>,
     pub(super) publisher: Mutex<Publisher>,
     pub(super) warnings: Mutex<Warnings>,
+    /// `None` if the run keeps no log.
+    pub(super) log: Option<Mutex<LogBuffer>>,
     pub(super) read_usage: Option<UsageReader>,
     pub(super) peak_memory: AtomicU64,
     pub(super) open_runs: Weak<Mutex<OpenRuns>>,
@@ -132,6 +135,7 @@ impl Run {
             tasks: Mutex::new(Some(table)),
             publisher: Mutex::new(publisher),
             warnings: Mutex::default(),
+            log: info.start.settings.keeps_log().then(|| Mutex::new(LogBuffer::new(info.start.settings.log_limits))),
             read_usage,
             peak_memory: AtomicU64::new(info.start.progress.usage.peak_memory),
             open_runs: Arc::downgrade(open_runs),

@@ -66,6 +66,7 @@ impl Run {
         // A failure is often followed by a crash, so it does not wait for a batch.
         let is_batch_due = table.unpublished.len() >= TASKS_PER_BATCH || !record.state.is_success();
         drop(guard);
+        self.keep_last_lines(task, &record);
         self.services.observer.after_task(&self.info, task, &record);
         if is_batch_due {
             self.try_publish_ended();

@@ -120,6 +120,7 @@ impl MetricLogs {
         match event {
             Event::Run(run) => log.update(&run.progress),
             Event::Progress(_, progress) => log.update(progress),
+            Event::Log(_) => {}
             Event::Task(task) if task.state == State::Running => {
                 let started = log.started + Duration::from_millis((task.start_ms - log.run.start_ms).max(0) as u64);
                 let (_, figures) =

@@ -115,7 +115,7 @@ impl Observer for Metrics {
             Change::StagesEnded(stages) => self.store.push(run, Update::StagesEnded(stages.to_vec())),
             Change::TasksEnded(tasks) => self.store.push(run, Update::TasksEnded(tasks.to_vec())),
             Change::Ended(ended) => self.end_run(run, ended),
-            Change::Updated(_) => {}
+            Change::Updated(_) | Change::Logged(_) => {}
         }
     }
 

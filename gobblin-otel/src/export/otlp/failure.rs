@@ -143,7 +143,17 @@ impl PartialSuccess {
             return Response::decode(body).ok().and_then(|response| response.partial_success).unwrap_or_default();
         };
         let partial = field(&json, &["partialSuccess", "partial_success"]);
-        let count = field(partial, &["rejectedSpans", "rejected_spans", "rejectedDataPoints", "rejected_data_points"]);
+        let count = field(
+            partial,
+            &[
+                "rejectedSpans",
+                "rejected_spans",
+                "rejectedDataPoints",
+                "rejected_data_points",
+                "rejectedLogRecords",
+                "rejected_log_records",
+            ],
+        );
         // OTLP writes a 64-bit number as a string, but a reader must take either.
         let rejected = match count {
             Value::String(digits) => digits.parse().ok(),

@@ -138,6 +138,7 @@ impl GrpcTransport {
         let service = match target.signal {
             Signal::Traces => "trace.v1.TraceService",
             Signal::Metrics => "metrics.v1.MetricsService",
+            Signal::Logs => "logs.v1.LogsService",
         };
         let origin = format!("{}://{}", target.url.scheme_str().unwrap_or("http"), socket::host_and_port(&target.url));
         // The protocol allows eight digits.

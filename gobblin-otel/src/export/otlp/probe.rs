@@ -6,6 +6,7 @@ use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::text;
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 
@@ -38,6 +39,7 @@ fn send_nothing(target: Target, diagnostics: &Arc<Diagnostics>) -> Result<(), St
     let outcome = match signal {
         Signal::Traces => client.send(&ExportTraceServiceRequest::default()),
         Signal::Metrics => client.send(&ExportMetricsServiceRequest::default()),
+        Signal::Logs => client.send(&ExportLogsServiceRequest::default()),
     };
     outcome.map_err(|failure| client.health.cannot_export(&failure.reason))?;
     Ok(())

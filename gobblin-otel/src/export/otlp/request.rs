@@ -1,10 +1,11 @@
 //! The requests of each signal, which can be counted and halved.
 
+use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 
-/// A request to export some items: spans, or metric points.
+/// A request to export some items: spans, metric points or log records.
 pub(super) trait Request: prost::Message + serde::Serialize + Clone {
     fn items(&self) -> u64;
 
@@ -40,6 +41,22 @@ impl Request for ExportTraceServiceRequest {
             resource.scope_spans.retain(|scope| !scope.spans.is_empty());
         }
         self.resource_spans.retain(|resource| !resource.scope_spans.is_empty());
+    }
+}
+
+impl Request for ExportLogsServiceRequest {
+    fn items(&self) -> u64 {
+        let scopes = self.resource_logs.iter().flat_map(|resource| &resource.scope_logs);
+        scopes.map(|scope| scope.log_records.len() as u64).sum()
+    }
+
+    fn retain(&mut self, keep: &mut dyn FnMut() -> bool) {
+        for resource in &mut self.resource_logs {
+            for scope in &mut resource.scope_logs {
+                scope.log_records.retain(|_| keep());
+            }
+            resource.scope_logs.retain(|scope| !scope.log_records.is_empty());
+        }
     }
 }
 

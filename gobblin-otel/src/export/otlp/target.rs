@@ -24,15 +24,17 @@ const RESERVED_HEADERS: [&str; 7] =
 pub(super) enum Signal {
     Traces,
     Metrics,
+    Logs,
 }
 
 impl Signal {
-    pub const ALL: [Self; 2] = [Self::Traces, Self::Metrics];
+    pub const ALL: [Self; 3] = [Self::Traces, Self::Metrics, Self::Logs];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Traces => "traces",
             Self::Metrics => "metrics",
+            Self::Logs => "logs",
         }
     }
 
@@ -57,7 +59,12 @@ impl Signal {
     fn is_on(self, env: OtelEnv<'_>) -> bool {
         let switch = format!("OTEL_{}_EXPORTER", self.name().to_ascii_uppercase());
         let named = env.list(&switch, &[("otlp", true), ("none", false)]);
-        if named.is_empty() { self.text(env.environment, "ENDPOINT").is_some() } else { named.contains(&true) }
+        if !named.is_empty() {
+            return named.contains(&true);
+        }
+        let [own, shared] = self.variables("ENDPOINT").map(|name| env.environment.get(&name).is_some());
+        // Logs must be asked for by name, as an upgrade must not send new data to anyone's vendor.
+        own || (shared && self != Self::Logs)
     }
 }
 
@@ -137,6 +144,7 @@ impl Target {
         let overall = match signal {
             Signal::Traces => "OTEL_BSP_EXPORT_TIMEOUT",
             Signal::Metrics => "OTEL_METRIC_EXPORT_TIMEOUT",
+            Signal::Logs => "OTEL_BLRP_EXPORT_TIMEOUT",
         };
         if let Some(overall) = env.timeout(overall) {
             timeout = timeout.min(overall);

@@ -1,7 +1,7 @@
 //! Reads the fields of spans and events.
 
 use std::error::Error;
-use std::fmt;
+use std::fmt::{self, Write};
 
 use gobblin_core::support::secrets::{MASK, is_secret_key};
 use gobblin_core::support::text::{self, ERROR_LIMIT};
@@ -10,6 +10,7 @@ use tracing::field::{Field, Visit};
 
 use super::filter::PREFIX;
 use crate::engine::{Engine, Notes};
+use crate::instrument::logging::FieldValue;
 use crate::instrument::render::render;
 
 enum Value<'a> {
@@ -27,6 +28,16 @@ impl Value<'_> {
             Self::Error(error) => text::with_causes(*error),
             Self::Other(value) => render(format_args!("{value:?}")),
         }
+    }
+
+    fn append_to(&self, line: &mut String) {
+        // What a user's `Display` wrote before it failed is kept.
+        let _ = match self {
+            Self::Integer(number) => write!(line, "{number}"),
+            Self::Text(text) => line.write_str(text),
+            Self::Error(_) => line.write_str(&self.text()),
+            Self::Other(value) => write!(line, "{value:?}"),
+        };
     }
 
     /// The text with its causes. `%error` passes `{:#}` on to `Display`, where `anyhow` and `eyre`
@@ -174,15 +185,59 @@ impl Fields {
     }
 }
 
+/// What a field of an event is in a log.
+enum Part {
+    Message,
+    /// An error that has no message beside it.
+    BareError,
+    Field,
+    Nothing,
+}
+
+fn part_of(name: &str, event: &tracing::Event<'_>) -> Part {
+    let fields = event.metadata().fields();
+    match name {
+        "message" => Part::Message,
+        "error" if fields.len() == 1 => Part::BareError,
+        "gobblin.error" if fields.field("message").is_none() => Part::BareError,
+        "gobblin.error" => Part::Field,
+        _ if name.starts_with("log.") || name.starts_with(PREFIX) => Part::Nothing,
+        _ => Part::Field,
+    }
+}
+
 /// An event as one line: its message, then its fields.
 pub(super) fn logged_text(event: &tracing::Event<'_>) -> String {
-    let mut message = String::new();
-    let mut rest = String::new();
-    event.record(&mut each(|name, value| match name {
-        "message" => message = value.text(),
-        "error" if event.metadata().fields().len() == 1 => message = value.error_text(),
-        _ if name.starts_with("log.") || name.starts_with(PREFIX) => {}
-        _ => rest.push_str(&format!(" {name}={}", if is_secret_key(name) { MASK.into() } else { value.text() })),
+    let mut line = String::with_capacity(96);
+    event.record(&mut each(|name, value| match part_of(name, event) {
+        Part::Message if line.is_empty() => value.append_to(&mut line),
+        Part::Message => line.insert_str(0, &value.text()),
+        Part::BareError => line.insert_str(0, &value.error_text()),
+        Part::Field => {
+            line.extend([" ", name, "="]);
+            if is_secret_key(name) { line.push_str(MASK) } else { value.append_to(&mut line) }
+        }
+        Part::Nothing => {}
     }));
-    if message.is_empty() { rest.trim_start().to_owned() } else { message + &rest }
+    let has_message = event.metadata().fields().field("message").is_some();
+    if !has_message && line.starts_with(' ') {
+        line.remove(0);
+    }
+    line
+}
+
+/// An event's message, and its fields apart from it.
+pub(super) fn message_and_fields(event: &tracing::Event<'_>) -> (String, Vec<(&'static str, FieldValue)>) {
+    let mut message = String::new();
+    let mut fields = Vec::new();
+    event.record(&mut each(|name, value| match (part_of(name, event), &value) {
+        (Part::Message, _) => message = value.text(),
+        (Part::BareError, _) => message = value.error_text(),
+        (Part::Field, Value::Integer(_)) if !is_secret_key(name) => {
+            fields.push((name, value.integer().map_or_else(|| FieldValue::Text(value.text()), FieldValue::Integer)));
+        }
+        (Part::Field, _) => fields.push((name, FieldValue::Text(value.text()))),
+        (Part::Nothing, _) => {}
+    }));
+    (message, fields)
 }

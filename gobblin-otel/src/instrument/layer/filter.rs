@@ -9,6 +9,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Filter};
 
 use crate::engine::Engine;
+use crate::instrument::logging::Logging;
 
 /// What the name of each of our fields starts with.
 pub(super) const PREFIX: &str = "gobblin.";
@@ -48,6 +49,8 @@ impl ExportFilter {
 pub(crate) struct LayerFilter {
     /// `None` when monitoring is disabled.
     pub engine: Option<Arc<Engine>>,
+    /// `None` when no logs are kept.
+    pub logging: Option<Arc<Logging>>,
     /// `None` when traces are off.
     pub(super) exported: Option<ExportFilter>,
 }
@@ -62,7 +65,10 @@ impl LayerFilter {
             return true;
         }
         let is_trouble = metadata.is_event() && (*metadata.level() <= Level::WARN || is_bare_error(metadata));
-        is_trouble || self.exported.as_ref().is_some_and(|filter| filter.exports(metadata))
+        let is_logged = |logging: &Arc<Logging>| logging.may_want(metadata.target(), *metadata.level());
+        is_trouble
+            || (!metadata.is_span() && self.logging.as_ref().is_some_and(is_logged))
+            || self.exported.as_ref().is_some_and(|filter| filter.exports(metadata))
     }
 }
 

@@ -11,11 +11,13 @@ mod stand_in;
 use std::any::TypeId;
 use std::sync::Arc;
 
+use gobblin_core::model::JobSettings;
 use gobblin_core::support::sync::on_our_thread;
 use gobblin_core::support::text::VALUE_LIMIT;
 use gobblin_core::totals::Ending;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Level, Subscriber};
+use tracing_log::NormalizeEvent;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
@@ -25,24 +27,31 @@ use self::fields::{Carrier, Fields};
 use self::filter::{ExportFilter, has_our_fields, is_bare_error};
 pub(crate) use self::filter::{LayerFilter, only_counts};
 use self::shortcut::Shortcut;
+use super::logging::{LogEntry, Logging, level_of};
 use super::marker::{Marker, with_nearest};
 use super::unit_span::UnitSpan;
 use super::{callsites, closing, panics};
 use crate::engine::{Engine, RunOptions, TraceSpan, Unit};
 
 /// The layer, with its own filter. Without an engine it does nothing.
-pub(crate) fn new<S>(engine: Option<Arc<Engine>>, tracing: Option<Tracing>) -> impl Layer<S> + Send + Sync
+pub(crate) fn new<S>(
+    engine: Option<Arc<Engine>>,
+    tracing: Option<Tracing>,
+    logging: Option<Arc<Logging>>,
+) -> impl Layer<S> + Send + Sync
 where
     S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
 {
     let exported = tracing.as_ref().map(|tracing| ExportFilter(tracing.filter.clone()));
     let bridge = tracing.zip(engine.as_ref()).map(|(tracing, engine)| Bridge::new(tracing, engine));
-    RunLayer { engine: engine.clone(), bridge, shortcut: Shortcut::new() }.with_filter(LayerFilter { engine, exported })
+    let layer = RunLayer { engine: engine.clone(), bridge, logging: logging.clone(), shortcut: Shortcut::new() };
+    layer.with_filter(LayerFilter { engine, logging, exported })
 }
 
 struct RunLayer<S> {
     engine: Option<Arc<Engine>>,
     bridge: Option<Bridge<S>>,
+    logging: Option<Arc<Logging>>,
     shortcut: Shortcut,
 }
 
@@ -138,6 +147,32 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
             apply_event(&engine.adopt(), &mut fields);
         }
         fails
+    }
+
+    /// Adds an event to the log of its run, and sends it to the collector.
+    fn log(&self, engine: &Engine, event: &Event<'_>, ctx: &Context<'_, S>) {
+        let Some(logging) = &self.logging else { return };
+        // An event that has come from the `log` crate has its target in a field.
+        let normalized = event.normalized_metadata();
+        let metadata = normalized.as_ref().unwrap_or(event.metadata());
+        let (target, level) = (metadata.target(), *metadata.level());
+        if !logging.may_want(target, level) || on_our_thread() {
+            return;
+        }
+        let nearest = with_nearest(ctx.event_span(event), Unit::clone);
+        let unit = nearest.or_else(|| engine.adopter().map(Unit::or_only_stage)).unwrap_or(Unit::Unmonitored);
+        let job = unit.run().map(|run| &*run.info.start.settings);
+        if !logging.wants(job, target, level) {
+            return;
+        }
+        let level = level_of(level);
+        if let Some(exporter) = &logging.exporter {
+            let (message, fields) = fields::message_and_fields(event);
+            exporter.export(&unit, LogEntry { level, target: Some(target), message, fields });
+        }
+        if job.is_some_and(JobSettings::keeps_log) {
+            unit.log(level, fields::logged_text(event), false);
+        }
     }
 }
 
@@ -303,6 +338,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
         if only_counts(metadata) {
             return;
         }
+        self.log(engine, event, &ctx);
         if let Some(unit) = returned_from(event, &ctx) {
             unit.fail(&fields::logged_text(event));
             fails = true;

@@ -1,11 +1,13 @@
 //! `gobblin serve`
 
+#[cfg(unix)]
+mod browser;
+
 use crate::history::each;
-use crate::support::browser::Browser;
+use crate::support::assert_has;
 use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::http::{get, request};
 use crate::support::pipeline::{Running, Sandbox};
-use crate::support::{assert_has, eventually};
 
 on_each_database!(pages_and_the_api_show_what_the_command_line_does);
 
@@ -61,7 +63,8 @@ fn pages_and_the_api_show_what_the_command_line_does(database: &Database) {
         .split('"')
         .next()
         .unwrap()
-        .replace("&amp;", "&");
+        .replace("&amp;", "&")
+        .replace("#runs", "");
     assert_eq!(
         [newest.clone(), page(&older).ok()].map(|page| page.matches("<td class=\"name unbroken\">").count()),
         [30, 5]
@@ -72,9 +75,18 @@ fn pages_and_the_api_show_what_the_command_line_does(database: &Database) {
     }
     assert_has(page(&format!("/runs/{id}?sort=start&page=60")).ok().split("id=\"tasks\"").nth(1).unwrap(), "part-2999");
 
+    let of_run = ["/runs/ID", "/runs/ID/logs", "/runs/ID/diff?with=alpha", "/runs/ID/tasks/7"]
+        .map(|path| path.replace("ID", &id));
+    let paths = [
+        &of_run[..],
+        &of_run.clone().map(|path| format!("/api{path}")),
+        &["/", "/stats", "/api/stats", "/api/jobs", "/metrics"].map(String::from),
+    ]
+    .concat();
+    assert!(paths.iter().all(|path| page(path).status == 200));
     if let Some(proxy) = &database.proxy {
         proxy.cut();
-        assert_eq!(["/", "/api/jobs", "/metrics"].map(|path| page(path).status), [503; 3]);
+        assert!(paths.iter().all(|path| page(path).status == 503));
         assert_has(page("/").body, "The history is out of reach");
         proxy.mend();
         page("/").ok();
@@ -99,33 +111,66 @@ fn only_loopback_names_are_answered_and_other_addresses_need_a_token() {
 }
 
 #[test]
-#[ignore = "needs Chromium"]
-fn a_browser_finds_a_failed_tasks_error_and_sees_a_job_advance() {
-    const MARKUP: &str = "<img src=x onerror=alert(1)></td><b>\"&amp;";
+fn a_wrong_token_is_said_to_be_wrong_and_an_open_page_gets_no_dialog() {
+    let (_server, url) = serve(&Database::new(Kind::Sqlite).sandbox.set("serve.token", "0123456789abcdef"));
+    let ask = |headers: &[(&str, &str)]| request("GET", &url, headers, String::new()).unwrap();
+    let old = ("authorization", "Bearer the old one");
+    assert_has(ask(&[old]).body, "has been changed");
+    let challenges = [&[old][..], &[old, ("x-gobblin-refresh", "1")]]
+        .map(|headers| ask(headers).headers.contains_key("www-authenticate"));
+    assert_eq!(challenges, [true, false]);
+    get(&format!("{url}/style.css")).ok();
+}
+
+#[test]
+fn a_bad_address_gets_a_page_or_json_that_names_the_fault() {
     let sandbox = Database::new(Kind::Sqlite).sandbox;
-    sandbox.run(&["job=!good"]).quiet();
-    let keys = ["job", "task", "error", "warn", "source"].map(|key| format!("{key}={MARKUP}"));
-    sandbox.run(&[&keys.each_ref().map(String::as_str)[..], &["fail=1"]].concat()).quiet();
-    let ((_server, url), browser) = (serve(&sandbox), Browser::start());
+    let id = sandbox.run(&[]).report()["job id"].as_str().unwrap().to_owned();
+    let (_server, url) = serve(&sandbox);
+    for (path, status, cause) in [
+        ("/?page=abc", 400, "write a whole number"),
+        ("/?state=x", 400, "a run is running"),
+        ("/?q=a&q=b", 400, "given twice"),
+        ("/job", 400, "is missing"),
+        ("/job?name=orders&since=soon", 400, "write a duration"),
+        ("/job?name=orders&where=x", 400, "write KEY=VALUE"),
+        ("/runs/ID?sort=x", 400, "write one of task, state"),
+        ("/runs/ID/logs?level=x", 400, "a level is"),
+        ("/runs/ID/tasks/x", 400, "malformed"),
+        ("/runs/ID/tasks/18446744073709551615", 404, "has no task"),
+        ("/runs/%FF", 400, "malformed"),
+        ("/api/runs?limit=-1", 400, "up to 1000"),
+        ("/api/runs?stat=failed", 400, "no parameter `stat`"),
+        ("/api/runs/ID/tasks?order=up", 400, "asc, desc"),
+        ("/api/runs/ID/diff", 404, "No committed run"),
+        ("/api/runs/%FF", 400, "malformed"),
+        ("/api/stats?job=x", 404, "No job `x`"),
+        ("/api/x", 404, "nothing at this address"),
+    ] {
+        let answer = get(&format!("{url}{}", path.replace("ID", &id)));
+        assert_eq!(answer.status, status, "{path}");
+        assert_has(&answer.body, cause);
+        let kind = if path.starts_with("/api") { "application/json" } else { "text/html; charset=utf-8" };
+        assert_eq!(answer.headers["content-type"], kind, "{path}");
+    }
+    for path in [
+        "/?page=18446744073709551615",
+        "/runs/ID?page=18446744073709551615&stage=%00%27",
+        "/job?name=orders&page=0&where=%27%3D%00%5C",
+    ] {
+        get(&format!("{url}{}", path.replace("ID", &id))).ok();
+    }
+}
 
-    browser.open(&url);
-    assert_eq!(browser.texts("td.name"), [MARKUP, "!good"]);
-    browser.click("td.name a");
-    assert_eq!(browser.texts("h1"), [MARKUP]);
-    browser.click("td.name a");
-    assert_eq!(browser.texts("#failures b, #failures pre"), [format!("{MARKUP}-1"), MARKUP.into()]);
-    assert_eq!(browser.texts("main img").len(), 0);
-
-    let mut running = sandbox.start(&["job=live", "expected=100"]);
-    let id = eventually("the start", || {
-        sandbox.query(&["runs", "--state", "running"])[0]["job id"].as_str().map(str::to_owned)
-    });
-    browser.open(&format!("{url}/runs/{id}"));
-    let wait_for =
-        |selector: &str, text: &str| eventually(text, || browser.texts(selector).concat().contains(text).then_some(()));
-    wait_for(".advance", "11%");
-    running.tell("50");
-    wait_for("#total-records", "61");
-    running.finish().quiet();
-    wait_for(".title .badge", "COMMITTED");
+#[test]
+fn a_proxy_may_pass_the_path_of_serve_url_on_or_take_it_off() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox.set("serve.url", "https://Jobs.example.com/runs/");
+    let id = sandbox.run(&["runs=2"]).reports()[0]["job id"].as_str().unwrap().to_owned();
+    let (_server, url) = serve(&sandbox);
+    let ask =
+        |path: &str| request("GET", &format!("{url}{path}"), &[("host", "jobs.example.com")], String::new()).unwrap();
+    for path in ["/", "/runs", "/runs/?q=ord", &format!("/runs/{id}"), &format!("/runs/runs/{id}")] {
+        assert_has(ask(path).ok(), "href=\"/runs/job?name=orders\"");
+    }
+    assert_has(ask("/runs/api/runs?limit=1").headers["link"].to_str().unwrap(), "</runs/api/runs?after=");
 }

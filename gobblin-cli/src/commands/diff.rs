@@ -1,0 +1,79 @@
+//! `gobblin diff`
+
+use std::io::Write;
+
+use gobblin_core::support::text;
+
+use super::Verdict;
+use crate::context::{Context, require_run};
+use crate::present::diff::{Diff, NO_GOOD_RUN, Outcome, PARTIAL};
+use crate::present::display::{self, FAINT, style_of};
+use crate::present::table::{Cell, Table};
+
+const TASKS_SHOWN: usize = 10;
+const TASKS_IN_JSON: usize = 1000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A run's id, or a job's name for its latest run
+    #[arg(value_name = "RUN_OR_JOB")]
+    name: String,
+    /// The run or the job to compare it with, in place of the last good run before it
+    other: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
+    let mut store = context.reader();
+    let run = require_run(&mut store, &options.name)?;
+    let other = match &options.other {
+        Some(name) => require_run(&mut store, name)?,
+        None => match store.find_good_run_before(&run)? {
+            Some(good) => good,
+            None => anyhow::bail!("{NO_GOOD_RUN}; name another: gobblin diff {} OTHER", run.record().id),
+        },
+    };
+    let diff = Diff::read(&mut store, &other, &run, if options.json { TASKS_IN_JSON } else { TASKS_SHOWN })?;
+    if options.json {
+        display::print_json(&diff)?;
+        return Ok(Verdict::Fine);
+    }
+
+    let mut out = display::stdout();
+    let mut table = Table::list();
+    for (label, run) in [("Before", other.record()), ("After", run.record())] {
+        let state = Cell::styled(style_of(run.state), display::state_of(run));
+        table.row([Cell::styled(FAINT, label), Cell::from(&run.id), state, display::time(run.start_ms).into()]);
+    }
+    table.write(&mut out)?;
+    for (title, differences) in diff.sections() {
+        let mut table = Table::list();
+        for difference in differences {
+            let [before, after] = [&difference.before, &difference.after].map(|side| side.shown());
+            let sides = format!("{} → {}", text::clip(&before, 300), text::clip(&after, 300));
+            table.row([
+                Cell::styled(FAINT, difference.label()),
+                Cell::from(sides).then(FAINT, format!("  {}", difference.change())),
+            ]);
+        }
+        table.write_section(&mut out, title)?;
+    }
+    for (title, list) in diff.task_lists() {
+        let mut table = Table::new(["TASK", "BEFORE", "AFTER"]).indented();
+        for task in &list.tasks {
+            let [before, after] =
+                [&task.before, &task.after].map(|side| side.as_ref().map_or("-".into(), Outcome::shown));
+            table.row([task.full_name(), before, after].map(Cell::from));
+        }
+        table.write_section(&mut out, &format!("{title} ({})", list.share()))?;
+    }
+    if diff.is_partial {
+        writeln!(out, "\n{PARTIAL}")?;
+    } else if diff.is_empty() {
+        writeln!(out, "\nNothing differs.")?;
+    }
+    out.flush()?;
+    Ok(Verdict::Fine)
+}

@@ -1,0 +1,89 @@
+//! The routes that list jobs, alerts, runs and their statistics.
+
+use axum::extract::State;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LINK};
+use axum::response::{AppendHeaders, IntoResponse};
+use gobblin_core::model::report;
+use gobblin_history::RunFilter;
+
+use super::{MOST_LISTED, Reply, json};
+use crate::present::alerts::AlertList;
+use crate::present::attention::AttentionFilter;
+use crate::present::columns::{CSV_COLUMNS, Columns};
+use crate::present::jobs::Selection;
+use crate::present::{filters, jobs};
+use crate::web::parameters::Parameters;
+use crate::web::problem::Problem;
+use crate::web::site::{Queue, SiteState, cursor, require_job};
+
+const USUAL_RUNS: u32 = 20;
+
+pub async fn jobs(State(site): SiteState, parameters: Parameters) -> Reply {
+    let selection = Selection {
+        awaited: parameters.choice("awaited", &[("true", true), ("false", false)])?.unwrap_or(false),
+        attention: parameters.parsed("attention", AttentionFilter::parse)?,
+    };
+    site.read(Queue::Queries, move |site, store| {
+        let attention = site.attention(store, None)?;
+        json(&jobs::to_json(store, &attention, selection)?)
+    })
+    .await
+}
+
+pub async fn alerts(State(site): SiteState, parameters: Parameters) -> Reply {
+    parameters.allow_only(&["job"])?;
+    site.read(Queue::Queries, move |site, store| {
+        let job = parameters.job("job");
+        let attention = site.attention(store, job.as_deref())?;
+        let settings = &site.context.settings;
+        if let Some(job) = job.filter(|job| !settings.own_jobs.contains_key(job)) {
+            require_job(store, &job)?;
+        }
+        json(&AlertList::read(store, &attention, settings)?)
+    })
+    .await
+}
+
+pub async fn stats(State(site): SiteState, parameters: Parameters) -> Reply {
+    parameters.allow_only(&["job", "since", "until"])?;
+    site.read(Queue::Queries, move |_, store| json(&crate::web::stats::read(store, &parameters)?)).await
+}
+
+pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
+    parameters.allow_only(&["job", "state", "since", "until", "where", "after", "limit", "columns", "format"])?;
+    let is_csv = parameters.choice("format", &[("json", false), ("csv", true)])?.unwrap_or(false);
+    let mut filter = RunFilter {
+        job: parameters.job("job"),
+        state: parameters.parsed("state", filters::run_state)?,
+        since_ms: parameters.parsed("since", filters::time)?,
+        until_ms: parameters.parsed("until", filters::time)?,
+        properties: parameters.properties()?,
+        after: None,
+        limit: parameters.limit(USUAL_RUNS, MOST_LISTED)?,
+    };
+    site.read(Queue::Queries, move |site, store| {
+        filter.after = parameters.text("after").map(|id| cursor(store, id)).transpose()?;
+        let page = store.page_of_runs(&filter)?;
+        if let Some(job) = filter.job.as_ref().filter(|_| page.runs.is_empty()) {
+            require_job(store, job)?;
+        }
+        let link = page.continues_after().map(|last| {
+            let next = parameters.with("after", &last.id).with("limit", filter.limit);
+            (LINK, format!("<{}{next}>; rel=\"next\"", site.urls.to("/api/runs")))
+        });
+        let names = parameters.text("columns").or(is_csv.then_some(CSV_COLUMNS));
+        let body = match names.map(|names| Columns::new(names, &page.runs)) {
+            Some(columns) if is_csv => {
+                let mut csv = Vec::new();
+                columns.write_csv(&mut csv).map_err(Problem::internal)?;
+                let headers =
+                    [(CONTENT_TYPE, "text/csv; charset=utf-8"), (CONTENT_DISPOSITION, "attachment; filename=runs.csv")];
+                (headers, csv).into_response()
+            }
+            Some(columns) => json(&columns.to_json())?,
+            None => json(&Vec::from_iter(page.runs.iter().cloned().map(report::without_tasks)))?,
+        };
+        Ok((AppendHeaders(link), body).into_response())
+    })
+    .await
+}

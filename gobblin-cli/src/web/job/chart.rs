@@ -1,0 +1,118 @@
+//! One figure of many runs over time, with the band in which it usually lies.
+
+use gobblin_core::model::State;
+use maud::{Markup, html};
+
+use crate::present::display;
+use crate::web::urls::Urls;
+use crate::web::widgets::{self, percent};
+
+const HEIGHT: f64 = 130.0;
+/// Room above and below the marks, in pixels.
+const MARGIN: f64 = 7.0;
+/// More runs than this share their marks.
+pub const MOST_MARKS: usize = 200;
+/// With fewer successes, nothing is usual.
+const FEWEST_FOR_BAND: usize = 5;
+/// The scale ends at this multiple of the band's top, so that one freak run cannot flatten the others.
+const HIGHEST_SCALE: f64 = 4.0;
+/// A drift by this factor or more is put in words.
+const NOTABLE_DRIFT: f64 = 1.25;
+
+#[derive(Clone, Copy)]
+pub struct Point<'a> {
+    pub run_id: &'a str,
+    pub time_ms: i64,
+    pub state: State,
+    pub is_lost: bool,
+    pub value: f64,
+}
+
+/// The value that this share of `values` lies at or below.
+fn quantile(values: &[f64], share: f64) -> f64 {
+    let mut values = values.to_vec();
+    let rank = (values.len().saturating_sub(1) as f64 * share).round() as usize;
+    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
+}
+
+/// The medians of the first and of the last fifth of `values`, if they differ notably.
+fn drift(values: &[f64]) -> Option<(f64, f64)> {
+    let fifth = Some(values.len() / 5).filter(|fifth| *fifth >= 3)?;
+    let (first, last) = (quantile(&values[..fifth], 0.5), quantile(&values[values.len() - fifth..], 0.5));
+    (first != last && first.max(last) >= first.min(last) * NOTABLE_DRIFT).then_some((first, last))
+}
+
+/// The runs that stand for `points`: a failed one if there is any, and the median of the successes.
+fn representatives<'a>(points: &[Point<'a>]) -> impl Iterator<Item = Point<'a>> {
+    let (mut good, others): (Vec<Point<'a>>, Vec<Point<'a>>) =
+        points.iter().partition(|point| point.state.is_success());
+    good.sort_by(|a, b| a.value.total_cmp(&b.value));
+    let worst = others.into_iter().max_by_key(|point| point.state == State::Failed);
+    good.get(good.len() / 2).copied().into_iter().chain(worst)
+}
+
+/// `points` are oldest first.
+pub fn render(urls: &Urls, title: &str, points: &[Point<'_>], show: fn(f64) -> String) -> Markup {
+    let (Some(first), Some(last)) = (points.first(), points.last()) else { return html! {} };
+    let good: Vec<_> = points.iter().filter(|point| point.state.is_success()).map(|point| point.value).collect();
+    let band = (good.len() >= FEWEST_FOR_BAND).then(|| [0.1, 0.5, 0.9].map(|share| quantile(&good, share)));
+    let marks: Vec<_> = points.chunks(points.len().div_ceil(MOST_MARKS)).flat_map(representatives).collect();
+    let highest = marks.iter().map(|point| point.value).fold(0.0, f64::max);
+    let top =
+        band.filter(|[.., high]| *high > 0.0).map_or(highest, |[.., high]| highest.clamp(high, high * HIGHEST_SCALE));
+    let y = |value: f64| HEIGHT - MARGIN - (HEIGHT - 2.0 * MARGIN) * if top > 0.0 { value.min(top) / top } else { 0.0 };
+    let pixels = |y: f64| format!("{y:.1}");
+    let length_ms = last.time_ms.saturating_sub(first.time_ms);
+    let x = |point: &Point<'_>| {
+        percent(if length_ms > 0 {
+            0.015 + 0.97 * (point.time_ms - first.time_ms) as f64 / length_ms as f64
+        } else {
+            0.5
+        })
+    };
+    let time_format = if length_ms < 2 * 86_400_000 { "%m-%d %H:%M" } else { "%Y-%m-%d" };
+    html! {
+        figure.chart id=(widgets::row_id("chart", title)) {
+            figcaption {
+                b { (title) }
+                @if let Some([low, _, high]) = band { span.faint.whole { "usually " (show(low)) " to " (show(high)) } }
+            }
+            p.scale.faint {
+                span.whole { (show(top)) }
+                @if let Some((from, to)) = drift(&good) { b.drift.whole { (if to > from { "↗ " } else { "↘ " }) (show(from)) " → " (show(to)) } }
+            }
+            svg width="100%" height=(HEIGHT) role="group" aria-label={ (title) " of each run" } data-keys {
+                @if let Some([low, median, high]) = band {
+                    rect.band width="100%" y=(pixels(y(high) - 1.0)) height=(pixels(y(low) - y(high) + 2.0)) {}
+                    line x2="100%" y1=(pixels(y(median))) y2=(pixels(y(median))) {}
+                }
+                @for (at, point) in marks.iter().enumerate() {
+                    @let label = format!("{}, {}, {}", show(point.value), display::state(point.state, point.is_lost), display::time(point.time_ms));
+                    a.(widgets::class(point.state)) href=(urls.run(point.run_id)) tabindex=[(at + 1 < marks.len()).then_some(-1)] data-tip aria-label=(label) {
+                        @if point.state.is_success() && point.value <= top {
+                            circle cx=(x(point)) cy=(pixels(y(point.value))) r="2.5" {}
+                        } @else {
+                            text.mark x=(x(point)) y=(pixels(y(point.value))) {
+                                (if point.state.is_success() { "▲" } else { widgets::sign(point.state, point.is_lost) })
+                            }
+                        }
+                    }
+                }
+            }
+            div.axis { @for point in [first, last] { span { (display::local(point.time_ms, time_format)) } } }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_doubling_is_a_drift_and_one_freak_run_is_none() {
+        let doubling: Vec<_> = (150..300).map(f64::from).collect();
+        assert_eq!(drift(&doubling), Some((165.0, 285.0)));
+        assert_eq!(drift(&[&[10.0; 29][..], &[900.0]].concat()), None);
+        assert_eq!(drift(&[0.0; 30]), None);
+    }
+}

@@ -1,0 +1,119 @@
+//! One job: its alerts, its figures over time, its tasks by runs, and the runs.
+
+mod chart;
+mod grid;
+mod trends;
+
+use axum::extract::State;
+use gobblin_core::model::RunRecord;
+use gobblin_core::support::text;
+use gobblin_history::{JobRunPage, PageStart, RunFilter, Store};
+use maud::{Markup, html};
+
+use super::alerts;
+use super::layout::Page;
+use super::parameters::Parameters;
+use super::problem::Problem;
+use super::site::{PageReply, Site, SiteState, cursor};
+use super::urls::Urls;
+use super::widgets::{self, Paging, badge, figure_cell};
+use crate::present::{display, filters};
+
+const PAGE: u32 = 30;
+const RUNS_IN_CSV: u32 = 1000;
+const REFRESH_SECONDS: u32 = 10;
+
+pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
+    site.page(move |site, store| render(site, store, &parameters)).await
+}
+
+fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Page, Problem> {
+    let urls = &site.urls;
+    let name =
+        parameters.job("name").ok_or_else(|| Problem::bad_request("`name` is missing: write /job?name=NAME".into()))?;
+    let filter = RunFilter {
+        state: parameters.parsed("state", filters::run_state)?,
+        properties: parameters.properties()?,
+        limit: PAGE,
+        ..RunFilter::default()
+    };
+    let attention = site.attention(store, Some(&name))?;
+    let status = attention.jobs.get(name.as_str()).ok_or_else(|| Problem::missing("job", &name))?;
+    let Some(job) = store.job(&name)? else {
+        if status.concerns.is_empty() && !status.facts.is_retired() {
+            return Err(Problem::missing("job", &name));
+        }
+        let content = html! {
+            div.title { h1 { (text::printable(&name)) } span.badge.cancelled { "AWAITED" } }
+            (alerts::check_warning(&attention))
+            (alerts::open(urls, status))
+        };
+        return Ok(Page::new(&name, Some(&name), REFRESH_SECONDS, content));
+    };
+    let start = match parameters.text("after").map(|id| cursor(store, id)).transpose()? {
+        Some((start_ms, id)) => PageStart::After(start_ms, id),
+        None => PageStart::Number(parameters.number("page")?.unwrap_or(1)),
+    };
+    let page = store.page_of_job(&name, &filter, &start)?;
+    let description = page.runs.first().and_then(|run| run.record().properties.get("job.description"));
+    let content = html! {
+        div.title { h1 { (text::printable(&name)) } span { (alerts::job_badge(urls, &job.last, Some(status), false)) } }
+        p.faint {
+            @if let Some(description) = description { (description) " · " }
+            "Last success: " @match job.last_success_ms { Some(time) => (widgets::ago_and_time(time)), None => "never" }
+            " · " a href={ (urls.to("/stats")) (Parameters::default().with("job", &name)) } { "This job's statistics" }
+        }
+        (alerts::check_warning(&attention))
+        @for warning in &store.unknown_names(&status.facts)? { (alerts::warning(warning)) }
+        (alerts::open(urls, status))
+        (trends::render(urls, store, &name, parameters, &page.runs)?)
+        (grid::render(urls, store, parameters, &page.runs)?)
+        (run_table(urls, &name, parameters, &page))
+        (alerts::past(urls, &store.past_alerts(&name)?))
+    };
+    Ok(Page::new(&name, Some(&name), REFRESH_SECONDS, content))
+}
+
+fn run_table(urls: &Urls, name: &str, parameters: &Parameters, page: &JobRunPage) -> Markup {
+    let path = urls.to("/job");
+    let unpaged = parameters.without(&["page", "after"]);
+    let paging = Paging { offset: page.offset, size: PAGE.into(), total: page.total };
+    // New runs do not shift a page that begins after a given one.
+    let older = page.runs.last().map(|last| format!("{path}{}#runs", unpaged.with("after", &last.record().id)));
+    let csv = parameters.only(&["state", "where"]).with("job", name).with("format", "csv").with("limit", RUNS_IN_CSV);
+    html! {
+        section #runs {
+            h2 { "Runs" }
+            form.controls action={ (path) "#runs" } {
+                (widgets::hidden_fields(&unpaged.without(&["state", "where"])))
+                (widgets::search_field(parameters, "where", "A property or host, as key=value"))
+                (widgets::select(parameters, "state", "Any state", ["committed", "failed", "cancelled", "running"]))
+                button { "Filter" }
+                a.aside href={ (urls.to("/api/runs")) (csv) } {
+                    "CSV" @if page.total > RUNS_IN_CSV.into() { " of the latest " (text::grouped(RUNS_IN_CSV.into())) }
+                }
+            }
+            @if page.runs.is_empty() { p.notice { "No run matches." } } @else {
+                table.cards {
+                    thead { tr { th { "Started" } th { "State" } th.figure { "Duration" } th.figure { "Tasks" } th.figure { "Records" } th.figure { "Bytes" } th { "Error" } } }
+                    tbody { @for run in &page.runs { (row(urls, run.record())) } }
+                }
+            }
+            (paging.links("runs", ["Newest", "Newer", "Older", "Oldest"], |page| format!("{path}{}#runs", unpaged.with("page", page)), older))
+        }
+    }
+}
+
+fn row(urls: &Urls, run: &RunRecord) -> Markup {
+    html! {
+        tr id=(widgets::row_id("run", &run.id)) {
+            td.name.unbroken { a href=(urls.run(&run.id)) { (display::time(run.start_ms)) } }
+            td.state { (badge(run.state, run.lost)) (widgets::backfill_mark(run.settings.backfill)) }
+            (figure_cell("Duration", &text::milliseconds(run.progress.duration_ms)))
+            (figure_cell("Tasks", &text::grouped(run.progress.tasks.started)))
+            (figure_cell("Records", &text::grouped(run.progress.counts.records)))
+            (figure_cell("Bytes", &text::size(run.progress.counts.bytes)))
+            td.excerpt { (display::headline(run.error.as_deref())) }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! A job's charts over a chosen span of time, for its runs and for each stage.
+
+use std::sync::Arc;
+
+use gobblin_core::model::{RunRecord, StageRecord};
+use gobblin_core::support::text;
+use gobblin_history::{RunFilter, RunRef, RunSummary, Store};
+use maud::{Markup, html};
+
+use super::chart::{self, MOST_MARKS, Point};
+use crate::present::filters;
+use crate::web::parameters::Parameters;
+use crate::web::problem::Problem;
+use crate::web::urls::Urls;
+use crate::web::widgets;
+
+const MOST_RUNS: u32 = 20_000;
+/// Stages are read with whole runs, so they are charted for an even choice of so many.
+const MOST_STAGED_RUNS: usize = 100;
+const MOST_STAGES: usize = 12;
+const SPANS: [(&str, &str); 7] = [
+    ("", "Last 200 runs"),
+    ("24h", "24 hours"),
+    ("7d", "7 days"),
+    ("30d", "30 days"),
+    ("90d", "90 days"),
+    ("365d", "1 year"),
+    ("all", "All"),
+];
+
+type Show = fn(f64) -> String;
+const DURATION: Show = |ms| text::milliseconds(ms as u64);
+const COUNT: Show = |count| text::grouped(count as u64);
+
+/// `listed` are some of the job's runs, which show whether it has stages.
+pub fn render(
+    urls: &Urls,
+    store: &mut Store,
+    job: &str,
+    parameters: &Parameters,
+    listed: &[RunRef],
+) -> Result<Markup, Problem> {
+    let since_ms =
+        parameters.parsed("since", |text| if text == "all" { Ok(i64::MIN + 1) } else { filters::time(text) })?;
+    let until_ms = parameters.parsed("until", filters::time)?;
+    let by_records = parameters.choice("stages", &[("duration", false), ("records", true)])?.unwrap_or(false);
+    let limit = if since_ms.is_some() { MOST_RUNS } else { MOST_MARKS as u32 };
+    let filter = RunFilter {
+        job: Some(job.into()),
+        since_ms,
+        until_ms,
+        properties: parameters.properties()?,
+        limit,
+        ..RunFilter::default()
+    };
+    let mut runs = store.run_summaries(&filter)?;
+    let is_cut = runs.len() == MOST_RUNS as usize;
+    // A backfill's size would flatten the others, and a run without a known start has no place.
+    runs.retain(|run| !run.is_backfill && run.order_ms != 0);
+    runs.reverse();
+    let mut staged = Vec::new();
+    if listed.iter().any(|run| !run.record().progress.stages.is_empty()) {
+        let chosen: Vec<_> = runs.iter().rev().step_by(runs.len().div_ceil(MOST_STAGED_RUNS).max(1)).rev().collect();
+        let records = store.runs_with_ids(&Vec::from_iter(chosen.iter().filter_map(|run| run.id.as_deref())))?;
+        let record_of = |run: &RunSummary| records.iter().find(|record| run.id.as_deref() == Some(&record.id)).cloned();
+        staged.extend(chosen.into_iter().filter_map(|run| Some((run.order_ms, record_of(run)?))));
+    }
+    let chart = |title, value: fn(&RunSummary) -> f64, show| {
+        let points = runs.iter().map(|run| Point {
+            run_id: run.id.as_deref().unwrap_or_default(),
+            time_ms: run.order_ms,
+            state: run.state,
+            is_lost: run.is_lost,
+            value: value(run),
+        });
+        chart::render(urls, title, &Vec::from_iter(points), show)
+    };
+    let path = urls.to("/job");
+    let others = parameters.without(&["since", "until"]);
+    let date = |key| parameters.text(key).filter(|text| text.parse::<jiff::civil::Date>().is_ok());
+    Ok(html! {
+        section #trends {
+            h2 { "Over time" }
+            div.controls {
+                nav.filters aria-label="Span of time" { @for (span, label) in SPANS {
+                    @let is_current = parameters.text("since").unwrap_or_default() == span && until_ms.is_none();
+                    (widgets::choice(&format!("{path}{}#trends", others.with("since", span)), is_current, label))
+                } }
+                form.controls.aside action={ (path) "#trends" } {
+                    (widgets::hidden_fields(&others))
+                    label { "From " input #field-since type="date" name="since" value=[date("since")]; }
+                    label { "Before " input #field-until type="date" name="until" value=[date("until")]; }
+                    button { "Chart" }
+                }
+            }
+            @if runs.is_empty() { p.notice { "No run started in this time." } } @else {
+                div.charts {
+                    (chart("Duration", |run| run.duration_ms as f64, DURATION))
+                    (chart("Records", |run| run.records as f64, COUNT))
+                    (chart("Records a second", |run| run.records as f64 * 1000.0 / run.duration_ms.max(1) as f64, text::rate))
+                }
+                p.legend.faint {
+                    span { @if is_cut { "The latest " } (text::counted(runs.len() as u64, "run")) ", without backfills" }
+                    @if runs.len() > MOST_MARKS { span { "A dot is the median of " (runs.len().div_ceil(MOST_MARKS)) " runs" } }
+                    span { "The band holds the middle 80% of committed runs" } span { "✕ failed" } span { "? lost" } span { "▲ off the scale" }
+                }
+            }
+        }
+        @if !staged.is_empty() {
+            section #stage-trends {
+                h2 { "By stage" @if staged.len() < runs.len() { span.faint { " in an even choice of " (staged.len()) " runs" } } }
+                nav.filters aria-label="Figure of the stages" { @for (label, is_records) in [("Duration", false), ("Records", true)] {
+                    (widgets::choice(&format!("{path}{}#stage-trends", parameters.with("stages", label.to_lowercase())), by_records == is_records, label))
+                } }
+                (stage_charts(urls, &staged, by_records))
+            }
+        }
+    })
+}
+
+/// `runs` are oldest first, each with its time.
+fn stage_charts(urls: &Urls, runs: &[(i64, Arc<RunRecord>)], by_records: bool) -> Markup {
+    // The run that got furthest gives the order, and then come the stages that it lacks.
+    let furthest = runs.iter().max_by_key(|(_, run)| run.progress.stages.len());
+    let mut names = Vec::new();
+    for stage in furthest.into_iter().chain(runs.iter().rev()).flat_map(|(_, run)| &run.progress.stages) {
+        if names.len() <= MOST_STAGES && !names.contains(&&*stage.name) {
+            names.push(&*stage.name);
+        }
+    }
+    let value = |stage: &StageRecord| if by_records { stage.counts.records } else { stage.duration_ms } as f64;
+    html! {
+        div.charts { @for name in names.iter().take(MOST_STAGES) {
+            @let points = runs.iter().filter_map(|(time_ms, run)| {
+                let stage = run.progress.stage(name)?;
+                let (state, _) = stage.outcome(run.settings.commit_policy);
+                Some(Point { run_id: &run.id, time_ms: *time_ms, state, is_lost: run.lost && !state.is_success(), value: value(stage) })
+            });
+            (chart::render(urls, &format!("Stage {}", text::printable(name)), &Vec::from_iter(points), if by_records { COUNT } else { DURATION }))
+        } }
+        @if names.len() > MOST_STAGES { p.faint { "Only the first " (MOST_STAGES) " stages are charted." } }
+    }
+}

@@ -1,0 +1,125 @@
+//! A request's query string: read with errors that name the parameter, and written into links.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
+use gobblin_core::support::text;
+
+use super::problem::Problem;
+use super::urls::encoded;
+use crate::present::filters;
+
+/// The one parameter that may be given several times.
+const WHERE: &str = "where";
+
+#[derive(Clone, Default)]
+pub struct Parameters(Vec<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Parameters {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&request.uri)
+            .map_err(|rejection| Problem::bad_request(rejection.body_text()))?;
+        let mut seen = HashSet::new();
+        match pairs.iter().find(|(key, _)| key != WHERE && !seen.insert(key)) {
+            Some((key, _)) => {
+                Err(Problem::bad_request(format!("`{}` is given twice; give it once", text::printable(key))))
+            }
+            None => Ok(Self(pairs)),
+        }
+    }
+}
+
+/// Shortens a name or an id from a URL as it would have been shortened when it was stored.
+pub fn as_stored(text: &str) -> String {
+    text::clip(text, text::NAME_LIMIT).into_owned()
+}
+
+impl Parameters {
+    /// A job's name, which may be empty.
+    pub fn job(&self, key: &str) -> Option<String> {
+        self.0.iter().find(|(known, _)| known == key).map(|(_, value)| as_stored(value))
+    }
+
+    /// A form sends the fields that are left empty too, so those count as not given.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(known, value)| known == key && !value.is_empty()).map(|(_, value)| &**value)
+    }
+
+    pub fn name(&self, key: &str) -> Option<String> {
+        self.text(key).map(as_stored)
+    }
+
+    pub fn parsed<T>(&self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Problem> {
+        self.text(key).map(|value| parse(value).map_err(|fix| Self::refusal(key, value, &fix))).transpose()
+    }
+
+    fn refusal(key: &str, value: &str, fix: &str) -> Problem {
+        Problem::bad_request(format!("`{key}` cannot be `{}`: {fix}", text::printable(&text::clip(value, 100))))
+    }
+
+    pub fn number(&self, key: &str) -> Result<Option<u64>, Problem> {
+        self.parsed(key, |value| value.trim().parse().map_err(|_| "write a whole number".into()))
+    }
+
+    /// `limit`, or else `usual`.
+    pub fn limit(&self, usual: u32, most: u32) -> Result<u32, Problem> {
+        let parse = |value: &str| {
+            value.parse().ok().filter(|limit| *limit <= most).ok_or(format!("write a number up to {most}"))
+        };
+        Ok(self.parsed("limit", parse)?.unwrap_or(usual))
+    }
+
+    /// The value that `choices` have for the word given, in any letter case.
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, Problem> {
+        self.parsed(key, |value| {
+            let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value.trim()));
+            let words = || Vec::from_iter(choices.iter().map(|(word, _)| word.to_lowercase())).join(", ");
+            chosen.map(|(_, choice)| *choice).ok_or_else(|| format!("write one of {}", words()))
+        })
+    }
+
+    /// Each `where=KEY=VALUE`.
+    pub fn properties(&self) -> Result<Vec<(String, String)>, Problem> {
+        let pairs = self.0.iter().filter(|(key, value)| key == WHERE && !value.is_empty());
+        pairs.map(|(_, pair)| filters::property(pair).map_err(|fix| Self::refusal(WHERE, pair, &fix))).collect()
+    }
+
+    /// A misspelt filter must not pass for one that everything meets.
+    pub fn allow_only(&self, keys: &[&str]) -> Result<(), Problem> {
+        let Some((key, _)) = self.0.iter().find(|(key, _)| !keys.contains(&&**key)) else { return Ok(()) };
+        let known = if keys.is_empty() { "none".into() } else { keys.join(", ") };
+        Err(Problem::bad_request(format!("there is no parameter `{}`; this route takes {known}", text::printable(key))))
+    }
+
+    pub fn without(&self, keys: &[&str]) -> Self {
+        Self(self.0.iter().filter(|(key, _)| !keys.contains(&&**key)).cloned().collect())
+    }
+
+    pub fn only(&self, keys: &[&str]) -> Self {
+        Self(self.0.iter().filter(|(key, value)| keys.contains(&&**key) && !value.is_empty()).cloned().collect())
+    }
+
+    pub fn with(&self, key: &str, value: impl fmt::Display) -> Self {
+        let mut changed = self.without(&[key]);
+        changed.0.push((key.into(), value.to_string()));
+        changed
+    }
+
+    pub fn pairs(&self) -> &[(String, String)] {
+        &self.0
+    }
+}
+
+/// The query string with its question mark, if there is any.
+impl fmt::Display for Parameters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (key, value)) in self.0.iter().enumerate() {
+            write!(f, "{}{}={}", if index == 0 { '?' } else { '&' }, encoded(key), encoded(value))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! One run, with the cause of its failure first.
+
+pub mod diff;
+mod failures;
+mod header;
+pub mod log;
+mod stages;
+pub mod task;
+mod task_table;
+mod timeline;
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use gobblin_core::model::{RunRecord, State as RunState, report};
+use gobblin_core::support::text;
+use gobblin_history::{Store, Timeline};
+use maud::{Markup, html};
+
+use self::task_table::TaskTable;
+use super::layout::Page;
+use super::parameters::Parameters;
+use super::problem::Problem;
+use super::site::{PageReply, SiteState, find_run};
+use super::task_search::TaskSearch;
+use super::urls::Urls;
+use super::widgets;
+use crate::present::stragglers::Stragglers;
+use crate::present::{display, facts};
+
+pub async fn page(State(site): SiteState, Path(id): Path<String>, parameters: Parameters) -> PageReply {
+    site.page(move |site, store| render(&site.urls, store, &id, &parameters)).await
+}
+
+fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> Result<Page, Problem> {
+    let search = TaskSearch::new(parameters)?;
+    let number = parameters.number("page")?.unwrap_or(1);
+    let found = find_run(store, id)?;
+    let run = found.record();
+    let report = report::without_tasks(run.clone());
+    let replaced_workers = report.replaced_workers();
+    let has_tasks = run.progress.tasks.started > 0;
+    let failures = store.failures(&found)?;
+    let timeline = if has_tasks { store.timeline(&found)? } else { Timeline::default() };
+    let stragglers = Stragglers::among(run, &timeline.bars);
+    let hosts = timeline.hosts.clone();
+    let table =
+        TaskTable { urls, run: &found, parameters, search, hosts: &hosts, groups: &failures.groups, stragglers };
+    let content = html! {
+        (header::render(urls, run, &urls.run(&run.id)))
+        @if let Some(error) = &run.error { div #error { (widgets::error(error, run.state)) } }
+        @if run.state == RunState::Running { (progress_bar(run)) }
+        (failures::groups(urls, run, &failures))
+        (failures::log_excerpt(urls, store, &found, &failures)?)
+        (stages::table(urls, &report))
+        (figures(run))
+        @if has_tasks || !report.stages().is_empty() { (timeline::render(urls, store, &found, timeline, stragglers)?) }
+        @if has_tasks { (table.render(store, number)?) }
+        @if !replaced_workers.is_empty() {
+            h2 { "Workers that were replaced" }
+            div.panel { div.entry { (stages::earlier_attempts(&replaced_workers)) } }
+        }
+        (details(run))
+    };
+    Ok(header::page(&run.name, run, content))
+}
+
+fn progress_bar(run: &RunRecord) -> Markup {
+    let fraction = run.progress.fraction();
+    let left = match fraction {
+        Some(fraction @ 0.01..1.0) => Some(run.progress.duration_ms as f64 * (1.0 - fraction) / fraction),
+        _ => None,
+    };
+    html! {
+        div.advance #advance {
+            progress value=[fraction] aria-label="Progress" {}
+            @if let Some(fraction) = fraction { b { (format!("{:.0}%", (fraction * 100.0).floor())) } }
+            @if let Some(left) = left { span.faint { "about " (text::milliseconds(left as u64)) " left" } }
+        }
+    }
+}
+
+fn figures(run: &RunRecord) -> Markup {
+    let progress = &run.progress;
+    widgets::tiles(&[
+        ("Records", text::grouped(progress.counts.records), format!("{} a second", facts::records_a_second(progress))),
+        ("Bytes", text::size(progress.counts.bytes), format!("{} a second", facts::bytes_a_second(progress))),
+        ("Duration", text::milliseconds(progress.duration_ms), format!("started {}", display::ago(run.start_ms))),
+        ("Tasks", text::grouped(progress.tasks.started), progress.task_outcomes()),
+    ])
+}
+
+fn details(run: &Arc<RunRecord>) -> Markup {
+    let is_on_a_tile = |label: &str| matches!(label, "Records" | "Bytes" | "Duration" | "Tasks");
+    html! {
+        @if !run.warnings.is_empty() {
+            section #warnings {
+                h2 { "Warnings" }
+                div.panel {
+                    @for logged in &run.warnings { div.entry { span.faint { (text::grouped(logged.count)) "× " (logged.level) } pre { (logged.message) } } }
+                    @if run.warnings_omitted > 0 { div.entry.faint { (text::grouped(run.warnings_omitted)) " more, with other texts" } }
+                }
+            }
+        }
+        (widgets::pairs("Counters", run.progress.counts.named.iter().map(|(name, count)| (&**name, text::grouped(*count)))))
+        (widgets::pairs("Details", facts::of(run).into_iter().filter(|(label, _)| !is_on_a_tile(label))))
+        (widgets::pairs("Properties", run.properties.iter().map(|(key, value)| (&**key, value.clone()))))
+    }
+}

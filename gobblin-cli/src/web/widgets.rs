@@ -1,0 +1,200 @@
+//! The pieces that pages share.
+//!
+//! An element with `data-tip` shows that text, or else its label, on hover, touch and focus. Within an element with
+//! `data-keys`, only one is a Tab stop, and the arrow keys reach the others.
+
+use gobblin_core::model::State;
+use gobblin_core::support::text;
+use maud::{Markup, html};
+
+use super::parameters::Parameters;
+use crate::present::display;
+
+/// A phrase that is no longer than this fits the narrowest column of prose.
+const LONGEST_UNBROKEN: usize = 30;
+
+/// An id by which a refresh knows a row again, wherever that has moved.
+pub fn row_id(kind: &str, name: &str) -> String {
+    format!("{kind}-{:x}", text::fingerprint(name))
+}
+
+pub fn class(state: State) -> &'static str {
+    match state {
+        State::Failed => "failed",
+        State::Cancelled => "cancelled",
+        State::Running => "running",
+        _ => "good",
+    }
+}
+
+/// Colour is never all that tells a state.
+pub fn sign(state: State, is_lost: bool) -> &'static str {
+    match state {
+        State::Failed if is_lost => "?",
+        State::Failed => "✕",
+        State::Cancelled => "–",
+        State::Running => "▸",
+        _ => "✓",
+    }
+}
+
+pub fn badge(state: State, is_lost: bool) -> Markup {
+    html! { span.badge.(class(state)) { span aria-hidden="true" { (sign(state, is_lost)) " " } (display::state(state, is_lost)) } }
+}
+
+/// Follows the badge of a run that redoes old work.
+pub fn backfill_mark(is_backfill: bool) -> Markup {
+    html! { @if is_backfill { " " span.badge.backfill { "BACKFILL" } } }
+}
+
+/// For a row with `data-keys`.
+pub fn ago(epoch_ms: i64) -> Markup {
+    html! { time.whole tabindex="-1" data-tip=(display::time(epoch_ms)) { (display::ago(epoch_ms)) } }
+}
+
+pub fn ago_and_time(epoch_ms: i64) -> Markup {
+    html! { span.whole { (display::ago(epoch_ms)) } @if epoch_ms != 0 { ", " span.whole { (display::time(epoch_ms)) } } }
+}
+
+/// Text whose short phrases stay on one line, so that no figure is parted from its unit.
+pub fn phrases(text: &str) -> Markup {
+    html! {
+        @for (index, phrase) in text.split(", ").enumerate() {
+            @if index > 0 { ", " }
+            @if phrase.len() <= LONGEST_UNBROKEN { span.whole { (phrase) } } @else { (phrase) }
+        }
+    }
+}
+
+/// The text between backticks as code.
+pub fn with_code(text: &str) -> Markup {
+    html! { @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
+}
+
+/// An error in full, beneath the line that names it unless it starts with that.
+pub fn error(error: &str, state: State) -> Markup {
+    let headline = display::headline(Some(error));
+    html! {
+        div.cause.(class(state)) {
+            @if !error.trim_start().starts_with(&headline) { p.headline { (headline) } }
+            pre tabindex=[is_long(error).then_some(0)] { (error) }
+        }
+    }
+}
+
+/// Whether `text` may scroll within its box, which a keyboard must then be able to reach.
+pub fn is_long(text: &str) -> bool {
+    text.len() > 200 || text.lines().count() > 6
+}
+
+/// A titled list of keys and values, unless there are none.
+pub fn pairs<'a>(title: &str, pairs: impl IntoIterator<Item = (&'a str, String)>) -> Markup {
+    let pairs = Vec::from_iter(pairs);
+    html! {
+        @if !pairs.is_empty() {
+            section id=(title.to_lowercase()) {
+                h2 { (title) }
+                dl.panel.pairs { @for (key, value) in pairs { dt { (key) } dd { (phrases(&value)) } } }
+            }
+        }
+    }
+}
+
+/// Large figures, each with a label and a note.
+pub fn tiles(tiles: &[(&str, String, String)]) -> Markup {
+    html! {
+        dl.tiles #tiles { @for (label, value, note) in tiles {
+            div { dt { (label) } dd.value id={ "total-" (label.to_lowercase()) } { (value) } dd.faint { (phrases(note)) } }
+        } }
+    }
+}
+
+/// On a narrow screen, the label stands above the figure.
+pub fn figure_cell(label: &str, figure: &str) -> Markup {
+    html! { td.figure data-label=(label) { (figure) } }
+}
+
+/// A bar as long as this share of its cell, which only a wide screen has room for.
+pub fn share_cell(state: State, share: f64) -> Markup {
+    html! {
+        td.optional.share { svg.(class(state)) width="100%" height="10" aria-hidden="true" { rect width=(percent(share)) height="10" rx="2" {} } }
+    }
+}
+
+pub fn percent(fraction: f64) -> String {
+    format!("{:.2}%", fraction * 100.0)
+}
+
+/// One of several links, of which one is the current choice.
+pub fn choice(url: &str, is_current: bool, label: impl maud::Render) -> Markup {
+    html! { a href=(url) aria-current=[is_current.then_some("true")] { (label) } }
+}
+
+/// Fields that carry these parameters through a form.
+pub fn hidden_fields(parameters: &Parameters) -> Markup {
+    html! { @for (key, value) in parameters.pairs() { input type="hidden" name=(key) value=(value); } }
+}
+
+pub fn search_field(parameters: &Parameters, key: &str, label: &str) -> Markup {
+    html! { input type="search" id={ "field-" (key) } name=(key) value=[parameters.text(key)] placeholder=(label) aria-label=(label); }
+}
+
+/// A list to choose from, whose first entry is `any`. What has been chosen is always in it.
+pub fn select<'a>(
+    parameters: &'a Parameters,
+    key: &str,
+    any: &str,
+    options: impl IntoIterator<Item = &'a str>,
+) -> Markup {
+    let chosen = parameters.text(key);
+    let mut options = Vec::from_iter(options);
+    options.extend(chosen.filter(|chosen| !options.contains(chosen)));
+    html! {
+        select id={ "field-" (key) } name=(key) aria-label=(key) {
+            option value="" { (any) }
+            @for option in options { option value=(option) selected[chosen == Some(option)] { (text::printable(option)) } }
+        }
+    }
+}
+
+/// Which part of a list a page shows.
+#[derive(Clone, Copy)]
+pub struct Paging {
+    pub offset: u64,
+    pub size: u64,
+    pub total: u64,
+}
+
+impl Paging {
+    /// The page `number`, from 1, or else the nearest that there is.
+    pub fn of(number: u64, size: u64, total: u64) -> Self {
+        Self { offset: (number.clamp(1, total.div_ceil(size).max(1)) - 1) * size, size, total }
+    }
+
+    pub fn number(self) -> u64 {
+        self.offset / self.size + 1
+    }
+
+    /// Links to the first, the previous, the next and the last page under these labels, and the position.
+    pub fn links(self, name: &str, labels: [&str; 4], url: impl Fn(u64) -> String, next_url: Option<String>) -> Markup {
+        let Self { offset, size, total } = self;
+        let [first, previous, next, last] = labels;
+        let end = total.min(offset + size);
+        html! {
+            @if offset > 0 || end < total {
+                nav.pager aria-label={ "Pages of " (name) } {
+                    span { @if offset > 0 { a href=(url(1)) { "⇤ " (first) } a href=(url(offset.div_ceil(size))) rel="prev" { "← " (previous) } } }
+                    span.faint.position { (text::grouped(end.min(offset + 1))) " to " (text::grouped(end)) " of " (text::grouped(total)) }
+                    span { @if end < total {
+                        a href=(next_url.unwrap_or_else(|| url(self.number() + 1))) rel="next" { (next) " →" }
+                        a href=(url(total.div_ceil(size))) { (last) " ⇥" }
+                    } }
+                }
+            }
+        }
+    }
+
+    pub fn numbered_links(self, name: &str, url: impl Fn(u64) -> String) -> Markup {
+        self.links(name, ["First", "Previous", "Next", "Last"], url, None)
+    }
+}

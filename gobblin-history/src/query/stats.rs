@@ -1,0 +1,288 @@
+//! What the runs of a span of time add up to. Backfills are left out.
+
+use std::collections::{HashMap, HashSet};
+
+use diesel::dsl::sql;
+use diesel::prelude::*;
+use diesel::sql_types::{BigInt, Bool, Nullable, Text};
+
+use super::listing::backfill_sql;
+use crate::db::error::HistoryError;
+use crate::db::rows::{added_column, job_key, unsigned};
+use crate::db::schema::{jobs, runs, tasks};
+use crate::db::store::Store;
+use crate::db::{Db, Dialect, Result, request, run};
+
+/// Tasks are looked for among so many of the latest runs.
+const MOST_RUNS_SEARCHED: i64 = 10_000;
+/// No index finds the tasks that were retried, so the search for them goes through so many tasks at most.
+const MOST_TASKS_SEARCHED: u64 = 200_000;
+const RUNS_AT_ONCE: usize = 2000;
+
+/// The middle and the high end of some figures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spread {
+    /// The median.
+    pub median: u64,
+    /// The least figure that 95% of them do not exceed.
+    pub p95: u64,
+}
+
+impl Spread {
+    /// `None` if there are no figures.
+    pub fn of(figures: &mut [u64]) -> Option<Self> {
+        figures.sort_unstable();
+        let last = figures.len().checked_sub(1)?;
+        let median = figures[last / 2].midpoint(figures[figures.len() / 2]);
+        Some(Self { median, p95: figures[(figures.len() * 95).div_ceil(100) - 1] })
+    }
+}
+
+/// The runs of one job.
+#[derive(Clone, Debug, Default)]
+pub struct JobStats {
+    /// The job's name.
+    pub name: String,
+    /// Those that committed.
+    pub committed: u64,
+    /// Those that failed or were lost.
+    pub failed: u64,
+    /// Those that were cancelled.
+    pub cancelled: u64,
+    /// Those that have not ended.
+    pub running: u64,
+    /// The durations of those that committed, in milliseconds.
+    pub duration_ms: Option<Spread>,
+    /// Their records.
+    pub records: Option<Spread>,
+}
+
+impl JobStats {
+    /// All its runs.
+    pub fn runs(&self) -> u64 {
+        self.committed + self.failed + self.cancelled + self.running
+    }
+
+    /// The share of those that have ended which committed, from 0 to 1.
+    pub fn success_share(&self) -> Option<f64> {
+        let ended = self.runs() - self.running;
+        (ended > 0).then(|| self.committed as f64 / ended as f64)
+    }
+
+    /// Reads what [`figures_sql`] gives for each of a job's runs.
+    fn from_figures(name: String, runs: impl Iterator<Item = [i64; 2]>) -> Self {
+        let mut stats = Self { name, ..Self::default() };
+        let (mut durations, mut records) = (Vec::new(), Vec::new());
+        for [duration_or_state, count] in runs {
+            match duration_or_state {
+                0.. => {
+                    durations.push(unsigned(duration_or_state));
+                    records.push(unsigned(count));
+                }
+                -1 => stats.running += 1,
+                -2 => stats.cancelled += 1,
+                _ => stats.failed += 1,
+            }
+        }
+        let committed = durations.len() as u64;
+        Self { committed, duration_ms: Spread::of(&mut durations), records: Spread::of(&mut records), ..stats }
+    }
+}
+
+/// A task that has failed or been retried.
+#[derive(Clone, Debug, Default)]
+pub struct TaskTrouble {
+    /// Its job's name.
+    pub job: String,
+    /// The name of its stage.
+    pub stage: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// How often its last attempt failed.
+    pub failures: u64,
+    /// How many further attempts it has taken.
+    pub retries: u64,
+}
+
+/// The tasks that fail or are retried most.
+#[derive(Debug, Default)]
+pub struct TroubledTasks {
+    /// The worst first.
+    pub tasks: Vec<TaskTrouble>,
+    /// Whether only the latest of the runs were searched.
+    pub is_partial: bool,
+}
+
+/// SQL for a committed run's duration, or else a negative number for its state.
+fn figures_sql(now_ms: i64) -> String {
+    format!(
+        "CASE WHEN r.deadline_ms < {now_ms} THEN -3 WHEN r.state = 'COMMITTED' THEN r.duration_ms \
+         WHEN r.state = 'RUNNING' THEN -1 WHEN r.state = 'CANCELLED' THEN -2 ELSE -3 END"
+    )
+}
+
+#[derive(QueryableByName)]
+struct PackedRuns {
+    #[diesel(sql_type = Text)]
+    name: String,
+    #[diesel(sql_type = Nullable<Text>)]
+    figures: Option<String>,
+}
+
+#[derive(QueryableByName)]
+struct OneRun {
+    #[diesel(sql_type = BigInt)]
+    job_key: i64,
+    #[diesel(sql_type = BigInt)]
+    figure: i64,
+    #[diesel(sql_type = BigInt)]
+    records: i64,
+}
+
+fn job_stats(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64) -> Result<Vec<JobStats>> {
+    let figure = figures_sql(db.now()?);
+    let is_wanted = job.map_or("TRUE".into(), |job| format!("j.job_key = {}", job_key(job)));
+    let mut is_counted = format!("r.job_key = j.job_key AND r.start_ms >= {since_ms} AND r.start_ms < {until_ms}");
+    // The index on a job's runs has all that is needed but this.
+    if db.version() >= 2 && db.number("COUNT(*)", "FROM gobblin_otel_runs WHERE backfill IS NOT NULL")? > 0 {
+        is_counted += " AND r.run_key NOT IN (SELECT run_key FROM gobblin_otel_runs WHERE backfill IS NOT NULL)";
+    }
+    let mut stats = Vec::new();
+    if db.dialect() == Dialect::Sqlite {
+        // One row for each job takes half the time of one for each run. MySQL would cut such a text short.
+        let sql = format!(
+            "SELECT j.name, (SELECT group_concat({figure} || ' ' || r.records, ' ') FROM gobblin_otel_runs r \
+             WHERE {is_counted}) AS figures FROM gobblin_otel_jobs j WHERE {is_wanted}"
+        );
+        for PackedRuns { name, figures } in run!(db, diesel::sql_query(&sql) => load::<PackedRuns>)? {
+            let Some(figures) = figures else { continue };
+            let mut numbers = figures.split(' ').map(|number| number.parse().unwrap_or(0));
+            stats.push(JobStats::from_figures(name, std::iter::from_fn(|| Some([numbers.next()?, numbers.next()?]))));
+        }
+    } else {
+        let sql = format!(
+            "SELECT r.job_key, {figure} AS figure, r.records FROM gobblin_otel_jobs j \
+             JOIN gobblin_otel_runs r ON {is_counted} WHERE {is_wanted}"
+        );
+        let rows = request!(db, diesel::sql_query(&sql) => OneRun)?;
+        let mut of_jobs = HashMap::<_, Vec<_>>::new();
+        for run in db.rows(rows)? {
+            of_jobs.entry(run.job_key).or_default().push([run.figure, run.records]);
+        }
+        let names = match job {
+            Some(job) => vec![job.to_owned()],
+            None => run!(db, jobs::table.select(jobs::name) => load::<String>)?,
+        };
+        for name in names {
+            stats.extend(of_jobs.remove(&job_key(&name)).map(|runs| JobStats::from_figures(name, runs.into_iter())));
+        }
+    }
+    stats.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(stats)
+}
+
+fn troubled_tasks(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64, limit: usize) -> Result<TroubledTasks> {
+    let version = db.version();
+    let is_of_job = job.map_or("TRUE".into(), |job| format!("job_key = {}", job_key(job)));
+    let is_wanted = format!("{is_of_job} AND {}", backfill_sql(db, "gobblin_otel_runs", false));
+    // Version 1 does not say whether a run has retried any task.
+    let may_have_retries = match version {
+        ..2 => "tasks",
+        _ => "CASE WHEN supplement IS NULL OR supplement LIKE '%has_retried_tasks%' THEN tasks ELSE 0 END",
+    };
+    let latest = run!(db, runs::table
+        .select((runs::run_key, runs::job_name, runs::failed_tasks, sql::<BigInt>(may_have_retries)))
+        .filter(runs::start_ms.ge(since_ms).and(runs::start_ms.lt(until_ms)).and(sql::<Bool>(&is_wanted)))
+        .order(runs::start_ms.desc())
+        .limit(MOST_RUNS_SEARCHED) => load::<(i64, String, i64, i64)>)?;
+    let mut is_partial = latest.len() as i64 == MOST_RUNS_SEARCHED;
+    let (mut with_failures, mut with_retries) = (Vec::new(), Vec::new());
+    let mut budget = MOST_TASKS_SEARCHED;
+    for (key, _, failed, searched) in &latest {
+        let (keys, cost) = if *searched > 0 { (&mut with_retries, searched) } else { (&mut with_failures, failed) };
+        match budget.checked_sub(unsigned(*cost)) {
+            _ if *cost == 0 => {}
+            Some(left) => {
+                budget = left;
+                keys.push(*key);
+            }
+            None => is_partial = true,
+        }
+    }
+    let mut requests = Vec::new();
+    // In a run that counts a failure, a task that is still marked as running has nearly always been lost.
+    let has_failed = "state IN ('FAILED', 'RUNNING')";
+    for (keys, condition) in
+        [(&with_failures, has_failed.to_owned()), (&with_retries, format!("({has_failed} OR attempt > 1)"))]
+    {
+        for keys in keys.chunks(RUNS_AT_ONCE) {
+            requests.push(request!(db, tasks::table
+                .select((tasks::run_key, added_column(version, "stage"), tasks::name, tasks::state, tasks::attempt))
+                .filter(tasks::run_key.eq_any(keys).and(sql::<Bool>(&condition)))
+                => (i64, Option<String>, String, String, i64))?);
+        }
+    }
+    let now = db.dialect().now();
+    let live = request!(db, runs::table.filter(runs::deadline_ms.ge(sql::<Nullable<BigInt>>(now))).select(runs::run_key) => i64)?;
+    let live: HashSet<_> = db.rows(live)?.into_iter().collect();
+    let jobs: HashMap<_, _> = latest.iter().map(|(key, job, ..)| (*key, job)).collect();
+    let mut troubles = HashMap::<_, [u64; 2]>::new();
+    for request in requests {
+        for (key, stage, name, state, attempt) in db.rows(request)? {
+            let Some(job) = jobs.get(&key) else { continue };
+            let is_failure = state == "FAILED" || (state == "RUNNING" && !live.contains(&key));
+            let [failures, retries] = troubles.entry((*job, stage, name)).or_default();
+            *failures += u64::from(is_failure);
+            *retries += unsigned(attempt - 1);
+        }
+    }
+    let mut troubles: Vec<_> = troubles.into_iter().filter(|(_, counts)| *counts != [0, 0]).collect();
+    troubles.sort_unstable_by(|(a, [a_failures, a_retries]), (b, [b_failures, b_retries])| {
+        (b_failures + b_retries, b_failures, a).cmp(&(a_failures + a_retries, a_failures, b))
+    });
+    let trouble = |((job, stage, name), [failures, retries]): ((&String, _, _), [u64; 2])| TaskTrouble {
+        job: job.clone(),
+        stage,
+        name,
+        failures,
+        retries,
+    };
+    Ok(TroubledTasks { tasks: troubles.into_iter().take(limit).map(trouble).collect(), is_partial })
+}
+
+impl Store {
+    /// The figures of `job`, or of each job by name, over the runs that started within these times.
+    pub fn job_stats(
+        &mut self,
+        job: Option<&str>,
+        since_ms: i64,
+        until_ms: i64,
+    ) -> Result<Vec<JobStats>, HistoryError> {
+        self.call(|db| job_stats(db, job, since_ms, until_ms))
+    }
+
+    /// The `limit` tasks of those runs that failed or were retried most.
+    pub fn troubled_tasks(
+        &mut self,
+        job: Option<&str>,
+        since_ms: i64,
+        until_ms: i64,
+        limit: usize,
+    ) -> Result<TroubledTasks, HistoryError> {
+        self.call(|db| troubled_tasks(db, job, since_ms, until_ms, limit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spread_has_the_median_and_the_nearest_rank() {
+        let spread = |mut figures: Vec<u64>| Spread::of(&mut figures).map(|spread| (spread.median, spread.p95));
+        assert_eq!(spread(Vec::new()), None);
+        assert_eq!(spread(vec![7]), Some((7, 7)));
+        assert_eq!(spread(vec![30, 10, 40, 20]), Some((25, 40)));
+        assert_eq!(spread((1..=101).collect()), Some((51, 96)));
+    }
+}

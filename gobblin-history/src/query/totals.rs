@@ -1,0 +1,83 @@
+//! Reads each job's totals, and the stages of its last run.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use diesel::prelude::*;
+use gobblin_core::model::{OTHER_COUNTER, RunRecord, State, state};
+
+use super::listing::{self, Selection};
+use super::order::RunOrder;
+use super::read::runs_with_keys;
+use crate::db::error::HistoryError;
+use crate::db::rows::{job_key, unsigned};
+use crate::db::schema::totals;
+use crate::db::store::Store;
+use crate::db::totals::{BYTES, COUNTER, RECORDS, STAGED};
+use crate::db::{Db, Result, run};
+
+/// A job's counters past the first so many are summed under one name.
+const MOST_COUNTERS: usize = 200;
+
+/// What all the runs of a job that have ended add up to, whether or not they have been pruned since.
+#[derive(Debug, Default)]
+pub struct JobTotals {
+    /// The runs by their states.
+    pub runs: HashMap<State, u64>,
+    /// Their records.
+    pub records: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// Their named counters.
+    pub counters: BTreeMap<String, u64>,
+    /// The last run that has ended and is no backfill, if the job has had stages.
+    pub last_staged: Option<Arc<RunRecord>>,
+}
+
+fn read(db: &mut Db) -> Result<HashMap<i64, JobTotals>> {
+    let columns = (totals::job_key, totals::kind, totals::total, totals::first_run_key, totals::name);
+    let mut rows = run!(db, totals::table.select(columns) => load::<(i64, String, i64, i64, String)>)?;
+    // Counters keep the order in which they first came, so that none moves into the sum of the others.
+    rows.sort_unstable_by(|a, b| (a.0, a.3, &a.4).cmp(&(b.0, b.3, &b.4)));
+    let mut jobs = HashMap::<i64, JobTotals>::new();
+    let mut staged = Vec::new();
+    for (key, kind, total, _, name) in rows {
+        let job = jobs.entry(key).or_default();
+        let total = unsigned(total);
+        match &*kind {
+            RECORDS => job.records = total,
+            BYTES => job.bytes = total,
+            STAGED => staged.push(key),
+            COUNTER => {
+                let name = if job.counters.len() < MOST_COUNTERS { name } else { OTHER_COUNTER.into() };
+                let sum = job.counters.entry(name).or_default();
+                *sum = sum.saturating_add(total);
+            }
+            other => job.runs.extend(state::parse(other).map(|state| (state, total))),
+        }
+    }
+    if staged.is_empty() {
+        return Ok(jobs);
+    }
+    let order = RunOrder::read(db, None)?;
+    let is_regular = listing::backfill_sql(db, "r", false);
+    let has_ended =
+        format!("{is_regular} AND (COALESCE(r.state, '') <> 'RUNNING' OR r.deadline_ms < {})", order.now_ms);
+    let selection = Selection { condition: Some(&has_ended), ..Selection::default() };
+    let last = listing::newest_of_jobs(db, &order, &staged, &selection, 1)?;
+    let keys: Vec<_> = last.iter().flatten().map(|run| run.position.key).collect();
+    for run in runs_with_keys(db, order.now_ms, &keys)? {
+        let job = jobs.entry(job_key(&run.record.name)).or_default();
+        job.last_staged = Some(run.record);
+    }
+    Ok(jobs)
+}
+
+impl Store {
+    /// The totals of the jobs with these names, in the same order. `None` if the tables have no totals, or the user
+    /// may not read them.
+    pub fn totals(&mut self, jobs: &[&str]) -> Result<Option<Vec<JobTotals>>, HistoryError> {
+        let Some(mut totals) = self.call(|db| db.if_permitted(read))? else { return Ok(None) };
+        Ok(Some(jobs.iter().map(|name| totals.remove(&job_key(name)).unwrap_or_default()).collect()))
+    }
+}
