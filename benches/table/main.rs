@@ -26,9 +26,10 @@ impl Table {
 
 type Section = fn(&mut Table) -> anyhow::Result<()>;
 
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("counting", counting::run),
     ("events", pipelines::events),
+    ("logs", pipelines::logs),
     ("tasks", pipelines::tasks),
     ("storing", storing::run),
     ("distance", distance::run),

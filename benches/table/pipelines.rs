@@ -41,6 +41,41 @@ pub fn events(table: &mut Table) -> anyhow::Result<()> {
     Ok(())
 }
 
+pub fn logs(table: &mut Table) -> anyhow::Result<()> {
+    let with_and_without_log = |name, size| {
+        let once = |level| workload(name, size, tempdir()?.path(), &[("GOBBLIN_JOB_LOG_LEVEL", level)]);
+        let rounds = (0..7).map(|_| Ok([once("info")?, once("off")?])).collect::<anyhow::Result<Vec<_>>>()?;
+        anyhow::Ok(medians(&rounds, |run| run.figure(0)))
+    };
+    for (work, name, size, most_ns) in [
+        ("An event that is kept in the log", "log", 1_000_000, 1000.0),
+        ("An event below the level", "debug", 100_000_000, 1.0),
+    ] {
+        let [kept, off] = with_and_without_log(name, size)?;
+        let result = format!("{:+.1} ns ({most_ns} ns)", kept - off);
+        table.row(
+            work,
+            format!("{kept:.1} ns"),
+            format!("with `job.log.level=off` {off:.1} ns"),
+            result,
+            kept - off < most_ns,
+        );
+    }
+    let dir = tempdir()?;
+    let [tenth, whole] =
+        [workload("log", 1_000_000, tempdir()?.path(), &[])?, workload("log", 10_000_000, dir.path(), &[])?]
+            .map(|run| run.figure(3));
+    let printed = command(&built("gobblin")?, dir.path(), &[]).args(["logs", "orders"]).output()?.stdout.len();
+    table.row(
+        "A storm of ten million lines",
+        format!("{whole:.0} MiB at most, and a log of {} KiB", printed >> 10),
+        format!("a million lines {tenth:.0} MiB"),
+        format!("{:+.0}% (no growth)", (whole / tenth - 1.0) * 100.0),
+        whole < tenth * 1.1 && (1..=1 << 20).contains(&printed),
+    );
+    Ok(())
+}
+
 /// The keys of the attributes of the tasks' spans in these requests, of which there must be `tasks`.
 fn attribute_keys(bodies: impl Iterator<Item = Vec<u8>>, tasks: u64) -> anyhow::Result<BTreeSet<String>> {
     let mut keys = BTreeSet::new();

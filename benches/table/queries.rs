@@ -22,18 +22,19 @@ const READERS: usize = 50;
 const SHRINK: u64 = if cfg!(debug_assertions) { 100 } else { 1 };
 
 /// The columns that copies of a run take from it unchanged.
-const COPIED: &str =
-    "lost, sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail, mail_due";
+const COPIED: &str = "lost, sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail, mail_due, supplement, counted";
+/// A schedule by which no job of a history is overdue.
+const SCHEDULE: [(&str, &str); 2] =
+    [("GOBBLIN_ALERT_EXPECTED_CRON", "30 2 * * *"), ("GOBBLIN_ALERT_EXPECTED_GRACE", "3d")];
 
 fn execute(dir: &Path, sql: &str) -> anyhow::Result<()> {
     let mut connection = SqliteConnection::establish(&dir.join("history.db").to_string_lossy())?;
     Ok(connection.batch_execute(&format!("PRAGMA cache_size = -1000000; BEGIN; {sql}; COMMIT"))?)
 }
 
-/// Makes one real run of `orders` with `tasks` tasks, and copies it `runs` times for each of `names`, `step_ms` apart.
+/// Copies the first run `runs` times for each of `names`, `step_ms` apart.
 /// Every 23rd copy has failed.
-fn fill(dir: &Path, tasks: u64, names: &[String], runs: u64, step_ms: u64) -> anyhow::Result<()> {
-    workload("run", tasks, dir, &[])?;
+fn fill(dir: &Path, names: &[String], runs: u64, step_ms: u64) -> anyhow::Result<()> {
     let jobs: Vec<_> = names.iter().map(|name| format!("({}, '{name}')", fingerprint(name) as i64)).collect();
     let sql = format!(
         "WITH RECURSIVE steps (n) AS (SELECT {runs} UNION ALL SELECT n - 1 FROM steps WHERE n > 1),
@@ -108,11 +109,12 @@ struct History {
 }
 
 impl History {
-    /// `jobs` jobs of 100 daily runs, and one run of `tasks` tasks.
-    fn new(jobs: u64, tasks: u64) -> anyhow::Result<Self> {
+    /// `jobs` jobs of 100 daily runs, and one run of `tasks` tasks. All have the settings in `variables`.
+    fn new(jobs: u64, tasks: u64, variables: &[(&str, &str)]) -> anyhow::Result<Self> {
         let dir = tempfile::tempdir()?;
         let names: Vec<_> = (0..jobs).map(|number| format!("job-{number}")).collect();
-        fill(dir.path(), tasks, &names, 100, 86_400_000)?;
+        workload("run", tasks, dir.path(), variables)?;
+        fill(dir.path(), &names, 100, 86_400_000)?;
         let shown = measure(command(&built("gobblin")?, dir.path(), &[]).args(["show", "orders"]))?.output;
         let run_id = shown.split_whitespace().nth(2).context("no id")?.to_owned();
         Ok(Self { server: Server::start(dir.path())?, run_id, dir })
@@ -139,20 +141,26 @@ fn compare(query: &str, histories: [&History; 2]) -> anyhow::Result<[f64; 2]> {
 }
 
 fn answers(table: &mut Table) -> anyhow::Result<()> {
-    let whole = History::new(10_000 / SHRINK, 100_000 / SHRINK)?;
-    let tenth = History::new(1000 / SHRINK, 10_000 / SHRINK)?;
+    let whole = History::new(10_000 / SHRINK, 100_000 / SHRINK, &[])?;
+    let tenth = History::new(1000 / SHRINK, 10_000 / SHRINK, &[])?;
     for (label, query, limit_ms) in [
         ("`jobs`", "jobs", Some(100.0)),
         ("`check`", "check", Some(500.0)),
         ("`runs`", "runs", None),
         ("`runs JOB --state failed`", "runs job-7 --state failed", None),
+        ("`runs --where`, which no run meets", "runs --where region=none", Some(200.0)),
+        ("`diff`", "diff job-7", Some(200.0)),
+        ("`stats JOB`", "stats job-7", Some(200.0)),
+        ("`stats`", "stats", Some(200.0)),
         ("`show`, 100,000 tasks", "show orders", None),
         ("The overview", "/", None),
         ("A job's page", "/job?name=job-7", None),
         ("A run's page, 100,000 tasks", "/runs/ID", None),
+        ("A search among those tasks", "/runs/ID?q=part-9999", Some(200.0)),
+        ("`/metrics`", "/metrics", Some(1000.0)),
     ] {
         let [whole, tenth] = compare(query, [&whole, &tenth])?;
-        // `jobs` and `check` go through every job, so they have a limit in place of a ratio.
+        // What goes through every job, run or task has a limit in place of a ratio.
         let (result, is_met) = match limit_ms {
             Some(limit_ms) => (format!("({limit_ms} ms)"), whole < limit_ms),
             None => (format!("{:.1}x the time (2x)", whole / tenth), whole <= 2.0 * tenth),
@@ -160,7 +168,20 @@ fn answers(table: &mut Table) -> anyhow::Result<()> {
         let beside = format!("a tenth of everything {tenth:.1} ms");
         table.row(&format!("{label}, among a million runs"), format!("{whole:.1} ms"), beside, result, is_met);
     }
+    workload("run", 100_000 / SHRINK, whole.dir.path(), &[])?;
+    row_with_limit(table, &whole, "`diff` of two runs of 100,000 tasks", "diff orders", 200.0)
+}
+
+fn row_with_limit(table: &mut Table, history: &History, work: &str, query: &str, limit_ms: f64) -> anyhow::Result<()> {
+    let time = median((0..ROUNDS).map(|_| history.time(query)).collect::<anyhow::Result<Vec<_>>>()?);
+    table.row(work, format!("{time:.1} ms"), String::new(), format!("({limit_ms} ms)"), time < limit_ms);
     Ok(())
+}
+
+fn schedules(table: &mut Table) -> anyhow::Result<()> {
+    let history = History::new(10_000 / SHRINK, 1, &SCHEDULE)?;
+    row_with_limit(table, &history, "`check`, with a schedule for each of those jobs", "check", 1000.0)?;
+    row_with_limit(table, &history, "The overview, with those schedules", "/", 1000.0)
 }
 
 /// Reads `stream` until it ends or `is_over`, with a pause after each 64 KiB.
@@ -205,7 +226,7 @@ fn peak_of_show(history: &History) -> anyhow::Result<f64> {
 }
 
 fn reports(table: &mut Table) -> anyhow::Result<()> {
-    let history = History::new(100, 1_000_000 / SHRINK)?;
+    let history = History::new(100, 1_000_000 / SHRINK, &[])?;
     let alone = history.server.fetch(&format!("/api/runs/{}", history.run_id))?;
     let scrape_ms = slowest_scrape(&history)? * 1000.0;
     let peak = peak_mib(&history.server.process)?;
@@ -223,7 +244,8 @@ fn reports(table: &mut Table) -> anyhow::Result<()> {
 /// Each old run has a task with a watermark under a new name, so retention can trim it but never remove it.
 fn retention(table: &mut Table) -> anyhow::Result<()> {
     let dir = tempfile::tempdir()?;
-    fill(dir.path(), 1, &["orders".into()], 200_000 / SHRINK, 60_000)?;
+    workload("run", 1, dir.path(), &[])?;
+    fill(dir.path(), &["orders".into()], 200_000 / SHRINK, 60_000)?;
     execute(
         dir.path(),
         "INSERT INTO gobblin_otel_tasks (run_key, number, name, state, attempt, start_ms, duration_us, records, bytes,
@@ -250,6 +272,7 @@ fn retention(table: &mut Table) -> anyhow::Result<()> {
 
 pub fn run(table: &mut Table) -> anyhow::Result<()> {
     answers(table)?;
+    schedules(table)?;
     reports(table)?;
     retention(table)
 }

@@ -154,7 +154,7 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
     }
     let began = Instant::now();
     // Like the peers, these have no log beside them.
-    let monitor = if matches!(name, "events" | "tasks" | "tasks-on-two" | "stages" | "spans") {
+    let monitor = if matches!(name, "events" | "tasks" | "tasks-on-two" | "stages" | "spans" | "log" | "debug") {
         let (layer, monitor) = gobblin_otel::builder().build()?;
         tracing_subscriber::registry().with(layer).init();
         monitor
@@ -171,6 +171,12 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
         "stages" => in_job(|| time_on_threads(1, size, stage)),
         "resume" => resume(size)?,
         "spans" => in_job(|| time_each(size, |_| tracing::trace_span!("detail").in_scope(|| black_box(())))),
+        "log" | "debug" => in_job(|| {
+            info_span!("load", gobblin.task = "part-0").in_scope(|| match name {
+                "log" => time_each(size, |row| tracing::info!(row, "skipped a row with no customer")),
+                _ => time_each(size, |row| tracing::debug!(row, "skipped a row with no customer")),
+            })
+        }),
         "run" => in_job(|| (0..size).for_each(task)),
         // The pause keeps the queues short, so that the peak shows what stays behind.
         _ => (0..size).for_each(|_| {

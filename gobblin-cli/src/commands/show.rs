@@ -14,7 +14,7 @@ use crate::present::display::{self, BAD, FAINT, HEADING, WARNING, style_of};
 use crate::present::report_stream::{Layout, ReportStream};
 use crate::present::stragglers::Stragglers;
 use crate::present::table::{Cell, Table};
-use crate::present::{facts, stages};
+use crate::present::{facts, log, stages};
 
 /// These limits keep the cause and the figures on the first screen.
 const ERROR_LINES: usize = 10;
@@ -56,10 +56,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     }
     let run = found.record();
     let failures = store.failures(&found)?;
-    let mut explanation = Explanation::new(failures.groups.clone());
-    if matches!(run.state, State::Failed | State::Cancelled) || !failures.groups.is_empty() {
-        store.add_log_to(&found, &mut explanation)?;
-    }
+    let explanation = log::excerpt(&mut store, &found, &failures)?;
     let longest = TaskQuery { is_descending: true, limit: SLOW_TASKS, ..TaskQuery::default() };
     let slowest = store.find_tasks(&found, &longest)?;
     let mut running = None;

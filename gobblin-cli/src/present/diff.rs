@@ -14,6 +14,9 @@ use super::{display, facts};
 pub const NO_GOOD_RUN: &str = "No committed run of this job comes before this one";
 pub const PARTIAL: &str = "The history lacks tasks of these runs, so none is called new or gone.";
 
+/// `gobblin exec` gives a stage these properties, which are never the same twice.
+const MEASUREMENTS: [&str; 2] = ["cpu.ms", "peak.memory"];
+
 type Show = fn(u64) -> String;
 
 /// What one of the runs has.
@@ -252,6 +255,7 @@ fn names<'a, T, I: IntoIterator<Item = &'a str>>(
 
 fn figures(runs: [&Arc<RunRecord>; 2]) -> Vec<Difference> {
     let of = |name, side: fn(&RunRecord) -> Side| Difference::of(name, runs.map(|run| side(run)));
+    let is_visible = |difference: &Difference| difference.before.shown() != difference.after.shown();
     let differences = [
         of("job name", |run| Side::Text(run.name.to_string())),
         of("job state", |run| Side::Text(display::state_of(run))),
@@ -269,7 +273,7 @@ fn figures(runs: [&Arc<RunRecord>; 2]) -> Vec<Difference> {
         of("warnings", |run| {
             Side::count(run.warnings.iter().map(|logged| logged.count).sum::<u64>() + run.warnings_omitted)
         }),
-        of("peak memory", |run| Side::Number(run.progress.usage.peak_memory, text::size)),
+        of("peak memory", |run| Side::Number(run.progress.usage.peak_memory, text::size)).filter(is_visible),
         of("cpu time", |run| Side::Number(run.progress.usage.cpu_ms, text::milliseconds)),
     ];
     differences.into_iter().flatten().collect()
@@ -298,7 +302,8 @@ fn stages(reports: [&Report; 2]) -> Vec<Difference> {
             for counter in names([before, after], |stage| stage.counters().map(|(name, _)| name)) {
                 of_stage.push(of(counter, &|stage| Side::count(stage.counter(counter))));
             }
-            for key in names([before, after], |stage| stage.properties().map(|(key, _)| key)) {
+            let keys = names([before, after], |stage| stage.properties().map(|(key, _)| key));
+            for key in keys.filter(|key| !MEASUREMENTS.contains(key)) {
                 of_stage.push(of(key, &|stage| Side::text(stage.property(key))));
             }
         }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::Level;
+use gobblin_core::model::{Explanation, Level, State};
 use gobblin_core::support::text;
-use gobblin_history::{HistoryError, LogPosition, RunRef, Store, StoredLine};
+use gobblin_history::{Failures, HistoryError, LogPosition, RunRef, Store, StoredLine};
 use serde::Serialize;
 
 use super::{display, echoes, facts};
@@ -127,6 +127,19 @@ impl RunLog {
     pub fn has_several_hosts(&self) -> bool {
         self.lines.iter().any(|line| line.host != self.lines[0].host)
     }
+}
+
+/// The last lines of a failed task or of a run that went wrong, unless the run's error has them already.
+pub fn excerpt(store: &mut Store, run: &RunRef, failures: &Failures) -> Result<Explanation, HistoryError> {
+    let record = run.record();
+    let mut explanation = Explanation::new(failures.groups.clone());
+    if matches!(record.state, State::Failed | State::Cancelled) || !failures.groups.is_empty() {
+        store.add_log_to(run, &mut explanation)?;
+    }
+    if record.error.as_ref().is_some_and(|error| explanation.log.iter().all(|line| error.contains(line))) {
+        explanation.log.clear();
+    }
+    Ok(explanation)
 }
 
 /// What stands in the place of lines that were not kept.

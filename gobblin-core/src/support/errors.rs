@@ -154,6 +154,11 @@ fn stack_trace(lines: &[&str], at: usize) -> Option<Candidate> {
     }
 }
 
+/// Whether `line` begins a traceback or a panic, or names an exception.
+pub fn reports_error(line: &str) -> bool {
+    line.ends_with(TRACEBACK) || starts_trace(line) || (line.starts_with("thread '") && line.contains(" panicked at "))
+}
+
 fn starts_trace(line: &str) -> bool {
     line.starts_with("Exception in thread \"") || line.starts_with("Caused by: ") || names_exception(line)
 }

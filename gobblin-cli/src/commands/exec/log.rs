@@ -1,6 +1,7 @@
 //! Splits a program's stderr into the lines of its log.
 
 use gobblin_core::model::Level;
+use gobblin_core::support::errors;
 
 use super::cause;
 
@@ -16,11 +17,12 @@ pub type Keep = Box<dyn Fn(Level, String) + Send>;
 pub struct LogLines {
     keep: Option<Keep>,
     unfinished: Vec<u8>,
+    last_level: Option<Level>,
 }
 
 impl LogLines {
     pub fn new(keep: Keep) -> Self {
-        Self { keep: Some(keep), unfinished: Vec::new() }
+        Self { keep: Some(keep), ..Self::default() }
     }
 
     /// Takes the next bytes of the stream.
@@ -51,7 +53,10 @@ impl LogLines {
                 raw.to_owned()
             };
             if !line.is_empty() {
-                keep(level_of(&line), line);
+                // The frames of a stack belong to the line above them.
+                let level = self.last_level.filter(|_| errors::is_indented(&line)).unwrap_or_else(|| level_of(&line));
+                self.last_level = Some(level);
+                keep(level, line);
             }
         }
         self.unfinished.clear();
@@ -70,7 +75,7 @@ fn level_of(line: &str) -> Level {
             return level;
         }
     }
-    Level::Info
+    if errors::reports_error(line) { Level::Error } else { Level::Info }
 }
 
 #[cfg(test)]
@@ -82,7 +87,7 @@ mod tests {
     #[test]
     fn however_the_stream_is_cut_it_gives_the_lines_that_a_terminal_shows() {
         let stream =
-            "one\r\n\n 1%\r99%\n\x1b[31merror\x1b[0m: é\n2026-03-01T02:30:00Z  WARN db: slow\nno error here".as_bytes();
+            "one\r\n\n 1%\r99%\n\x1b[31merror\x1b[0m: é\n2026-03-01T02:30:00Z  WARN db: slow\nTypeError: x\n  at f\nno error here".as_bytes();
         for size in 1..stream.len() {
             let (sender, kept) = mpsc::channel();
             let mut lines = LogLines::new(Box::new(move |level, line| sender.send(format!("{level} {line}")).unwrap()));
@@ -95,6 +100,8 @@ mod tests {
                     "INFO 99%",
                     "ERROR error: é",
                     "WARN 2026-03-01T02:30:00Z  WARN db: slow",
+                    "ERROR TypeError: x",
+                    "ERROR   at f",
                     "INFO no error here"
                 ]
             );

@@ -75,11 +75,11 @@ pub fn render(urls: &Urls, title: &str, points: &[Point<'_>], show: fn(f64) -> S
         figure.chart id=(widgets::row_id("chart", title)) {
             figcaption {
                 b { (title) }
-                @if let Some([low, _, high]) = band { span.faint.whole { "usually " (show(low)) " to " (show(high)) } }
+                @if let Some([low, _, high]) = band { span.faint { "usually " span.whole { (show(low)) } " to " span.whole { (show(high)) } } }
             }
             p.scale.faint {
                 span.whole { (show(top)) }
-                @if let Some((from, to)) = drift(&good) { b.drift.whole { (if to > from { "↗ " } else { "↘ " }) (show(from)) " → " (show(to)) } }
+                @if let Some((from, to)) = drift(&good) { b.drift { span.whole { (if to > from { "↗ " } else { "↘ " }) (show(from)) } " → " span.whole { (show(to)) } } }
             }
             svg width="100%" height=(HEIGHT) role="group" aria-label={ (title) " of each run" } data-keys {
                 @if let Some([low, median, high]) = band {

@@ -61,7 +61,7 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
         p.faint {
             @if let Some(description) = description { (description) " · " }
             "Last success: " @match job.last_success_ms { Some(time) => (widgets::ago_and_time(time)), None => "never" }
-            " · " a href={ (urls.to("/stats")) (Parameters::default().with("job", &name)) } { "This job's statistics" }
+            " · " a href={ (urls.to("/stats")) (Parameters::default().with("job", &name)) } { "Statistics of this job" }
         }
         (alerts::check_warning(&attention))
         @for warning in &store.unknown_names(&status.facts)? { (alerts::warning(warning)) }
@@ -86,7 +86,7 @@ fn run_table(urls: &Urls, name: &str, parameters: &Parameters, page: &JobRunPage
             h2 { "Runs" }
             form.controls action={ (path) "#runs" } {
                 (widgets::hidden_fields(&unpaged.without(&["state", "where"])))
-                (widgets::search_field(parameters, "where", "A property or host, as key=value"))
+                (widgets::search_field(parameters, "where", "property=value"))
                 (widgets::select(parameters, "state", "Any state", ["committed", "failed", "cancelled", "running"]))
                 button { "Filter" }
                 a.aside href={ (urls.to("/api/runs")) (csv) } {

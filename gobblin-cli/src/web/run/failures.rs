@@ -1,11 +1,11 @@
 //! Why a run's tasks did not succeed, and the end of its log.
 
-use gobblin_core::model::{Explanation, RunRecord, State};
+use gobblin_core::model::RunRecord;
 use gobblin_core::support::text;
 use gobblin_history::{Failures, RunRef, Store};
 use maud::{Markup, html};
 
-use crate::present::display;
+use crate::present::{display, log};
 use crate::web::problem::Problem;
 use crate::web::task_search::cause_id;
 use crate::web::urls::Urls;
@@ -41,10 +41,7 @@ pub fn groups(urls: &Urls, run: &RunRecord, Failures { groups, ungrouped }: &Fai
 
 pub fn log_excerpt(urls: &Urls, store: &mut Store, found: &RunRef, failures: &Failures) -> Result<Markup, Problem> {
     let run = found.record();
-    let mut explanation = Explanation::new(failures.groups.clone());
-    if matches!(run.state, State::Failed | State::Cancelled) || !failures.groups.is_empty() {
-        store.add_log_to(found, &mut explanation)?;
-    }
+    let explanation = log::excerpt(store, found, failures)?;
     let lines: Vec<_> = explanation.log.iter().flat_map(|line| display::lines(line)).collect();
     Ok(html! {
         @if !lines.is_empty() {
