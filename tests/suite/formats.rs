@@ -2,14 +2,18 @@
 
 use crate::history::{each, fields};
 use crate::support::database::{Database, Kind};
+use crate::support::http::get;
 use crate::support::pipeline::Sandbox;
+use crate::support::receiver::Receiver;
 use crate::support::telemetry::Telemetry;
-use crate::support::{files_under, project_file};
+use crate::support::{assert_has, files_under, project_file};
+use crate::web::serve;
 
+/// Copies a file or a folder into `work.dir`.
 fn copy_fixture(version: u32, name: &str, sandbox: &Sandbox) {
-    let root = project_file(&format!("tests/fixtures/v{version}"));
-    for file in files_under(&root.join(name)) {
-        let copy = sandbox.path("work").join(file.strip_prefix(&root).unwrap());
+    let fixture = project_file(&format!("tests/fixtures/v{version}/{name}"));
+    for file in files_under(&fixture) {
+        let copy = sandbox.path("work").join(file.strip_prefix(fixture.parent().unwrap()).unwrap());
         std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
         std::fs::copy(file, copy).unwrap();
     }
@@ -67,6 +71,7 @@ fn a_version_2_history_is_read_and_written() {
         each(&sandbox.query(&["runs"]), &["job name", "job state", "tasks", "records"]),
         [
             "new|COMMITTED|2|10",
+            "paged|FAILED|2|10",
             "staged|COMMITTED|0|0",
             "staged|COMMITTED|2|970",
             "shared|COMMITTED|2|10",
@@ -81,6 +86,28 @@ fn a_version_2_history_is_read_and_written() {
     let staged = sandbox.query(&["runs", "staged"]);
     assert_eq!(each(&staged, &["backfill", "cursor"]), ["true|page-0", "false|page-2"]);
     assert_has_the_stages(&staged[1]);
+    assert_eq!(
+        each(&sandbox.query(&["logs", "orders", "--task", "part-1"])["lines"], &["level", "message"]),
+        ["ERROR|a bad row", "INFO|reading line=0", "WARN|giving up", "ERROR|disk full"]
+    );
+    let (_server, url) = serve(sandbox);
+    assert_has(get(&format!("{url}/metrics")).ok(), "records_total{gobblin_job_name=\"staged\"} 970\n");
+}
+
+#[test]
+fn a_version_2_history_keeps_its_rules_its_controls_and_the_messages_that_wait() {
+    let (database, receiver) = (Database::new(Kind::Sqlite), Receiver::start());
+    let sandbox = receiver.channel(&database.sandbox, "webhook");
+    copy_fixture(2, "history.db", &sandbox);
+    assert_eq!(
+        each(&sandbox.query(&["jobs"]), &["job name", "snoozed until time"]),
+        ["orders|4952118961408", "paged|null", "staged|null"]
+    );
+    sandbox.gobblin(&["check"]);
+    let mut alerts =
+        Vec::from_iter(receiver.take().iter().map(|request| fields(&request.json()["data"], &["job name", "alert"])));
+    alerts.sort();
+    assert_eq!(alerts, ["paged|failure", "staged|rule.loss"]);
 }
 
 fn assert_has_the_stages(report: &serde_json::Value) {
@@ -97,6 +124,23 @@ fn version_2_journals_are_delivered() {
     let mut runs = each(&reports.into(), &["job name", "job state", "tasks", "records", "lost"]);
     runs.sort();
     assert_eq!(runs, ["done|COMMITTED|2|10|false", "killed|FAILED|3|11|true", "staged|COMMITTED|2|1970|false"]);
+}
+
+#[test]
+fn the_log_in_a_version_2_journal_reaches_history() {
+    let database = Database::new(Kind::Sqlite);
+    let sandbox = &database.sandbox;
+    copy_fixture(2, "logged/journal", sandbox);
+    // A journal is delivered only to the database that it names.
+    let manifest = sandbox.path("work/journal/v2/processes/4-4/manifest.json");
+    let text = std::fs::read_to_string(&manifest).unwrap();
+    std::fs::write(manifest, text.replace("/var/lib/etl/work", sandbox.path("work").to_str().unwrap())).unwrap();
+    sandbox.gobblin(&["check"]);
+    assert_eq!(fields(&sandbox.query(&["show", "logged"]), &["job state", "lost", "records"]), "FAILED|true|6");
+    assert_eq!(
+        each(&sandbox.query(&["logs", "logged"])["lines"], &["level", "task name", "host", "message"]),
+        ["INFO|part-0|etl-1|reading line=0", "WARN|part-0|etl-1|giving up", "ERROR|part-0|etl-1|disk full"]
+    );
 }
 
 #[test]

@@ -146,6 +146,30 @@ fn what_was_sent_without_history_is_not_sent_again_and_is_resolved() {
 }
 
 #[test]
+fn a_message_that_is_on_its_way_without_history_is_not_overtaken() {
+    let Channel { settings, ledger: mut local } = channel(PagerDuty);
+    local.plan(&settings, &job(&AlertRules::default(), &[failed(0)], 1), Scope::Run);
+    local.claim(1, None, at(9));
+    let mut stored = Ledger::default();
+    stored.absorb(&local);
+    stored.claim(2, None, at(9));
+    assert!(stored.claimed_by(1).is_some() && stored.claimed_by(2).is_none());
+}
+
+#[test]
+fn an_alert_that_may_have_come_after_its_recovery_is_resolved_again() {
+    let rules = AlertRules::default();
+    let recovered = job(&rules, &[failed(0), ok(2)], 9);
+    let mut pager = channel(PagerDuty);
+    pager.ledger.plan(&pager.settings, &job(&rules, &[failed(0)], 1), Scope::Run);
+    let alert = pager.ledger.waiting()[0].clone();
+    // The first sender's claim runs out while it waits for an answer, and another sends both messages.
+    assert_eq!(pager.review(&recovered, Scope::Run), "alert failure, recovery failure");
+    pager.ledger.release_after_try(2, &alert, "timed out");
+    assert_eq!(pager.review(&recovered, Scope::Recoveries), "recovery failure");
+}
+
+#[test]
 fn a_full_ledger_takes_no_more() {
     let Channel { settings, mut ledger } = channel(Slack);
     let taken = (0..30)
