@@ -75,7 +75,7 @@ fn a_browser_shows_the_stages_and_draws_earlier_attempts() {
     assert_eq!(browser.texts("#stages .loss"), ["-30 (-3.0%)", "-969 (-99.9%)"]);
     assert_has(browser.texts("#stages .name").concat(), "<b>x</b>");
     assert_has(browser.texts("#stages .earlier").concat(), ": timed out");
-    assert_eq!(browser.texts(".timeline g.earlier.failed").len(), 2);
+    assert_eq!(browser.texts(".timeline a.earlier.failed").len(), 2);
 }
 
 mod mail {

@@ -170,7 +170,7 @@ fn a_slow_doubling_a_flaky_task_and_a_slowing_one_stand_out() {
     let dots = || browser.texts("#trends figure:first-child circle").len();
     assert_eq!(dots(), 150);
     assert_eq!(
-        browser.texts("#trends figure:first-child :is(figcaption span, .drift)"),
+        browser.texts("#trends figure:first-child :is(figcaption > span, .drift)"),
         ["usually 11m 04s to 19m 00s", "↗ 11m 04s → 19m 04s"]
     );
     assert_has(browser.texts("#trends figure:last-child figcaption").concat(), "usually 0.089 to 0.15");
