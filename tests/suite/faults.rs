@@ -259,15 +259,19 @@ impl Trial<'_> {
         for process in self.checks.drain(..).chain(self.recoveries.drain(..)) {
             process.finish();
         }
+        eventually("the delayed requests", || self.pager.proxy.is_idle().then_some(()));
         let had_deletion = self.truths.iter().any(|truth| truth.predates_deletion);
         let mut reports = Vec::new();
         eventually("a quiet check", || {
             reports.extend(self.sandbox.set("shutdown.timeout", "10s").run(&["job=last"]).code(0).reports());
             // As if the minutes had passed after which a dead process's claim on a mail runs out.
             self.database.execute("UPDATE gobblin_otel_alerts SET claimed_until_ms = 0");
+            self.database.pass_the_wait_for_unanswered_requests();
             let check = self.sandbox.gobblin(&["check"]);
             assert!(!check.stdout.contains("set aside") && (check.stderr.is_empty() || had_deletion), "{check:?}");
-            check.status.success().then_some(())
+            let waits =
+                self.database.select(&["job_name"], "FROM gobblin_otel_ledgers WHERE ledger LIKE '%\"unanswered\"%'");
+            (check.status.success() && waits.is_empty()).then_some(())
         });
         reports
     }

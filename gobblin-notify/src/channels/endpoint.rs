@@ -14,11 +14,16 @@ use http::{HeaderMap, HeaderValue, Uri, header};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const USER_AGENT: &str = concat!("gobblin-otel/", env!("CARGO_PKG_VERSION"));
+/// How a connection ends that was once open.
+const BROKEN_OFF: [io::ErrorKind; 3] =
+    [io::ErrorKind::UnexpectedEof, io::ErrorKind::ConnectionReset, io::ErrorKind::ConnectionAborted];
 
 /// Why no answer came. It never holds the URL.
 pub(crate) enum PostError {
     /// The server or the network is down.
     Outage(String),
+    /// The request may have gone out.
+    Unanswered(String),
     /// It lasts until someone changes a certificate or a setting.
     Mismatch(String),
 }
@@ -85,13 +90,14 @@ impl Endpoint {
 
     fn classify(&self, error: &io::Error) -> PostError {
         if socket::is_timeout(error) {
-            return PostError::Outage(format!("no answer in {}", text::duration(TIMEOUT)));
+            return PostError::Unanswered(format!("no answer in {}", text::duration(TIMEOUT)));
         }
         match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
             Some(cause @ rustls::Error::InvalidMessage(_)) => {
                 PostError::Mismatch(format!("{cause}; if the server has no TLS, start its URL with http://"))
             }
             Some(cause) => PostError::Mismatch(format!("{cause}; {}", self.certificate_fix)),
+            None if BROKEN_OFF.contains(&error.kind()) => PostError::Unanswered(text::with_causes(error)),
             None => PostError::Outage(text::with_causes(error)),
         }
     }

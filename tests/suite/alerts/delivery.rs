@@ -1,5 +1,7 @@
 //! Each message goes once and in order, whatever is down.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::time::Duration;
 
 use super::{FAILED, NONE, RECOVERED};
@@ -134,6 +136,30 @@ fn a_process_that_ends_in_the_midst_of_sending_holds_up_nothing() {
     receiver.proxy.mend();
     sandbox.gobblin(&["check"]).code(1);
     assert_eq!(receiver.titles(), [FAILED]);
+}
+
+#[test]
+fn an_alert_that_reaches_a_pager_after_its_recovery_is_resolved_again() {
+    let (database, pager) = (Database::new(Kind::Sqlite), Receiver::start());
+    let sandbox = pager.channel(&database.sandbox, "pagerduty");
+    pager.proxy.set_delay(Duration::from_secs(600));
+    let failing = sandbox.set("shutdown.timeout", "60s").spawn(&["end=err"]);
+    let request = eventually("the request", || {
+        Some(pager.proxy.heard.lock().unwrap().clone()).filter(|bytes| bytes.ends_with(b"}"))
+    });
+    failing.kill();
+    pager.proxy.set_delay(Duration::ZERO);
+    sandbox.run(&[]).code(0);
+    sandbox.gobblin(&["check"]);
+    let mut network = TcpStream::connect(("127.0.0.1", pager.proxy.port)).unwrap();
+    network.write_all(&request).unwrap();
+    assert_has(std::io::read_to_string(network).unwrap(), "HTTP/1.1 200");
+    assert_eq!(pager.titles(), ["trigger orders failure", "resolve orders failure", "trigger orders failure"]);
+
+    database.pass_the_wait_for_unanswered_requests();
+    sandbox.gobblin(&["check"]).code(1);
+    sandbox.gobblin(&["check"]).quiet();
+    assert_eq!(pager.titles(), ["resolve orders failure"]);
 }
 
 #[test]

@@ -198,6 +198,11 @@ impl Database {
         }
     }
 
+    /// As if the minute had passed in which a request to a pager may still arrive.
+    pub fn pass_the_wait_for_unanswered_requests(&self) {
+        self.execute(r#"UPDATE gobblin_otel_ledgers SET ledger = REPLACE(ledger, '"until_ms":1', '"until_ms":-1')"#);
+    }
+
     /// `SELECT <columns> <rest>`, in a UTC session: each row as its columns with `|` between them.
     pub fn select(&self, columns: &[&str], rest: &str) -> Vec<String> {
         #[derive(QueryableByName)]

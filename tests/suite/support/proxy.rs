@@ -26,6 +26,7 @@ struct Shared {
     delay: Mutex<Duration>,
     round_trips: AtomicU64,
     open: AtomicU64,
+    open_to_server: AtomicU64,
 }
 
 impl Proxy {
@@ -78,6 +79,11 @@ impl Proxy {
     pub fn open_connections(&self) -> u64 {
         self.shared.open.load(SeqCst)
     }
+
+    /// Whether the server has closed every connection, and so has had all that was delayed.
+    pub fn is_idle(&self) -> bool {
+        self.shared.open_to_server.load(SeqCst) == 0
+    }
 }
 
 /// Relays both ways, on threads of their own.
@@ -85,6 +91,7 @@ fn join(client: &TcpStream, server: &TcpStream, shared: &Arc<Shared>, heard: Arc
     let handshake_ends = Instant::now() + *shared.delay.lock().unwrap();
     shared.round_trips.fetch_add(1, SeqCst);
     shared.open.fetch_add(1, SeqCst);
+    shared.open_to_server.fetch_add(1, SeqCst);
     let is_client_waiting = Arc::new(AtomicBool::new(true));
 
     let to_server = delayed_writer(server, shared, handshake_ends, || {});
@@ -107,7 +114,11 @@ fn join(client: &TcpStream, server: &TcpStream, shared: &Arc<Shared>, heard: Arc
         }
     });
     let from_server = server.try_clone().unwrap();
-    std::thread::spawn(move || read_all(from_server, to_client));
+    let counts = shared.clone();
+    std::thread::spawn(move || {
+        read_all(from_server, to_client);
+        counts.open_to_server.fetch_sub(1, SeqCst);
+    });
 }
 
 fn read_all(mut from: TcpStream, take: impl Fn(&[u8])) {

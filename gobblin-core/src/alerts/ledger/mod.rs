@@ -29,6 +29,14 @@ struct Opened {
     told_ms: i64,
 }
 
+/// An alert whose request got no answer, and may yet arrive, even after its recovery.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Unanswered {
+    alert: Alert,
+    /// By then it has arrived, or never will.
+    until_ms: i64,
+}
+
 /// A message that the channel refused for good.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
@@ -47,12 +55,19 @@ pub struct Ledger {
     queued: Vec<u64>,
     waiting: Vec<Notice>,
     refused: Vec<Refusal>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unanswered: Vec<Unanswered>,
     /// Why the last try failed.
     failure: Option<String>,
     /// Who may send, and until when.
     claim: Option<(u64, i64)>,
     /// It counts the changes to `open`.
     revision: u64,
+}
+
+/// Whether a lease has yet to end. One from a clock that was ahead must hold nothing back.
+fn is_to_come(until_ms: i64, now_ms: i64) -> bool {
+    (now_ms..=now_ms + 2 * LEASE_MS).contains(&until_ms)
 }
 
 impl Ledger {
@@ -76,9 +91,14 @@ impl Ledger {
         self.open.iter().map(|opened| &opened.alert)
     }
 
+    /// Whether the channel may have an alert open.
+    pub fn may_have_open(&self) -> bool {
+        !self.open.is_empty() || !self.unanswered.is_empty()
+    }
+
     /// Whether nothing is open, waiting or set aside.
     pub fn is_idle(&self) -> bool {
-        self.open.is_empty() && self.waiting.is_empty() && self.refused.is_empty()
+        !self.may_have_open() && self.waiting.is_empty() && self.refused.is_empty()
     }
 
     /// It differs once another process has opened or resolved an alert.
@@ -88,10 +108,13 @@ impl Ledger {
 
     /// Gives `sender` the right to send the first waiting message, unless another has it who is not `dead`.
     pub fn claim(&mut self, sender: u64, dead: Option<u64>, now_ms: i64) {
-        // A claim from a clock that was ahead must hold nothing back.
-        let stands = |until_ms: i64| (now_ms..=now_ms + 2 * LEASE_MS).contains(&until_ms);
-        if self.claim.is_some_and(|(holder, until_ms)| holder != sender && Some(holder) != dead && stands(until_ms)) {
-            return;
+        if let Some((holder, until_ms)) = self.claim.filter(|(holder, _)| *holder != sender) {
+            if Some(holder) != dead && is_to_come(until_ms, now_ms) {
+                return;
+            }
+            if let Some(notice) = self.waiting.first().cloned() {
+                self.note_unanswered(&notice, now_ms);
+            }
         }
         self.claim = if self.waiting.is_empty() { None } else { Some((sender, now_ms + LEASE_MS)) };
     }
@@ -139,6 +162,32 @@ impl Ledger {
         }
     }
 
+    /// Notes that a request with `notice` may still be on its way.
+    pub fn note_unanswered(&mut self, notice: &Notice, now_ms: i64) {
+        for alert in notice.topic.alerts() {
+            self.add_unanswered(Unanswered { alert: alert.clone(), until_ms: now_ms + LEASE_MS });
+        }
+    }
+
+    fn add_unanswered(&mut self, new: Unanswered) {
+        match self.unanswered.iter_mut().find(|known| known.alert.is_same_kind(&new.alert)) {
+            Some(known) => known.until_ms = known.until_ms.max(new.until_ms),
+            None => self.unanswered.push(new),
+        }
+    }
+
+    /// Takes the unanswered alerts that have arrived by now, if they ever will, to be open.
+    fn reopen_unanswered(&mut self, now_ms: i64) {
+        let arrived = Vec::from_iter(self.unanswered.extract_if(.., |request| !is_to_come(request.until_ms, now_ms)));
+        for Unanswered { alert, .. } in arrived {
+            // A recovery that still waits comes late enough.
+            let waiting = self.waiting.iter().flat_map(|notice| notice.topic.alerts());
+            if self.open().chain(waiting).all(|known| !known.is_same_kind(&alert)) {
+                self.note_open(&alert, now_ms);
+            }
+        }
+    }
+
     /// Queues the refused messages again.
     pub fn resend(&mut self) {
         for Refusal { notice, .. } in std::mem::take(&mut self.refused) {
@@ -162,7 +211,13 @@ impl Ledger {
         self.waiting.extend(other.waiting.iter().filter(|notice| !self.queued.contains(&notice.id)).cloned());
         self.refused.extend(other.refused.iter().filter(|new| !self.queued.contains(&new.notice.id)).cloned());
         // Its process may be sending at this moment, and later messages must not overtake that one.
-        self.claim = self.claim.or(other.claim);
+        match (self.claim, other.claim, other.waiting.first()) {
+            (Some(_), Some((_, until_ms)), Some(notice)) => self.note_unanswered(notice, until_ms - LEASE_MS),
+            _ => self.claim = self.claim.or(other.claim),
+        }
+        for request in &other.unanswered {
+            self.add_unanswered(request.clone());
+        }
         for id in &other.queued {
             self.remember(*id);
         }

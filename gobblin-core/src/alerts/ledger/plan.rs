@@ -41,6 +41,12 @@ impl Ledger {
         if self.waiting.len() >= MOST_WAITING {
             return false;
         }
+        // Only a pager keeps an alert open that has come after its recovery, and it takes a second recovery in silence.
+        if channel.service.is_pager() {
+            self.reopen_unanswered(job.now_ms);
+        } else {
+            self.unanswered.clear();
+        }
         let subject = job.runs.first().filter(|_| scope == Scope::Run);
         let open = open_alerts(job, subject.map_or(job.now_ms, |run| run.end_ms));
         let mut plan = Plan { ledger: self, channel, job, has_news: false };

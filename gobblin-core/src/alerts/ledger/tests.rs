@@ -170,6 +170,32 @@ fn an_alert_that_may_have_come_after_its_recovery_is_resolved_again() {
 }
 
 #[test]
+fn a_pager_is_told_again_of_a_recovery_that_a_dead_senders_request_may_have_followed() {
+    let rules = AlertRules::default();
+    for (service, repeat) in [(PagerDuty, "recovery failure"), (Slack, "")] {
+        let mut channel = channel(service);
+        channel.ledger.plan(&channel.settings, &job(&rules, &[failed(0)], 1), Scope::Run);
+        channel.ledger.claim(7, None, at(3));
+        channel.ledger.claim(1, Some(7), at(3));
+        let mut at_minute = |now| channel.review(&job(&rules, &[failed(0), ok(2)], now), Scope::Everything);
+        assert_eq!([3, 4, 5, 6].map(&mut at_minute), ["alert failure, recovery failure", "", repeat, ""]);
+        assert!(channel.ledger.is_idle());
+    }
+}
+
+#[test]
+fn a_pager_that_never_answers_is_owed_one_recovery() {
+    let rules = AlertRules::default();
+    let mut pager = channel(PagerDuty);
+    pager.ledger.plan(&pager.settings, &job(&rules, &[failed(0)], 1), Scope::Run);
+    for now in [5, 10, 15] {
+        pager.ledger.plan(&pager.settings, &job(&rules, &[failed(0), ok(2)], now), Scope::Everything);
+        pager.ledger.note_unanswered(&pager.ledger.waiting()[0].clone(), at(now));
+    }
+    assert_eq!(pager.drain(), "alert failure, recovery failure");
+}
+
+#[test]
 fn a_full_ledger_takes_no_more() {
     let Channel { settings, mut ledger } = channel(Slack);
     let taken = (0..30)

@@ -53,6 +53,9 @@ pub enum ChannelError {
     /// The server is down. Trying again may help.
     #[error("{0}")]
     Outage(String),
+    /// As an outage, but the message may yet arrive.
+    #[error("{0}")]
+    Unanswered(String),
     /// The server takes no more for this long.
     #[error("{0}; it is to be tried again in {wait}", wait = text::duration(*.1))]
     Throttled(String, Duration),
@@ -74,6 +77,7 @@ impl From<PostError> for ChannelError {
     fn from(error: PostError) -> Self {
         match error {
             PostError::Outage(cause) => Self::Outage(cause),
+            PostError::Unanswered(cause) => Self::Unanswered(cause),
             PostError::Mismatch(cause) => Self::Mismatch(cause),
         }
     }
@@ -130,6 +134,7 @@ impl Channel {
             (429, _) | (500.., Some(_)) => {
                 return ChannelError::Throttled(said, self.service.wait(answer).min(LONGEST_WAIT));
             }
+            (504, _) => return ChannelError::Unanswered(said),
             (408 | 500.., _) => return ChannelError::Outage(said),
             (407, _) => {
                 return ChannelError::Mismatch(format!("{said}; give the user and the password in the proxy's URL"));

@@ -136,7 +136,9 @@ impl Tokens {
         let form = fields.into_iter().filter_map(pair).collect::<Vec<_>>().join("&");
         self.endpoint.post("application/x-www-form-urlencoded", HeaderMap::new(), form.as_bytes()).map_err(|error| {
             match error {
-                PostError::Outage(cause) => MailError::Outage(format!("email.oauth.token.url gave no token: {cause}")),
+                PostError::Outage(cause) | PostError::Unanswered(cause) => {
+                    MailError::Outage(format!("email.oauth.token.url gave no token: {cause}"))
+                }
                 PostError::Mismatch(cause) => MailError::Mismatch(format!("no token can be had: {cause}")),
             }
         })

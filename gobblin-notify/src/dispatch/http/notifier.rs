@@ -227,7 +227,7 @@ impl Notifier {
             }
         }
         for (job, (ledger, has_history)) in ledgers {
-            if has_unsent(&ledger) || (has_history && ledger.open().next().is_some()) {
+            if has_unsent(&ledger) || (has_history && ledger.may_have_open()) {
                 jobs.push((since_ms(&ledger), job.into(), has_history));
             }
         }
@@ -299,7 +299,13 @@ impl Notifier {
                 Err(ChannelError::Refused(reason)) => Some(self.diagnostics.line(reason)),
                 Err(error) => {
                     let failure = self.diagnostics.line(&error);
-                    self.ledgers.change(open, move |ledger, _| ledger.release_after_try(me, &notice, &failure));
+                    let may_arrive = matches!(error, ChannelError::Unanswered(_));
+                    self.ledgers.change(open, move |ledger, now_ms| {
+                        ledger.release_after_try(me, &notice, &failure);
+                        if may_arrive {
+                            ledger.note_unanswered(&notice, now_ms);
+                        }
+                    });
                     let ChannelError::Throttled(_, wait) = &error else { return Err(error) };
                     self.pause = Some((Instant::now() + SHORTEST_WAIT.max(*wait), error));
                     continue;
