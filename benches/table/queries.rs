@@ -259,7 +259,7 @@ fn retention(table: &mut Table) -> anyhow::Result<()> {
     let times = (0..3).map(|_| with_retention()).collect::<anyhow::Result<Vec<_>>>()?;
     let added = median(times) - plain;
     // Each run goes on where the last one stopped.
-    let caught_up = (0..30).map(|_| with_retention()).collect::<anyhow::Result<Vec<_>>>()?[29] - plain;
+    let caught_up = (0..60).map(|_| with_retention()).collect::<anyhow::Result<Vec<_>>>()?[59] - plain;
     table.row(
         "Retention after a run, 200,000 old runs",
         format!("{:.0} ms", added * 1000.0),

@@ -203,17 +203,18 @@ impl JobReader {
     /// The newest `limit` runs of each job, newest first, by the job's key. `limit` is 1 or [`RECENT_RUNS`].
     pub fn latest_runs(&self, db: &mut Db, jobs: &[JobRow], limit: i64) -> Result<HashMap<i64, Vec<ListedRun>>> {
         let mut irregular = Vec::new();
-        let mut ranges = Vec::new();
+        let mut bounds = Vec::new();
         for job in jobs {
             if self.irregular.contains_key(&job.job_key) {
                 irregular.push(job.job_key);
             } else {
                 let from_ms = if limit == 1 { job.last_start_ms } else { job.recent_from_ms.max(-i64::MAX) };
-                ranges.push(format!("(r.job_key = {} AND r.start_ms >= {from_ms})", job.job_key));
+                bounds.push((job.job_key, from_ms));
             }
         }
         let mut of_jobs = HashMap::<_, Vec<_>>::new();
-        for run in listing::load_ranges(db, &self.order, &ranges)? {
+        let range_sql = |key: &str, from_ms: &str| format!("r.job_key = {key} AND r.start_ms >= {from_ms}");
+        for run in listing::load_ranges(db, &self.order, &bounds, range_sql)? {
             of_jobs.entry(run.job_key).or_default().push(run);
         }
         for (&key, runs) in &mut of_jobs {

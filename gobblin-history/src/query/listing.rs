@@ -16,7 +16,7 @@ use crate::db::{Db, Dialect, Result, run};
 const PARTS_AT_ONCE: usize = 480;
 /// A job takes two of those.
 const JOBS_AT_ONCE: usize = 200;
-/// SQLite allows an `OR` 1,000 terms.
+/// A server's planner takes long over an `OR` of many more terms.
 const RANGES_AT_ONCE: usize = 500;
 
 /// Which runs to list.
@@ -238,11 +238,30 @@ pub(crate) fn load(db: &mut Db, order: &RunOrder, conditions: &[String]) -> Resu
     Ok(runs)
 }
 
-/// Reads the runs in any of `ranges` of one index. Each is spelled out, as MySQL would not take one from a join.
-pub(crate) fn load_ranges(db: &mut Db, order: &RunOrder, ranges: &[String]) -> Result<Vec<ListedRun>> {
+/// Reads a range of one index for each of `bounds`, which are a job's key and a time.
+/// `range_sql` makes the condition from those two, as SQL.
+pub(crate) fn load_ranges(
+    db: &mut Db,
+    order: &RunOrder,
+    bounds: &[(i64, i64)],
+    range_sql: impl Fn(&str, &str) -> String,
+) -> Result<Vec<ListedRun>> {
     let mut runs = Vec::new();
-    for ranges in ranges.chunks(RANGES_AT_ONCE) {
-        runs.extend(load(db, order, &[ranges.join(" OR ")])?);
+    for bounds in bounds.chunks(RANGES_AT_ONCE) {
+        let condition = if db.dialect() == Dialect::Sqlite {
+            // SQLite takes far longer to plan each term of an `OR` than to read its range.
+            let rows: Vec<_> = bounds.iter().map(|(key, time_ms)| format!("({key}, {time_ms})")).collect();
+            format!(
+                "r.run_key IN (SELECT r.run_key FROM (VALUES {}) AS b CROSS JOIN gobblin_otel_runs r WHERE {})",
+                rows.join(", "),
+                range_sql("b.column1", "b.column2")
+            )
+        } else {
+            // MySQL would not take a range from a join.
+            let term = |(key, time_ms): &(i64, i64)| format!("({})", range_sql(&key.to_string(), &time_ms.to_string()));
+            Vec::from_iter(bounds.iter().map(term)).join(" OR ")
+        };
+        runs.extend(load(db, order, &[condition])?);
     }
     Ok(runs)
 }

@@ -21,9 +21,13 @@ pub fn is_secret_key(key: &str) -> bool {
         "sshpass",
     ];
     const LAST_WORDS: [&str; 4] = ["pwd", "pass", "sig", "cookie"];
-    let letters = || key.bytes().rev().filter(u8::is_ascii_alphabetic).map(|byte| byte.to_ascii_lowercase());
+    // Each field of each logged event comes here, so the key's last letters are gathered only once.
+    let mut last_letters = [0; 16];
+    for (slot, letter) in last_letters.iter_mut().rev().zip(key.bytes().rev().filter(u8::is_ascii_alphabetic)) {
+        *slot = letter.to_ascii_lowercase();
+    }
     let last_word = key.rsplit(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or(key);
-    ENDINGS.iter().any(|ending| letters().take(ending.len()).eq(ending.bytes().rev()))
+    ENDINGS.iter().any(|ending| last_letters.ends_with(ending.as_bytes()))
         || LAST_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word))
 }
 

@@ -193,17 +193,15 @@ fn count_unlisted_failures(db: &mut Db, order: &RunOrder, draft: &Draft, is_regu
 
 /// Reads the failures that began before each job's last success, and had not ended when that began.
 pub(super) fn read_overlaps(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Draft]) -> Result<()> {
-    let mut ranges = Vec::new();
-    for draft in drafts.iter() {
-        let Some(RunFacts { start_ms, .. }) = draft.successes().next() else { continue };
-        ranges.push(format!(
-            "(r.job_key = {} AND r.state = 'FAILED' AND r.start_ms BETWEEN {} AND {start_ms} \
-             AND r.start_ms + r.duration_ms >= {start_ms})",
-            draft.key,
-            start_ms.saturating_sub(LONGEST_OVERLAP_MS)
-        ));
-    }
-    let runs = listing::load_ranges(db, order, &ranges)?;
+    let bound_of = |draft: &Draft| Some((draft.key, draft.successes().next()?.start_ms.max(0)));
+    let bounds: Vec<_> = drafts.iter().filter_map(|draft| bound_of(draft)).collect();
+    let runs = listing::load_ranges(db, order, &bounds, |key, start_ms| {
+        format!(
+            "r.job_key = {key} AND r.state = 'FAILED' \
+             AND r.start_ms BETWEEN {start_ms} - {LONGEST_OVERLAP_MS} AND {start_ms} \
+             AND r.start_ms + r.duration_ms >= {start_ms}"
+        )
+    })?;
     distribute(drafts, runs);
     Ok(())
 }
