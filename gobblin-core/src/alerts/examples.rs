@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::facts::{JobFacts, RunFacts};
+use super::facts::JobFacts;
+use super::run_facts::RunFacts;
 use crate::model::{AlertRules, JobSettings, RunRecord, State};
 
 pub const DAY: i64 = 1440;

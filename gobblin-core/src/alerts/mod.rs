@@ -22,6 +22,8 @@ mod notice;
 #[cfg(feature = "alerts")]
 mod past;
 #[cfg(feature = "alerts")]
+mod run_facts;
+#[cfg(feature = "alerts")]
 pub mod schedule;
 #[cfg(feature = "alerts")]
 mod store;
@@ -31,10 +33,11 @@ pub use self::watchdog::Watchdog;
 #[cfg(feature = "alerts")]
 pub use self::{
     alert::{Alert, BACKFILL, Kind},
-    facts::{Figures, JobFacts, RunFacts, USUAL_RUNS},
+    facts::{JobFacts, USUAL_RUNS},
     judge::{next_expected_ms, open_alerts},
     ledger::{Ledger, Refusal, Scope},
     notice::{Notice, Topic},
     past::{PastAlert, past_alerts},
+    run_facts::{Figures, RunFacts},
     store::{AlertStore, LedgerChange, Listing, StoreResult, WorkerListing},
 };

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::alert::Alert;
-use super::facts::{Figures, JobFacts};
+use super::facts::JobFacts;
+use super::run_facts::Figures;
 use crate::model::RunRecord;
 
 /// Why a message is sent.

@@ -7,7 +7,7 @@ mod tests;
 use std::time::Duration;
 
 use self::syntax::{Comparison, Expression, Operator};
-use super::facts::RunFacts;
+use super::run_facts::{FEWEST_TO_COMPARE, RunFacts};
 use crate::model::{AlertRules, Counts, RunRecord, TaskTotals};
 use crate::support::text;
 
@@ -135,7 +135,7 @@ fn value(expression: &Expression, run: &RunFacts, baseline: &[&RunFacts]) -> Opt
         Expression::Usual(_, inside) => {
             let mut values: Vec<_> = baseline.iter().filter_map(|earlier| value(inside, earlier, &[])).collect();
             values.sort_unstable_by(f64::total_cmp);
-            if values.len() < super::facts::FEWEST_TO_COMPARE {
+            if values.len() < FEWEST_TO_COMPARE {
                 return None;
             }
             Some(values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]))

@@ -6,7 +6,8 @@ mod tests;
 use std::time::Duration;
 
 use super::alert::{Alert, Kind};
-use super::facts::{CLOCK_TOLERANCE_MS, FEWEST_TO_COMPARE, Figures, JobFacts, RunFacts};
+use super::facts::{CLOCK_TOLERANCE_MS, JobFacts};
+use super::run_facts::{FEWEST_TO_COMPARE, Figures, RunFacts};
 use super::schedule::{self, Schedule};
 use crate::model::{Expectation, State};
 use crate::support::text;
