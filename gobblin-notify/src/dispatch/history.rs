@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::{AlertStore, JobFacts, Listing, StoreResult};
+use gobblin_core::alerts::{AlertStore, Listing, StoreResult};
 use gobblin_core::model::RunRecord;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::text;
@@ -111,8 +111,9 @@ impl History {
     }
 
     /// The job of `run` as of that run.
-    pub fn facts_until(&self, run: &Arc<RunRecord>, is_fresh: bool) -> Result<JobFacts, Unavailable> {
+    #[cfg(feature = "http")]
+    pub fn facts_until(&self, run: &Arc<RunRecord>) -> Result<gobblin_core::alerts::JobFacts, Unavailable> {
         let subject = run.clone();
-        self.once_stored(run, is_fresh, move |store| store.facts_until(&subject))
+        self.once_stored(run, false, move |store| store.facts_until(&subject))
     }
 }

@@ -115,7 +115,7 @@ impl Notifier {
             || self.settings.on.contains(&Subscription::Notification)
             || !open.ledger.is_idle();
         if has_history && may_be_news {
-            stored = stored.and_then(|()| self.ledgers.history.facts_until(run, false)).map(|known| facts = known);
+            stored = stored.and_then(|()| self.ledgers.history.facts_until(run)).map(|known| facts = known);
         }
         let outcome = self.plan_and_send(&mut open, facts, Scope::Run, Some((run, tasks)));
         if let Some(cause) = stored.err().or(open.outage) {
@@ -128,7 +128,7 @@ impl Notifier {
     pub(super) fn judge_waiting(&mut self, job: Option<&str>) -> Result<(), Unavailable> {
         self.unjudged.clone().judge(job, |waiting| {
             let run = &waiting.run;
-            let facts = self.ledgers.history.facts_until(run, false)?;
+            let facts = self.ledgers.history.facts_until(run)?;
             let mut open = self.ledgers.open(&run.name, true, false);
             self.plan_and_send(&mut open, facts, Scope::Run, None).map_err(|_| Obstacle::Channel)?;
             if let Some(cause) = open.outage {

@@ -26,9 +26,9 @@ const PROMPT_WARNINGS: u32 = 10;
 const WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
 enum Transport {
-    Http(HttpTransport),
+    Http(Box<HttpTransport>),
     #[cfg(feature = "grpc")]
-    Grpc(GrpcTransport),
+    Grpc(Box<GrpcTransport>),
 }
 
 /// What became of a request that is not to be sent again.
@@ -51,8 +51,8 @@ impl Client {
         let target = Arc::new(target);
         let transport = match target.protocol {
             #[cfg(feature = "grpc")]
-            Protocol::Grpc => Transport::Grpc(GrpcTransport::new(target.clone())?),
-            _ => Transport::Http(HttpTransport::new(&target)?),
+            Protocol::Grpc => Transport::Grpc(Box::new(GrpcTransport::new(target.clone())?)),
+            _ => Transport::Http(Box::new(HttpTransport::new(&target)?)),
         };
         let health = Health { target, diagnostics: diagnostics.clone(), record: Mutex::default() };
         Ok(Self { transport, too_large: usize::MAX, health: Arc::new(health) })
