@@ -130,7 +130,15 @@ impl Plan<'_> {
     /// Whether the facts reach far enough to show that `alert` is no longer open.
     fn knows_fate_of(&self, alert: &Alert, scope: Scope) -> bool {
         let job = self.job;
-        let is_listed = alert.run_id.as_deref().is_some_and(|id| job.run(id).is_some());
+        let stored = alert.run_id.as_deref().and_then(|id| job.run(id));
+        if let Some(run) = stored.filter(|run| run.state == State::Running) {
+            let has_resumed = alert.is_lost && run.end_ms > alert.since_ms;
+            // The ending was told before history had it.
+            if alert.kind.is_of_commit() || (alert.kind == Kind::Failure && !has_resumed) {
+                return job.is_retired() || job.is_disabled;
+            }
+        }
+        let is_listed = stored.is_some();
         let has_later_success = job
             .runs
             .iter()

@@ -101,6 +101,19 @@ fn a_failure_that_history_has_yet_to_store_is_not_resolved() {
 }
 
 #[test]
+fn a_run_is_running_again_only_if_it_was_lost_and_has_shown_life_since() {
+    let rules = AlertRules { min_records: Some(10), ..AlertRules::default() };
+    let running_until = |minute| job(&rules, &[run(State::Running, 4, minute)], 9);
+    let lost = RunRecord { lost: true, ..failed(4) };
+    for (ending, after_life) in [(failed(4), ""), (moved(4, 1), ""), (lost, "recovery failure")] {
+        let mut pager = channel(PagerDuty);
+        assert!(pager.follow(&rules, &[ending])[0].starts_with("alert"));
+        assert_eq!(pager.review(&running_until(5), Scope::Everything), "");
+        assert_eq!(pager.review(&running_until(6), Scope::Everything), after_life);
+    }
+}
+
+#[test]
 fn reminders_come_at_their_interval_and_a_snooze_holds_all_but_a_pagers_recovery() {
     let rules =
         AlertRules { remind_every: Some(HOUR), expected: Some(Expectation::Every(HOUR)), ..AlertRules::default() };
