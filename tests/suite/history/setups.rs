@@ -176,6 +176,21 @@ fn an_upgrade_does_not_wait_for_the_set_up_of_another_database(database: &Databa
     assert_eq!(version(database), ["2"]);
 }
 
+fn a_process_waits_for_the_maker_of_new_tables_to_finish(database: &Database) {
+    database.sandbox.run(&["tasks=0"]).quiet();
+    database.execute("DELETE FROM gobblin_otel_runs");
+    go_back_to_version_1(database);
+    let lock = database.select(&["CONCAT('gobblin_otel_schema_', CRC32(DATABASE()))"], "").remove(0);
+    let mut running = None;
+    database.with_named_lock(&lock, || {
+        running = Some(database.sandbox.spawn(&["warn=a line for the log"]));
+        // This is longer than the upgrade of a history in use is waited for.
+        std::thread::sleep(std::time::Duration::from_secs(4));
+    });
+    running.unwrap().finish().quiet();
+    assert_eq!(version(database), ["2"]);
+}
+
 fn views_work_under_any_collation(database: &Database) {
     database.execute(&format!("ALTER DATABASE {} CHARACTER SET latin1", database.name));
     database.sandbox.run(&[]).quiet();
@@ -194,6 +209,7 @@ on_each_database!(
     mysql_like: a_user_who_may_not_make_views_has_a_history_and_check_adds_them,
     a_migration_that_was_cut_short_is_finished_by_a_user_who_may,
     an_upgrade_does_not_wait_for_the_set_up_of_another_database,
+    a_process_waits_for_the_maker_of_new_tables_to_finish,
     views_work_under_any_collation,
     an_ending_is_stored_in_tables_that_were_converted_to_latin1,
 );

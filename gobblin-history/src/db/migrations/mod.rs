@@ -114,7 +114,10 @@ fn migrate_postgres(db: &mut Db, urgency: Urgency) -> Result<bool> {
 
 /// MySQL has no transactions for this, so each statement must bear being run again.
 fn migrate_mysql(db: &mut Db, urgency: Urgency) -> Result<bool> {
-    let seconds = if urgency == Urgency::Optional { 2 } else { 25 };
+    // Tables without a run are most likely new, and their maker is between the two migrations.
+    let is_in_use =
+        urgency == Urgency::Optional && db.number("COALESCE(MAX(run_key), 0)", "FROM gobblin_otel_runs")? > 0;
+    let seconds = if is_in_use { 2 } else { 25 };
     // A lock's name is the whole server's, so this one includes the database. Were it shared, work on
     // another database would make a pipeline give up its upgrade.
     let mut locks = vec![format!("CONCAT('{TABLE}_', CRC32(DATABASE()))")];
