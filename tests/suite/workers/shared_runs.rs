@@ -43,11 +43,10 @@ fn wait_until(sandbox: &Sandbox, outcome: &str) {
 
 fn many_workers_lose_nothing(database: &Database) {
     let script = "seq 200 | xargs -P 16 -I @ pipeline role=orphans task=@ sink=none";
-    database
-        .sandbox
-        .with_path()
-        .gobblin(&["exec", "--job", "orders", "--tasks", "400", "--", "sh", "-c", script])
-        .quiet();
+    let command = ["exec", "--job", "orders", "--tasks", "400", "--", "sh", "-c", script];
+    let stderr = database.sandbox.with_path().gobblin(&command).code(0).stderr;
+    // On a busy machine a worker may wait too long for its turn, which delays its tasks and loses none.
+    assert!(stderr.lines().all(|line| line.contains("will be tried again")), "{stderr}");
     let run = shown(&database.sandbox);
     assert_eq!(fields(&run, &OUTCOME), "COMMITTED|400|2000|200");
     assert_eq!(
