@@ -42,6 +42,8 @@ fn wait_until(sandbox: &Sandbox, outcome: &str) {
 }
 
 fn many_workers_lose_nothing(database: &Database) {
+    // Among so many processes on few cores, making the tables can outlast a call's deadline.
+    database.sandbox.run(&["job=earlier", "tasks=0"]).quiet();
     let script = "seq 200 | xargs -P 16 -I @ pipeline role=orphans task=@ sink=none";
     let command = ["exec", "--job", "orders", "--tasks", "400", "--", "sh", "-c", script];
     let stderr = database.sandbox.with_path().gobblin(&command).code(0).stderr;

@@ -104,6 +104,8 @@ fn migrate_postgres(db: &mut Db, urgency: Urgency) -> Result<bool> {
     if urgency == Urgency::Optional {
         db.defer_sql("SET LOCAL statement_timeout = '3s'")?;
     }
+    // The driver would put each notice of a table that exists already into the pipeline's own log.
+    db.defer_sql("SET LOCAL client_min_messages = warning")?;
     db.defer_sql(format!("SELECT pg_advisory_xact_lock({})", fingerprint(TABLE) as i64))?;
     if urgency != Urgency::Needed {
         // While a change to a table waits for a long reader, every other writer waits behind it.
