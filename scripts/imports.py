@@ -14,7 +14,10 @@ Module = tuple[str, ...]
 
 # Each folder may import only those before it.
 FOLDERS = {
-    "gobblin-core": ["support", "model", "settings", "totals", "cluster", "alerts", "journal", "delivery"],
+    "internal/gobblin-core": ["support", "model", "settings", "totals", "cluster"],
+    "internal/gobblin-net": ["tls", "http"],
+    "internal/gobblin-journal": ["files", "delivery"],
+    "internal/gobblin-alerts": [],
     "gobblin-history": ["db", "ingest", "query", "admin"],
     "gobblin-notify": ["message", "channels", "dispatch"],
     "gobblin-otel": ["engine", "instrument", "export", "runtime"],

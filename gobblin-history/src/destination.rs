@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::{JobFacts, condition};
-use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
+use gobblin_alerts::{JobFacts, condition};
 use gobblin_core::model::{Event, RunRecord, State};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text;
+use gobblin_journal::delivery::{Destination, Origin, Route, SinkError};
 
 use crate::db::Db;
 use crate::db::address::{Address, Place};

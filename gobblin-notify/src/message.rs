@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gobblin_core::alerts::{Alert, Figures, JobFacts, Kind, Notice, Topic};
+use gobblin_alerts::{Alert, Figures, JobFacts, Kind, Notice, Topic};
 use gobblin_core::model::report::{self, StageReport};
 use gobblin_core::model::{Explanation, RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::text;

@@ -58,6 +58,7 @@
 //! | `testing` | | `testing::capture()`, for your own tests |
 //! | `opentelemetry-0_33` | | Our providers or yours, and the crates themselves. Tied to that version |
 
+#![deny(missing_docs)]
 // With no exporter compiled in, the parts that would feed one are idle.
 #![cfg_attr(not(all(feature = "otlp", feature = "files")), allow(dead_code))]
 
@@ -70,7 +71,6 @@ mod runtime;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use gobblin_core::delivery::{Sink, SinkError};
 pub use gobblin_core::model::State;
 pub use gobblin_core::model::report::{EarlierAttempt, Report, StageReport, TaskReport};
 pub use gobblin_core::settings::SettingsError;
@@ -82,6 +82,7 @@ pub use gobblin_history::HistoryError;
 pub use gobblin_history::ResumePoints;
 #[cfg(feature = "history")]
 pub use gobblin_history::RunQuery;
+pub use gobblin_journal::delivery::{Sink, SinkError};
 #[cfg(feature = "opentelemetry-0_33")]
 pub use opentelemetry;
 #[cfg(feature = "opentelemetry-0_33")]

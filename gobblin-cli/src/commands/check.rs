@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::{AlertStore, JobFacts, Kind, Ledger, Refusal, open_alerts};
-use gobblin_core::delivery::{self, Route};
-use gobblin_core::journal::{self, JournalSettings, SetAside};
+use gobblin_alerts::{AlertStore, JobFacts, Kind, Ledger, Refusal, open_alerts};
 use gobblin_core::model::{Event, RunRecord};
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 use gobblin_history::Store;
+use gobblin_journal::delivery::{self, Route};
+use gobblin_journal::files::{self, JournalSettings, SetAside};
 use gobblin_notify::{MailError, Mailer, Notifier, Review, title_of};
 use serde::Serialize;
 

@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use gobblin_core::journal;
 use gobblin_core::model::{JobSettings, MAIL_CHANNEL, ids};
 use gobblin_core::settings::{Settings, plain_name};
 use gobblin_core::support::text;
 use gobblin_history::Store;
+use gobblin_journal::files;
 use serde::Serialize;
 
 use super::Verdict;

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use gobblin_core::alerts::{AlertStore, LedgerChange};
-use gobblin_core::delivery;
-use gobblin_core::journal::{self, JournalSettings};
+use gobblin_alerts::{AlertStore, LedgerChange};
 use gobblin_core::model::{JobSettings, State, ids};
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 use gobblin_history::{Pruning, RunFilter, Store};
+use gobblin_journal::delivery;
+use gobblin_journal::files::{self, JournalSettings};
 use serde::Serialize;
 
 use super::Verdict;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gobblin_core::alerts::mail::{MailKey, SendOutcome};
-use gobblin_core::alerts::{Alert, AlertStore, JobFacts, Kind, Ledger, Scope, Topic, next_expected_ms, open_alerts};
+use gobblin_alerts::mail::{MailKey, SendOutcome};
+use gobblin_alerts::{Alert, AlertStore, JobFacts, Kind, Ledger, Scope, Topic, next_expected_ms, open_alerts};
 use gobblin_core::model::{MAIL_CHANNEL, State};
 use gobblin_core::settings::Settings;
 use gobblin_history::{Store, Survey};

@@ -1,6 +1,6 @@
 //! Alerts, as the overview and a job's page show them.
 
-use gobblin_core::alerts::PastAlert;
+use gobblin_alerts::PastAlert;
 use gobblin_core::model::State;
 use gobblin_core::support::text;
 use gobblin_history::RunSummary;

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use gobblin_core::support::text;
-use gobblin_core::support::tls::{self, Check, Verifier};
+use gobblin_net::tls::{self, Check, Verifier};
 use rustls::ClientConfig;
 
 use crate::db::address::{Host, Role, Server, TlsMode};

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use gobblin_core::delivery::WantedTasks;
-use gobblin_core::journal::JournalSettings;
 use gobblin_core::model::State;
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::report::{self, Report};
@@ -14,6 +12,8 @@ use gobblin_core::settings::Settings;
 use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::signals::without_file_size_signal;
 use gobblin_core::support::sync::lock;
+use gobblin_journal::delivery::WantedTasks;
+use gobblin_journal::files::JournalSettings;
 
 use crate::db::address::Address;
 use crate::db::error::{Error, HistoryError};

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use gobblin_core::settings::is_loopback;
 use gobblin_core::support::environment::Environment;
-use gobblin_core::support::http::{Answer, Client, proxy, socket};
 use gobblin_core::support::text;
-use gobblin_core::support::tls::{self, Check, Verifier};
+use gobblin_net::http::{Answer, Client, proxy, socket};
+use gobblin_net::tls::{self, Check, Verifier};
 use http::{HeaderMap, HeaderValue, Uri, header};
 
 const TIMEOUT: Duration = Duration::from_secs(15);

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::{AlertStore, Listing, StoreResult};
+use gobblin_alerts::{AlertStore, Listing, StoreResult};
 use gobblin_core::model::RunRecord;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::text;
@@ -112,7 +112,7 @@ impl History {
 
     /// The job of `run` as of that run.
     #[cfg(feature = "http")]
-    pub fn facts_until(&self, run: &Arc<RunRecord>) -> Result<gobblin_core::alerts::JobFacts, Unavailable> {
+    pub fn facts_until(&self, run: &Arc<RunRecord>) -> Result<gobblin_alerts::JobFacts, Unavailable> {
         let subject = run.clone();
         self.once_stored(run, false, move |store| store.facts_until(&subject))
     }

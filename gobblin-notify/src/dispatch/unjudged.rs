@@ -4,11 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use gobblin_core::alerts::mail::MailKey;
-use gobblin_core::journal::replace_private_file;
+use gobblin_alerts::mail::MailKey;
 use gobblin_core::model::{RunRecord, ids};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text::fingerprint;
+use gobblin_journal::files::replace_private_file;
 use serde::{Deserialize, Serialize};
 
 use super::files::files_named;

@@ -19,6 +19,7 @@ mod unattributed;
 mod unit;
 mod updates;
 mod warnings;
+mod watchdog;
 mod work;
 
 use std::sync::atomic::AtomicBool;

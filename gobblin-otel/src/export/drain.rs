@@ -1,6 +1,6 @@
 //! What a shutdown asks of everything that delivers on a thread of its own.
 
-use gobblin_core::delivery::Outbox;
+use gobblin_journal::delivery::Outbox;
 
 /// Something that delivers on a thread of its own. None of these calls blocks for long.
 pub(crate) trait Drain: Send + Sync {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gobblin_core::delivery::Outbox;
 use gobblin_core::model::{EncodedSpan, Event, JobSettings, RunRecord, TaskRecord};
+use gobblin_journal::delivery::Outbox;
 
 use crate::engine::{Change, EndedRun, EndedTask, Observer, RunInfo};
 

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use gobblin_core::cluster::hadoop::{PREFIX, stem};
-use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
 use gobblin_core::model::{Counts, Event, OTHER_COUNTER, Progress, RunRecord, State};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::stderr;
+use gobblin_journal::delivery::{Destination, Origin, Route, SinkError};
 
 use super::metrics::signed;
 

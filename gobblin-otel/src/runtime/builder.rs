@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gobblin_core::cluster::Step;
-use gobblin_core::delivery::Sink;
 #[cfg(feature = "history")]
 use gobblin_core::settings::SettingsError;
 use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
+use gobblin_journal::delivery::Sink;
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::Layer;

@@ -34,10 +34,10 @@ pub fn features() -> Features {
     let features = Features { channels: true, check_channel: gobblin_notify::check_channel, ..features };
     #[cfg(any(feature = "history", feature = "notify"))]
     let features = Features {
-        check_cron: gobblin_core::alerts::schedule::check_cron,
-        check_zone: gobblin_core::alerts::schedule::check_zone,
-        check_condition: gobblin_core::alerts::condition::check,
-        local_zone: gobblin_core::alerts::schedule::local_zone,
+        check_cron: gobblin_alerts::schedule::check_cron,
+        check_zone: gobblin_alerts::schedule::check_zone,
+        check_condition: gobblin_alerts::condition::check,
+        local_zone: gobblin_alerts::schedule::local_zone,
         ..features
     };
     features

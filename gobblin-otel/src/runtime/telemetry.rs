@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::delivery::Route;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_journal::delivery::Route;
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::Resource;

@@ -7,12 +7,12 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 
-use gobblin_core::delivery::{Outbox, Route, Sink, SinkDestination};
-use gobblin_core::journal::JournalSettings;
 use gobblin_core::model::JobSettings;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
+use gobblin_journal::delivery::{Outbox, Route, Sink, SinkDestination};
+use gobblin_journal::files::JournalSettings;
 
 use super::error::InitError;
 use super::telemetry::{Providers, Telemetry};
@@ -121,7 +121,7 @@ impl Wiring {
         let Setup { settings, diagnostics, .. } = setup;
         let mut routes = Vec::new();
         #[cfg(feature = "notify")]
-        let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_core::alerts::AlertStore>>> = Box::new(|| None);
+        let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_alerts::AlertStore>>> = Box::new(|| None);
         #[cfg(feature = "history")]
         if settings.some_job(|job| job.history) {
             use gobblin_history::{Address, Store};

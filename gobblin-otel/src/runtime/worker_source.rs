@@ -4,15 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::alerts::{AlertStore, WorkerListing};
-use gobblin_core::delivery::{self, Route};
-use gobblin_core::journal::JournalSettings;
+use gobblin_alerts::{AlertStore, WorkerListing};
 use gobblin_core::model::StepAttempt;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::text;
 use gobblin_history::Store;
+use gobblin_journal::delivery::{self, Route};
+use gobblin_journal::files::JournalSettings;
 
 use crate::engine::WorkerSource;
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use gobblin_core::alerts::schedule::{Schedule, zone_or_local};
+use gobblin_alerts::schedule::{Schedule, zone_or_local};
 
 use crate::support::{project_file, provided};
 

@@ -4,17 +4,17 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gobblin_core::alerts::RunFacts;
-use gobblin_core::alerts::condition::Condition;
-use gobblin_core::alerts::schedule::{Schedule, zone_or_local};
+use gobblin_alerts::RunFacts;
+use gobblin_alerts::condition::Condition;
+use gobblin_alerts::schedule::{Schedule, zone_or_local};
 use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::delivery::{self, Destination, Origin, Route, SinkError};
-use gobblin_core::journal::JournalSettings;
 use gobblin_core::model::{Event, RunRecord, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::secrets::Secrets;
+use gobblin_journal::delivery::{self, Destination, Origin, Route, SinkError};
+use gobblin_journal::files::JournalSettings;
 
 /// Each parser's check, and an input that it accepts.
 pub type Parser = (fn(&[u8], &Path), &'static [u8]);

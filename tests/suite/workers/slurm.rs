@@ -18,8 +18,8 @@ fn on_slurm(database: &Database) -> Sandbox {
 fn the_example_gives_one_run_and_one_trace_with_the_totals_of_wc() {
     let (database, collector) = (Database::new(Kind::Postgres), Collector::start());
     let sandbox = on_slurm(&database).env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
-    let [script, input] =
-        ["examples/slurm/ingest.sbatch", "gobblin-core/src"].map(|path| project_file(path).display().to_string());
+    let [script, input] = ["examples/slurm/ingest.sbatch", "internal/gobblin-core/src"]
+        .map(|path| project_file(path).display().to_string());
     sandbox.gobblin(&["exec", "--job", "ingest", "--", "sbatch", "--wait", "--array=0-3", &script, &input]).quiet();
 
     let count = "find $0 -type f | wc -l; find $0 -type f -exec cat {} + | wc -lc";

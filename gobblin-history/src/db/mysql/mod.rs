@@ -6,7 +6,7 @@ mod relay;
 #[cfg(unix)]
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gobblin_core::support::tls;
+use gobblin_net::tls;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 

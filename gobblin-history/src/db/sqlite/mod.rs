@@ -21,7 +21,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(10);
 pub(super) fn open(path: &Path, is_default: bool, writes: bool) -> Result<Option<SqliteConnection>> {
     let folder = path.parent().unwrap_or(path);
     if writes {
-        gobblin_core::journal::private_dir(folder).map_err(Error::connect)?;
+        gobblin_journal::files::private_dir(folder).map_err(Error::connect)?;
         return open_writer(path).map(Some);
     }
     if !path.try_exists().map_err(Error::connect)? {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use diesel::prelude::*;
-use gobblin_core::alerts::JobFacts;
-use gobblin_core::alerts::mail::MailKey;
+use gobblin_alerts::JobFacts;
+use gobblin_alerts::mail::MailKey;
 use gobblin_core::model::ids;
 
 use super::mail::enter;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gobblin_core::alerts::{Figures, JobFacts, RunFacts, USUAL_RUNS};
+use gobblin_alerts::{Figures, JobFacts, RunFacts, USUAL_RUNS};
 use gobblin_core::model::{JobSettings, RunRecord, State};
 
 use super::controls;

@@ -1,7 +1,7 @@
 //! The ledgers of channels other than mail.
 
 use diesel::prelude::*;
-use gobblin_core::alerts::{Ledger, LedgerChange};
+use gobblin_alerts::{Ledger, LedgerChange};
 
 use crate::db::rows::{from_json, job_key, to_json};
 use crate::db::schema::ledgers;

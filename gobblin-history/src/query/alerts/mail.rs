@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use diesel::prelude::*;
-use gobblin_core::alerts::BACKFILL;
-use gobblin_core::alerts::mail::{Claim, MailKey, MailRecord, NOTIFICATION, RECOVERY, SendOutcome};
+use gobblin_alerts::BACKFILL;
+use gobblin_alerts::mail::{Claim, MailKey, MailRecord, NOTIFICATION, RECOVERY, SendOutcome};
 use gobblin_core::model::RunRecord;
 
 use crate::db::error::HistoryError;

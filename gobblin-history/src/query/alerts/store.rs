@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use diesel::prelude::*;
-use gobblin_core::alerts::mail::{Claim, MailKey, MailRecord, SendOutcome};
-use gobblin_core::alerts::{AlertStore, JobFacts, Ledger, LedgerChange, Listing, StoreResult, WorkerListing};
+use gobblin_alerts::mail::{Claim, MailKey, MailRecord, SendOutcome};
+use gobblin_alerts::{AlertStore, JobFacts, Ledger, LedgerChange, Listing, StoreResult, WorkerListing};
 use gobblin_core::model::{Explanation, JobSettings, RunRecord, State, StepAttempt, TaskRecord};
 
 use super::{facts, ledgers, mail};

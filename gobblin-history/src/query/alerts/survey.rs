@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Nullable};
-use gobblin_core::alerts::{JobFacts, PastAlert, RunFacts, condition, past_alerts};
+use gobblin_alerts::{JobFacts, PastAlert, RunFacts, condition, past_alerts};
 use gobblin_core::model::{JobSettings, ids};
 use gobblin_core::settings::Settings;
 

@@ -10,7 +10,7 @@ pub(crate) mod stored;
 
 use std::path::Path;
 
-use gobblin_core::delivery::{WantedTasks, pending_events};
+use gobblin_journal::delivery::{WantedTasks, pending_events};
 
 use self::candidates::Candidates;
 use self::pending::PendingRuns;

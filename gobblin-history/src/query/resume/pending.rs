@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::delivery::WantedTasks;
 use gobblin_core::model::{Event, RunRecord, State, TaskRecord, ids};
+use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
 use super::stored::{TaskPoint, keys_sql, list_sql, request_points};

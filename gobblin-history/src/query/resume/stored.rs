@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Nullable, Text};
-use gobblin_core::delivery::WantedTasks;
 use gobblin_core::model::{State, ids};
+use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
 use crate::db::rows::{from_json, job_key};

@@ -1,6 +1,6 @@
 //! Version 2 of the API of Prometheus's Alertmanager.
 
-use gobblin_core::alerts::Topic;
+use gobblin_alerts::Topic;
 use gobblin_core::model::ids;
 use gobblin_core::support::secrets::Secret;
 use http::{HeaderMap, Uri};

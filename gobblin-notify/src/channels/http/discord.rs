@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use gobblin_core::support::http::Answer;
 use gobblin_core::support::secrets::Secret;
+use gobblin_net::http::Answer;
 use http::Uri;
 use serde_json::{Value, json};
 

@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use gobblin_core::settings::{ChannelSettings, ChannelType};
 use gobblin_core::support::environment::Environment;
-use gobblin_core::support::http::{Answer, status_line};
 use gobblin_core::support::secrets::MASK;
 use gobblin_core::support::text;
+use gobblin_net::http::{Answer, status_line};
 
 use self::service::{Service, SettingFault};
 pub(crate) use self::webhook::MOST_TASKS;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use gobblin_core::alerts::{Kind, Topic};
+use gobblin_alerts::{Kind, Topic};
 use gobblin_core::model::ids;
-use gobblin_core::support::http::Answer;
 use gobblin_core::support::secrets::Secret;
 use gobblin_core::support::text::fingerprint;
+use gobblin_net::http::Answer;
 use http::Uri;
 use serde_json::{Map, Value, json};
 

@@ -3,7 +3,7 @@
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
-use gobblin_core::alerts::Topic;
+use gobblin_alerts::Topic;
 use gobblin_core::model::{ids, report};
 use gobblin_core::support::secrets::Secret;
 use http::{HeaderMap, HeaderValue, Uri};

@@ -11,7 +11,7 @@ use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::{MASK, Secret};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
-use gobblin_core::support::tls::{Check, TlsError, Verifier};
+use gobblin_net::tls::{Check, TlsError, Verifier};
 use lettre::transport::smtp::Error as SmtpError;
 use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS, Mechanism};
 use lettre::transport::smtp::client::{CertificateStore, SmtpConnection, TlsParameters};

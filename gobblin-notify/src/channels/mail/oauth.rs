@@ -5,12 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use gobblin_core::journal::replace_private_file;
 use gobblin_core::settings::{OAuth, is_loopback};
 use gobblin_core::support::environment::Environment;
-use gobblin_core::support::http::{Answer, socket, status_line};
 use gobblin_core::support::secrets::{MASK, Secret};
 use gobblin_core::support::text::{self, fingerprint};
+use gobblin_journal::files::replace_private_file;
+use gobblin_net::http::{Answer, socket, status_line};
 use http::HeaderMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 use gobblin_core::model::{Event, RunRecord};
 use gobblin_core::settings::ChannelType;
+use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 
 use super::notifier::Notifier;
 use crate::channels::http::{ChannelError, MOST_TASKS};

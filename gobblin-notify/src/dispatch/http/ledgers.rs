@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gobblin_core::alerts::{Ledger, LedgerChange};
+use gobblin_alerts::{Ledger, LedgerChange};
 use gobblin_core::model::ids;
 
 use super::local::LocalLedgers;

@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::Ledger;
-use gobblin_core::journal::{private_dir, replace_private_file};
+use gobblin_alerts::Ledger;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::text::fingerprint;
+use gobblin_journal::files::{private_dir, replace_private_file};
 use serde::{Deserialize, Serialize};
 
 use crate::dispatch::files::{self, files_named};

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::{AlertStore, JobFacts, Ledger, Notice, Scope, Topic, open_alerts};
+use gobblin_alerts::{AlertStore, JobFacts, Ledger, Notice, Scope, Topic, open_alerts};
 use gobblin_core::model::{JobSettings, RunRecord, State, TaskRecord, ids};
 use gobblin_core::settings::{ChannelSettings, ChannelType, Subscription};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gobblin_core::journal::private_dir;
+use gobblin_journal::files::private_dir;
 
 use crate::dispatch::files::files_named;
 

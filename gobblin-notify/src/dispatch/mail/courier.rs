@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use gobblin_core::alerts::AlertStore;
-use gobblin_core::alerts::mail::{Claim, SendOutcome};
-use gobblin_core::journal::{self, JournalSettings};
+use gobblin_alerts::AlertStore;
+use gobblin_alerts::mail::{Claim, SendOutcome};
 use gobblin_core::model::{Event, MailRules, ids};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::lock;
+use gobblin_journal::files::{self, JournalSettings};
 
 use super::spool::{Deferred, Locked, Spool, Status, Ticket};
 use crate::channels::mail::compose::compose;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 use gobblin_core::model::{Event, RunRecord};
 use gobblin_core::support::diagnostics::Loss;
+use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 
 use super::courier::{MOST_TASKS, describe};
 use super::mailer::Mailer;

@@ -5,11 +5,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::alerts::mail::{self, Claim, JUDGED_LATER, MailKey, SendOutcome};
-use gobblin_core::alerts::{Alert, AlertStore, JobFacts, Notice, Topic, open_alerts};
-use gobblin_core::journal;
+use gobblin_alerts::mail::{self, Claim, JUDGED_LATER, MailKey, SendOutcome};
+use gobblin_alerts::{Alert, AlertStore, JobFacts, Notice, Topic, open_alerts};
 use gobblin_core::model::{Event, JobSettings, MAIL_CHANNEL, MailRules, RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::sync::lock;
+use gobblin_journal::files;
 
 use super::courier::{Courier, MOST_TASKS, NAME_PREFIX, Sent};
 use super::spool::Ticket;

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::alerts::mail::MailKey;
-use gobblin_core::journal::replace_private_file;
+use gobblin_alerts::mail::MailKey;
 use gobblin_core::model::RunRecord;
 use gobblin_core::support::text::fingerprint;
+use gobblin_journal::files::replace_private_file;
 use serde::{Deserialize, Serialize};
 
 use crate::channels::mail::smtp::Outgoing;

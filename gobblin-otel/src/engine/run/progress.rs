@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use gobblin_core::alerts::Watchdog;
+use crate::engine::watchdog::Watchdog;
 use gobblin_core::model::{Counts, Cursor, Event, Progress, RunRecord, State, Usage, Workers};
 use gobblin_core::support::sync::lock;
 

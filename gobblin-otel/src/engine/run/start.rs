@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
-use gobblin_core::alerts::Watchdog;
+use crate::engine::watchdog::Watchdog;
 use gobblin_core::cluster::handover::RunContext;
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::{RunRecord, TaskKey, Usage};

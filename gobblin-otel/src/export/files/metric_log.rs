@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_core::delivery::{Destination, Origin, Route, SinkError};
 use gobblin_core::model::{Counts, Event, LogFormat, Progress, RunRecord, StageRecord, State, TaskRecord};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
+use gobblin_journal::delivery::{Destination, Origin, Route, SinkError};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 

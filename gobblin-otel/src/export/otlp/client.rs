@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
-use gobblin_core::support::tls::TlsError;
+use gobblin_net::tls::TlsError;
 
 use super::failure::{Failure, FailureKind, PartialSuccess, with_words};
 #[cfg(feature = "grpc")]

@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use gobblin_core::support::http::socket::is_timeout;
-use gobblin_core::support::http::{NotHttp, status_line};
 use gobblin_core::support::text;
+use gobblin_net::http::socket::is_timeout;
+use gobblin_net::http::{NotHttp, status_line};
 use prost::Message;
 use serde_json::Value;
 

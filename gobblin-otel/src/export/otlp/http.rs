@@ -4,8 +4,8 @@ use std::io::Read;
 use std::time::Duration;
 
 use flate2::read::GzDecoder;
-use gobblin_core::support::http::{Client, MOST_ANSWER_BYTES};
-use gobblin_core::support::tls::TlsError;
+use gobblin_net::http::{Client, MOST_ANSWER_BYTES};
+use gobblin_net::tls::TlsError;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 

@@ -11,12 +11,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
-use gobblin_core::journal::private_dir;
 use gobblin_core::model::ids;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
+use gobblin_journal::files::private_dir;
 
 use super::target::{Signal, Target};
 use crate::export::drain::Drain;

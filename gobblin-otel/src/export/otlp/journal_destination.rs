@@ -4,13 +4,13 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 use gobblin_core::model::Event;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::environment::Environment;
-use gobblin_core::support::http::socket;
 use gobblin_core::support::text;
+use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
+use gobblin_net::http::socket;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::ResourceSpans;
 use prost::Message;

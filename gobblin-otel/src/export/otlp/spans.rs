@@ -5,10 +5,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::delivery::Route;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::spawn;
+use gobblin_journal::delivery::Route;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gobblin_core::support::environment::Environment;
-use gobblin_core::support::http::{proxy, socket};
 use gobblin_core::support::secrets::{Secrets, is_secret_key};
-use gobblin_core::support::tls::{self, Check, TlsError, Verifier};
+use gobblin_net::http::{proxy, socket};
+use gobblin_net::tls::{self, Check, TlsError, Verifier};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;

@@ -1,0 +1,127 @@
+//! Finds the events that a destination has yet to take, in this process and in any journal.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::queue::EventQueue;
+use crate::files::{self, Disk, LocalDisk, Manifest, segment};
+use gobblin_core::model::{Event, ids};
+use gobblin_core::support::sync::lock;
+
+/// This process's journaled queues, each with the root of its journal. A query is made without a
+/// monitor at hand, so this has to be global.
+static QUEUES: Mutex<Vec<(Weak<EventQueue>, PathBuf)>> = Mutex::new(Vec::new());
+
+pub(super) fn register(queue: &Arc<EventQueue>, root: &Path) {
+    let mut queues = lock(&QUEUES);
+    queues.retain(|(queue, _)| queue.strong_count() > 0);
+    queues.push((Arc::downgrade(queue), root.to_owned()));
+}
+
+/// Which of a job's tasks are of interest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WantedTasks<'a> {
+    /// None of them.
+    None,
+    /// Those of this name.
+    Named(&'a str),
+    /// All of them.
+    All,
+}
+
+/// The starts and endings of `job`, and its wanted tasks that have resume points, that `destination` has yet to take: this
+/// process's, and those in the journals under `root`, whether or not their owners live.
+///
+/// They come in no order, and some may come twice. An event that was queued before this call and is
+/// not among them has been delivered, or was dropped or refused. So a caller that asks the
+/// destination *afterwards* misses nothing. Journals are only read, and those that cannot be are skipped.
+pub fn pending_events(root: &Path, destination: &str, job: &str, tasks: WantedTasks<'_>) -> Vec<Event> {
+    let mut roots = BTreeSet::from([root.to_owned()]);
+    let mut queues = Vec::new();
+    let registered = lock(&QUEUES).clone();
+    for (queue, root) in registered {
+        let Some(queue) = queue.upgrade() else { continue };
+        let reader = queue.lock().readers.iter().position(|reader| reader.route.name() == destination);
+        if let Some(reader) = reader {
+            queues.push((queue, reader));
+            roots.insert(root);
+        }
+    }
+
+    let mut search =
+        Search { destination, job, id_prefix: format!("{}_", ids::no_run_id(job)), tasks, found: Vec::new() };
+    // Events move from memory to the disk, and back when the journal is full, so memory is read twice.
+    search.read_memory(&queues);
+    let disk = LocalDisk::default();
+    for root in roots {
+        for folder in files::journals(&disk, &root) {
+            search.read_journal(&disk, &folder);
+        }
+    }
+    search.read_memory(&queues);
+    search.found
+}
+
+struct Search<'a> {
+    destination: &'a str,
+    job: &'a str,
+    /// What the ids of the job's runs start with.
+    id_prefix: String,
+    tasks: WantedTasks<'a>,
+    found: Vec<Event>,
+}
+
+impl Search<'_> {
+    fn consider(&mut self, event: &Event) {
+        let is_wanted = match event {
+            Event::Run(run) | Event::End(run, _) => &*run.name == self.job,
+            Event::Task(task) => {
+                let has_point = task.watermarks.high.is_some() || task.cursor.is_some();
+                let has_name = [WantedTasks::All, WantedTasks::Named(&task.name)].contains(&self.tasks);
+                has_point && has_name && task.run.starts_with(&self.id_prefix)
+            }
+            Event::Progress(..) | Event::Log(_) => false,
+        };
+        if is_wanted {
+            // An ending's list of tasks may be long, and adds nothing.
+            self.found.push(event.essence().unwrap_or_else(|| event.clone()));
+        }
+    }
+
+    fn read_memory(&mut self, queues: &[(Arc<EventQueue>, usize)]) {
+        for (queue, reader) in queues {
+            let mut state = queue.lock();
+            state.batches.seal();
+            let position = state.readers[*reader].position;
+            let waiting = state.batches.within(position..state.batches.next());
+            let batches: Vec<_> = waiting.filter_map(|batch| batch.events().cloned()).collect();
+            drop(state);
+            for (number, event) in batches.iter().flat_map(|events| events.iter()) {
+                if *number >= position {
+                    self.consider(event);
+                }
+            }
+        }
+    }
+
+    fn read_journal(&mut self, disk: &dyn Disk, folder: &Path) {
+        let Ok(manifest) = Manifest::read(disk, folder) else { return };
+        let Some(&position) = manifest.positions.get(self.destination) else { return };
+        // Looking for the names first spares most lines the parser.
+        let mut quoted = vec![serde_json::Value::from(self.job).to_string()];
+        match self.tasks {
+            WantedTasks::None => {}
+            WantedTasks::Named(name) => quoted.push(serde_json::Value::from(name).to_string()),
+            WantedTasks::All => quoted.push(self.id_prefix.clone()),
+        }
+        for file in segment::list(disk, folder, position) {
+            let has_name = |line: segment::RawLine<'_>| quoted.iter().any(|name| line.contains(name));
+            // A segment that has gone meanwhile was delivered.
+            let Ok(contents) = segment::read(disk, &file.path, position..u64::MAX, has_name) else { continue };
+            for (_, event) in &contents.events {
+                self.consider(event);
+            }
+        }
+    }
+}
