@@ -17,9 +17,9 @@ const ROUNDS: usize = 9;
 const POOL_THREADS: usize = 16;
 const POOL_RECORDS: u64 = 10_000_000;
 /// How many times the cost of an unshared load and store a count may take.
-const MOST_COST: f64 = 2.0;
+const MAX_COST: f64 = 2.0;
 /// How many times faster than any shared counter a count must be when two threads contend.
-const LEAST_CONTENDED_SPEEDUP: f64 = 10.0;
+const MIN_CONTENDED_SPEEDUP: f64 = 10.0;
 
 /// Counts this many records on the calling thread.
 type Count<'a> = Box<dyn Fn(u64) + Sync + 'a>;
@@ -151,13 +151,13 @@ pub fn run(table: &mut Table) -> anyhow::Result<()> {
     anyhow::ensure!(capture.reports()[0].records() == counted, "the count is not exact");
 
     let mut beside_limit = |work: &str, [ours, limit]: [f64; 2]| {
-        let result = format!("{:.1}x the cost ({MOST_COST}x)", ours / limit);
+        let result = format!("{:.1}x the cost ({MAX_COST}x)", ours / limit);
         table.row(
             work,
             format!("{ours:.1} ns"),
             format!("{} {limit:.1} ns", names[1]),
             result,
-            ours / limit <= MOST_COST,
+            ours / limit <= MAX_COST,
         );
     };
     beside_limit("Count a record, 1 thread", [columns[0][0], columns[0][1]]);
@@ -169,7 +169,7 @@ pub fn run(table: &mut Table) -> anyhow::Result<()> {
     );
 
     // On one thread the ratio says more about the processor's atomics than about us, so it has no target.
-    let comparisons = [("1 thread", None), ("2 threads at once", Some(LEAST_CONTENDED_SPEEDUP))];
+    let comparisons = [("1 thread", None), ("2 threads at once", Some(MIN_CONTENDED_SPEEDUP))];
     for (column, (threads, target)) in columns.iter().zip(comparisons) {
         let peers: Vec<_> =
             names.iter().zip(column).skip(2).map(|(name, time)| format!("{name} {time:.0} ns")).collect();

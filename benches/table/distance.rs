@@ -12,8 +12,8 @@ use crate::measure::{built, command, measure, workload};
 use crate::proxy::Proxy;
 
 const BACKLOG: u64 = 500;
-const MOST_ROUND_TRIPS: u64 = 15;
-const MOST_REPLAY_SECONDS: f64 = 10.0;
+const MAX_ROUND_TRIPS: u64 = 15;
+const MAX_REPLAY_SECONDS: f64 = 10.0;
 const DATABASE: &str = "distance";
 
 /// A new database, and the way to it.
@@ -64,8 +64,8 @@ impl Distant {
             &format!("An empty job at 100 ms, {}", self.name),
             format!("{round_trips} round trips, {seconds:.1} s"),
             format!("{of_exec} under `exec`"),
-            format!("({MOST_ROUND_TRIPS})"),
-            round_trips.max(of_exec) <= MOST_ROUND_TRIPS,
+            format!("({MAX_ROUND_TRIPS})"),
+            round_trips.max(of_exec) <= MAX_ROUND_TRIPS,
         );
         Ok(())
     }
@@ -91,8 +91,8 @@ impl Distant {
             &format!("Replay of {BACKLOG} runs from {} at 20 ms, {}", counted(journals, "journal"), self.name),
             format!("{seconds:.1} s"),
             format!("{round_trips} round trips"),
-            format!("({MOST_REPLAY_SECONDS} s)"),
-            seconds < MOST_REPLAY_SECONDS,
+            format!("({MAX_REPLAY_SECONDS} s)"),
+            seconds < MAX_REPLAY_SECONDS,
         );
         Ok(())
     }

@@ -93,7 +93,7 @@ fn attribute_keys(bodies: impl Iterator<Item = Vec<u8>>, tasks: u64) -> anyhow::
 
 pub fn tasks(table: &mut Table) -> anyhow::Result<()> {
     const TASKS: u64 = 50_000;
-    const MOST_COST: f64 = 0.75;
+    const MAX_COST: f64 = 0.75;
     let (url, bodies) = recording_collector()?;
     let once = |name: &str| {
         let measured = workload(name, TASKS, tempdir()?.path(), &[(ENDPOINT, &url)])?;
@@ -113,8 +113,8 @@ pub fn tasks(table: &mut Table) -> anyhow::Result<()> {
             &format!("A task's start and end, with OTLP and history, {threads}"),
             format!("{ours:.2} µs of the caller's CPU ({our_clock:.2} µs by the clock)"),
             format!("a stock span {stock:.2} µs ({stock_clock:.2} µs)"),
-            format!("{:.2}x the cost ({MOST_COST}x)", ours / stock),
-            ours / stock <= MOST_COST,
+            format!("{:.2}x the cost ({MAX_COST}x)", ours / stock),
+            ours / stock <= MAX_COST,
         );
     }
     let mut rounds = Vec::new();

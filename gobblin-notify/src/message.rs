@@ -13,7 +13,7 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode
 const NAME_IN_SUBJECT: usize = 200;
 const STAGES_SHOWN: usize = 12;
 /// Every service takes a link of this length beside its texts.
-const LONGEST_LINK: usize = 1000;
+const MAX_LINK_LEN: usize = 1000;
 /// What would end a link early in some chat.
 const UNSAFE_IN_LINK: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'|').add(b'`').add(b'\\').add(b'@');
@@ -286,7 +286,7 @@ impl Message {
     pub fn link(&self) -> Option<String> {
         let own = self.tracking_url().filter(|url| text::is_web_address(url)).map(str::to_owned);
         let links = self.page_url().into_iter().chain(own);
-        links.map(|link| utf8_percent_encode(&link, UNSAFE_IN_LINK).to_string()).find(|link| link.len() <= LONGEST_LINK)
+        links.map(|link| utf8_percent_encode(&link, UNSAFE_IN_LINK).to_string()).find(|link| link.len() <= MAX_LINK_LEN)
     }
 
     /// What a reader should know of how the message came about.

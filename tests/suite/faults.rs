@@ -36,7 +36,7 @@ mod mail {
     }
 }
 
-const MOST_AT_ONCE: usize = 5;
+const MAX_AT_ONCE: usize = 5;
 /// A longer test is cut into trials, each on a new database, so that its cost grows with its faults.
 const FAULTS_PER_TRIAL: u64 = 250;
 
@@ -160,7 +160,7 @@ impl Trial<'_> {
         self.recoveries.retain_mut(|run| !run.has_ended());
         let chosen = self.random.choice(0..self.live.len());
         match (self.random.u8(..27), chosen) {
-            (0..=4, _) if self.live.len() < MOST_AT_ONCE => self.start(),
+            (0..=4, _) if self.live.len() < MAX_AT_ONCE => self.start(),
             (0..=7, Some(at)) => {
                 self.live[at].process.release();
                 self.truths[self.live[at].number].was_let_go = true;

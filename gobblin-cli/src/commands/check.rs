@@ -10,7 +10,7 @@ use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 use gobblin_history::Store;
 use gobblin_journal::delivery::{self, Route};
-use gobblin_journal::files::{self, JournalSettings, SetAside};
+use gobblin_journal::files::{JournalSettings, SetAside};
 use gobblin_notify::{MailError, Mailer, Notifier, Review, title_of};
 use serde::Serialize;
 
@@ -144,7 +144,7 @@ impl Check<'_> {
 
     /// Offers what is set aside to its destination again. Channels keep their own, which their review sends.
     fn resend(&mut self, routes: &[Arc<Route>], mailer: &Mailer) -> io::Result<()> {
-        for SetAside { path, destination, event, .. } in journal::set_aside(&self.journals.root) {
+        for SetAside { path, destination, event, .. } in gobblin_journal::files::set_aside(&self.journals.root) {
             let outcome = match (event.record(), routes.iter().find(|route| route.name() == destination)) {
                 // The server itself may have been the setting at fault.
                 (Some(run), _) if Mailer::is_named(&destination) => {
@@ -269,7 +269,7 @@ impl Check<'_> {
             (Ok(None), _) => {}
             (Ok(Some(subject)), _) => self.found("mailed", subject),
             (Err(MailError::Refused(reason)), Some(run)) => {
-                journal::put_aside(
+                gobblin_journal::files::put_aside(
                     &self.journals.root,
                     mailer.name(),
                     reason,
@@ -348,7 +348,7 @@ impl Check<'_> {
                 ),
             );
         }
-        for refused in journal::set_aside(&self.journals.root) {
+        for refused in gobblin_journal::files::set_aside(&self.journals.root) {
             let run = refused.event.run_id();
             let file = refused.path.display();
             self.found(

@@ -9,7 +9,6 @@ use gobblin_core::model::{JobSettings, MAIL_CHANNEL, ids};
 use gobblin_core::settings::{Settings, plain_name};
 use gobblin_core::support::text;
 use gobblin_history::Store;
-use gobblin_journal::files;
 use serde::Serialize;
 
 use super::Verdict;
@@ -107,7 +106,7 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
 
     tried(
         format!("the journal in {}", settings.work_dir.display()),
-        try_folder(&settings.work_dir, journal::private_dir, "work.dir"),
+        try_folder(&settings.work_dir, gobblin_journal::files::private_dir, "work.dir"),
     );
     for dir in jobs.iter().filter_map(|job| Some(&job.logs.as_ref()?.dir)).collect::<BTreeSet<_>>() {
         tried(

@@ -13,7 +13,7 @@ use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 use gobblin_history::{Pruning, RunFilter, Store};
 use gobblin_journal::delivery;
-use gobblin_journal::files::{self, JournalSettings};
+use gobblin_journal::files::JournalSettings;
 use serde::Serialize;
 
 use super::Verdict;
@@ -187,7 +187,8 @@ fn prune_journals(context: &Context, options: &Options, removed: &mut Removed) -
             removed.journals += 1;
         }
     }
-    for refused in journal::set_aside(&journals.root).into_iter().filter(|refused| is_old(refused.time)) {
+    for refused in gobblin_journal::files::set_aside(&journals.root).into_iter().filter(|refused| is_old(refused.time))
+    {
         removed.set_aside += remove(&refused.path, options.dry_run)?;
     }
     let before_ms =

@@ -10,7 +10,7 @@ use super::Verdict;
 use crate::context::{Context, Usage};
 use crate::web;
 
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_LEN: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,8 +24,8 @@ pub fn run(context: Context, &Options { address }: &Options) -> anyhow::Result<V
         None if !address.ip().is_loopback() => {
             return Err(Usage(format!("{address} can be reached from other machines, so it needs a token; set GOBBLIN_SERVE_TOKEN or serve.token.file")).into());
         }
-        Some(token) if token.expose().len() < SHORTEST_TOKEN => {
-            return Err(Usage(format!("serve.token could be guessed; use {SHORTEST_TOKEN} characters or more, such as those of `openssl rand -hex 16`")).into());
+        Some(token) if token.expose().len() < MIN_TOKEN_LEN => {
+            return Err(Usage(format!("serve.token could be guessed; use {MIN_TOKEN_LEN} characters or more, such as those of `openssl rand -hex 16`")).into());
         }
         _ => {}
     }

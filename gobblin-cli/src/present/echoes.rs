@@ -10,7 +10,7 @@ use gobblin_history::StoredLine;
 /// An echo is no further from its source than this, whatever the pipes and the clocks between them.
 pub const ECHO_DELAY_MS: i64 = 5000;
 /// Echoes come in the order of their sources, so the source is nearly always the first candidate.
-const MOST_CANDIDATES: usize = 100;
+const MAX_CANDIDATES: usize = 100;
 const EVENT_DEPTH: u8 = 3;
 
 /// The deeper a line was kept, the more it knows of its origin.
@@ -57,7 +57,7 @@ pub fn find(lines: &[StoredLine]) -> Vec<bool> {
                 let has_text = if is_event { texts[at].ends_with(&texts[source]) } else { texts[at] == texts[source] };
                 has_text && delay_ms(source) >= -ECHO_DELAY_MS && lies_within(&lines[source], echo)
             };
-            if let Some(place) = candidates.iter().take(MOST_CANDIDATES).position(is_source) {
+            if let Some(place) = candidates.iter().take(MAX_CANDIDATES).position(is_source) {
                 candidates.remove(place);
                 is_echo[at] = true;
             }

@@ -11,7 +11,7 @@ use super::parameters::Parameters;
 use crate::present::display;
 
 /// A phrase that is no longer than this fits the narrowest column of prose.
-const LONGEST_UNBROKEN: usize = 30;
+const MAX_UNBROKEN_LEN: usize = 30;
 
 /// An id by which a refresh knows a row again, wherever that has moved.
 pub fn row_id(kind: &str, name: &str) -> String {
@@ -61,7 +61,7 @@ pub fn phrases(text: &str) -> Markup {
     html! {
         @for (index, phrase) in text.split(", ").enumerate() {
             @if index > 0 { ", " }
-            @if phrase.len() <= LONGEST_UNBROKEN { span.whole { (phrase) } } @else { (phrase) }
+            @if phrase.len() <= MAX_UNBROKEN_LEN { span.whole { (phrase) } } @else { (phrase) }
         }
     }
 }

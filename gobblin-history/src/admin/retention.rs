@@ -16,7 +16,7 @@ use crate::db::store::Store;
 use crate::db::{Db, Dialect, Result, run};
 
 /// A job that seems to have paused for longer than this, 180 days, may have run under a clock that is ahead.
-const LONGEST_PAUSE_MS: i64 = 180 * 86_400_000;
+const MAX_PAUSE_MS: i64 = 180 * 86_400_000;
 
 /// The column `prune_cursor`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ fn prepare(db: &mut Db, job: &str, older_than: Duration) -> Result<(Pruner, Prog
         && db.dialect() == Dialect::Sqlite
     {
         let pause_ms = last.position.time_ms.saturating_sub(previous.position.time_ms);
-        if pause_ms > LONGEST_PAUSE_MS {
+        if pause_ms > MAX_PAUSE_MS {
             pruner.cutoff_ms = pruner.cutoff_ms.saturating_sub(pause_ms);
         }
     }

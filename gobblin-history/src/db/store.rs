@@ -13,13 +13,13 @@ use crate::db::migrations::{self, Urgency};
 use crate::db::{Db, Dialect, runs};
 
 /// How often a call is repeated at once after a failure that is no outage, such as a deadlock.
-const MOST_RETRIES: usize = 4;
+const MAX_RETRIES: usize = 4;
 /// How long a call waits for a server that takes no more connections.
 const FULL_SERVER_WAIT: Duration = Duration::from_secs(8);
 /// A connection is renewed this often, and so learns of an upgrade that another process has made.
-const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// The history. Its calls block, and must not be made within an async runtime.
 pub struct Store {
@@ -60,7 +60,7 @@ impl Connection {
     }
 
     fn is_outdated(&self) -> bool {
-        self.opened.elapsed() >= LONGEST_CONNECTION || self.is_to_replaced_file()
+        self.opened.elapsed() >= MAX_CONNECTION_AGE || self.is_to_replaced_file()
     }
 
     fn close(mut self) {
@@ -182,7 +182,7 @@ impl Store {
                 (_, ErrorKind::Other | ErrorKind::Denied | ErrorKind::MissingTable) => was_connected,
                 _ => false,
             };
-            if !may_pass || retries == MOST_RETRIES {
+            if !may_pass || retries == MAX_RETRIES {
                 return Err(HistoryError { database: self.address.to_string(), cause });
             }
             retries += 1;
@@ -253,7 +253,7 @@ impl Store {
                 outcome => return outcome,
             }
             std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_PAUSE.min(pause * 2);
         }
     }
 }

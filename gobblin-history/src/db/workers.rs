@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_core::model::{
-    AttemptRecord, MOST_EARLIER_ATTEMPTS, RunRecord, ShardAttempt, StageRecord, StepAttempt, TaskRecord, Workers,
+    AttemptRecord, MAX_EARLIER_ATTEMPTS, RunRecord, ShardAttempt, StageRecord, StepAttempt, TaskRecord, Workers,
 };
 
 use crate::db::rows::{SILENT, from_json, has_passed, list_to_json, ordinal_of, signed, to_json};
@@ -194,7 +194,7 @@ fn earlier_attempts<'a>(
     let mut requests = Vec::new();
     for keys in Vec::from_iter(keys).chunks(1000) {
         let is_earlier = workers::work_key.eq_any(keys).and(workers::replaced.eq(true));
-        let most = signed((keys.len() * MOST_EARLIER_ATTEMPTS) as u64);
+        let most = signed((keys.len() * MAX_EARLIER_ATTEMPTS) as u64);
         let earlier = workers::table.filter(workers::run_key.eq(run_key)).filter(is_earlier);
         let latest = earlier.order((workers::ordinal + 0).desc()).limit(most);
         let key = workers::work_key.assume_not_null();

@@ -18,7 +18,7 @@ const ROWS_AT_ONCE: usize = 1000;
 /// The most that the tasks of one statement may weigh.
 const WEIGHT_AT_ONCE: usize = 1 << 20;
 /// This many tasks with consecutive numbers are deleted as a range, which costs nothing where there are none.
-const SHORTEST_RANGE: usize = 16;
+const MIN_RANGE_LEN: usize = 16;
 
 /// Stores those of `records` that are not there yet.
 pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
@@ -203,7 +203,7 @@ impl Numbers {
         let mut numbers = Self::default();
         for stretch in ascending.chunk_by(|number, next| number.checked_add(1) == Some(*next)) {
             match stretch {
-                [first, .., last] if stretch.len() >= SHORTEST_RANGE => numbers.ranges.push((*first, *last)),
+                [first, .., last] if stretch.len() >= MIN_RANGE_LEN => numbers.ranges.push((*first, *last)),
                 _ => numbers.scattered.extend(stretch),
             }
         }

@@ -3,7 +3,7 @@
 use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
-use gobblin_core::model::{FailedTask, FailureGroup, FailureGroups, LOST_TASK, MOST_GROUPED, State};
+use gobblin_core::model::{FailedTask, FailureGroup, FailureGroups, LOST_TASK, MAX_GROUPED, State};
 
 use super::read::RunRef;
 use super::task_scan::{rank_sql, state_of_rank};
@@ -16,7 +16,7 @@ use crate::db::{Db, Result, run};
 
 const TASKS_AT_ONCE: usize = 2000;
 /// Grouping stops once it has read so many bytes of errors.
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 
 /// A run's tasks that failed or were cancelled.
 #[derive(Debug, Default)]
@@ -37,7 +37,7 @@ pub(super) fn each_failure(db: &mut Db, run: &RunRef, mut take: impl FnMut(Faile
     }
     let version = db.version();
     let rank = rank_sql(db, run);
-    let most = (totals.failed + totals.cancelled).min(MOST_GROUPED as u64);
+    let most = (totals.failed + totals.cancelled).min(MAX_GROUPED as u64);
     let numbers = load_numbers(db, &unsuccessful_sql(db, run, most))?;
     let mut bytes = 0;
     for numbers in numbers.chunks(TASKS_AT_ONCE) {
@@ -54,7 +54,7 @@ pub(super) fn each_failure(db: &mut Db, run: &RunRef, mut take: impl FnMut(Faile
                 take(FailedTask { number: unsigned(*number), stage: stage.as_deref(), name, state, error });
             }
         }
-        if bytes > MOST_BYTES {
+        if bytes > MAX_BYTES {
             break;
         }
     }

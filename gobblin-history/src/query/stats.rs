@@ -14,9 +14,9 @@ use crate::db::store::Store;
 use crate::db::{Db, Dialect, Result, request, run};
 
 /// Tasks are looked for among so many of the latest runs.
-const MOST_RUNS_SEARCHED: i64 = 10_000;
+const MAX_RUNS_SEARCHED: i64 = 10_000;
 /// No index finds the tasks that were retried, so the search for them goes through so many tasks at most.
-const MOST_TASKS_SEARCHED: u64 = 200_000;
+const MAX_TASKS_SEARCHED: u64 = 200_000;
 const RUNS_AT_ONCE: usize = 2000;
 
 /// The middle and the high end of some figures.
@@ -194,10 +194,10 @@ fn troubled_tasks(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64, 
         .select((runs::run_key, runs::job_name, runs::failed_tasks, sql::<BigInt>(may_have_retries)))
         .filter(runs::start_ms.ge(since_ms).and(runs::start_ms.lt(until_ms)).and(sql::<Bool>(&is_wanted)))
         .order(runs::start_ms.desc())
-        .limit(MOST_RUNS_SEARCHED) => load::<(i64, String, i64, i64)>)?;
-    let mut is_partial = latest.len() as i64 == MOST_RUNS_SEARCHED;
+        .limit(MAX_RUNS_SEARCHED) => load::<(i64, String, i64, i64)>)?;
+    let mut is_partial = latest.len() as i64 == MAX_RUNS_SEARCHED;
     let (mut with_failures, mut with_retries) = (Vec::new(), Vec::new());
-    let mut budget = MOST_TASKS_SEARCHED;
+    let mut budget = MAX_TASKS_SEARCHED;
     for (key, _, failed, searched) in &latest {
         let (keys, cost) = if *searched > 0 { (&mut with_retries, searched) } else { (&mut with_failures, failed) };
         match budget.checked_sub(unsigned(*cost)) {

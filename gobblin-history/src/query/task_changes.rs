@@ -11,7 +11,7 @@ use crate::db::store::Store;
 use crate::db::{Db, Result};
 
 /// A task is much slower if it takes twice as long, and this much longer.
-const LEAST_SLOWDOWN_US: u64 = 100_000;
+const MIN_SLOWDOWN_US: u64 = 100_000;
 
 /// A task in two runs.
 #[derive(Debug)]
@@ -80,7 +80,7 @@ fn compare(db: &mut Db, before: &RunRef, after: &RunRef, limit: usize) -> Result
     let has_failed = |task: &TaskOutcome| matches!(task.state, State::Failed | State::Cancelled);
     let slowdown = |&[before, after]: &Pair| {
         let (before, after) = (before.filter(|task| task.state.is_success())?.duration_us, after?.duration_us);
-        (after / 2 >= before && after - before >= LEAST_SLOWDOWN_US).then(|| u64::MAX - (after - before))
+        (after / 2 >= before && after - before >= MIN_SLOWDOWN_US).then(|| u64::MAX - (after - before))
     };
     let only = |has: Option<TaskOutcome>, lacks: Option<TaskOutcome>| {
         has.filter(|_| lacks.is_none() && !is_partial).map(|task| task.number)

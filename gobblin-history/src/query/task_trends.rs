@@ -14,9 +14,9 @@ use crate::db::store::Store;
 use crate::db::{Db, Result, run};
 
 /// No index finds a task by its name, so a search goes through so many tasks at most.
-const MOST_SEARCHED: u64 = 500_000;
+const MAX_SEARCHED: u64 = 500_000;
 /// A grid reads so many tasks at most.
-const MOST_IN_GRID: u64 = 100_000;
+const MAX_IN_GRID: u64 = 100_000;
 
 /// One task in several runs.
 #[derive(Debug)]
@@ -115,7 +115,7 @@ impl TaskTrend {
 impl Store {
     /// The tasks of the first of `runs`, which are some dozens at most.
     pub fn task_grid(&mut self, runs: &[RunRef]) -> Result<TaskGrid, HistoryError> {
-        self.call(|db| grid(db, within(runs, MOST_IN_GRID), "TRUE"))
+        self.call(|db| grid(db, within(runs, MAX_IN_GRID), "TRUE"))
     }
 
     /// How the task of the same stage and name as `task` went in each of the first of `runs`.
@@ -124,7 +124,7 @@ impl Store {
         task: &TaskRecord,
         runs: &[RunRef],
     ) -> Result<Vec<Option<TaskOutcome>>, HistoryError> {
-        let runs = within(runs, MOST_SEARCHED);
+        let runs = within(runs, MAX_SEARCHED);
         let found = self.call(|db| grid(db, runs, &db.dialect().equals("name", &task.name)))?;
         let same = found.trends.into_iter().find(|trend| trend.stage.as_deref() == task.stage.as_deref());
         Ok(same.map_or_else(|| vec![None; runs.len()], |trend| trend.outcomes))

@@ -17,7 +17,7 @@ use crate::db::totals::{BYTES, COUNTER, RECORDS, STAGED};
 use crate::db::{Db, Result, run};
 
 /// A job's counters past the first so many are summed under one name.
-const MOST_COUNTERS: usize = 200;
+const MAX_COUNTERS: usize = 200;
 
 /// What all the runs of a job that have ended add up to, whether or not they have been pruned since.
 #[derive(Debug, Default)]
@@ -49,7 +49,7 @@ fn read(db: &mut Db) -> Result<HashMap<i64, JobTotals>> {
             BYTES => job.bytes = total,
             STAGED => staged.push(key),
             COUNTER => {
-                let name = if job.counters.len() < MOST_COUNTERS { name } else { OTHER_COUNTER.into() };
+                let name = if job.counters.len() < MAX_COUNTERS { name } else { OTHER_COUNTER.into() };
                 let sum = job.counters.entry(name).or_default();
                 *sum = sum.saturating_add(total);
             }

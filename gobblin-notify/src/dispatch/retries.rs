@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// The pause between two passes doubles from the first to the longest.
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+const MAX_PAUSE: Duration = Duration::from_secs(120);
 
 pub(super) struct Backoff {
     next: Instant,
@@ -22,7 +22,7 @@ impl Backoff {
         if Instant::now() < self.next {
             return false;
         }
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        self.pause = (self.pause * 2).min(MAX_PAUSE);
         self.next = Instant::now() + self.pause;
         true
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::files::files_named;
 use super::history::Unavailable;
 
-const MOST_RUNS: usize = 1000;
+const MAX_RUNS: usize = 1000;
 /// A run that a working history still lacks after this long was lost with an earlier database.
 const GIVE_UP_AFTER_MS: i64 = 5 * 86_400_000;
 const EXTENSION: &str = ".json";
@@ -66,8 +66,8 @@ impl UnjudgedRuns {
         let path =
             self.dir.join(format!("{:013}-{:016x}-{occasion:016x}{EXTENSION}", run.last_ms(), fingerprint(&run.name)));
         let run = Arc::new(RunRecord { span: None, ..RunRecord::clone(run) });
-        let stored = if self.list(None).len() >= MOST_RUNS {
-            Err(std::io::Error::other(format!("{MOST_RUNS} runs wait there already")))
+        let stored = if self.list(None).len() >= MAX_RUNS {
+            Err(std::io::Error::other(format!("{MAX_RUNS} runs wait there already")))
         } else {
             serde_json::to_vec(&Unjudged { run, since_ms: ids::now_ms(), mail })
                 .map_err(Into::into)

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use gobblin_core::support::fork::Generation;
 use thread_local::ThreadLocal;
 
-use super::thread_index::{self, MOST_THREADS};
+use super::thread_index::{self, MAX_THREADS};
 
 /// Cells are allocated for so many threads at a time, when the first of them counts.
 const BLOCK: usize = 8;
@@ -54,7 +54,7 @@ fn saturate(sum: &AtomicU64) {
 #[derive(Default)]
 pub(crate) struct Cells<const N: usize> {
     /// The cells of the threads that have an index, by that index.
-    blocks: [OnceLock<Box<[Cell<N>; BLOCK]>>; MOST_THREADS / BLOCK],
+    blocks: [OnceLock<Box<[Cell<N>; BLOCK]>>; MAX_THREADS / BLOCK],
     /// The cells of any other threads, which take a few nanoseconds longer to find.
     overflow: OnceLock<Box<ThreadLocal<Cell<N>>>>,
     pub(super) generation: Generation,
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn more_threads_than_indexes_count_exactly_and_leave_their_indexes_to_later_ones() {
-        const THREADS: usize = MOST_THREADS + 20;
+        const THREADS: usize = MAX_THREADS + 20;
         let cells = Cells::<2>::default();
         let all_have_counted = Barrier::new(THREADS);
         for _ in 0..2 {
@@ -123,7 +123,7 @@ mod tests {
                 // Unlike the end of the scope, a join waits for the thread's destructors.
                 threads.into_iter().for_each(|thread| thread.join().unwrap());
             });
-            assert!(std::thread::spawn(thread_index::assign).join().unwrap() < MOST_THREADS);
+            assert!(std::thread::spawn(thread_index::assign).join().unwrap() < MAX_THREADS);
         }
         assert_eq!(cells.sums(), [2000 * THREADS as u64, 4000 * THREADS as u64]);
     }

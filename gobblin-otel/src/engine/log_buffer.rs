@@ -13,11 +13,11 @@ pub(super) const LAST_LINES: usize = 20;
 /// How many once half of that room is used.
 const FEWER_LAST_LINES: usize = 3;
 /// The failed tasks whose lines an alert can choose from.
-const MOST_EXCERPTS: usize = 100;
+const MAX_EXCERPTS: usize = 100;
 /// A whole `job.log.max.size` may go out within so many ticks.
 const TICKS_PER_LIMIT: usize = 100;
 /// However small that limit is, so many bytes may go out at each tick.
-const LEAST_PER_TICK: usize = 8192;
+const MIN_PER_TICK: usize = 8192;
 
 /// A line to publish, and whether it is among the last of a failed task.
 pub(crate) type TakenLine = (Arc<LogLine>, bool);
@@ -98,14 +98,14 @@ impl LogBuffer {
             self.bytes_of_failures += line.size();
             self.due.push((line.clone(), true));
         }
-        if self.last_of_failures.len() < MOST_EXCERPTS || self.last_of_failures.contains_key(&number) {
+        if self.last_of_failures.len() < MAX_EXCERPTS || self.last_of_failures.contains_key(&number) {
             self.last_of_failures.insert(number, lines);
         }
     }
 
     /// The lines to publish at this tick, each with whether it is of a failure.
     pub fn take_due(&mut self) -> Vec<TakenLine> {
-        let per_tick = (self.limits.max_size / TICKS_PER_LIMIT).max(LEAST_PER_TICK);
+        let per_tick = (self.limits.max_size / TICKS_PER_LIMIT).max(MIN_PER_TICK);
         self.allowance = (self.allowance + per_tick).min(self.limits.max_size);
         let mut lines = std::mem::take(&mut self.due);
         while self.waiting.back().is_some_and(|(_, line)| line.size() <= self.allowance)

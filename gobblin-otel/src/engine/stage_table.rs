@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::{
-    AttemptRecord, Counts, Cursor, MOST_STAGES, Progress, StageRecord, State, TaskKey, TaskRecord, Watermarks,
+    AttemptRecord, Counts, Cursor, MAX_STAGES, Progress, StageRecord, State, TaskKey, TaskRecord, Watermarks,
 };
 use gobblin_core::totals::{Ending, TaskAccumulator};
 
@@ -18,7 +18,7 @@ use super::unattributed::Unattributed;
 use super::work::{Notes, RunInfo, Work};
 
 /// Stages are in each update of their run, so they keep fewer properties than tasks do.
-const MOST_PROPERTIES: usize = 100;
+const MAX_PROPERTIES: usize = 100;
 
 /// The current attempt of one stage.
 struct Stage {
@@ -97,7 +97,7 @@ impl Stage {
     fn keep_properties(&mut self, notes: &Notes) {
         let kept = &mut self.record.properties;
         for (key, value) in &notes.properties {
-            if kept.len() < MOST_PROPERTIES || kept.contains_key(key) {
+            if kept.len() < MAX_PROPERTIES || kept.contains_key(key) {
                 kept.insert(key.clone(), value.clone());
             }
         }
@@ -155,7 +155,7 @@ impl StageTable {
 
     fn add(&mut self, name: &str, attempt: u32, work: &Work) -> Option<&mut Stage> {
         let index = self.stages.len();
-        if index == MOST_STAGES {
+        if index == MAX_STAGES {
             return None;
         }
         let start_ms = epoch_ms(work.start_time);

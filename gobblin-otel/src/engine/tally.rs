@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gobblin_core::model::{Counts, MOST_COUNTERS, OTHER_COUNTER};
+use gobblin_core::model::{Counts, MAX_COUNTERS, OTHER_COUNTER};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text::{self, KEY_LIMIT};
@@ -52,7 +52,7 @@ impl Tally {
         if let Some(cells) = named.get(&*name) {
             return Some(cells.clone());
         }
-        let name = if named.len() < MOST_COUNTERS { &name } else { OTHER_COUNTER };
+        let name = if named.len() < MAX_COUNTERS { &name } else { OTHER_COUNTER };
         Some(named.entry(name.into()).or_default().clone())
     }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use gobblin_core::model::{FailureGroup, FailureGroups, MOST_GROUPED, Progress, State, TaskKey, TaskList, TaskRecord};
+use gobblin_core::model::{FailureGroup, FailureGroups, MAX_GROUPED, Progress, State, TaskKey, TaskList, TaskRecord};
 use gobblin_core::totals::{Ending, Start, TaskAccumulator};
 
 use super::observer::{EndedTask, FailedSpan};
@@ -154,7 +154,7 @@ impl TaskTable {
         let mut tasks: Vec<_> = all_sums.flat_map(TaskAccumulator::failed_tasks).collect();
         tasks.sort_unstable_by_key(|task| (task.state != State::Failed, task.number));
         let mut groups = FailureGroups::default();
-        tasks.into_iter().take(MOST_GROUPED).for_each(|task| groups.add(task));
+        tasks.into_iter().take(MAX_GROUPED).for_each(|task| groups.add(task));
         groups.into_sorted()
     }
 

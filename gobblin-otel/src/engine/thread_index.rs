@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// How many threads can have an index at once.
-pub(super) const MOST_THREADS: usize = 128;
+pub(super) const MAX_THREADS: usize = 128;
 /// The thread has not asked for an index.
 const UNASSIGNED: usize = usize::MAX;
 /// None was free, or the thread has given its index back.
 const UNAVAILABLE: usize = usize::MAX - 1;
 
 /// A bit for each index that is in use.
-static TAKEN: [AtomicU64; MOST_THREADS / 64] = [const { AtomicU64::new(0) }; MOST_THREADS / 64];
+static TAKEN: [AtomicU64; MAX_THREADS / 64] = [const { AtomicU64::new(0) }; MAX_THREADS / 64];
 
 thread_local! {
     /// It has no destructor, so reading it is one instruction.
@@ -33,7 +33,7 @@ impl Drop for GiveBack {
     }
 }
 
-/// This thread's index, or [`MOST_THREADS`] or more if it has none.
+/// This thread's index, or [`MAX_THREADS`] or more if it has none.
 #[inline]
 pub(super) fn current() -> usize {
     // Unlike `get` and `with`, `try_with` is inlined in other crates.

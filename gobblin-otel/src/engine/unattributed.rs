@@ -11,7 +11,7 @@ use gobblin_core::support::text;
 use super::tally::{Excluded, Tally};
 
 /// Further failures are only counted, as a loop may make millions.
-const MOST_FAILURES_SAID: u64 = 20;
+const MAX_FAILURES_SAID: u64 = 20;
 const ERROR_BYTES_SAID: usize = 1000;
 
 pub(crate) struct Unattributed {
@@ -60,7 +60,7 @@ impl Unattributed {
     /// Reports a failure that can fail nothing, for this `reason`.
     pub fn report_failure(&self, reason: impl Display, error: &str) {
         self.diagnostics.lose(Loss::OrphanFailures, 1);
-        if self.diagnostics.lost(Loss::OrphanFailures) <= MOST_FAILURES_SAID {
+        if self.diagnostics.lost(Loss::OrphanFailures) <= MAX_FAILURES_SAID {
             let error = text::clip(error, ERROR_BYTES_SAID);
             self.diagnostics.warn(format_args!("a failure is in no run's outcome, as {reason}: {error}"));
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{Expected, Level, MOST_STAGES, TaskKey, ids};
+use gobblin_core::model::{Expected, Level, MAX_STAGES, TaskKey, ids};
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_core::support::text;
 use gobblin_core::totals::Ending;
@@ -163,7 +163,7 @@ impl Unit {
             NoStage::NoRoom => diagnostics.warn_once(
                 "many stages",
                 format_args!(
-                    "a run has {MOST_STAGES} stages at most, so `{name}` and any later ones count as tasks; \
+                    "a run has {MAX_STAGES} stages at most, so `{name}` and any later ones count as tasks; \
                      name stages after steps, and tasks after partitions"
                 ),
             ),

@@ -8,9 +8,9 @@ use gobblin_core::model::{Counts, Progress, Properties, RunRecord};
 /// How many running tasks get fresh figures on each tick, on average.
 const TASKS_PER_TICK: u64 = 20;
 /// A duration that has grown by less than this is never the only reason for an update.
-const LEAST_GROWTH: Duration = Duration::from_millis(500);
+const MIN_GROWTH: Duration = Duration::from_millis(500);
 /// The same for a worker. Each update of an idle one takes a connection that all workers share.
-const LEAST_GROWTH_OF_WORKER: Duration = Duration::from_secs(30);
+const MIN_GROWTH_OF_WORKER: Duration = Duration::from_secs(30);
 
 /// Figures that hold more bytes than this are published less often than each tick, in proportion.
 const BYTES_PER_TICK: usize = 8192;
@@ -44,7 +44,7 @@ impl Updates {
     pub fn new(start: &RunRecord) -> Self {
         Self {
             heartbeat: start.settings.heartbeat,
-            least_growth: if start.worker.is_some() { LEAST_GROWTH_OF_WORKER } else { LEAST_GROWTH },
+            least_growth: if start.worker.is_some() { MIN_GROWTH_OF_WORKER } else { MIN_GROWTH },
             progress: start.progress.clone(),
             properties: start.properties.clone(),
             tasks: HashMap::new(),
@@ -145,7 +145,7 @@ mod tests {
                 published.push(duration);
             }
             let behind = duration - *published.last().unwrap();
-            assert!(behind <= (duration / 4).clamp(LEAST_GROWTH, Duration::from_secs(10)), "at {duration:?}");
+            assert!(behind <= (duration / 4).clamp(MIN_GROWTH, Duration::from_secs(10)), "at {duration:?}");
         }
         assert!(published.len() < 80, "{}", published.len());
     }

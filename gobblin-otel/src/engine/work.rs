@@ -11,7 +11,7 @@ use gobblin_core::totals::Ending;
 use super::tally::Tally;
 
 /// The most properties that span fields can give a run or a task.
-const MOST_PROPERTIES: usize = 1000;
+const MAX_PROPERTIES: usize = 1000;
 
 /// What the pipeline has said of a job or a task, apart from counts.
 #[derive(Clone, Default, PartialEq)]
@@ -30,7 +30,7 @@ impl Notes {
         self.watermarks.widen(later.watermarks);
         Cursor::keep_later(&mut self.cursor, later.cursor.as_ref());
         self.expected = later.expected.or(self.expected);
-        if self.properties.len() >= MOST_PROPERTIES {
+        if self.properties.len() >= MAX_PROPERTIES {
             later.properties.retain(|key, _| self.properties.contains_key(key));
         }
         self.properties.extend(later.properties);

@@ -13,8 +13,8 @@ use gobblin_journal::delivery::{Destination, Origin, Route, SinkError};
 use super::metrics::signed;
 
 /// Hadoop fails a job that has more than 120 counters, and each name here makes two.
-const MOST_JOB_NAMES: usize = 5;
-const MOST_TASK_NAMES: usize = 20;
+const MAX_JOB_NAMES: usize = 5;
+const MAX_TASK_NAMES: usize = 20;
 
 #[derive(Default)]
 struct Group {
@@ -80,7 +80,7 @@ impl HadoopCounters {
         let mut counts = progress.all_counts();
         counts.add(&progress.replaced);
         if let Some(name) = self.job_names.get(id) {
-            self.jobs.update(MOST_JOB_NAMES, name, (id.clone(), 0), &counts, has_ended);
+            self.jobs.update(MAX_JOB_NAMES, name, (id.clone(), 0), &counts, has_ended);
         }
     }
 }
@@ -104,7 +104,7 @@ impl Destination for HadoopCounters {
                 Event::Task(task) => {
                     if let Some(tasks) = &mut self.tasks {
                         tasks.update(
-                            MOST_TASK_NAMES,
+                            MAX_TASK_NAMES,
                             &task.name,
                             (task.run.clone(), task.number),
                             &task.counts,

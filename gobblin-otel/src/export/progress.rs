@@ -19,9 +19,9 @@ use crate::export::metrics::{Rate, per_second};
 const SHOW_AFTER: Duration = Duration::from_millis(300);
 const REDRAW_EVERY: Duration = Duration::from_millis(180);
 const CLEAR_TIMEOUT: Duration = Duration::from_millis(100);
-const MOST_JOBS: usize = 4;
-const MOST_STAGES: usize = 5;
-const MOST_TASKS: usize = 4;
+const MAX_JOBS: usize = 4;
+const MAX_STAGES: usize = 5;
+const MAX_TASKS: usize = 4;
 const STEPS: f64 = 1000.0;
 
 /// One for the process, as there is one terminal.
@@ -50,7 +50,7 @@ impl Observer for ProgressDisplay {
     fn observe(&self, run: &Arc<RunInfo>, change: Change<'_>) {
         let Change::Sampled(sample) = change else { return };
         let mut samples = lock(&self.samples);
-        if samples.len() < MOST_JOBS && run.work.started.elapsed() >= SHOW_AFTER && !run.start.settings.disabled {
+        if samples.len() < MAX_JOBS && run.work.started.elapsed() >= SHOW_AFTER && !run.start.settings.disabled {
             samples.push((run.clone(), sample.clone()));
         }
     }
@@ -148,10 +148,10 @@ impl Block {
         let mut busiest: Vec<_> = tasks.iter().map(|task| (task, task.work.tally.read())).collect();
         busiest
             .sort_by_cached_key(|(task, counts)| std::cmp::Reverse(mean_rates(task, counts).map(|rate| rate as u64)));
-        busiest.truncate(MOST_TASKS);
+        busiest.truncate(MAX_TASKS);
         // In the order of their start, so that lines do not swap places.
         busiest.sort_by_key(|(task, _)| task.number);
-        let stages = &progress.stages[progress.stages.len().saturating_sub(MOST_STAGES)..];
+        let stages = &progress.stages[progress.stages.len().saturating_sub(MAX_STAGES)..];
         let mut details: Vec<_> = stages.iter().map(|stage| stage_line(run, stage)).collect();
         details.extend(busiest.into_iter().map(|(task, counts)| task_line(task, counts)));
         self.keep(2 + details.len());

@@ -23,7 +23,7 @@ use tokio::time::timeout;
 use crate::export::drain::Drain;
 
 /// Clients must not use up the pipeline's file descriptors.
-const MOST_CLIENTS: usize = 16;
+const MAX_CLIENTS: usize = 16;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How soon the port is free after a shutdown.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -66,7 +66,7 @@ async fn serve(listener: tokio::net::TcpListener, registry: Arc<Registry>, is_st
     while !is_stopped.load(Relaxed) {
         match timeout(POLL_INTERVAL, listener.accept()).await {
             // Each client that is being served holds the registry.
-            Ok(Ok((client, _))) if Arc::strong_count(&registry) <= MOST_CLIENTS => {
+            Ok(Ok((client, _))) if Arc::strong_count(&registry) <= MAX_CLIENTS => {
                 let registry = registry.clone();
                 let service = hyper::service::service_fn(move |request| {
                     std::future::ready(Ok::<_, Infallible>(answer(&request, &registry)))

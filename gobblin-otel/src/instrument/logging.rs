@@ -10,7 +10,7 @@ use tracing_subscriber::filter::Targets;
 use crate::engine::Unit;
 
 /// What `init()` logs where `RUST_LOG` is not set.
-pub(crate) const USUAL_DIRECTIVES: &str = "info,opentelemetry=warn";
+pub(crate) const DEFAULT_DIRECTIVES: &str = "info,opentelemetry=warn";
 
 /// The value of a field of an event.
 pub(crate) enum FieldValue {
@@ -56,7 +56,7 @@ pub(super) fn level_of(level: tracing::Level) -> Level {
 impl Logging {
     pub fn new(settings: &Settings, rust_log: Option<&str>, exporter: Option<Arc<dyn LogExporter>>) -> Self {
         // A directive that names a span or a field cannot be judged by the call site alone, and is passed over.
-        let directives = rust_log.unwrap_or(USUAL_DIRECTIVES).split(',').map(str::trim);
+        let directives = rust_log.unwrap_or(DEFAULT_DIRECTIVES).split(',').map(str::trim);
         let is_plain = |directive: &&str| !directive.is_empty() && !directive.contains(['[', ']']);
         let usable: Vec<_> = directives.filter(is_plain).filter(|text| text.parse::<Targets>().is_ok()).collect();
         let rust_log = if usable.is_empty() { Targets::new() } else { usable.join(",").parse().unwrap_or_default() };

@@ -127,7 +127,7 @@ fn request_final_shutdown(closing: Closing) {
     if !is_installed_here() {
         return;
     }
-    let timeout: Duration = monitors().iter().map(|monitor| monitor.longest_shutdown()).sum();
+    let timeout: Duration = monitors().iter().map(|monitor| monitor.max_shutdown_time()).sum();
     if timeout.is_zero() {
         return;
     }

@@ -14,7 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{EnvFilter, Layer, Registry, fmt};
 
 use crate::instrument::layer::only_counts;
-use crate::instrument::logging::USUAL_DIRECTIVES;
+use crate::instrument::logging::DEFAULT_DIRECTIVES;
 use crate::instrument::render::render;
 
 /// The layer writes each event in one piece.
@@ -38,7 +38,7 @@ pub(crate) fn install(
     environment: &Environment,
     secrets: Secrets,
 ) -> Result<(), SetGlobalDefaultError> {
-    let filter = EnvFilter::builder().parse_lossy(environment.get("RUST_LOG").unwrap_or(USUAL_DIRECTIVES));
+    let filter = EnvFilter::builder().parse_lossy(environment.get("RUST_LOG").unwrap_or(DEFAULT_DIRECTIVES));
     let log_level = filter.max_level_hint().unwrap_or(LevelFilter::TRACE).max(kept_level);
     let fields = fmt::format::debug_fn(move |writer, field, value| {
         let value = if is_secret_key(field.name()) { MASK.to_owned() } else { render(format_args!("{value:?}")) };

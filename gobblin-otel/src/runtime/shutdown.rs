@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::export::drain::Drain;
 
 /// How many times `shutdown.timeout` a shutdown may take while destinations keep answering.
-const MOST_TIMEOUTS: u32 = 6;
+const MAX_TIMEOUTS: u32 = 6;
 const POLL_INTERVAL: Duration = Duration::from_micros(250);
 
 /// Why a monitor shuts down.
@@ -76,8 +76,8 @@ impl Running {
     }
 
     /// The longest that [`Self::shut_down`] takes, unless stderr blocks.
-    pub fn longest_shutdown(&self) -> Duration {
-        self.engine.services.settings.shutdown_timeout * MOST_TIMEOUTS
+    pub fn max_shutdown_time(&self) -> Duration {
+        self.engine.services.settings.shutdown_timeout * MAX_TIMEOUTS
     }
 
     /// Ends open runs. Only the first call does anything.
@@ -118,7 +118,7 @@ impl Running {
         let mut batches = diagnostics.acknowledged();
         let mut last_batch = began;
         while !self.drains.iter().all(|drain| drain.is_done()) {
-            if last_batch.elapsed() + reserve >= timeout || began.elapsed() + reserve >= self.longest_shutdown() {
+            if last_batch.elapsed() + reserve >= timeout || began.elapsed() + reserve >= self.max_shutdown_time() {
                 return;
             }
             std::thread::sleep(POLL_INTERVAL.max(began.elapsed() / 50).min(reserve / 10));

@@ -225,7 +225,7 @@ fn meter_provider(setup: &Setup<'_>) -> opentelemetry_sdk::metrics::MeterProvide
                 .ok(),
             // We bound these ourselves. Past its own limit the SDK keeps one value and loses the sum.
             _ if instrument.name().starts_with("gobblin.task.") || instrument.name() == "gobblin.job.named_counts" => {
-                Stream::builder().with_cardinality_limit(crate::export::metrics::MOST_SERIES).build().ok()
+                Stream::builder().with_cardinality_limit(crate::export::metrics::MAX_SERIES).build().ok()
             }
             _ => None,
         }

@@ -17,7 +17,7 @@ use gobblin_journal::files::JournalSettings;
 use crate::engine::WorkerSource;
 
 /// The end of a run waits for its workers' figures as long as `shutdown.timeout`, and at least this long.
-const SHORTEST_WAIT: Duration = Duration::from_secs(2);
+const MIN_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct HistoryWorkers {
     database: u64,
@@ -38,7 +38,7 @@ impl HistoryWorkers {
         Ok(Self {
             database,
             reader: Actor::start("workers", reader)?,
-            timeout: settings.shutdown_timeout.max(SHORTEST_WAIT),
+            timeout: settings.shutdown_timeout.max(MIN_WAIT),
         })
     }
 }

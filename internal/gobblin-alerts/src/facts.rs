@@ -8,7 +8,7 @@ use super::schedule;
 use gobblin_core::model::{AlertRules, JobSettings, RunRecord, State};
 
 /// How many of a job's latest committed runs say what is usual for it.
-pub const USUAL_RUNS: usize = 10;
+pub const BASELINE_RUNS: usize = 10;
 /// A run's own clock and the database's may differ by this much unnoticed.
 pub(super) const CLOCK_TOLERANCE_MS: i64 = 60_000;
 
@@ -110,11 +110,11 @@ impl JobFacts {
         let earlier = self.runs.iter().skip_while(|listed| listed.id != run.id).skip(1);
         let good = earlier.filter(|earlier| earlier.is_regular_commit() && !run.is_backfill);
         if !self.rules.usual_by_weekday {
-            return good.take(USUAL_RUNS).collect();
+            return good.take(BASELINE_RUNS).collect();
         }
         let zone = schedule::zone_or_local(self.zone());
         let weekday = schedule::weekday(run.start_ms, &zone);
-        good.filter(|earlier| schedule::weekday(earlier.start_ms, &zone) == weekday).take(USUAL_RUNS).collect()
+        good.filter(|earlier| schedule::weekday(earlier.start_ms, &zone) == weekday).take(BASELINE_RUNS).collect()
     }
 
     /// The usual figures, before the run with this id.

@@ -19,7 +19,7 @@ mod store;
 
 pub use self::{
     alert::{Alert, BACKFILL, Kind},
-    facts::{JobFacts, USUAL_RUNS},
+    facts::{BASELINE_RUNS, JobFacts},
     judge::{next_expected_ms, open_alerts},
     ledger::{Ledger, Refusal, Scope},
     notice::{Notice, Topic},

@@ -8,7 +8,7 @@ use jiff::{Timestamp, ZonedDateTime};
 
 /// A run that starts this much before its time counts for it, as its scheduler's clock may be ahead.
 const EARLY_MS: i64 = 5 * 60_000;
-const LONGEST: usize = 500;
+const MAX_LEN: usize = 500;
 const FORMS: &str = "write five fields (minute, hour, day of the month, month, weekday) as in `30 2 * * 1-5`, \
                      or @hourly, @daily, @weekly or @monthly, or Quartz's form as in `0 30 2 ? * MON-FRI`";
 
@@ -22,8 +22,8 @@ pub struct Schedule {
 impl Schedule {
     /// Reads five fields as Debian's cron does, and six or seven as Quartz does. The error names the fix.
     pub fn parse(text: &str, zone: TimeZone) -> Result<Self, String> {
-        if text.len() > LONGEST {
-            return Err(format!("it is longer than {LONGEST} bytes; shorten it"));
+        if text.len() > MAX_LEN {
+            return Err(format!("it is longer than {MAX_LEN} bytes; shorten it"));
         }
         let fields: Vec<_> = match text.trim().to_ascii_lowercase().as_str() {
             "@hourly" => vec!["0", "*", "*", "*", "*"],

@@ -5,7 +5,7 @@ use gobblin_core::support::text;
 
 /// How many of the last lines are kept, besides those of the error itself.
 const LAST_LINES: usize = 20;
-const MOST_LINES: usize = 60;
+const MAX_LINES: usize = 60;
 /// How many lines are kept at each end of a long stack.
 const FRAME_LINES: usize = 4;
 const LINE_BYTES: usize = 1000;
@@ -62,7 +62,7 @@ fn detail(lines: &[&str]) -> Vec<String> {
         let clipped = block.iter().map(|line| text::clip(line, LINE_BYTES).into_owned()).collect();
         kept.extend(if is_indented(block[0]) { without_middle(clipped, FRAME_LINES) } else { clipped });
     }
-    without_middle(kept, MOST_LINES / 2)
+    without_middle(kept, MAX_LINES / 2)
 }
 
 fn without_middle(mut lines: Vec<String>, at_each_end: usize) -> Vec<String> {

@@ -11,7 +11,7 @@ use super::log::LogLines;
 /// Room for the longest stack that Java prints, with its causes.
 const TAIL_BYTES: usize = 256 << 10;
 /// A longer line is no counter's.
-const LONGEST_COUNTER_LINE: usize = 1024;
+const MAX_COUNTER_LINE_LEN: usize = 1024;
 
 /// What to do with Hadoop's counter lines, and with the others.
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Filter {
             other.extend(&piece[..start]);
             self.held.extend(&piece[start..]);
             self.is_at_line_start = ends_line;
-            if self.held.len() > LONGEST_COUNTER_LINE || !may_be_counter(&self.held) {
+            if self.held.len() > MAX_COUNTER_LINE_LEN || !may_be_counter(&self.held) {
                 other.append(&mut self.held);
             } else if ends_line {
                 self.end_held_line(&mut other);

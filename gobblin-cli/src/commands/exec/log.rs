@@ -6,7 +6,7 @@ use gobblin_core::support::errors;
 use super::cause;
 
 /// A line is ended after so many bytes, so that output with no line breaks takes bounded memory.
-const LONGEST_LINE: usize = 64 << 10;
+const MAX_LINE_LEN: usize = 64 << 10;
 /// Loggers name the level within so many words, after a time and perhaps a thread.
 const WORDS_BEFORE_LEVEL: usize = 4;
 
@@ -31,10 +31,10 @@ impl LogLines {
             self.unfinished.extend(piece);
             if piece.ends_with(b"\n") {
                 self.end_line();
-            } else if self.unfinished.len() >= LONGEST_LINE {
+            } else if self.unfinished.len() >= MAX_LINE_LEN {
                 // A secret that is cut in two could not be masked.
                 let last_break = self.unfinished.iter().rposition(|byte| matches!(byte, b'\r' | b' '));
-                let end = last_break.filter(|at| *at > LONGEST_LINE / 2).map_or(self.unfinished.len(), |at| at + 1);
+                let end = last_break.filter(|at| *at > MAX_LINE_LEN / 2).map_or(self.unfinished.len(), |at| at + 1);
                 let rest = self.unfinished.split_off(end);
                 self.end_line();
                 self.unfinished = rest;

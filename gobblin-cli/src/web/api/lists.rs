@@ -6,7 +6,7 @@ use axum::response::{AppendHeaders, IntoResponse};
 use gobblin_core::model::report;
 use gobblin_history::RunFilter;
 
-use super::{MOST_LISTED, Reply, json};
+use super::{MAX_LISTED, Reply, json};
 use crate::present::alerts::AlertList;
 use crate::present::attention::AttentionFilter;
 use crate::present::columns::{CSV_COLUMNS, Columns};
@@ -16,7 +16,7 @@ use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
 use crate::web::site::{Queue, SiteState, cursor, require_job};
 
-const USUAL_RUNS: u32 = 20;
+const BASELINE_RUNS: u32 = 20;
 
 pub async fn jobs(State(site): SiteState, parameters: Parameters) -> Reply {
     let selection = Selection {
@@ -59,7 +59,7 @@ pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
         until_ms: parameters.parsed("until", filters::time)?,
         properties: parameters.properties()?,
         after: None,
-        limit: parameters.limit(USUAL_RUNS, MOST_LISTED)?,
+        limit: parameters.limit(BASELINE_RUNS, MAX_LISTED)?,
     };
     site.read(Queue::Queries, move |site, store| {
         filter.after = parameters.text("after").map(|id| cursor(store, id)).transpose()?;

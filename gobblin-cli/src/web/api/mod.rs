@@ -12,7 +12,7 @@ type Reply = Result<Response, Problem>;
 
 const JSON: &str = "application/json";
 /// The most runs or tasks of one reply.
-const MOST_LISTED: u32 = 1000;
+const MAX_LISTED: u32 = 1000;
 
 fn json(value: &impl serde::Serialize) -> Reply {
     Ok(([(CONTENT_TYPE, JSON)], serde_json::to_string(value).map_err(Problem::internal)?).into_response())

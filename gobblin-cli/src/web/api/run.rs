@@ -11,7 +11,7 @@ use gobblin_core::model::{FailureGroup, TaskRecord, report};
 use gobblin_history::RunRef;
 use serde_json::{Value, json};
 
-use super::{JSON, MOST_LISTED, Reply, json};
+use super::{JSON, MAX_LISTED, Reply, json};
 use crate::present::diff::{Diff, NO_GOOD_RUN, Outcome};
 use crate::present::log::RunLog;
 use crate::present::report_stream::{Layout, ReportStream};
@@ -22,7 +22,7 @@ use crate::web::run::{diff as diff_page, log as log_page};
 use crate::web::site::{Queue, Site, SiteState, find_run};
 use crate::web::task_search::{self, TaskSearch, cause_id};
 
-const USUAL_TASKS: u32 = 50;
+const DEFAULT_TASKS: u32 = 50;
 /// A reader of a report holds a few chunks of this size at most, however slowly it reads.
 const CHUNK_SIZE: usize = 256 << 10;
 
@@ -41,7 +41,7 @@ pub async fn diff(State(site): SiteState, Path(id): Path<String>, parameters: Pa
         let run = find_run(store, &id)?;
         let other = diff_page::other_run(store, &run, &parameters)?;
         let other = other.ok_or_else(|| Problem::not_found(&format!("{NO_GOOD_RUN}; name another as `with`.")))?;
-        json(&Diff::read(store, &other, &run, MOST_LISTED as usize)?)
+        json(&Diff::read(store, &other, &run, MAX_LISTED as usize)?)
     })
     .await
 }
@@ -77,7 +77,7 @@ pub async fn tasks(State(site): SiteState, Path(id): Path<String>, parameters: P
     parameters.allow_only(&[&task_search::FILTERS[..], &["sort", "order", "offset", "limit"]].concat())?;
     let search = TaskSearch::new(&parameters)?;
     let offset = parameters.number("offset")?.unwrap_or(0);
-    let limit = parameters.limit(USUAL_TASKS, MOST_LISTED)?;
+    let limit = parameters.limit(DEFAULT_TASKS, MAX_LISTED)?;
     site.read(Queue::Queries, move |_, store| {
         let run = find_run(store, &id)?;
         let found = search.find(store, &run, offset, limit.into())?;

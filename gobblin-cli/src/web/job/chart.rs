@@ -11,7 +11,7 @@ const HEIGHT: f64 = 130.0;
 /// Room above and below the marks, in pixels.
 const MARGIN: f64 = 7.0;
 /// More runs than this share their marks.
-pub const MOST_MARKS: usize = 200;
+pub const MAX_MARKS: usize = 200;
 /// With fewer successes, nothing is usual.
 const FEWEST_FOR_BAND: usize = 5;
 /// The scale ends at this multiple of the band's top, so that one freak run cannot flatten the others.
@@ -56,7 +56,7 @@ pub fn render(urls: &Urls, title: &str, points: &[Point<'_>], show: fn(f64) -> S
     let (Some(first), Some(last)) = (points.first(), points.last()) else { return html! {} };
     let good: Vec<_> = points.iter().filter(|point| point.state.is_success()).map(|point| point.value).collect();
     let band = (good.len() >= FEWEST_FOR_BAND).then(|| [0.1, 0.5, 0.9].map(|share| quantile(&good, share)));
-    let marks: Vec<_> = points.chunks(points.len().div_ceil(MOST_MARKS)).flat_map(representatives).collect();
+    let marks: Vec<_> = points.chunks(points.len().div_ceil(MAX_MARKS)).flat_map(representatives).collect();
     let highest = marks.iter().map(|point| point.value).fold(0.0, f64::max);
     let top =
         band.filter(|[.., high]| *high > 0.0).map_or(highest, |[.., high]| highest.clamp(high, high * HIGHEST_SCALE));

@@ -12,10 +12,10 @@ use crate::web::problem::Problem;
 use crate::web::urls::Urls;
 use crate::web::widgets;
 
-const USUAL_ROWS: usize = 12;
-const MOST_ROWS: usize = 200;
+const DEFAULT_ROWS: usize = 12;
+const MAX_ROWS: usize = 200;
 /// A task is slow if it takes half as long again as it used to, and this much longer.
-const LEAST_SLOWDOWN_US: u64 = 100_000;
+const MIN_SLOWDOWN_US: u64 = 100_000;
 
 struct Row {
     name: String,
@@ -50,7 +50,7 @@ impl From<TaskTrend> for Row {
 impl Row {
     fn is_slow(&self, duration_us: u64) -> bool {
         self.early_and_late_us
-            .is_some_and(|[early, _]| duration_us >= early.saturating_add(LEAST_SLOWDOWN_US.max(early / 2)))
+            .is_some_and(|[early, _]| duration_us >= early.saturating_add(MIN_SLOWDOWN_US.max(early / 2)))
     }
 
     fn slowdown_us(&self) -> Option<[u64; 2]> {
@@ -83,7 +83,7 @@ impl Row {
 
 /// `runs` are newest first.
 pub fn render(urls: &Urls, store: &mut Store, parameters: &Parameters, runs: &[RunRef]) -> Result<Markup, Problem> {
-    let shown = parameters.choice("grid", &[("short", USUAL_ROWS), ("long", MOST_ROWS)])?.unwrap_or(USUAL_ROWS);
+    let shown = parameters.choice("grid", &[("short", DEFAULT_ROWS), ("long", MAX_ROWS)])?.unwrap_or(DEFAULT_ROWS);
     if runs.len() < 2 {
         return Ok(html! {});
     }
@@ -107,7 +107,7 @@ pub fn render(urls: &Urls, store: &mut Store, parameters: &Parameters, runs: &[R
                     span { "✕ failed" } span { "? lost" } span { "↻ retried" } span { "◆ slower than it was" }
                     @if rows.len() > shown {
                         span { (shown) " of " (text::counted(rows.len() as u64, "task")) ", the most troubled first" }
-                        @if shown < MOST_ROWS { a href={ (urls.to("/job")) (parameters.with("grid", "long")) "#grid" } { "Show more" } }
+                        @if shown < MAX_ROWS { a href={ (urls.to("/job")) (parameters.with("grid", "long")) "#grid" } { "Show more" } }
                     }
                 }
             }

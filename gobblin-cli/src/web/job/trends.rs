@@ -7,17 +7,17 @@ use gobblin_core::support::text;
 use gobblin_history::{RunFilter, RunRef, RunSummary, Store};
 use maud::{Markup, html};
 
-use super::chart::{self, MOST_MARKS, Point};
+use super::chart::{self, MAX_MARKS, Point};
 use crate::present::filters;
 use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
 use crate::web::urls::Urls;
 use crate::web::widgets;
 
-const MOST_RUNS: u32 = 20_000;
+const MAX_RUNS: u32 = 20_000;
 /// Stages are read with whole runs, so they are charted for an even choice of so many.
-const MOST_STAGED_RUNS: usize = 100;
-const MOST_STAGES: usize = 12;
+const MAX_STAGED_RUNS: usize = 100;
+const MAX_STAGES: usize = 12;
 const SPANS: [(&str, &str); 7] = [
     ("", "Last 200 runs"),
     ("24h", "24 hours"),
@@ -44,7 +44,7 @@ pub fn render(
         parameters.parsed("since", |text| if text == "all" { Ok(i64::MIN + 1) } else { filters::time(text) })?;
     let until_ms = parameters.parsed("until", filters::time)?;
     let by_records = parameters.choice("stages", &[("duration", false), ("records", true)])?.unwrap_or(false);
-    let limit = if since_ms.is_some() { MOST_RUNS } else { MOST_MARKS as u32 };
+    let limit = if since_ms.is_some() { MAX_RUNS } else { MAX_MARKS as u32 };
     let filter = RunFilter {
         job: Some(job.into()),
         since_ms,
@@ -54,13 +54,13 @@ pub fn render(
         ..RunFilter::default()
     };
     let mut runs = store.run_summaries(&filter)?;
-    let is_cut = runs.len() == MOST_RUNS as usize;
+    let is_cut = runs.len() == MAX_RUNS as usize;
     // A backfill's size would flatten the others, and a run without a known start has no place.
     runs.retain(|run| !run.is_backfill && run.order_ms != 0);
     runs.reverse();
     let mut staged = Vec::new();
     if listed.iter().any(|run| !run.record().progress.stages.is_empty()) {
-        let chosen: Vec<_> = runs.iter().rev().step_by(runs.len().div_ceil(MOST_STAGED_RUNS).max(1)).rev().collect();
+        let chosen: Vec<_> = runs.iter().rev().step_by(runs.len().div_ceil(MAX_STAGED_RUNS).max(1)).rev().collect();
         let records = store.runs_with_ids(&Vec::from_iter(chosen.iter().filter_map(|run| run.id.as_deref())))?;
         let record_of = |run: &RunSummary| records.iter().find(|record| run.id.as_deref() == Some(&record.id)).cloned();
         staged.extend(chosen.into_iter().filter_map(|run| Some((run.order_ms, record_of(run)?))));
@@ -101,7 +101,7 @@ pub fn render(
                 }
                 p.legend.faint {
                     span { @if is_cut { "The latest " } (text::counted(runs.len() as u64, "run")) ", without backfills" }
-                    @if runs.len() > MOST_MARKS { span { "A dot is the median of " (runs.len().div_ceil(MOST_MARKS)) " runs" } }
+                    @if runs.len() > MAX_MARKS { span { "A dot is the median of " (runs.len().div_ceil(MAX_MARKS)) " runs" } }
                     span { "The band holds the middle 80% of committed runs" } span { "✕ failed" } span { "? lost" } span { "▲ off the scale" }
                 }
             }
@@ -124,13 +124,13 @@ fn stage_charts(urls: &Urls, runs: &[(i64, Arc<RunRecord>)], by_records: bool) -
     let furthest = runs.iter().max_by_key(|(_, run)| run.progress.stages.len());
     let mut names = Vec::new();
     for stage in furthest.into_iter().chain(runs.iter().rev()).flat_map(|(_, run)| &run.progress.stages) {
-        if names.len() <= MOST_STAGES && !names.contains(&&*stage.name) {
+        if names.len() <= MAX_STAGES && !names.contains(&&*stage.name) {
             names.push(&*stage.name);
         }
     }
     let value = |stage: &StageRecord| if by_records { stage.counts.records } else { stage.duration_ms } as f64;
     html! {
-        div.charts { @for name in names.iter().take(MOST_STAGES) {
+        div.charts { @for name in names.iter().take(MAX_STAGES) {
             @let points = runs.iter().filter_map(|(time_ms, run)| {
                 let stage = run.progress.stage(name)?;
                 let (state, _) = stage.outcome(run.settings.commit_policy);
@@ -138,6 +138,6 @@ fn stage_charts(urls: &Urls, runs: &[(i64, Arc<RunRecord>)], by_records: bool) -
             });
             (chart::render(urls, &format!("Stage {}", text::printable(name)), &Vec::from_iter(points), if by_records { COUNT } else { DURATION }))
         } }
-        @if names.len() > MOST_STAGES { p.faint { "Only the first " (MOST_STAGES) " stages are charted." } }
+        @if names.len() > MAX_STAGES { p.faint { "Only the first " (MAX_STAGES) " stages are charted." } }
     }
 }

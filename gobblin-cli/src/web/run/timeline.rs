@@ -18,11 +18,11 @@ use crate::web::urls::Urls;
 use crate::web::widgets::{self, percent};
 
 /// The most tasks that are drawn one by one, each with its name.
-const MOST_NAMED: usize = 400;
-const MOST_HOSTS: usize = 40;
-const MOST_LANES: usize = 48;
+const MAX_NAMED: usize = 400;
+const MAX_HOSTS: usize = 40;
+const MAX_LANES: usize = 48;
 /// The most tasks whose earlier attempts are drawn.
-const MOST_RETRIED: usize = 20;
+const MAX_RETRIED: usize = 20;
 /// The usual height of a lane, in pixels.
 const PITCH: usize = 18;
 /// The least width of a bar, as a share of the picture's.
@@ -84,16 +84,16 @@ pub fn render(
     let Timeline { mut hosts, mut bars, is_sample } = timeline;
     let scale = Scale::new(run.record(), &bars, is_sample, stragglers);
     let is_ordinary = |bar: &Bar| bar.state.is_success() && !bar.is_retry && !scale.is_straggler(bar);
-    let mut named: Vec<_> = bars.iter().filter(|bar| bars.len() <= MOST_NAMED || !is_ordinary(bar)).collect();
+    let mut named: Vec<_> = bars.iter().filter(|bar| bars.len() <= MAX_NAMED || !is_ordinary(bar)).collect();
     named.sort_by_key(|bar| (!scale.is_straggler(bar), bar.state != State::Failed));
-    let numbers: Vec<_> = named.iter().take(MOST_NAMED).map(|bar| bar.number).collect();
+    let numbers: Vec<_> = named.iter().take(MAX_NAMED).map(|bar| bar.number).collect();
     let named: HashMap<_, _> =
         store.tasks_numbered(run, &numbers)?.into_iter().map(|task| (task.number, task)).collect();
 
-    if hosts.len() > MOST_HOSTS {
-        hosts[MOST_HOSTS - 1] = format!("{} other hosts", hosts.len() - MOST_HOSTS + 1);
+    if hosts.len() > MAX_HOSTS {
+        hosts[MAX_HOSTS - 1] = format!("{} other hosts", hosts.len() - MAX_HOSTS + 1);
         for bar in &mut bars {
-            bar.host = bar.host.min(MOST_HOSTS - 1);
+            bar.host = bar.host.min(MAX_HOSTS - 1);
         }
     }
     bars.sort_by_key(|bar| (bar.host, bar.start_ms));
@@ -106,7 +106,7 @@ pub fn render(
                 (picture.stage_lanes())
                 @for bars in &of_hosts {
                     div.host { (hosts[bars[0].host]) @if !is_sample { " " span.faint { (text::counted(bars.len() as u64, "task")) } } }
-                    (picture.task_lanes(bars, (MOST_LANES / of_hosts.len()).max(1)))
+                    (picture.task_lanes(bars, (MAX_LANES / of_hosts.len()).max(1)))
                 }
                 (picture.earlier_lanes())
                 div.axis { @for quarter in 0..=4 { span { (text::milliseconds((picture.scale.length_ms * f64::from(quarter) / 4.0) as u64)) } } }
@@ -216,11 +216,11 @@ impl Picture<'_> {
     fn earlier_lanes(&self) -> Markup {
         let mut retried: Vec<_> = self.named.values().filter(|task| !task.earlier.is_empty()).collect();
         retried.sort_by_key(|task| task.number);
-        let is_cut = retried.len() > MOST_RETRIED;
-        retried.truncate(MOST_RETRIED);
+        let is_cut = retried.len() > MAX_RETRIED;
+        retried.truncate(MAX_RETRIED);
         html! {
             @if !retried.is_empty() {
-                div.host { "Earlier attempts" @if is_cut { " " span.faint { "of the first " (MOST_RETRIED) " tasks that had any" } } }
+                div.host { "Earlier attempts" @if is_cut { " " span.faint { "of the first " (MAX_RETRIED) " tasks that had any" } } }
                 svg width="100%" height=(retried.len() * PITCH) role="group" aria-label="When the earlier attempts of tasks ran" data-keys {
                     @for (lane, task) in retried.iter().enumerate() {
                         @let last = &task.earlier[task.earlier.len() - 1];

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::Secret;
 
-use super::options::{Options, USUAL_SOCKET_FOLDER};
+use super::options::{DEFAULT_SOCKET_FOLDER, Options};
 use super::server::{Host, Server, TlsMode};
 use super::url::Url;
 
@@ -175,7 +175,7 @@ fn password_in(line: &str, host: &Host, database: &str, user: &str) -> Option<Se
     if line.starts_with('#') {
         return None;
     }
-    let host_name = if host.name == USUAL_SOCKET_FOLDER { "localhost" } else { &host.name };
+    let host_name = if host.name == DEFAULT_SOCKET_FOLDER { "localhost" } else { &host.name };
     let mut rest = line;
     for wanted in [host_name, &host.port.to_string(), database, user] {
         let is_wildcard = rest.starts_with("*:");

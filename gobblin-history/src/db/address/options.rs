@@ -15,7 +15,7 @@ use super::url::{FIX, Product, Url};
 use super::values::{Objection, file, simplified};
 
 /// Where Debian's and Red Hat's libpq look when no host is named.
-pub(super) const USUAL_SOCKET_FOLDER: &str = "/var/run/postgresql";
+pub(super) const DEFAULT_SOCKET_FOLDER: &str = "/var/run/postgresql";
 
 /// Options that tune another driver's caches, types, retries and logs, or that only GSSAPI reads.
 const WITHOUT_BEARING: &str = "allowmultiqueries assumeminserverversion autoreconnect autosave binarytransfer \
@@ -208,7 +208,7 @@ impl Options {
         // With no host, libpq means the local socket, and JDBC means localhost.
         let names_none = self.hosts.is_empty() && self.addresses.is_empty();
         if cfg!(unix) && self.product == Product::Postgres && names_none && tls <= TlsMode::Preferred {
-            hosts.push(Host { is_fallback: true, ..self.host(USUAL_SOCKET_FOLDER, "", ports[0]) });
+            hosts.push(Host { is_fallback: true, ..self.host(DEFAULT_SOCKET_FOLDER, "", ports[0]) });
         }
         Ok(hosts)
     }

@@ -5,7 +5,7 @@
 
 use crate::db::{Db, Dialect, Result};
 
-const MOST_TASKS_IN_A_MIGRATION: i64 = 500_000;
+const MAX_TASKS_IN_A_MIGRATION: i64 = 500_000;
 
 struct Index {
     name: &'static str,
@@ -48,8 +48,8 @@ impl Index {
 /// Builds the indexes as a part of a migration, unless the table is large.
 pub(super) fn create_if_small(db: &mut Db) -> Result<()> {
     let first_rows =
-        format!("FROM (SELECT 1 AS one FROM gobblin_otel_tasks LIMIT {}) AS t", MOST_TASKS_IN_A_MIGRATION + 1);
-    if db.number("COUNT(*)", &first_rows)? > MOST_TASKS_IN_A_MIGRATION {
+        format!("FROM (SELECT 1 AS one FROM gobblin_otel_tasks LIMIT {}) AS t", MAX_TASKS_IN_A_MIGRATION + 1);
+    if db.number("COUNT(*)", &first_rows)? > MAX_TASKS_IN_A_MIGRATION {
         return Ok(());
     }
     for index in INDEXES {

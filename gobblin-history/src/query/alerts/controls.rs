@@ -20,7 +20,7 @@ use crate::query::order::WATCH;
 /// `gobblin check` has not run lately if it has been silent for this long, and for three of its own intervals.
 const SILENCE_MS: i64 = 15 * 60_000;
 /// A longer gap between two checks was an outage, and not their interval.
-const LONGEST_INTERVAL_MS: i64 = 25 * 3_600_000;
+const MAX_INTERVAL_MS: i64 = 25 * 3_600_000;
 
 /// When `gobblin check` last ran.
 #[derive(Clone, Copy, Debug, Queryable)]
@@ -33,7 +33,7 @@ pub struct LastCheck {
 impl LastCheck {
     /// Whether it seems to be running still.
     pub fn is_recent(&self, now_ms: i64) -> bool {
-        let interval_ms = Some(self.last_ms - self.previous_ms).filter(|gap_ms| *gap_ms <= LONGEST_INTERVAL_MS);
+        let interval_ms = Some(self.last_ms - self.previous_ms).filter(|gap_ms| *gap_ms <= MAX_INTERVAL_MS);
         now_ms - self.last_ms <= SILENCE_MS.max(3 * interval_ms.unwrap_or(0))
     }
 }

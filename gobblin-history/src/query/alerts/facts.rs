@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gobblin_alerts::{Figures, JobFacts, RunFacts, USUAL_RUNS};
+use gobblin_alerts::{BASELINE_RUNS, Figures, JobFacts, RunFacts};
 use gobblin_core::model::{JobSettings, RunRecord, State};
 
 use super::controls;
@@ -18,7 +18,7 @@ const FAILURES_LISTED: u64 = 20;
 /// The commits among which those of one weekday are looked for.
 const COMMITS_BY_WEEKDAY: u64 = 400;
 /// A failure that outlasts a later success is found if it began no longer than this before that success.
-pub(super) const LONGEST_OVERLAP_MS: i64 = 7 * 86_400_000;
+pub(super) const MAX_OVERLAP_MS: i64 = 7 * 86_400_000;
 
 /// A job whose facts are being read.
 pub(super) struct Draft {
@@ -110,7 +110,7 @@ impl Draft {
     fn successes_needed(&self) -> u64 {
         match self.facts.needs_baseline() {
             true if self.facts.rules.usual_by_weekday => COMMITS_BY_WEEKDAY,
-            true => USUAL_RUNS as u64 + 1,
+            true => BASELINE_RUNS as u64 + 1,
             false => 1,
         }
     }
@@ -154,7 +154,7 @@ pub(super) fn read_by_state(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Dr
     for draft in drafts.iter() {
         let regular = Selection { condition: Some(&is_regular), ..draft.selection() };
         // Messages show the usual figures, whatever the rules need.
-        let commits = draft.successes_needed().max(USUAL_RUNS as u64 + 1);
+        let commits = draft.successes_needed().max(BASELINE_RUNS as u64 + 1);
         for (state, limit) in [(None, 1), (Some(State::Committed), commits), (Some(State::Failed), FAILURES_LISTED)] {
             conditions.extend(Selection { state, ..regular.clone() }.newest_sql(db, order, limit));
         }
@@ -198,7 +198,7 @@ pub(super) fn read_overlaps(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Dr
     let runs = listing::load_ranges(db, order, &bounds, |key, start_ms| {
         format!(
             "r.job_key = {key} AND r.state = 'FAILED' \
-             AND r.start_ms BETWEEN {start_ms} - {LONGEST_OVERLAP_MS} AND {start_ms} \
+             AND r.start_ms BETWEEN {start_ms} - {MAX_OVERLAP_MS} AND {start_ms} \
              AND r.start_ms + r.duration_ms >= {start_ms}"
         )
     })?;

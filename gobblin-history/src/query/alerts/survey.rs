@@ -12,7 +12,7 @@ use gobblin_core::model::{JobSettings, ids};
 use gobblin_core::settings::Settings;
 
 use super::controls::{self, LastCheck};
-use super::facts::{self, Draft, LONGEST_OVERLAP_MS};
+use super::facts::{self, Draft, MAX_OVERLAP_MS};
 use crate::db::error::HistoryError;
 use crate::db::rows::job_key;
 use crate::db::runs::RECENT_RUNS;
@@ -66,7 +66,7 @@ fn request_candidates(db: &mut Db) -> Result<Pending<Candidate>> {
         // Each subquery reads little of an index, however many runs the job has. `j.job_key * 0` makes a `BIGINT`.
         format!(
             "{SELECT_JOBS}, j.job_key * 0 + CASE WHEN EXISTS (SELECT 1 FROM gobblin_otel_runs f \
-             WHERE f.job_key = j.job_key AND f.state = 'FAILED' AND f.start_ms >= j.last_start_ms - {LONGEST_OVERLAP_MS} \
+             WHERE f.job_key = j.job_key AND f.state = 'FAILED' AND f.start_ms >= j.last_start_ms - {MAX_OVERLAP_MS} \
              AND f.start_ms + f.duration_ms >= j.last_start_ms) THEN {IS_UNSETTLED} ELSE \
              (SELECT CASE WHEN r.state <> 'COMMITTED' THEN {IS_UNSETTLED} WHEN {has_rules} THEN {HAS_RULES} ELSE 0 END \
              FROM gobblin_otel_runs r WHERE r.job_key = j.job_key AND r.start_ms = j.last_start_ms \

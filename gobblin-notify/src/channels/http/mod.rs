@@ -20,13 +20,13 @@ use gobblin_core::support::text;
 use gobblin_net::http::{Answer, status_line};
 
 use self::service::{Service, SettingFault};
-pub(crate) use self::webhook::MOST_TASKS;
+pub(crate) use self::webhook::MAX_TASKS;
 use super::endpoint::{self, Endpoint, PostError};
 use crate::message::Message;
 
 /// No server is waited for longer than this on its own word.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-const MOST_WORDS_BYTES: usize = 300;
+const MAX_WAIT: Duration = Duration::from_secs(3600);
+const MAX_WORDS_BYTES: usize = 300;
 
 fn service(settings: &ChannelSettings) -> Result<Box<dyn Service>, SettingFault> {
     let url = endpoint::parse_url(settings.url.expose()).map_err(|problem| ("url", problem))?;
@@ -128,11 +128,11 @@ impl Channel {
                 "{said}: {}",
                 self.service.secret().map_or(words.clone(), |secret| words.replace(secret, MASK))
             );
-            said = text::clip(&said, MOST_WORDS_BYTES).into_owned();
+            said = text::clip(&said, MAX_WORDS_BYTES).into_owned();
         }
         let fix = match (answer.status, answer.retry_after) {
             (429, _) | (500.., Some(_)) => {
-                return ChannelError::Throttled(said, self.service.wait(answer).min(LONGEST_WAIT));
+                return ChannelError::Throttled(said, self.service.wait(answer).min(MAX_WAIT));
             }
             (504, _) => return ChannelError::Unanswered(said),
             (408 | 500.., _) => return ChannelError::Outage(said),

@@ -10,7 +10,7 @@ use crate::message::Message;
 
 /// JSON may double each text, and a flow fails above 28 kB after it has answered 202.
 const TEXT_LIMIT: usize = 6000;
-const MOST_LINES: usize = 24;
+const MAX_LINES: usize = 24;
 
 pub(super) struct Teams(Uri);
 
@@ -37,7 +37,7 @@ impl Service for Teams {
         let mut body = vec![block(title, "None")];
         for paragraph in fit_all(&message.paragraphs(), Syntax::Plain, TEXT_LIMIT) {
             // Not every client breaks lines within a run.
-            for (index, line) in paragraph.splitn(MOST_LINES, '\n').enumerate() {
+            for (index, line) in paragraph.splitn(MAX_LINES, '\n').enumerate() {
                 body.push(block(
                     json!({ "type": "TextRun", "text": line }),
                     if index == 0 { "Medium" } else { "None" },

@@ -13,9 +13,9 @@ use super::service::{Service, SettingFault};
 use crate::message::{Message, rfc_3339};
 
 /// The most tasks that a report lists.
-pub(crate) const MOST_TASKS: usize = 20;
+pub(crate) const MAX_TASKS: usize = 20;
 /// The specification advises bodies of under 20 kB, so tasks give way to that.
-const MOST_BYTES: usize = 20_000;
+const MAX_BYTES: usize = 20_000;
 
 pub(super) struct Webhook {
     url: Uri,
@@ -76,10 +76,10 @@ impl Service for Webhook {
             },
         });
         let Some(run) = &notice.run else { return body };
-        let mut listed = message.tasks.len().min(MOST_TASKS);
+        let mut listed = message.tasks.len().min(MAX_TASKS);
         loop {
             body["data"]["report"] = json!(report::with_tasks(run.clone(), message.tasks[..listed].iter().cloned()));
-            if listed == 0 || body.to_string().len() < MOST_BYTES {
+            if listed == 0 || body.to_string().len() < MAX_BYTES {
                 return body;
             }
             listed /= 2;

@@ -13,7 +13,7 @@ use super::{address, html};
 use crate::message::Message;
 
 /// Servers add headers of their own, and the whole must stay under 500 kB.
-const MOST_BYTES: usize = 490_000;
+const MAX_BYTES: usize = 490_000;
 const CAUSE_BYTES: usize = 2000;
 
 /// The summary has no blank line, so that the first one marks the start of the report.
@@ -70,8 +70,8 @@ pub(crate) fn compose(message: &Message, rules: &MailRules, id: &str) -> Result<
         let content = mail.formatted();
         let size = content.len();
         match &mut run {
-            Some(run) if size > MOST_BYTES && is_bulky(run) => Arc::make_mut(run).shorten(PROPERTIES_KEPT, VALUE_KEPT),
-            _ if size > MOST_BYTES && listed > 0 => listed = listed * (MOST_BYTES / 1000) / (size / 1000 + 1) * 9 / 10,
+            Some(run) if size > MAX_BYTES && is_bulky(run) => Arc::make_mut(run).shorten(PROPERTIES_KEPT, VALUE_KEPT),
+            _ if size > MAX_BYTES && listed > 0 => listed = listed * (MAX_BYTES / 1000) / (size / 1000 + 1) * 9 / 10,
             _ => {
                 let content = String::from_utf8(content).map_err(MailError::unusable)?;
                 return Ok(Outgoing { from: from.email.to_string(), to: recipients, content });

@@ -23,7 +23,7 @@ const MICROSOFT_SCOPE: &str = "https://outlook.office365.com/.default";
 /// A token is not used in its last minutes, as a mail may take that long.
 const MARGIN: Duration = Duration::from_secs(180);
 /// Refresh tokens lapse when they are idle for months, and alert mail may be as rare.
-const LONGEST_IDLE: Duration = Duration::from_secs(7 * 86_400);
+const MAX_IDLE: Duration = Duration::from_secs(7 * 86_400);
 
 /// Checks `email.oauth.token.url`.
 pub fn check_token_url(text: &str) -> Result<String, String> {
@@ -83,7 +83,7 @@ impl Tokens {
     /// Uses a refresh token that has been idle for a week, which keeps it alive or shows that it is not.
     pub fn keep_alive(&mut self) -> Result<(), MailError> {
         let idle = fs::metadata(&self.file).and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
-        if self.settings.refresh_token.is_some() && idle.is_none_or(|idle| idle > LONGEST_IDLE) {
+        if self.settings.refresh_token.is_some() && idle.is_none_or(|idle| idle > MAX_IDLE) {
             self.fetch()?;
         }
         Ok(())

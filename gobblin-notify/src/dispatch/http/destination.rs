@@ -9,13 +9,13 @@ use gobblin_core::settings::ChannelType;
 use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 
 use super::notifier::Notifier;
-use crate::channels::http::{ChannelError, MOST_TASKS};
+use crate::channels::http::{ChannelError, MAX_TASKS};
 use crate::dispatch::retries::{Backoff, FIRST_PAUSE};
 
 /// With no event for this long, the backlog is through, and the present can be looked at.
 const IDLE: Duration = Duration::from_secs(1);
 /// The jobs whose latest run is remembered.
-const MOST_JOBS: usize = 1000;
+const MAX_JOBS: usize = 1000;
 
 /// The route to the channel of `notifier`.
 pub fn channel_route(notifier: Notifier) -> Arc<Route> {
@@ -29,7 +29,7 @@ pub fn channel_route(notifier: Notifier) -> Arc<Route> {
         has_lasting_failure: false,
     };
     if lists_tasks {
-        Route::new(name, destination, |run| if run.worker.is_none() { MOST_TASKS } else { 0 })
+        Route::new(name, destination, |run| if run.worker.is_none() { MAX_TASKS } else { 0 })
     } else {
         Route::new(name, destination, |_| 0)
     }
@@ -50,7 +50,7 @@ impl ChannelDestination {
         let Some(run) = event.record() else { return Ok(()) };
         let tasks = if let Event::End(_, tasks) = event { &**tasks } else { &[] };
         let has_open_alert = self.notifier.report(run, tasks)?;
-        if self.latest.len() >= MOST_JOBS {
+        if self.latest.len() >= MAX_JOBS {
             self.latest.retain(|_, (_, has_open_alert)| *has_open_alert);
         }
         let latest = self.latest.entry(run.name.clone()).or_insert_with(|| (run.clone(), false));

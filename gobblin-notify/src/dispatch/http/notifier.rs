@@ -13,7 +13,7 @@ use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use super::ledgers::{Ledgers, OpenLedger};
 use super::local::LocalLedgers;
 use super::sender::Sender;
-use crate::channels::http::{Channel, ChannelError, MOST_TASKS};
+use crate::channels::http::{Channel, ChannelError, MAX_TASKS};
 use crate::dispatch::files;
 use crate::dispatch::history::{History, Unavailable};
 use crate::dispatch::setup::Setup;
@@ -23,7 +23,7 @@ use crate::message::Message;
 /// How long another process gets to finish sending a job's messages.
 const CLAIM_WAIT: Duration = Duration::from_secs(2);
 /// A rate limit that asks for no wait gets this one.
-const SHORTEST_WAIT: Duration = Duration::from_millis(100);
+const MIN_WAIT: Duration = Duration::from_millis(100);
 
 /// What has happened to a channel's messages, for `gobblin check` to print.
 #[derive(Debug, Default)]
@@ -291,7 +291,7 @@ impl Notifier {
                 if last_progress.elapsed() > CLAIM_WAIT && !open.ledger.waiting().is_empty() {
                     return Err(ChannelError::Held);
                 }
-                std::thread::sleep(SHORTEST_WAIT);
+                std::thread::sleep(MIN_WAIT);
                 continue;
             };
             let refusal = match self.send(&notice, news) {
@@ -307,7 +307,7 @@ impl Notifier {
                         }
                     });
                     let ChannelError::Throttled(_, wait) = &error else { return Err(error) };
-                    self.pause = Some((Instant::now() + SHORTEST_WAIT.max(*wait), error));
+                    self.pause = Some((Instant::now() + MIN_WAIT.max(*wait), error));
                     continue;
                 }
             };
@@ -333,9 +333,9 @@ impl Notifier {
             message.tasks = match news {
                 Some((reported, tasks)) if reported.id == run.id && !tasks.is_empty() => tasks.to_vec(),
                 _ if notice.lacks_history || !run.settings.history => Vec::new(),
-                _ => self.ledgers.history.listing(run, MOST_TASKS).map(|(_, tasks)| tasks).unwrap_or_default(),
+                _ => self.ledgers.history.listing(run, MAX_TASKS).map(|(_, tasks)| tasks).unwrap_or_default(),
             };
-            message.sort_tasks(MOST_TASKS);
+            message.sort_tasks(MAX_TASKS);
         }
         self.ledgers.history.explain(&mut message, news.map(|(run, _)| &**run));
         let outcome = self.channel.send(&message);

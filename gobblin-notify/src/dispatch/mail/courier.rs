@@ -10,7 +10,7 @@ use gobblin_alerts::mail::{Claim, SendOutcome};
 use gobblin_core::model::{Event, MailRules, ids};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::lock;
-use gobblin_journal::files::{self, JournalSettings};
+use gobblin_journal::files::JournalSettings;
 
 use super::spool::{Deferred, Locked, Spool, Status, Ticket};
 use crate::channels::mail::compose::compose;
@@ -23,11 +23,11 @@ use crate::message::Message;
 
 pub(super) const NAME_PREFIX: &str = "the mail server ";
 /// More would not fit in a mail.
-pub(super) const MOST_TASKS: usize = 1500;
+pub(super) const MAX_TASKS: usize = 1500;
 /// How long a deferred mail is tried. RFC 5321 asks for four or five days.
 const GIVE_UP_AFTER_MS: i64 = 5 * 86_400_000;
 /// The longest that a fresh mail or a shutdown waits for deferred mail.
-const LONGEST_RETRYING: Duration = Duration::from_secs(2);
+const MAX_RETRY_TIME: Duration = Duration::from_secs(2);
 
 /// The subject of the mail, if it reached anyone now.
 pub(super) type Sent = Result<Option<String>, MailError>;
@@ -152,7 +152,7 @@ impl Courier {
     }
 
     pub fn retry_deadline(&self) -> Instant {
-        Instant::now() + self.history.timeout.min(LONGEST_RETRYING)
+        Instant::now() + self.history.timeout.min(MAX_RETRY_TIME)
     }
 
     pub fn retry_until(&self, paths: &[PathBuf], deadline: Instant) {
@@ -221,7 +221,7 @@ impl Courier {
         self.diagnostics.warn(format_args!("{server} refused \"{subject}\", which is set aside: {reason}"));
         if let Some(run) = run {
             let event = Event::End(run.clone(), Arc::new([]));
-            self.note_spool_error(journal::put_aside(
+            self.note_spool_error(gobblin_journal::files::put_aside(
                 &self.journal_root,
                 server.clone(),
                 reason,
@@ -257,7 +257,7 @@ pub(super) fn describe(path: &Path) -> Option<String> {
 }
 
 fn compose_sorted(message: &mut Message, rules: &MailRules, ticket: &Ticket) -> Result<Outgoing, MailError> {
-    message.sort_tasks(MOST_TASKS);
+    message.sort_tasks(MAX_TASKS);
     compose(message, rules, &ticket.id())
 }
 

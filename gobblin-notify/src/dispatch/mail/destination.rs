@@ -8,7 +8,7 @@ use gobblin_core::model::{Event, RunRecord};
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 
-use super::courier::{MOST_TASKS, describe};
+use super::courier::{MAX_TASKS, describe};
 use super::mailer::Mailer;
 use crate::channels::mail::error::MailError;
 use crate::dispatch::retries::{Backoff, FIRST_PAUSE};
@@ -26,7 +26,7 @@ pub fn replay_route(mailer: Mailer) -> Arc<Route> {
 fn new_route(mailer: Mailer, retries: Option<Retries>) -> Arc<Route> {
     let name = mailer.name();
     let destination = MailDestination { mailer, retries, needs_other_settings: false };
-    Route::new(name, destination, |run| if mails(run) { MOST_TASKS } else { 0 })
+    Route::new(name, destination, |run| if mails(run) { MAX_TASKS } else { 0 })
 }
 
 /// Only the process that started a run mails for it.

@@ -9,9 +9,8 @@ use gobblin_alerts::mail::{self, Claim, JUDGED_LATER, MailKey, SendOutcome};
 use gobblin_alerts::{Alert, AlertStore, JobFacts, Notice, Topic, open_alerts};
 use gobblin_core::model::{Event, JobSettings, MAIL_CHANNEL, MailRules, RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::sync::lock;
-use gobblin_journal::files;
 
-use super::courier::{Courier, MOST_TASKS, NAME_PREFIX, Sent};
+use super::courier::{Courier, MAX_TASKS, NAME_PREFIX, Sent};
 use super::spool::Ticket;
 use crate::channels::mail::compose::compose;
 use crate::channels::mail::error::MailError;
@@ -212,7 +211,7 @@ impl Mailer {
     /// Gives the message the stored run, where that knows more than the run's own process did.
     fn list_from_history(&self, message: &mut Message) {
         let Some(run) = &message.notice.run else { return };
-        if let Some((stored, tasks)) = self.courier.history.listing(run, MOST_TASKS) {
+        if let Some((stored, tasks)) = self.courier.history.listing(run, MAX_TASKS) {
             message.notice.run = Some(stored);
             message.tasks = tasks;
         }
@@ -258,7 +257,7 @@ impl Mailer {
             (Err(MailError::Refused(reason)), Some(run)) => {
                 let event = Event::End(run.clone(), Arc::new([]));
                 let Courier { journal_root, diagnostics, .. } = &self.courier;
-                journal::put_aside(journal_root, self.name(), reason.clone(), event, diagnostics)
+                gobblin_journal::files::put_aside(journal_root, self.name(), reason.clone(), event, diagnostics)
                     .map_err(|error| MailError::Refused(format!("{reason}; it cannot be set aside: {error}")))?;
                 Ok(None)
             }

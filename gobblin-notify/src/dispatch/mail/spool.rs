@@ -19,7 +19,7 @@ use crate::channels::mail::smtp::Outgoing;
 use crate::dispatch::files::files_named;
 
 /// With 500 kB to a mail at most, this bounds the folder's size.
-const MOST_MAILS: usize = 1000;
+const MAX_MAILS: usize = 1000;
 const EXTENSION: &str = ".jsonl";
 
 /// The identity of one mail, by which it is sent only once.
@@ -85,8 +85,8 @@ impl Spool {
 
     /// Stores `deferred` durably, and returns its file.
     pub fn add(&self, deferred: &Deferred) -> io::Result<PathBuf> {
-        if self.list().len() >= MOST_MAILS {
-            return Err(io::Error::other(format!("{MOST_MAILS} mails wait there already")));
+        if self.list().len() >= MAX_MAILS {
+            return Err(io::Error::other(format!("{MAX_MAILS} mails wait there already")));
         }
         let path = self.dir.join(format!("{:013}{}", deferred.since_ms, name_ending(&deferred.ticket)));
         replace_private_file(&path, &serde_json::to_vec(deferred)?)?;

@@ -8,7 +8,7 @@ use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::text;
 
 /// The Collector's file receiver cuts lines at 1 MiB.
-const LONGEST_LINE: usize = 1_000_000;
+const MAX_LINE_LEN: usize = 1_000_000;
 
 /// Appends `items` as JSON, in as few lines as fit.
 pub(super) fn json_lines<T, M: serde::Serialize>(
@@ -18,7 +18,7 @@ pub(super) fn json_lines<T, M: serde::Serialize>(
 ) -> io::Result<()> {
     let start = lines.len();
     serde_json::to_writer(&mut *lines, &message(items))?;
-    let pieces = (lines.len() - start).div_ceil(LONGEST_LINE);
+    let pieces = (lines.len() - start).div_ceil(MAX_LINE_LEN);
     if pieces == 1 || items.len() == 1 {
         lines.push(b'\n');
         return Ok(());

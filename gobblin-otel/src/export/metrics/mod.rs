@@ -23,7 +23,7 @@ use crate::engine::{Change, EndedRun, Observer, RunInfo};
 
 /// The most series of one instrument: every task name of every job name, and their overflows.
 #[cfg(any(feature = "otlp", feature = "prometheus"))]
-pub(crate) const MOST_SERIES: usize = (series::MOST_NAMES + 1).pow(2);
+pub(crate) const MAX_SERIES: usize = (series::MAX_NAMES + 1).pow(2);
 
 /// Asks for an export, because a new job is waiting to be seen at 0.
 pub(crate) type Announce = Box<dyn Fn() + Send + Sync>;

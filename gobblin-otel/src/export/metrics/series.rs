@@ -13,7 +13,7 @@ use super::rate::Rate;
 use crate::engine::Tally;
 
 /// The most job names, and the most stage names and task names of a job, that get a series of their own.
-pub(super) const MOST_NAMES: usize = 200;
+pub(super) const MAX_NAMES: usize = 200;
 const OVERFLOW_NAME: &str = "_other";
 
 /// Series by name, and one for all names that came after those.
@@ -31,7 +31,7 @@ impl<T> Default for Bounded<T> {
 impl<T> Bounded<T> {
     /// The series for `name`. `new` gets the name to show, and whether it is the overflow.
     fn entry(&mut self, name: &Arc<str>, new: impl FnOnce(Arc<str>, bool) -> T) -> &mut T {
-        if self.named.len() < MOST_NAMES {
+        if self.named.len() < MAX_NAMES {
             return self.named.entry(name.clone()).or_insert_with(|| new(name.clone(), false));
         }
         match self.named.get_mut(name) {

@@ -8,11 +8,11 @@ use gobblin_core::support::sync::{lock, wait_while};
 use super::failure::{Failure, FailureKind};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// A shutdown has only seconds, so it looks more often.
-const LONGEST_PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(500);
+const MAX_PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(500);
 /// A mistaken `Retry-After` must not end a daemon's telemetry.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -36,7 +36,7 @@ impl Outage {
     /// The time before which the collector has asked not to be tried.
     fn not_before(&self) -> Instant {
         match self.kind {
-            FailureKind::Unavailable { retry_after: Some(delay) } => self.at + delay.min(LONGEST_RETRY_AFTER),
+            FailureKind::Unavailable { retry_after: Some(delay) } => self.at + delay.min(MAX_RETRY_AFTER),
             _ => self.at,
         }
     }
@@ -74,7 +74,7 @@ impl Backoff {
     /// Notes how a try went.
     pub fn note(&self, outcome: &Result<(), Failure>) {
         let mut state = lock(&self.state);
-        let pause = state.outage.map_or(FIRST_PAUSE, |outage| (outage.pause * 2).min(LONGEST_PAUSE));
+        let pause = state.outage.map_or(FIRST_PAUSE, |outage| (outage.pause * 2).min(MAX_PAUSE));
         state.outage = match outcome {
             Ok(()) => None,
             Err(failure) => {
@@ -101,9 +101,9 @@ impl Backoff {
             let next_try = match (phase, state.outage) {
                 (Phase::Stopped, _) => return false,
                 (_, None) => return true,
-                (Phase::Running, Some(outage)) => outage.next_try(LONGEST_PAUSE),
+                (Phase::Running, Some(outage)) => outage.next_try(MAX_PAUSE),
                 (Phase::Closing, Some(outage)) if outage.may_pass_within(self.shutdown_timeout) => {
-                    outage.next_try(LONGEST_PAUSE_AT_SHUTDOWN)
+                    outage.next_try(MAX_PAUSE_AT_SHUTDOWN)
                 }
                 (Phase::Closing, Some(_)) => return false,
             };
@@ -119,7 +119,7 @@ impl Backoff {
     pub fn wait_while_running(&self, deadline: Instant) -> bool {
         let state = lock(&self.state);
         let Some(outage) = state.outage else { return state.phase != Phase::Stopped };
-        let next_try = outage.next_try(LONGEST_PAUSE);
+        let next_try = outage.next_try(MAX_PAUSE);
         if next_try.max(Instant::now()) > deadline {
             return false;
         }

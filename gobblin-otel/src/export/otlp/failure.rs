@@ -10,7 +10,7 @@ use prost::Message;
 use serde_json::Value;
 
 /// The most that is shown of a collector's own words.
-const MOST_REASON_BYTES: usize = 400;
+const MAX_REASON_BYTES: usize = 400;
 
 /// Why a request was not taken.
 #[derive(Debug)]
@@ -86,7 +86,7 @@ pub(super) fn with_words(headline: &str, words: &str) -> String {
     if words.is_empty() {
         return headline.to_owned();
     }
-    format!("{headline}: {}", text::clip(&words, MOST_REASON_BYTES))
+    format!("{headline}: {}", text::clip(&words, MAX_REASON_BYTES))
 }
 
 /// `google.rpc.Status`, which is the body of an error.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use flate2::read::GzDecoder;
-use gobblin_net::http::MOST_ANSWER_BYTES;
+use gobblin_net::http::MAX_ANSWER_BYTES;
 use gobblin_net::http::socket::{self, is_timeout};
 use gobblin_net::tls::TlsError;
 use h2::client::SendRequest;
@@ -185,7 +185,7 @@ async fn exchange(sender: SendRequest<Bytes>, request: http::Request<()>, frame:
     while let Some(chunk) = incoming.data().await {
         let chunk = chunk?;
         incoming.flow_control().release_capacity(chunk.len())?;
-        if answer.body.len() < MOST_ANSWER_BYTES {
+        if answer.body.len() < MAX_ANSWER_BYTES {
             answer.body.extend_from_slice(&chunk);
         }
     }
@@ -214,7 +214,7 @@ impl Answer {
             return content.to_vec();
         }
         let mut message = Vec::new();
-        let _ = GzDecoder::new(content).take(MOST_ANSWER_BYTES as u64).read_to_end(&mut message);
+        let _ = GzDecoder::new(content).take(MAX_ANSWER_BYTES as u64).read_to_end(&mut message);
         message
     }
 

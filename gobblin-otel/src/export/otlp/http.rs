@@ -4,7 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use flate2::read::GzDecoder;
-use gobblin_net::http::{Client, MOST_ANSWER_BYTES};
+use gobblin_net::http::{Client, MAX_ANSWER_BYTES};
 use gobblin_net::tls::TlsError;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
@@ -40,7 +40,7 @@ impl HttpTransport {
         if answer.is_gzipped {
             let packed = std::mem::take(&mut answer.body);
             // The status has settled what became of the request, even if the body is damaged.
-            let _ = GzDecoder::new(&packed[..]).take(MOST_ANSWER_BYTES as u64).read_to_end(&mut answer.body);
+            let _ = GzDecoder::new(&packed[..]).take(MAX_ANSWER_BYTES as u64).read_to_end(&mut answer.body);
         }
         match answer.status {
             200..300 => Ok(answer.body),

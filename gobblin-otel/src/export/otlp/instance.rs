@@ -22,7 +22,7 @@ use super::target::{Signal, Target};
 use crate::export::drain::Drain;
 use crate::export::otel_env::OtelEnv;
 
-const MOST_NUMBERS: u32 = 4096;
+const MAX_NUMBERS: u32 = 4096;
 const DISK_TIMEOUT: Duration = Duration::from_secs(2);
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(100);
 /// For so long, a number is not given to a second worker of the same run. A collector that is
@@ -82,7 +82,7 @@ impl Instance {
 /// Locks the first free file in `folder`. Each holds the id of the run whose worker had it last.
 fn take_number(folder: &Path, run_id: &str) -> io::Result<Number> {
     private_dir(folder)?;
-    for value in 0..MOST_NUMBERS {
+    for value in 0..MAX_NUMBERS {
         let path = folder.join(value.to_string());
         let mut file = fs::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&path)?;
         match file.try_lock() {

@@ -23,9 +23,9 @@ use crate::export::otel_env::OtelEnv;
 
 /// Backends refuse spans that are much older.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
-const MOST_SPANS_AT_ONCE: usize = 512;
+const MAX_SPANS_AT_ONCE: usize = 512;
 /// Well under the 4 MiB that gRPC servers accept by default.
-const MOST_REQUEST_BYTES: usize = 2 << 20;
+const MAX_REQUEST_BYTES: usize = 2 << 20;
 
 /// The route to the collector that `environment` names for traces, if any, for `gobblin check`.
 pub fn collector_route(environment: &Environment, settings: &Settings) -> Option<Arc<Route>> {
@@ -107,7 +107,7 @@ impl Destination for SpanDestination {
     }
 
     fn batch_limit(&self) -> usize {
-        MOST_SPANS_AT_ONCE
+        MAX_SPANS_AT_ONCE
     }
 
     fn filter(&self) -> EventFilter {
@@ -125,7 +125,7 @@ fn requests(spans: Vec<ResourceSpans>) -> VecDeque<ExportTraceServiceRequest> {
     let mut request = ExportTraceServiceRequest::default();
     let mut bytes = 0;
     for mut span in spans {
-        if bytes >= MOST_REQUEST_BYTES {
+        if bytes >= MAX_REQUEST_BYTES {
             requests.push_back(std::mem::take(&mut request));
             bytes = 0;
         }

@@ -25,9 +25,9 @@ use crate::export::drain::Drain;
 use crate::export::otel_env::OtelEnv;
 use crate::instrument::logging::{LogEntry, LogExporter};
 
-const MOST_WEIGHT: usize = 32 << 20;
+const MAX_WEIGHT: usize = 32 << 20;
 /// Well under the 4 MiB that gRPC servers accept by default.
-const MOST_BATCH_WEIGHT: usize = 2 << 20;
+const MAX_BATCH_WEIGHT: usize = 2 << 20;
 
 #[derive(Default)]
 struct Queue {
@@ -83,7 +83,7 @@ impl LogExport {
             let mut queue = wait_while(&self.changed, lock(&self.queue), self.delay, is_idle);
             let mut batch = Vec::new();
             let mut weight = 0;
-            while batch.len() < self.batch_size && weight < MOST_BATCH_WEIGHT {
+            while batch.len() < self.batch_size && weight < MAX_BATCH_WEIGHT {
                 let Some(record) = queue.records.pop_front() else { break };
                 weight += record.weight();
                 batch.push(record);
@@ -159,7 +159,7 @@ impl LogExporter for LogExport {
         }
         // The last eighth of the queue is for warnings and errors.
         let room = |most: usize| if record.level >= Level::Warn { most } else { most - most / 8 };
-        if queue.records.len() >= room(self.most_records) || queue.weight >= room(MOST_WEIGHT) {
+        if queue.records.len() >= room(self.most_records) || queue.weight >= room(MAX_WEIGHT) {
             drop(queue);
             self.diagnostics.lose(Loss::LogRecords, 1);
             let warning = "events come faster than they can be exported as logs, and some are dropped";

@@ -28,7 +28,7 @@ use crate::export::otel_env::OtelEnv;
 /// How long a collection is retried while the pipeline runs. After that it waits for the next one.
 const RETRY_PERIOD: Duration = Duration::from_secs(10);
 /// How many points of deltas are kept through an outage. Past that the oldest are dropped.
-const MOST_WAITING_POINTS: u64 = 100_000;
+const MAX_WAITING_POINTS: u64 = 100_000;
 
 enum Command {
     Announce,
@@ -150,7 +150,7 @@ impl Shared {
             outgoing.zero_points.push_back(zeros);
         }
         let mut earlier: u64 = outgoing.collections.iter().map(Request::items).sum();
-        while earlier > MOST_WAITING_POINTS
+        while earlier > MAX_WAITING_POINTS
             && let Some(oldest) = outgoing.collections.pop_front()
         {
             earlier -= oldest.items();

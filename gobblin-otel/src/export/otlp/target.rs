@@ -15,7 +15,7 @@ use rustls::ClientConfig;
 use crate::export::otel_env::OtelEnv;
 
 const SHARED: &str = "OTEL_EXPORTER_OTLP_";
-const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Headers that describe the body or the connection, which are the transport's to set.
 const RESERVED_HEADERS: [&str; 7] =
     ["connection", "content-encoding", "content-length", "content-type", "grpc-encoding", "te", "transfer-encoding"];
@@ -140,7 +140,7 @@ impl Target {
         };
 
         let gzip = signal.value("COMPRESSION", |name| env.choice(name, &[("gzip", true), ("none", false)]));
-        let mut timeout = signal.value("TIMEOUT", |name| env.timeout(name)).unwrap_or(USUAL_TIMEOUT);
+        let mut timeout = signal.value("TIMEOUT", |name| env.timeout(name)).unwrap_or(DEFAULT_TIMEOUT);
         let overall = match signal {
             Signal::Traces => "OTEL_BSP_EXPORT_TIMEOUT",
             Signal::Metrics => "OTEL_METRIC_EXPORT_TIMEOUT",

@@ -12,7 +12,7 @@ use super::{Details, allocator, platform};
 /// One collection's callbacks share a reading.
 const FRESH_FOR: Duration = Duration::from_millis(10);
 /// Utilization is taken over this long at least, however many readers ask.
-const SHORTEST_WINDOW: Duration = Duration::from_secs(5);
+const MIN_WINDOW: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Readings {
@@ -29,7 +29,7 @@ impl Readings {
         };
         let details = self.latest.insert(now).1.clone();
         let age = |mark: &Arc<Details>| details.uptime.unwrap_or(0.0) - mark.uptime.unwrap_or(0.0);
-        if self.marks[1].as_ref().is_none_or(|mark| age(mark) >= SHORTEST_WINDOW.as_secs_f64()) {
+        if self.marks[1].as_ref().is_none_or(|mark| age(mark) >= MIN_WINDOW.as_secs_f64()) {
             self.marks = [self.marks[1].take(), Some(details.clone())];
         }
         (details, self.marks[0].clone())

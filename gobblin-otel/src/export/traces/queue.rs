@@ -9,9 +9,9 @@ use gobblin_core::support::sync::{lock, wait_while};
 
 use super::finished::{Finished, Rank};
 
-const MOST_WEIGHT: usize = 128 << 20;
+const MAX_WEIGHT: usize = 128 << 20;
 /// Well under the 4 MiB that gRPC servers accept by default.
-const MOST_BATCH_WEIGHT: usize = 2 << 20;
+const MAX_BATCH_WEIGHT: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QueueLimits {
@@ -72,7 +72,7 @@ impl SpanQueue {
         }
         of_rank.push_back(span);
         let mut dropped = 0;
-        while waiting.len() > self.limits.spans || waiting.weight > MOST_WEIGHT {
+        while waiting.len() > self.limits.spans || waiting.weight > MAX_WEIGHT {
             let least = waiting.by_rank.iter_mut().find_map(VecDeque::pop_back);
             waiting.weight -= least.map_or(0, |span| span.weight);
             dropped += 1;
@@ -98,7 +98,7 @@ impl SpanQueue {
             let waiting = &mut *guard;
             let mut batch = Vec::new();
             let mut weight = 0;
-            while batch.len() < self.limits.batch && weight < MOST_BATCH_WEIGHT {
+            while batch.len() < self.limits.batch && weight < MAX_BATCH_WEIGHT {
                 let Some(span) = waiting.by_rank.iter_mut().rev().find_map(VecDeque::pop_front) else { break };
                 weight += span.weight;
                 batch.push(span);

@@ -9,7 +9,7 @@ use opentelemetry::trace::Status;
 use crate::export::metrics::{JOB_NAME, STAGE_NAME, TASK_NAME, signed};
 
 /// Keys from settings files can run to hundreds, and are all in the report.
-const MOST_JOB_PROPERTIES: usize = 64;
+const MAX_JOB_PROPERTIES: usize = 64;
 
 /// The ended job, stage or task that a span stands for.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl Subject {
                 if ended.settings.backfill {
                     attributes.push(KeyValue::new("gobblin.backfill", true));
                 }
-                attributes.extend(ended.properties.iter().take(MOST_JOB_PROPERTIES).map(property));
+                attributes.extend(ended.properties.iter().take(MAX_JOB_PROPERTIES).map(property));
             }
             Self::Stage(task) | Self::Task(task) => {
                 if let Self::Stage(_) = self {

@@ -10,7 +10,7 @@
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 
-const LONGEST: usize = 1000;
+const MAX_LEN: usize = 1000;
 const DEEPEST: usize = 20;
 /// The longer signs come first, as they start with the shorter.
 const COMPARISONS: [(&str, Comparison); 6] =
@@ -38,8 +38,8 @@ pub(super) enum Expression {
 }
 
 pub(super) fn parse(text: &str) -> Result<(Expression, Comparison, Expression), String> {
-    if text.len() > LONGEST {
-        return Err(format!("it is longer than {} bytes; split it into several rules", text::grouped(LONGEST as u64)));
+    if text.len() > MAX_LEN {
+        return Err(format!("it is longer than {} bytes; split it into several rules", text::grouped(MAX_LEN as u64)));
     }
     let mut parser = Parser { text, rest: text, is_in_usual: false };
     let left = parser.sum(0)?;

@@ -13,7 +13,7 @@ use gobblin_core::model::{Expectation, State};
 use gobblin_core::support::text;
 
 /// The grace of a cron schedule, unless one is set.
-const USUAL_GRACE: Duration = Duration::from_secs(600);
+const DEFAULT_GRACE: Duration = Duration::from_secs(600);
 /// Alerts are kept, listed and sent, so a long error is cut.
 const CAUSE_BYTES: usize = 2000;
 
@@ -145,7 +145,7 @@ pub fn next_expected_ms(job: &JobFacts) -> Option<i64> {
 fn overdue(job: &JobFacts, now_ms: i64) -> Option<Alert> {
     let expected = job.rules.expected.as_ref()?;
     let last = job.last_regular();
-    let usual_grace = if matches!(expected, Expectation::Cron(_)) { USUAL_GRACE } else { Duration::ZERO };
+    let usual_grace = if matches!(expected, Expectation::Cron(_)) { DEFAULT_GRACE } else { Duration::ZERO };
     let grace = job.rules.grace.unwrap_or(usual_grace);
     let expected_ms = next_expected_ms(job);
     let missed_ms = expected_ms.map(|ms| ms.saturating_add(milliseconds(grace))).filter(|limit_ms| now_ms > *limit_ms);

@@ -14,10 +14,10 @@ use super::alert::Alert;
 use super::notice::{Notice, Topic};
 
 /// More wait in their journals. It keeps a ledger small enough for any server's packets.
-const MOST_WAITING: usize = 20;
-const MOST_REFUSALS: usize = 10;
+const MAX_WAITING: usize = 20;
+const MAX_REFUSALS: usize = 10;
 /// A journal that comes later than this many messages repeats its own.
-const MOST_REMEMBERED: usize = 200;
+const MAX_REMEMBERED: usize = 200;
 /// How long a claim stands if its process dies. It outlasts any one request.
 const LEASE_MS: i64 = 60_000;
 
@@ -143,7 +143,7 @@ impl Ledger {
         }
         if let Some(reason) = refusal.filter(|_| !matches!(notice.topic, Topic::Reminder(_))) {
             self.refused.push(Refusal { notice: notice.clone(), reason: reason.to_owned() });
-            self.refused.drain(..self.refused.len().saturating_sub(MOST_REFUSALS));
+            self.refused.drain(..self.refused.len().saturating_sub(MAX_REFUSALS));
         }
     }
 
@@ -229,7 +229,7 @@ impl Ledger {
     fn remember(&mut self, id: u64) {
         if !self.queued.contains(&id) {
             self.queued.push(id);
-            self.queued.drain(..self.queued.len().saturating_sub(MOST_REMEMBERED));
+            self.queued.drain(..self.queued.len().saturating_sub(MAX_REMEMBERED));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LEASE_MS, Ledger, MOST_WAITING};
+use super::{LEASE_MS, Ledger, MAX_WAITING};
 use crate::alert::{Alert, Kind};
 use crate::facts::JobFacts;
 use crate::judge::open_alerts;
@@ -38,7 +38,7 @@ fn id_of(job: &JobFacts, alert: &Alert) -> u64 {
 impl Ledger {
     /// Queues what `channel` is owed. Returns false, and does nothing, if too much waits already.
     pub fn plan(&mut self, channel: &ChannelSettings, job: &JobFacts, scope: Scope) -> bool {
-        if self.waiting.len() >= MOST_WAITING {
+        if self.waiting.len() >= MAX_WAITING {
             return false;
         }
         // Only a pager keeps an alert open that has come after its recovery, and it takes a second recovery in silence.

@@ -213,5 +213,5 @@ fn a_full_ledger_takes_no_more() {
     let Channel { settings, mut ledger } = channel(Slack);
     let taken = (0..30)
         .filter(|minute| ledger.plan(&settings, &job(&AlertRules::default(), &[failed(*minute)], 99), Scope::Run));
-    assert_eq!(taken.count(), MOST_WAITING);
+    assert_eq!(taken.count(), MAX_WAITING);
 }

@@ -7,13 +7,13 @@ use crate::support::text::fingerprint;
 pub const PREFIX: &str = "reporter:counter:";
 
 /// Hadoop cuts a name at 63 characters, which would leave records and bytes one counter.
-const LONGEST_STEM: usize = 63 - "TASK.".len() - ".records".len();
+const MAX_STEM_LEN: usize = 63 - "TASK.".len() - ".records".len();
 
 /// `<group>.<name>`, with no comma, and short enough for `.records` to follow.
 pub fn stem(group: &str, name: &str) -> String {
     match ids::slug(name) {
-        slug if slug.len() <= LONGEST_STEM => format!("{group}.{slug}"),
-        slug => format!("{group}.{}-{:08x}", &slug[..LONGEST_STEM - 9], fingerprint(name) as u32),
+        slug if slug.len() <= MAX_STEM_LEN => format!("{group}.{slug}"),
+        slug => format!("{group}.{}-{:08x}", &slug[..MAX_STEM_LEN - 9], fingerprint(name) as u32),
     }
 }
 

@@ -6,7 +6,7 @@ use crate::model::ids;
 use crate::support::text::{self, fingerprint};
 
 /// The most earlier attempts that a task, a stage or a run keeps.
-pub const MOST_EARLIER_ATTEMPTS: usize = 10;
+pub const MAX_EARLIER_ATTEMPTS: usize = 10;
 /// The start of an error names it, and ten whole ones could outweigh all else in a record.
 const EARLIER_ERROR_LIMIT: usize = 2000;
 
@@ -38,7 +38,7 @@ impl AttemptRecord {
         kept.retain(|other| (other.attempt, other.start_ms, &other.host) != (self.attempt, self.start_ms, &self.host));
         kept.push(self);
         kept.sort_by_key(|attempt| (attempt.attempt, attempt.start_ms));
-        if kept.len() > MOST_EARLIER_ATTEMPTS {
+        if kept.len() > MAX_EARLIER_ATTEMPTS {
             kept.remove(0);
         }
     }

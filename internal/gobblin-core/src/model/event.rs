@@ -66,7 +66,7 @@ impl Event {
     }
 
     /// A start, an alarm or an ending, without the tasks: what is kept when there is no room for detail.
-    pub fn essence(&self) -> Option<Self> {
+    pub fn without_detail(&self) -> Option<Self> {
         match self {
             Self::Run(run) if run.progress.sequence == 0 || run.alarm.is_some() => Some(self.clone()),
             Self::End(run, _) => Some(Self::End(run.clone(), Arc::new([]))),

@@ -9,7 +9,7 @@ use super::task::LOST_TASK;
 use crate::support::{errors, text};
 
 /// The most tasks of a run that are grouped.
-pub const MOST_GROUPED: usize = 10_000;
+pub const MAX_GROUPED: usize = 10_000;
 /// The most lines of a log that an [`Explanation`] has.
 pub const EXCERPT_LINES: usize = 10;
 const EXPLAINED_GROUPS: usize = 5;

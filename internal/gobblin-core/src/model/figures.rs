@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::fields::is_default;
 
 /// The most named counters of a run or a task. Further names add to [`OTHER_COUNTER`].
-pub const MOST_COUNTERS: usize = 100;
-/// The named counter that sums those past [`MOST_COUNTERS`].
+pub const MAX_COUNTERS: usize = 100;
+/// The named counter that sums those past [`MAX_COUNTERS`].
 pub const OTHER_COUNTER: &str = "_other";
 
 /// Work done. Sums saturate.
@@ -40,7 +40,7 @@ impl Counts {
         self.records = operation(self.records, other.records);
         self.bytes = operation(self.bytes, other.bytes);
         for (name, &amount) in &other.named {
-            let has_room = self.named.len() < MOST_COUNTERS || self.named.contains_key(name);
+            let has_room = self.named.len() < MAX_COUNTERS || self.named.contains_key(name);
             let total = self.named.entry(if has_room { name.clone() } else { OTHER_COUNTER.into() }).or_default();
             *total = operation(*total, amount);
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The most distinct warnings that a run keeps.
-const MOST_WARNINGS: usize = 20;
+const MAX_WARNINGS: usize = 20;
 
 /// Once a run has kept nothing but errors, so many of the places are for the latest ones.
 const LATEST_ERRORS: usize = 5;
@@ -46,7 +46,7 @@ impl Logged {
             earlier.count += self.count;
             return Kept::Counted;
         }
-        if kept.len() < MOST_WARNINGS {
+        if kept.len() < MAX_WARNINGS {
             kept.push(self);
             return Kept::New;
         }
@@ -55,7 +55,7 @@ impl Logged {
             return Kept::Counted;
         }
         let last_warning = kept.iter().rposition(|earlier| earlier.level != ERROR);
-        let displaced = kept.remove(last_warning.unwrap_or(MOST_WARNINGS - LATEST_ERRORS));
+        let displaced = kept.remove(last_warning.unwrap_or(MAX_WARNINGS - LATEST_ERRORS));
         *omitted += displaced.count;
         kept.push(self);
         if last_warning.is_some() { Kept::New } else { Kept::InPlaceOfError }

@@ -13,7 +13,7 @@ use super::state::State;
 use super::task::LOST_TASK;
 
 /// The most stages of a run.
-pub const MOST_STAGES: usize = 200;
+pub const MAX_STAGES: usize = 200;
 
 /// The last attempt of a stage at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::model::TaskRecord;
 
 /// Long errors must not turn a list of allowed length into gigabytes.
-const MOST_BYTES: usize = 48 << 20;
+const MAX_BYTES: usize = 48 << 20;
 
 /// A bounded list in which successful tasks give way to the others.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ impl TaskList {
         }
         self.weight += task.weight();
         self.tasks.insert((task.state.is_success(), task.number), task.clone());
-        while self.tasks.len() > self.limit || self.weight > MOST_BYTES {
+        while self.tasks.len() > self.limit || self.weight > MAX_BYTES {
             let Some((_, last)) = self.tasks.pop_last() else { break };
             self.weight -= last.weight();
         }

@@ -77,13 +77,13 @@ pub struct Workers {
     pub cause: Option<(String, String)>,
     /// The properties of workers that are the whole job.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) properties: Properties,
-    pub(crate) counts: Counts,
-    pub(crate) replaced: Counts,
-    pub(crate) tasks: TaskTotals,
-    pub(crate) watermarks: Watermarks,
+    pub properties: Properties,
+    pub counts: Counts,
+    pub replaced: Counts,
+    pub tasks: TaskTotals,
+    pub watermarks: Watermarks,
     pub warnings: Vec<Logged>,
-    pub(crate) warnings_omitted: u64,
+    pub warnings_omitted: u64,
     /// Their stages, their cursor, and the attempts that were replaced.
     #[serde(skip_serializing_if = "is_default")]
     pub stages: WorkerStages,

@@ -7,7 +7,7 @@ use super::values::{self, Values, duration, interval, one_of, whole};
 use crate::model::{AlertRules, Expectation, MAIL_CHANNEL};
 
 const WHEN: &str = "alert.when.";
-const MOST_CONDITIONS: usize = 50;
+const MAX_CONDITIONS: usize = 50;
 
 /// A rule that is in use: its key, and whether it needs earlier runs.
 pub(super) type RuleInUse = (String, bool);
@@ -58,8 +58,8 @@ impl AlertRules {
                 Ok((text.to_owned(), (features.check_condition)(text)?))
             };
             let Some((text, needs_history)) = values.get(key, check) else { continue };
-            if self.when.len() == MOST_CONDITIONS {
-                values.fault(key, format_args!("a job may have {MOST_CONDITIONS} such rules; remove some"));
+            if self.when.len() == MAX_CONDITIONS {
+                values.fault(key, format_args!("a job may have {MAX_CONDITIONS} such rules; remove some"));
                 break;
             }
             self.when.insert(name.to_owned(), text);

@@ -10,8 +10,8 @@ use crate::support::secrets::{Secret, Secrets};
 const PREFIX: &str = "alert.channel.";
 const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
 /// Each has a thread in every pipeline.
-const MOST_CHANNELS: usize = 50;
-const LONGEST_NAME: usize = 40;
+const MAX_CHANNELS: usize = 50;
+const MAX_NAME_LEN: usize = 40;
 
 /// The service behind a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,8 +84,8 @@ pub(super) fn names<'a>(values: &Values<'a>) -> BTreeSet<&'a str> {
 
 /// What is wrong with the name of a channel or a rule.
 pub(super) fn check_name(name: &str) -> Result<(), String> {
-    if name.len() > LONGEST_NAME || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Err(format!("`{name}` cannot be a name; use up to {LONGEST_NAME} ASCII letters, digits, `_` or `-`"));
+    if name.len() > MAX_NAME_LEN || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Err(format!("`{name}` cannot be a name; use up to {MAX_NAME_LEN} ASCII letters, digits, `_` or `-`"));
     }
     Ok(())
 }
@@ -95,8 +95,8 @@ impl ChannelSettings {
     pub(super) fn read_all(values: &mut Values, secrets: &mut Secrets) -> Vec<Self> {
         let mut channels = Vec::new();
         for name in names(values) {
-            if channels.len() == MOST_CHANNELS {
-                values.fault(&format!("{PREFIX}{name}.type"), format_args!("there are over {MOST_CHANNELS} channels"));
+            if channels.len() == MAX_CHANNELS {
+                values.fault(&format!("{PREFIX}{name}.type"), format_args!("there are over {MAX_CHANNELS} channels"));
                 break;
             }
             channels.extend(Self::read(values, name, secrets));

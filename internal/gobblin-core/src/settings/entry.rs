@@ -9,7 +9,7 @@ use crate::support::secrets::{MASK, Secrets, is_secret_key};
 use crate::support::text;
 
 /// The limit on a value of one of our own keys, of which each job may keep a copy.
-const LONGEST_VALUE: usize = 16 << 10;
+const MAX_VALUE_LEN: usize = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
@@ -69,8 +69,8 @@ impl Entry {
         let quotes = ['"', '\'', '“', '”', '‘', '’'];
         let opens = value.starts_with(quotes);
         let closes = value.ends_with(quotes);
-        if value.len() > LONGEST_VALUE {
-            return Some(format!("it is longer than {}; shorten it", text::size(LONGEST_VALUE as u64)));
+        if value.len() > MAX_VALUE_LEN {
+            return Some(format!("it is longer than {}; shorten it", text::size(MAX_VALUE_LEN as u64)));
         }
         if self.is_secret() {
             let unusable = self.unresolved.is_some() || (opens && closes) || value.starts_with("ENC(");

@@ -14,9 +14,9 @@ use crate::support::text;
 
 const LARGEST_FILE: u64 = 16 << 20;
 /// The limit on a key with the names of its tables, which TOML lets thousands of entries share.
-const LONGEST_KEY: usize = 1024;
+const MAX_KEY_LEN: usize = 1024;
 /// The same for a job's name. A name is stored cut, so this only has to bound the work.
-const LONGEST_JOB_NAME: usize = 4 * text::NAME_LIMIT;
+const MAX_JOB_NAME_LEN: usize = 4 * text::NAME_LIMIT;
 
 /// The entries of a file as they are written, and the faults among them.
 #[derive(Default)]
@@ -122,8 +122,8 @@ fn from_toml(path: &Arc<Path>, text: &str) -> Result<Parsed, String> {
 }
 
 fn job_name(name: &str) -> Result<Arc<str>, String> {
-    if name.len() > LONGEST_JOB_NAME {
-        return Err(format!("has a job's name of more than {LONGEST_JOB_NAME} bytes; shorten it"));
+    if name.len() > MAX_JOB_NAME_LEN {
+        return Err(format!("has a job's name of more than {MAX_JOB_NAME_LEN} bytes; shorten it"));
     }
     Ok(name.into())
 }
@@ -138,8 +138,8 @@ fn flatten(
 ) -> Result<(), String> {
     for (name, value) in table {
         let key = format!("{prefix}{name}");
-        if key.len() > LONGEST_KEY {
-            return Err(format!("has a key of more than {LONGEST_KEY} bytes; shorten it"));
+        if key.len() > MAX_KEY_LEN {
+            return Err(format!("has a key of more than {MAX_KEY_LEN} bytes; shorten it"));
         }
         if let toml::Value::Table(inner) = value {
             flatten(&format!("{key}."), inner, path, job, entries)?;

@@ -7,7 +7,7 @@ use crate::support::secrets::Secrets;
 use crate::support::text;
 
 /// A generated file may repeat one mistake thousands of times. Lines past this many are counted.
-const MOST_LISTED: usize = 50;
+const MAX_LISTED: usize = 50;
 
 #[derive(Default)]
 pub(super) struct Findings {
@@ -61,7 +61,7 @@ impl Findings {
 
 fn printable<'a>(mut lines: impl Iterator<Item = &'a String>, noun: &str, secrets: &Secrets) -> Vec<String> {
     let mut listed = Vec::new();
-    for line in lines.by_ref().take(MOST_LISTED) {
+    for line in lines.by_ref().take(MAX_LISTED) {
         listed.push(text::printable(&secrets.clean(line, text::VALUE_LIMIT)).into_owned());
     }
     let unlisted = lines.count() as u64;

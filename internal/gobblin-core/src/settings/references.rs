@@ -9,11 +9,11 @@ use crate::support::text;
 
 const DEEPEST: usize = 16;
 /// References can double a value at every step. These limits hold for one value.
-const LONGEST_VALUE: usize = 1 << 20;
-const MOST_IN_VALUE: usize = 10_000;
+const MAX_VALUE_LEN: usize = 1 << 20;
+const MAX_IN_VALUE: usize = 10_000;
 /// These hold for a whole file, which could otherwise repeat such a value without end.
-const MOST_BYTES_IN_FILE: usize = 32 << 20;
-const MOST_IN_FILE: usize = 500_000;
+const MAX_BYTES_IN_FILE: usize = 32 << 20;
+const MAX_IN_FILE: usize = 500_000;
 
 /// Expands each value, or marks it as unresolved. The error is for a file that is past its limits.
 pub(super) fn expand_all(entries: &mut [Entry], environment: &Environment) -> Result<(), String> {
@@ -28,11 +28,11 @@ pub(super) fn expand_all(entries: &mut [Entry], environment: &Environment) -> Re
         let outcome = expander.expand(&entry.value, 0);
         references += expander.references;
         bytes += expander.bytes_read;
-        if references > MOST_IN_FILE || bytes > MOST_BYTES_IN_FILE {
+        if references > MAX_IN_FILE || bytes > MAX_BYTES_IN_FILE {
             return Err(format!(
                 "expands to more than {} references or {} by `{}`; use fewer nested ${{…}}",
-                text::grouped(MOST_IN_FILE as u64),
-                text::size(MOST_BYTES_IN_FILE as u64),
+                text::grouped(MAX_IN_FILE as u64),
+                text::size(MAX_BYTES_IN_FILE as u64),
                 entry.key
             ));
         }
@@ -64,7 +64,7 @@ impl<'a> Expander<'a> {
         while let Some((before, rest)) = text.split_once("${") {
             let (name, after) = rest.split_once('}').ok_or("a `${` is not closed; add the `}`")?;
             self.references += 1;
-            if depth > DEEPEST || self.references > MOST_IN_VALUE || self.bytes_read > LONGEST_VALUE {
+            if depth > DEEPEST || self.references > MAX_IN_VALUE || self.bytes_read > MAX_VALUE_LEN {
                 return Err(format!("${{{name}}} refers to itself, or expands without end; break the cycle"));
             }
             self.value.push_str(before);

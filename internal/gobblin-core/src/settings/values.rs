@@ -11,7 +11,7 @@ use super::keys;
 use crate::support::secrets::Secret;
 
 /// Longer durations overflow clocks, and nobody means them.
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// The settings as one job sees them, or as a job with none of its own does.
 pub(super) struct Values<'a> {
@@ -131,7 +131,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     if text.ends_with('M') {
         return Err(format!("`{text}` could mean minutes or months; write min or months"));
     }
-    let parsed = humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|&duration| duration <= LONGEST);
+    let parsed =
+        humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|&duration| duration <= MAX_DURATION);
     parsed.ok_or_else(|| {
         format!("`{text}` is not a duration; write a number and its unit, such as 500ms, 30s, 10m, 2h or 7d")
     })

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::sync::spawn;
 
 /// While a call hangs, only so many more may wait behind it.
-const MOST_WAITING: usize = 16;
+const MAX_WAITING: usize = 16;
 
 type Call<T> = Box<dyn FnOnce(&mut T) + Send>;
 
@@ -17,7 +17,7 @@ pub struct Actor<T>(SyncSender<Call<T>>);
 impl<T: Send + 'static> Actor<T> {
     /// Moves `value` to a new thread, which ends when this is dropped.
     pub fn start(role: &str, mut value: T) -> io::Result<Self> {
-        let (sender, calls) = mpsc::sync_channel::<Call<T>>(MOST_WAITING);
+        let (sender, calls) = mpsc::sync_channel::<Call<T>>(MAX_WAITING);
         spawn(role, move || {
             for call in calls {
                 call(&mut value);

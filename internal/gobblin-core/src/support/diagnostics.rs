@@ -13,7 +13,7 @@ use crate::support::sync::lock;
 use crate::support::text::{self, VALUE_LIMIT};
 
 /// The topics of warnings are limited, as a bad field name may be made in a loop.
-const MOST_TOPICS: usize = 200;
+const MAX_TOPICS: usize = 200;
 
 /// Something that was dropped, or that no run's totals include.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,7 +153,7 @@ impl Diagnostics {
     /// Says `message`, unless something has been said about `topic`.
     pub fn warn_once(&self, topic: &str, message: impl Display) {
         let mut topics = lock(&self.topics);
-        if topics.len() < MOST_TOPICS && !topics.contains(topic) {
+        if topics.len() < MAX_TOPICS && !topics.contains(topic) {
             topics.insert(topic.to_owned());
             drop(topics);
             self.warn(message);

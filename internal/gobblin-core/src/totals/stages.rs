@@ -2,7 +2,7 @@
 
 use crate::model::outcome::failure;
 use crate::model::{
-    AttemptRecord, CommitPolicy, Cursor, JobSettings, MOST_STAGES, Progress, RunRecord, StageRecord, StageSum, State,
+    AttemptRecord, CommitPolicy, Cursor, JobSettings, MAX_STAGES, Progress, RunRecord, StageRecord, StageSum, State,
     WorkerStages,
 };
 use crate::support::text;
@@ -101,7 +101,7 @@ impl WorkerStages {
             if let Some(sum) = self.sum_of(part) {
                 sum.record.add_part(part);
                 sum.count_part(part.own_state, u64::saturating_add);
-            } else if self.sums.len() < MOST_STAGES {
+            } else if self.sums.len() < MAX_STAGES {
                 let record = StageRecord { first_task: 0, ..part.clone() };
                 let mut sum = StageSum { record, parts: 0, running: 0, failed: 0, cancelled: 0 };
                 sum.count_part(part.own_state, u64::saturating_add);
@@ -147,7 +147,7 @@ impl WorkerStages {
                 (_, error) => error,
             };
             let lists = if stage.is_inherited { &mut self.failures_in_stages } else { &mut self.earlier_of_stages };
-            let has_room = lists.len() < MOST_STAGES || lists.contains_key(&stage.name);
+            let has_room = lists.len() < MAX_STAGES || lists.contains_key(&stage.name);
             if !has_room || (stage.is_inherited && worker.error.is_none()) {
                 continue;
             }
@@ -176,7 +176,7 @@ impl WorkerStages {
             if let Some(stage) = stages.iter_mut().find(|stage| stage.name == part.name) {
                 stage.add_part(&part);
                 stage.own_state = joint_state(stage.own_state, part.own_state);
-            } else if stages.len() < MOST_STAGES {
+            } else if stages.len() < MAX_STAGES {
                 stages.push(part);
             } else {
                 has_room = false;

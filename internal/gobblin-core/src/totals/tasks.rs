@@ -10,7 +10,7 @@ use crate::model::{
 use crate::support::text;
 
 /// Only so many errors are kept in case they have to explain the run's failure.
-const MOST_CAUSES: usize = 100;
+const MAX_CAUSES: usize = 100;
 
 /// How a run or a task ends, before its tasks are considered.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -142,7 +142,7 @@ impl TaskAccumulator {
             history,
         };
         self.unsuccessful.insert((key, task.number), entry);
-        if self.causes.len() < MOST_CAUSES {
+        if self.causes.len() < MAX_CAUSES {
             self.causes.insert(task.number, task.clone());
         }
     }
@@ -243,10 +243,10 @@ mod tests {
     #[test]
     fn a_failure_past_the_kept_errors_still_has_a_cause_when_those_are_replaced() {
         let mut tasks = TaskAccumulator::default();
-        for number in 0..=MOST_CAUSES {
+        for number in 0..=MAX_CAUSES {
             run(&mut tasks, &[&number.to_string()], 1, 0, State::Failed);
         }
-        for number in 0..MOST_CAUSES {
+        for number in 0..MAX_CAUSES {
             run(&mut tasks, &[&number.to_string()], 2, 0, State::Successful);
         }
         assert_eq!(tasks.cause().as_deref(), Some("1 task did not succeed"));

@@ -12,7 +12,7 @@ pub const TOO_MANY_STAGES: &str = "a run has 200 stages at most, so the others c
     name stages after steps, and tasks after partitions";
 
 /// With more workers than this, a stage's times go on covering the attempts that were replaced.
-const MOST_WORKERS_RECOUNTED_FOR_TIMES: u64 = 500;
+const MAX_WORKERS_RECOUNTED_FOR_TIMES: u64 = 500;
 
 impl Workers {
     /// The sum that stands for workers which history could not be asked about.
@@ -68,7 +68,7 @@ impl Workers {
         let holds_resume_point = (watermarks.high.is_some() && watermarks.high == self.watermarks.high)
             || (watermarks.low.is_some() && watermarks.low == self.watermarks.low)
             || (cursor.is_some() && *cursor == self.stages.cursor);
-        holds_resume_point || (!stages.is_empty() && self.count <= MOST_WORKERS_RECOUNTED_FOR_TIMES)
+        holds_resume_point || (!stages.is_empty() && self.count <= MAX_WORKERS_RECOUNTED_FOR_TIMES)
     }
 
     /// Makes the sum anew from all the workers that count. What it keeps of replaced ones stays.

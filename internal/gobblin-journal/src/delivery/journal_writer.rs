@@ -195,7 +195,7 @@ impl JournalWriter {
             Written::All(segment) => self.note_use(segment, events.iter().map(|(_, event)| event)),
             Written::Essentials(segment, cause) => {
                 self.warn(cause);
-                let essentials: Vec<_> = events.iter().filter_map(|(_, event)| event.essence()).collect();
+                let essentials: Vec<_> = events.iter().filter_map(|(_, event)| event.without_detail()).collect();
                 if let Some(segment) = segment {
                     self.note_use(segment, essentials.iter());
                 }

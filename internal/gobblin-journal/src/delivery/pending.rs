@@ -85,7 +85,7 @@ impl Search<'_> {
         };
         if is_wanted {
             // An ending's list of tasks may be long, and adds nothing.
-            self.found.push(event.essence().unwrap_or_else(|| event.clone()));
+            self.found.push(event.without_detail().unwrap_or_else(|| event.clone()));
         }
     }
 

@@ -88,7 +88,7 @@ impl EventQueue {
     /// For a task this takes the lock and appends to a vector. Only a full batch wakes a thread.
     pub fn push(&self, event: Event) {
         let weight = event.weight();
-        let urgent = event.essence();
+        let urgent = event.without_detail();
         let is_urgent = urgent.is_some();
 
         let mut state = self.lock();

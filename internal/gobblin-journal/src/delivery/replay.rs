@@ -20,9 +20,9 @@ use gobblin_core::support::sync::spawn;
 /// The endings of a journal larger than this go ahead of its other events. Smaller ones go whole.
 const LARGE_JOURNAL: u64 = 128 << 10;
 /// Each journal in a batch takes one of the pipeline's file descriptors, for its lock.
-const MOST_JOURNALS_AT_ONCE: usize = 50;
+const MAX_JOURNALS_AT_ONCE: usize = 50;
 /// No further segment is read while events of this weight wait in memory.
-const MOST_WEIGHT_AT_ONCE: usize = 8 << 20;
+const MAX_WEIGHT_AT_ONCE: usize = 8 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What one pass over the journals did.
@@ -261,8 +261,8 @@ impl<'a> Sweep<'a> {
                 return Ok(());
             }
             let is_full = count >= self.route.batch_size()
-                || weight >= MOST_WEIGHT_AT_ONCE
-                || self.sources.len() >= MOST_JOURNALS_AT_ONCE;
+                || weight >= MAX_WEIGHT_AT_ONCE
+                || self.sources.len() >= MAX_JOURNALS_AT_ONCE;
             if !is_full {
                 return Ok(());
             }

@@ -124,7 +124,7 @@ impl Route {
                 }
                 Err(_) if batch.len() > 1 => batch.truncate(batch.len() / 2),
                 Err(error) => {
-                    let event = batch[0].essence().unwrap_or_else(|| batch[0].clone());
+                    let event = batch[0].without_detail().unwrap_or_else(|| batch[0].clone());
                     let reason = text::with_causes(&error);
                     return Ok(Offered::Refused(Rejection { destination: self.name.clone(), reason, event }));
                 }
@@ -142,7 +142,7 @@ pub(super) fn early_ending(event: &Event) -> Option<Event> {
     match event {
         // An owner takes a worker's success to mean that the worker's tasks are there to be read.
         Event::End(run, _) if run.worker.is_some() && run.state.is_success() => None,
-        Event::End(..) => event.essence(),
+        Event::End(..) => event.without_detail(),
         _ => None,
     }
 }
@@ -152,7 +152,7 @@ pub struct SinkDestination(Box<dyn Sink>);
 
 impl SinkDestination {
     /// The most tasks that a sink's report lists.
-    pub const MOST_TASKS: usize = 100_000;
+    pub const MAX_TASKS: usize = 100_000;
 
     /// Whether a route's name is a sink's, which only its own program can serve.
     pub fn is_named(route: &str) -> bool {
@@ -163,7 +163,7 @@ impl SinkDestination {
     /// one's `audit` is not another's.
     pub fn route(name: &str, sink: Box<dyn Sink>) -> Arc<Route> {
         Route::new(format!("sink `{name}` of {}", ids::program()), Self(sink), |run| {
-            if run.goes_to_sinks() { Self::MOST_TASKS } else { 0 }
+            if run.goes_to_sinks() { Self::MAX_TASKS } else { 0 }
         })
     }
 }

@@ -127,7 +127,7 @@ impl Demand {
         }
         let Event::End(run, tasks) = event else { return Some(event.clone()) };
         if self.awaiting(number, event).all(|route| route.tasks_wanted(run) == 0) {
-            return event.essence();
+            return event.without_detail();
         }
         let listed: Arc<[_]> = tasks.iter().filter(|task| Priority::of_task(task) > dropped).cloned().collect();
         let listing = self.awaiting(number, event).filter(|route| route.tasks_wanted(run) > 0);

@@ -22,8 +22,8 @@ pub(super) const LINGER: Duration = Duration::from_secs(1);
 pub(super) const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// An ending goes ahead of a backlog of so many events.
 pub(super) const LONG_BACKLOG: u64 = 2000;
-const MOST_ENDINGS: usize = 1000;
-const MOST_REJECTIONS: usize = 1000;
+const MAX_ENDINGS: usize = 1000;
+const MAX_REJECTIONS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -124,7 +124,7 @@ impl QueueState {
             return;
         }
         self.open_runs.remove(event.run_id());
-        if self.endings.len() == MOST_ENDINGS {
+        if self.endings.len() == MAX_ENDINGS {
             self.endings.pop_front();
         }
         self.endings.push_back(Ending { number, event, queued: now });
@@ -241,7 +241,7 @@ impl QueueState {
 
     pub fn reject(&mut self, rejection: Rejection) {
         if let Some(writer) = &mut self.writer
-            && writer.rejections.len() < MOST_REJECTIONS
+            && writer.rejections.len() < MAX_REJECTIONS
         {
             writer.rejections.push(rejection);
             writer.has_news = true;

@@ -17,9 +17,9 @@ use gobblin_core::support::text;
 
 const TICK: Duration = Duration::from_millis(200);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// A shutdown has seconds in all, so it retries sooner.
-const LONGEST_PAUSE_WHEN_CLOSING: Duration = Duration::from_millis(500);
+const MAX_PAUSE_WHEN_CLOSING: Duration = Duration::from_millis(500);
 
 pub(super) struct DeliveryWorker {
     queue: Arc<EventQueue>,
@@ -184,7 +184,7 @@ impl DeliveryWorker {
         let name = self.route.name();
         self.queue.diagnostics.warn_once(name, format_args!("{name} is failing, and will be tried again: {cause}"));
         self.queue.update(|state| state.readers[self.reader].outage = Some(cause.to_owned()));
-        let longest = self.route.longest_pause().min(LONGEST_PAUSE);
+        let longest = self.route.longest_pause().min(MAX_PAUSE);
         self.pause = Some(self.pause.map_or(FIRST_PAUSE, |pause| pause * 2).min(longest));
         self.drop_expired();
     }
@@ -213,7 +213,7 @@ impl DeliveryWorker {
             if !self.route.is_worth_waiting_for() {
                 return false;
             }
-            let rest = jittered(pause.min(LONGEST_PAUSE_WHEN_CLOSING)).saturating_sub(began.elapsed());
+            let rest = jittered(pause.min(MAX_PAUSE_WHEN_CLOSING)).saturating_sub(began.elapsed());
             self.queue.wait_past(Phase::Closing, rest);
         }
         true

@@ -201,7 +201,7 @@ impl OwnJournal {
 
     fn append_essentials(&mut self, numbers: Range<u64>, events: &[Numbered]) -> io::Result<Option<Arc<Path>>> {
         let essentials: Vec<_> =
-            events.iter().filter_map(|(number, event)| Some((*number, event.essence()?))).collect();
+            events.iter().filter_map(|(number, event)| Some((*number, event.without_detail()?))).collect();
         if essentials.is_empty() {
             return Ok(None);
         }

@@ -11,7 +11,7 @@ use gobblin_core::support::diagnostics::Diagnostics;
 
 const FOLDER: &str = "rejected";
 /// Further refusals are only counted.
-const MOST_KEPT: usize = 1000;
+const MAX_KEPT: usize = 1000;
 
 /// An event that a destination refused.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ impl Rejection {
     pub fn keep(&self, disk: &dyn Disk, root: &Path, diagnostics: &Diagnostics) -> io::Result<()> {
         let folder = root.join(FOLDER);
         disk.create_folder(&folder)?;
-        if disk.list(&folder).len() >= MOST_KEPT {
+        if disk.list(&folder).len() >= MAX_KEPT {
             return Ok(());
         }
         let time = ids::now_ms();

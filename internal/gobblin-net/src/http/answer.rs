@@ -4,9 +4,9 @@ use std::io::{self, BufRead, Read};
 use std::time::{Duration, SystemTime};
 
 /// The most that is read of an answer's body, as OTLP advises.
-pub const MOST_ANSWER_BYTES: usize = 4 << 20;
-const MOST_HEAD_BYTES: u64 = 64 << 10;
-const MOST_HEADERS: usize = 128;
+pub const MAX_ANSWER_BYTES: usize = 4 << 20;
+const MAX_HEAD_BYTES: u64 = 64 << 10;
+const MAX_HEADERS: usize = 128;
 
 /// What a server has answered.
 pub struct Answer {
@@ -47,13 +47,13 @@ pub(super) struct Head {
 impl Head {
     /// Reads the final answer's head, past any that only report progress.
     pub fn read(connection: &mut impl BufRead) -> io::Result<Self> {
-        let mut input = connection.take(MOST_HEAD_BYTES);
+        let mut input = connection.take(MAX_HEAD_BYTES);
         let mut bytes = Vec::new();
         loop {
             if input.read_until(b'\n', &mut bytes)? == 0 {
                 return Err(io::Error::other("it closed the connection without an answer"));
             }
-            let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+            let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
             let mut parsed = httparse::Response::new(&mut headers);
             if parsed.parse(&bytes).map_err(|_| malformed())?.is_partial() {
                 continue;
@@ -99,7 +99,7 @@ impl Head {
 
     /// Reads the body in the way that RFC 9112, section 6.3, frames it. Fails if there is more than `body` got.
     pub fn read_body(&self, connection: &mut impl BufRead, body: &mut Vec<u8>) -> io::Result<()> {
-        let mut input = connection.take(MOST_ANSWER_BYTES as u64);
+        let mut input = connection.take(MAX_ANSWER_BYTES as u64);
         if matches!(self.status, 204 | 304) {
             Ok(())
         } else if self.has("transfer-encoding", "chunked") {

@@ -9,5 +9,5 @@ mod client;
 pub mod proxy;
 pub mod socket;
 
-pub use self::answer::{Answer, MOST_ANSWER_BYTES, NotHttp, status_line};
+pub use self::answer::{Answer, MAX_ANSWER_BYTES, NotHttp, status_line};
 pub use self::client::Client;

@@ -28,7 +28,7 @@ use self::sys::SignalSet;
 use super::filter::{CounterLines, Filter};
 use super::outcome::Outcome;
 
-const SHORTEST_SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+const MIN_SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 /// The interval is at least this many times what a sample takes, which grows with the program's processes.
 const SAMPLE_SPACING: u32 = 100;
 /// How long the record of the program's end waits for stderr to take the last output.
@@ -127,7 +127,7 @@ impl Program {
             usage.cpu_ms = usage.cpu_ms.max(now.cpu_ms);
             on_usage(usage);
         };
-        let mut next_sample = Instant::now() + SHORTEST_SAMPLE_INTERVAL;
+        let mut next_sample = Instant::now() + MIN_SAMPLE_INTERVAL;
         loop {
             match self.child.state()? {
                 State::Ended(status, total) => {
@@ -140,9 +140,9 @@ impl Program {
             let now = Instant::now();
             if now >= next_sample {
                 update(gobblin_otel::internal::usage_of_tree(self.child.id()));
-                next_sample = now + SHORTEST_SAMPLE_INTERVAL.max(now.elapsed() * SAMPLE_SPACING);
+                next_sample = now + MIN_SAMPLE_INTERVAL.max(now.elapsed() * SAMPLE_SPACING);
             }
-            self.forwarder.forward(&self.child, self.standby.as_mut().ok(), SHORTEST_SAMPLE_INTERVAL);
+            self.forwarder.forward(&self.child, self.standby.as_mut().ok(), MIN_SAMPLE_INTERVAL);
         }
     }
 

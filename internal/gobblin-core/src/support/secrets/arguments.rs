@@ -193,7 +193,7 @@ pub(super) fn in_text(text: &str) -> Vec<Range<usize>> {
 /// Extends a `secret` that ends its word to the closing quote, if it or the word is quoted.
 fn to_closing_quote(text: &str, word_start: usize, secret: Range<usize>) -> Range<usize> {
     /// Bounds the search, so that a text full of open quotes takes linear time.
-    const LONGEST_QUOTE: usize = 1024;
+    const MAX_QUOTE_LEN: usize = 1024;
     const QUOTES: [char; 2] = ['"', '\''];
     let (quote_at, start) = if text[secret.start..].starts_with(QUOTES) {
         (secret.start, secret.start + 1)
@@ -203,7 +203,7 @@ fn to_closing_quote(text: &str, word_start: usize, secret: Range<usize>) -> Rang
         return secret;
     };
     let bytes = text.as_bytes();
-    let mut line = bytes[start..].iter().take(LONGEST_QUOTE).take_while(|&&byte| byte != b'\n');
+    let mut line = bytes[start..].iter().take(MAX_QUOTE_LEN).take_while(|&&byte| byte != b'\n');
     match line.position(|&byte| byte == bytes[quote_at]) {
         Some(length) => start..secret.end.max(start + length),
         None => secret,

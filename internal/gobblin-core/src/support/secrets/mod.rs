@@ -19,16 +19,16 @@ use crate::support::text::{self, KEY_LIMIT, NAME_LIMIT, VALUE_LIMIT};
 pub const MASK: &str = "***";
 
 /// A shorter password would turn up by chance, and garble the text that it was masked in.
-const SHORTEST_IN_TEXT: usize = 4;
+const MIN_LEN_IN_TEXT: usize = 4;
 /// Names are identities, so a chance match costs more there.
-const SHORTEST_IN_NAMES: usize = 8;
+const MIN_LEN_IN_NAMES: usize = 8;
 /// A likely secret that is shorter than this is masked only as a whole word.
-const SHORTEST_WITHIN_WORDS: usize = 8;
+const MIN_LEN_WITHIN_WORDS: usize = 8;
 /// A likely secret is masked in names only from this length, and only if it has a digit. With
 /// `PGPASSWORD=postgres`, the job `postgres-backup` must keep its name and so its history.
-const SHORTEST_LIKELY_IN_NAMES: usize = 12;
+const MIN_LEN_LIKELY_IN_NAMES: usize = 12;
 /// Each line of a secret, such as a PEM key, is masked alone from this length.
-const SHORTEST_LINE: usize = 16;
+const MIN_LINE_LEN: usize = 16;
 
 /// A password that cannot be printed by accident.
 #[derive(Clone, PartialEq, Eq)]
@@ -69,10 +69,10 @@ impl fmt::Debug for Secrets {
 impl Secrets {
     /// Masks `value`, a configured password, from now on, wherever it turns up.
     pub fn add(&mut self, value: &str) {
-        if value.len() >= SHORTEST_IN_TEXT {
+        if value.len() >= MIN_LEN_IN_TEXT {
             self.add_to_text(value);
         }
-        if value.len() >= SHORTEST_IN_NAMES {
+        if value.len() >= MIN_LEN_IN_NAMES {
             self.in_names.insert(value);
         }
     }
@@ -81,15 +81,15 @@ impl Secrets {
     fn add_likely(&mut self, value: &str) {
         const SWITCHES: [&str; 8] = ["true", "false", "none", "null", "enabled", "disabled", "required", "optional"];
         let is_switch = SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch));
-        if value.len() < SHORTEST_IN_TEXT || is_switch || is_placeholder(value) {
+        if value.len() < MIN_LEN_IN_TEXT || is_switch || is_placeholder(value) {
             return;
         }
-        if value.len() < SHORTEST_WITHIN_WORDS {
+        if value.len() < MIN_LEN_WITHIN_WORDS {
             self.as_words.insert(value);
         } else {
             self.add_to_text(value);
         }
-        if value.len() >= SHORTEST_LIKELY_IN_NAMES && value.contains(|c: char| c.is_ascii_digit()) {
+        if value.len() >= MIN_LEN_LIKELY_IN_NAMES && value.contains(|c: char| c.is_ascii_digit()) {
             self.in_names.insert(value);
         }
     }
@@ -98,7 +98,7 @@ impl Secrets {
         self.in_text.insert(value);
         // `Debug` output and JSON escape quotes and backslashes.
         self.in_text.insert(&value.replace('\\', r"\\").replace('"', r#"\""#));
-        for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE) {
+        for line in value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_LEN) {
             self.in_text.insert(line);
         }
     }
@@ -157,7 +157,7 @@ impl Secrets {
 
     /// A job's or a task's name as it is stored.
     pub fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
-        let mut found = if name.len() >= SHORTEST_IN_NAMES { self.in_names.find_in(name) } else { Vec::new() };
+        let mut found = if name.len() >= MIN_LEN_IN_NAMES { self.in_names.find_in(name) } else { Vec::new() };
         // Nearly every name has none of these, and every task's start comes through here.
         if name.bytes().any(|byte| matches!(byte, b':' | b'=' | b' ')) {
             found.extend(by_surroundings(name));

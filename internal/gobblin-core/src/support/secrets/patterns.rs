@@ -96,7 +96,7 @@ fn is_scheme(word: &str) -> bool {
 /// The token after each `Bearer`, and the password after SQL's `PASSWORD` and `IDENTIFIED BY`.
 pub(super) fn after_keywords(text: &str) -> Vec<Range<usize>> {
     /// A shorter word after `Bearer`, or one of letters alone, is prose.
-    const SHORTEST_TOKEN: usize = 8;
+    const MIN_TOKEN_LEN: usize = 8;
     let ends_with = |text: &[u8], word: &str| {
         text.len().checked_sub(word.len()).is_some_and(|at| text[at..].eq_ignore_ascii_case(word.as_bytes()))
     };
@@ -108,7 +108,7 @@ pub(super) fn after_keywords(text: &str) -> Vec<Range<usize>> {
         if ends_with(before, "bearer") {
             let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !"-._~+/=".contains(c));
             let token = rest[..length.unwrap_or(rest.len())].trim_end_matches('.');
-            if token.len() >= SHORTEST_TOKEN && !token.bytes().all(|byte| byte.is_ascii_lowercase()) {
+            if token.len() >= MIN_TOKEN_LEN && !token.bytes().all(|byte| byte.is_ascii_lowercase()) {
                 done = space + 1 + token.len();
                 found.push(space + 1..done);
             }
