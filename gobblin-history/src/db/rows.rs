@@ -313,6 +313,7 @@ impl From<WholeRun> for StoredRun {
             stalled_since_ms: detail.stalled_since_ms,
         };
         let record = RunRecord {
+            evidence: Default::default(),
             id: row.id.into(),
             name: row.job_name.into(),
             state: state_of(&row.state),

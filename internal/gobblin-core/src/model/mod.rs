@@ -35,7 +35,7 @@ pub use self::job_settings::{CommitPolicy, JobSettings, LogFormat, LogSettings, 
 pub use self::log::{Level, LogBatch, LogLimits, LogLine, LogThreshold};
 pub use self::logged::{Kept, Logged};
 pub use self::progress::Progress;
-pub use self::run::{Alarm, RunRecord};
+pub use self::run::{Alarm, Evidence, RunRecord};
 pub use self::span::EncodedSpan;
 pub use self::stage::{MAX_STAGES, StageRecord};
 pub use self::state::State;

@@ -27,6 +27,19 @@ pub enum Alarm {
     Stalled,
 }
 
+/// What is known of the way in which a job's own code ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Evidence {
+    /// Its result was seen.
+    #[default]
+    Confirmed,
+    /// A plain span closed with no error and no return value.
+    SpanClosed,
+    /// The same for the span of a future, which looks no different if the future was dropped.
+    FutureClosed,
+}
+
 /// A run at one moment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunRecord {
@@ -42,6 +55,8 @@ pub struct RunRecord {
     pub error: Option<String>,
     /// Whether it failed by the death of its process. The true outcome replaces this one.
     pub lost: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evidence: Evidence,
     /// The machine.
     pub host: String,
     /// The process.
@@ -88,6 +103,7 @@ impl RunRecord {
             start_ms,
             error: None,
             lost: false,
+            evidence: Evidence::Confirmed,
             host: crate::model::ids::host(),
             pid: std::process::id(),
             trace_id: None,
@@ -108,6 +124,11 @@ impl RunRecord {
     /// Whether the sinks of its process get its report. A worker's part is reported by the owner.
     pub fn goes_to_sinks(&self) -> bool {
         self.worker.as_ref().is_none_or(|worker| worker.is_whole_job)
+    }
+
+    /// Whether its cursors and watermarks, and those of its tasks, are places to resume at once it has committed.
+    pub fn moves_resume_points(&self) -> bool {
+        !self.settings.backfill && self.evidence != Evidence::FutureClosed
     }
 
     /// Whether any other process has joined it.
