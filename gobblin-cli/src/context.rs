@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use gobblin_alerts::AlertStore;
 use gobblin_core::settings::{Features, Settings, Sources};
@@ -65,15 +64,8 @@ impl Context {
         Store::writer(Address::of(&self.settings))
     }
 
-    /// Alerts wait for history and for rate limits as long as a command may.
     fn alert_setup(&self) -> Setup<'_> {
-        Setup {
-            settings: &self.settings,
-            environment: &self.environment,
-            diagnostics: &self.diagnostics,
-            history_timeout: Duration::from_secs(10),
-            longest_throttle: Duration::from_secs(65),
-        }
+        Setup::for_command(&self.settings, &self.environment, &self.diagnostics)
     }
 
     fn alert_store(&self) -> Option<Box<dyn AlertStore>> {

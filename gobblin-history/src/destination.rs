@@ -12,7 +12,7 @@ use gobblin_core::support::text;
 use gobblin_journal::delivery::{Destination, Origin, Route, SinkError};
 
 use crate::db::Db;
-use crate::db::address::{Address, Place};
+use crate::db::address::Place;
 use crate::db::error::{Error, ErrorKind};
 use crate::db::store::Store;
 use crate::ingest::batch::{self, Batch};
@@ -57,11 +57,6 @@ struct LiveRun {
     written: Instant,
     /// Whether the database has lost it once.
     was_restored: bool,
-}
-
-/// The route to the history that `settings` name.
-pub fn route(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
-    route_through(Store::writer(Address::of(settings)), settings, diagnostics)
 }
 
 /// The route through a writer, whose connection the caller may have [shared](Store::share).
@@ -356,7 +351,7 @@ impl Destination for HistoryDestination {
         10_000
     }
 
-    fn longest_pause(&self) -> Duration {
+    fn max_retry_delay(&self) -> Duration {
         // `check` waits two beats for a run that an outage has silenced.
         self.heartbeat
     }

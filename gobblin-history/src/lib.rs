@@ -13,7 +13,7 @@ pub use self::admin::prune::{Pruned, Pruning};
 pub use self::db::address::{Address, check_url, inspect_database};
 pub use self::db::error::HistoryError;
 pub use self::db::store::Store;
-pub use self::destination::{route, route_through};
+pub use self::destination::route_through;
 pub use self::query::alerts::controls::LastCheck;
 pub use self::query::alerts::survey::Survey;
 pub use self::query::api::{History, RunQuery, history};

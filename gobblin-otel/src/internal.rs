@@ -4,13 +4,14 @@ use gobblin_core::cluster::Step;
 use gobblin_core::model::Level;
 
 #[cfg(feature = "otlp")]
-pub use crate::export::otlp::{collector_route, try_collector};
+pub use crate::export::otlp::try_collector;
 #[cfg(unix)]
 pub use crate::export::process::{children_usage, usage_from};
 pub use crate::export::process::{report_usage, usage_of_tree};
 use crate::instrument::lookup::{current_logging, current_unit};
 use crate::runtime::builder::Builder;
 pub use crate::runtime::features::features;
+pub use crate::runtime::wiring::replay_routes;
 
 /// `builder`, for a process that only runs another program, as this `step`.
 ///

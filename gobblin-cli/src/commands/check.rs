@@ -111,7 +111,8 @@ impl Check<'_> {
             self.found("mailed", subject);
         }
         mailer.close();
-        let routes = self.routes()?;
+        let Context { settings, environment, diagnostics } = self.context;
+        let routes = gobblin_otel::internal::replay_routes(settings, environment, diagnostics)?;
         if self.resends {
             self.resend(&routes, &mailer)?;
         }
@@ -127,19 +128,6 @@ impl Check<'_> {
         }
         self.report_leftovers();
         Ok(())
-    }
-
-    /// Mail is always among them: a journal holds its job's own recipients.
-    fn routes(&self) -> io::Result<Vec<Arc<Route>>> {
-        let Context { settings, diagnostics, environment } = self.context;
-        let mut routes = Vec::new();
-        if settings.some_job(|job| job.history) {
-            routes.push(gobblin_history::route(settings, diagnostics));
-        }
-        routes.push(gobblin_notify::replay_route(self.context.mailer()?));
-        routes.extend(self.context.notifiers(true)?.into_iter().map(gobblin_notify::channel_route));
-        routes.extend(gobblin_otel::internal::collector_route(environment, settings));
-        Ok(routes)
     }
 
     /// Offers what is set aside to its destination again. Channels keep their own, which their review sends.

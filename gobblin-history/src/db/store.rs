@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use gobblin_core::support::backoff::Backoff;
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 
@@ -18,8 +19,7 @@ const MAX_RETRIES: usize = 4;
 const FULL_SERVER_WAIT: Duration = Duration::from_secs(8);
 /// A connection is renewed this often, and so learns of an upgrade that another process has made.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+const FULL_SERVER_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 
 /// The history. Its calls block, and must not be made within an async runtime.
 pub struct Store {
@@ -246,14 +246,13 @@ impl Store {
     /// Waits its turn at a full server, as other processes of ours hold their connections only briefly.
     fn open(&self) -> Result<Option<Db>> {
         let began = Instant::now();
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = FULL_SERVER_BACKOFF;
         loop {
             match Db::open(&self.address, self.writes) {
                 Err(error) if error.kind() == ErrorKind::Full && began.elapsed() < FULL_SERVER_WAIT => {}
                 outcome => return outcome,
             }
-            std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-            pause = MAX_PAUSE.min(pause * 2);
+            std::thread::sleep(backoff.next_delay());
         }
     }
 }

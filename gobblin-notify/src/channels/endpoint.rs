@@ -1,22 +1,16 @@
 //! A URL to post to, which may be a secret.
 
-use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::settings::is_loopback;
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::text;
-use gobblin_net::http::{Answer, Client, proxy, socket};
-use gobblin_net::tls::{self, Check, Verifier};
+use gobblin_net::http::{Client, HttpError, Link, Response, proxy, url};
+use gobblin_net::tls::TlsError;
 use http::{HeaderMap, HeaderValue, Uri, header};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const USER_AGENT: &str = concat!("gobblin-otel/", env!("CARGO_PKG_VERSION"));
-/// How a connection ends that was once open.
-const BROKEN_OFF: [io::ErrorKind; 3] =
-    [io::ErrorKind::UnexpectedEof, io::ErrorKind::ConnectionReset, io::ErrorKind::ConnectionAborted];
 
 /// Why no answer came. It never holds the URL.
 pub(crate) enum PostError {
@@ -30,8 +24,7 @@ pub(crate) enum PostError {
 
 /// The error does not repeat `text`.
 pub(crate) fn parse_url(text: &str) -> Result<Uri, String> {
-    socket::parse_url(text)
-        .ok_or_else(|| "it is not an http:// or https:// URL; copy it whole, without spaces".to_owned())
+    url::parse(text).ok_or_else(|| "it is not an http:// or https:// URL; copy it whole, without spaces".to_owned())
 }
 
 pub(crate) struct Endpoint {
@@ -42,28 +35,34 @@ pub(crate) struct Endpoint {
     certificate_fix: String,
     /// It is made at the first request, as reading the system's authorities takes time.
     client: Option<Client>,
+    needs_bodies: bool,
 }
 
 impl Endpoint {
     pub fn new(url: Uri, ca_file: Option<&Path>, certificate_fix: String, environment: &Environment) -> Self {
-        let proxy = if is_loopback(socket::host(&url)) { Ok(None) } else { proxy::proxy_for(&url, environment) };
-        Self { url, proxy, ca_file: ca_file.map(PathBuf::from), certificate_fix, client: None }
+        let proxy = proxy::proxy_for(&url, environment);
+        Self { url, proxy, ca_file: ca_file.map(PathBuf::from), certificate_fix, client: None, needs_bodies: false }
     }
 
-    fn new_client(&self) -> Result<Client, String> {
-        let describe = |error| format!("{}; {}", text::with_causes(&error), self.certificate_fix);
-        let mut config = None;
-        if socket::is_https(&self.url) {
-            let verifier = Verifier::new(self.ca_file.as_deref(), Check::Identity).map_err(describe)?;
-            config = Some(Arc::new(tls::client(verifier, None).map_err(describe)?));
-        }
-        Client::new(self.url.clone(), config, self.proxy.clone()?, self.ca_file.as_deref()).map_err(describe)
+    /// For a server whose status alone is of no use, so that a slow body is waited for.
+    pub fn needing_bodies(self) -> Self {
+        Self { needs_bodies: true, ..self }
+    }
+
+    fn link(&self) -> Result<Link<'_>, PostError> {
+        let proxy = self.proxy.as_ref().map_err(|fault| PostError::Mismatch(fault.clone()))?;
+        Ok(Link { url: &self.url, proxy: proxy.as_ref(), ca_file: self.ca_file.as_deref(), identity: None })
+    }
+
+    fn unusable(&self, error: &TlsError) -> PostError {
+        PostError::Mismatch(format!("{}; {}", text::with_causes(error), self.certificate_fix))
     }
 
     /// Connects, and sends nothing.
     #[cfg(feature = "http")]
     pub fn probe(&self) -> Result<(), PostError> {
-        self.new_client().map_err(PostError::Mismatch)?.probe(TIMEOUT).map_err(|error| self.classify(&error))
+        let outcome = Client::probe(self.link()?, TIMEOUT).map_err(|error| self.unusable(&error))?;
+        outcome.map_err(|error| self.classify(&error))
     }
 
     /// Posts once, on a connection of its own. A user and password in the URL log in, unless `headers` do.
@@ -72,33 +71,33 @@ impl Endpoint {
         content_type: &'static str,
         mut headers: HeaderMap,
         body: &[u8],
-    ) -> Result<Answer, PostError> {
+    ) -> Result<Response, PostError> {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        if let Some(Ok(login)) = socket::basic_login(&self.url).map(HeaderValue::try_from) {
+        if let Some(Ok(login)) = url::basic_login(&self.url).map(HeaderValue::try_from) {
             headers.entry(header::AUTHORIZATION).or_insert(login);
         }
         let client = match self.client.take() {
             Some(client) => client,
-            None => self.new_client().map_err(PostError::Mismatch)?,
+            None => Client::new(self.link()?).map_err(|error| self.unusable(&error))?,
         };
         let client = self.client.insert(client);
-        let answer = client.post(&headers, body, TIMEOUT);
+        if self.needs_bodies {
+            client.body_timeout = TIMEOUT;
+        }
+        let response = client.post(headers, body.to_vec(), TIMEOUT);
         client.disconnect();
-        answer.map_err(|error| self.classify(&error))
+        response.map_err(|error| self.classify(&error))
     }
 
-    fn classify(&self, error: &io::Error) -> PostError {
-        if socket::is_timeout(error) {
-            return PostError::Unanswered(format!("no answer in {}", text::duration(TIMEOUT)));
-        }
-        match error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
-            Some(cause @ rustls::Error::InvalidMessage(_)) => {
+    fn classify(&self, error: &HttpError) -> PostError {
+        match error {
+            HttpError::Tls(cause @ rustls::Error::InvalidMessage(_)) => {
                 PostError::Mismatch(format!("{cause}; if the server has no TLS, start its URL with http://"))
             }
-            Some(cause) => PostError::Mismatch(format!("{cause}; {}", self.certificate_fix)),
-            None if BROKEN_OFF.contains(&error.kind()) => PostError::Unanswered(text::with_causes(error)),
-            None => PostError::Outage(text::with_causes(error)),
+            HttpError::Tls(cause) => PostError::Mismatch(format!("{cause}; {}", self.certificate_fix)),
+            HttpError::Timeout(_) | HttpError::Broken(_) => PostError::Unanswered(error.to_string()),
+            HttpError::Unreachable(_) | HttpError::NotHttp => PostError::Outage(error.to_string()),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use gobblin_alerts::{AlertStore, Listing, StoreResult};
 use gobblin_core::model::RunRecord;
 use gobblin_core::support::actor::Actor;
+use gobblin_core::support::backoff::Backoff;
 use gobblin_core::support::text;
 
 use crate::message::Message;
@@ -97,13 +98,12 @@ impl History {
         let run = run.clone();
         let deadline = Instant::now() + if is_fresh { self.timeout } else { Duration::ZERO };
         let answer = self.ask(move |store| {
-            let mut pause = Duration::from_millis(1);
+            let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
             while !store.has_stored(&run)? {
                 if Instant::now() >= deadline {
                     return Ok(None);
                 }
-                std::thread::sleep(pause);
-                pause = (pause * 2).min(Duration::from_millis(100));
+                std::thread::sleep(backoff.next_delay());
             }
             question(store).map(Some)
         });

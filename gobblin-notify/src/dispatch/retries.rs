@@ -2,19 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-/// The pause between two passes doubles from the first to the longest.
-pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const MAX_PAUSE: Duration = Duration::from_secs(120);
+use gobblin_core::support::backoff::Backoff;
 
-pub(super) struct Backoff {
+pub(super) const FIRST_DELAY: Duration = Duration::from_millis(500);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
+
+pub(super) struct RetryTimer {
     next: Instant,
-    pause: Duration,
+    backoff: Backoff,
 }
 
-impl Backoff {
+impl RetryTimer {
     /// The first pass is due after `wait`.
     pub fn starting_in(wait: Duration) -> Self {
-        Self { next: Instant::now() + wait, pause: FIRST_PAUSE }
+        Self { next: Instant::now() + wait, backoff: BACKOFF }
     }
 
     /// Whether a pass is due. If so, the next is put off.
@@ -22,8 +23,7 @@ impl Backoff {
         if Instant::now() < self.next {
             return false;
         }
-        self.pause = (self.pause * 2).min(MAX_PAUSE);
-        self.next = Instant::now() + self.pause;
+        self.next = Instant::now() + self.backoff.next_delay();
         true
     }
 }

@@ -21,3 +21,15 @@ pub struct Setup<'a> {
     /// How long a channel's rate limit is waited out, before the message is left for later.
     pub longest_throttle: Duration,
 }
+
+impl<'a> Setup<'a> {
+    /// Waits for history and for rate limits as long as a command may.
+    pub fn for_command(
+        settings: &'a Settings,
+        environment: &'a Environment,
+        diagnostics: &'a Arc<Diagnostics>,
+    ) -> Self {
+        let (history_timeout, longest_throttle) = (Duration::from_secs(10), Duration::from_secs(65));
+        Self { settings, environment, diagnostics, history_timeout, longest_throttle }
+    }
+}

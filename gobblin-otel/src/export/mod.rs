@@ -14,5 +14,7 @@ pub(crate) mod process;
 pub(crate) mod progress;
 #[cfg(feature = "prometheus")]
 pub(crate) mod prometheus;
+#[cfg_attr(not(feature = "otlp"), allow(dead_code))]
+pub(crate) mod queue;
 pub(crate) mod scope;
 pub(crate) mod traces;

@@ -8,6 +8,6 @@ mod log;
 pub(crate) mod monitor;
 pub(crate) mod shutdown;
 mod telemetry;
-mod wiring;
+pub(crate) mod wiring;
 #[cfg(feature = "history")]
 mod worker_source;

@@ -44,6 +44,8 @@ struct Setup<'a> {
     settings: &'a Settings,
     env: OtelEnv<'a>,
     resource: Resource,
+    #[cfg(feature = "otlp")]
+    patience: crate::export::otlp::Patience,
     diagnostics: &'a Arc<Diagnostics>,
 }
 
@@ -53,6 +55,7 @@ impl Telemetry {
         settings: &Settings,
         env: OtelEnv<'_>,
         theirs: Providers,
+        #[cfg_attr(not(feature = "otlp"), allow(unused_variables))] has_journal: bool,
         diagnostics: &Arc<Diagnostics>,
     ) -> io::Result<Self> {
         if env.is_true("OTEL_SDK_DISABLED") {
@@ -72,7 +75,14 @@ impl Telemetry {
         let instance_id = telemetry.claim_instance(env, settings);
         #[cfg(not(feature = "otlp"))]
         let instance_id: Option<String> = None;
-        let setup = Setup { settings, env, resource: env.resource(instance_id.as_deref()), diagnostics };
+        let setup = Setup {
+            settings,
+            env,
+            resource: env.resource(instance_id.as_deref()),
+            #[cfg(feature = "otlp")]
+            patience: crate::export::otlp::Patience { shutdown_timeout: settings.shutdown_timeout, has_journal },
+            diagnostics,
+        };
         if telemetry.providers.tracer.is_none() {
             telemetry.start_traces(&setup)?;
         }
@@ -80,8 +90,8 @@ impl Telemetry {
             telemetry.start_metrics(&setup)?;
         }
         #[cfg(feature = "otlp")]
-        if let Some(logs) = crate::export::otlp::LogExport::start(env, &setup.resource, settings, diagnostics)? {
-            telemetry.log_exporter = Some(logs.clone());
+        if let Some(logs) = crate::export::otlp::LogExport::start(env, &setup.resource, setup.patience, diagnostics)? {
+            telemetry.log_exporter = Some(logs.queue.clone());
             telemetry.exports.push(Box::new(logs));
         }
         Ok(telemetry)
@@ -114,7 +124,7 @@ impl Telemetry {
             self.exports.push(Box::new(logs));
         }
         #[cfg(feature = "otlp")]
-        if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, setup.settings, diagnostics)? {
+        if let Some(export) = crate::export::otlp::SpanExport::start(*env, resource, setup.patience, diagnostics)? {
             processor.collector = Some(export.queue.clone());
             let value_limit = env.attribute_length_limit();
             let source = crate::export::otlp::JournalSource::new(
@@ -168,10 +178,11 @@ impl Telemetry {
             self.exports.push(Box::new(endpoint));
         }
         #[cfg(feature = "otlp")]
-        let export =
-            crate::export::otlp::MetricExport::new(setup.env, setup.settings, setup.diagnostics).inspect(|export| {
-                provider = Some(export.add_reader(provider.take().unwrap_or_else(|| meter_provider(setup)), interval));
-            });
+        let export = crate::export::otlp::MetricExport::new(setup.env, setup.patience, setup.diagnostics);
+        #[cfg(feature = "otlp")]
+        if let Some(export) = &export {
+            provider = Some(export.add_reader(provider.unwrap_or_else(|| meter_provider(setup)), interval)?);
+        }
         #[cfg(feature = "otlp")]
         let announce = export.as_ref().map(crate::export::otlp::MetricExport::announcer);
         #[cfg(not(feature = "otlp"))]

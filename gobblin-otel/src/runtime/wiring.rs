@@ -59,9 +59,12 @@ impl Wiring {
     /// For a signal that `providers` has a provider for, no exporter is started.
     pub fn start(setup: Setup<'_>, sinks: Vec<NamedSink>, providers: Providers) -> Result<Self, InitError> {
         let mut wiring = Self::default();
-        let mut routes = wiring.journaled_routes(setup, sinks)?;
+        let (mut routes, worker_source) = journaled_routes(setup, Purpose::Pipeline)?;
+        wiring.worker_source = worker_source;
+        routes.extend(sink_routes(sinks)?);
         let Setup { settings, environment, diagnostics, .. } = setup;
-        let mut telemetry = Telemetry::start(settings, OtelEnv { environment, diagnostics }, providers, diagnostics)?;
+        let env = OtelEnv { environment, diagnostics };
+        let mut telemetry = Telemetry::start(settings, env, providers, !routes.is_empty(), diagnostics)?;
         let mut are_spans_journaled = false;
         // Spans use a journal that is there for other destinations, and turn none on themselves.
         if !routes.is_empty() {
@@ -115,64 +118,6 @@ impl Wiring {
         Ok(outbox)
     }
 
-    /// History, alerts and the user's sinks, which must outlast an outage.
-    #[allow(unused_variables, unused_mut, reason = "history and alerts are features")]
-    fn journaled_routes(&mut self, setup: Setup<'_>, sinks: Vec<NamedSink>) -> Result<Vec<Arc<Route>>, InitError> {
-        let Setup { settings, diagnostics, .. } = setup;
-        let mut routes = Vec::new();
-        #[cfg(feature = "notify")]
-        let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_alerts::AlertStore>>> = Box::new(|| None);
-        #[cfg(feature = "history")]
-        if settings.some_job(|job| job.history) {
-            use gobblin_history::{Address, Store};
-
-            // All take turns at one connection.
-            let store = Store::writer(Address::of(settings));
-            #[cfg(feature = "notify")]
-            {
-                let shared = store.share();
-                alert_store = Box::new(move || Some(Box::new(shared.share())));
-            }
-            let for_workers = store.share();
-            let route = gobblin_history::route_through(store, settings, diagnostics);
-            let workers =
-                super::worker_source::HistoryWorkers::start(for_workers, route.clone(), settings, diagnostics)?;
-            self.worker_source = Some(Box::new(workers));
-            routes.push(route);
-        }
-        #[cfg(feature = "notify")]
-        {
-            // History may take its time, as long as an alert can still go within a shutdown.
-            let wait = (settings.shutdown_timeout * 2 / 5).min(std::time::Duration::from_secs(10));
-            let alerts = gobblin_notify::Setup {
-                settings,
-                environment: setup.environment,
-                diagnostics,
-                history_timeout: wait,
-                longest_throttle: wait * 2,
-            };
-            if settings.some_job(|job| job.mail.is_some()) {
-                routes.push(gobblin_notify::route(gobblin_notify::Mailer::new(alerts, alert_store())?));
-            }
-            #[cfg(feature = "notify-http")]
-            for channel in &settings.channels {
-                routes.push(gobblin_notify::channel_route(gobblin_notify::Notifier::new(
-                    alerts,
-                    channel,
-                    alert_store(),
-                )?));
-            }
-        }
-        let mut names = HashSet::new();
-        for (name, sink) in sinks {
-            if !names.insert(name.clone()) {
-                return Err(InitError::DuplicateSink(name));
-            }
-            routes.push(SinkDestination::route(&name, sink));
-        }
-        Ok(routes)
-    }
-
     /// Traces and metrics, wherever they go: OTLP, files, `/metrics` or the program's own providers.
     fn add_telemetry(&mut self, setup: Setup<'_>, telemetry: Telemetry, are_spans_journaled: bool) -> io::Result<()> {
         if let Some(tracer) = telemetry.tracer() {
@@ -193,6 +138,91 @@ impl Wiring {
         self.providers = telemetry.providers;
         Ok(())
     }
+}
+
+/// Who delivers to the destinations behind the journal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Pipeline,
+    /// `gobblin check`, which delivers what dead processes have left.
+    Replay,
+}
+
+/// The routes by which `gobblin check` delivers the journals of dead processes.
+pub fn replay_routes(
+    settings: &Settings,
+    environment: &Environment,
+    diagnostics: &Arc<Diagnostics>,
+) -> io::Result<Vec<Arc<Route>>> {
+    let setup = Setup { settings, environment, diagnostics, owns_process: false };
+    let (routes, _) = journaled_routes(setup, Purpose::Replay)?;
+    #[cfg(feature = "otlp")]
+    let routes = routes.into_iter().chain(crate::export::otlp::collector_route(environment, settings)).collect();
+    Ok(routes)
+}
+
+type JournaledRoutes = (Vec<Arc<Route>>, Option<Box<dyn WorkerSource>>);
+
+/// History and alerts, which must outlast an outage. A pipeline also gets the means to ask history for workers.
+#[allow(unused_variables, unused_mut, reason = "history and alerts are features")]
+fn journaled_routes(setup: Setup<'_>, purpose: Purpose) -> io::Result<JournaledRoutes> {
+    let Setup { settings, environment, diagnostics, .. } = setup;
+    let mut routes = Vec::new();
+    let mut worker_source: Option<Box<dyn WorkerSource>> = None;
+    #[cfg(feature = "notify")]
+    let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_alerts::AlertStore>>> = Box::new(|| None);
+    #[cfg(feature = "history")]
+    if settings.some_job(|job| job.history) {
+        use gobblin_history::{Address, Store};
+
+        // All take turns at one connection.
+        let store = Store::writer(Address::of(settings));
+        #[cfg(feature = "notify")]
+        {
+            let shared = store.share();
+            alert_store = Box::new(move || Some(Box::new(shared.share())));
+        }
+        let for_workers = store.share();
+        let route = gobblin_history::route_through(store, settings, diagnostics);
+        if purpose == Purpose::Pipeline {
+            let workers =
+                super::worker_source::HistoryWorkers::start(for_workers, route.clone(), settings, diagnostics)?;
+            worker_source = Some(Box::new(workers));
+        }
+        routes.push(route);
+    }
+    #[cfg(feature = "notify")]
+    {
+        let mut alerts = gobblin_notify::Setup::for_command(settings, environment, diagnostics);
+        if purpose == Purpose::Pipeline {
+            // History may take its time, as long as an alert can still go within a shutdown.
+            alerts.history_timeout = alerts.history_timeout.min(settings.shutdown_timeout * 2 / 5);
+            alerts.longest_throttle = alerts.history_timeout * 2;
+        }
+        if purpose == Purpose::Replay {
+            // A journal holds its job's own recipients, so mail is on whatever the settings say.
+            routes.push(gobblin_notify::replay_route(gobblin_notify::Mailer::new(alerts, alert_store())?));
+        } else if settings.some_job(|job| job.mail.is_some()) {
+            routes.push(gobblin_notify::route(gobblin_notify::Mailer::new(alerts, alert_store())?));
+        }
+        #[cfg(feature = "notify-http")]
+        for channel in &settings.channels {
+            routes.push(gobblin_notify::channel_route(gobblin_notify::Notifier::new(alerts, channel, alert_store())?));
+        }
+    }
+    Ok((routes, worker_source))
+}
+
+fn sink_routes(sinks: Vec<NamedSink>) -> Result<Vec<Arc<Route>>, InitError> {
+    let mut names = HashSet::new();
+    let mut routes = Vec::new();
+    for (name, sink) in sinks {
+        if !names.insert(name.clone()) {
+            return Err(InitError::DuplicateSink(name));
+        }
+        routes.push(SinkDestination::route(&name, sink));
+    }
+    Ok(routes)
 }
 
 fn start_measuring() -> UsageReader {

@@ -96,7 +96,7 @@ mod libpq {
             let database = Database::new(Kind::Postgres);
             let sandbox = database.sandbox.env("HOME", database.sandbox.path(""));
             let refusal = |sandbox: Sandbox| sandbox.gobblin(&["runs"]).code(1).stderr;
-            assert_has(refusal(sandbox.env("PGSSLMODE", "verify-ca")), "certificate");
+            assert_has(refusal(sandbox.env("PGSSLMODE", "verify-ca")), "name its file in sslrootcert");
             std::fs::create_dir(sandbox.path(".postgresql")).unwrap();
             std::fs::copy(provided("TEST_DATABASE_CA"), sandbox.path(".postgresql/root.crt")).unwrap();
             sandbox.env("PGSSLMODE", "verify-ca").env("PGSSLMINPROTOCOLVERSION", "TLSv1.3").gobblin(&["runs"]).code(0);

@@ -9,6 +9,7 @@ mod distance;
 mod gobblin_tables;
 mod lists;
 mod outages;
+mod psql;
 mod queries;
 #[cfg(unix)]
 mod resume;

@@ -2,9 +2,11 @@
 
 use serde_json::json;
 
-use crate::support::assert_has;
-use crate::support::collector::Collector;
+use crate::support::collector::{Behaviour, Collector};
+use crate::support::pipeline::Sandbox;
+use crate::support::pki::Pki;
 use crate::support::telemetry::attributes;
+use crate::support::{assert_has, eventually};
 
 const SCRIPT: [&str; 3] = ["tasks=1", "fail=1", "log=token=abcdef123456"];
 
@@ -50,4 +52,54 @@ fn records_that_a_collector_does_not_take_are_counted() {
         .env("OTEL_BLRP_MAX_QUEUE_SIZE", "100")
         .set("shutdown.timeout", "500ms");
     assert_has(sandbox.run(&["tasks=1", "log=a", "lines=500"]).code(0).stderr, "500 log records");
+}
+
+#[test]
+fn the_limits_on_attributes_hold_and_those_for_log_records_win() {
+    for (variables, count, length) in [
+        (&[("OTEL_ATTRIBUTE_COUNT_LIMIT", "3"), ("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "4")][..], 3, 4),
+        (
+            &[
+                ("OTEL_ATTRIBUTE_COUNT_LIMIT", "3"),
+                ("OTEL_LOGRECORD_ATTRIBUTE_COUNT_LIMIT", "2"),
+                ("OTEL_LOGRECORD_ATTRIBUTE_VALUE_LENGTH_LIMIT", "5"),
+            ],
+            2,
+            5,
+        ),
+    ] {
+        let collector = Collector::start();
+        let sandbox = collector.sandbox().env("OTEL_LOGS_EXPORTER", "otlp");
+        variables.iter().fold(sandbox, |sandbox, (name, value)| sandbox.env(name, value)).run(&SCRIPT).quiet();
+        let first = attributes(&collector.telemetry().log_records[0].attributes);
+        let longest = first.values().filter_map(|value| value.as_str()).map(str::len).max();
+        assert_eq!((first.len(), longest), (count, Some(length)));
+    }
+}
+
+#[test]
+fn the_exporters_own_events_are_not_logged_or_traced() {
+    let pki = Pki::new();
+    for protocol in ["grpc", "http/protobuf"] {
+        let collector = Collector::with(Behaviour::default(), Some(&pki));
+        // A name is looked up on a thread of its own.
+        let sandbox = Sandbox::new()
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.replace("127.0.0.1", "localhost"))
+            .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+            .env("OTEL_EXPORTER_OTLP_CERTIFICATE", pki.file("ca.pem"))
+            .env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", pki.file("client.pem"))
+            .env("OTEL_EXPORTER_OTLP_CLIENT_KEY", pki.file("client.key"))
+            .env("OTEL_LOGS_EXPORTER", "otlp")
+            .env("OTEL_BLRP_SCHEDULE_DELAY", "5")
+            .env("OTEL_BSP_SCHEDULE_DELAY", "5")
+            .env("RUST_LOG", "trace");
+        let running = sandbox.set("traces.filter", "trace").set("job.log.level", "trace").start(&["log=a"]);
+        eventually("a record", || collector.telemetry().log_records.first().map(drop));
+        let stderr = running.finish().quiet().stderr;
+        for library in ["h2", "hyper", "reqwest", "rustls", "tonic", "tower", "opentelemetry_otlp"] {
+            assert!(!stderr.contains(&format!(" {library}")), "{stderr}");
+        }
+        let telemetry = collector.telemetry();
+        assert_eq!((telemetry.spans.len(), telemetry.log_records.len()), (4, 2), "{protocol}");
+    }
 }

@@ -50,6 +50,18 @@ fn a_running_process_tries_again_by_itself_and_the_recovery_follows_the_alert() 
 }
 
 #[test]
+fn a_mail_that_is_taken_with_a_bare_code_is_not_sent_again() {
+    for reply in ["250", "250-queued\r\n250"] {
+        let server = ScriptedServer::start();
+        server.reply(&[("<end>", reply)]);
+        let sandbox = server.alerting(&Sandbox::new());
+        sandbox.run(&["fail=1"]).quiet();
+        sandbox.gobblin(&["check"]).code(0);
+        assert_eq!(server.take(), [TO_ONCALL]);
+    }
+}
+
+#[test]
 fn one_jobs_trouble_holds_up_no_other() {
     let server = ScriptedServer::start();
     let sections = "[jobs.invoices]\nemail.tos = 'busy@example.com'\n[jobs.jobs]\nemail.from = 'busy@example.com'";

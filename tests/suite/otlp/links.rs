@@ -5,10 +5,12 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use super::{PROTOCOL, TRANSPORTS};
-use crate::support::assert_has;
 use crate::support::collector::{Behaviour, Collector};
 use crate::support::pipeline::Sandbox;
-use crate::support::pki::{Form, Pki};
+use crate::support::pki::{BEHIND_PROXY, Form, Pki};
+use crate::support::{assert_has, free_port};
+
+const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 
 /// An HTTP proxy that leads only to one collector, whatever host it is asked for.
 struct WebProxy {
@@ -62,24 +64,25 @@ fn secure(pki: &Pki) -> (Collector, Sandbox) {
 }
 
 #[test]
-fn a_plain_request_is_handed_to_the_proxy_unless_its_host_is_excepted() {
+fn a_plain_request_is_handed_to_the_proxy_unless_it_is_for_loopback() {
     let collector = Collector::start();
     let proxy = WebProxy::to(&collector);
-    let sandbox = collector.sandbox().env("http_proxy", format!("http://me:p%40ss@{}", proxy.address));
-    sandbox.run(&[]).quiet();
+    let local = collector.sandbox().env("http_proxy", format!("http://me:p%40ss@{}", proxy.address));
+    let url = collector.url.replace("127.0.0.1", BEHIND_PROXY);
+    local.env(ENDPOINT, &url).env("HTTP_PROXY", format!("127.0.0.1:{}", free_port())).run(&[]).quiet();
     let heads = proxy.take_heads();
     assert!(!heads.is_empty());
     for head in heads {
-        assert!(head.starts_with(&format!("POST {}/v1/", collector.url)), "{head}");
-        assert_has(head, "Proxy-Authorization: Basic bWU6cEBzcw==");
+        assert!(head.starts_with(&format!("POST {url}/v1/")), "{head}");
+        assert_has(head, "proxy-authorization: Basic bWU6cEBzcw==");
     }
-    sandbox.env("NO_PROXY", "example.com, 127.0.0.0/8").run(&[]).quiet();
-    collector.sandbox().env("HTTPS_PROXY", &proxy.address).run(&[]).quiet();
-    assert_eq!((proxy.take_heads().len(), collector.telemetry().spans.len()), (0, 9));
+    local.run(&[]).quiet();
+    assert_eq!((proxy.take_heads().len(), collector.telemetry().spans.len()), (0, 6));
 
-    let stderr = collector.sandbox().env("ALL_PROXY", format!("socks5://{}", proxy.address)).run(&[]).code(0).stderr;
-    assert_has(stderr, "ALL_PROXY is not an http:// or https:// URL");
-    assert_eq!(collector.telemetry().spans.len(), 9, "nothing goes around a proxy");
+    let socks = collector.sandbox().env(ENDPOINT, &url).env("ALL_PROXY", format!("socks5://{}", proxy.address));
+    let stderr = socks.run(&[]).code(0).stderr;
+    assert_has(&stderr, "ALL_PROXY is not an http:// or https:// URL");
+    assert!(!stderr.contains("cannot export"), "nothing goes around a proxy: {stderr}");
 }
 
 #[test]
@@ -88,9 +91,10 @@ fn tls_goes_through_the_proxys_tunnel_and_trusts_the_systems_authorities() {
     let (collector, sandbox) = secure(&pki);
     let proxy = WebProxy::to(&collector);
     let sandbox = sandbox.env("SSL_CERT_FILE", pki.file("ca.pem")).env("HTTPS_PROXY", &proxy.address);
-    sandbox.run(&[]).quiet();
+    sandbox.env(ENDPOINT, collector.url.replace("127.0.0.1", BEHIND_PROXY)).run(&[]).quiet();
     let heads = proxy.take_heads();
-    assert!(!heads.is_empty() && heads.iter().all(|head| head.starts_with("CONNECT 127.0.0.1:")), "{heads:?}");
+    let tunnel = format!("CONNECT {BEHIND_PROXY}:");
+    assert!(!heads.is_empty() && heads.iter().all(|head| head.starts_with(&tunnel)), "{heads:?}");
     sandbox.env(PROTOCOL, "grpc").run(&[]).quiet();
     assert_eq!(collector.telemetry().spans.len(), 6);
 }
@@ -101,8 +105,7 @@ fn the_certificates_that_openssl_accepts_are_accepted_and_still_checked() {
         let pki = Pki::with(form);
         let (collector, sandbox) = secure(&pki);
         let trusting = sandbox.env("OTEL_EXPORTER_OTLP_CERTIFICATE", pki.file("ca.pem"));
-        let by_another_name =
-            trusting.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url.replace("127.0.0.1", "localhost"));
+        let by_another_name = trusting.env(ENDPOINT, collector.url.replace("127.0.0.1", "localhost"));
         let impostor = Pki::with(form);
         for wrong in [by_another_name, sandbox.env("OTEL_EXPORTER_OTLP_CERTIFICATE", impostor.file("ca.pem"))] {
             assert_has(wrong.run(&["sink=none"]).code(0).stderr, "invalid peer certificate");

@@ -1,10 +1,11 @@
 //! Collectors that are down, busy or strict.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{PROTOCOL, TRANSPORTS};
 use crate::support::collector::{Behaviour, Collector};
-use crate::support::{assert_has, eventually};
+use crate::support::pipeline::Sandbox;
+use crate::support::{assert_has, eventually, free_port};
 
 const PROTOCOLS: [&str; 3] = ["http/protobuf", "http/json", "grpc"];
 
@@ -107,4 +108,27 @@ fn each_outage_is_said_once() {
     }
     let stderr = running.finish().code(0).stderr;
     assert_eq!(stderr.matches("cannot export metrics").count(), 2, "{stderr}");
+}
+
+#[test]
+fn a_success_with_no_message_is_not_sent_again() {
+    for protocol in PROTOCOLS {
+        let collector = Collector::with(Behaviour { is_terse: true, ..Behaviour::default() }, None);
+        collector.sandbox().env(PROTOCOL, protocol).run(&[]).quiet();
+        assert_eq!(collector.telemetry().spans.len(), 3, "{protocol}");
+    }
+}
+
+#[test]
+fn a_shutdown_with_a_journal_does_not_wait_for_a_collector_that_refuses_connections() {
+    let closed = format!("http://127.0.0.1:{}", free_port());
+    for protocol in TRANSPORTS {
+        let sandbox = Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", &closed).env("OTEL_LOGS_EXPORTER", "otlp");
+        let began = Instant::now();
+        let stderr = sandbox.env(PROTOCOL, protocol).set("shutdown.timeout", "60s").run(&["log=a"]).code(0).stderr;
+        assert!(began.elapsed() < Duration::from_secs(30), "{protocol}");
+        for part in ["kept in the journal", "2 spans did not reach", "metric points did not", "2 log records"] {
+            assert_has(&stderr, part);
+        }
+    }
 }

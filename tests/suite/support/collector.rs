@@ -33,6 +33,8 @@ pub struct Behaviour {
     pub retry_after: Option<u8>,
     /// A larger request is refused.
     pub most_bytes: Option<usize>,
+    /// A success has no message: it is a 204, or over gRPC only a status among the headers.
+    pub is_terse: bool,
 }
 
 #[derive(Default)]
@@ -175,7 +177,9 @@ async fn answer(
         response = response.header("retry-after", seconds.to_string());
     }
     let mut trailers = None;
-    if is_grpc {
+    if received.behaviour.is_terse && failure.is_none() {
+        response = if is_grpc { response.header("grpc-status", "0") } else { response.status(204) };
+    } else if is_grpc {
         reply = [&[0], &(reply.len() as u32).to_be_bytes()[..], &reply].concat();
         response = response.status(200).header("content-type", "application/grpc");
         trailers = Some(Ok(grpc_trailers(failure, reason, retry_after)));

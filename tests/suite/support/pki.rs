@@ -10,6 +10,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tempfile::TempDir;
 
@@ -33,6 +34,8 @@ impl Form {
 }
 
 const AUTHORITY: &str = "test authority";
+/// A host that is not loopback, which only a test's own proxy leads to.
+pub const BEHIND_PROXY: &str = "collector.invalid";
 
 /// A folder with `ca.pem`, and `.pem` and `.key` files for `server` and `client`.
 pub struct Pki(TempDir);
@@ -42,7 +45,7 @@ impl Pki {
         Self::with(Form::Usual)
     }
 
-    /// Only the usual certificate names `localhost` as well as 127.0.0.1.
+    /// Only the usual certificate names `localhost` and [`BEHIND_PROXY`] as well as 127.0.0.1.
     pub fn with(form: Form) -> Self {
         let pki = Self(TempDir::new().unwrap());
         let mut authority = named(AUTHORITY, &["127.0.0.1"]);
@@ -55,7 +58,7 @@ impl Pki {
         std::fs::write(pki.file("ca.pem"), authority.pem()).unwrap();
 
         let key = KeyPair::generate().unwrap();
-        let usual = named("etl", &["localhost", "127.0.0.1"]).signed_by(&key, &authority).unwrap().pem();
+        let usual = named("etl", &["localhost", "127.0.0.1", BEHIND_PROXY]).signed_by(&key, &authority).unwrap().pem();
         pki.write("client", &usual, &key);
         match form {
             Form::Usual => pki.write("server", &usual, &key),
@@ -63,7 +66,7 @@ impl Pki {
             Form::CommonNameOnly => {
                 pki.write("server", &named("127.0.0.1", &[]).signed_by(&key, &authority).unwrap().pem(), &key);
             }
-            Form::Version1 => pki.write("server", &version_1(&key, authority.key()), &key),
+            Form::Version1 => pki.write("server", &version_1(&key, "127.0.0.1", authority.key(), AUTHORITY), &key),
         }
         pki
     }
@@ -72,7 +75,16 @@ impl Pki {
     pub fn acceptor(&self, protocols: &[&str]) -> tokio_rustls::TlsAcceptor {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let roots = tls::roots(Some(&self.file("ca.pem"))).unwrap();
-        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().unwrap();
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build().unwrap();
+        self.acceptor_of(clients, protocols)
+    }
+
+    pub fn acceptor_of_any_client(&self) -> tokio_rustls::TlsAcceptor {
+        self.acceptor_of(WebPkiClientVerifier::no_client_auth(), &[])
+    }
+
+    fn acceptor_of(&self, clients: Arc<dyn ClientCertVerifier>, protocols: &[&str]) -> tokio_rustls::TlsAcceptor {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         // The usual way to give a certificate would parse it, and refuse one of version 1.
         let key =
             provider.key_provider.load_private_key(PrivateKeyDer::from_pem_file(self.file("server.key")).unwrap());
@@ -86,7 +98,7 @@ impl Pki {
         Arc::new(config).into()
     }
 
-    fn write(&self, holder: &str, certificate: &str, key: &KeyPair) {
+    pub fn write(&self, holder: &str, certificate: &str, key: &KeyPair) {
         std::fs::write(self.file(&format!("{holder}.pem")), certificate).unwrap();
         std::fs::write(self.file(&format!("{holder}.key")), key.serialize_pem()).unwrap();
     }
@@ -96,7 +108,7 @@ impl Pki {
     }
 }
 
-fn named(common_name: &str, alternatives: &[&str]) -> CertificateParams {
+pub fn named(common_name: &str, alternatives: &[&str]) -> CertificateParams {
     let mut params =
         CertificateParams::new(alternatives.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
     params.distinguished_name.push(DnType::CommonName, common_name);
@@ -104,7 +116,7 @@ fn named(common_name: &str, alternatives: &[&str]) -> CertificateParams {
 }
 
 /// rcgen writes only version 3, so this one is put together by hand (RFC 5280, section 4.1).
-fn version_1(key: &KeyPair, authority: &KeyPair) -> String {
+pub fn version_1(key: &KeyPair, subject: &str, authority: &KeyPair, issuer: &str) -> String {
     fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
         let content = parts.concat();
         let length = match (content.len() as u16).to_be_bytes() {
@@ -123,8 +135,7 @@ fn version_1(key: &KeyPair, authority: &KeyPair) -> String {
     let validity = sequence(&[&der(0x17, &[b"200101000000Z"]), &der(0x18, &[b"40000101000000Z"])]);
     let serial_number = der(0x02, &[&[1]]);
     let public_key = key.subject_public_key_info();
-    let signed =
-        sequence(&[&serial_number, &ecdsa_with_sha256, &name(AUTHORITY), &validity, &name("127.0.0.1"), &public_key]);
+    let signed = sequence(&[&serial_number, &ecdsa_with_sha256, &name(issuer), &validity, &name(subject), &public_key]);
     let signature = der(0x03, &[&[0], &authority.sign(&signed).unwrap()]);
     let text = BASE64_STANDARD.encode(sequence(&[&signed, &ecdsa_with_sha256, &signature]));
     let lines: Vec<_> = text.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();

@@ -158,12 +158,19 @@ impl Security {
     }
 
     pub fn finish(&mut self, refusals: &mut Vec<String>) -> Tls {
-        let mode = match self.mode {
+        let mut mode = match self.mode {
             Some(TlsMode::Required) if self.ca_file.is_some() => TlsMode::VerifyAuthority,
             mode => mode.unwrap_or(TlsMode::Preferred),
         };
         if self.uses_system_authorities && self.older_mode > Some(mode) {
             refusals.push("sslrootcert=system needs sslmode=verify-full".into());
+        }
+        // Anyone can have a certificate from the system's authorities, so only its name proves anything.
+        if mode == TlsMode::VerifyAuthority && self.ca_file.is_none() {
+            if self.product == Product::Postgres && !self.uses_system_authorities {
+                refusals.push("sslmode=verify-ca needs the server's authority; name its file in sslrootcert, or use sslmode=verify-full".into());
+            }
+            mode = TlsMode::VerifyIdentity;
         }
         let identity = match (self.certificate.take(), self.key.take()) {
             _ if !self.sends_certificate => None,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gobblin_core::support::secrets::Secret;
-use gobblin_net::http::Answer;
+use gobblin_net::http::Response;
 use http::Uri;
 use serde_json::{Value, json};
 
@@ -50,9 +50,9 @@ impl Service for Discord {
         json!({ "embeds": [embed], "allowed_mentions": { "parse": [] } })
     }
 
-    fn wait(&self, answer: &Answer) -> Duration {
-        let exact = serde_json::from_slice::<Value>(&answer.body).ok().and_then(|body| body["retry_after"].as_f64());
+    fn wait(&self, response: &Response) -> Duration {
+        let exact = serde_json::from_slice::<Value>(&response.body).ok().and_then(|body| body["retry_after"].as_f64());
         let exact = exact.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        exact.max(answer.retry_after).unwrap_or(Duration::from_secs(5))
+        exact.max(response.retry_after).unwrap_or(Duration::from_secs(5))
     }
 }

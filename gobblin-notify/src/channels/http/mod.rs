@@ -17,7 +17,7 @@ use gobblin_core::settings::{ChannelSettings, ChannelType};
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::MASK;
 use gobblin_core::support::text;
-use gobblin_net::http::{Answer, status_line};
+use gobblin_net::http::{Response, status_line};
 
 use self::service::{Service, SettingFault};
 pub(crate) use self::webhook::MAX_TASKS;
@@ -108,8 +108,8 @@ impl Channel {
     pub fn send(&mut self, message: &Message) -> Result<(), ChannelError> {
         let body = self.service.body(message).to_string();
         let headers = self.service.headers(message, &body);
-        let answer = self.endpoint.post("application/json", headers, body.as_bytes())?;
-        if (200..300).contains(&answer.status) { Ok(()) } else { Err(self.classify(&answer)) }
+        let response = self.endpoint.post("application/json", headers, body.as_bytes())?;
+        if (200..300).contains(&response.status) { Ok(()) } else { Err(self.classify(&response)) }
     }
 
     /// Connects, and sends nothing.
@@ -117,11 +117,11 @@ impl Channel {
         Ok(self.endpoint.probe()?)
     }
 
-    fn classify(&self, answer: &Answer) -> ChannelError {
+    fn classify(&self, response: &Response) -> ChannelError {
         let prefix = &self.prefix;
-        let mut said = status_line(answer.status);
+        let mut said = status_line(response.status);
         // Servers repeat the path that they were asked for.
-        let words = String::from_utf8_lossy(&answer.body).split_whitespace().collect::<Vec<_>>().join(" ");
+        let words = String::from_utf8_lossy(&response.body).split_whitespace().collect::<Vec<_>>().join(" ");
         let words = self.secret_parts.iter().fold(words, |words, part| words.replace(part, MASK));
         if !words.is_empty() {
             said = format!(
@@ -130,9 +130,9 @@ impl Channel {
             );
             said = text::clip(&said, MAX_WORDS_BYTES).into_owned();
         }
-        let fix = match (answer.status, answer.retry_after) {
+        let fix = match (response.status, response.retry_after) {
             (429, _) | (500.., Some(_)) => {
-                return ChannelError::Throttled(said, self.service.wait(answer).min(MAX_WAIT));
+                return ChannelError::Throttled(said, self.service.wait(response).min(MAX_WAIT));
             }
             (504, _) => return ChannelError::Unanswered(said),
             (408 | 500.., _) => return ChannelError::Outage(said),

@@ -6,7 +6,7 @@ use gobblin_alerts::{Kind, Topic};
 use gobblin_core::model::ids;
 use gobblin_core::support::secrets::Secret;
 use gobblin_core::support::text::fingerprint;
-use gobblin_net::http::Answer;
+use gobblin_net::http::Response;
 use http::Uri;
 use serde_json::{Map, Value, json};
 
@@ -79,7 +79,7 @@ impl Service for PagerDuty {
         Some(self.routing_key.expose())
     }
 
-    fn wait(&self, answer: &Answer) -> Duration {
-        answer.retry_after.unwrap_or(Duration::from_secs(30))
+    fn wait(&self, response: &Response) -> Duration {
+        response.retry_after.unwrap_or(Duration::from_secs(30))
     }
 }

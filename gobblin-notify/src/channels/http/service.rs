@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gobblin_core::support::secrets::Secret;
-use gobblin_net::http::Answer;
+use gobblin_net::http::Response;
 use http::{HeaderMap, HeaderValue, Uri, header};
 use serde_json::Value;
 
@@ -30,8 +30,8 @@ pub(super) trait Service: Send {
     }
 
     /// How long to wait after an answer that throttles.
-    fn wait(&self, answer: &Answer) -> Duration {
-        answer.retry_after.unwrap_or(Duration::from_secs(5))
+    fn wait(&self, response: &Response) -> Duration {
+        response.retry_after.unwrap_or(Duration::from_secs(5))
     }
 }
 

@@ -10,7 +10,7 @@ use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::{MASK, Secret};
 use gobblin_core::support::text::{self, fingerprint};
 use gobblin_journal::files::replace_private_file;
-use gobblin_net::http::{Answer, socket, status_line};
+use gobblin_net::http::{Response, status_line, url};
 use http::HeaderMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -28,7 +28,7 @@ const MAX_IDLE: Duration = Duration::from_secs(7 * 86_400);
 /// Checks `email.oauth.token.url`.
 pub fn check_token_url(text: &str) -> Result<String, String> {
     let url = endpoint::parse_url(text)?;
-    if !socket::is_https(&url) && !is_loopback(socket::host(&url)) {
+    if !url::is_https(&url) && !is_loopback(url::host(&url)) {
         return Err("the secrets would be sent unencrypted; start it with https://".into());
     }
     Ok(text.to_owned())
@@ -61,7 +61,7 @@ impl Tokens {
         let fix = "check email.oauth.token.url, and that this system trusts its certificate".to_owned();
         let first_token = settings.refresh_token.as_ref().map_or("", Secret::expose);
         Ok(Self {
-            endpoint: Endpoint::new(url, None, fix, environment),
+            endpoint: Endpoint::new(url, None, fix, environment).needing_bodies(),
             file: work_dir.join("oauth").join(format!("{:016x}", fingerprint(first_token))),
             settings: settings.clone(),
             current: None,
@@ -105,10 +105,10 @@ impl Tokens {
         let first = self.settings.refresh_token.as_ref().map(|token| token.expose().to_owned());
         let refresh_token = first.as_ref().map(|first| replacement.as_ref().unwrap_or(first));
         let asked = Instant::now();
-        let answer = self.ask(refresh_token.map(String::as_str))?;
-        let grant: Grant = serde_json::from_slice(&answer.body).unwrap_or_default();
-        let Some(token) = grant.access_token.clone().filter(|_| answer.status < 300).map(Secret::new) else {
-            return Err(self.failure(&answer, &grant, replacement.as_deref()));
+        let response = self.ask(refresh_token.map(String::as_str))?;
+        let grant: Grant = serde_json::from_slice(&response.body).unwrap_or_default();
+        let Some(token) = grant.access_token.clone().filter(|_| response.status < 300).map(Secret::new) else {
+            return Err(self.failure(&response, &grant, replacement.as_deref()));
         };
         if first.is_some() {
             let next = grant.refresh_token.filter(|next| Some(next) != first.as_ref()).or(replacement);
@@ -121,7 +121,7 @@ impl Tokens {
         Ok(token)
     }
 
-    fn ask(&mut self, refresh_token: Option<&str>) -> Result<Answer, MailError> {
+    fn ask(&mut self, refresh_token: Option<&str>) -> Result<Response, MailError> {
         let OAuth { client_id, client_secret, scope, .. } = &self.settings;
         let fields = [
             ("grant_type", Some(if refresh_token.is_some() { "refresh_token" } else { "client_credentials" })),
@@ -145,14 +145,14 @@ impl Tokens {
     }
 
     /// The mail is kept in either case, as it can go once the settings are mended.
-    fn failure(&self, answer: &Answer, grant: &Grant, replacement: Option<&str>) -> MailError {
+    fn failure(&self, response: &Response, grant: &Grant, replacement: Option<&str>) -> MailError {
         let words = grant.error_description.lines().next().unwrap_or_default();
         let words = replacement.map_or(words.to_owned(), |token| words.replace(token, MASK));
         let said =
-            format!("{} {} {}", status_line(answer.status), text::clip(&grant.error, 100), text::clip(&words, 400));
+            format!("{} {} {}", status_line(response.status), text::clip(&grant.error, 100), text::clip(&words, 400));
         let said = format!("email.oauth.token.url gave no token: {}", said.trim_end());
         let fix = match grant.error.as_str() {
-            _ if answer.status == 429 || answer.status >= 500 => return MailError::Outage(said),
+            _ if response.status == 429 || response.status >= 500 => return MailError::Outage(said),
             "invalid_grant" if self.settings.refresh_token.is_some() => {
                 "the refresh token has expired or was revoked; authorise the application again, and put the new one \
                  in email.oauth.refresh.token"

@@ -10,7 +10,7 @@ use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkErr
 
 use super::notifier::Notifier;
 use crate::channels::http::{ChannelError, MAX_TASKS};
-use crate::dispatch::retries::{Backoff, FIRST_PAUSE};
+use crate::dispatch::retries::{FIRST_DELAY, RetryTimer};
 
 /// With no event for this long, the backlog is through, and the present can be looked at.
 const IDLE: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ pub fn channel_route(notifier: Notifier) -> Arc<Route> {
         notifier,
         latest: HashMap::new(),
         last_event: Instant::now(),
-        backoff: Backoff::starting_in(FIRST_PAUSE),
+        timer: RetryTimer::starting_in(FIRST_DELAY),
         has_lasting_failure: false,
     };
     if lists_tasks {
@@ -41,7 +41,7 @@ struct ChannelDestination {
     latest: HashMap<Arc<str>, (Arc<RunRecord>, bool)>,
     last_event: Instant,
     /// For the runs that wait for history.
-    backoff: Backoff,
+    timer: RetryTimer,
     has_lasting_failure: bool,
 }
 
@@ -81,7 +81,7 @@ impl Destination for ChannelDestination {
 
     fn tick(&mut self) -> Result<(), SinkError> {
         if self.last_event.elapsed() >= IDLE {
-            if self.backoff.take_turn() {
+            if self.timer.take_turn() {
                 // History's own destination reports its outages.
                 let _ = self.notifier.judge_waiting(None);
             }

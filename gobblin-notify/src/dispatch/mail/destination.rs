@@ -11,11 +11,11 @@ use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkErr
 use super::courier::{MAX_TASKS, describe};
 use super::mailer::Mailer;
 use crate::channels::mail::error::MailError;
-use crate::dispatch::retries::{Backoff, FIRST_PAUSE};
+use crate::dispatch::retries::{FIRST_DELAY, RetryTimer};
 
 /// The route of a pipeline, which also tries deferred mail again.
 pub fn route(mailer: Mailer) -> Arc<Route> {
-    new_route(mailer, Some(Retries { pass: Vec::new(), backoff: Backoff::starting_in(Duration::ZERO) }))
+    new_route(mailer, Some(Retries { pass: Vec::new(), timer: RetryTimer::starting_in(Duration::ZERO) }))
 }
 
 /// The route for a caller that only replays journals, and sees to deferred mail itself.
@@ -45,7 +45,7 @@ struct MailDestination {
 struct Retries {
     /// The files that this pass has yet to try, the oldest last.
     pass: Vec<PathBuf>,
-    backoff: Backoff,
+    timer: RetryTimer,
 }
 
 impl Destination for MailDestination {
@@ -61,7 +61,7 @@ impl Destination for MailDestination {
             && let Some(deferred) = self.mailer.courier.own_deferred().first()
         {
             self.mailer.courier.diagnostics.warn_once("deferred mail", describe(deferred).unwrap_or_default());
-            retries.backoff = Backoff::starting_in(FIRST_PAUSE);
+            retries.timer = RetryTimer::starting_in(FIRST_DELAY);
         }
         self.needs_other_settings = matches!(outcome, Err(MailError::Mismatch(_)));
         outcome.map_err(|error| match error {
@@ -73,7 +73,7 @@ impl Destination for MailDestination {
     /// Tries one deferred mail at most, so that a fresh one waits little.
     fn tick(&mut self) -> Result<(), SinkError> {
         let Some(retries) = &mut self.retries else { return Ok(()) };
-        if retries.pass.is_empty() && retries.backoff.take_turn() {
+        if retries.pass.is_empty() && retries.timer.take_turn() {
             self.mailer.judge_unjudged();
             retries.pass = self.mailer.courier.spool.list();
             retries.pass.reverse();
@@ -92,8 +92,8 @@ impl Destination for MailDestination {
             let deadline = self.mailer.courier.retry_deadline();
             self.mailer.courier.retry_until(&self.mailer.courier.spool.list(), deadline);
             // There may be no later run on this machine, so this process's own mail gets more tries.
-            while !self.mailer.courier.own_deferred().is_empty() && Instant::now() + FIRST_PAUSE < deadline {
-                std::thread::sleep(FIRST_PAUSE);
+            while !self.mailer.courier.own_deferred().is_empty() && Instant::now() + FIRST_DELAY < deadline {
+                std::thread::sleep(FIRST_DELAY);
                 self.mailer.courier.retry_until(&self.mailer.courier.own_deferred(), deadline);
             }
             self.mailer.courier.diagnostics.lose(Loss::DeferredMail, self.mailer.courier.own_deferred().len() as u64);

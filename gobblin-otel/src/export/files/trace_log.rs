@@ -11,7 +11,8 @@ use opentelemetry_sdk::Resource;
 
 use super::log_file;
 use crate::export::drain::Drain;
-use crate::export::traces::{Finished, QueueLimits, SpanQueue};
+use crate::export::queue::{Item, QueueLimits};
+use crate::export::traces::{Finished, SpanQueue};
 
 pub(crate) struct TraceLogs {
     pub queue: Arc<SpanQueue>,
@@ -20,7 +21,7 @@ pub(crate) struct TraceLogs {
 impl TraceLogs {
     pub fn start(resource: &Resource, value_limit: usize, diagnostics: &Arc<Diagnostics>) -> std::io::Result<Self> {
         let queue = SpanQueue::new(
-            QueueLimits { batch: 512, ..QueueLimits::default() },
+            QueueLimits { batch: 512, ..Finished::DEFAULT_LIMITS },
             Loss::TraceLogSpans,
             diagnostics.clone(),
         );

@@ -1,11 +1,9 @@
 //! The ways in which a request fails, and what a collector's answers say.
 
-use std::io;
 use std::time::Duration;
 
 use gobblin_core::support::text;
-use gobblin_net::http::socket::is_timeout;
-use gobblin_net::http::{NotHttp, status_line};
+use gobblin_net::http::{HttpError, status_line};
 use prost::Message;
 use serde_json::Value;
 
@@ -21,7 +19,9 @@ pub(super) struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FailureKind {
-    /// The collector is down or busy. It may have said when to come back.
+    /// No connection can be made: nothing listens, or there is no such host or no way to it.
+    Unreachable,
+    /// The collector is busy or silent. It may have said when to come back.
     Unavailable { retry_after: Option<Duration> },
     /// TLS failed, which lasts until someone changes a certificate or a variable.
     Handshake,
@@ -36,17 +36,13 @@ impl Failure {
         Self { kind, reason: reason.into() }
     }
 
-    /// A failure of the network, in a request that had `timeout`.
-    pub fn of_io(error: &io::Error, timeout: Duration) -> Self {
+    pub fn of_network(error: &HttpError) -> Self {
         let unavailable = FailureKind::Unavailable { retry_after: None };
-        if is_timeout(error) {
-            return Self::new(unavailable, format!("no answer in {}", text::duration(timeout)));
-        }
-        if error.get_ref().is_some_and(|cause| cause.is::<NotHttp>()) {
-            return Self::new(unavailable, format!("{error}, and OTEL_EXPORTER_OTLP_PROTOCOL"));
-        }
-        let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) else {
-            return Self::new(unavailable, text::with_causes(error));
+        let cause = match error {
+            HttpError::Tls(cause) => cause,
+            HttpError::Unreachable(cause) => return Self::new(FailureKind::Unreachable, cause),
+            HttpError::NotHttp => return Self::new(unavailable, format!("{error}, and OTEL_EXPORTER_OTLP_PROTOCOL")),
+            HttpError::Broken(_) | HttpError::Timeout(_) => return Self::new(unavailable, error.to_string()),
         };
         let fix = match cause {
             rustls::Error::InvalidCertificate(_) => {
@@ -91,20 +87,9 @@ pub(super) fn with_words(headline: &str, words: &str) -> String {
 
 /// `google.rpc.Status`, which is the body of an error.
 #[derive(Message)]
-pub(super) struct Status {
+struct Status {
     #[prost(string, tag = "2")]
-    pub message: String,
-    #[prost(message, repeated, tag = "3")]
-    pub details: Vec<Any>,
-}
-
-/// `google.protobuf.Any`.
-#[derive(Message)]
-pub(super) struct Any {
-    #[prost(string, tag = "1")]
-    pub type_url: String,
-    #[prost(bytes = "vec", tag = "2")]
-    pub value: Vec<u8>,
+    message: String,
 }
 
 /// A collector answers with a `Status`, and a gateway before it with any text.
@@ -190,7 +175,7 @@ mod tests {
 
     #[test]
     fn the_servers_reason_is_found_in_protobuf_json_and_text() {
-        let protobuf = Status { message: "no quota".into(), details: Vec::new() }.encode_to_vec();
+        let protobuf = Status { message: "no quota".into() }.encode_to_vec();
         for body in [&protobuf[..], br#"{"code": 8, "message": "no quota"}"#, b" no\r\nquota\n"] {
             assert_eq!(Failure::of_status(400, None, body).reason, "HTTP 400 Bad Request: no quota");
         }

@@ -10,25 +10,26 @@ use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::text;
 use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
-use gobblin_net::http::socket;
+use gobblin_net::http::url;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::ResourceSpans;
 use prost::Message;
 
 use super::client::Client;
 use super::journal_source::decode;
+use super::payload::Payload;
+use super::retry::Patience;
 use super::shared_client::SharedClient;
 use super::target::{Signal, Target, add_secrets};
 use crate::export::otel_env::OtelEnv;
+use crate::export::queue::MAX_BATCH_WEIGHT;
 
 /// Backends refuse spans that are much older.
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_SPANS_AT_ONCE: usize = 512;
-/// Well under the 4 MiB that gRPC servers accept by default.
-const MAX_REQUEST_BYTES: usize = 2 << 20;
 
 /// The route to the collector that `environment` names for traces, if any, for `gobblin check`.
-pub fn collector_route(environment: &Environment, settings: &Settings) -> Option<Arc<Route>> {
+pub(crate) fn collector_route(environment: &Environment, settings: &Settings) -> Option<Arc<Route>> {
     let mut secrets = settings.secrets.clone();
     add_secrets(environment, &mut secrets);
     let diagnostics = Arc::new(Diagnostics::new(secrets));
@@ -37,7 +38,8 @@ pub fn collector_route(environment: &Environment, settings: &Settings) -> Option
         return None;
     }
     let client = Client::or_warn(Target::of(Signal::Traces, env)?, &diagnostics)?;
-    let client = Arc::new(SharedClient::new(client, settings.shutdown_timeout));
+    let patience = Patience { shutdown_timeout: settings.shutdown_timeout, has_journal: true };
+    let client = Arc::new(SharedClient::new(client, patience));
     Some(route(client, env.attribute_length_limit(), diagnostics.clone()))
 }
 
@@ -50,8 +52,7 @@ pub(super) fn route(client: Arc<SharedClient>, value_limit: usize, diagnostics: 
 /// They hold credentials too, so the name has only a few bits of their hash.
 fn name(target: &Target) -> String {
     let url = &target.url;
-    let scheme = url.scheme_str().unwrap_or_default();
-    let place = format!("the collector at {scheme}://{}{}", socket::host_and_port(url), url.path());
+    let place = format!("the collector at {}{}", url::origin(url), url.path());
     let headers = target.headers.iter().filter(|(name, _)| *name != http::header::USER_AGENT);
     let mut login: Vec<_> =
         headers.map(|(name, value)| format!("{name}={}", value.as_bytes().escape_ascii())).collect();
@@ -103,7 +104,7 @@ impl Destination for SpanDestination {
     }
 
     fn is_worth_waiting_for(&self) -> bool {
-        self.client.backoff.may_pass_before_exit()
+        self.client.retry.is_worth_waiting_for()
     }
 
     fn batch_limit(&self) -> usize {
@@ -120,13 +121,13 @@ impl Destination for SpanDestination {
 }
 
 /// Packs single spans into requests, in their order. Neighbours from one process share their resource.
-fn requests(spans: Vec<ResourceSpans>) -> VecDeque<ExportTraceServiceRequest> {
+fn requests(spans: Vec<ResourceSpans>) -> VecDeque<Payload> {
     let mut requests = VecDeque::new();
     let mut request = ExportTraceServiceRequest::default();
     let mut bytes = 0;
     for mut span in spans {
-        if bytes >= MAX_REQUEST_BYTES {
-            requests.push_back(std::mem::take(&mut request));
+        if bytes >= MAX_BATCH_WEIGHT {
+            requests.push_back(Payload::of(&std::mem::take(&mut request)));
             bytes = 0;
         }
         bytes += span.encoded_len();
@@ -136,7 +137,7 @@ fn requests(spans: Vec<ResourceSpans>) -> VecDeque<ExportTraceServiceRequest> {
         }
     }
     if bytes > 0 {
-        requests.push_back(request);
+        requests.push_back(Payload::of(&request));
     }
     requests
 }

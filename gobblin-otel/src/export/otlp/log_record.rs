@@ -1,25 +1,51 @@
 //! An event on its way to becoming an OTLP log record.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use gobblin_core::model::{Level, RunRecord, ids};
 use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::text::ERROR_LIMIT;
+use opentelemetry::logs::{LogRecord, Severity};
 use opentelemetry::trace::{SpanContext, TraceContextExt};
 use opentelemetry::{Context, KeyValue, Value};
-use opentelemetry_proto::tonic::logs::v1::{LogRecord, SeverityNumber};
+use opentelemetry_sdk::logs::SdkLogRecord;
 
 use crate::engine::Unit;
+use crate::export::otel_env::OtelEnv;
+use crate::export::queue::{Item, QueueLimits};
+use crate::export::traces::shorten;
 use crate::instrument::logging::{FieldValue, LogEntry};
 use crate::instrument::unit_span::UnitSpan;
 
+/// The specification's.
+const DEFAULT_ATTRIBUTE_COUNT: usize = 128;
+
+#[derive(Clone, Copy)]
+pub(super) struct AttributeLimits {
+    count: usize,
+    value_length: usize,
+}
+
+impl AttributeLimits {
+    pub fn of(env: OtelEnv<'_>) -> Self {
+        let limit = |name| {
+            let number = |prefix| env.number_in(&format!("{prefix}_ATTRIBUTE_{name}_LIMIT"), 0..=usize::MAX);
+            number("OTEL_LOGRECORD").or_else(|| number("OTEL"))
+        };
+        Self {
+            count: limit("COUNT").unwrap_or(DEFAULT_ATTRIBUTE_COUNT),
+            value_length: limit("VALUE_LENGTH").unwrap_or(usize::MAX),
+        }
+    }
+}
+
 /// What the pipeline's thread has gathered. The rest of the work is the sender's.
-pub(super) struct WaitingRecord {
-    time: SystemTime,
-    pub level: Level,
+pub(crate) struct WaitingRecord {
+    pub time: SystemTime,
+    level: Level,
     /// The name of its instrumentation scope.
-    pub target: String,
+    target: String,
     message: String,
     fields: Vec<(&'static str, FieldValue)>,
     run: Option<Arc<RunRecord>>,
@@ -49,15 +75,6 @@ impl WaitingRecord {
         }
     }
 
-    /// Roughly the bytes that it takes, in memory or in a request.
-    pub fn weight(&self) -> usize {
-        let of_field = |(name, value): &(&str, FieldValue)| match value {
-            FieldValue::Integer(_) => name.len() + 40,
-            FieldValue::Text(text) => name.len() + 40 + text.len(),
-        };
-        400 + self.message.len() + self.fields.iter().map(of_field).sum::<usize>()
-    }
-
     /// The attributes that say whose record it is. They are those of the job's and the task's spans.
     fn identity(&self) -> Vec<KeyValue> {
         let Some(run) = &self.run else { return Vec::new() };
@@ -75,7 +92,8 @@ impl WaitingRecord {
         attributes
     }
 
-    pub fn into_record(self, secrets: &Secrets) -> LogRecord {
+    /// Fills in the empty `record`.
+    pub(super) fn fill(self, mut record: SdkLogRecord, secrets: &Secrets, limits: AttributeLimits) -> SdkLogRecord {
         let mut attributes = self.identity();
         for (name, value) in self.fields {
             attributes.push(match value {
@@ -83,28 +101,47 @@ impl WaitingRecord {
                 FieldValue::Text(text) => KeyValue::new(name, secrets.property(name, &text).1),
             });
         }
-        let severity = match self.level {
-            Level::Trace => SeverityNumber::Trace,
-            Level::Debug => SeverityNumber::Debug,
-            Level::Info => SeverityNumber::Info,
-            Level::Warn => SeverityNumber::Warn,
-            Level::Error => SeverityNumber::Error,
-        };
-        let nanoseconds = self.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-        let mut record = LogRecord {
-            time_unix_nano: nanoseconds,
-            observed_time_unix_nano: nanoseconds,
-            severity_number: severity.into(),
-            severity_text: self.level.as_str().into(),
-            body: Some(Value::from(secrets.clean(&self.message, ERROR_LIMIT).into_owned()).into()),
-            attributes: opentelemetry_proto::transform::common::tonic::Attributes::from(attributes).0,
-            ..LogRecord::default()
-        };
+        for mut attribute in attributes.into_iter().take(limits.count) {
+            shorten(&mut attribute, limits.value_length);
+            match attribute.value {
+                Value::I64(number) => record.add_attribute(attribute.key, number),
+                Value::String(text) => record.add_attribute(attribute.key, text),
+                other => record.add_attribute(attribute.key, other.to_string()),
+            }
+        }
+        record.set_target(self.target);
+        record.set_timestamp(self.time);
+        record.set_observed_timestamp(self.time);
+        record.set_severity_number(match self.level {
+            Level::Trace => Severity::Trace,
+            Level::Debug => Severity::Debug,
+            Level::Info => Severity::Info,
+            Level::Warn => Severity::Warn,
+            Level::Error => Severity::Error,
+        });
+        record.set_severity_text(self.level.as_str());
+        record.set_body(secrets.clean(&self.message, ERROR_LIMIT).into_owned().into());
         if self.span.is_valid() {
-            record.trace_id = self.span.trace_id().to_bytes().into();
-            record.span_id = self.span.span_id().to_bytes().into();
-            record.flags = self.span.trace_flags().to_u8().into();
+            record.set_trace_context(self.span.trace_id(), self.span.span_id(), Some(self.span.trace_flags()));
         }
         record
+    }
+}
+
+impl Item for WaitingRecord {
+    const DEFAULT_LIMITS: QueueLimits =
+        QueueLimits { items: 65_536, weight: 32 << 20, batch: 2048, delay: Duration::from_secs(1) };
+    const OVERFLOW_WARNING: &str = "events come faster than they can be exported as logs, and some are dropped";
+
+    fn priority(&self) -> usize {
+        usize::from(self.level >= Level::Warn)
+    }
+
+    fn weight(&self) -> usize {
+        let of_field = |(name, value): &(&str, FieldValue)| match value {
+            FieldValue::Integer(_) => name.len() + 40,
+            FieldValue::Text(text) => name.len() + 40 + text.len(),
+        };
+        400 + self.message.len() + self.fields.iter().map(of_field).sum::<usize>()
     }
 }

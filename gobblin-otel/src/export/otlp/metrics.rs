@@ -1,13 +1,13 @@
 //! Sends metrics to the collector: by the clock, when a new job starts, and at the end.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::sync::{lock, spawn};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
@@ -15,10 +15,15 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::data::ResourceMetrics;
 use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
 use opentelemetry_sdk::metrics::{MeterProviderBuilder, PeriodicReader, SdkMeterProvider, Temporality};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
-use super::backoff::Backoff;
-use super::client::{Client, Health, Settled};
+use super::client::{Client, Settled};
+use super::exporter;
+use super::health::Health;
+use super::payload::Payload;
 use super::request::Request;
+use super::retry::{Patience, Retry};
 use super::target::{Signal, Target};
 use super::zeros::Zeros;
 use crate::export::drain::Drain;
@@ -40,14 +45,14 @@ struct Outgoing {
     client: Client,
     zeros: Zeros,
     /// The points of 0 that go before `collections`.
-    zero_points: VecDeque<ExportMetricsServiceRequest>,
-    collections: VecDeque<ExportMetricsServiceRequest>,
+    zero_points: VecDeque<Payload>,
+    collections: VecDeque<Payload>,
 }
 
 struct Shared {
     outgoing: Mutex<Outgoing>,
     temporality: Temporality,
-    backoff: Backoff,
+    retry: Retry,
     health: Arc<Health>,
     metrics: OnceLock<Weak<Metrics>>,
     /// The points in `outgoing.collections`, which a shutdown reads while a request is under way.
@@ -64,7 +69,7 @@ pub(crate) struct MetricExport {
 
 impl MetricExport {
     /// `None` if metrics are not to be sent.
-    pub fn new(env: OtelEnv<'_>, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Option<Self> {
+    pub fn new(env: OtelEnv<'_>, patience: Patience, diagnostics: &Arc<Diagnostics>) -> Option<Self> {
         let client = Client::or_warn(Target::of(Signal::Metrics, env)?, diagnostics)?;
         let preferences = [
             ("cumulative", Temporality::Cumulative),
@@ -78,7 +83,7 @@ impl MetricExport {
         let shared = Shared {
             outgoing: Mutex::new(outgoing),
             temporality: temporality.unwrap_or_default(),
-            backoff: Backoff::new(settings.shutdown_timeout),
+            retry: Retry::new(patience),
             health,
             metrics: OnceLock::new(),
             waiting_points: AtomicU64::new(0),
@@ -89,8 +94,12 @@ impl MetricExport {
         Some(Self { shared: Arc::new(shared), commands, receiver: Mutex::new(Some(receiver)) })
     }
 
-    pub fn add_reader(&self, provider: MeterProviderBuilder, interval: Duration) -> MeterProviderBuilder {
-        provider.with_reader(PeriodicReader::builder(Exporter(self.shared.clone())).with_interval(interval).build())
+    pub fn add_reader(&self, provider: MeterProviderBuilder, interval: Duration) -> io::Result<MeterProviderBuilder> {
+        let shared = self.shared.clone();
+        let builder = opentelemetry_otlp::MetricExporter::builder().with_http();
+        let builder = exporter::configure(builder, &self.shared.health.target, move |payload| shared.deliver(payload));
+        let exporter = Exporter { otlp: exporter::build(|| builder.build())?, shared: self.shared.clone() };
+        Ok(provider.with_reader(PeriodicReader::builder(exporter).with_interval(interval).build()))
     }
 
     pub fn announcer(&self) -> Announce {
@@ -101,7 +110,7 @@ impl MetricExport {
     }
 
     /// Flushing and shutting down a provider block, and ignore deadlines, so a thread does them.
-    pub fn start(&self, provider: SdkMeterProvider, metrics: &Arc<Metrics>) -> std::io::Result<()> {
+    pub fn start(&self, provider: SdkMeterProvider, metrics: &Arc<Metrics>) -> io::Result<()> {
         let _ = self.shared.metrics.set(Arc::downgrade(metrics));
         let Some(commands) = lock(&self.receiver).take() else { return Ok(()) };
         let metrics = metrics.clone();
@@ -121,7 +130,7 @@ impl MetricExport {
 
 impl Drain for MetricExport {
     fn close(&self) {
-        self.shared.backoff.close();
+        self.shared.retry.close();
         let _ = self.commands.send(Command::Close);
     }
 
@@ -130,34 +139,45 @@ impl Drain for MetricExport {
     }
 
     fn stop(&self) -> Vec<String> {
-        let Shared { backoff, health, waiting_points, diagnostics, .. } = &*self.shared;
+        let Shared { retry, health, waiting_points, diagnostics, .. } = &*self.shared;
         let was_cut_short = !self.is_done();
         diagnostics.lose(Loss::MetricPoints, waiting_points.swap(0, Relaxed));
-        backoff.stop();
+        retry.stop();
         if was_cut_short || diagnostics.lost(Loss::MetricPoints) > 0 { vec![health.trouble()] } else { Vec::new() }
     }
 }
 
 impl Shared {
-    fn add(&self, outgoing: &mut Outgoing, collection: ExportMetricsServiceRequest) {
+    /// Sends the exporter's request for a collection, after what waits from earlier ones.
+    fn deliver(&self, payload: Payload) {
+        let mut outgoing = lock(&self.outgoing);
+        match payload.decode::<ExportMetricsServiceRequest>() {
+            Ok(collection) => self.add(&mut outgoing, &collection, Payload { items: collection.items(), ..payload }),
+            Err(error) => self.health.note_refusal(&error.to_string()),
+        }
+        let deadline = Instant::now() + RETRY_PERIOD;
+        self.send(&mut outgoing, || self.retry.wait_while_running(deadline));
+    }
+
+    fn add(&self, outgoing: &mut Outgoing, collection: &ExportMetricsServiceRequest, payload: Payload) {
         // Cumulative sums are whole in every collection, so a later one makes up for any that wait.
         if self.temporality == Temporality::Cumulative {
             outgoing.collections.clear();
         }
-        let zeros = outgoing.zeros.before(&collection);
+        let zeros = outgoing.zeros.before(collection);
         outgoing.zero_points.clear();
         if zeros.items() > 0 {
-            outgoing.zero_points.push_back(zeros);
+            outgoing.zero_points.push_back(Payload::of(&zeros));
         }
-        let mut earlier: u64 = outgoing.collections.iter().map(Request::items).sum();
+        let mut earlier: u64 = outgoing.collections.iter().map(|payload| payload.items).sum();
         while earlier > MAX_WAITING_POINTS
             && let Some(oldest) = outgoing.collections.pop_front()
         {
-            earlier -= oldest.items();
-            self.diagnostics.lose(Loss::MetricPoints, oldest.items());
+            earlier -= oldest.items;
+            self.diagnostics.lose(Loss::MetricPoints, oldest.items);
         }
-        self.waiting_points.store(earlier + collection.items(), Relaxed);
-        outgoing.collections.push_back(collection);
+        self.waiting_points.store(earlier + payload.items, Relaxed);
+        outgoing.collections.push_back(payload);
     }
 
     /// Sends what waits, and tries again for as long as `may_try`, which waits for the next try, allows.
@@ -169,7 +189,7 @@ impl Shared {
                 zeros.confirm();
                 outcome = client.send_all(collections, |part| self.settle(part));
             }
-            self.backoff.note(&outcome);
+            self.retry.note(&outcome);
         }
     }
 
@@ -182,20 +202,18 @@ impl Shared {
     }
 }
 
-/// What the SDK's reader calls, on its thread. It returns no error, as the client warns and losses are counted.
-struct Exporter(Arc<Shared>);
+/// What the SDK's reader calls, on its thread.
+struct Exporter {
+    otlp: opentelemetry_otlp::MetricExporter,
+    shared: Arc<Shared>,
+}
 
 impl PushMetricExporter for Exporter {
     async fn export(&self, collection: &ResourceMetrics) -> OTelSdkResult {
-        let shared = &self.0;
-        if let Some(metrics) = shared.metrics.get().and_then(Weak::upgrade) {
+        if let Some(metrics) = self.shared.metrics.get().and_then(Weak::upgrade) {
             metrics.start_counting(false);
         }
-        let mut outgoing = lock(&shared.outgoing);
-        shared.add(&mut outgoing, collection.into());
-        let deadline = Instant::now() + RETRY_PERIOD;
-        shared.send(&mut outgoing, || shared.backoff.wait_while_running(deadline));
-        Ok(())
+        self.otlp.export(collection).with_subscriber(Dispatch::none()).await
     }
 
     fn force_flush(&self) -> OTelSdkResult {
@@ -204,14 +222,14 @@ impl PushMetricExporter for Exporter {
 
     /// This follows the last collection, which is retried until the monitor stops waiting.
     fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
-        let shared = &self.0;
-        shared.backoff.close();
-        shared.send(&mut lock(&shared.outgoing), || shared.backoff.wait());
+        let shared = &self.shared;
+        shared.retry.close();
+        shared.send(&mut lock(&shared.outgoing), || shared.retry.wait());
         shared.is_shut_down.store(true, Release);
         Ok(())
     }
 
     fn temporality(&self) -> Temporality {
-        self.0.temporality
+        self.shared.temporality
     }
 }

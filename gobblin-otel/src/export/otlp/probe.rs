@@ -6,11 +6,9 @@ use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::text;
-use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 
 use super::client::Client;
+use super::payload::Payload;
 use super::target::{Signal, Target, add_secrets};
 use crate::export::otel_env::OtelEnv;
 
@@ -34,13 +32,8 @@ pub fn try_collector(environment: &Environment) -> (Vec<(String, Option<String>)
 }
 
 fn send_nothing(target: Target, diagnostics: &Arc<Diagnostics>) -> Result<(), String> {
-    let signal = target.signal;
     let mut client = Client::new(target, diagnostics).map_err(|error| text::with_causes(&error))?;
-    let outcome = match signal {
-        Signal::Traces => client.send(&ExportTraceServiceRequest::default()),
-        Signal::Metrics => client.send(&ExportMetricsServiceRequest::default()),
-        Signal::Logs => client.send(&ExportLogsServiceRequest::default()),
-    };
+    let outcome = client.send(&Payload::default());
     outcome.map_err(|failure| client.health.cannot_export(&failure.reason))?;
     Ok(())
 }

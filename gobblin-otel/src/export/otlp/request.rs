@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 
 /// A request to export some items: spans, metric points or log records.
-pub(super) trait Request: prost::Message + serde::Serialize + Clone {
+pub(super) trait Request: prost::Message + Clone + Default {
     fn items(&self) -> u64;
 
     /// Keeps the items for which `keep` is true. It is called once for each, in order.

@@ -1,16 +1,13 @@
 //! Where a signal goes, from the `OTEL_EXPORTER_OTLP_*` variables.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::{Secrets, is_secret_key};
-use gobblin_net::http::{proxy, socket};
-use gobblin_net::tls::{self, Check, TlsError, Verifier};
+use gobblin_net::http::{Link, proxy, url};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use percent_encoding::percent_decode_str;
-use rustls::ClientConfig;
 
 use crate::export::otel_env::OtelEnv;
 
@@ -39,7 +36,7 @@ impl Signal {
     }
 
     /// The variables for `option`, in the order in which they win: the signal's own, then the shared one.
-    fn variables(self, option: &str) -> [String; 2] {
+    pub fn variables(self, option: &str) -> [String; 2] {
         [format!("{SHARED}{}_{option}", self.name().to_ascii_uppercase()), format!("{SHARED}{option}")]
     }
 
@@ -105,8 +102,8 @@ pub(super) struct Target {
     pub headers: HeaderMap,
     pub gzip: bool,
     pub timeout: Duration,
-    pub proxy: Option<Uri>,
-    pub ca_file: Option<PathBuf>,
+    proxy: Option<Uri>,
+    ca_file: Option<PathBuf>,
     /// The client's certificate and key.
     identity: Option<(PathBuf, PathBuf)>,
 }
@@ -153,7 +150,7 @@ impl Target {
         let ca_file = signal.text(env.environment, "CERTIFICATE");
         let certificate = signal.text(env.environment, "CLIENT_CERTIFICATE");
         let key = signal.text(env.environment, "CLIENT_KEY");
-        if !socket::is_https(&url) && !proxy.as_ref().is_some_and(socket::is_https) {
+        if !url::is_https(&url) && !proxy.as_ref().is_some_and(url::is_https) {
             for (name, _) in [&ca_file, &certificate, &key].into_iter().flatten() {
                 env.ignore(name, format_args!("{url} has no TLS; start the endpoint with https://"));
             }
@@ -179,15 +176,13 @@ impl Target {
         })
     }
 
-    /// The TLS that offers the protocol `alpn`, if the endpoint has any.
-    pub fn tls(&self, alpn: &[u8]) -> Result<Option<Arc<ClientConfig>>, TlsError> {
-        if !socket::is_https(&self.url) {
-            return Ok(None);
+    pub fn link(&self) -> Link<'_> {
+        Link {
+            url: &self.url,
+            proxy: self.proxy.as_ref(),
+            ca_file: self.ca_file.as_deref(),
+            identity: self.identity.as_ref().map(|(certificate, key)| (certificate.as_path(), key.as_path())),
         }
-        let identity = self.identity.as_ref().map(|(certificate, key)| (certificate.as_path(), key.as_path()));
-        let mut config = tls::client(Verifier::new(self.ca_file.as_deref(), Check::Identity)?, identity)?;
-        config.alpn_protocols = vec![alpn.to_vec()];
-        Ok(Some(Arc::new(config)))
     }
 }
 
@@ -206,7 +201,7 @@ fn endpoint(signal: Signal, protocol: Protocol, env: OtelEnv<'_>) -> Result<Uri,
         given.to_owned()
     };
     // Falling back to the default would send the data somewhere that nobody chose.
-    let Some(url) = socket::parse_url(&whole) else {
+    let Some(url) = url::parse(&whole) else {
         return Err(format!(
             "nothing is exported to `{given}`; {name} must be a URL that starts with http:// or https://"
         ));
@@ -222,7 +217,7 @@ fn headers(signal: Signal, url: &Uri, env: OtelEnv<'_>) -> HeaderMap {
     let mut headers = HeaderMap::new();
     let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
     headers.insert(header::USER_AGENT, HeaderValue::from_static(agent));
-    if let Some(Ok(login)) = socket::basic_login(url).map(HeaderValue::try_from) {
+    if let Some(Ok(login)) = url::basic_login(url).map(HeaderValue::try_from) {
         headers.insert(header::AUTHORIZATION, login);
     }
     let Some((variable, list)) = signal.text(env.environment, "HEADERS") else { return headers };

@@ -16,8 +16,8 @@ use opentelemetry::trace::{Span, Status, TraceContextExt};
 pub(crate) use self::finished::Finished;
 pub(crate) use self::processor::Processor;
 use self::processor::UnitEnding;
-#[cfg(any(feature = "otlp", feature = "files"))]
-pub(crate) use self::queue::{QueueLimits, SpanQueue};
+#[cfg(feature = "files")]
+pub(crate) use self::queue::SpanQueue;
 #[cfg(feature = "otlp")]
 pub(crate) use self::scrub::shorten;
 pub(crate) use self::subject::Subject;

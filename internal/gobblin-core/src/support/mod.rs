@@ -1,6 +1,7 @@
 //! Text, secrets, locks, threads and warnings. Nothing here knows of runs.
 
 pub mod actor;
+pub mod backoff;
 pub mod diagnostics;
 pub mod environment;
 pub mod errors;

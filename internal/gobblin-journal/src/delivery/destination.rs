@@ -37,7 +37,7 @@ pub trait Destination: Send {
     fn close(&mut self) {}
 
     /// The longest wait between two tries during an outage.
-    fn longest_pause(&self) -> Duration {
+    fn max_retry_delay(&self) -> Duration {
         Duration::MAX
     }
 

@@ -83,8 +83,8 @@ impl Route {
         })
     }
 
-    pub(super) fn longest_pause(&self) -> Duration {
-        lock(&self.destination).longest_pause()
+    pub(super) fn max_retry_delay(&self) -> Duration {
+        lock(&self.destination).max_retry_delay()
     }
 
     pub(super) fn is_worth_waiting_for(&self) -> bool {

@@ -12,14 +12,11 @@ use super::route::{Offered, Route};
 use super::state::Phase;
 use crate::files::{Disk, Numbered, Rejection, segment};
 use gobblin_core::model::{Event, ids};
+use gobblin_core::support::backoff::Backoff;
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_core::support::text;
 
 const TICK: Duration = Duration::from_millis(200);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// A shutdown has seconds in all, so it retries sooner.
-const MAX_PAUSE_WHEN_CLOSING: Duration = Duration::from_millis(500);
 
 pub(super) struct DeliveryWorker {
     queue: Arc<EventQueue>,
@@ -31,14 +28,23 @@ pub(super) struct DeliveryWorker {
     held: VecDeque<Numbered>,
     /// The number that follows all that it has taken.
     taken: u64,
-    /// The last wait between two tries, during an outage.
-    pause: Option<Duration>,
+    backoff: Backoff,
+    is_failing: bool,
 }
 
 impl DeliveryWorker {
     pub fn new(queue: Arc<EventQueue>, reader: usize, disk: Arc<dyn Disk>) -> Self {
         let route = queue.lock().readers[reader].route.clone();
-        Self { queue, reader, route, disk, held: VecDeque::new(), taken: 0, pause: None }
+        Self {
+            queue,
+            reader,
+            route,
+            disk,
+            held: VecDeque::new(),
+            taken: 0,
+            backoff: Backoff::OUTAGE,
+            is_failing: false,
+        }
     }
 
     pub fn run(mut self) {
@@ -73,9 +79,10 @@ impl DeliveryWorker {
         }
         let outcome = self.deliver_and_tick(now);
         match &outcome {
-            Ok(()) if self.pause.is_none() => {}
+            Ok(()) if !self.is_failing => {}
             Ok(()) => {
-                self.pause = None;
+                self.is_failing = false;
+                self.backoff.reset();
                 self.queue.lock().readers[self.reader].outage = None;
             }
             Err(cause) => self.note_failure(cause),
@@ -184,8 +191,7 @@ impl DeliveryWorker {
         let name = self.route.name();
         self.queue.diagnostics.warn_once(name, format_args!("{name} is failing, and will be tried again: {cause}"));
         self.queue.update(|state| state.readers[self.reader].outage = Some(cause.to_owned()));
-        let longest = self.route.longest_pause().min(MAX_PAUSE);
-        self.pause = Some(self.pause.map_or(FIRST_PAUSE, |pause| pause * 2).min(longest));
+        self.is_failing = true;
         self.drop_expired();
     }
 
@@ -202,27 +208,22 @@ impl DeliveryWorker {
         self.queue.diagnostics.lose(Loss::Spans, expired as u64);
         self.advance(expired);
         // More may be waiting behind them.
-        self.pause = Some(FIRST_PAUSE);
+        self.backoff.reset();
     }
 
     /// Waits, and returns whether to try again.
-    fn wait_to_retry(&self) -> bool {
-        let pause = self.pause.unwrap_or(FIRST_PAUSE);
+    fn wait_to_retry(&mut self) -> bool {
+        let delay = self.backoff.next_delay().min(self.route.max_retry_delay());
         let began = Instant::now();
-        if self.queue.wait_past(Phase::Open, jittered(pause)) {
+        if self.queue.wait_past(Phase::Open, delay) {
             if !self.route.is_worth_waiting_for() {
                 return false;
             }
-            let rest = jittered(pause.min(MAX_PAUSE_WHEN_CLOSING)).saturating_sub(began.elapsed());
+            let rest = delay.min(Backoff::MAX_DELAY_AT_SHUTDOWN).saturating_sub(began.elapsed());
             self.queue.wait_past(Phase::Closing, rest);
         }
         true
     }
-}
-
-/// Jitter keeps a thousand processes from returning at once.
-fn jittered(pause: Duration) -> Duration {
-    pause.mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 /// When `event` happened, in epoch milliseconds. Progress has no time, and counts as old.

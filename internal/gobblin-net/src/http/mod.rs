@@ -1,13 +1,16 @@
-//! A small blocking client for HTTP/1.1, with proxies and TLS.
+//! The set-up of reqwest, for the collector, channels and OAuth.
 //!
-//! No client library is used. reqwest is a third of the default build. ureq takes a certificate
-//! verifier only through its unstable API, and asks a proxy for a tunnel even to a plain endpoint,
-//! which most proxies refuse.
+//! reqwest is used and not ureq, which writes all that it sends, credentials too, to the program's `log` at the
+//! level `trace`.
 
-mod answer;
 mod client;
+mod error;
 pub mod proxy;
-pub mod socket;
+mod response;
+mod runtime;
+pub mod url;
 
-pub use self::answer::{Answer, MAX_ANSWER_BYTES, NotHttp, status_line};
-pub use self::client::Client;
+pub use self::client::{Client, Link};
+pub use self::error::{HttpError, causes};
+pub use self::response::{MAX_RESPONSE_BYTES, Response, status_line};
+pub use self::runtime::{Runtime, untraced};

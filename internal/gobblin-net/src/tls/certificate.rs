@@ -1,149 +1,133 @@
-//! Reads the few fields of an X.509 certificate that webpki keeps to itself (RFC 5280, section 4.1).
+//! What the checks need to know of an X.509 certificate of any version.
 
-const INTEGER: u8 = 0x02;
-const BIT_STRING: u8 = 0x03;
-const OBJECT_ID: u8 = 0x06;
-const UTC_TIME: u8 = 0x17;
-const GENERALIZED_TIME: u8 = 0x18;
-const SEQUENCE: u8 = 0x30;
-const SET: u8 = 0x31;
-const VERSION: u8 = 0xa0;
-const EXTENSIONS: u8 = 0xa3;
+use std::net::IpAddr;
 
-const COMMON_NAME: &[u8] = &[0x55, 0x04, 0x03];
-pub(super) const ALTERNATIVE_NAMES: &[u8] = &[0x55, 0x1d, 0x11];
-pub(super) const NAME_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 0x1e];
+use rustls::CertificateError;
+use rustls::pki_types::{ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime};
+use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
+use x509_cert::der::asn1::AnyRef;
+use x509_cert::der::oid::AssociatedOid;
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::{self, Decode, Encode, Reader, SliceReader};
+use x509_cert::ext::pkix::SubjectAltName;
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::name::Name;
 
-/// A certificate of any version. Its fields are DER.
-pub(super) struct Certificate<'a> {
-    /// Whether it is of version 1, which has no extensions.
-    pub is_version_1: bool,
-    /// All that the issuer has signed.
-    pub signed_part: &'a [u8],
-    pub signature_algorithm: &'a [u8],
-    pub signature: &'a [u8],
-    pub issuer: &'a [u8],
-    pub subject: &'a [u8],
-    /// The whole `SubjectPublicKeyInfo`.
-    pub public_key: &'a [u8],
-    /// The first and the last second in which it is valid, since the epoch.
-    pub validity: std::ops::RangeInclusive<i64>,
-    extension_ids: Vec<&'a [u8]>,
+#[derive(Debug)]
+pub(super) struct Certificate {
+    pub fields: TbsCertificateInner<Raw>,
+    /// The bytes that the issuer has signed. Encoding `fields` again may give others.
+    signed_part: Vec<u8>,
+    signature_algorithm: Vec<u8>,
+    signature: Vec<u8>,
+    pub public_key: SubjectPublicKeyInfoDer<'static>,
 }
 
-impl<'a> Certificate<'a> {
-    /// `None` if `der` is malformed.
-    pub fn parse(der: &'a [u8]) -> Option<Self> {
-        let mut outer = Reader(Reader(der).content(SEQUENCE)?);
-        let signed_part = outer.next()?;
-        let signature_algorithm = outer.content(SEQUENCE)?;
-        // The first byte of a bit string counts its unused bits.
-        let signature = outer.content(BIT_STRING)?.strip_prefix(&[0])?;
+impl Certificate {
+    pub fn parse(der: &[u8]) -> Result<Self, CertificateError> {
+        Self::decode(der).map_err(|_| CertificateError::BadEncoding)
+    }
 
-        let mut fields = Reader(signed_part.content);
-        let is_version_1 = fields.0.first() != Some(&VERSION);
-        if !is_version_1 {
-            fields.content(VERSION)?;
-        }
-        let _serial_number = fields.content(INTEGER)?;
-        let _algorithm = fields.content(SEQUENCE)?;
-        let issuer = fields.content(SEQUENCE)?;
-        let mut times = Reader(fields.content(SEQUENCE)?);
-        let validity = seconds(times.next()?)?..=seconds(times.next()?)?;
-        let subject = fields.content(SEQUENCE)?;
-        let public_key = fields.next()?.whole;
-
-        let mut extension_ids = Vec::new();
-        while !fields.0.is_empty() {
-            let field = fields.next()?;
-            if field.tag == EXTENSIONS {
-                let mut extensions = Reader(Reader(field.content).content(SEQUENCE)?);
-                while !extensions.0.is_empty() {
-                    extension_ids.push(Reader(extensions.content(SEQUENCE)?).content(OBJECT_ID)?);
-                }
-            }
-        }
-        if is_version_1 && !extension_ids.is_empty() {
-            return None;
-        }
-        Some(Self {
-            is_version_1,
-            signed_part: signed_part.whole,
-            signature_algorithm,
-            signature,
-            issuer,
-            subject,
-            public_key,
-            validity,
-            extension_ids,
+    fn decode(der: &[u8]) -> der::Result<Self> {
+        let whole = CertificateInner::<Raw>::from_der(der)?;
+        let mut parts = SliceReader::new(AnyRef::from_der(der)?.value())?;
+        Ok(Self {
+            signed_part: parts.tlv_bytes()?.to_vec(),
+            signature_algorithm: AnyRef::decode(&mut parts)?.value().to_vec(),
+            signature: whole.signature.raw_bytes().to_vec(),
+            public_key: whole.tbs_certificate.subject_public_key_info.to_der()?.into(),
+            fields: whole.tbs_certificate,
         })
     }
 
-    pub fn has_extension(&self, id: &[u8]) -> bool {
-        self.extension_ids.contains(&id)
+    pub fn extension<T: AssociatedOid + for<'a> Decode<'a>>(&self) -> Result<Option<T>, CertificateError> {
+        let found = self.fields.get::<T>().map_err(|_| CertificateError::BadEncoding)?;
+        Ok(found.map(|(_is_critical, extension)| extension))
     }
 
-    /// The subject's first common name.
-    pub fn common_name(&self) -> Option<&'a str> {
-        let mut names = Reader(self.subject);
-        loop {
-            let mut attribute = Reader(Reader(names.content(SET)?).content(SEQUENCE)?);
-            if attribute.content(OBJECT_ID)? == COMMON_NAME {
-                return str::from_utf8(attribute.next()?.content).ok();
-            }
+    pub fn verify_time(&self, now: UnixTime) -> Result<(), CertificateError> {
+        let validity = &self.fields.validity;
+        if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
+            Err(CertificateError::NotValidYet)
+        } else if now.as_secs() > validity.not_after.to_unix_duration().as_secs() {
+            Err(CertificateError::Expired)
+        } else {
+            Ok(())
         }
     }
+
+    pub fn is_self_issued(&self) -> bool {
+        is_same_name(&self.fields.issuer, &self.fields.subject)
+    }
+
+    pub fn is_issued_by(&self, issuer: &Self, algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
+        let mut algorithms = algorithms.to_vec();
+        algorithms.retain(|algorithm| algorithm.signature_alg_id().as_ref() == self.signature_algorithm);
+        is_same_name(&self.fields.issuer, &issuer.fields.subject)
+            && is_signed(&issuer.public_key, &algorithms, &self.signed_part, &self.signature)
+    }
+
+    pub fn alternative_names(&self) -> Result<Vec<GeneralName>, CertificateError> {
+        Ok(self.extension::<SubjectAltName>()?.map(|names| names.0).unwrap_or_default())
+    }
+
+    /// Matches as libpq does: the common name counts unless there is an alternative name of the host's kind.
+    pub fn names(&self, host: &ServerName<'_>) -> Result<bool, CertificateError> {
+        let address = address_of(host);
+        let mut has_name_of_its_kind = false;
+        for name in self.alternative_names()? {
+            let (is_of_its_kind, is_match) = match &name {
+                GeneralName::DnsName(pattern) => (address.is_none(), names_host(pattern.as_str(), host)),
+                GeneralName::IpAddress(octets) => (address.is_some(), address.as_deref() == Some(octets.as_bytes())),
+                _ => continue,
+            };
+            if is_match {
+                return Ok(true);
+            }
+            has_name_of_its_kind |= is_of_its_kind;
+        }
+        Ok(!has_name_of_its_kind && self.common_name().is_some_and(|pattern| names_host(pattern, host)))
+    }
+
+    fn common_name(&self) -> Option<&str> {
+        let mut attributes = self.fields.subject.0.iter().flat_map(|part| part.0.iter());
+        str::from_utf8(attributes.find(|attribute| attribute.oid == COMMON_NAME)?.value.value()).ok()
+    }
 }
 
-struct Element<'a> {
-    tag: u8,
-    content: &'a [u8],
-    /// The content with its tag and length.
-    whole: &'a [u8],
+/// Names are alike whatever their case and the type of their strings (RFC 5280, section 7.1).
+pub(super) fn is_same_name(one: &Name, other: &Name) -> bool {
+    one == other || one.to_string().eq_ignore_ascii_case(&other.to_string())
 }
 
-/// The DER elements that are yet to be read.
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn next(&mut self) -> Option<Element<'a>> {
-        let (start, length) = match *self.0 {
-            [_, length @ ..=0x7f, ..] => (2, usize::from(length)),
-            [_, 0x81, length, ..] => (3, usize::from(length)),
-            [_, 0x82, high, low, ..] => (4, usize::from(u16::from_be_bytes([high, low]))),
-            _ => return None,
-        };
-        let (whole, rest) = self.0.split_at_checked(start + length)?;
-        self.0 = rest;
-        Some(Element { tag: whole[0], content: &whole[start..], whole })
-    }
-
-    /// The content of the next element, which must have `tag`.
-    fn content(&mut self, tag: u8) -> Option<&'a [u8]> {
-        let element = self.next()?;
-        if element.tag == tag { Some(element.content) } else { None }
+/// The octets of a host that is an IP address.
+pub(super) fn address_of(host: &ServerName<'_>) -> Option<Vec<u8>> {
+    let ServerName::IpAddress(address) = host else { return None };
+    match IpAddr::from(*address) {
+        IpAddr::V4(address) => Some(address.octets().into()),
+        IpAddr::V6(address) => Some(address.octets().into()),
     }
 }
 
-/// A time such as `261226093000Z`, in seconds since the epoch.
-fn seconds(time: Element<'_>) -> Option<i64> {
-    let text = str::from_utf8(time.content).ok()?;
-    let century = match time.tag {
-        UTC_TIME if text < "50" => "20",
-        UTC_TIME => "19",
-        GENERALIZED_TIME => "",
-        _ => return None,
-    };
-    let text = format!("{century}{text}");
-    if text.len() != 15 || !text.is_ascii() {
-        return None;
+/// Whether `key` has signed `message` by one of `algorithms`.
+pub(super) fn is_signed(
+    key: &SubjectPublicKeyInfoDer<'_>,
+    algorithms: &[&dyn SignatureVerificationAlgorithm],
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    let Ok(key) = webpki::RawPublicKeyEntity::try_from(key) else { return false };
+    algorithms.iter().any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
+}
+
+/// Whether `pattern` stands for `host`. A leading `*` stands for one label of a domain name.
+fn names_host(pattern: &str, host: &ServerName<'_>) -> bool {
+    let text = host.to_str();
+    let text = text.trim_end_matches('.');
+    if let (Some(domain), ServerName::DnsName(_)) = (pattern.strip_prefix("*."), host) {
+        return text.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain));
     }
-    if text.as_str() < "1970" {
-        return Some(-1);
-    }
-    let date = format!("{}-{}-{}", &text[..4], &text[4..6], &text[6..8]);
-    let time = humantime::parse_rfc3339(&format!("{date}T{}:{}:{}", &text[8..10], &text[10..12], &text[12..])).ok()?;
-    time.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs().try_into().ok()
+    pattern.trim_end_matches('.').eq_ignore_ascii_case(text)
 }
 
 #[cfg(test)]
@@ -151,13 +135,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_forms_of_time_are_read() {
-        let read = |tag, text: &str| seconds(Element { tag, content: text.as_bytes(), whole: &[] });
-        assert_eq!(read(UTC_TIME, "700101000001Z"), Some(1));
-        assert_eq!(read(UTC_TIME, "491231235959Z"), Some(2_524_607_999));
-        assert_eq!(read(GENERALIZED_TIME, "20500101000000Z"), Some(2_524_608_000));
-        assert_eq!(read(UTC_TIME, "500101000000Z"), Some(-1));
-        assert_eq!(read(UTC_TIME, "701301000000Z"), None);
-        assert_eq!(read(UTC_TIME, "7001010000é"), None);
+    fn a_wildcard_stands_for_one_label_and_never_for_part_of_an_address() {
+        let names = |pattern, host| names_host(pattern, &ServerName::try_from(host).unwrap());
+        assert!(names("DB.example.com", "db.example.com") && names("127.0.0.1", "127.0.0.1"));
+        assert!(names("*.example.com", "db.example.com"));
+        assert!(!names("*.example.com", "example.com") && !names("*.example.com", "a.db.example.com"));
+        assert!(!names("*.0.0.1", "127.0.0.1") && !names("example.com", "db.example.com"));
     }
 }

@@ -15,6 +15,9 @@ pub enum TlsError {
     /// rustls refused what the files hold.
     #[error("the TLS certificates or key cannot be used")]
     Refused(#[from] rustls::Error),
+    /// The library of a protocol refused its set-up.
+    #[error("the client cannot be set up")]
+    Client(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// The server's certificate did not pass the check.
     #[error("the server's certificate is not trusted")]
     Untrusted(#[source] rustls::Error),

@@ -1,6 +1,7 @@
 //! Trust and identity for TLS clients.
 
 mod certificate;
+mod chain;
 mod files;
 mod verifier;
 
