@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail};
-use gobblin_otel::Stage;
 
 const JOB: &str = "orders";
 const ROWS_PER_RUN: usize = 10_000;
@@ -41,23 +40,22 @@ fn main() -> anyhow::Result<()> {
 }
 
 /// Returns how many rows it has read, and the offset after them.
+#[gobblin_otel::job(JOB)]
 fn run_batch(source: &Path, offset: u64, folder: &Path) -> anyhow::Result<(usize, u64)> {
-    gobblin_otel::job(JOB).run(|job| {
-        let (lines, next_offset) = job.stage("extract").run(|stage| extract(stage, source, offset))?;
-        let orders = job.stage("transform").run(|stage| anyhow::Ok(transform(stage, &lines)))?;
-        let file = folder.join(format!("{offset:012}.csv"));
-        let try_loading = |attempt| job.stage("load").attempt(attempt).run(|stage| load(stage, &orders, &file));
-        try_loading(1).or_else(|_| try_loading(2))?;
-        job.set_cursor(next_offset);
-        Ok((lines.len(), next_offset))
-    })
+    let (lines, next_offset) = extract(source, offset)?;
+    let orders = transform(&lines)?;
+    let file = folder.join(format!("{offset:012}.csv"));
+    load(&orders, &file, 1).or_else(|_| load(&orders, &file, 2))?;
+    tracing::info!(gobblin.cursor = next_offset);
+    Ok((lines.len(), next_offset))
 }
 
 /// Returns the next lines, and the offset after them.
-fn extract(stage: &Stage, source: &Path, mut offset: u64) -> anyhow::Result<(Vec<String>, u64)> {
+#[gobblin_otel::stage]
+fn extract(source: &Path, mut offset: u64) -> anyhow::Result<(Vec<String>, u64)> {
     let mut reader = BufReader::new(File::open(source).with_context(|| format!("cannot open {}", source.display()))?);
     reader.seek(SeekFrom::Start(offset))?;
-    let counter = stage.counter();
+    let counter = gobblin_otel::counter();
     let mut lines = Vec::new();
     while lines.len() < ROWS_PER_RUN {
         let mut line = String::new();
@@ -73,8 +71,9 @@ fn extract(stage: &Stage, source: &Path, mut offset: u64) -> anyhow::Result<(Vec
     Ok((lines, offset))
 }
 
-fn transform(stage: &Stage, lines: &[String]) -> Vec<Order> {
-    let counter = stage.counter();
+#[gobblin_otel::stage]
+fn transform(lines: &[String]) -> anyhow::Result<Vec<Order>> {
+    let counter = gobblin_otel::counter();
     let rejected = counter.named("rejected");
     let mut orders = Vec::new();
     for line in lines {
@@ -86,7 +85,7 @@ fn transform(stage: &Stage, lines: &[String]) -> Vec<Order> {
             None => rejected.add(1),
         }
     }
-    orders
+    Ok(orders)
 }
 
 fn parse(line: &str) -> Option<Order> {
@@ -96,9 +95,10 @@ fn parse(line: &str) -> Option<Order> {
 }
 
 /// The folder stands in for a warehouse, whose first connection breaks halfway.
-fn load(stage: &Stage, orders: &[Order], file: &Path) -> anyhow::Result<()> {
+#[gobblin_otel::stage(attempt = attempt)]
+fn load(orders: &[Order], file: &Path, attempt: u32) -> anyhow::Result<()> {
     static HAS_BROKEN: AtomicBool = AtomicBool::new(false);
-    let counter = stage.counter();
+    let counter = gobblin_otel::counter();
     let mut batch = Vec::new();
     for (index, Order { id, cents }) in orders.iter().enumerate() {
         if index == orders.len() / 2 && !HAS_BROKEN.swap(true, Ordering::Relaxed) {

@@ -13,7 +13,7 @@ use anyhow::Context;
 use bytesize::ByteSize;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gobblin_otel::{Counter, Job, Report, SinkError};
+use gobblin_otel::{Counter, Report, SinkError};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
@@ -27,16 +27,11 @@ fn main() -> anyhow::Result<()> {
         .sink("summary", move |report: &Report| sender.send(report.clone()).map_err(SinkError::permanent))
         .init()?;
 
-    let mut run_id = None;
-    // Beneath `gobblin exec --job`, this is one shard of that run. Otherwise it is a run of its own.
-    let outcome = gobblin_otel::job("ingest").join_inherited().run(|job| {
-        run_id = job.id();
-        ingest(job, &find_files()?)
-    });
+    let outcome = ingest();
 
-    // Dropping the monitor delivers the report. The sink may get an earlier, lost run's too.
+    // Dropping the monitor delivers the report. The sink may get those of earlier processes too.
     drop(monitor);
-    if let Some(report) = reports.try_iter().find(|report| Some(report.job_id()) == run_id.as_deref()) {
+    if let Some(report) = reports.try_iter().filter(|report| report.process_id() == std::process::id()).last() {
         print_summary(&report)?;
     }
     outcome
@@ -60,15 +55,18 @@ fn find_files() -> anyhow::Result<Vec<(PathBuf, u64)>> {
     Ok(files)
 }
 
-fn ingest(job: &Job, files: &[(PathBuf, u64)]) -> anyhow::Result<()> {
+/// Beneath `gobblin exec --job`, this is one shard of that run. Otherwise it is a run of its own.
+#[gobblin_otel::job(join_inherited)]
+fn ingest() -> anyhow::Result<()> {
+    let files = find_files()?;
     let bytes: u64 = files.iter().map(|(_, size)| size).sum();
     tracing::info!(gobblin.expected_tasks = files.len(), gobblin.expected_bytes = bytes);
-    files.par_iter().try_for_each(|(file, size)| {
-        job.task(file.display()).run(|task| {
-            tracing::info!(gobblin.expected_bytes = size);
-            compress(file, &task.counter()).with_context(|| format!("cannot ingest {}", file.display()))
-        })
-    })
+    files.par_iter().try_for_each(|(file, size)| ingest_file(file, *size))
+}
+
+#[gobblin_otel::task(file.display(), fields(gobblin.expected_bytes = size))]
+fn ingest_file(file: &Path, size: u64) -> anyhow::Result<()> {
+    compress(file, &gobblin_otel::counter()).with_context(|| format!("cannot ingest {}", file.display()))
 }
 
 fn compress(file: &Path, counter: &Counter) -> anyhow::Result<()> {

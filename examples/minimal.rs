@@ -10,12 +10,12 @@ fn main() -> anyhow::Result<()> {
     ingest(&files)
 }
 
-#[tracing::instrument(skip_all, fields(gobblin.job = "orders"), err)]
+#[gobblin_otel::job("orders")]
 fn ingest(files: &[PathBuf]) -> anyhow::Result<()> {
     files.par_iter().try_for_each(|file| load(file))
 }
 
-#[tracing::instrument(skip_all, fields(gobblin.task = %file.display()), err)]
+#[gobblin_otel::task(file.display())]
 fn load(file: &Path) -> anyhow::Result<()> {
     let counter = gobblin_otel::counter();
     for line in BufReader::new(File::open(file)?).lines() {

@@ -5,15 +5,17 @@ use tracing_subscriber::{EnvFilter, fmt};
 
 fn main() -> anyhow::Result<()> {
     let (layer, monitor) = gobblin_otel::builder().build()?;
-    // The filter goes on the log's layer. On the whole subscriber it would hide the job's span.
+    // The filter goes on the log's layer. On the whole subscriber it would hide the event that counts.
     let log = fmt::layer().compact().with_filter(EnvFilter::new("warn"));
     tracing_subscriber::registry().with(layer).with(log).init();
     monitor.install_hooks()?;
-    anyhow::ensure!(monitor.sees_spans_of(module_path!()), "a filter hides job spans");
 
-    tracing::info_span!("report", gobblin.job = "weekly-report").in_scope(|| {
-        tracing::info!(gobblin.records = 52, gobblin.count.rejected = 1);
-        tracing::warn!(week = 53, "no such week");
-    });
+    report();
     Ok(monitor.shutdown()?)
+}
+
+#[gobblin_otel::job("weekly-report")]
+fn report() {
+    tracing::info!(gobblin.records = 52, gobblin.count.rejected = 1);
+    tracing::warn!(week = 53, "no such week");
 }

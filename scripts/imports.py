@@ -18,6 +18,7 @@ FOLDERS = {
     "internal/gobblin-net": ["tls", "http"],
     "internal/gobblin-journal": ["files", "delivery"],
     "internal/gobblin-alerts": [],
+    "internal/gobblin-macros": [],
     "gobblin-history": ["db", "ingest", "query", "admin"],
     "gobblin-notify": ["message", "channels", "dispatch"],
     "gobblin-otel": ["engine", "instrument", "export", "runtime"],

@@ -93,13 +93,17 @@ fn attribute_keys(bodies: impl Iterator<Item = Vec<u8>>, tasks: u64) -> anyhow::
 
 pub fn tasks(table: &mut Table) -> anyhow::Result<()> {
     const TASKS: u64 = 50_000;
-    const MAX_COST: f64 = 0.75;
     let (url, bodies) = recording_collector()?;
     let once = |name: &str| {
         let measured = workload(name, TASKS, tempdir()?.path(), &[(ENDPOINT, &url)])?;
         anyhow::Ok((measured, attribute_keys(bodies.try_iter(), TASKS)?))
     };
-    for (name, threads) in [("tasks", "1 thread"), ("tasks-on-two", "2 threads")] {
+    for (name, work, max_cost) in [
+        ("attributes", "A task made by an attribute, 1 thread", 1.0),
+        ("attributes-on-two", "A task made by an attribute, 2 threads", 1.0),
+        ("tasks", "A task made by a plain span, 1 thread", 1.5),
+        ("tasks-on-two", "A task made by a plain span, 2 threads", 1.5),
+    ] {
         let mut rounds = Vec::new();
         for _ in 0..11 {
             let (ours, our_keys) = once(name)?;
@@ -110,11 +114,11 @@ pub fn tasks(table: &mut Table) -> anyhow::Result<()> {
         let [ours, stock] = medians(&rounds, |run| run.figure(0) / 1000.0);
         let [our_clock, stock_clock] = medians(&rounds, |run| run.figure(1) / 1000.0);
         table.row(
-            &format!("A task's start and end, with OTLP and history, {threads}"),
+            work,
             format!("{ours:.2} µs of the caller's CPU ({our_clock:.2} µs by the clock)"),
             format!("a stock span {stock:.2} µs ({stock_clock:.2} µs)"),
-            format!("{:.2}x the cost ({MAX_COST}x)", ours / stock),
-            ours / stock <= MAX_COST,
+            format!("{:.2}x the cost ({max_cost}x)", ours / stock),
+            ours / stock <= max_cost,
         );
     }
     let mut rounds = Vec::new();

@@ -49,6 +49,11 @@ fn task(number: u64) {
     info_span!("load", gobblin.task = %format_args!("part-{number}")).in_scope(|| black_box(()));
 }
 
+#[gobblin_otel::task(format_args!("part-{number}"))]
+fn attribute_task(number: u64) {
+    black_box(());
+}
+
 fn stage(number: u64) {
     info_span!("load", gobblin.stage = %format_args!("step-{}", number % 100)).in_scope(|| black_box(()));
 }
@@ -154,20 +159,22 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
     }
     let began = Instant::now();
     // Like the peers, these have no log beside them.
-    let monitor = if matches!(name, "events" | "tasks" | "tasks-on-two" | "stages" | "spans" | "log" | "debug") {
+    let kind = name.trim_end_matches("-on-two");
+    let monitor = if matches!(kind, "events" | "attributes" | "tasks" | "stages" | "spans" | "log" | "debug") {
         let (layer, monitor) = gobblin_otel::builder().build()?;
         tracing_subscriber::registry().with(layer).init();
         monitor
     } else {
         gobblin_otel::init()?
     };
-    match name {
+    match kind {
         "events" => in_job(|| {
             info_span!("load", gobblin.task = "part-0").in_scope(|| {
                 time_each(size, |_| tracing::info!(gobblin.records = 1_u64, gobblin.bytes = black_box(100_u64)))
             })
         }),
-        "tasks" | "tasks-on-two" => in_job(|| time_on_threads(threads_of(name), size, task)),
+        "attributes" => in_job(|| time_on_threads(threads_of(name), size, attribute_task)),
+        "tasks" => in_job(|| time_on_threads(threads_of(name), size, task)),
         "stages" => in_job(|| time_on_threads(1, size, stage)),
         "resume" => resume(size)?,
         "spans" => in_job(|| time_each(size, |_| tracing::trace_span!("detail").in_scope(|| black_box(())))),

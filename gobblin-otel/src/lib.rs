@@ -1,6 +1,6 @@
 //! Monitoring for batch pipelines, on [`tracing`] and OpenTelemetry.
 //!
-//! A job and its tasks are spans. From them come traces, record and byte rates, and a report of
+//! Mark a job and its tasks, and get traces, record and byte rates, and a report of
 //! each run that stays exact and true whatever the sampler, the log level or the way it ended.
 //!
 //! ```no_run
@@ -9,12 +9,12 @@
 //!     ingest(&["monday.csv", "tuesday.csv"])
 //! }
 //!
-//! #[tracing::instrument(skip_all, fields(gobblin.job = "orders"), err)]
+//! #[gobblin_otel::job("orders")]
 //! fn ingest(files: &[&str]) -> anyhow::Result<()> {
 //!     files.iter().try_for_each(|file| load(file))
 //! }
 //!
-//! #[tracing::instrument(skip_all, fields(gobblin.task = file), err)]
+//! #[gobblin_otel::task(file)]
 //! fn load(file: &str) -> anyhow::Result<()> {
 //!     let counter = gobblin_otel::counter();
 //!     for line in std::fs::read_to_string(file)?.lines() {
@@ -25,6 +25,8 @@
 //! ```
 //!
 //! # Span fields
+//!
+//! Each attribute makes an ordinary span. A library needs only `tracing` and these fields to mark its work.
 //!
 //! | Field | On | Meaning |
 //! |---|---|---|
@@ -37,13 +39,15 @@
 //! | `gobblin.error` | span or event | Fails the nearest task, stage or job with this text |
 //! | any other | job, stage or task span | A property of it |
 //!
-//! A plain span sees an `Err` only through `#[instrument(err)]`, and never a dropped future. The
-//! handles that [`job()`] makes see both, so use them in async code.
+//! A plain span sees an `Err` only through `#[instrument(err)]`, and never a dropped future. So
+//! its success is [unconfirmed](Report::is_confirmed) unless it has `ret`. The attributes, and the handles
+//! that [`job()`] makes, see every outcome.
 //!
 //! # Cargo features
 //!
 //! | Feature | Default | |
 //! |---|---|---|
+//! | `macros` | yes | The attributes `job`, `stage` and `task` |
 //! | `otlp` | yes | OTLP over HTTP, with TLS and gzip |
 //! | `files` | yes | Each run's metric log and trace log |
 //! | `process` | yes | Process metrics, and `CountingAllocator` |
@@ -83,6 +87,77 @@ pub use gobblin_history::ResumePoints;
 #[cfg(feature = "history")]
 pub use gobblin_history::RunQuery;
 pub use gobblin_journal::delivery::{Sink, SinkError};
+/// Makes each call of a function a run of a job.
+///
+/// The name is any expression that has `Display`, and by default the function's name. `fields(…)` gives the
+/// run properties, in the syntax of `tracing`. With `join_inherited`, it does as [`JobBuilder::join_inherited`].
+///
+/// The function returns `()`, or a `Result` whose error has `Display`. An `Err` fails the run with the error and
+/// its causes, and so does a panic. A future that is dropped cancels the run. The run ends when the function does,
+/// whoever still holds its span, and no level filter hides it.
+///
+/// ```
+/// #[gobblin_otel::job("orders", fields(%day))]
+/// fn ingest(day: &str) -> std::io::Result<()> {
+///     Err(std::io::Error::other("the source is gone"))
+/// }
+///
+/// let capture = gobblin_otel::testing::capture();
+/// assert!(ingest("2026-12-01").is_err());
+/// let report = &capture.reports()[0];
+/// assert_eq!((report.error(), report.property("day")), (Some("the source is gone"), Some("2026-12-01")));
+/// ```
+#[cfg(feature = "macros")]
+pub use gobblin_macros::job;
+/// Makes each call of a function a stage of the job above it: a named step with its own state, counts and tasks.
+///
+/// It takes a name, `attempt = …` and `fields(…)`, and sees the outcome as [`macro@job`] does.
+///
+/// ```
+/// #[gobblin_otel::job]
+/// fn orders() {
+///     load(&["a", "b"]);
+/// }
+///
+/// #[gobblin_otel::stage]
+/// fn load(rows: &[&str]) {
+///     gobblin_otel::counter().add_records(rows.len() as u64);
+/// }
+///
+/// let capture = gobblin_otel::testing::capture();
+/// orders();
+/// assert_eq!(capture.reports()[0].stage("load").map(|stage| stage.records()), Some(2));
+/// ```
+#[cfg(feature = "macros")]
+pub use gobblin_macros::stage;
+/// Makes each call of a function a task of the job, stage or task above it.
+///
+/// It takes a name, `attempt = …` and `fields(…)`, and sees the outcome as [`macro@job`] does. Attempts are
+/// numbered from 1, and a higher one replaces the failed task of the same name.
+///
+/// ```
+/// #[gobblin_otel::job]
+/// async fn orders() -> anyhow::Result<()> {
+///     if fetch(7, 1).await.is_err() {
+///         tokio::spawn(fetch(7, 2)).await??;
+///     }
+///     Ok(())
+/// }
+///
+/// #[gobblin_otel::task(format_args!("page-{page}"), attempt = attempt)]
+/// async fn fetch(page: u32, attempt: u32) -> anyhow::Result<()> {
+///     anyhow::ensure!(attempt > 1, "429 Too Many Requests");
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> anyhow::Result<()> {
+/// let capture = gobblin_otel::testing::capture();
+/// orders().await?;
+/// assert_eq!(capture.reports()[0].state(), gobblin_otel::State::Committed);
+/// # Ok(()) }
+/// ```
+#[cfg(feature = "macros")]
+pub use gobblin_macros::task;
 #[cfg(feature = "opentelemetry-0_33")]
 pub use opentelemetry;
 #[cfg(feature = "opentelemetry-0_33")]
@@ -99,6 +174,16 @@ pub use self::runtime::builder::Builder;
 pub use self::runtime::error::InitError;
 pub use self::runtime::monitor::Monitor;
 pub use self::runtime::shutdown::ShutdownError;
+
+/// What the attributes expand to. It is no API.
+#[doc(hidden)]
+pub mod __private {
+    pub use tracing::field::{debug, display};
+    pub use tracing_core;
+
+    pub use crate::instrument::attribute::Call;
+    pub use crate::instrument::outcome::{Cause, DescribeDisplay, DescribeError, DescribePointer};
+}
 
 /// Starts monitoring with the settings of the environment. It is short for `builder().init()`.
 pub fn init() -> Result<Monitor, InitError> {

@@ -56,8 +56,9 @@ pub fn capture_with<K: Into<String>, V: fmt::Display>(
     let reports =
         Arc::new(Reports { diagnostics: diagnostics.clone(), ended: Mutex::default(), open: Mutex::default() });
     let observers: Vec<Arc<dyn Observer>> = vec![reports.clone()];
-    let engine = Engine::new(Services::new(settings, diagnostics, observers), true);
-    let dispatch = Dispatch::new(Registry::default().with(layer::new(Some(engine.clone()), None, None)));
+    let engine = Engine::new(Services::new(settings, diagnostics, observers));
+    let dispatch =
+        Dispatch::new(Registry::default().with(layer::new(Some(engine.clone()), None, None, layer::Host::Ours)));
     Ok(Capture { engine, reports, _guard: dispatcher::set_default(&dispatch), dispatch })
 }
 

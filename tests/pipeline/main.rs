@@ -20,6 +20,9 @@
 //! | `handover` | | A file to write the run's handover to |
 //! | `expected` | | The records that the job expects |
 //! | `sink` | `print` | `none`, `retry`, `refuse`, `panic` or `hang` |
+//! | `shape` | | One of the programs in `shapes.rs` |
+
+mod shapes;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -68,6 +71,9 @@ fn monitored(script: &Script) -> anyhow::Result<()> {
     let mut builder = gobblin_otel::builder();
     if behaviour != "none" {
         builder = builder.sink("test", move |report: &Report| sink(&behaviour, report));
+    }
+    if let Some(shape) = script.0.get("shape") {
+        return shapes::run(shape, builder);
     }
     let _monitor = builder.init()?;
     let outcome = (0..script.number("runs", 1)).try_for_each(|_| match script.0.get("role").map(String::as_str) {

@@ -84,7 +84,14 @@ fn exit_during_the_job() {
 #[cfg(unix)]
 #[test]
 fn exit_after_the_job() {
-    check(|sandbox| sandbox.run(&["sleep_ms=20", "exit_after=4"]).code(4), "COMMITTED", 10, "");
+    check(|sandbox| sandbox.run(&["sleep_ms=20", "role=inherited", "exit_after=4"]).code(4), "COMMITTED", 10, "");
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+fn exit_after_a_plain_span() {
+    check(|sandbox| sandbox.run(&["sleep_ms=20", "exit_after=0"]).code(0), "COMMITTED", 10, "");
+    check(|sandbox| sandbox.run(&["sleep_ms=20", "exit_after=4"]).code(4), "FAILED", 10, "exited with status 4");
 }
 
 #[cfg(unix)]
@@ -100,6 +107,9 @@ fn signals_if_opted_in() {
     for (signal, name) in [(libc::SIGTERM, "SIGTERM"), (libc::SIGINT, "SIGINT")] {
         let end = |sandbox: &Sandbox| {
             let running = sandbox.set("shutdown.on.signal", "true").start(&["sleep_ms=20"]);
+            // `timeout` signals its child, and then the whole group.
+            running.signal(signal);
+            std::thread::sleep(std::time::Duration::from_millis(1));
             running.signal(signal);
             let finished = running.wait();
             assert_eq!(finished.status.signal(), Some(signal));

@@ -2,6 +2,7 @@
 //! `scripts/test` runs them.
 
 mod alerts;
+mod attributes;
 mod attribution;
 mod backlogs;
 mod command_line;
@@ -35,6 +36,7 @@ mod stages;
 mod subscribers;
 mod support;
 mod task_spans;
+mod unconfirmed;
 mod web;
 #[cfg(unix)]
 mod workers;

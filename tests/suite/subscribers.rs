@@ -68,14 +68,13 @@ fn a_level_check_does_not_hide_the_next_count() {
 }
 
 #[test]
-fn shutdown_cancels_what_is_open_and_build_adopts_no_orphans() {
+fn shutdown_cancels_what_is_open() {
     let dir = TempDir::new().unwrap();
     let (builder, reports) = builder(&dir);
     let (layer, monitor) = builder.build().unwrap();
     with_default(registry().with(layer), || {
         let job = info_span!("job", gobblin.job = "orders");
         let _task = info_span!(parent: &job, "task", gobblin.task = "a");
-        info_span!("task", gobblin.task = "orphan");
         monitor.shutdown().unwrap();
     });
     let report = reports.recv().unwrap();
@@ -173,12 +172,27 @@ fn a_second_opentelemetry_layer_on_either_side_causes_no_panic() {
 }
 
 #[test]
+fn a_second_opentelemetry_layer_that_is_boxed_and_filtered_causes_no_panic() {
+    let (dir, (tracer, spans)) = (TempDir::new().unwrap(), in_memory_tracer());
+    let (builder, reports) = builder(&dir);
+    let (layer, monitor) = builder.set("metrics.log.dir", dir.path().display()).build().unwrap();
+    let theirs = tracing_opentelemetry::layer().with_tracer(tracer.tracer("app")).with_filter(EnvFilter::new("info"));
+    with_default(registry().with(theirs.boxed()).with(layer), || {
+        tracing::debug_span!("hidden from theirs");
+        info_span!("shows theirs");
+        job("orders").run(|_| anyhow::Ok(())).unwrap();
+    });
+    monitor.shutdown().unwrap();
+    let trace_id = spans.get_finished_spans().unwrap()[0].span_context.trace_id().to_string();
+    assert_eq!(reports.recv().unwrap().trace_id(), Some(&*trace_id));
+}
+
+#[test]
 fn an_adopted_task_is_exported_beneath_its_job() {
     let dir = TempDir::new().unwrap();
     let logs = dir.path().join("logs");
     let (builder, _reports) = builder(&dir);
-    let (layer, monitor) =
-        builder.set("metrics.log.dir", logs.display()).set("job.adopt.orphans", true).build().unwrap();
+    let (layer, monitor) = builder.set("metrics.log.dir", logs.display()).build().unwrap();
     with_default(registry().with(layer), || {
         let job = info_span!("job", gobblin.job = "orders", step = tracing::field::Empty);
         info_span!(parent: None, "task", gobblin.task = "a");
@@ -198,4 +212,17 @@ fn an_adopted_task_is_exported_beneath_its_job() {
 fn the_log_leaves_out_counting_events() {
     let stderr = Sandbox::new().env("RUST_LOG", "trace").run(&["watermark=1"]).quiet().stderr;
     assert!(stderr.contains("a bad row") && !stderr.contains("watermark"), "{stderr}");
+}
+
+/// `tracing-subscriber` forgets what each layer's filter has said of a span if another span or an event comes between.
+#[test]
+fn a_field_whose_code_logs_changes_nothing() {
+    let sandbox = Sandbox::new();
+    let logs = sandbox.path("logs");
+    let report = sandbox.set("metrics.log.dir", &logs).run(&["shape=traced_fields"]).quiet().report();
+    assert_eq!((&report["tasks"], &report["records"]), (&2.into(), &3.into()));
+    let telemetry = Telemetry::from_logs(&logs);
+    for task in ["eu", "us"] {
+        assert_eq!(telemetry.span(task).parent_span_id, telemetry.span("orders").span_id);
+    }
 }

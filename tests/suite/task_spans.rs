@@ -96,6 +96,26 @@ fn a_span_that_is_not_exported_passes_everything_to_the_one_above() {
 }
 
 #[test]
+fn a_span_that_is_not_exported_carries_its_place_to_other_threads_and_to_explicit_children() {
+    let ((), telemetry) = traced(|_| {
+        let unexported = task("a").in_scope(|| debug_span!("detail"));
+        info_span!(parent: &unexported, "explicit");
+        let dispatch = tracing::dispatcher::get_default(Clone::clone);
+        let elsewhere = || {
+            let _entered = unexported.enter();
+            info!("from afar");
+            info_span!("carried");
+        };
+        std::thread::scope(|scope| drop(scope.spawn(|| tracing::dispatcher::with_default(&dispatch, elsewhere))));
+        task("never entered").set_attribute("early", 1);
+    });
+    let span = telemetry.span("a");
+    assert_eq!(["explicit", "carried"].map(|name| &telemetry.span(name).parent_span_id), [&span.span_id; 2]);
+    assert_eq!(span.events[0].name, "from afar");
+    assert_eq!(attributes(&telemetry.span("never entered").attributes)["early"], 1);
+}
+
+#[test]
 fn an_ordinary_span_can_be_started_by_asking_for_its_context_and_a_task_can_have_a_kind() {
     let (context, telemetry) = traced(|_| {
         info_span!("send", gobblin.task = "a", otel.kind = "producer");

@@ -16,6 +16,7 @@ mod task;
 mod task_table;
 mod thread_index;
 mod unattributed;
+mod unconfirmed;
 mod unit;
 mod updates;
 mod warnings;
@@ -25,7 +26,7 @@ mod work;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gobblin_core::model::{CURSOR_LIMIT, Cursor};
 use gobblin_core::support::diagnostics::Diagnostics;
@@ -40,11 +41,12 @@ pub(crate) use self::observer::Sample;
 pub(crate) use self::observer::{Change, EndedRun, EndedStage, EndedTask, Observer};
 pub(crate) use self::role::{JoinReason, Joining};
 pub(crate) use self::run::RunOptions;
-use self::run::{OpenRuns, Run};
+use self::run::{OpenRuns, Run, StoppedRun};
 pub(crate) use self::services::{Inherited, Services, UsageReader, WorkerSource};
 pub(crate) use self::stage::StageEntry;
 pub(crate) use self::tally::Tally;
 pub(crate) use self::task::Task;
+use self::unconfirmed::Unconfirmed;
 pub(crate) use self::unit::Unit;
 pub(crate) use self::work::{Notes, RunInfo, TraceSpan, Work};
 
@@ -57,17 +59,19 @@ pub(crate) struct Engine {
     /// Whether work with no job above it joins the only running job, or the inherited run.
     adopts_orphans: bool,
     has_started_own_job: AtomicBool,
+    /// Held while runs that have waited for the exit are ended, so that a shutdown or a query does not overtake that.
+    settling: Mutex<()>,
 }
 
 impl Engine {
-    /// `adopts_by_default` stands in for `job.adopt.orphans` where that is not set.
-    pub fn new(services: Services, adopts_by_default: bool) -> Arc<Self> {
+    pub fn new(services: Services) -> Arc<Self> {
         fork::watch(thread_index::forget_after_fork);
         Arc::new(Self {
-            adopts_orphans: services.settings.adopt_orphans.unwrap_or(adopts_by_default),
+            adopts_orphans: services.settings.adopt_orphans,
             services: Arc::new(services),
             open_runs: Arc::default(),
             has_started_own_job: AtomicBool::new(false),
+            settling: Mutex::default(),
         })
     }
 
@@ -78,7 +82,7 @@ impl Engine {
             loop {
                 std::thread::sleep(TICK);
                 match engine.upgrade() {
-                    Some(engine) if !engine.is_closed() => engine.tick(),
+                    Some(engine) if !engine.is_closed() || engine.awaits_exit() => engine.tick(),
                     _ => return,
                 }
             }
@@ -87,6 +91,7 @@ impl Engine {
 
     fn tick(&self) {
         self.report_unattributed();
+        self.commit_waiting(|waiting| waiting.take_due(Instant::now()));
         for run in self.running() {
             run.tick();
         }
@@ -154,6 +159,8 @@ impl Engine {
         if options.joining.is_none() {
             options.joining = Joining::same_job(&self.services, &name, options.backfill);
         }
+        // The program has gone on to the job's next run, so the one before did not end it.
+        self.commit_unconfirmed(&name);
         let run = Run::new(&self.services, &self.open_runs, &name, notes, span, options);
         let registered = run.announce(|| {
             let mut open_runs = lock(&self.open_runs);
@@ -255,10 +262,51 @@ impl Engine {
             self.join_implicitly();
         }
         lock(&self.open_runs).closed = Some(of_open_work.clone());
+        lock(&self.open_runs).unconfirmed.close(Instant::now());
         for run in self.running() {
             run.end(if run.is_implicit() { of_process.clone() } else { of_open_work.clone() });
         }
         self.report_unattributed();
+    }
+
+    /// Says which jobs are open only because something holds their plain spans, as the program is done with the monitor.
+    pub fn warn_of_held_spans(&self) {
+        for run in self.running().iter().filter(|run| run.info.work.is_plain_span()) {
+            run.warn_of_held_span("job", &run.info.start.name, "the monitor shut down");
+        }
+    }
+
+    /// From now on, a run whose success is unconfirmed waits a moment to see whether the process fails.
+    pub fn expect_exit(&self) {
+        lock(&self.open_runs).unconfirmed.is_exit_watched = true;
+    }
+
+    /// Whether the outcome of some run depends on how the process ends.
+    pub fn awaits_exit(&self) -> bool {
+        lock(&self.open_runs).unconfirmed.is_waiting()
+    }
+
+    /// Ends the run of `job` that waits for the exit, if there is one, as a success.
+    pub fn commit_unconfirmed(&self, job: &str) {
+        self.commit_waiting(|waiting| waiting.take_job(job));
+    }
+
+    fn commit_waiting(&self, take: impl FnOnce(&mut Unconfirmed<StoppedRun>) -> Vec<StoppedRun>) {
+        let _settling = lock(&self.settling);
+        let runs = take(&mut lock(&self.open_runs).unconfirmed);
+        runs.into_iter().for_each(StoppedRun::conclude);
+    }
+
+    /// Ends the runs that wait for the exit. `failure` says how the process has failed, if it has.
+    pub fn settle_unconfirmed(&self, failure: Option<&str>) {
+        let _settling = lock(&self.settling);
+        let waiting = lock(&self.open_runs).unconfirmed.take_all();
+        for (stopped, is_exit_explained) in waiting {
+            match failure {
+                Some(failure) if !is_exit_explained => stopped.fail_by_exit(failure),
+                _ => stopped.conclude(),
+            }
+        }
     }
 
     /// Reports the counts that have missed every total since the last call.

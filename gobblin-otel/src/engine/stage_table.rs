@@ -227,6 +227,7 @@ impl StageTable {
         stage.record.counts.add(&own_counts);
         stage.keep_properties(&notes);
         if state.is_success() {
+            run.parts.review(&mut notes);
             stage.watermarks.widen(notes.watermarks);
             Cursor::keep_later(&mut stage.cursor, notes.cursor.as_ref().map(Cursor::of_stage).as_ref());
         }

@@ -108,6 +108,9 @@ impl TaskTable {
         let counts = unattributed.close(&task.work.tally);
         let mut notes = task.work.take_notes();
         let (state, error) = notes.take_ending(ending).into_outcome();
+        if state.is_success() {
+            run.parts.review(&mut notes);
+        }
         notes.error = error;
         let record = task.record(run, self.next_sequence(), state, counts, notes);
         self.sums_of(task.stage.as_deref()).end(task.key, &record, &run.start.host);

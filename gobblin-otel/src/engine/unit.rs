@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{Expected, Level, MAX_STAGES, TaskKey, ids};
+use gobblin_core::model::{Evidence, Expected, Level, MAX_STAGES, TaskKey, ids};
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_core::support::text;
 use gobblin_core::totals::Ending;
@@ -241,6 +241,14 @@ impl Unit {
         let Some(services) = self.services() else { return };
         let error = services.diagnostics.secrets().clean(error, text::ERROR_LIMIT).into_owned();
         self.note(Notes { error: Some(error), ..Notes::default() });
+    }
+
+    /// Notes what is known of the way in which a plain span's work has ended.
+    pub fn note_evidence(&self, evidence: Evidence) {
+        // That a task's or a stage's span has merely closed changes nothing, and would cost each one an allocation.
+        if evidence == Evidence::FutureClosed || matches!(self, Self::Job(_)) {
+            self.note(Notes { evidence, ..Notes::default() });
+        }
     }
 
     /// Only the first call counts.

@@ -1,10 +1,12 @@
 //! What a job, a stage and a task have in common while they run.
 
 use std::any::Any;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use gobblin_core::model::{Cursor, Expected, Properties, RunRecord, Watermarks};
+use gobblin_core::model::{Cursor, Evidence, Expected, Properties, RunRecord, Watermarks};
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
@@ -21,12 +23,16 @@ pub(crate) struct Notes {
     pub cursor: Option<Cursor>,
     pub expected: Expected,
     pub properties: Properties,
+    pub evidence: Evidence,
 }
 
 impl Notes {
     /// Takes in what was said later. The first error stays, as it is the cause of the others.
     pub fn merge(&mut self, mut later: Self) {
         self.error = self.error.take().or(later.error);
+        if later.evidence != Evidence::Confirmed {
+            self.evidence = later.evidence;
+        }
         self.watermarks.widen(later.watermarks);
         Cursor::keep_later(&mut self.cursor, later.cursor.as_ref());
         self.expected = later.expected.or(self.expected);
@@ -34,6 +40,10 @@ impl Notes {
             later.properties.retain(|key, _| self.properties.contains_key(key));
         }
         self.properties.extend(later.properties);
+    }
+
+    pub fn has_resume_point(&self) -> bool {
+        self.watermarks.high.is_some() || self.cursor.is_some()
     }
 
     /// How the work ends. A recorded error outranks any other way to end.
@@ -59,6 +69,7 @@ pub(crate) struct Work {
     /// Most tasks have none, and without them a task is small enough to move cheaply.
     notes: Mutex<Option<Box<Notes>>>,
     pub span: Option<Arc<dyn TraceSpan>>,
+    is_plain_span: AtomicBool,
 }
 
 impl Work {
@@ -69,7 +80,17 @@ impl Work {
             tally: Arc::default(),
             notes: Mutex::new((notes != Notes::default()).then(|| Box::new(notes))),
             span,
+            is_plain_span: AtomicBool::new(false),
         }
+    }
+
+    /// Notes that the work ends only when the last holder of its span lets go of that.
+    pub fn mark_as_plain_span(&self) {
+        self.is_plain_span.store(true, Relaxed);
+    }
+
+    pub fn is_plain_span(&self) -> bool {
+        self.is_plain_span.load(Relaxed)
     }
 
     pub fn notes(&self) -> Notes {
@@ -97,4 +118,35 @@ pub(crate) struct RunInfo {
     /// The run as it started. Its id, name and settings never change.
     pub start: Arc<RunRecord>,
     pub work: Work,
+    pub(super) parts: PartEvidence,
+}
+
+/// What a run's stages and tasks have shown that bears on its resume points.
+#[derive(Default)]
+pub(super) struct PartEvidence {
+    has_resume_point: AtomicBool,
+    has_unconfirmed_future: AtomicBool,
+}
+
+impl PartEvidence {
+    /// Takes in the notes of a stage or a task that has succeeded. If its future may have been dropped, it loses its
+    /// resume points.
+    pub fn review(&self, notes: &mut Notes) {
+        if notes.has_resume_point() {
+            self.has_resume_point.store(true, Relaxed);
+        }
+        if notes.evidence == Evidence::FutureClosed {
+            self.has_unconfirmed_future.store(true, Relaxed);
+            notes.watermarks.high = None;
+            notes.cursor = None;
+        }
+    }
+
+    pub fn has_resume_point(&self) -> bool {
+        self.has_resume_point.load(Relaxed)
+    }
+
+    pub fn has_unconfirmed_future(&self) -> bool {
+        self.has_unconfirmed_future.load(Relaxed)
+    }
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tracing::dispatcher::DefaultGuard;
+use tracing::span::Id;
 use tracing::{Dispatch, Subscriber, dispatcher};
 use tracing_subscriber::registry::{LookupSpan, Registry};
 
@@ -17,6 +19,19 @@ static LOOKUPS_WITHOUT_ENGINE: AtomicU64 = AtomicU64::new(0);
 /// The engine behind `dispatch`.
 pub(crate) fn engine_of(dispatch: &Dispatch) -> Option<&Arc<Engine>> {
     dispatch.downcast_ref::<LayerFilter>()?.engine.as_ref()
+}
+
+/// Makes `dispatch` this thread's subscriber if it has an engine, unless it is already: a scoped one slows every
+/// thread's events.
+pub(super) fn make_current(dispatch: &Dispatch) -> Option<DefaultGuard> {
+    let engine = engine_of(dispatch)?;
+    let is_current = dispatcher::get_default(|current| engine_of(current).is_some_and(|its| Arc::ptr_eq(its, engine)));
+    (!is_current).then(|| dispatcher::set_default(dispatch))
+}
+
+/// The nearest job, stage or task at or above the span `id`.
+pub(super) fn nearest_unit(dispatch: &Dispatch, id: &Id) -> Option<Unit> {
+    with_nearest(dispatch.downcast_ref::<Registry>()?.span(id), Unit::clone)
 }
 
 /// How the current dispatcher keeps logs, if it does.

@@ -4,28 +4,21 @@ use std::sync::Arc;
 
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
+use super::plain_span::PlainSpan;
 use super::unit_span::UnitSpan;
 use crate::engine::Unit;
 
-/// The extension of a job's or a task's span.
+/// The extension of a job's, a stage's or a task's span.
+#[derive(Default)]
 pub(super) struct Marker {
     /// `None` only for the moment between making a handle's span and starting its work.
     pub unit: Option<Unit>,
-    /// Whether the unit ends with the span. A handle ends its own.
-    pub ends_with_span: bool,
-    /// Whether a destructor made the span while a panic was unwinding. That panic is not its own.
-    pub was_made_in_panic: bool,
+    /// Set if the unit ends with the span. An attribute or a handle ends its own.
+    pub plain: Option<PlainSpan>,
     /// The exported span of a handle, until the handle takes it.
     pub span: Option<Arc<UnitSpan>>,
-    /// The OpenTelemetry context within a task whose span is deferred. The stock layer has none for it.
-    pub deferred_context: Option<opentelemetry::Context>,
-}
-
-impl Marker {
-    /// The marker of a handle's span that is not traced.
-    pub fn of_handle(unit: Option<Unit>) -> Self {
-        Self { unit, ends_with_span: false, was_made_in_panic: false, span: None, deferred_context: None }
-    }
+    /// Whether the stock layer has only a stand-in for the span.
+    pub is_deferred: bool,
 }
 
 /// Calls `action` on the nearest job or task at or above `span`.

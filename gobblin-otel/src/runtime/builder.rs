@@ -25,8 +25,9 @@ use super::telemetry::Providers;
 use super::wiring::{NamedSink, Setup, Wiring};
 use crate::engine::{Engine, Services};
 use crate::export::otel_env::OtelEnv;
+use crate::instrument::early_job;
 use crate::instrument::handover;
-use crate::instrument::layer::{self, Tracing};
+use crate::instrument::layer::{self, Host, Tracing};
 use crate::instrument::logging::Logging;
 
 /// Gathers settings and sinks. See [`builder`](crate::builder()).
@@ -128,7 +129,8 @@ impl Builder {
         let environment = Environment::of_process();
         let Started { engine, tracing, logging, monitor, diagnostics } = self.start(&environment, true)?;
         let kept_level = logging.as_ref().map_or(LevelFilter::INFO, |logging| logging.deepest_level());
-        log::install(layer::new(engine, tracing, logging), kept_level, &environment, diagnostics.secrets().clone())
+        let layer = layer::new(engine, tracing, logging, Host::Ours);
+        log::install(layer, kept_level, &environment, diagnostics.secrets().clone())
             .map_err(InitError::SubscriberExists)?;
         if let Some(provider) = monitor.providers.tracer.clone() {
             opentelemetry::global::set_tracer_provider(provider);
@@ -146,7 +148,7 @@ impl Builder {
     /// Starts monitoring for a subscriber of your own, and installs nothing.
     ///
     /// The layer has a filter of its own. Give the other layers theirs, as a filter on the whole
-    /// subscriber would hide job spans from it.
+    /// subscriber would hide plain spans and events from it. If one does, the monitor says so.
     ///
     /// ```
     /// use tracing_subscriber::{EnvFilter, fmt, prelude::*};
@@ -163,7 +165,7 @@ impl Builder {
         S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
     {
         let Started { engine, tracing, logging, monitor, .. } = self.start(&Environment::of_process(), false)?;
-        Ok((layer::new(engine, tracing, logging), monitor))
+        Ok((layer::new(engine, tracing, logging, Host::Theirs), monitor))
     }
 
     /// `owns_process` says whether the subscriber, and so the log, is ours.
@@ -185,8 +187,10 @@ impl Builder {
             });
         }
         settings.remarks().iter().for_each(|warning| diagnostics.warn(warning));
+        early_job::warn(&diagnostics);
 
         let setup = Setup { settings: &settings, environment, diagnostics: &diagnostics, owns_process };
+        let has_their_providers = providers.tracer.is_some() || providers.meter.is_some();
         let wiring = Wiring::start(setup, sinks, providers)?;
         let mut logging = Logging::new(&settings, environment.get("RUST_LOG"), wiring.log_exporter);
         if step != Step::Program {
@@ -196,8 +200,8 @@ impl Builder {
         services.inherited = handover::inherited(environment, step, &diagnostics);
         services.worker_source = wiring.worker_source;
         services.start_measuring = wiring.start_measuring;
-        let engine = Engine::new(services, owns_process);
-        let monitor = Monitor::new(Running::new(engine.clone(), wiring.drains), wiring.providers);
+        let engine = Engine::new(services);
+        let monitor = Monitor::new(Running::new(engine.clone(), wiring.drains), wiring.providers, has_their_providers);
         engine.start_ticking()?;
         Ok(Started {
             engine: Some(engine),

@@ -37,6 +37,9 @@ pub(super) fn install(running: &Arc<Running>) -> io::Result<()> {
     drop(monitors);
     let mut outcome = Ok(());
     EXIT_AND_PANIC.call_once(|| outcome = install_exit_and_panic());
+    if outcome.is_ok() {
+        running.engine.expect_exit();
+    }
     if running.engine.services.settings.shutdown_on_signal && outcome.is_ok() {
         SIGNALS.call_once(|| outcome = install_signals());
     }
@@ -65,10 +68,18 @@ fn shut_down_all(closing: &Closing) {
     monitors().iter().for_each(|monitor| monitor.shut_down_and_warn(closing));
 }
 
+/// A program that asks where `job` resumes has gone on from its last run, which must count in the answer.
+fn commit_unconfirmed(job: &str) {
+    if is_installed_here() {
+        monitors().iter().for_each(|monitor| monitor.engine.commit_unconfirmed(job));
+    }
+}
+
 fn install_exit_and_panic() -> io::Result<()> {
     spawn("exit", serve_final_shutdown)?;
     register_exit_hook()?;
     INSTALLED_IN.get_or_init(Generation::default);
+    gobblin_journal::delivery::before_reading_pending(commit_unconfirmed);
     let previous = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |info| {
         if is_installed_here() {
@@ -157,6 +168,11 @@ fn die_of(signal: i32) {
 
 #[cfg(unix)]
 fn install_signals() -> io::Result<()> {
+    use std::time::Instant;
+
+    /// One request can bring several signals: `timeout` signals its child and then the group.
+    const SAME_REQUEST_WITHIN: Duration = Duration::from_secs(1);
+
     let installed_in = Generation::default();
     for signal in [SIGTERM, SIGINT] {
         // A forked child inherits the handler but not the thread, so it would ignore the signal, and
@@ -172,9 +188,15 @@ fn install_signals() -> io::Result<()> {
     }
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT])?;
     spawn("signals", move || {
-        for (signal, count) in signals.forever().zip(1..) {
-            // Whoever asks twice does not want to wait.
-            if count > 1 || spawn("cancel", move || on_signal(signal)).is_err() {
+        let mut first_signal = None;
+        for signal in signals.forever() {
+            let is_waiting_over = match first_signal {
+                None => spawn("cancel", move || on_signal(signal)).is_err(),
+                // Whoever asks twice does not want to wait.
+                Some(first) => Instant::now() >= first + SAME_REQUEST_WITHIN,
+            };
+            first_signal.get_or_insert_with(Instant::now);
+            if is_waiting_over {
                 die_of(signal);
             }
         }

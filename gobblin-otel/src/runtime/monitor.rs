@@ -14,28 +14,30 @@ use crate::instrument::{panics, would_pass};
 ///
 /// Dropping it does what [`Monitor::shutdown`] does, and says on stderr what was not delivered.
 ///
-/// A worker with no job of its own succeeds or fails by its exit status, and `main` drops its monitor
-/// before that is known. So where the exit hook can learn the status, such a worker shuts down at the
-/// exit and not at the drop.
+/// `main` drops its monitor before the exit status is known, and two things depend on that status: a worker
+/// with no job of its own, and a job whose plain span has just closed without showing a result. So where the
+/// exit hook can learn the status, a monitor with either shuts down at the exit and not at the drop.
 #[must_use = "monitoring stops when the monitor is dropped; bind it, as in `let _monitor = …`"]
 pub struct Monitor {
     running: Option<Arc<Running>>,
     pub(crate) providers: Providers,
+    has_their_providers: bool,
 }
 
 impl Monitor {
-    pub(crate) fn new(running: Arc<Running>, providers: Providers) -> Self {
-        Self { running: Some(running), providers }
+    pub(crate) fn new(running: Arc<Running>, providers: Providers, has_their_providers: bool) -> Self {
+        Self { running: Some(running), providers, has_their_providers }
     }
 
     pub(crate) fn disabled() -> Self {
-        Self { running: None, providers: Providers::default() }
+        Self { running: None, providers: Providers::default(), has_their_providers: false }
     }
 
     /// Installs the process-wide hooks, which [`init`](crate::init) has already done.
     ///
     /// - A panic hook, which notes each panic's message and place, and calls the earlier hook.
-    /// - An exit hook, which fails open runs on `process::exit`, and delivers what is left.
+    /// - An exit hook, which fails open runs on `process::exit`, and delivers what is left. A failing exit
+    ///   also fails a job whose plain span has just closed without showing a result.
     /// - With `shutdown.on.signal=true`, a handler that cancels open runs on SIGTERM or SIGINT,
     ///   and then lets the signal end the process.
     pub fn install_hooks(&self) -> Result<(), InitError> {
@@ -48,7 +50,7 @@ impl Monitor {
     /// Whether a job span at INFO in the module `target` would reach this monitor.
     ///
     /// It is false if the layer is not in the current subscriber, or a global filter hides such
-    /// spans. Handles pass any filter. With `disabled=true` nothing is expected, and it is true.
+    /// spans. Attributes and handles pass any filter. With `disabled=true` nothing is expected, and it is true.
     pub fn sees_spans_of(&self, target: &str) -> bool {
         self.running.as_ref().is_none_or(|running| {
             let dispatch = tracing::dispatcher::get_default(Clone::clone);
@@ -99,9 +101,14 @@ fn closing() -> Closing {
 impl Drop for Monitor {
     fn drop(&mut self) {
         let Some(running) = self.take_running() else { return };
-        let awaits_exit_status = !std::thread::panicking() && running.engine.is_implicit_worker();
-        if awaits_exit_status && hooks::keep_until_exit(&running) {
-            return;
+        if !std::thread::panicking() {
+            if running.engine.is_implicit_worker() && hooks::keep_until_exit(&running) {
+                return;
+            }
+            // The program's own providers may be shut down right after this, and would miss the ending.
+            if running.engine.awaits_exit() && !self.has_their_providers && hooks::keep_until_exit(&running) {
+                return running.end_open_work(&Closing::Orderly);
+            }
         }
         running.shut_down_and_warn(&closing());
     }

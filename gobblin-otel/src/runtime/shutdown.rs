@@ -41,10 +41,19 @@ impl Closing {
 
     /// How a worker ends that has no job of its own, and so has no other way to end than this.
     fn ending_of_process(&self) -> Ending {
+        match (self, self.failure()) {
+            (Self::Signal(_), _) => self.ending_of_open_work(),
+            (_, Some(failure)) => Ending::Failed(failure),
+            (_, None) => Ending::Finished,
+        }
+    }
+
+    /// How the process has failed, if it is known to have.
+    fn failure(&self) -> Option<String> {
         match self {
-            Self::Orderly | Self::Exit(None | Some(0)) => Ending::Finished,
-            Self::Exit(Some(status)) => Ending::Failed(format!("{} exited with status {status}", ids::program())),
-            Self::Panic(_) | Self::Signal(_) => self.ending_of_open_work(),
+            Self::Orderly | Self::Exit(None | Some(0)) | Self::Signal(_) => None,
+            Self::Exit(Some(status)) => Some(format!("{} exited with status {status}", ids::program())),
+            Self::Panic(panic) => Some(panic.clone()),
         }
     }
 }
@@ -80,7 +89,15 @@ impl Running {
         self.engine.services.settings.shutdown_timeout * MAX_TIMEOUTS
     }
 
-    /// Ends open runs. Only the first call does anything.
+    /// Ends the runs that are open, and takes no more.
+    pub fn end_open_work(&self, closing: &Closing) {
+        if let Closing::Orderly = closing {
+            self.engine.warn_of_held_spans();
+        }
+        self.engine.close(closing.ending_of_open_work(), closing.ending_of_process());
+    }
+
+    /// Ends open runs, and delivers what is left. Only the first call does anything.
     pub fn shut_down(&self, closing: &Closing) -> Result<(), ShutdownError> {
         let began = Instant::now();
         let mut is_shut_down = lock(&self.is_shut_down);
@@ -88,7 +105,8 @@ impl Running {
             return Ok(());
         }
         *is_shut_down = true;
-        self.engine.close(closing.ending_of_open_work(), closing.ending_of_process());
+        self.engine.settle_unconfirmed(closing.failure().as_deref());
+        self.end_open_work(closing);
         self.drains.iter().for_each(|drain| drain.close());
         self.wait_for_drains(began);
 

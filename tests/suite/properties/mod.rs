@@ -1,5 +1,6 @@
 //! Seeded property tests.
 
+mod async_trees;
 mod parsers;
 #[cfg(unix)]
 mod secrets;

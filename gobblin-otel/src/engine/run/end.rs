@@ -1,25 +1,25 @@
 //! Ends a run, and works out its outcome.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use gobblin_core::model::{
-    CommitPolicy, Explanation, Finished, Progress, RunRecord, State, TaskRecord, Usage, Workers,
-};
+use gobblin_core::model::{CommitPolicy, Evidence, Explanation, Finished, Progress, State, TaskRecord, Workers};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use gobblin_core::totals::{Ending, TOO_MANY_STAGES};
 
-use super::start::Run;
+use super::hints::FAILED_BY_EXIT;
+use super::start::{Run, StoppedRun};
 use crate::engine::log_buffer::LogBuffer;
 use crate::engine::observer::{Change, EndedRun};
 use crate::engine::role::JoinReason;
 use crate::engine::services::Services;
-use crate::engine::task_table::TaskTable;
 
 impl Run {
     /// Ends the run, and with it any task or stage that is still running. Only the first call counts.
-    pub fn end(&self, ending: Ending) {
+    pub fn end(self: &Arc<Self>, ending: Ending) {
         let at_close = self.open_runs.upgrade().and_then(|runs| lock(&runs).closed.clone());
+        let is_closing = at_close.is_some();
         let of_tasks = at_close.unwrap_or_else(|| Ending::Cancelled("still running when its job ended".into()));
         // Both of these can take a while, so they come before any lock.
         let workers = self.ask_for_workers();
@@ -43,8 +43,21 @@ impl Run {
         publisher.take_ended(&mut table);
         self.publish_ended(&mut publisher);
         self.publish_log(LogBuffer::take_all);
-        let ended = self.conclude(table, ending, workers, usage);
-        self.publish(Change::Ended(&ended));
+        let work = &self.info.work;
+        let own_counts = self.services.unattributed.close(&work.tally);
+        let mut notes = work.take_notes();
+        let ending = notes.take_ending(ending);
+        if ending == Ending::Finished && !is_closing {
+            let tasks = cut_short.iter().map(|(task, _)| ("task", &task.name, &task.work));
+            let stages = stages_cut_short.iter().map(|(entry, _)| ("stage", &entry.stage.name, &entry.work));
+            if let Some((kind, name, _)) = tasks.chain(stages).find(|(_, _, work)| work.is_plain_span()) {
+                self.warn_of_held_span(kind, name, "its job ended");
+            }
+        }
+        table.stages.end_inherited(&ending);
+        let duration = work.started.elapsed();
+        let stopped = StoppedRun { run: self.clone(), table, notes, ending, own_counts, duration, usage, workers };
+        let ended = self.hold_if_unconfirmed(stopped).map(StoppedRun::publish);
         drop(publisher);
 
         let observer = &self.services.observer;
@@ -54,13 +67,37 @@ impl Run {
         for (entry, figures) in &stages_cut_short {
             observer.after_stage(&self.info, entry, figures);
         }
+        if let Some(ended) = &ended {
+            self.after_end(ended);
+        }
+        self.unregister();
+        observer.wait_until_stored();
+    }
+
+    /// Leaves a run that would commit to wait for the process's exit, if its success is unconfirmed. Gives any other back.
+    fn hold_if_unconfirmed(&self, stopped: StoppedRun) -> Option<StoppedRun> {
+        let evidence = stopped.notes.evidence;
+        let Some(open_runs) = self.open_runs.upgrade().filter(|_| evidence != Evidence::Confirmed) else {
+            return Some(stopped);
+        };
+        let (state, _) =
+            self.outcome(stopped.ending.clone(), &stopped.table.progress(&self.info), stopped.table.cause());
+        if state != State::Committed {
+            return Some(stopped);
+        }
+        lock(&open_runs).unconfirmed.hold(stopped, self.info.start.name.clone(), evidence, Instant::now())
+    }
+
+    /// What follows the publishing of the ending, with no lock held.
+    fn after_end(&self, ended: &EndedRun) {
+        if let Some(open_runs) = self.open_runs.upgrade() {
+            lock(&open_runs).unconfirmed.note_ending(&ended.record.name, ended.record.error.is_none());
+        }
         self.warn_of_missing_stage(&ended.record);
         if ended.record.warnings.iter().any(|logged| logged.message == TOO_MANY_STAGES) {
             self.services.diagnostics.warn_once("many stages", TOO_MANY_STAGES);
         }
-        observer.after_run(&self.info, &ended);
-        self.unregister();
-        observer.wait_until_stored();
+        self.services.observer.after_run(&self.info, ended);
     }
 
     /// The run's workers and some of their tasks, if it was handed over and has not ended.
@@ -96,29 +133,25 @@ impl Run {
     }
 
     /// Works out the totals and the outcome, once every task has ended.
-    fn conclude(
-        &self,
-        mut table: TaskTable,
-        ending: Ending,
-        workers: Option<(Workers, Vec<Arc<TaskRecord>>)>,
-        usage: Usage,
-    ) -> EndedRun {
-        let work = &self.info.work;
-        let own_counts = self.services.unattributed.close(&work.tally);
-        let mut notes = work.take_notes();
-        let ending = notes.take_ending(ending);
-        table.stages.end_inherited(&ending);
+    fn conclude(&self, stopped: StoppedRun) -> EndedRun {
+        let StoppedRun { mut table, notes, ending, own_counts, duration, usage, workers, .. } = stopped;
         let mut progress = Progress { sequence: table.next_sequence(), ..table.progress(&self.info) };
         self.complete(&mut progress, &own_counts, &notes, usage);
-        let duration = work.started.elapsed();
         progress.duration_ms = duration.as_millis() as u64;
 
+        let (state, error) = self.outcome(ending.clone(), &progress, table.cause());
+        if state == State::Committed {
+            self.warn_of_withheld_points(&notes);
+        }
         let mut record = self.record(progress, &notes);
+        // A failure that was seen needs no confirming.
+        if state == State::Committed || matches!(&ending, Ending::Failed(error) if error.ends_with(FAILED_BY_EXIT)) {
+            record.evidence = notes.evidence;
+        }
         // No worker can make good a stage's own failure under this policy. Programs that know no stages go by `finished`.
         let policy = record.settings.commit_policy;
         let is_decided = policy == CommitPolicy::Full && record.progress.stage_cause().is_some();
         let is_open = ending == Ending::Finished && !is_decided;
-        let (state, error) = self.outcome(ending, &record.progress, table.cause());
         record.state = state;
         record.error = error;
         record.settle_figures();
@@ -158,23 +191,6 @@ impl Run {
         (if error.is_some() { State::Failed } else { State::Committed }, error)
     }
 
-    fn warn_of_missing_stage(&self, ended: &RunRecord) {
-        let Some(name) = &ended.settings.records_from else { return };
-        let is_whole =
-            ended.sharing.as_ref().is_none_or(|sharing| !sharing.workers.is_unknown && sharing.workers.running == 0);
-        if ended.worker.is_some() || !is_whole || ended.progress.all_work.is_some() {
-            return;
-        }
-        let stages: Vec<_> = ended.progress.stages.iter().map(|stage| &*stage.name).collect();
-        let fix =
-            if stages.is_empty() { "it has no stages".into() } else { format!("name one of {}", stages.join(", ")) };
-        let job = &ended.name;
-        let warning = format_args!(
-            "job.records.from is `{name}`, which is no stage of `{job}`, so its records are the sum of all work; {fix}"
-        );
-        self.services.diagnostics.warn_once("job.records.from", warning);
-    }
-
     fn unregister(&self) {
         let Some(open_runs) = self.open_runs.upgrade() else { return };
         let mut open_runs = lock(&open_runs);
@@ -183,5 +199,32 @@ impl Run {
         } else {
             open_runs.own.remove(&self.info.start.id);
         }
+    }
+}
+
+impl StoppedRun {
+    /// Tells the observer of the ending. The run's `publisher` must be held.
+    fn publish(self) -> EndedRun {
+        let run = self.run.clone();
+        let ended = run.conclude(self);
+        run.publish(Change::Ended(&ended));
+        ended
+    }
+
+    /// Ends a run that has waited for the process's exit.
+    pub fn conclude(self) {
+        let run = self.run.clone();
+        let publisher = lock(&run.publisher);
+        let ended = self.publish();
+        drop(publisher);
+        run.after_end(&ended);
+        run.services.observer.wait_until_stored();
+    }
+
+    /// As [`Self::conclude`], after the process has failed in the way that `failure` says.
+    pub fn fail_by_exit(mut self, failure: &str) {
+        let failure = self.run.services.diagnostics.secrets().clean(failure, text::ERROR_LIMIT - FAILED_BY_EXIT.len());
+        self.ending = Ending::Failed(format!("{failure}{FAILED_BY_EXIT}"));
+        self.conclude();
     }
 }

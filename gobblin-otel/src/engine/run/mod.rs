@@ -5,11 +5,12 @@
 //! `publisher` first, and whatever can block or call other people's code runs under neither.
 
 mod end;
+mod hints;
 mod log;
 mod progress;
 mod start;
 mod tasks;
 
-pub(super) use self::start::OpenRuns;
+pub(super) use self::start::{OpenRuns, StoppedRun};
 pub(crate) use self::start::{Run, RunOptions};
 pub(super) use self::tasks::{NoStage, NoTask};

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use crate::engine::watchdog::Watchdog;
 use gobblin_core::cluster::handover::RunContext;
 use gobblin_core::model::ids::epoch_ms;
-use gobblin_core::model::{RunRecord, TaskKey, Usage};
+use gobblin_core::model::{Counts, RunRecord, TaskKey, TaskRecord, Usage, Workers};
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
@@ -19,6 +20,7 @@ use crate::engine::services::{Services, UsageReader};
 use crate::engine::stage::StageAttempt;
 use crate::engine::stage_table::StageTable;
 use crate::engine::task_table::TaskTable;
+use crate::engine::unconfirmed::Unconfirmed;
 use crate::engine::updates::Updates;
 use crate::engine::warnings::Warnings;
 use crate::engine::work::{Notes, RunInfo, TraceSpan, Work};
@@ -32,6 +34,7 @@ pub(crate) struct OpenRuns {
     pub implicit: Option<Arc<Run>>,
     /// How the runs end that are still open, once the engine takes no more.
     pub closed: Option<Ending>,
+    pub(in crate::engine) unconfirmed: Unconfirmed<StoppedRun>,
 }
 
 pub(crate) struct Run {
@@ -47,6 +50,18 @@ pub(crate) struct Run {
     pub(super) read_usage: Option<UsageReader>,
     pub(super) peak_memory: AtomicU64,
     pub(super) open_runs: Weak<Mutex<OpenRuns>>,
+}
+
+/// A run whose code has stopped, with all that its ending is made from.
+pub(in crate::engine) struct StoppedRun {
+    pub(super) run: Arc<Run>,
+    pub(super) table: TaskTable,
+    pub(super) notes: Notes,
+    pub(super) ending: Ending,
+    pub(super) own_counts: Counts,
+    pub(super) duration: Duration,
+    pub(super) usage: Usage,
+    pub(super) workers: Option<(Workers, Vec<Arc<TaskRecord>>)>,
 }
 
 pub(super) struct Publisher {
@@ -125,7 +140,7 @@ impl Run {
         if record.worker.is_none() {
             publisher.watchdog = Watchdog::of(&record.settings);
         }
-        let mut info = RunInfo { start: Arc::new(record), work };
+        let mut info = RunInfo { start: Arc::new(record), work, parts: Default::default() };
         // A worker that is killed at once must still fail its inherited stage.
         let stages = table.progress(&info).stages;
         Arc::make_mut(&mut info.start).progress.stages = stages;

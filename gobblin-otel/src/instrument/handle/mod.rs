@@ -1,23 +1,24 @@
 //! Jobs, stages and tasks whose outcome is a closure's `Result`.
 
-mod scope;
+mod plan;
 mod setters;
 
 use std::fmt::{self, Display};
 
 use tracing::Span;
 
-use self::scope::{Handle, Plan};
-use self::setters::setters;
+use self::plan::Plan;
+use self::setters::{note, setters};
 use super::callsites::Part;
 use super::counter::Counter;
 use super::handover::Handover;
 use super::render::render;
+use super::scope::Scope;
 
 /// Prepares a run of the job called `name`.
 ///
-/// A handle makes the same span as the field `gobblin.job`, and does what a plain span cannot:
-/// it passes any level filter, sees an `Err` and a dropped future, and ends when its closure does.
+/// It does for a closure what the attribute of the same name does for a function. Its tasks are made from
+/// the handle, so they find their run on any thread, however many jobs are running.
 ///
 /// ```
 /// # let capture = gobblin_otel::testing::capture();
@@ -37,7 +38,7 @@ pub fn job(name: impl Display) -> JobBuilder {
     JobBuilder(Plan::job(name))
 }
 
-/// A run that has not started. See [`job`].
+/// A run that has not started. See [`job()`].
 #[must_use = "a job starts only with `run` or `run_async`"]
 pub struct JobBuilder(Plan);
 
@@ -87,7 +88,7 @@ impl JobBuilder {
     ///
     /// An `Err` fails the run with the error's `{:#}` text. So does a panic, which goes on unwinding.
     pub fn run<T, E: Display>(self, work: impl FnOnce(&Job) -> Result<T, E>) -> Result<T, E> {
-        self.0.run(|handle| work(&Job(handle)))
+        self.0.run(|scope| work(&Job(scope)))
     }
 
     /// As [`Self::run`], for a future. The run starts at the first poll, and is cancelled if the
@@ -112,13 +113,13 @@ impl JobBuilder {
         F: Future<Output = Result<T, E>>,
         W: FnOnce(Job) -> F,
     {
-        self.0.run_async(|handle| work(Job(handle)))
+        self.0.run_async(|scope| work(Job(scope)))
     }
 }
 
 /// A running job. Clones may go to other threads, and do not keep the run open.
 #[derive(Clone)]
-pub struct Job(Handle);
+pub struct Job(Scope);
 
 impl Job {
     /// Prepares a task of this run. It may run on any thread.
@@ -144,24 +145,24 @@ impl Job {
 
     /// Says how many tasks the run has in all, as `gobblin.expected_tasks` does.
     pub fn set_expected_tasks(&self, tasks: u64) {
-        self.0.note(|_, notes| notes.expected.tasks = Some(tasks));
+        note(&self.0, |_, notes| notes.expected.tasks = Some(tasks));
     }
 
     setters!("job");
 
     /// The counter for work that the job does outside its tasks.
     pub fn counter(&self) -> Counter {
-        self.0.counter()
+        Counter::of(&self.0.unit)
     }
 
     /// The run's id, or `None` if it is not monitored.
     pub fn id(&self) -> Option<String> {
-        self.0.id()
+        self.0.unit.id()
     }
 
     /// The context with which other processes join this run.
     pub fn handover(&self) -> Handover {
-        self.0.handover()
+        Handover::of(&self.0.unit)
     }
 
     /// The job's span, to be the `parent:` of spans on other threads.
@@ -188,7 +189,7 @@ impl StageBuilder {
 
     /// Runs `work` as the stage, as [`JobBuilder::run`] does for a job.
     pub fn run<T, E: Display>(self, work: impl FnOnce(&Stage) -> Result<T, E>) -> Result<T, E> {
-        self.0.run(|handle| work(&Stage(handle)))
+        self.0.run(|scope| work(&Stage(scope)))
     }
 
     /// Runs a future as the stage, as [`JobBuilder::run_async`] does for a job.
@@ -198,7 +199,7 @@ impl StageBuilder {
         F: Future<Output = Result<T, E>>,
         W: FnOnce(Stage) -> F,
     {
-        self.0.run_async(|handle| work(Stage(handle)))
+        self.0.run_async(|scope| work(Stage(scope)))
     }
 }
 
@@ -206,7 +207,7 @@ impl StageBuilder {
 ///
 /// Its watermarks and its cursor become the job's once it has succeeded.
 #[derive(Clone)]
-pub struct Stage(Handle);
+pub struct Stage(Scope);
 
 impl Stage {
     /// Prepares a task of this stage. It may run on any thread.
@@ -216,12 +217,12 @@ impl Stage {
 
     /// The counter for work that the stage does outside its tasks.
     pub fn counter(&self) -> Counter {
-        self.0.counter()
+        Counter::of(&self.0.unit)
     }
 
     /// The context with which other processes join this stage.
     pub fn handover(&self) -> Handover {
-        self.0.handover()
+        Handover::of(&self.0.unit)
     }
 
     /// The stage's span, to be the `parent:` of spans on other threads.
@@ -260,7 +261,7 @@ impl TaskBuilder {
 
     /// Runs `work` as the task, as [`JobBuilder::run`] does for a job.
     pub fn run<T, E: Display>(self, work: impl FnOnce(&Task) -> Result<T, E>) -> Result<T, E> {
-        self.0.run(|handle| work(&Task(handle)))
+        self.0.run(|scope| work(&Task(scope)))
     }
 
     /// Runs a future as the task, as [`JobBuilder::run_async`] does for a job.
@@ -270,28 +271,28 @@ impl TaskBuilder {
         F: Future<Output = Result<T, E>>,
         W: FnOnce(Task) -> F,
     {
-        self.0.run_async(|handle| work(Task(handle)))
+        self.0.run_async(|scope| work(Task(scope)))
     }
 }
 
 /// A running task. Clones may go to other threads, and do not keep the task open.
 #[derive(Clone)]
-pub struct Task(Handle);
+pub struct Task(Scope);
 
 impl Task {
     /// The task's counter.
     pub fn counter(&self) -> Counter {
-        self.0.counter()
+        Counter::of(&self.0.unit)
     }
 
     /// The task's id, or `None` if it is not monitored.
     pub fn id(&self) -> Option<String> {
-        self.0.id()
+        self.0.unit.id()
     }
 
     /// The context with which other processes add work beneath this task.
     pub fn handover(&self) -> Handover {
-        self.0.handover()
+        Handover::of(&self.0.unit)
     }
 
     /// The task's span, to be the `parent:` of spans and events on other threads.
@@ -303,13 +304,19 @@ impl Task {
 }
 
 macro_rules! debug_as {
-    ($($type:ident . $field:ident),*) => {$(
+    ($type:ident, $field:literal, |$handle:ident| $value:expr) => {
         impl fmt::Debug for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($type)).field(stringify!($field), &self.0.$field()).finish_non_exhaustive()
+                let $handle = &self.0;
+                f.debug_struct(stringify!($type)).field($field, &$value).finish_non_exhaustive()
             }
         }
-    )*};
+    };
 }
 
-debug_as!(JobBuilder.name, Job.id, StageBuilder.name, Stage.stage_name, TaskBuilder.name, Task.id);
+debug_as!(JobBuilder, "name", |plan| plan.name());
+debug_as!(StageBuilder, "name", |plan| plan.name());
+debug_as!(TaskBuilder, "name", |plan| plan.name());
+debug_as!(Job, "id", |scope| scope.unit.id());
+debug_as!(Stage, "stage_name", |scope| scope.unit.stage_name());
+debug_as!(Task, "id", |scope| scope.unit.id());

@@ -1,27 +1,33 @@
-//! Turns `tracing` spans into OpenTelemetry spans, through the stock layer wherever that is needed.
+//! Turns `tracing` spans into OpenTelemetry spans, by passing them on to the stock layer of `tracing-opentelemetry`.
 
-use std::any::TypeId;
-use std::cell::RefCell;
-use std::sync::{Arc, OnceLock};
+use std::any::{TypeId, type_name};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once, OnceLock};
 
+use gobblin_core::support::diagnostics::Diagnostics;
 use opentelemetry::trace::TraceContextExt;
-use opentelemetry::{Context as OtelContext, ContextGuard, KeyValue};
+use opentelemetry::{Context as OtelContext, KeyValue};
 use opentelemetry_sdk::trace::SdkTracer;
 use tracing::dispatcher::WeakDispatch;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Dispatch, Event, Subscriber};
+use tracing::{Dispatch, Event, Metadata, Subscriber};
 use tracing_opentelemetry::{OpenTelemetryLayer, get_otel_context};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::Context;
-use tracing_subscriber::registry::{LookupSpan, Registry, SpanRef};
+use tracing_subscriber::registry::{LookupSpan, Registry};
 
 use super::filter::{ExportFilter, PREFIX};
-use super::rival::RivalCheck;
-use super::stand_in::{Export, StandIns};
+use super::stand_in::{self, BridgeTracer, StockLayer, WasStarted};
+use super::twin;
 use crate::engine::Engine;
+use crate::instrument::callsites::value_set;
 use crate::instrument::unit_span::{DeferredSpan, UnitSpan};
+
+const SECOND_LAYER: &str = "the subscriber already has an OpenTelemetry layer, so spans are left to it, and lack their \
+                            run's outcome; remove it and pass its provider to `Builder::tracer_provider`";
 
 /// How the layer makes traces.
 pub(crate) struct Tracing {
@@ -32,71 +38,100 @@ pub(crate) struct Tracing {
     pub is_ours: bool,
 }
 
-thread_local! {
-    /// The spans that this thread is in, outermost first.
-    static ENTERED: RefCell<Vec<Entered>> = const { RefCell::new(Vec::new()) };
-}
-
-struct Entered {
-    id: Id,
-    /// Whether the stock layer was told, and so must be told of the exit.
-    is_stock: bool,
-    _context: Option<ContextGuard>,
-}
-
 pub(super) struct Bridge<S> {
-    stock: OpenTelemetryLayer<S, SdkTracer>,
-    stand_ins: StandIns,
+    pub stock: StockLayer<S>,
+    tracer: BridgeTracer,
+    pub filter: ExportFilter,
     /// The tracer of deferred spans, if there may be any.
     deferring_tracer: Option<Arc<SdkTracer>>,
     /// The span of the process that started this one.
     inherited: Option<OtelContext>,
-    /// Set if the subscriber is built on the usual registry, which stand-ins need.
-    dispatch: OnceLock<WeakDispatch>,
-    rival: RivalCheck,
+    dispatch: Arc<OnceLock<WeakDispatch>>,
+    /// Two OpenTelemetry layers panic on their first shared span, so ours is switched off beside another.
+    is_off: AtomicBool,
+    outer_layer_check: Once,
 }
 
 impl<S: Subscriber + for<'span> LookupSpan<'span>> Bridge<S> {
-    pub fn new(Tracing { tracer, filter, is_ours }: Tracing, engine: &Engine) -> Self {
+    /// The bridge, unless the type of the subscriber shows that it has an OpenTelemetry layer.
+    pub fn new(Tracing { tracer, filter, is_ours }: Tracing, engine: &Engine) -> Option<Self> {
+        // This is only a hint, which spares that layer the loss of the span on which we would find it.
+        if type_name::<S>().contains("::OpenTelemetryLayer<") {
+            engine.diagnostics().warn(SECOND_LAYER);
+            return None;
+        }
         let inherited = engine.services.inherited.span.as_deref().and_then(UnitSpan::from_engine);
-        Self {
-            stock: OpenTelemetryLayer::new(tracer.clone())
-                .with_tracked_inactivity(false)
-                .with_threads(false)
-                .with_target(false),
-            stand_ins: StandIns::new(tracer.clone(), ExportFilter(filter)),
+        Some(Self {
+            stock: stock_layer(BridgeTracer(tracer.clone())),
+            tracer: BridgeTracer(tracer.clone()),
+            filter: ExportFilter(filter),
             deferring_tracer: is_ours.then(|| Arc::new(tracer)),
             inherited: inherited.map(UnitSpan::as_parent),
-            dispatch: OnceLock::new(),
-            rival: RivalCheck::new(),
-        }
+            dispatch: Arc::default(),
+            is_off: AtomicBool::new(false),
+            outer_layer_check: Once::new(),
+        })
+    }
+
+    /// A second stock layer like ours, to be put in the subscriber for `OpenTelemetrySpanExt` to find.
+    pub fn twin(&self) -> impl Layer<S> + Send + Sync + use<S>
+    where
+        S: Send + Sync,
+    {
+        twin::new(stock_layer(self.tracer.clone()), self.dispatch.clone())
     }
 
     pub fn on_register_dispatch(&self, dispatch: &Dispatch) {
-        if dispatch.is::<Registry>() {
-            self.dispatch.get_or_init(|| dispatch.downgrade());
-            self.stand_ins.on_register_dispatch(dispatch);
+        self.dispatch.get_or_init(|| dispatch.downgrade());
+    }
+
+    /// The context that the stock layer has for the span `id`. Asking for it starts the span.
+    fn context_of(&self, id: &Id) -> Option<OtelContext> {
+        get_otel_context(id, &self.dispatch.get()?.upgrade()?)
+    }
+
+    /// Must come before anything else for each new span.
+    pub fn look_for_second_layer(&self, id: &Id, ctx: &Context<'_, S>, diagnostics: &Diagnostics) {
+        if self.is_off() || self.dispatch.get().is_none() {
+            return;
         }
+        let switch_off = || {
+            self.is_off.store(true, Relaxed);
+            diagnostics.warn_once("second layer", SECOND_LAYER);
+        };
+        // A layer inside ours has seen the span already. Its filter may have hidden earlier spans from it.
+        if TypeId::of::<S>() != TypeId::of::<Registry>() && self.context_of(id).is_some() {
+            return switch_off();
+        }
+        self.outer_layer_check.call_once(|| {
+            if self.has_outer_layer(id, ctx) {
+                switch_off();
+            }
+        });
     }
 
-    fn dispatch(&self) -> Option<Dispatch> {
-        self.dispatch.get()?.upgrade()
-    }
-
-    /// Must come before anything else for the first span.
-    pub fn look_for_rival(&self, id: &Id, engine: &Engine) {
-        self.rival.run_once::<S>(id, || self.dispatch(), engine.diagnostics());
+    /// The outermost OpenTelemetry layer is the one whose tracer starts a span on request.
+    fn has_outer_layer(&self, id: &Id, ctx: &Context<'_, S>) -> bool {
+        let probe = OtelContext::new().with_value(WasStarted::default()).with_telemetry_suppressed();
+        self.start_stand_in(id, Some(probe.clone()), ctx);
+        let is_answered = self.context_of(id).is_some();
+        self.stock.on_close(id.clone(), ctx.clone());
+        is_answered && !probe.get().is_some_and(|WasStarted(flag)| flag.load(Relaxed))
     }
 
     /// Whether spans are left to another OpenTelemetry layer.
     pub fn is_off(&self) -> bool {
-        self.rival.has_rival()
+        self.is_off.load(Relaxed)
+    }
+
+    pub fn exports(&self, metadata: &Metadata<'_>) -> bool {
+        self.filter.exports(metadata)
     }
 
     /// The context that a new span goes beneath, unless that is the current one.
-    fn other_parent(&self, attributes: &Attributes<'_>, span: &SpanRef<'_, S>) -> Option<OtelContext> {
+    fn other_parent(&self, attributes: &Attributes<'_>) -> Option<OtelContext> {
         if !attributes.is_contextual() {
-            return Some(self.stand_ins.context_at(span.parent(), || self.dispatch()).unwrap_or_default());
+            return Some(attributes.parent().and_then(|parent| self.context_of(parent)).unwrap_or_default());
         }
         // A root span continues the trace of the process that started this one.
         let inherited = self.inherited.as_ref()?;
@@ -104,142 +139,76 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Bridge<S> {
         is_root.then(|| inherited.clone())
     }
 
-    /// Tells the stock layer of a new span, if it is exported. `parent` overrides its place in the tree.
-    pub fn start_stock_span(
-        &self,
-        attributes: &Attributes<'_>,
-        span: &SpanRef<'_, S>,
-        parent: Option<OtelContext>,
-        ctx: &Context<'_, S>,
-    ) {
-        if !self.stand_ins.filter.exports(attributes.metadata()) {
+    /// Tells the stock layer of a new span. `parent` overrides its place in the tree.
+    pub fn start_span(&self, attributes: &Attributes<'_>, id: &Id, parent: Option<OtelContext>, ctx: &Context<'_, S>) {
+        let parent = parent.or_else(|| self.other_parent(attributes));
+        if self.exports(attributes.metadata()) {
+            let _parent_is_current = parent.map(OtelContext::attach);
+            self.stock.on_new_span(&Attributes::new(attributes.metadata(), attributes.values()), id, ctx.clone());
             return;
         }
-        let _parent_is_current = parent.or_else(|| self.other_parent(attributes, span)).map(OtelContext::attach);
-        self.stock.on_new_span(&Attributes::new(attributes.metadata(), attributes.values()), &span.id(), ctx.clone());
+        let has_target = match &parent {
+            Some(parent) => parent.has_active_span(),
+            None => OtelContext::map_current(TraceContextExt::has_active_span),
+        };
+        if has_target {
+            self.start_stand_in(id, parent, ctx);
+        }
+    }
+
+    /// Gives the span `id` a stand-in for the span of `target`, or else of the current context.
+    fn start_stand_in(&self, id: &Id, target: Option<OtelContext>, ctx: &Context<'_, S>) {
+        let _target_is_current = target.map(OtelContext::attach);
+        let no_values = value_set(&stand_in::METADATA, &[]);
+        self.stock.on_new_span(&Attributes::new(&stand_in::METADATA, &no_values), id, ctx.clone());
     }
 
     /// The span that the stock layer has for `id`, which now stands for a job or a task.
     pub fn stock_span(&self, id: &Id) -> Option<Arc<UnitSpan>> {
-        Some(Arc::new(UnitSpan::Stock(get_otel_context(id, &self.dispatch()?)?)))
+        Some(Arc::new(UnitSpan::Stock(self.context_of(id)?)))
     }
 
-    /// Gives a task its ids and the context within it, unless it needs the stock layer from the start.
-    pub fn defer_task_span(
+    /// Gives a task a deferred span, unless it needs the SDK's from the start. `parent` overrides its place in the tree.
+    pub fn start_deferred_span(
         &self,
         attributes: &Attributes<'_>,
-        span: &SpanRef<'_, S>,
+        id: &Id,
         parent: Option<&OtelContext>,
-    ) -> Option<(Arc<UnitSpan>, OtelContext)> {
+        ctx: &Context<'_, S>,
+    ) -> Option<Arc<UnitSpan>> {
         let tracer = self.deferring_tracer.as_ref()?;
-        self.dispatch.get()?;
         let fields = typed_fields(attributes)?;
         let defer = |parent: &OtelContext| DeferredSpan::beneath(parent, attributes.metadata(), fields, tracer);
-        if let Some(parent) = parent {
-            return defer(parent);
-        }
-        match self.other_parent(attributes, span) {
-            Some(parent) => defer(&parent),
-            None => OtelContext::map_current(defer),
-        }
+        let (span, within) = match parent.cloned().or_else(|| self.other_parent(attributes)) {
+            Some(parent) => defer(&parent)?,
+            None => OtelContext::map_current(defer)?,
+        };
+        self.start_stand_in(id, Some(within), ctx);
+        Some(span)
     }
 
-    pub fn on_record(&self, span: &SpanRef<'_, S>, values: &Record<'_>, ctx: &Context<'_, S>) {
-        if self.stand_ins.filter.exports(span.metadata()) {
-            self.ensure_stand_in(span);
-            self.stock.on_record(&span.id(), values, ctx.clone());
+    pub fn on_record(&self, id: &Id, metadata: &Metadata<'_>, values: &Record<'_>, ctx: &Context<'_, S>) {
+        if self.exports(metadata) {
+            self.stock.on_record(id, values, ctx.clone());
         }
     }
 
     pub fn on_event(&self, event: &Event<'_>, ctx: Context<'_, S>) {
-        if !self.stand_ins.filter.exports(event.metadata()) {
-            return;
+        if self.exports(event.metadata()) {
+            self.stock.on_event(event, ctx);
         }
-        if let Some(span) = ctx.event_span(event) {
-            self.ensure_stand_in(&span);
-        }
-        self.stock.on_event(event, ctx);
     }
 
     pub fn on_follows_from(&self, id: &Id, follows: &Id, ctx: Context<'_, S>) {
-        for id in [id, follows] {
-            match ctx.span(id) {
-                Some(span) if self.stand_ins.filter.exports(span.metadata()) => self.ensure_stand_in(&span),
-                _ => return,
-            }
-        }
-        self.stock.on_follows_from(id, follows, ctx);
-    }
-
-    fn ensure_stand_in(&self, span: &SpanRef<'_, S>) {
-        if self.dispatch.get().is_some() {
-            self.stand_ins.ensure(span, || self.dispatch());
-        }
-    }
-
-    /// Makes the span's context the current one, as the stock layer would.
-    pub fn on_enter(&self, id: &Id, ctx: Context<'_, S>) {
-        let Some(span) = ctx.span(id) else { return };
-        let export = self.stand_ins.export_of(&span);
-        let is_stock = matches!(export, Export::Stock);
-        let context = match export {
-            Export::Stock => {
-                self.stock.on_enter(id, ctx.clone());
-                None
-            }
-            Export::Deferred(context) => Some(context),
-            Export::Skipped => match span.parent() {
-                // It has been carried here from elsewhere, and brings its place in the trace along.
-                Some(parent) if !is_innermost(&parent.id()) => {
-                    self.stand_ins.context_at(Some(parent), || self.dispatch())
-                }
-                _ => None,
-            },
-        };
-        let entered = Entered { id: id.clone(), is_stock, _context: context.map(OtelContext::attach) };
-        // A thread that is ending has no stack any more, and then its spans have no context.
-        let _ = ENTERED.try_with(|stack| stack.borrow_mut().push(entered));
-    }
-
-    pub fn on_exit(&self, id: &Id, ctx: Context<'_, S>) {
-        let take = |stack: &RefCell<Vec<Entered>>| {
-            let mut stack = stack.borrow_mut();
-            let at = stack.iter().rposition(|entered| entered.id == *id)?;
-            Some(stack.remove(at))
-        };
-        if let Ok(Some(Entered { is_stock: true, .. })) = ENTERED.try_with(take) {
-            self.stock.on_exit(id, ctx);
-        }
-    }
-
-    /// Whether the stock layer has the span, if it is no task with a deferred span.
-    pub fn exports(&self, span: &SpanRef<'_, S>) -> bool {
-        self.stand_ins.filter.exports(span.metadata())
-    }
-
-    /// Ends a span that the stock layer has.
-    pub fn close_stock_span(&self, id: Id, ctx: Context<'_, S>) {
-        self.stock.on_close(id, ctx);
-    }
-
-    /// # Safety
-    /// As [`Layer::downcast_raw`].
-    #[allow(unsafe_code, reason = "the trait's method is unsafe")]
-    pub unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
-        self.rival.note_downcast(id);
-        if self.is_off() {
-            return None;
-        }
-        // SAFETY: both uphold the same contract.
-        unsafe {
-            if self.dispatch.get().is_some() { self.stand_ins.downcast_raw(id) } else { self.stock.downcast_raw(id) }
+        let is_exported = |id| ctx.metadata(id).is_some_and(|metadata| self.exports(metadata));
+        if is_exported(id) && is_exported(follows) {
+            self.stock.on_follows_from(id, follows, ctx);
         }
     }
 }
 
-fn is_innermost(id: &Id) -> bool {
-    let innermost = ENTERED.try_with(|stack| stack.borrow().last().map(|entered| entered.id.clone()));
-    innermost.is_ok_and(|innermost| innermost.as_ref() == Some(id))
+fn stock_layer<S: Subscriber + for<'span> LookupSpan<'span>>(tracer: BridgeTracer) -> StockLayer<S> {
+    OpenTelemetryLayer::new(tracer).with_tracked_inactivity(false).with_threads(false).with_target(false)
 }
 
 /// The fields that the stock layer would export as numbers or flags. A task's record has them only

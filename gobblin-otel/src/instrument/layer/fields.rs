@@ -113,6 +113,7 @@ pub(super) struct Fields {
     pub stage: Option<String>,
     pub task: Option<String>,
     pub attempt: Option<u32>,
+    pub joins_inherited: bool,
     pub records_and_bytes: [u64; 2],
     pub named: Vec<(&'static str, u64)>,
     pub notes: Option<Notes>,
@@ -161,6 +162,7 @@ impl Fields {
                 Some(attempt @ 1..) => self.attempt = Some(attempt),
                 _ => return Err("attempts are numbered from 1"),
             },
+            "join_inherited" if !is_event => self.joins_inherited = true,
             "expected_records" => self.notes().expected.records = Some(count()?),
             "expected_bytes" => self.notes().expected.bytes = Some(count()?),
             "expected_tasks" => self.notes().expected.tasks = Some(count()?),
@@ -224,6 +226,28 @@ pub(super) fn logged_text(event: &tracing::Event<'_>) -> String {
         line.remove(0);
     }
     line
+}
+
+/// The error in the event of `#[instrument(ret)]`, if the function has returned one. Without `err`, that event has the
+/// whole `Result` in the form of `Debug`.
+pub(super) fn returned_error(event: &tracing::Event<'_>) -> Option<String> {
+    /// Takes text only while that may be an error, as any other value may be huge.
+    struct ErrorText(String);
+
+    impl Write for ErrorText {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.push_str(text);
+            if self.0.starts_with("Err(") || "Err(".starts_with(&self.0) { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+
+    let mut text = ErrorText(String::new());
+    event.record(&mut each(|_, value| {
+        if let Value::Other(value) = value {
+            let _ = write!(text, "{value:?}");
+        }
+    }));
+    Some(text.0.strip_prefix("Err(")?.strip_suffix(')')?.to_owned())
 }
 
 /// An event's message, and its fields apart from it.

@@ -26,7 +26,16 @@ pub(crate) fn only_counts(metadata: &Metadata<'_>) -> bool {
 
 /// Whether it has the shape of the event that `#[instrument(err)]` emits.
 pub(super) fn is_bare_error(metadata: &Metadata<'_>) -> bool {
-    metadata.fields().len() == 1 && metadata.fields().iter().all(|field| field.name() == "error")
+    has_only_field(metadata, "error")
+}
+
+/// Whether it has the shape of the event that `#[instrument(ret)]` emits.
+pub(super) fn is_bare_return(metadata: &Metadata<'_>) -> bool {
+    has_only_field(metadata, "return")
+}
+
+fn has_only_field(metadata: &Metadata<'_>, name: &str) -> bool {
+    metadata.fields().len() == 1 && metadata.fields().field(name).is_some()
 }
 
 /// Whether it is a span of an HTTP library. Those come with every frame and carry no pipeline's work,
@@ -56,6 +65,10 @@ pub(crate) struct LayerFilter {
 }
 
 impl LayerFilter {
+    pub fn makes_traces(&self) -> bool {
+        self.exported.is_some()
+    }
+
     fn wants(&self, metadata: &Metadata<'_>) -> bool {
         if self.engine.is_none() {
             return false;
@@ -64,9 +77,11 @@ impl LayerFilter {
         if has_our_fields(metadata) || (metadata.is_span() && !is_of_connection(metadata)) {
             return true;
         }
-        let is_trouble = metadata.is_event() && (*metadata.level() <= Level::WARN || is_bare_error(metadata));
+        let is_trouble = metadata.is_event() && *metadata.level() <= Level::WARN;
+        let is_outcome = metadata.is_event() && (is_bare_error(metadata) || is_bare_return(metadata));
         let is_logged = |logging: &Arc<Logging>| logging.may_want(metadata.target(), *metadata.level());
         is_trouble
+            || is_outcome
             || (!metadata.is_span() && self.logging.as_ref().is_some_and(is_logged))
             || self.exported.as_ref().is_some_and(|filter| filter.exports(metadata))
     }

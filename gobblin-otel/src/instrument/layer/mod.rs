@@ -3,18 +3,18 @@
 mod bridge;
 mod fields;
 mod filter;
-mod registry_view;
-mod rival;
+mod global_filter;
 mod shortcut;
 mod stand_in;
+mod twin;
+mod units;
 
-use std::any::TypeId;
 use std::sync::Arc;
 
 use gobblin_core::model::JobSettings;
 use gobblin_core::support::sync::on_our_thread;
 use gobblin_core::support::text::VALUE_LIMIT;
-use gobblin_core::totals::Ending;
+use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Level, Subscriber};
 use tracing_log::NormalizeEvent;
@@ -24,28 +24,48 @@ use tracing_subscriber::registry::{LookupSpan, SpanRef};
 use self::bridge::Bridge;
 pub(crate) use self::bridge::Tracing;
 use self::fields::{Carrier, Fields};
-use self::filter::{ExportFilter, has_our_fields, is_bare_error};
+use self::filter::has_our_fields;
 pub(crate) use self::filter::{LayerFilter, only_counts};
+use self::global_filter::{GlobalFilterCheck, check_static_level};
 use self::shortcut::Shortcut;
+use self::units::{Traced, adopter_of, apply_event, note_fields, start_unit};
 use super::logging::{LogEntry, Logging, level_of};
 use super::marker::{Marker, with_nearest};
+use super::plain_span::{self, PlainSpan};
 use super::unit_span::UnitSpan;
-use super::{callsites, closing, panics};
-use crate::engine::{Engine, RunOptions, TraceSpan, Unit};
+use super::{callsites, closing};
+use crate::engine::{Engine, Unit};
+
+/// Whose subscriber the layer goes into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Host {
+    Ours,
+    Theirs,
+}
 
 /// The layer, with its own filter. Without an engine it does nothing.
 pub(crate) fn new<S>(
     engine: Option<Arc<Engine>>,
     tracing: Option<Tracing>,
     logging: Option<Arc<Logging>>,
+    host: Host,
 ) -> impl Layer<S> + Send + Sync
 where
     S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
 {
-    let exported = tracing.as_ref().map(|tracing| ExportFilter(tracing.filter.clone()));
-    let bridge = tracing.zip(engine.as_ref()).map(|(tracing, engine)| Bridge::new(tracing, engine));
-    let layer = RunLayer { engine: engine.clone(), bridge, logging: logging.clone(), shortcut: Shortcut::new() };
-    layer.with_filter(LayerFilter { engine, logging, exported })
+    let bridge = tracing.zip(engine.as_ref()).and_then(|(tracing, engine)| Bridge::new(tracing, engine));
+    let exported = bridge.as_ref().map(|bridge| bridge.filter.clone());
+    let mut global_filter = None;
+    if let Some(engine) = &engine {
+        check_static_level(engine.diagnostics());
+        if host == Host::Theirs {
+            global_filter = Some(GlobalFilterCheck::new(engine.services.diagnostics.clone()));
+        }
+    }
+    let twin = bridge.as_ref().map(Bridge::twin);
+    let shortcut = Shortcut::new();
+    let layer = RunLayer { engine: engine.clone(), bridge, logging: logging.clone(), shortcut, global_filter };
+    layer.and_then(twin).with_filter(LayerFilter { engine, logging, exported })
 }
 
 struct RunLayer<S> {
@@ -53,13 +73,7 @@ struct RunLayer<S> {
     bridge: Option<Bridge<S>>,
     logging: Option<Arc<Logging>>,
     shortcut: Shortcut,
-}
-
-/// The exported span of a job or a task, and the context within it if the span is deferred.
-#[derive(Default)]
-struct Traced {
-    span: Option<Arc<UnitSpan>>,
-    deferred_context: Option<opentelemetry::Context>,
+    global_filter: Option<GlobalFilterCheck>,
 }
 
 impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
@@ -96,23 +110,24 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
         ctx: &Context<'_, S>,
     ) -> Traced {
         let Some(bridge) = self.bridge() else { return Traced::default() };
-        if may_defer && let Some((deferred, context)) = bridge.defer_task_span(attributes, span, parent.as_ref()) {
-            return Traced { span: Some(deferred), deferred_context: Some(context) };
+        if may_defer && let Some(deferred) = bridge.start_deferred_span(attributes, &span.id(), parent.as_ref(), ctx) {
+            return Traced { span: Some(deferred), is_deferred: true };
         }
-        bridge.start_stock_span(attributes, span, parent, ctx);
-        Traced { span: bridge.stock_span(&span.id()), deferred_context: None }
+        bridge.start_span(attributes, &span.id(), parent, ctx);
+        Traced { span: bridge.stock_span(&span.id()), is_deferred: false }
     }
 
     /// Handles a new span that has some of our fields, and that no handle has made.
     fn start_span(&self, engine: &Engine, attributes: &Attributes<'_>, span: &SpanRef<'_, S>, ctx: &Context<'_, S>) {
         let fields = Fields::read(engine, Carrier::of_span(span.metadata()), |visitor| attributes.record(visitor));
+        let plain = (!callsites::is_of_attribute(span.metadata())).then(PlainSpan::new);
         if fields.job.is_some() {
             let traced = self.trace_unit(attributes, span, None, false, ctx);
-            return start_unit(engine, span, fields, None, traced);
+            return start_unit(engine, span, fields, None, traced, plain);
         }
         if !fields.names_unit() {
             if let Some(bridge) = self.bridge() {
-                bridge.start_stock_span(attributes, span, None, ctx);
+                bridge.start_span(attributes, &span.id(), None, ctx);
             }
             return note_fields(engine, span, fields);
         }
@@ -126,13 +141,16 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
         // The span of a task that is in no run is an ordinary one, which only the stock layer ends.
         let is_in_open_run = above.run().is_some_and(|run| !run.info.work.tally.is_closed());
         let traced = self.trace_unit(attributes, span, parent_in_trace, is_in_open_run, ctx);
-        start_unit(engine, span, fields, Some(above), traced);
+        start_unit(engine, span, fields, Some(above), traced, plain);
     }
 
     /// Applies an event's `gobblin.*` fields. Returns whether they told of an error.
     fn count(&self, engine: &Engine, event: &Event<'_>, ctx: &Context<'_, S>) -> bool {
         let mut fields = Fields::read(engine, Carrier::Event, |visitor| event.record(visitor));
         let fails = fields.notes.as_ref().is_some_and(|notes| notes.error.is_some());
+        if fields.notes.is_some() {
+            plain_span::note_work();
+        }
         // The usual case borrows the unit, as cloning it would write to a shared cache line.
         let apply_and_remember = |unit: &Unit| {
             apply_event(unit, &mut fields);
@@ -176,135 +194,34 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
     }
 }
 
-/// What a stage or a task with no span above it goes beneath.
-fn adopter_of(engine: &Engine, fields: &Fields) -> Unit {
-    if fields.stage.is_some() { engine.adopt_into_job() } else { engine.adopt() }
-}
-
-/// Starts the job, the stage or the task that `fields` name, and marks `span` as its own.
-fn start_unit<'a, R: LookupSpan<'a>>(
-    engine: &Engine,
-    span: &SpanRef<'a, R>,
-    mut fields: Fields,
-    above: Option<Unit>,
-    traced: Traced,
-) {
-    let notes = fields.notes.take().unwrap_or_default();
-    let trace_span = traced.span.map(|span| span as Arc<dyn TraceSpan>);
-    let attempt = fields.attempt.unwrap_or(1);
-    let above = || above.unwrap_or_else(|| adopter_of(engine, &fields));
-    let warn_of_both = |outer: &str, inner: &str| {
-        let warning = format_args!(
-            "a span has both `gobblin.{outer}` and `gobblin.{inner}`; it counts as the {outer}, so give the {inner} a span of its own"
-        );
-        engine.diagnostics().warn_once("two units", warning);
-    };
-    let unit = if let Some(job) = &fields.job {
-        if fields.stage.is_some() || fields.task.is_some() {
-            warn_of_both("job", if fields.task.is_some() { "task" } else { "stage" });
-        }
-        engine.start_job(job, notes, trace_span, RunOptions::default())
-    } else if let Some(stage) = &fields.stage {
-        if fields.task.is_some() {
-            warn_of_both("stage", "task");
-        }
-        above().start_stage(stage, attempt, notes, trace_span)
-    } else if let Some(task) = &fields.task {
-        above().start_task(task, attempt, notes, trace_span)
-    } else {
-        return;
-    };
-    span.extensions_mut().replace(Marker {
-        unit: Some(unit),
-        ends_with_span: true,
-        was_made_in_panic: std::thread::panicking(),
-        span: None,
-        deferred_context: traced.deferred_context,
-    });
-}
-
-/// Passes the fields of a span to the nearest job or task at or above it.
-fn note_fields<'a, R: LookupSpan<'a>>(engine: &Engine, span: &SpanRef<'a, R>, fields: Fields) {
-    if fields.attempt.is_some() {
-        engine.diagnostics().warn_once(
-            "lone attempt",
-            "the field `gobblin.attempt` is ignored: give it together with `gobblin.task` or `gobblin.stage`",
-        );
-    }
-    if let Some(notes) = fields.notes {
-        let nearest = with_nearest(span.scope().next(), Unit::clone);
-        nearest.unwrap_or_else(|| engine.adopt()).note(notes);
-    }
-}
-
-fn apply_event(unit: &Unit, fields: &mut Fields) {
-    if let Some(tally) = unit.tally() {
-        tally.records_and_bytes.add(fields.records_and_bytes);
-        for &(name, amount) in &fields.named {
-            if let Some(cells) = tally.named(name) {
-                cells.add([amount]);
-            }
-        }
-    }
-    if let Some(notes) = fields.notes.take() {
-        unit.note(notes);
-    }
-}
-
-/// Fails the span's job or task, as a panic is unwinding through the span.
-fn fail_by_panic<'a, R: LookupSpan<'a>>(span: &SpanRef<'a, R>) {
-    let unit = match span.extensions().get() {
-        Some(Marker { unit: Some(unit), ends_with_span: true, was_made_in_panic: false, .. }) => unit.clone(),
-        _ => return,
-    };
-    unit.fail(&panics::describe(unit.work().map(|work| work.started), None));
-}
-
-/// The job or task whose `#[instrument(err)]` emitted `event`, if any. The macro gives the span
-/// and the event the same place in the code.
-fn returned_from<S: Subscriber + for<'span> LookupSpan<'span>>(
-    event: &Event<'_>,
-    ctx: &Context<'_, S>,
-) -> Option<Unit> {
-    let of_event = event.metadata();
-    if !is_bare_error(of_event) {
-        return None;
-    }
-    let span = ctx.event_span(event)?;
-    if span.metadata().file() != of_event.file() || span.metadata().line() != of_event.line() {
-        return None;
-    }
-    span.extensions().get::<Marker>()?.unit.clone()
-}
-
 impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
     fn on_register_dispatch(&self, dispatch: &Dispatch) {
         if let Some(bridge) = &self.bridge {
             bridge.on_register_dispatch(dispatch);
+        }
+        if let Some(check) = &self.global_filter {
+            check.watch(dispatch);
         }
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, ctx: Context<'_, S>) {
         let metadata = attributes.metadata();
         let Some(engine) = self.engine_for(metadata) else { return };
-        let is_ours = has_our_fields(metadata);
-        match &self.bridge {
-            Some(bridge) => bridge.look_for_rival(id, engine),
-            None if !is_ours => return,
-            None => {}
+        if let Some(bridge) = &self.bridge {
+            bridge.look_for_second_layer(id, &ctx, engine.diagnostics());
+        }
+        if !has_our_fields(metadata) {
+            if let Some(bridge) = self.bridge() {
+                bridge.start_span(attributes, id, None, &ctx);
+            }
+            return;
         }
         let Some(span) = ctx.span(id) else { return };
-        if !is_ours {
-            if let Some(bridge) = self.bridge() {
-                bridge.start_stock_span(attributes, &span, None, &ctx);
-            }
-        } else if callsites::is_of_handle(metadata) {
+        plain_span::note_work();
+        if callsites::is_of_handle(metadata) {
             let traced = self.trace_unit(attributes, &span, None, !callsites::is_of_job_handle(metadata), &ctx);
-            span.extensions_mut().replace(Marker {
-                span: traced.span,
-                deferred_context: traced.deferred_context,
-                ..Marker::of_handle(None)
-            });
+            let marker = Marker { span: traced.span, is_deferred: traced.is_deferred, ..Marker::default() };
+            span.extensions_mut().replace(marker);
         } else {
             self.start_span(engine, attributes, &span, &ctx);
         }
@@ -314,17 +231,19 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
         let Some(span) = ctx.span(id) else { return };
         let Some(engine) = self.engine_for(span.metadata()) else { return };
         if let Some(bridge) = self.bridge() {
-            bridge.on_record(&span, values, &ctx);
+            bridge.on_record(id, span.metadata(), values, &ctx);
         }
         if !has_our_fields(span.metadata()) {
             return;
         }
+        plain_span::note_work();
         let fields = Fields::read(engine, Carrier::of_span(span.metadata()), |visitor| values.record(visitor));
         if !fields.names_unit() || span.extensions().get::<Marker>().is_some() {
             return note_fields(engine, &span, fields);
         }
-        let traced = Traced { span: self.bridge().and_then(|bridge| bridge.stock_span(id)), deferred_context: None };
-        start_unit(engine, &span, fields, with_nearest(span.parent(), Unit::clone), traced);
+        let traced = Traced { span: self.bridge().and_then(|bridge| bridge.stock_span(id)), is_deferred: false };
+        let above = with_nearest(span.parent(), Unit::clone);
+        start_unit(engine, &span, fields, above, traced, Some(PlainSpan::named_later()));
         self.shortcut.forget_everywhere();
     }
 
@@ -339,10 +258,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
             return;
         }
         self.log(engine, event, &ctx);
-        if let Some(unit) = returned_from(event, &ctx) {
-            unit.fail(&fields::logged_text(event));
-            fails = true;
-        }
+        fails |= units::take_result(event, &ctx);
         if !fails && *metadata.level() <= Level::WARN && !on_our_thread() {
             let unit = with_nearest(ctx.event_span(event), Unit::clone).or_else(|| engine.adopter());
             if let Some(run) = unit.as_ref().and_then(Unit::run) {
@@ -363,20 +279,19 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
 
     fn on_enter(&self, id: &Id, ctx: Context<'_, S>) {
         self.shortcut.forget();
+        let (Some(_), Some(span)) = (self.engine(), ctx.span(id)) else { return };
+        units::enter(&span);
         if let Some(bridge) = self.bridge() {
-            bridge.on_enter(id, ctx);
+            bridge.stock.on_enter(id, ctx.clone());
         }
     }
 
     fn on_exit(&self, id: &Id, ctx: Context<'_, S>) {
         self.shortcut.forget();
-        if std::thread::panicking()
-            && let Some(span) = ctx.span(id)
-        {
-            fail_by_panic(&span);
-        }
+        let (Some(_), Some(span)) = (self.engine(), ctx.span(id)) else { return };
+        units::exit(&span);
         if let Some(bridge) = self.bridge() {
-            bridge.on_exit(id, ctx);
+            bridge.stock.on_exit(id, ctx.clone());
         }
     }
 
@@ -384,31 +299,29 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
         let (Some(_), Some(span)) = (self.engine(), ctx.span(&id)) else { return };
         let mut marker = None;
         if has_our_fields(span.metadata()) {
-            if std::thread::panicking() {
-                fail_by_panic(&span);
-            }
             marker = span.extensions_mut().remove::<Marker>();
         }
-        if let Some(Marker { unit: Some(unit), ends_with_span: true, .. }) = &marker {
-            unit.end(Ending::Finished);
-        }
-        let Some(bridge) = self.bridge() else { return };
-        let run = match marker {
-            Some(Marker { deferred_context: Some(_), .. }) => return,
-            // The exported span of a job or a task has ended with it.
-            Some(_) => None,
-            None if bridge.exports(&span) => {
-                with_nearest(span.parent(), |unit| Some(unit.run()?.info.clone())).flatten()
-            }
-            None => return,
+        let Some(bridge) = self.bridge() else {
+            return marker.into_iter().for_each(units::close);
         };
-        drop(span);
-        closing::within(run, || bridge.close_stock_span(id, ctx));
-    }
-
-    #[allow(unsafe_code, reason = "`OpenTelemetrySpanExt` finds the stock layer by downcasting")]
-    unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
-        // SAFETY: the caller's contract is passed on unchanged.
-        unsafe { self.bridge.as_ref()?.downcast_raw(id) }
+        match marker {
+            // A stand-in that was never entered passes on what it holds only now.
+            Some(marker) if marker.is_deferred => {
+                bridge.stock.on_close(id, ctx.clone());
+                units::close(marker);
+            }
+            // A run may wait for the process's exit, and the stock layer would end its span now.
+            Some(marker) if matches!(marker.unit, Some(Unit::Job(_))) => units::close(marker),
+            // The engine ends the exported span of a stage or a task, before the stock layer would.
+            Some(marker) => {
+                units::close(marker);
+                bridge.stock.on_close(id, ctx.clone());
+            }
+            None if bridge.exports(span.metadata()) => {
+                let run = with_nearest(span.parent(), |unit| Some(unit.run()?.info.clone())).flatten();
+                closing::within(run, || bridge.stock.on_close(id, ctx.clone()));
+            }
+            None => bridge.stock.on_close(id, ctx.clone()),
+        }
     }
 }

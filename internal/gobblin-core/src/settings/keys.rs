@@ -40,7 +40,7 @@ pub const KEYS: &[Key] = &[
     process("serve.token.file", ""),
     process("shutdown.timeout", "5s"),
     process("shutdown.on.signal", "false"),
-    process("job.adopt.orphans", ""),
+    process("job.adopt.orphans", "true"),
     job("job.commit.policy", "full"),
     job("job.required.tasks", ""),
     job("job.records.from", ""),

@@ -66,8 +66,8 @@ pub struct Settings {
     pub shutdown_timeout: Duration,
     /// `shutdown.on.signal`.
     pub shutdown_on_signal: bool,
-    /// `job.adopt.orphans`, if set.
-    pub adopt_orphans: Option<bool>,
+    /// `job.adopt.orphans`.
+    pub adopt_orphans: bool,
     /// `traces.filter`.
     pub traces_filter: String,
     /// `metrics.prometheus.address`.
@@ -156,7 +156,7 @@ impl Settings {
             journal_max_size: values.get("journal.max.size", values::size).unwrap_or_default(),
             shutdown_timeout: values.get("shutdown.timeout", values::duration).unwrap_or_default(),
             shutdown_on_signal: values.is_on("shutdown.on.signal"),
-            adopt_orphans: values.get("job.adopt.orphans", values::flag),
+            adopt_orphans: values.get("job.adopt.orphans", values::flag).unwrap_or(true),
             traces_filter: values.get("traces.filter", features.check_filter).unwrap_or_default(),
             prometheus_address: values.get("metrics.prometheus.address", values::address),
             job_counters: values

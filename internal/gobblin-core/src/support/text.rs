@@ -61,8 +61,12 @@ pub fn is_web_address(url: &str) -> bool {
 
 /// An error and its causes on one line.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+    add_causes(error.to_string(), error.source())
+}
+
+/// The `text` of an error, followed by its `source` and the causes of that.
+pub fn add_causes(mut text: String, source: Option<&(dyn Error + 'static)>) -> String {
+    for cause in std::iter::successors(source, |&cause| cause.source()) {
         let cause = cause.to_string();
         // Many errors already quote their source.
         if !text.contains(&cause) {

@@ -24,7 +24,7 @@ mod worker;
 pub use self::cleanup::{Stranded, stranded};
 pub use self::destination::{Destination, EventFilter, Origin};
 pub use self::outbox::Outbox;
-pub use self::pending::{WantedTasks, pending_events};
+pub use self::pending::{WantedTasks, before_reading_pending, pending_events};
 pub use self::replay::{Replayed, replay};
 pub use self::route::{Route, SinkDestination};
 pub use self::sink::{Sink, SinkError};

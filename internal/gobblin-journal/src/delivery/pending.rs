@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::queue::EventQueue;
 use crate::files::{self, Disk, LocalDisk, Manifest, segment};
@@ -12,6 +12,13 @@ use gobblin_core::support::sync::lock;
 /// This process's journaled queues, each with the root of its journal. A query is made without a
 /// monitor at hand, so this has to be global.
 static QUEUES: Mutex<Vec<(Weak<EventQueue>, PathBuf)>> = Mutex::new(Vec::new());
+
+static BEFORE_READING: OnceLock<fn(&str)> = OnceLock::new();
+
+/// Has `flush` called with a job's name before its events are looked for, to queue any that are being held back.
+pub fn before_reading_pending(flush: fn(&str)) {
+    BEFORE_READING.get_or_init(|| flush);
+}
 
 pub(super) fn register(queue: &Arc<EventQueue>, root: &Path) {
     let mut queues = lock(&QUEUES);
@@ -37,6 +44,9 @@ pub enum WantedTasks<'a> {
 /// not among them has been delivered, or was dropped or refused. So a caller that asks the
 /// destination *afterwards* misses nothing. Journals are only read, and those that cannot be are skipped.
 pub fn pending_events(root: &Path, destination: &str, job: &str, tasks: WantedTasks<'_>) -> Vec<Event> {
+    if let Some(flush) = BEFORE_READING.get() {
+        flush(job);
+    }
     let mut roots = BTreeSet::from([root.to_owned()]);
     let mut queues = Vec::new();
     let registered = lock(&QUEUES).clone();

@@ -11,7 +11,7 @@ use super::json::serialize_times;
 use super::stage::StageReport;
 use super::task::TaskReport;
 use crate::model::ids::system_time;
-use crate::model::{AttemptRecord, Cursor, RunRecord, State, TaskRecord};
+use crate::model::{AttemptRecord, Cursor, Evidence, RunRecord, State, TaskRecord};
 
 /// One run of a job: its outcome, its totals, its stages and its tasks.
 ///
@@ -54,6 +54,12 @@ impl Report {
     /// Whether the run failed by the death of its process. Its figures are then the last known.
     pub fn is_lost(&self) -> bool {
         self.run.lost
+    }
+
+    /// Whether the job's result was seen. It was not if the job is a plain span that closed with no error and no
+    /// return value.
+    pub fn is_confirmed(&self) -> bool {
+        self.run.evidence == Evidence::Confirmed
     }
 
     /// Why the run failed or was cancelled.
@@ -275,6 +281,7 @@ impl Serialize for Report {
         map.serialize_entry("cursor", &self.cursor())?;
         map.serialize_entry("backfill", &self.is_backfill())?;
         map.serialize_entry("replaced workers", &self.replaced_workers())?;
+        map.serialize_entry("confirmed", &self.is_confirmed())?;
         map.end()
     }
 }

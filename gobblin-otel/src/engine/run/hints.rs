@@ -1,0 +1,67 @@
+//! Tells the user what to change where the way in which a program is marked up has changed a run's result.
+
+use gobblin_core::model::{Evidence, RunRecord};
+
+use super::start::Run;
+use crate::engine::work::Notes;
+
+/// Follows the exit status or the panic in the error of a run whose success was unconfirmed.
+pub(super) const FAILED_BY_EXIT: &str = ", just after the job's span closed without showing a result; \
+                                         mark the job's function with `#[gobblin_otel::job]` to record its real outcome";
+
+impl Run {
+    /// Says `warning` on stderr, once for each `topic`, and keeps it with the run, for its report and its page.
+    fn hint(&self, topic: &str, warning: String) {
+        self.services.diagnostics.warn_once(topic, &warning);
+        self.keep_logged("WARN", warning);
+    }
+
+    /// For a job, a stage or a task whose plain span was still open at `moment`.
+    pub fn warn_of_held_span(&self, kind: &str, name: &str, moment: &str) {
+        let warning = format!(
+            "the span of the {kind} `{name}` was still held when {moment}, perhaps by a background task, so it is \
+             cancelled; mark its function with `#[gobblin_otel::{kind}]`, which ends it when the function does"
+        );
+        self.hint("held span", warning);
+    }
+
+    /// For a run that commits. `notes` are the job's own.
+    pub(super) fn warn_of_withheld_points(&self, notes: &Notes) {
+        let parts = &self.info.parts;
+        let job = &self.info.start.name;
+        if self.info.start.settings.backfill {
+            return;
+        }
+        if notes.evidence == Evidence::FutureClosed && (notes.has_resume_point() || parts.has_resume_point()) {
+            let warning = format!(
+                "`{job}` moves no cursor or watermark, as the plain span of a future does not show whether that finished; \
+                 mark the job's function with `#[gobblin_otel::job]`, or add `ret` to its `#[instrument]`"
+            );
+            self.hint("unconfirmed future", warning);
+        } else if parts.has_unconfirmed_future() && parts.has_resume_point() {
+            let warning = format!(
+                "tasks or stages of `{job}` move no cursor or watermark, as the plain span of a future does not show whether \
+                 that finished; mark their functions with `#[gobblin_otel::task]` or `#[gobblin_otel::stage]`, or add `ret` \
+                 to their `#[instrument]`"
+            );
+            self.hint("unconfirmed future", warning);
+        }
+    }
+
+    pub(super) fn warn_of_missing_stage(&self, ended: &RunRecord) {
+        let Some(name) = &ended.settings.records_from else { return };
+        let is_whole =
+            ended.sharing.as_ref().is_none_or(|sharing| !sharing.workers.is_unknown && sharing.workers.running == 0);
+        if ended.worker.is_some() || !is_whole || ended.progress.all_work.is_some() {
+            return;
+        }
+        let stages: Vec<_> = ended.progress.stages.iter().map(|stage| &*stage.name).collect();
+        let fix =
+            if stages.is_empty() { "it has no stages".into() } else { format!("name one of {}", stages.join(", ")) };
+        let job = &ended.name;
+        let warning = format_args!(
+            "job.records.from is `{name}`, which is no stage of `{job}`, so its records are the sum of all work; {fix}"
+        );
+        self.services.diagnostics.warn_once("job.records.from", warning);
+    }
+}

@@ -1,0 +1,101 @@
+//! Starts the job, stage or task of a function that has one of the attributes.
+
+use std::fmt::Display;
+
+use tracing::field::Value;
+use tracing::{Dispatch, Span, dispatcher};
+use tracing_core::callsite::{Callsite, DefaultCallsite};
+
+use super::callsites::{consult_filters, value_set};
+use super::early_job;
+use super::lookup::{engine_of, make_current, nearest_unit};
+use super::render::render;
+use super::scope::Scope;
+use crate::engine::Unit;
+
+/// One call of such a function, before its work starts.
+pub struct Call {
+    callsite: &'static DefaultCallsite,
+    name: String,
+    attempt: Option<u32>,
+    joins_inherited: bool,
+    /// Set until a future is first polled, to the span that was current when it was made.
+    caller: Option<Span>,
+}
+
+impl Call {
+    /// A call of the function at `callsite`.
+    pub fn new<N: Display + ?Sized>(callsite: &'static DefaultCallsite, name: &N) -> Self {
+        Self { callsite, name: render(format_args!("{name}")), attempt: None, joins_inherited: false, caller: None }
+    }
+
+    /// Takes any type of integer. The layer warns of one that is out of range, as it does of 0.
+    pub fn attempt(mut self, attempt: impl TryInto<u32>) -> Self {
+        self.attempt = Some(attempt.try_into().unwrap_or(0));
+        self
+    }
+
+    /// As `JobBuilder::join_inherited`.
+    pub fn join_inherited(mut self) -> Self {
+        self.joins_inherited = true;
+        self
+    }
+
+    /// Marks the call as one that makes a future. If that is dropped before its first poll, the work is cancelled.
+    pub fn of_future(mut self) -> Self {
+        self.caller = Some(Span::current());
+        self
+    }
+
+    /// Starts the work, with the values of the attribute's `fields`.
+    pub fn start(mut self, fields: &[&dyn Value]) -> Scope {
+        self.start_once(fields)
+    }
+
+    fn start_once(&mut self, fields: &[&dyn Value]) -> Scope {
+        // A spawned future is polled outside any job, so it goes beneath the one that made it.
+        let caller = self.caller.take().filter(|caller| !caller.is_none() && !is_within_unit());
+        let _subscriber = caller.as_ref().and_then(|caller| caller.with_subscriber(|(_, its)| make_current(its))?);
+        let dispatch = dispatcher::get_default(Dispatch::clone);
+        let is_monitored = engine_of(&dispatch).is_some();
+        if !is_monitored && self.callsite.metadata().fields().field("gobblin.job").is_some() {
+            early_job::remember(&self.name);
+        }
+        if !consult_filters(self.callsite, &dispatch) && !is_monitored {
+            return Scope { span: Span::none(), unit: Unit::Unmonitored };
+        }
+
+        let metadata = self.callsite.metadata();
+        let name = self.name.as_str();
+        let attempt = self.attempt.as_ref().map(|attempt| attempt as &dyn Value);
+        let joins_inherited = self.joins_inherited.then_some(&true as &dyn Value);
+        let mut values = vec![Some(&name as &dyn Value), attempt, joins_inherited, None];
+        values.extend(fields.iter().copied().map(Some));
+        values.resize(metadata.fields().len(), None);
+        let values = value_set(metadata, &values);
+        let span = match caller.filter(|caller| unit_at(caller).is_some()) {
+            Some(caller) => Span::child_of(&caller, metadata, &values),
+            None => Span::new(metadata, &values),
+        };
+        // In a forked child the span has no unit of its own, and the one above it is not this call's to end.
+        let is_forked = engine_of(&dispatch).is_some_and(|engine| engine.is_forked());
+        let unit = if is_forked { None } else { unit_at(&span) };
+        Scope { span, unit: unit.unwrap_or(Unit::Unmonitored) }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if self.caller.is_some() {
+            Scope::cancel_unstarted(|| self.start_once(&[]));
+        }
+    }
+}
+
+fn unit_at(span: &Span) -> Option<Unit> {
+    span.with_subscriber(|(id, dispatch)| nearest_unit(dispatch, id))?
+}
+
+fn is_within_unit() -> bool {
+    dispatcher::get_default(|dispatch| dispatch.current_span().id().and_then(|id| nearest_unit(dispatch, id)).is_some())
+}

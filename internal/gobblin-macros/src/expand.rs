@@ -1,0 +1,166 @@
+//! Wraps a function's body in calls of `gobblin_otel::__private`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, ExprAsync, Ident, Item, ItemFn, Result, Stmt, parse_quote};
+
+use crate::arguments::{Arguments, Kind, borrow};
+use crate::signature::{output_type, return_future, without_impl_trait};
+
+pub(crate) fn expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let arguments = (|input: ParseStream<'_>| Arguments::parse(kind, input)).parse2(arguments)?;
+    let Item::Fn(mut function) = syn::parse2(item)? else {
+        return Err(Error::new(Span::call_site(), format!("a {} must be a function with a body", kind.name())));
+    };
+    if let Some(constness) = function.sig.constness {
+        return Err(Error::new(constness.span, format!("a {} cannot be a `const fn`", kind.name())));
+    }
+    let wrapper = Wrapper::new(kind, &arguments, &function);
+    if function.sig.asyncness.is_some() {
+        wrapper.wrap_async_function(&mut function);
+    } else if let Some(future) = returned_future(&mut function) {
+        wrapper.wrap_async_block(future);
+        let call = wrapper.call_of_future();
+        function.block.stmts.insert(0, parse_quote!(#call));
+    } else {
+        wrapper.wrap_function(&mut function);
+    }
+    Ok(function.into_token_stream())
+}
+
+/// The `async` block that the function ends with, bare or in `Box::pin` as `async_trait` writes it.
+fn returned_future(function: &mut ItemFn) -> Option<&mut ExprAsync> {
+    let Some(Stmt::Expr(last, None)) = function.block.stmts.last_mut() else { return None };
+    let inner = match last {
+        Expr::Call(call) => {
+            let Expr::Path(callee) = &*call.func else { return None };
+            let mut names = callee.path.segments.iter().rev().map(|segment| &segment.ident);
+            if names.next()? != "pin" || names.next()? != "Box" {
+                return None;
+            }
+            call.args.first_mut()?
+        }
+        other => other,
+    };
+    match inner {
+        Expr::Async(future) => Some(future),
+        _ => None,
+    }
+}
+
+/// The pieces of code that each kind of function is wrapped with.
+struct Wrapper {
+    /// The variable that holds the call, and then its scope. The user's code cannot see it.
+    variable: Ident,
+    /// Makes the `Call`.
+    call: TokenStream,
+    /// The statement that starts the job, stage or task.
+    start: TokenStream,
+    /// Where a result of the wrong type is reported.
+    output_span: Span,
+}
+
+impl Wrapper {
+    fn new(kind: Kind, arguments: &Arguments, function: &ItemFn) -> Self {
+        let variable = Ident::new("scope", Span::mixed_site());
+        let span_name = function.sig.ident.unraw().to_string();
+        let unit_field = format!("gobblin.{}", kind.name());
+        let field_names = arguments.fields.iter().map(|field| &field.name);
+        let field_values = arguments.fields.iter().map(|field| &field.value);
+        let name = match &arguments.name {
+            Some(name) => borrow(name),
+            None => quote!(&#span_name),
+        };
+        let attempt = arguments.attempt.iter().map(|attempt| quote_spanned!(attempt.span()=> .attempt(#attempt)));
+        let join = arguments.joins_inherited.then(|| quote!(.join_inherited()));
+        let call = quote! {
+            ::gobblin_otel::__private::Call::new(
+                ::gobblin_otel::__attribute_callsite!(#span_name, #unit_field #(, #field_names)*),
+                #name,
+            ) #(#attempt)* #join
+        };
+        let start = quote! {
+            #[allow(unused_parens)]
+            let #variable = #variable.start(&[#(#field_values),*]);
+        };
+        let output_span = match &function.sig.output {
+            syn::ReturnType::Default => function.sig.ident.span(),
+            syn::ReturnType::Type(_, output) => output.span(),
+        };
+        Self { variable, call, start, output_span }
+    }
+
+    fn call_of_future(&self) -> TokenStream {
+        let Self { variable, call, .. } = self;
+        quote! {
+            #[allow(unused_parens)]
+            let #variable = #call.of_future();
+        }
+    }
+
+    /// Calls the scope's `method` with the work, and with a closure that turns its error into text.
+    fn run(&self, method: &str, work: TokenStream) -> TokenStream {
+        let Self { variable, output_span, .. } = self;
+        let place = Span::mixed_site().located_at(*output_span);
+        let method = Ident::new(method, place);
+        let mut work: Vec<_> = work.into_iter().collect();
+        // The compiler blames the work for its result, so that is made to start at the return type.
+        if let Some(first) = work.first_mut() {
+            first.set_span(place);
+        }
+        quote_spanned! {place=>
+            #variable.#method(#(#work)*, |error| {
+                #[allow(unused_imports)]
+                use ::gobblin_otel::__private::{DescribeDisplay as _, DescribeError as _, DescribePointer as _};
+                (&&&::gobblin_otel::__private::Cause(error)).describe()
+            })
+        }
+    }
+
+    fn wrap_function(&self, function: &mut ItemFn) {
+        let Self { variable, call, start, .. } = self;
+        let body = typed_body(function);
+        let run = self.run("run", quote!(move || #body));
+        function.block.stmts = parse_quote! {
+            #[allow(unused_parens)]
+            let #variable = #call;
+            #start
+            #run
+        };
+    }
+
+    fn wrap_async_function(&self, function: &mut ItemFn) {
+        let call = self.call_of_future();
+        let start = &self.start;
+        let body = typed_body(function);
+        let run = self.run("run_async", quote!(async move #body));
+        function.block.stmts = match return_future(function) {
+            Some(take_arguments) => parse_quote!(#call async move { #take_arguments #start #run.await }),
+            None => parse_quote!(#call #start #run.await),
+        };
+    }
+
+    fn wrap_async_block(&self, future: &mut ExprAsync) {
+        let start = &self.start;
+        let run = self.run("run_async", future.to_token_stream());
+        future.block.stmts = parse_quote!(#start #run.await);
+    }
+}
+
+/// The body, led by a `return` that never runs. That gives a closure or an `async` block the function's return type.
+fn typed_body(function: &ItemFn) -> syn::Block {
+    let output = without_impl_trait(output_type(&function.sig));
+    let mut body = (*function.block).clone();
+    let typed_return = parse_quote! {
+        #[allow(unreachable_code, clippy::all, clippy::pedantic, clippy::restriction)]
+        if false {
+            let output: #output = loop {};
+            return output;
+        }
+    };
+    body.stmts.insert(0, typed_return);
+    body
+}
