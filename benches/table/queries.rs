@@ -22,7 +22,8 @@ const READERS: usize = 50;
 const SHRINK: u64 = if cfg!(debug_assertions) { 100 } else { 1 };
 
 /// The columns that copies of a run take from it unchanged.
-const COPIED: &str = "lost, sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail, mail_due, supplement, counted";
+const COPIED: &str =
+    "lost, last_sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail, mail_due";
 /// A schedule by which no job of a history is overdue.
 const SCHEDULE: [(&str, &str); 2] =
     [("GOBBLIN_ALERT_EXPECTED_CRON", "30 2 * * *"), ("GOBBLIN_ALERT_EXPECTED_GRACE", "3d")];

@@ -60,8 +60,8 @@ impl Context {
         Store::reader(Address::of(&self.settings))
     }
 
-    pub fn writer(&self) -> Store {
-        Store::writer(Address::of(&self.settings))
+    pub fn editor(&self) -> Store {
+        Store::editor(Address::of(&self.settings))
     }
 
     fn alert_setup(&self) -> Setup<'_> {
@@ -69,7 +69,7 @@ impl Context {
     }
 
     fn alert_store(&self) -> Option<Box<dyn AlertStore>> {
-        self.settings.some_job(|job| job.history).then(|| Box::new(self.writer()) as _)
+        self.settings.some_job(|job| job.history).then(|| Box::new(self.editor()) as _)
     }
 
     pub fn mailer(&self) -> std::io::Result<Mailer> {
@@ -87,7 +87,7 @@ impl Context {
         let mut reader = self.reader();
         let exists = self.settings.some_job(|job| job.history) && reader.exists()?;
         reader.close();
-        Ok(exists.then(|| self.writer()))
+        Ok(exists.then(|| self.editor()))
     }
 }
 

@@ -14,7 +14,8 @@ use gobblin_core::settings::SettingsError;
 use gobblin_core::support::text;
 
 use self::commands::{
-    Verdict, alerts, check, diff, doctor, exec, import, jobs, logs, prune, retire, runs, serve, show, snooze, stats,
+    Verdict, alerts, check, diff, doctor, exec, import, jobs, logs, migrate, prune, retire, runs, serve, show, snooze,
+    stats,
 };
 use self::context::{Context, Usage};
 use self::present::display;
@@ -65,6 +66,8 @@ enum Command {
     Prune(prune::Options),
     /// Copies the runs of an Apache Gobblin database into the history
     Import(import::Options),
+    /// Upgrades the history's tables, after which earlier releases cannot use them
+    Migrate,
     /// Prints a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -87,6 +90,7 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
         Command::Doctor(options) => doctor::run(&Context::load_for_findings(&config)?, &options),
         Command::Prune(options) => prune::run(&context()?, &options),
         Command::Import(options) => import::run(&context()?, &options),
+        Command::Migrate => migrate::run(&context()?),
         Command::Completions { shell } => {
             // Through a buffer, as the generator panics on a closed pipe.
             let mut script = Vec::new();

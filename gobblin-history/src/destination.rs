@@ -62,6 +62,7 @@ struct LiveRun {
 /// The route through a writer, whose connection the caller may have [shared](Store::share).
 pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
     let name = store.route_name();
+    store.note_as_pipelines();
     if let Place::Sqlite(path, true) = &store.address().0
         && let Some(kind) = crate::db::network_file_system(path)
     {
@@ -108,17 +109,12 @@ impl HistoryDestination {
             // They go in one call, so that an alert of this process never finds an ending without its log.
             let apply = |db: &mut Db| {
                 let exceptions = if batch.is_empty() { Default::default() } else { batch::apply(db, &batch)? };
-                let has_logs = logs.is_empty() || db.if_permitted(|db| logs::store(db, &logs))?.is_some();
-                Ok((exceptions, has_logs))
+                if !logs.is_empty() {
+                    logs::store(db, &logs)?;
+                }
+                Ok(exceptions)
             };
-            let (exceptions, has_logs) = self.store.call(apply).map_err(|error| error.cause)?;
-            if !has_logs {
-                self.diagnostics.warn_once(
-                    "no place for logs",
-                    "runs are stored without their logs, as the history's tables are of an earlier release or this user \
-                     may not write to those of logs; run `gobblin check` as a user who may alter them, and grant the new ones",
-                );
-            }
+            let exceptions: batch::Exceptions = self.store.call(apply).map_err(|error| error.cause)?;
             for id in batch.keys() {
                 if let Some(live) = self.live.get_mut(*id) {
                     live.written = Instant::now();
@@ -126,13 +122,6 @@ impl HistoryDestination {
             }
             for id in &exceptions.restored {
                 self.report_restored(id);
-            }
-            if exceptions.needs_upgrade {
-                self.diagnostics.warn_once(
-                    "old tables",
-                    "the history's tables are of an earlier release, so runs are stored without their stages, cursors \
-                     and backfill marks; run `gobblin check` as a user who may alter them",
-                );
             }
             for id in &exceptions.unknown {
                 self.report_unknown(id, batch.get(id.as_str()).map_or(0, |update| update.events.len()));

@@ -17,7 +17,7 @@ use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::mail::MailServer;
 use crate::support::pipeline::{Running, Sandbox};
 use crate::support::receiver::Receiver;
-use crate::support::{eventually, files_under, released};
+use crate::support::{eventually, files_under};
 
 mod mail {
     use super::*;
@@ -25,14 +25,13 @@ mod mail {
     on_each_database!(with_mail: outcomes_are_true_whatever_happens);
 
     fn outcomes_are_true_whatever_happens(database: &Database) {
-        run_trials(|| Database::new(database.kind), database.kind as u64, released::is_provided());
+        run_trials(|| Database::new(database.kind), database.kind as u64);
     }
 
     #[test]
     #[ignore = "needs PgBouncer and mailpit"]
     fn outcomes_are_true_whatever_happens_behind_pgbouncer() {
-        // The release does not work through a pooler.
-        run_trials(Database::pooled, 7, false);
+        run_trials(Database::pooled, 7);
     }
 }
 
@@ -46,7 +45,6 @@ struct Truth {
     tasks: u64,
     fails: bool,
     has_stuck_sink: bool,
-    is_of_release: bool,
     /// Whether it was told to finish. If it was also killed, either ending may be the true one.
     was_let_go: bool,
     was_killed: bool,
@@ -70,7 +68,6 @@ struct Trial<'a> {
     server: &'a MailServer,
     pager: Receiver,
     sandbox: Sandbox,
-    mixes_versions: bool,
     truths: Vec<Truth>,
     live: Vec<Live>,
     checks: Vec<Running>,
@@ -78,10 +75,6 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn uses_release(&mut self) -> bool {
-        self.mixes_versions && self.random.u8(..3) == 0
-    }
-
     fn start(&mut self) -> Option<&'static str> {
         let number = self.truths.len();
         // The last is more than a batch, and makes a journal whose ending is replayed first.
@@ -94,30 +87,14 @@ impl Trial<'_> {
         };
         let script = format!("job=r{number} tasks={tasks} fail={} sink={sink}", u8::from(fails));
         let script: Vec<_> = script.split(' ').collect();
-        let is_release = self.uses_release();
-        let process = if is_release { released::start(&self.sandbox, &script) } else { self.sandbox.start(&script) };
+        let process = self.sandbox.start(&script);
         self.live.push(Live { number, process, is_paused: false });
-        self.truths.push(Truth {
-            tasks: tasks + 1,
-            fails,
-            has_stuck_sink: sink != "none",
-            is_of_release: is_release,
-            ..Truth::default()
-        });
-        match (sink, is_release) {
-            ("none", false) => None,
-            ("none", true) => Some("runs of the release"),
-            _ => Some("stuck sinks"),
-        }
+        self.truths.push(Truth { tasks: tasks + 1, fails, has_stuck_sink: sink != "none", ..Truth::default() });
+        (sink != "none").then_some("stuck sinks")
     }
 
     fn start_check(&mut self) {
-        let check = if self.uses_release() {
-            released::gobblin(&self.sandbox, &["check"])
-        } else {
-            self.sandbox.spawn_gobblin(&["check"])
-        };
-        self.checks.push(check);
+        self.checks.push(self.sandbox.spawn_gobblin(&["check"]));
     }
 
     fn kill(&mut self, at: usize) -> &'static str {
@@ -331,9 +308,7 @@ impl Truth {
     /// No alert is lost, and none is left open after its recovery.
     fn assert_was_paged(&self, actions: &[&str], stored: Option<&Value>) {
         let has_failed = stored.map_or(self.fails && !self.was_killed, |run| run["job state"] == "FAILED");
-        // Only `check` tells a pager of the release's runs, and only of what is open and stored.
-        let may_be_unseen = self.is_of_release && self.has_recovered;
-        assert!(!has_failed || may_be_unseen || actions.contains(&"trigger"), "{actions:?} for {self:?}: {stored:?}");
+        assert!(!has_failed || actions.contains(&"trigger"), "{actions:?} for {self:?}: {stored:?}");
         // A pager's ledger goes with the database.
         if !self.predates_deletion {
             let is_open = actions.last() == Some(&"trigger");
@@ -358,8 +333,8 @@ fn given(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
-/// Trials take turns: one mixes versions, and in the next the database is deleted, which the release does not survive.
-fn run_trials(new_database: impl Fn() -> Database, stream: u64, has_release: bool) {
+/// In every second trial the database is deleted.
+fn run_trials(new_database: impl Fn() -> Database, stream: u64) {
     let server = MailServer::start();
     let total = given("FAULTS", 40);
     let trials = total.div_ceil(FAULTS_PER_TRIAL).max(2);
@@ -383,7 +358,6 @@ fn run_trials(new_database: impl Fn() -> Database, stream: u64, has_release: boo
             server: &server,
             pager,
             sandbox,
-            mixes_versions: has_release && !deletes,
             truths: Vec::new(),
             live: Vec::new(),
             checks: Vec::new(),

@@ -24,6 +24,8 @@ fn a_version_1_history_is_read_and_written() {
     let database = Database::new(Kind::Sqlite);
     let sandbox = &database.sandbox;
     copy_fixture(1, "history.db", sandbox);
+    assert_has(sandbox.gobblin(&["runs"]).code(1).stderr, "run `gobblin migrate`");
+    assert_has(sandbox.gobblin(&["migrate"]).code(0).stdout, "from version 1 to 3");
     for expected in [&[][..], &["new|COMMITTED|2|10|false"]] {
         let runs = each(&sandbox.query(&["runs"]), &["job name", "job state", "tasks", "records", "lost"]);
         assert_eq!(
@@ -99,6 +101,7 @@ fn a_version_2_history_keeps_its_rules_its_controls_and_the_messages_that_wait()
     let (database, receiver) = (Database::new(Kind::Sqlite), Receiver::start());
     let sandbox = receiver.channel(&database.sandbox, "webhook");
     copy_fixture(2, "history.db", &sandbox);
+    sandbox.gobblin(&["migrate"]).code(0);
     assert_eq!(
         each(&sandbox.query(&["jobs"]), &["job name", "snoozed until time"]),
         ["orders|4952118961408", "paged|null", "staged|null"]

@@ -29,7 +29,6 @@ mod prometheus;
 mod properties;
 mod questions;
 mod real_collector;
-mod released_version;
 mod settings;
 mod spans;
 mod stages;

@@ -220,12 +220,4 @@ fn totals_outlast_pruning_and_count_each_run_once(database: &Database) {
     assert_eq!(sandbox.query(&["prune", "--older-than", "1ms"])["runs"], 2);
     sandbox.gobblin(&["check"]);
     assert_eq!(samples(), expected);
-
-    // This is how the first release leaves a run.
-    sandbox.run(&["job=old"]).quiet();
-    database.execute("UPDATE gobblin_otel_runs SET counted = NULL, job_key = (SELECT job_key FROM gobblin_otel_jobs WHERE name = 'orders'), job_name = 'orders' WHERE job_name = 'old'");
-    for _ in 0..2 {
-        sandbox.gobblin(&["check"]);
-        assert!(samples().contains(&"records_total{} 57".to_owned()), "{:?}", samples());
-    }
 }

@@ -102,6 +102,12 @@ impl Check<'_> {
         for fault in &self.context.settings.faults {
             self.found("settings", fault);
         }
+        // A history that is out of reach is reported further on.
+        if let Ok(Some(store)) = self.context.existing_history()
+            && let Err(error) = Store::migrate(store.address().clone())
+        {
+            self.found("failure", text::with_causes(&error));
+        }
         let mailer = self.context.mailer()?;
         if let Err(error) = mailer.keep_login_alive() {
             self.found("failure", format_args!("{}: {error}", mailer.name()));
@@ -177,11 +183,11 @@ impl Check<'_> {
         let awaits_a_job = settings.own_jobs.values().any(|job| job.settings.alert_rules().expected.is_some());
         let mut store = match self.context.existing_history()? {
             Some(store) => store,
-            None if awaits_a_job => self.context.writer(),
+            None if awaits_a_job => self.context.editor(),
             None => return Ok(false),
         };
-        // Runs are stored without it, and `doctor` says why it fails.
-        let _ = store.upgrade();
+        // Runs are stored without them, and `doctor` says why they cannot be made.
+        let _ = store.create_views();
         let lost = self.end_lost_runs(&mut store)?;
         let jobs = store.survey(settings)?.jobs;
         for job in jobs.iter().filter(|job| job.rules.expected.is_some() && job.has_no_sure_start()) {
@@ -199,7 +205,7 @@ impl Check<'_> {
                 channels.review_channels(notifiers, jobs, lost);
                 channels.findings
             });
-            let mailed = self.send_mail(&mut store, mailer, jobs).and_then(|()| Ok(store.count_remaining_runs()?));
+            let mailed = self.send_mail(&mut store, mailer, jobs);
             self.findings.extend(reviewing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
             mailed
         })?;

@@ -115,14 +115,15 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         );
     }
     if settings.some_job(|job| job.history) {
-        let mut store = context.writer();
+        let mut store = context.editor();
         let fix = "check job.history.store.url, .user and .password, and that the user may create and write tables";
         let written = store.try_writing();
         let has_tables = written.is_ok();
-        if has_tables && let Err(error) = store.upgrade() {
+        if has_tables && let Err(error) = store.create_views() {
             let cause = text::with_causes(&error);
-            diagnostics
-                .warn(format_args!("runs can be stored, but tables or views cannot be brought up to date: {cause}"));
+            diagnostics.warn(format_args!(
+                "runs can be stored, but the views named as Gobblin's tables cannot be made: {cause}"
+            ));
         }
         tried(
             format!("the history at {}", store.address()),

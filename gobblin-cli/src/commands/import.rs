@@ -21,7 +21,7 @@ pub struct Options {
 }
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
-    let mut store = context.writer();
+    let mut store = context.editor();
     let from = match &options.from {
         Some(url) => Address::parse(url).map_err(|problem| Usage(format!("cannot import from that URL: {problem}")))?,
         None => store.address().clone(),

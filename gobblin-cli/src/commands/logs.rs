@@ -141,7 +141,7 @@ impl RecentLines {
 }
 
 /// The run as it is now, and its lines from `position` on.
-fn poll(store: &mut Store, id: &str, position: &LogPosition) -> Result<Option<(RunRef, Option<Log>)>, HistoryError> {
+fn poll(store: &mut Store, id: &str, position: &LogPosition) -> Result<Option<(RunRef, Log)>, HistoryError> {
     let Some(run) = store.find_run(id)? else { return Ok(None) };
     let log = store.log(&run, position)?;
     Ok(Some((run, log)))
@@ -163,8 +163,7 @@ fn follow_run(
         let had_ended = !run.record().is_live();
         match poll(store, &run.record().id, &position) {
             Ok(None) => anyhow::bail!("the run has been pruned"),
-            Ok(Some((_, None))) => anyhow::bail!(log::NO_LOGS),
-            Ok(Some((current, Some(log)))) => {
+            Ok(Some((current, log))) => {
                 (run, position, is_in_outage) = (current, log.end, false);
                 omitted += log.omitted;
                 let record = run.record();

@@ -8,6 +8,7 @@ pub mod exec;
 pub mod import;
 pub mod jobs;
 pub mod logs;
+pub mod migrate;
 pub mod prune;
 pub mod retire;
 pub mod runs;

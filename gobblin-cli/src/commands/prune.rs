@@ -65,9 +65,6 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut removed = Removed::default();
     let mut visited_folders = BTreeSet::new();
     let spinner = display::spinner("pruning");
-    if let Some(store) = store.as_mut().filter(|_| !options.dry_run) {
-        store.count_remaining_runs()?;
-    }
     for (job, settings) in &jobs {
         let Some(older_than) = options.older_than.or(settings.retention) else { continue };
         let mut live = Vec::new();

@@ -19,7 +19,7 @@ pub struct Options {
 pub fn run(context: &Context, Options { job }: &Options) -> anyhow::Result<Verdict> {
     require_watched_job(context, &mut context.reader(), job)?;
     let name = text::printable(job);
-    let mut store = context.writer();
+    let mut store = context.editor();
     let facts = store.job_facts(job, &context.settings)?;
     let is_running = facts.runs.iter().any(|run| run.state == State::Running);
     ensure!(!is_running, "`{name}` is running, and nobody would hear if it failed; retire it once it has ended");

@@ -24,7 +24,7 @@ pub struct Options {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     require_watched_job(context, &mut context.reader(), &options.job)?;
-    let mut store = context.writer();
+    let mut store = context.editor();
     let until_ms = store.snooze(&options.job, options.duration)?;
     store.close();
     let job = text::printable(&options.job);

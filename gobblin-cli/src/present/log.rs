@@ -11,8 +11,6 @@ use super::{display, echoes, facts};
 
 pub const NO_LINES: &str =
     "This run has no log. It logged nothing at job.log.level, or job.log.keep has made room for later runs.";
-pub const NO_LOGS: &str =
-    "This history has no logs that its user may read; `gobblin doctor` says whether its tables await an upgrade.";
 
 /// Which lines to show.
 #[derive(Default)]
@@ -110,14 +108,14 @@ impl RunLog {
         run: &RunRef,
         is_wanted: impl Fn(&StoredLine) -> bool,
     ) -> Result<Self, HistoryError> {
-        let log = store.log(run, &LogPosition::default())?;
-        let reason_for_none = match &log {
-            None => NO_LOGS,
-            Some(log) if !log.lines.is_empty() => "No line of the log matches.",
-            Some(_) if run.record().is_live() => "This run has logged nothing so far.",
-            Some(_) => NO_LINES,
+        let mut log = store.log(run, &LogPosition::default())?;
+        let reason_for_none = if !log.lines.is_empty() {
+            "No line of the log matches."
+        } else if run.record().is_live() {
+            "This run has logged nothing so far."
+        } else {
+            NO_LINES
         };
-        let mut log = log.unwrap_or_default();
         log.lines.retain(is_wanted);
         let is_echo = echoes::find(&log.lines);
         let lines = log.lines.into_iter().zip(is_echo).filter(|(_, is_echo)| !is_echo).map(|(line, _)| line.into());

@@ -75,7 +75,7 @@ pub async fn page(State(site): SiteState) -> Result<Response, Problem> {
         let mut jobs = store.jobs()?;
         jobs.retain(|job| !attention.is_retired(&job.name));
         let names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
-        let totals = store.totals(&names)?.unwrap_or_default();
+        let totals = store.totals(&names)?;
         let totals: Vec<_> = names.into_iter().map(label).zip(totals).collect();
         Ok(exposition(&jobs, &attention) + &counters(&totals) + &stage_gauges(&totals) + &attention_gauges(&attention))
     });

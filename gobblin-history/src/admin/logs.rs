@@ -17,7 +17,6 @@ const LOGS_AT_ONCE: usize = 10;
 struct LoggedRun {
     #[diesel(sql_type = BigInt)]
     run_key: i64,
-    /// It is NULL if a program of version 1 has pruned the run.
     #[diesel(sql_type = Nullable<Text>)]
     state: Option<String>,
 }
@@ -63,6 +62,6 @@ fn keep_latest(db: &mut Db, job: &str, keep: usize) -> Result<()> {
 impl Store {
     /// Keeps the logs of the job's last `keep` good runs, and of as many others.
     pub(crate) fn keep_latest_logs(&mut self, job: &str, keep: usize) -> Result<(), HistoryError> {
-        self.call(|db| db.if_permitted(|db| keep_latest(db, job, keep))).map(drop)
+        self.call(|db| keep_latest(db, job, keep))
     }
 }

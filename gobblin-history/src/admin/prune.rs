@@ -20,7 +20,7 @@ use crate::db::store::Store;
 use crate::db::tasks::ResumeKind;
 use crate::db::{Db, Result, defer, run};
 use crate::query::listing::{self, ListedRun, Selection};
-use crate::query::order::{RunOrder, order_column};
+use crate::query::order::RunOrder;
 use crate::query::resume::stored::{holders, job_holder};
 
 /// The most that one step goes through. A step is one transaction, and takes a few round trips.
@@ -119,7 +119,7 @@ impl Pruner {
         let of_job = Selection { job_key: Some(job_key), ..Selection::default() };
         let latest = listing::newest(db, &order, &of_job, 2)?;
         let mut kept_whole = Vec::from_iter(latest.first().map(|last| last.position.key));
-        let is_no_backfill = listing::backfill_sql(db, "r", false);
+        let is_no_backfill = listing::backfill_sql("r", false);
         for state in [None, Some(State::Committed)] {
             let regular = Selection { state, condition: Some(&is_no_backfill), ..of_job.clone() };
             kept_whole.extend(listing::newest(db, &order, &regular, 1)?.first().map(|run| run.position.key));
@@ -143,11 +143,10 @@ impl Pruner {
     fn old_runs(&self, db: &mut Db, cursor: &Cursor) -> Result<Vec<OldRun>> {
         let Self { cutoff_ms, horizon_ms, .. } = *self;
         let (after_ms, after_id) = cursor.last_done.clone().unwrap_or((i64::MIN, String::new()));
-        let order_ms = order_column(db, "gobblin_otel_runs");
         // These are written as expressions, so that no planner prefers another index to that of the job's starts.
         let is_removable = format!(
             "COALESCE(state, '') <> 'RUNNING' AND COALESCE(deadline_ms, 0) = 0 AND NOT COALESCE(mail_due, FALSE) \
-             AND CASE WHEN {order_ms} <= {horizon_ms} THEN {order_ms} ELSE start_ms END + duration_ms < {cutoff_ms}"
+             AND CASE WHEN order_ms <= {horizon_ms} THEN order_ms ELSE start_ms END + duration_ms < {cutoff_ms}"
         );
         let old = runs::table
             .select((runs::run_key, runs::id, runs::start_ms, runs::tasks))
@@ -197,7 +196,7 @@ impl Pruner {
         step.pruned.kept += (finished.len() - removed.len()) as u64;
         if !self.dry_run {
             let keys: Vec<_> = finished.iter().map(|run| run.key).collect();
-            db.if_permitted(|db| logs::remove(db, &keys))?;
+            logs::remove(db, &keys)?;
             db.transaction(|db| {
                 trim_tasks(db, &of_runs, &removed)?;
                 self.remove(db, finished, &removed)
@@ -216,9 +215,7 @@ impl Pruner {
         defer!(db, diesel::delete(alerts::table.filter(earlier)))?;
         defer!(db, diesel::delete(alerts::table.filter(alerts::run_id.eq_any(&ids))))?;
         defer!(db, diesel::delete(workers::table.filter(workers::run_key.eq_any(&keys))))?;
-        if db.version() >= 2 {
-            defer!(db, diesel::delete(step_attempts::table.filter(step_attempts::run_key.eq_any(&keys))))?;
-        }
+        defer!(db, diesel::delete(step_attempts::table.filter(step_attempts::run_key.eq_any(&keys))))?;
         if !removed_keys.is_empty() {
             defer!(db, diesel::delete(tasks::table.filter(tasks::run_key.eq_any(removed_keys))))?;
             defer!(db, diesel::delete(runs::table.filter(runs::run_key.eq_any(removed_keys))))?;
@@ -276,11 +273,8 @@ fn holders_among(db: &mut Db, tasks: &[OldTask]) -> Result<HashSet<(i64, i64)>> 
          AND number BETWEEN {lowest} AND {highest} AND watermark_key + 0 IS NOT NULL",
         Vec::from_iter(run_keys).join(", ")
     );
-    let mut queries = vec![(ResumeKind::Watermark, keys.clone())];
-    if db.version() >= 2 {
-        queries.push((ResumeKind::Cursor, format!("{keys} AND resume_cursor IS NOT NULL")));
-    }
-    holders(db, &queries)
+    let of_cursors = format!("{keys} AND resume_cursor IS NOT NULL");
+    holders(db, &[(ResumeKind::Watermark, keys), (ResumeKind::Cursor, of_cursors)])
 }
 
 /// Removes the needless tasks of the runs that are not removed in this step.

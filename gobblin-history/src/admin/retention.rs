@@ -60,19 +60,14 @@ fn prepare(db: &mut Db, job: &str, older_than: Duration) -> Result<(Pruner, Prog
             pruner.cutoff_ms = pruner.cutoff_ms.saturating_sub(pause_ms);
         }
     }
-    let mut progress = Progress::default();
-    if db.version() >= 2 {
-        let stored = run!(db, jobs::table.find(job_key(job)).select(jobs::prune_cursor) => load::<Option<String>>)?;
-        progress = from_json(stored.first().and_then(Option::as_deref));
-    }
+    let stored = run!(db, jobs::table.find(job_key(job)).select(jobs::prune_cursor) => load::<Option<String>>)?;
+    let progress = from_json(stored.first().and_then(Option::as_deref), format_args!("the job `{job}`"))?;
     Ok((pruner, progress))
 }
 
 fn save(db: &mut Db, job: &str, progress: &Progress) -> Result<()> {
-    if db.version() >= 2 {
-        let json = to_json(progress);
-        run!(db, diesel::update(jobs::table.find(job_key(job))).set(jobs::prune_cursor.eq(&json)) => execute)?;
-    }
+    let json = to_json(progress);
+    run!(db, diesel::update(jobs::table.find(job_key(job))).set(jobs::prune_cursor.eq(&json)) => execute)?;
     Ok(())
 }
 

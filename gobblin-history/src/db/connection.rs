@@ -17,7 +17,7 @@ use diesel::sql_types::BigInt;
 
 use crate::db::address::{Address, Place};
 use crate::db::dialect::Dialect;
-use crate::db::error::{Error, ErrorKind, Result};
+use crate::db::error::{Error, Result};
 use crate::db::pending::Pending;
 #[cfg(feature = "_server")]
 use crate::db::session::{self, Session};
@@ -26,10 +26,6 @@ use crate::db::sqlite;
 /// An open database.
 pub(crate) struct Db {
     pub backend: Backend,
-    /// The version of the tables.
-    pub(super) version: i64,
-    /// Whether the totals of jobs are to be left alone, as the user may lack the right to them.
-    pub(super) skips_totals: bool,
     is_in_transaction: bool,
 }
 
@@ -125,7 +121,7 @@ impl Db {
             #[allow(unreachable_patterns, reason = "with every driver compiled in")]
             _ => return Err(Error::connect("its driver is not compiled in")),
         };
-        Ok(Some(Self { backend, version: 0, skips_totals: false, is_in_transaction: false }))
+        Ok(Some(Self { backend, is_in_transaction: false }))
     }
 
     /// Ends the connection in good order. The last close of a SQLite file makes every commit safe from a power cut.
@@ -141,16 +137,6 @@ impl Db {
             #[cfg(feature = "mysql")]
             Backend::Mysql(_) => Dialect::Mysql,
         }
-    }
-
-    /// The version of the tables. It is 1 until a writer that may alter them has done so.
-    pub fn version(&self) -> i64 {
-        self.version
-    }
-
-    /// Whether runs that end are to be added to their jobs' totals.
-    pub fn keeps_totals(&self) -> bool {
-        self.version >= 2 && !self.skips_totals
     }
 
     /// The most bytes that one statement may have.
@@ -266,18 +252,6 @@ impl Db {
         );
         self.is_in_transaction = false;
         Ok(outcome)
-    }
-
-    /// Uses tables that version 2 has added, outside any transaction. Gives `None` if they are not there, or if the
-    /// user's privileges, which may be older than they are, do not cover them.
-    pub fn if_permitted<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
-        if self.version < 2 {
-            return Ok(None);
-        }
-        match work(self) {
-            Err(error) if error.kind() == ErrorKind::Denied => self.roll_back().map(|()| None),
-            outcome => outcome.map(Some),
-        }
     }
 
     /// Makes the connection usable again after a statement has failed.

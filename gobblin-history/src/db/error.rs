@@ -45,9 +45,21 @@ pub(crate) enum Error {
     /// A later release has changed the tables in a way that this one cannot follow.
     #[error("its tables have version {0}, which this program is too old for; upgrade gobblin-otel")]
     TooNew(i64),
-    /// The tables have no place for what is to be stored.
-    #[error("its tables are of an earlier release; run `gobblin check` as a user who may alter them")]
-    OldTables,
+    /// The tables are of an earlier release, and this caller does not upgrade them.
+    #[error(
+        "its tables have version {0}, which is of an earlier release; run `gobblin migrate`, \
+         after which the programs of that release cannot use them"
+    )]
+    Outdated(i64),
+    #[error("cannot upgrade its tables; run `gobblin migrate` as a user who may alter them")]
+    Upgrade(#[source] Box<Error>),
+    #[error("they are too large for a pipeline to upgrade")]
+    TooLargeToHurry,
+    /// A column's JSON cannot be read. No default stands in for it, as that would be written back.
+    #[error("{what} is damaged, or was stored by a later release; mend or delete its row")]
+    Unreadable { what: String, source: serde_json::Error },
+    #[error("{0}; grant this user its rights on every table whose name starts with gobblin_otel_")]
+    Denied(Box<Error>),
     /// The insertion of a run met a conflict, although its id is new.
     #[error("the run {0} was inserted, but is not there; the sequence of gobblin_otel_runs may be behind its rows")]
     NotInserted(String),
@@ -99,7 +111,11 @@ impl Error {
             Self::TooLarge { .. } => ErrorKind::Data,
             Self::Statement(DieselError::DatabaseError(kind, details)) => sqlite_kind(*kind, details.message()),
             Self::Connect(cause) if is_server_full(&**cause) => ErrorKind::Full,
-            Self::SetUp(cause) if cause.is_busy() => ErrorKind::Busy,
+            Self::SetUp(cause) | Self::Upgrade(cause)
+                if matches!(cause.kind(), ErrorKind::Busy | ErrorKind::Deadlock) =>
+            {
+                cause.kind()
+            }
             _ => ErrorKind::Other,
         }
     }

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use diesel::expression::SqlLiteral;
 use diesel::prelude::*;
-use diesel::sql_types::{Nullable, Text};
 use gobblin_core::model::{
-    AlertRules, Counts, Cursor, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, StageRecord,
-    State, StepAttempt, TaskTotals, Usage, Watermarks, WorkerStages, state,
+    Counts, Evidence, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, State, StepAttempt,
+    TaskTotals, Usage, Watermarks, state,
 };
 use gobblin_core::support::text::fingerprint;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::db::error::{Error, Result};
 use crate::db::schema::runs;
 
 /// A worker's tasks are numbered from its ordinal times this; the owner's ordinal is 0. It is no
@@ -28,11 +27,6 @@ pub(crate) fn ordinal_of(task_number: i64) -> i64 {
 /// Stands for a job's name in indexes: it is short, and no collation makes two names one.
 pub(crate) fn job_key(job: &str) -> i64 {
     fingerprint(job) as i64
-}
-
-/// A column of text that version 2 of the tables has added. In version 1 it reads as NULL.
-pub(crate) fn added_column(version: i64, name: &str) -> SqlLiteral<Nullable<Text>> {
-    diesel::dsl::sql(if version >= 2 { name } else { "NULL" })
 }
 
 pub(crate) fn signed(number: u64) -> i64 {
@@ -56,8 +50,13 @@ pub(crate) fn list_to_json(list: &[impl Serialize]) -> Option<String> {
     (!list.is_empty()).then(|| to_json(&list))
 }
 
-pub(crate) fn from_json<T: DeserializeOwned + Default>(json: Option<&str>) -> T {
-    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+/// Reads a column of JSON, in which NULL stands for the default. `what` names its row for an error.
+pub(crate) fn from_json<T: DeserializeOwned + Default>(json: Option<&str>, what: impl std::fmt::Display) -> Result<T> {
+    json.map_or_else(|| Ok(T::default()), |json| parse_json(json, what))
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(json: &str, what: impl std::fmt::Display) -> Result<T> {
+    serde_json::from_str(json).map_err(|source| Error::Unreadable { what: what.to_string(), source })
 }
 
 /// A state from a later release must not pass for a success.
@@ -80,67 +79,22 @@ struct Detail {
     sharing: Option<Box<Sharing>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stalled_since_ms: Option<u64>,
-}
-
-/// What version 1 would drop from [`Detail`], and what has no column of its own.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Supplement {
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    backfill: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    records_from: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    alerts: Option<AlertRules>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    zone: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     all_work: Option<[u64; 2]>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_retried_tasks: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     retries: Vec<StepAttempt>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sharing: Option<SharingSupplement>,
+    #[serde(skip_serializing_if = "Counted::is_empty")]
+    counted: Counted,
 }
 
-/// The same for the two parts of a shared run.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct SharingSupplement {
-    stages: Vec<StageRecord>,
-    cursor: Option<Cursor>,
-    all_work: Option<[u64; 2]>,
-    workers: WorkerStages,
-}
-
-impl SharingSupplement {
-    /// Trades places with those parts of `sharing`, which takes them out or puts them back.
-    fn swap(&mut self, sharing: &mut Sharing) {
-        std::mem::swap(&mut self.stages, &mut sharing.progress.stages);
-        std::mem::swap(&mut self.cursor, &mut sharing.progress.cursor);
-        std::mem::swap(&mut self.all_work, &mut sharing.progress.all_work);
-        std::mem::swap(&mut self.workers, &mut sharing.workers.stages);
-    }
-}
-
-/// The columns that version 2 of the tables has added.
-#[derive(Insertable, AsChangeset)]
-#[diesel(table_name = runs, treat_none_as_null = true, treat_none_as_default_value = false)]
-pub(crate) struct AddedRunColumns {
-    stages: Option<String>,
-    resume_cursor: Option<String>,
-    supplement: Option<String>,
-    counted: Option<String>,
-}
-
-/// A run's key and its row, with `stages`, `resume_cursor`, `supplement` and `counted`.
-pub(crate) type WholeRun = (i64, RunRow, Option<String>, Option<String>, Option<String>, Option<String>);
+/// A run's key and its row.
+pub(crate) type WholeRun = (i64, RunRow);
 
 /// What a run has added to each of its job's totals.
 pub(crate) type Counted = BTreeMap<String, u64>;
 
-/// The columns that version 1 of the tables has.
 #[derive(Queryable, Selectable, Insertable, AsChangeset)]
 #[diesel(table_name = runs, treat_none_as_null = true, treat_none_as_default_value = false)]
 pub(crate) struct RunRow {
@@ -152,7 +106,7 @@ pub(crate) struct RunRow {
     start_ms: i64,
     duration_ms: i64,
     deadline_ms: Option<i64>,
-    sequence: i64,
+    last_sequence: i64,
     records: i64,
     bytes: i64,
     #[diesel(column_name = tasks)]
@@ -172,6 +126,26 @@ pub(crate) struct RunRow {
     properties: Option<String>,
     detail: String,
     mail_due: bool,
+    stages: Option<String>,
+    resume_cursor: Option<String>,
+    evidence: Option<String>,
+}
+
+fn evidence_to_column(evidence: Evidence) -> Option<String> {
+    match evidence {
+        Evidence::Confirmed => None,
+        Evidence::SpanClosed => Some("span_closed".into()),
+        Evidence::FutureClosed => Some("future_closed".into()),
+    }
+}
+
+/// A word from a later release is taken for the weakest evidence.
+fn evidence_of(column: Option<&str>) -> Evidence {
+    match column {
+        None => Evidence::Confirmed,
+        Some("span_closed") => Evidence::SpanClosed,
+        Some(_) => Evidence::FutureClosed,
+    }
 }
 
 /// The evidence that a run or a worker whose deadline has passed is lost.
@@ -197,10 +171,10 @@ impl StoredRun {
         has_passed(self.deadline_ms, now_ms)
     }
 
-    pub fn to_row(&self) -> (RunRow, AddedRunColumns) {
+    pub fn to_row(&self) -> RunRow {
         let run = &self.record;
         let progress = &run.progress;
-        let mut detail = Detail {
+        let detail = Detail {
             warnings: run.warnings.clone(),
             warnings_omitted: run.warnings_omitted,
             expected: progress.expected,
@@ -209,27 +183,12 @@ impl StoredRun {
             finished: run.finished.clone(),
             sharing: run.sharing.clone(),
             stalled_since_ms: progress.stalled_since_ms,
-        };
-        let mut supplement = Supplement {
-            backfill: run.settings.backfill,
-            records_from: run.settings.records_from.clone(),
-            alerts: run.settings.alerts.clone(),
-            zone: run.settings.zone.clone(),
             all_work: progress.all_work,
             has_retried_tasks: progress.has_retried_tasks,
             retries: progress.retries.clone(),
-            sharing: None,
+            counted: self.counted.clone(),
         };
-        if let Some(sharing) = &mut detail.sharing {
-            supplement.sharing.insert(SharingSupplement::default()).swap(sharing);
-        }
-        let added = AddedRunColumns {
-            stages: list_to_json(&progress.stages),
-            resume_cursor: progress.cursor.as_ref().map(to_json),
-            supplement: Some(to_json(&supplement)),
-            counted: map_to_json(&self.counted),
-        };
-        let row = RunRow {
+        RunRow {
             id: run.id.to_string(),
             job_key: job_key(&run.name),
             job_name: run.name.to_string(),
@@ -238,7 +197,7 @@ impl StoredRun {
             start_ms: run.start_ms,
             duration_ms: signed(progress.duration_ms),
             deadline_ms: self.deadline_ms,
-            sequence: signed(progress.sequence),
+            last_sequence: signed(progress.sequence),
             records: signed(progress.counts.records),
             bytes: signed(progress.counts.bytes),
             started_tasks: signed(progress.tasks.started),
@@ -257,35 +216,16 @@ impl StoredRun {
             properties: map_to_json(&run.properties),
             detail: to_json(&detail),
             mail_due: self.mail_due,
-        };
-        (row, added)
+            stages: list_to_json(&progress.stages),
+            resume_cursor: progress.cursor.as_ref().map(to_json),
+            evidence: evidence_to_column(run.evidence),
+        }
     }
-}
 
-impl From<WholeRun> for StoredRun {
-    fn from((key, row, stages, cursor, supplement, counted): WholeRun) -> Self {
-        let mut detail: Detail = from_json(Some(&row.detail));
-        let supplement: Supplement = from_json(supplement.as_deref());
-        let settings = Arc::make_mut(&mut detail.settings);
-        settings.backfill |= supplement.backfill;
-        settings.records_from = supplement.records_from.or(settings.records_from.take());
-        settings.alerts = supplement.alerts.or(settings.alerts.take());
-        settings.zone = supplement.zone.or(settings.zone.take());
-        let mut stages: Vec<StageRecord> = from_json(stages.as_deref());
-        let cursor: Option<Cursor> = from_json(cursor.as_deref());
-        if let Some(sharing) = &mut detail.sharing {
-            // Without one, the first worker was of version 1, and all the run's stages are its owner's.
-            let of_owner =
-                || SharingSupplement { stages: stages.clone(), cursor: cursor.clone(), ..Default::default() };
-            supplement.sharing.unwrap_or_else(of_owner).swap(sharing);
-            sharing.progress.retries.clone_from(&supplement.retries);
-            sharing.progress.has_retried_tasks = supplement.has_retried_tasks;
-        }
-        // Version 1 finds that a run is lost without knowing of its stages.
-        if row.lost {
-            let own_stages = detail.sharing.as_mut().map_or(&mut stages, |sharing| &mut sharing.progress.stages);
-            own_stages.iter_mut().for_each(StageRecord::lose);
-        }
+    pub fn read((key, row): WholeRun) -> Result<Self> {
+        let id: Arc<str> = row.id.into();
+        let what = format_args!("the run {id}");
+        let detail: Detail = parse_json(&row.detail, what)?;
         let tasks = TaskTotals {
             started: unsigned(row.started_tasks),
             succeeded: unsigned(row.succeeded_tasks),
@@ -293,38 +233,38 @@ impl From<WholeRun> for StoredRun {
             cancelled: unsigned(row.cancelled_tasks),
         };
         let progress = Progress {
-            sequence: unsigned(row.sequence),
+            sequence: unsigned(row.last_sequence),
             duration_ms: unsigned(row.duration_ms),
             counts: Counts {
                 records: unsigned(row.records),
                 bytes: unsigned(row.bytes),
-                named: from_json(row.counters.as_deref()),
+                named: from_json(row.counters.as_deref(), what)?,
             },
             replaced: detail.replaced,
             tasks,
             watermarks: Watermarks { low: row.low_watermark, high: row.high_watermark },
             expected: detail.expected,
             usage: Usage { peak_memory: unsigned(row.peak_memory), cpu_ms: unsigned(row.cpu_ms) },
-            all_work: supplement.all_work,
-            stages,
-            cursor,
-            has_retried_tasks: supplement.has_retried_tasks,
-            retries: supplement.retries,
+            all_work: detail.all_work,
+            stages: from_json(row.stages.as_deref(), what)?,
+            cursor: from_json(row.resume_cursor.as_deref(), what)?,
+            has_retried_tasks: detail.has_retried_tasks,
+            retries: detail.retries,
             stalled_since_ms: detail.stalled_since_ms,
         };
         let record = RunRecord {
-            evidence: Default::default(),
-            id: row.id.into(),
+            id: id.clone(),
             name: row.job_name.into(),
             state: state_of(&row.state),
             start_ms: row.start_ms,
             error: row.error,
             lost: row.lost,
+            evidence: evidence_of(row.evidence.as_deref()),
             host: row.host,
             pid: row.pid as u32,
             trace_id: row.trace_id,
             progress,
-            properties: from_json(row.properties.as_deref()),
+            properties: from_json(row.properties.as_deref(), what)?,
             warnings: detail.warnings,
             warnings_omitted: detail.warnings_omitted,
             settings: detail.settings,
@@ -335,12 +275,6 @@ impl From<WholeRun> for StoredRun {
             span: None,
             explanation: None,
         };
-        Self {
-            key,
-            record,
-            deadline_ms: row.deadline_ms,
-            mail_due: row.mail_due,
-            counted: from_json(counted.as_deref()),
-        }
+        Ok(Self { key, record, deadline_ms: row.deadline_ms, mail_due: row.mail_due, counted: detail.counted })
     }
 }

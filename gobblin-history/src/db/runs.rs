@@ -9,37 +9,28 @@ use crate::db::{Db, Pending, Result, defer, request, run};
 /// How many of a job's latest runs an overview shows.
 pub(crate) const RECENT_RUNS: i64 = 14;
 
-/// Selects runs as [`WholeRun`], from tables of this version. A macro, as the selection's type depends on the backend.
+/// Selects runs as [`WholeRun`]. A macro, as the selection's type depends on the backend.
 macro_rules! whole_runs {
-    ($version:expr) => {
-        runs::table.select((
-            runs::run_key,
-            $crate::db::rows::RunRow::as_select(),
-            $crate::db::rows::added_column($version, "stages"),
-            $crate::db::rows::added_column($version, "resume_cursor"),
-            $crate::db::rows::added_column($version, "supplement"),
-            $crate::db::rows::added_column($version, "counted"),
-        ))
+    () => {
+        runs::table.select((runs::run_key, $crate::db::rows::RunRow::as_select()))
     };
 }
 pub(crate) use whole_runs;
 
 pub(crate) fn stored_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
-    let version = db.version();
-    Ok(run!(db, whole_runs!(version).filter(runs::id.eq(id)) => load::<WholeRun>)?.pop().map(Into::into))
+    run!(db, whole_runs!().filter(runs::id.eq(id)) => load::<WholeRun>)?.pop().map(StoredRun::read).transpose()
 }
 
 /// Queues the reading of runs, whose rows then stay locked until the transaction ends. They are
 /// locked in the order of their ids, so that two writers cannot deadlock.
 pub(crate) fn request_locked(db: &mut Db, ids: &[&str]) -> Result<Pending<WholeRun>> {
-    let version = db.version();
-    request!(db, whole_runs!(version).filter(runs::id.eq_any(ids)).order(runs::id) => WholeRun, for update)
+    request!(db, whole_runs!().filter(runs::id.eq_any(ids)).order(runs::id) => WholeRun, for update)
 }
 
 /// Reads a run, and holds its row until the transaction ends.
 pub(crate) fn lock_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
     let request = request_locked(db, &[id])?;
-    Ok(db.rows(request)?.pop().map(Into::into))
+    db.rows(request)?.pop().map(StoredRun::read).transpose()
 }
 
 /// Queues a write that changes nothing, but holds the job's row until the transaction ends.

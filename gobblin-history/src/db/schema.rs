@@ -23,7 +23,7 @@ diesel::table! {
         start_ms -> BigInt,
         duration_ms -> BigInt,
         deadline_ms -> Nullable<BigInt>,
-        sequence -> BigInt,
+        last_sequence -> BigInt,
         records -> BigInt,
         bytes -> BigInt,
         tasks -> BigInt,
@@ -44,8 +44,8 @@ diesel::table! {
         mail_due -> Bool,
         stages -> Nullable<Text>,
         resume_cursor -> Nullable<Text>,
-        supplement -> Nullable<Text>,
-        counted -> Nullable<Text>,
+        order_key -> BigInt,
+        evidence -> Nullable<Text>,
     }
 }
 

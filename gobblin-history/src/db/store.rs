@@ -1,5 +1,6 @@
 //! A database that is connected to when needed, and again after any failure.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use gobblin_core::support::text;
 use crate::db::address::{Address, Place};
 use crate::db::error::{Error, ErrorKind, HistoryError, Result};
 use crate::db::file::OpenFiles;
-use crate::db::migrations::{self, Urgency};
+use crate::db::migrations::{self, Urgency, VERSION};
 use crate::db::{Db, Dialect, runs};
 
 /// How often a call is repeated at once after a failure that is no outage, such as a deadlock.
@@ -21,10 +22,22 @@ const FULL_SERVER_WAIT: Duration = Duration::from_secs(8);
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 const FULL_SERVER_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 
+/// The names of the histories in which this process stores its runs.
+static PIPELINE_HISTORIES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// What a store may do to the tables. An upgrade locks out the programs of earlier releases, so few may make one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    Read,
+    /// It makes them if there are none.
+    Edit,
+    Upgrade(Urgency),
+}
+
 /// The history. Its calls block, and must not be made within an async runtime.
 pub struct Store {
     address: Address,
-    writes: bool,
+    access: Access,
     /// Whether this is a handle from [`Store::share`].
     is_shared: bool,
     /// It is held for the whole of a call, and no other lock is taken under it.
@@ -38,10 +51,8 @@ struct State {
     is_closed: bool,
     /// Whether the database has refused a character.
     escapes_text: bool,
-    /// Whether the database has denied a write, perhaps to the table of totals, which may be newer than the user's rights.
-    skips_totals: bool,
-    /// Whether an upgrade of the tables has failed, so that it is not tried at each connection.
-    skips_upgrade: bool,
+    /// The version that the tables had when they were last connected to.
+    found_version: i64,
     /// What the user should be told, although no call has failed.
     notices: Vec<String>,
 }
@@ -74,20 +85,42 @@ impl Connection {
 }
 
 impl Store {
-    /// A store that cannot change anything, not even make its tables.
-    pub fn reader(address: Address) -> Self {
-        Self { address, writes: false, is_shared: false, state: Arc::default() }
+    fn new(address: Address, access: Access) -> Self {
+        Self { address, access, is_shared: false, state: Arc::default() }
     }
 
-    /// A store that makes or upgrades its tables at its first use.
+    /// A store that cannot change anything, not even make its tables.
+    pub fn reader(address: Address) -> Self {
+        Self::new(address, Access::Read)
+    }
+
+    /// A store that makes its tables at its first use, but does not upgrade them.
+    pub fn editor(address: Address) -> Self {
+        Self::new(address, Access::Edit)
+    }
+
+    /// A pipeline's store, which makes or upgrades its tables at its first use.
     pub fn writer(address: Address) -> Self {
-        Self { address, writes: true, is_shared: false, state: Arc::default() }
+        Self::new(address, Access::Upgrade(Urgency::Hurried))
+    }
+
+    /// Makes or upgrades the tables, however long that takes. Returns their versions before and after, where 0 is none.
+    pub fn migrate(address: Address) -> std::result::Result<(i64, i64), HistoryError> {
+        let mut store = Self::new(address, Access::Upgrade(Urgency::Unhurried));
+        store.exists()?;
+        store.close();
+        let found = lock(&store.state).found_version;
+        Ok((found, found.max(VERSION)))
+    }
+
+    fn writes(&self) -> bool {
+        self.access != Access::Read
     }
 
     /// Another handle to the same connection, so that a process logs in once. The handles' calls
     /// take turns, and the new one leaves the closing to this one, while that is open.
     pub fn share(&self) -> Self {
-        Self { address: self.address.clone(), writes: self.writes, is_shared: true, state: self.state.clone() }
+        Self { address: self.address.clone(), access: self.access, is_shared: true, state: self.state.clone() }
     }
 
     /// Where it is.
@@ -100,9 +133,17 @@ impl Store {
         format!("the history at {}", self.address)
     }
 
-    /// Connects, and says whether the tables exist.
+    /// Notes that this process stores its runs here, and so is about to upgrade the tables if they are old.
+    pub(crate) fn note_as_pipelines(&self) {
+        lock(&PIPELINE_HISTORIES).insert(self.route_name());
+    }
+
+    /// Connects, and says whether the tables exist, of whatever version.
     pub fn exists(&mut self) -> std::result::Result<bool, HistoryError> {
-        self.call(|_| Ok(true))
+        match self.call(|_| Ok(true)) {
+            Err(HistoryError { cause: Error::Outdated(_), .. }) => Ok(true),
+            outcome => outcome,
+        }
     }
 
     /// Connects, and makes a write that changes nothing.
@@ -111,19 +152,9 @@ impl Store {
         Ok(())
     }
 
-    /// Does what pipelines leave undone if it is slow or they lack the right: it upgrades the
-    /// tables, however long that takes, and makes any views and indexes that are missing.
-    pub fn upgrade(&mut self) -> std::result::Result<(), HistoryError> {
-        self.call(|db| {
-            let is_upgraded = migrations::migrate(db, Urgency::Unhurried)?;
-            // A user may have the right to the one and not to the other.
-            let views = migrations::create_views(db, is_upgraded);
-            if views.is_err() {
-                db.roll_back()?;
-            }
-            migrations::create_task_indexes(db)?;
-            views
-        })
+    /// Makes the views that are missing, as whoever made the tables may have lacked the right.
+    pub fn create_views(&mut self) -> std::result::Result<(), HistoryError> {
+        self.call(|db| migrations::create_views(db, false))
     }
 
     /// Ends the connection in good order. The next call makes another.
@@ -177,12 +208,12 @@ impl Store {
                 (Error::FileReplaced, _) | (_, ErrorKind::Deadlock) => true,
                 (_, ErrorKind::Encoding) => !std::mem::replace(&mut state.escapes_text, true),
                 (Error::Timeout(_), _) => false,
-                (_, ErrorKind::Denied) if !std::mem::replace(&mut state.skips_totals, true) => true,
                 // Servers and firewalls close idle connections, and a new one makes tables that were dropped.
                 (_, ErrorKind::Other | ErrorKind::Denied | ErrorKind::MissingTable) => was_connected,
                 _ => false,
             };
             if !may_pass || retries == MAX_RETRIES {
+                let cause = if cause.kind() == ErrorKind::Denied { Error::Denied(Box::new(cause)) } else { cause };
                 return Err(HistoryError { database: self.address.to_string(), cause });
             }
             retries += 1;
@@ -201,7 +232,6 @@ impl Store {
         if state.escapes_text {
             connection.db.escape_text();
         }
-        connection.db.skips_totals = state.skips_totals;
         let outcome = work(&mut connection.db).and_then(|answer| {
             connection.db.flush()?;
             Ok(answer)
@@ -218,7 +248,7 @@ impl Store {
             Err(_) => false,
         };
         // A reader opens a SQLite file for each call, and so never answers from one that was replaced.
-        if is_usable && (self.writes || connection.db.dialect() != Dialect::Sqlite) {
+        if is_usable && (self.writes() || connection.db.dialect() != Dialect::Sqlite) {
             connection.last_used = Instant::now();
             state.connection = Some(connection);
         }
@@ -228,16 +258,27 @@ impl Store {
     /// A reader gets `None` if there are no tables.
     fn connect(&self, state: &mut State) -> Result<Option<Connection>> {
         let Some(mut db) = self.open()? else { return Ok(None) };
-        migrations::read_version(&mut db)?;
-        if self.writes {
-            set_up(&mut db, state)?;
-        }
-        if db.version() == 0 {
+        state.found_version = migrations::read_version(&mut db)?;
+        let is_old = (1..VERSION).contains(&state.found_version);
+        if is_old && self.access == Access::Read && lock(&PIPELINE_HISTORIES).contains(&self.route_name()) {
+            // A pipeline asks where to resume before its first run is stored, and must not fail for that.
             db.close();
-            return Ok(None);
+            let mut writer = Self::writer(self.address.clone());
+            writer.exists().map_err(|error| error.cause)?;
+            writer.close();
+            return self.connect(state);
+        }
+        match (state.found_version, self.access) {
+            (VERSION.., _) => {}
+            (_, Access::Upgrade(urgency)) => set_up(&mut db, state, urgency)?,
+            (0, Access::Edit) => set_up(&mut db, state, Urgency::Hurried)?,
+            (version, _) => {
+                db.close();
+                return if version == 0 { Ok(None) } else { Err(Error::Outdated(version)) };
+            }
         }
         let files = match &self.address.0 {
-            Place::Sqlite(path, _) if self.writes => Some(OpenFiles::at(path)),
+            Place::Sqlite(path, _) if self.writes() => Some(OpenFiles::at(path)),
             _ => None,
         };
         Ok(Some(Connection { db, files, opened: Instant::now(), last_used: Instant::now() }))
@@ -248,7 +289,7 @@ impl Store {
         let began = Instant::now();
         let mut backoff = FULL_SERVER_BACKOFF;
         loop {
-            match Db::open(&self.address, self.writes) {
+            match Db::open(&self.address, self.writes()) {
                 Err(error) if error.kind() == ErrorKind::Full && began.elapsed() < FULL_SERVER_WAIT => {}
                 outcome => return outcome,
             }
@@ -257,29 +298,13 @@ impl Store {
     }
 }
 
-/// Makes or upgrades the tables. Runs can be stored without the upgrade and the views, so those may fail.
-fn set_up(db: &mut Db, state: &mut State) -> Result<()> {
-    let has_tables = db.version() > 0;
-    if has_tables && state.skips_upgrade {
-        return Ok(());
-    }
-    match migrations::migrate(db, if has_tables { Urgency::Optional } else { Urgency::Needed }) {
-        Ok(false) => return Ok(()),
+/// Makes or upgrades the tables. Runs can be stored without the views, so those may fail.
+fn set_up(db: &mut Db, state: &mut State, urgency: Urgency) -> Result<()> {
+    match migrations::migrate(db, urgency) {
         Ok(true) => {}
-        Err(cause) => {
-            state.skips_upgrade = true;
-            // On MySQL, the first migration may have gone through before a later one failed.
-            let is_usable = !matches!(cause, Error::Timeout(_))
-                && db.roll_back().is_ok()
-                && migrations::read_version(db).is_ok()
-                && db.version() > 0;
-            if !is_usable {
-                return Err(Error::SetUp(Box::new(cause)));
-            }
-            if has_tables {
-                return Ok(());
-            }
-        }
+        Ok(false) => return Ok(()),
+        Err(cause) if state.found_version == 0 => return Err(Error::SetUp(Box::new(cause))),
+        Err(cause) => return Err(Error::Upgrade(Box::new(cause))),
     }
     match migrations::create_views(db, true) {
         Err(cause @ (Error::Server { .. } | Error::Statement(_))) => {

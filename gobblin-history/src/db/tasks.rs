@@ -4,6 +4,7 @@ use diesel::prelude::*;
 use gobblin_core::model::{Counts, RunRecord, State, TaskRecord, Watermarks};
 use gobblin_core::support::text::fingerprint;
 
+use crate::db::Result;
 use crate::db::rows::{
     StoredRun, from_json, job_key, list_to_json, map_to_json, ordinal_of, signed, state_of, to_json, unsigned,
 };
@@ -31,9 +32,6 @@ pub(crate) fn name_key(job: &str, task: &str) -> i64 {
 }
 
 /// The `watermark_key` of a task that holds a resume point.
-///
-/// Version 1 takes the last row under a name's key for that name's watermark. So a task that has a stage, or
-/// only a cursor, has another key, by which version 1 still keeps its row when it prunes.
 fn resume_key(run: &RunRecord, task: &TaskRecord) -> Option<i64> {
     if task.state != State::Successful || run.settings.backfill {
         return None;
@@ -73,60 +71,14 @@ impl ResumeKeyRow {
     }
 }
 
-/// Selects tasks as [`WholeTask`], from tables of this version.
+/// Selects tasks as [`TaskRow`]. A macro, as the selection's type depends on the backend.
 macro_rules! whole_tasks {
-    ($version:expr) => {
-        tasks::table.select((
-            $crate::db::tasks::TaskRow::as_select(),
-            $crate::db::rows::added_column($version, "stage"),
-            $crate::db::rows::added_column($version, "resume_cursor"),
-            $crate::db::rows::added_column($version, "earlier_attempts"),
-        ))
+    () => {
+        tasks::table.select($crate::db::tasks::TaskRow::as_select())
     };
 }
 pub(crate) use whole_tasks;
 
-/// A task's row, with `stage`, `resume_cursor` and `earlier_attempts`.
-pub(crate) type WholeTask = (TaskRow, Option<String>, Option<String>, Option<String>);
-
-/// The record of a stored task of `run`.
-pub(crate) fn record_of((row, stage, cursor, earlier): WholeTask, run: &RunRecord) -> TaskRecord {
-    TaskRecord {
-        stage: stage.map(Into::into),
-        cursor: from_json(cursor.as_deref()),
-        earlier: from_json(earlier.as_deref()),
-        ..row.into_record(run)
-    }
-}
-
-/// A row with the columns that version 2 of the tables has added.
-#[derive(Insertable)]
-#[diesel(table_name = tasks, treat_none_as_default_value = false)]
-pub(crate) struct WideTaskRow {
-    #[diesel(embed)]
-    row: TaskRow,
-    stage: Option<String>,
-    resume_cursor: Option<String>,
-    earlier_attempts: Option<String>,
-}
-
-impl WideTaskRow {
-    /// Whether the task has anything for the added columns.
-    pub fn is_needed(task: &TaskRecord) -> bool {
-        task.stage.is_some() || task.cursor.is_some() || !task.earlier.is_empty()
-    }
-
-    pub fn new(run: &StoredRun, task: &TaskRecord) -> Self {
-        Self {
-            row: TaskRow::new(run, task),
-            stage: task.stage.as_deref().map(String::from),
-            resume_cursor: task.cursor.as_ref().map(to_json),
-            earlier_attempts: list_to_json(&task.earlier),
-        }
-    }
-}
-
-/// The columns that version 1 of the tables has.
 #[derive(Queryable, Selectable, Insertable)]
 #[diesel(table_name = tasks, treat_none_as_default_value = false)]
 pub(crate) struct TaskRow {
@@ -146,6 +98,9 @@ pub(crate) struct TaskRow {
     error: Option<String>,
     counters: Option<String>,
     properties: Option<String>,
+    stage: Option<String>,
+    resume_cursor: Option<String>,
+    earlier_attempts: Option<String>,
 }
 
 impl TaskRow {
@@ -167,10 +122,15 @@ impl TaskRow {
             error: task.error.clone(),
             counters: map_to_json(&task.counts.named),
             properties: map_to_json(&task.properties),
+            stage: task.stage.as_deref().map(String::from),
+            resume_cursor: task.cursor.as_ref().map(to_json),
+            earlier_attempts: list_to_json(&task.earlier),
         }
     }
 
-    fn into_record(self, run: &RunRecord) -> TaskRecord {
+    pub fn into_record(self, run: &RunRecord) -> Result<TaskRecord> {
+        let number = self.number;
+        let what = format_args!("the task {number} of {}", run.id);
         let mut task = TaskRecord {
             run: run.id.clone(),
             number: unsigned(self.number),
@@ -184,19 +144,19 @@ impl TaskRow {
             counts: Counts {
                 records: unsigned(self.records),
                 bytes: unsigned(self.bytes),
-                named: from_json(self.counters.as_deref()),
+                named: from_json(self.counters.as_deref(), what)?,
             },
             watermarks: Watermarks { low: self.low_watermark, high: self.high_watermark },
             error: self.error,
-            properties: from_json(self.properties.as_deref()),
+            properties: from_json(self.properties.as_deref(), what)?,
             span: None,
-            stage: None,
-            cursor: None,
-            earlier: Vec::new(),
+            stage: self.stage.map(Into::into),
+            cursor: from_json(self.resume_cursor.as_deref(), what)?,
+            earlier: from_json(self.earlier_attempts.as_deref(), what)?,
         };
         if run.lost && ordinal_of(self.number) == 0 {
             task.lose();
         }
-        task
+        Ok(task)
     }
 }

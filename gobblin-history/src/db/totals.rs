@@ -19,8 +19,6 @@ pub(crate) const RECORDS: &str = "records";
 pub(crate) const BYTES: &str = "bytes";
 pub(crate) const STAGED: &str = "staged";
 pub(crate) const COUNTER: &str = "counter";
-/// The key of the row whose total is a `run_key`. No run up to that one is still to be counted.
-pub(crate) const SWEPT: (i64, i64) = (0, 0);
 
 #[derive(Insertable)]
 #[diesel(table_name = totals, treat_none_as_default_value = false)]
@@ -33,12 +31,22 @@ struct TotalRow<'a> {
     total: i64,
 }
 
-/// What `run` adds to each total, by its kind and, after a space, its name.
+/// What `run` adds to each total.
 pub(crate) fn amounts(run: &RunRecord) -> Counted {
     let counts = &run.progress.counts;
-    let staged = u64::from(!run.progress.stages.is_empty());
-    let plain = [(run.state.as_str(), 1), (RECORDS, counts.records), (BYTES, counts.bytes), (STAGED, staged)];
-    let named = counts.named.iter().map(|(name, count)| (format!("{COUNTER} {name}"), *count));
+    let named = counts.named.iter().map(|(name, count)| (&**name, *count));
+    labelled(run.state, [counts.records, counts.bytes], !run.progress.stages.is_empty(), named)
+}
+
+/// A run's figures by the kind of their total and, after a space, its name.
+pub(super) fn labelled<'a>(
+    state: State,
+    [records, bytes]: [u64; 2],
+    has_stages: bool,
+    named: impl Iterator<Item = (&'a str, u64)>,
+) -> Counted {
+    let plain = [(state.as_str(), 1), (RECORDS, records), (BYTES, bytes), (STAGED, u64::from(has_stages))];
+    let named = named.map(|(name, count)| (format!("{COUNTER} {name}"), count));
     plain
         .into_iter()
         .map(|(kind, amount)| (kind.to_owned(), amount))
@@ -49,13 +57,23 @@ pub(crate) fn amounts(run: &RunRecord) -> Counted {
 
 /// Queues the adding of what an ended run has not added yet, and notes that in `run`.
 pub(crate) fn add(db: &mut Db, run: &mut StoredRun) -> Result<()> {
-    if run.record.state == State::Running || !db.keeps_totals() {
+    if run.record.state == State::Running {
         return Ok(());
     }
+    add_amounts(db, job_key(&run.record.name), run.key, amounts(&run.record), &mut run.counted)
+}
+
+pub(super) fn add_amounts(
+    db: &mut Db,
+    job_key: i64,
+    run_key: i64,
+    amounts: Counted,
+    counted: &mut Counted,
+) -> Result<()> {
     // In one order, so that two runs of a job do not deadlock.
     let mut additions = BTreeMap::new();
-    for (label, amount) in amounts(&run.record) {
-        let counted = run.counted.entry(label.clone()).or_default();
+    for (label, amount) in amounts {
+        let counted = counted.entry(label.clone()).or_default();
         if amount > *counted {
             additions.insert(fingerprint(&label) as i64, (label, signed(amount - *counted)));
             *counted = amount;
@@ -64,12 +82,11 @@ pub(crate) fn add(db: &mut Db, run: &mut StoredRun) -> Result<()> {
     if additions.is_empty() {
         return Ok(());
     }
-    let job_key = job_key(&run.record.name);
     let mut rows = Vec::new();
     let mut cases = String::new();
     for (&total_key, (label, amount)) in &additions {
         let (kind, name) = label.split_once(' ').unwrap_or((label, ""));
-        rows.push(TotalRow { job_key, total_key, kind, name, first_run_key: run.key, total: 0 });
+        rows.push(TotalRow { job_key, total_key, kind, name, first_run_key: run_key, total: 0 });
         let (highest, room) = (i64::MAX, i64::MAX - amount);
         cases += &format!(" WHEN {total_key} THEN CASE WHEN total > {room} THEN {highest} ELSE total + {amount} END");
     }
@@ -79,11 +96,4 @@ pub(crate) fn add(db: &mut Db, run: &mut StoredRun) -> Result<()> {
         db,
         diesel::update(changed.clone()).set(totals::total.eq(sql::<BigInt>(&format!("CASE total_key{cases} END"))))
     )
-}
-
-/// Leaves the runs that are stored now out of the totals. To add them later would read as a burst of work.
-pub(super) fn count_from_now(db: &mut Db) -> Result<()> {
-    let total = db.number("COALESCE(MAX(run_key), 0)", "FROM gobblin_otel_runs")?;
-    let row = TotalRow { job_key: SWEPT.0, total_key: SWEPT.1, kind: "swept", name: "", first_run_key: 0, total };
-    defer!(db, diesel::insert_into(totals::table).values(&row).on_conflict_do_nothing())
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_core::model::{
-    AttemptRecord, MAX_EARLIER_ATTEMPTS, RunRecord, ShardAttempt, StageRecord, StepAttempt, TaskRecord, Workers,
+    AttemptRecord, MAX_EARLIER_ATTEMPTS, RunRecord, ShardAttempt, StepAttempt, TaskRecord, Workers,
 };
 
-use crate::db::rows::{SILENT, from_json, has_passed, list_to_json, ordinal_of, signed, to_json};
+use crate::db::rows::{SILENT, from_json, has_passed, list_to_json, ordinal_of, parse_json, signed, to_json};
 use crate::db::schema::workers;
 use crate::db::{Db, Result, defer, request, run};
 
-/// The columns that version 1 of the tables has.
 #[derive(Queryable, Selectable, Insertable, AsChangeset)]
 #[diesel(table_name = workers, primary_key(run_key, ordinal), treat_none_as_null = true, treat_none_as_default_value = false)]
 pub(crate) struct WorkerRow {
@@ -27,23 +26,16 @@ pub(crate) struct WorkerRow {
     lost: bool,
     deadline_ms: Option<i64>,
     record: String,
+    second_slot_key: Option<i64>,
+    second_slot_rank: Option<i64>,
+    stages: Option<String>,
+    work_key: Option<i64>,
 }
-
-/// A worker's row, with `stages`.
-pub(crate) type WholeWorker = (WorkerRow, Option<String>);
-
-/// The columns of [`WholeWorker`] in tables of this version. A macro, as their type depends on the backend.
-macro_rules! whole_worker {
-    ($version:expr) => {
-        ($crate::db::workers::WorkerRow::as_select(), $crate::db::rows::added_column($version, "stages"))
-    };
-}
-pub(crate) use whole_worker;
 
 /// Selects the workers of the run with this key.
 macro_rules! workers_of {
-    ($version:expr, $run_key:expr) => {
-        workers::table.filter(workers::run_key.eq($run_key)).select($crate::db::workers::whole_worker!($version))
+    ($run_key:expr) => {
+        workers::table.filter(workers::run_key.eq($run_key)).select($crate::db::workers::WorkerRow::as_select())
     };
 }
 pub(crate) use workers_of;
@@ -102,17 +94,12 @@ impl StoredWorker {
         Some(self.record.worker.as_ref()?.work? as i64)
     }
 
-    pub fn read((row, stages): WholeWorker) -> Result<Self> {
-        let mut record: RunRecord = serde_json::from_str(&row.record)
-            .map_err(|error| diesel::result::Error::DeserializationError(error.into()))?;
-        if stages.is_some() {
-            record.progress.stages = from_json(stages.as_deref());
-        }
-        // Version 1 finds that a worker is lost without knowing of its stages.
-        if record.lost {
-            record.progress.stages.iter_mut().for_each(StageRecord::lose);
-        }
-        Ok(Self { replaced: row.replaced, deadline_ms: row.deadline_ms, ..Self::new(row.ordinal, record) })
+    pub fn read(row: WorkerRow) -> Result<Self> {
+        let what = format_args!("the worker {}", row.id);
+        let mut record: RunRecord = parse_json(&row.record, what)?;
+        record.progress.stages = from_json(row.stages.as_deref(), what)?;
+        let second_slot = row.second_slot_key.zip(row.second_slot_rank).map(|(key, rank)| Slot { key, rank });
+        Ok(Self { second_slot, replaced: row.replaced, deadline_ms: row.deadline_ms, ..Self::new(row.ordinal, record) })
     }
 
     fn to_row(&self, run_key: i64) -> WorkerRow {
@@ -131,6 +118,10 @@ impl StoredWorker {
             lost: self.record.lost,
             deadline_ms: self.deadline_ms,
             record: to_json(&record),
+            second_slot_key: self.second_slot.map(|slot| slot.key),
+            second_slot_rank: self.second_slot.map(|slot| slot.rank),
+            stages: list_to_json(&self.record.progress.stages),
+            work_key: self.work_key(),
         };
         if self.replaced {
             row.slot_key = None;
@@ -142,26 +133,13 @@ impl StoredWorker {
     /// Queues the insertion of its row.
     pub fn insert(&self, db: &mut Db, run_key: i64) -> Result<()> {
         let row = self.to_row(run_key);
-        if db.version() < 2 {
-            return defer!(db, diesel::insert_into(workers::table).values(&row));
-        }
-        let added = (
-            workers::second_slot_key.eq(self.second_slot.map(|slot| slot.key)),
-            workers::second_slot_rank.eq(self.second_slot.map(|slot| slot.rank)),
-            workers::stages.eq(list_to_json(&self.record.progress.stages)),
-            workers::work_key.eq(self.work_key()),
-        );
-        defer!(db, diesel::insert_into(workers::table).values((&row, added)))
+        defer!(db, diesel::insert_into(workers::table).values(&row))
     }
 
     /// Queues the update of its row.
     pub fn update(&self, db: &mut Db, run_key: i64) -> Result<()> {
         let row = self.to_row(run_key);
-        let this = workers::table.find((run_key, self.ordinal));
-        if db.version() < 2 {
-            return defer!(db, diesel::update(this).set(&row));
-        }
-        defer!(db, diesel::update(this).set((&row, workers::stages.eq(list_to_json(&self.record.progress.stages)))))
+        defer!(db, diesel::update(workers::table.find((run_key, self.ordinal))).set(&row))
     }
 }
 
@@ -170,8 +148,7 @@ pub(crate) fn lose_overdue(db: &mut Db, run_key: i64, sum: &mut Workers, now_ms:
     if sum.running == 0 {
         return Ok(());
     }
-    let version = db.version();
-    for row in run!(db, workers_of!(version, run_key).filter(workers::deadline_ms.lt(now_ms)) => load::<WholeWorker>)? {
+    for row in run!(db, workers_of!(run_key).filter(workers::deadline_ms.lt(now_ms)) => load::<WorkerRow>)? {
         let mut worker = StoredWorker::read(row)?;
         sum.remove(&worker.record);
         worker.record.lose(SILENT);
@@ -203,7 +180,7 @@ fn earlier_attempts<'a>(
     let mut attempts = HashMap::<_, Vec<_>>::new();
     for request in requests {
         for (key, row) in db.rows(request)? {
-            StoredWorker::read((row, None))?.record.as_earlier_attempt().add_to(attempts.entry(key).or_default());
+            StoredWorker::read(row)?.record.as_earlier_attempt().add_to(attempts.entry(key).or_default());
         }
     }
     Ok(attempts)
@@ -212,12 +189,11 @@ fn earlier_attempts<'a>(
 /// Gives workers' tasks their host, their place in the engine and the attempts that their workers have
 /// replaced, and fails those of lost workers. `sum` is that of the run's workers.
 pub(crate) fn complete(db: &mut Db, run_key: i64, sum: Option<&Workers>, tasks: &mut [Arc<TaskRecord>]) -> Result<()> {
-    let version = db.version();
     let ordinals: BTreeSet<_> = tasks.iter().map(|task| ordinal_of(signed(task.number))).collect();
     let mut requests = Vec::new();
     for ordinals in Vec::from_iter(ordinals).chunks(1000) {
         let is_wanted = workers::ordinal.eq_any(ordinals);
-        requests.push(request!(db, workers_of!(version, run_key).filter(is_wanted) => WholeWorker)?);
+        requests.push(request!(db, workers_of!(run_key).filter(is_wanted) => WorkerRow)?);
     }
     let now_ms = db.now()?;
     let mut known = HashMap::new();
@@ -228,7 +204,7 @@ pub(crate) fn complete(db: &mut Db, run_key: i64, sum: Option<&Workers>, tasks: 
         }
     }
     let mut earlier = HashMap::new();
-    if version >= 2 && sum.is_some_and(|sum| !sum.stages.earlier.is_empty()) {
+    if sum.is_some_and(|sum| !sum.stages.earlier.is_empty()) {
         earlier = earlier_attempts(db, run_key, known.values())?;
     }
     for task in tasks {

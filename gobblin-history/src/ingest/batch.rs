@@ -13,7 +13,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use gobblin_core::model::{Event, Logged, RunRecord, State, StepAttempt, Workers, ids};
+use gobblin_core::model::{Logged, RunRecord, State, StepAttempt, Workers, ids};
 
 use crate::db::error::Error;
 use crate::db::rows::StoredRun;
@@ -41,8 +41,6 @@ pub(crate) struct Exceptions {
     pub not_shared: Vec<String>,
     /// Stored anew: this process had stored them before, but they were gone.
     pub restored: Vec<String>,
-    /// Whether the tables are of a version that has no place for stages, cursors and backfills, and some came.
-    pub needs_upgrade: bool,
 }
 
 /// What a batch says of one run and its workers.
@@ -50,18 +48,6 @@ pub(crate) struct Exceptions {
 struct Group<'a> {
     owner: Option<&'a RunUpdate<'a>>,
     workers: Vec<WorkerUpdate<'a>>,
-}
-
-impl Group<'_> {
-    fn needs_version_2(&self) -> bool {
-        let updates = self.owner.into_iter().chain(self.workers.iter().map(|(_, update)| *update));
-        updates.flat_map(|update| &update.events).any(|event| match event {
-            Event::Run(run) | Event::End(run, _) => run.settings.backfill || run.progress.detail_weight() > 0,
-            Event::Progress(_, progress) => progress.detail_weight() > 0,
-            Event::Task(task) => task.stage.is_some() || task.cursor.is_some(),
-            Event::Log(_) => false,
-        })
-    }
 }
 
 pub(crate) fn apply(db: &mut Db, batch: &Batch<'_>) -> Result<Exceptions> {
@@ -120,7 +106,6 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
             continue;
         }
         change.replace_workers(db)?;
-        exceptions.needs_upgrade |= db.version() < 2 && group.needs_version_2();
         let outcome = match change.sum {
             Some(sum) => Some(SharedOutcome::request(db, &change.run, sum, change.reported)?),
             None => None,
@@ -197,7 +182,7 @@ fn lock_runs(db: &mut Db, ids: &[&str], runs: &mut HashMap<Arc<str>, StoredRun>)
     let now_ms = db.now()?;
     for request in requests {
         for row in db.rows(request)? {
-            let run = StoredRun::from(row);
+            let run = StoredRun::read(row)?;
             runs.insert(run.record.id.clone(), run);
         }
     }

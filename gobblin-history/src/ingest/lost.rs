@@ -18,12 +18,11 @@ use crate::ingest::write::update_run;
 impl Store {
     /// The runs whose deadline has passed, as they are stored, in the order of their starts.
     pub fn overdue(&mut self) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
-        let rows = self.call(|db| {
+        let mut overdue: Vec<_> = self.call(|db| {
             let now_ms = db.now()?;
-            let version = db.version();
-            run!(db, whole_runs!(version).filter(runs::deadline_ms.lt(now_ms)) => load::<WholeRun>)
+            let rows = run!(db, whole_runs!().filter(runs::deadline_ms.lt(now_ms)) => load::<WholeRun>)?;
+            rows.into_iter().map(|row| Ok(Arc::new(StoredRun::read(row)?.record))).collect()
         })?;
-        let mut overdue: Vec<_> = rows.into_iter().map(|row| Arc::new(StoredRun::from(row).record)).collect();
         // With `ORDER BY`, SQLite would read every run by the index of their starts.
         overdue.sort_by_key(|run| run.start_ms);
         Ok(overdue)
@@ -38,7 +37,7 @@ impl Store {
 fn end_as_lost(db: &mut Db, id: &str) -> crate::db::Result<Option<Arc<RunRecord>>> {
     let request = request_locked(db, &[id])?;
     let now_ms = db.now()?;
-    let Some(mut run) = db.rows(request)?.pop().map(StoredRun::from) else { return Ok(None) };
+    let Some(mut run) = db.rows(request)?.pop().map(StoredRun::read).transpose()? else { return Ok(None) };
     if !run.is_overdue(now_ms) {
         return Ok(None);
     }

@@ -9,7 +9,6 @@ pub(crate) mod reduce;
 pub(crate) mod retries;
 mod starts;
 pub(crate) mod summaries;
-mod sweep;
 #[cfg(test)]
 mod tests;
 mod workers;

@@ -5,7 +5,7 @@ use gobblin_core::model::{CommitPolicy, RunRecord, State, Workers};
 
 use crate::db::rows::StoredRun;
 use crate::db::schema::workers;
-use crate::db::workers::{StoredWorker, WholeWorker, workers_of};
+use crate::db::workers::{StoredWorker, WorkerRow, workers_of};
 use crate::db::{Db, Pending, Result, request};
 
 /// The sum of a run's workers, and what has been asked of their rows, so that many runs share a round trip.
@@ -14,7 +14,7 @@ pub(super) struct SharedOutcome {
     /// The run's state as its recipients of mail know it.
     reported: State,
     /// An unsuccessful worker, if the sum has lost the one that it blamed.
-    blamed: Option<Pending<WholeWorker>>,
+    blamed: Option<Pending<WorkerRow>>,
     /// The workers' earliest deadline, if some have outlived the owner.
     earliest_deadline: Option<Pending<Option<i64>>>,
 }
@@ -26,9 +26,8 @@ impl SharedOutcome {
         if sum.unsuccessful > 0 && sum.cause.is_none() {
             let is_unsuccessful = workers::state.eq_any([State::Failed.as_str(), State::Cancelled.as_str()]);
             let counts = workers::replaced.eq(false);
-            let version = db.version();
             let is_blamed = is_unsuccessful.and(counts);
-            blamed = Some(request!(db, workers_of!(version, run.key).filter(is_blamed).limit(1) => WholeWorker)?);
+            blamed = Some(request!(db, workers_of!(run.key).filter(is_blamed).limit(1) => WorkerRow)?);
         }
         let mut earliest_deadline = None;
         if sum.running > 0 && run.record.state != State::Running {

@@ -11,7 +11,7 @@ use gobblin_core::model::{StepAttempt, Workers};
 use crate::db::rows::STRIDE;
 use crate::db::runs::lock_run;
 use crate::db::schema::{step_attempts, workers};
-use crate::db::workers::{StoredWorker, WholeWorker, workers_of};
+use crate::db::workers::{StoredWorker, WorkerRow, workers_of};
 use crate::db::{Db, Pending, Result, defer, request, run};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::write::{delete_tasks, update_run};
@@ -48,10 +48,6 @@ pub(super) fn request_later(db: &mut Db, run_key: i64, step: &StepAttempt) -> Re
 /// Notes that `retries` have begun, and takes the workers that they replace out of `sum`.
 /// Returns whether the sum must be recounted.
 pub(super) fn apply(db: &mut Db, run_key: i64, retries: &[StepAttempt], sum: Option<&mut Workers>) -> Result<bool> {
-    let version = db.version();
-    if version < 2 {
-        return Ok(false);
-    }
     for retry in retries {
         insert(db, run_key, retry, 0)?;
     }
@@ -71,7 +67,7 @@ pub(super) fn apply(db: &mut Db, run_key: i64, retries: &[StepAttempt], sum: Opt
             .filter(is_earlier.or(is_withdrawn))
             .select(step_attempts::ordinal);
         let is_replaced_now = workers::ordinal.eq_any(earlier).and(workers::replaced.eq(false));
-        requests.push(request!(db, workers_of!(version, run_key).filter(is_replaced_now) => WholeWorker)?);
+        requests.push(request!(db, workers_of!(run_key).filter(is_replaced_now) => WorkerRow)?);
     }
     // A worker may lie within several of the steps.
     let mut replaced = BTreeMap::new();
@@ -93,9 +89,8 @@ pub(super) fn apply(db: &mut Db, run_key: i64, retries: &[StepAttempt], sum: Opt
 
 /// Makes `sum` anew from the run's workers, whose writes must be queued already.
 pub(super) fn recount(db: &mut Db, run_key: i64, sum: &mut Workers) -> Result<()> {
-    let version = db.version();
     let counts = workers::replaced.eq(false);
-    let rows = run!(db, workers_of!(version, run_key).filter(counts).order(workers::ordinal) => load::<WholeWorker>)?;
+    let rows = run!(db, workers_of!(run_key).filter(counts).order(workers::ordinal) => load::<WorkerRow>)?;
     let workers = rows.into_iter().map(StoredWorker::read).collect::<Result<Vec<_>>>()?;
     sum.recount(workers.iter().map(|worker| &worker.record));
     Ok(())

@@ -23,7 +23,7 @@ pub(super) fn runs_inserted(db: &mut Db, runs: &[&RunRecord]) -> Result<()> {
     }
     for (key, new_starts) in starts_of_jobs {
         // SQLite's clock is this process's own, and a trigger does what can be done there.
-        if db.version() >= 2 && db.dialect() != Dialect::Sqlite {
+        if db.dialect() != Dialect::Sqlite {
             db.defer_sql(correct_order_sql(db.dialect(), key, &new_starts, ids::now_ms()))?;
         }
         let starts = format!("{} ORDER BY start_ms DESC", starts_sql(db.dialect(), key));

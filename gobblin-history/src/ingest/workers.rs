@@ -8,7 +8,7 @@ use gobblin_core::model::{RunRecord, StepAttempt, TaskRecord, Workers};
 
 use crate::db::rows::{STRIDE, StoredRun, unsigned};
 use crate::db::schema::workers;
-use crate::db::workers::{Slot, StoredWorker, WholeWorker, WorkerRow, whole_worker, workers_of};
+use crate::db::workers::{Slot, StoredWorker, WorkerRow, workers_of};
 use crate::db::{Db, Pending, Result, request};
 use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries};
 use crate::ingest::retries;
@@ -17,29 +17,23 @@ use crate::ingest::write::{delete_replaced_tasks, delete_tasks, merge_tasks, rep
 /// A worker's id, and what a batch says of it.
 pub(super) type WorkerUpdate<'a> = (&'a str, &'a RunUpdate<'a>);
 
-/// A worker's row and its stages, with its rank in its second slot.
-type RankedRow = (WorkerRow, Option<String>, Option<i64>);
-
 /// The queries for all that [`WorkerSet`] needs of one run.
 pub(super) struct WorkerRequests {
     last_ordinal: Pending<i64>,
-    rows: Vec<Pending<WholeWorker>>,
-    /// The key of a second slot, and its other attempts with their ranks.
-    by_second_slot: Vec<(i64, Pending<RankedRow>)>,
+    rows: Vec<Pending<WorkerRow>>,
     /// An attempt that a new worker lies within, and a later one if there is any.
     later_attempts: Vec<(StepAttempt, Pending<i64>)>,
 }
 
 impl WorkerRequests {
     pub fn queue(db: &mut Db, run_key: i64, updates: &[WorkerUpdate<'_>]) -> Result<Self> {
-        let version = db.version();
         let of_run = workers::table.filter(workers::run_key.eq(run_key));
         let last_ordinal =
             request!(db, of_run.select(workers::ordinal).order(workers::ordinal.desc()).limit(1) => i64)?;
         let mut rows = Vec::new();
         for chunk in updates.chunks(1000) {
             let ids: Vec<&str> = chunk.iter().map(|(id, _)| *id).collect();
-            rows.push(request!(db, workers::table.filter(workers::id.eq_any(&ids)).select(whole_worker!(version)) => WholeWorker)?);
+            rows.push(request!(db, workers::table.filter(workers::id.eq_any(&ids)).select(WorkerRow::as_select()) => WorkerRow)?);
         }
 
         let mut slots = BTreeSet::new();
@@ -59,37 +53,25 @@ impl WorkerRequests {
         // Thousands of workers may share a slot and an attempt, so only the other attempts are read.
         for Slot { key, rank } in slots {
             let is_other_attempt = workers::slot_key.eq(key).and(workers::slot_rank.ne(rank));
-            rows.push(request!(db, workers_of!(version, run_key).filter(is_other_attempt) => WholeWorker)?);
+            rows.push(request!(db, workers_of!(run_key).filter(is_other_attempt) => WorkerRow)?);
         }
-        let mut by_second_slot = Vec::new();
+        for Slot { key, rank } in second_slots {
+            let is_other_attempt = workers::second_slot_key.eq(key).and(workers::second_slot_rank.ne(rank));
+            let counts = workers::replaced.eq(false);
+            rows.push(request!(db, workers_of!(run_key).filter(is_other_attempt.and(counts)) => WorkerRow)?);
+        }
         let mut later_attempts = Vec::new();
-        if version >= 2 {
-            for step in steps {
-                later_attempts.push((step, retries::request_later(db, run_key, &step)?));
-            }
-            for Slot { key, rank } in second_slots {
-                let is_other_attempt = workers::second_slot_key.eq(key).and(workers::second_slot_rank.ne(rank));
-                let others = of_run.filter(is_other_attempt).filter(workers::replaced.eq(false));
-                let request = request!(db, others.select((WorkerRow::as_select(), workers::stages, workers::second_slot_rank)) => RankedRow)?;
-                by_second_slot.push((key, request));
-            }
+        for step in steps {
+            later_attempts.push((step, retries::request_later(db, run_key, &step)?));
         }
-        Ok(Self { last_ordinal, rows, by_second_slot, later_attempts })
+        Ok(Self { last_ordinal, rows, later_attempts })
     }
 
     pub fn receive(self, db: &mut Db) -> Result<WorkerSet> {
         let mut set = WorkerSet::after(db.rows(self.last_ordinal)?.pop().unwrap_or(0));
-        set.uses_second_slots = db.version() >= 2;
         for request in self.rows {
             for row in db.rows(request)? {
                 set.insert(StoredWorker::read(row)?);
-            }
-        }
-        for (key, request) in self.by_second_slot {
-            for (row, stages, rank) in db.rows(request)? {
-                // The columns count, as an older program that rewrites the record drops the second slot from it.
-                let second_slot = rank.map(|rank| Slot { key, rank });
-                set.insert(StoredWorker { second_slot, ..StoredWorker::read((row, stages))? });
             }
         }
         for (step, request) in self.later_attempts {
@@ -109,8 +91,6 @@ pub(super) struct WorkerSet {
     last_stored: i64,
     /// The ordinals of those whose rows must be written.
     changed: BTreeSet<i64>,
-    /// Version 1 of the tables has no columns for them.
-    uses_second_slots: bool,
     replaced_steps: BTreeSet<StepAttempt>,
     /// The retries that its workers have begun in this batch, and the withdrawals of the steps that were replaced.
     pub retries: Vec<StepAttempt>,
@@ -125,7 +105,6 @@ impl WorkerSet {
             ordinals: HashMap::new(),
             last_stored,
             changed: BTreeSet::new(),
-            uses_second_slots: true,
             replaced_steps: BTreeSet::new(),
             retries: Vec::new(),
             must_recount: false,
@@ -146,7 +125,7 @@ impl WorkerSet {
         let last = self.by_ordinal.keys().next_back().map_or(self.last_stored, |&last| last.max(self.last_stored));
         let mut worker = StoredWorker::new(last + 1, record);
         worker.replaced = worker.within().iter().any(|step| self.replaced_steps.contains(step));
-        if self.uses_second_slots && !worker.replaced {
+        if !worker.replaced {
             self.settle_attempts(&mut worker, |worker| worker.second_slot, sum);
         }
         if !worker.replaced {
@@ -236,10 +215,8 @@ impl WorkerSet {
         for worker in self.changed.iter().filter_map(|ordinal| self.by_ordinal.get(ordinal)) {
             if worker.ordinal > self.last_stored {
                 worker.insert(db, run_key)?;
-                if db.version() >= 2 {
-                    for step in worker.within() {
-                        retries::insert(db, run_key, step, worker.ordinal)?;
-                    }
+                for step in worker.within() {
+                    retries::insert(db, run_key, step, worker.ordinal)?;
                 }
             } else {
                 worker.update(db, run_key)?;

@@ -9,7 +9,7 @@ use crate::db::error::Error;
 use crate::db::rows::{Counted, StoredRun, job_key, signed};
 use crate::db::runs::{lock_job, lock_run};
 use crate::db::schema::{jobs, resume_keys, run_marks, runs, tasks};
-use crate::db::tasks::{ResumeKeyRow, TaskRow, WideTaskRow};
+use crate::db::tasks::{ResumeKeyRow, TaskRow};
 use crate::db::{Db, Result, defer, totals};
 use crate::ingest::summaries;
 
@@ -38,15 +38,12 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
         lock_job(db, key)?;
     }
     for record in records {
-        let (row, added) =
+        let row =
             StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false, counted: Counted::new() }
                 .to_row();
-        if db.version() >= 2 {
-            defer!(db, diesel::insert_into(runs::table).values((&row, &added)).on_conflict_do_nothing())?;
-            mark_if_backfill(db, record)?;
-        } else {
-            defer!(db, diesel::insert_into(runs::table).values(&row).on_conflict_do_nothing())?;
-        }
+        let order_key = runs::order_key.eq(record.start_ms.saturating_mul(1_000_000));
+        defer!(db, diesel::insert_into(runs::table).values((&row, order_key)).on_conflict_do_nothing())?;
+        mark_if_backfill(db, record)?;
     }
     summaries::runs_inserted(db, &records.iter().collect::<Vec<_>>())
 }
@@ -68,13 +65,9 @@ pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
 /// Queues the writing of the run, and of what it adds to its job's totals.
 pub(crate) fn update_run(db: &mut Db, run: &mut StoredRun) -> Result<()> {
     totals::add(db, run)?;
-    let (row, added) = run.to_row();
-    if db.version() >= 2 {
-        mark_if_backfill(db, &run.record)?;
-        defer!(db, diesel::update(runs::table.find(run.key)).set((&row, &added)))
-    } else {
-        defer!(db, diesel::update(runs::table.find(run.key)).set(&row))
-    }
+    let row = run.to_row();
+    mark_if_backfill(db, &run.record)?;
+    defer!(db, diesel::update(runs::table.find(run.key)).set(&row))
 }
 
 /// What to do about a task whose row is there already.
@@ -86,26 +79,14 @@ enum OnConflict {
 
 /// Inserts `tasks`, and the keys of their resume points.
 fn insert_tasks(db: &mut Db, run: &StoredRun, tasks: &[&TaskRecord], on_conflict: OnConflict) -> Result<()> {
-    // The two kinds of row have different types on each backend.
-    macro_rules! insert_as {
-        ($row:ty) => {{
-            let rows: Vec<_> = tasks.iter().map(|task| <$row>::new(run, task)).collect();
-            match on_conflict {
-                OnConflict::Fail => defer!(db, diesel::insert_into(tasks::table).values(&rows)),
-                OnConflict::Skip => {
-                    defer!(db, diesel::insert_into(tasks::table).values(&rows).on_conflict_do_nothing())
-                }
-            }
-        }};
-    }
-    if db.version() >= 2 && tasks.iter().any(|task| WideTaskRow::is_needed(task)) {
-        insert_as!(WideTaskRow)?;
-    } else {
-        insert_as!(TaskRow)?;
+    let rows: Vec<_> = tasks.iter().map(|task| TaskRow::new(run, task)).collect();
+    match on_conflict {
+        OnConflict::Fail => defer!(db, diesel::insert_into(tasks::table).values(&rows))?,
+        OnConflict::Skip => defer!(db, diesel::insert_into(tasks::table).values(&rows).on_conflict_do_nothing())?,
     }
     // In one order, so that two runs of a job seldom deadlock.
     let keys: BTreeSet<_> = tasks.iter().flat_map(|task| ResumeKeyRow::all_of(&run.record, task)).collect();
-    if db.version() >= 2 && !keys.is_empty() {
+    if !keys.is_empty() {
         let keys = Vec::from_iter(keys);
         defer!(db, diesel::insert_into(resume_keys::table).values(&keys).on_conflict_do_nothing())?;
     }
@@ -121,9 +102,6 @@ pub(super) fn delete_replaced_tasks(
     before: &Progress,
     after: &Progress,
 ) -> Result<()> {
-    if db.version() < 2 {
-        return Ok(());
-    }
     for stage in &after.stages {
         let first_before = before.stage(&stage.name).map_or(0, |stage| stage.first_task);
         if stage.first_task > first_before {

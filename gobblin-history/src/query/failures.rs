@@ -9,7 +9,7 @@ use super::read::RunRef;
 use super::task_scan::{rank_sql, state_of_rank};
 use super::tasks::{has_number, load_numbers, unsuccessful_sql};
 use crate::db::error::HistoryError;
-use crate::db::rows::{added_column, unsigned};
+use crate::db::rows::unsigned;
 use crate::db::schema::tasks;
 use crate::db::store::Store;
 use crate::db::{Db, Result, run};
@@ -35,7 +35,6 @@ pub(super) fn each_failure(db: &mut Db, run: &RunRef, mut take: impl FnMut(Faile
     if totals.failed + totals.cancelled == 0 {
         return Ok(());
     }
-    let version = db.version();
     let rank = rank_sql(db, run);
     let most = (totals.failed + totals.cancelled).min(MAX_GROUPED as u64);
     let numbers = load_numbers(db, &unsuccessful_sql(db, run, most))?;
@@ -43,7 +42,7 @@ pub(super) fn each_failure(db: &mut Db, run: &RunRef, mut take: impl FnMut(Faile
     for numbers in numbers.chunks(TASKS_AT_ONCE) {
         let is_wanted = has_number(db, run, numbers.iter().copied());
         let rows = run!(db, tasks::table
-            .select((tasks::number, added_column(version, "stage"), tasks::name, sql::<BigInt>(&rank), tasks::error))
+            .select((tasks::number, tasks::stage, tasks::name, sql::<BigInt>(&rank), tasks::error))
             .filter(is_wanted)
             .order(tasks::number) => load::<FailedRow>)?;
         for (number, stage, name, rank, error) in &rows {

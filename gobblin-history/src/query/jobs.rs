@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use diesel::sql_types::{BigInt, Nullable, Text};
+use diesel::sql_types::{BigInt, Text};
 use gobblin_core::model::{RunRecord, State};
 
 use super::listing::{self, ListedRun, Selection};
@@ -86,39 +86,6 @@ impl JobSummary {
         let mut runs = runs.into_iter().map(RunSummary::from);
         Some(Self { name, last: runs.next()?, earlier: runs.collect(), last_success_ms })
     }
-
-    /// Reads the column `recent` of SQLite's summaries, which `2_sqlite.sql` describes.
-    fn from_packed(name: String, packed: &str) -> Option<Self> {
-        let mut numbers = packed.split_ascii_whitespace().map(|number| number.parse::<i64>().ok());
-        let mut runs = Vec::with_capacity(RECENT_RUNS as usize);
-        while let Some(code) = numbers.next() {
-            let state = match code? {
-                1 => State::Committed,
-                2 => State::Running,
-                3 => State::Cancelled,
-                _ => State::Failed,
-            };
-            let start_ms = numbers.next()??;
-            let mut figure = || numbers.next()??.try_into().ok();
-            runs.push(RunSummary {
-                id: None,
-                state,
-                start_ms,
-                order_ms: start_ms,
-                duration_ms: figure()?,
-                records: figure()?,
-                bytes: figure()?,
-                is_backfill: false,
-                is_lost: code == Some(4),
-            });
-        }
-        let success = runs.iter().find(|run| run.state == State::Committed);
-        let last_success_ms = success.map(|run| run.start_ms.saturating_add_unsigned(run.duration_ms));
-        if runs.is_empty() {
-            return None;
-        }
-        Some(Self { name, last: runs.remove(0), earlier: runs, last_success_ms })
-    }
 }
 
 #[derive(Clone, QueryableByName)]
@@ -141,21 +108,6 @@ impl JobRow {
 }
 
 pub(crate) const SELECT_JOBS: &str = "SELECT j.job_key, j.name, j.recent_from_ms, j.last_start_ms";
-
-#[derive(QueryableByName)]
-struct PackedSummary {
-    #[diesel(sql_type = BigInt)]
-    job_key: i64,
-    #[diesel(sql_type = Text)]
-    name: String,
-    #[diesel(sql_type = Nullable<Text>)]
-    recent: Option<String>,
-}
-
-/// Whether the database has the table of summaries. It needs triggers, which servers do not let every user make.
-pub(crate) fn has_summaries(db: &Db) -> bool {
-    db.dialect() == Dialect::Sqlite && db.version() >= 2
-}
 
 /// The rows of jobs, with `clauses` after the table's name.
 fn job_rows(db: &mut Db, clauses: &str) -> Result<Vec<JobRow>> {
@@ -182,16 +134,12 @@ pub(crate) struct JobReader {
 impl JobReader {
     pub fn new(db: &mut Db) -> Result<Self> {
         let order = RunOrder::read(db, None)?;
-        let mut conditions = vec![
+        let conditions = vec![
             format!("r.start_ms > {}", order.horizon_ms()),
             format!("r.deadline_ms < {} AND r.start_ms + 0 >= j.recent_from_ms", order.now_ms),
+            "r.order_ms >= 0 AND (r.order_ms + 0 >= j.recent_from_ms OR r.start_ms + 0 >= j.recent_from_ms)".into(),
+            "r.backfill IS NOT NULL AND r.start_ms + 0 >= j.recent_from_ms".into(),
         ];
-        if db.version() >= 2 {
-            conditions.push(
-                "r.order_ms >= 0 AND (r.order_ms + 0 >= j.recent_from_ms OR r.start_ms + 0 >= j.recent_from_ms)".into(),
-            );
-            conditions.push("r.backfill IS NOT NULL AND r.start_ms + 0 >= j.recent_from_ms".into());
-        }
         // `CROSS JOIN` and `+ 0` make planners start from these few runs, and not from every job.
         let join = "FROM gobblin_otel_runs r CROSS JOIN gobblin_otel_jobs j WHERE j.job_key = r.job_key + 0";
         let parts: Vec<_> =
@@ -234,20 +182,6 @@ impl JobReader {
         find_older_successes(db, &self.order, &mut summaries)?;
         Ok(summaries)
     }
-
-    /// Every job's summary, in no order, from one row for each job.
-    fn packed_summaries(&self, db: &mut Db) -> Result<Vec<JobSummary>> {
-        let all = diesel::sql_query("SELECT job_key, name, recent FROM gobblin_otel_job_summaries");
-        let mut summaries = Vec::new();
-        for row in run!(db, all.clone() => load::<PackedSummary>)? {
-            if !self.irregular.contains_key(&row.job_key) {
-                summaries.extend(JobSummary::from_packed(row.name, row.recent.as_deref().unwrap_or_default()));
-            }
-        }
-        find_older_successes(db, &self.order, &mut summaries)?;
-        summaries.extend(self.summaries(db, self.irregular.values().cloned().collect())?);
-        Ok(summaries)
-    }
 }
 
 /// Finds the last success of each job that has none among its latest runs.
@@ -256,7 +190,7 @@ fn find_older_successes(db: &mut Db, order: &RunOrder, summaries: &mut [JobSumma
         |job: &&mut JobSummary| job.last_success_ms.is_none() && job.earlier.len() + 1 == RECENT_RUNS as usize;
     let jobs: Vec<_> = summaries.iter_mut().filter(may_have_one).collect();
     let keys: Vec<_> = jobs.iter().map(|job| job_key(&job.name)).collect();
-    let is_regular = listing::backfill_sql(db, "r", false);
+    let is_regular = listing::backfill_sql("r", false);
     let committed = Selection { state: Some(State::Committed), condition: Some(&is_regular), ..Selection::default() };
     let successes = listing::newest_of_jobs(db, order, &keys, &committed, 1)?;
     for (job, successes) in jobs.into_iter().zip(successes) {
@@ -265,14 +199,10 @@ fn find_older_successes(db: &mut Db, order: &RunOrder, summaries: &mut [JobSumma
     Ok(())
 }
 
-fn all_summaries(db: &mut Db, needs_ids: bool) -> Result<Vec<JobSummary>> {
+fn all_summaries(db: &mut Db) -> Result<Vec<JobSummary>> {
     let reader = JobReader::new(db)?;
-    let mut summaries = if has_summaries(db) && !needs_ids {
-        reader.packed_summaries(db)?
-    } else {
-        let jobs = job_rows(db, "")?;
-        reader.summaries(db, jobs)?
-    };
+    let jobs = job_rows(db, "")?;
+    let mut summaries = reader.summaries(db, jobs)?;
     summaries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(summaries)
 }
@@ -291,7 +221,7 @@ fn last_runs(db: &mut Db) -> Result<Vec<Arc<RunRecord>>> {
     let jobs = job_rows(db, "")?;
     let (backfills, mut latest): (Vec<_>, Vec<_>) =
         reader.latest_runs(db, &jobs, 1)?.into_values().flatten().partition(|run| run.is_backfill);
-    let is_regular = listing::backfill_sql(db, "r", false);
+    let is_regular = listing::backfill_sql("r", false);
     let regular = Selection { condition: Some(&is_regular), ..Selection::default() };
     let keys: Vec<_> = backfills.iter().map(|run| run.job_key).collect();
     latest.extend(listing::newest_of_jobs(db, &reader.order, &keys, &regular, 1)?.into_iter().flatten());
@@ -331,12 +261,12 @@ impl Store {
 
     /// Every job, by name. It may leave out the ids of runs, which makes it several times as fast.
     pub fn jobs(&mut self) -> Result<Vec<JobSummary>, HistoryError> {
-        self.call(|db| all_summaries(db, false))
+        self.call(all_summaries)
     }
 
     /// Every job, by name, with the ids of its latest runs.
     pub fn jobs_with_run_ids(&mut self) -> Result<Vec<JobSummary>, HistoryError> {
-        self.call(|db| all_summaries(db, true))
+        self.call(all_summaries)
     }
 
     /// The job with this name, unless it has no runs.

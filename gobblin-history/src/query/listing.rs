@@ -8,7 +8,7 @@ use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 use gobblin_core::model::State;
 
-use super::order::{Basis, Position, RunOrder, order_column};
+use super::order::{Basis, Position, RunOrder};
 use crate::db::rows::{has_passed, state_of, unsigned};
 use crate::db::{Db, Dialect, Result, run};
 
@@ -38,8 +38,8 @@ pub(crate) struct Selection<'a> {
 }
 
 /// The condition that the run called `alias` is a backfill, or that it is none.
-pub(crate) fn backfill_sql(db: &Db, alias: &str, is_backfill: bool) -> String {
-    let column = if db.version() >= 2 { format!("COALESCE({alias}.backfill, FALSE)") } else { "FALSE".into() };
+pub(crate) fn backfill_sql(alias: &str, is_backfill: bool) -> String {
+    let column = format!("COALESCE({alias}.backfill, FALSE)");
     if is_backfill { column } else { format!("NOT {column}") }
 }
 
@@ -141,14 +141,12 @@ impl Selection<'_> {
     }
 
     /// The runs that are ordered by their own start, and those that are ordered by `order_ms`.
-    fn indexed_parts(&self, db: &Db, order: &RunOrder) -> Vec<Part> {
+    fn indexed_parts(&self, order: &RunOrder) -> Vec<Part> {
         let range = self.range_sql(order);
         let horizon_ms = order.horizon_ms();
         let tie_column = if self.breaks_ties_by_id() { "id" } else { "run_key" };
-        let mut by_start = vec![
-            format!("r.start_ms {range}"),
-            format!("COALESCE({}, {horizon_ms} + 1) > {horizon_ms}", order_column(db, "r")),
-        ];
+        let mut by_start =
+            vec![format!("r.start_ms {range}"), format!("COALESCE({}, {horizon_ms} + 1) > {horizon_ms}", "r.order_ms")];
         let mut corrected = vec![format!("r.order_ms IS NOT NULL AND r.order_ms {range}")];
         if let Some(key) = self.job_key {
             by_start.push(format!("r.job_key = {key}"));
@@ -184,21 +182,19 @@ impl Selection<'_> {
         }
         let order_by = format!("r.start_ms DESC, r.{tie_column} DESC");
         let mut parts = vec![Part { condition: by_start.join(" AND "), order_by }];
-        if db.version() >= 2 {
-            parts.push(Part { condition: corrected.join(" AND "), order_by: "r.order_ms DESC, r.run_key DESC".into() });
-        }
+        parts.push(Part { condition: corrected.join(" AND "), order_by: "r.order_ms DESC, r.run_key DESC".into() });
         parts
     }
 
     /// The runs that are dated in the future, and those past their deadline. They are few, so all are read.
-    fn unordered_conditions(&self, db: &Db, order: &RunOrder) -> Vec<String> {
+    fn unordered_conditions(&self, order: &RunOrder) -> Vec<String> {
         let mut conditions = Vec::new();
         if order.has_future_runs() {
             let horizon_ms = order.horizon_ms();
             let of_job = self.job_key.map(|key| format!("AND r.job_key = {key}")).unwrap_or_default();
             conditions.push(format!(
                 "r.start_ms > {horizon_ms} AND COALESCE({}, {horizon_ms} + 1) > {horizon_ms} {of_job}",
-                order_column(db, "r")
+                "r.order_ms"
             ));
         }
         if self.state == Some(State::Failed) {
@@ -212,9 +208,9 @@ impl Selection<'_> {
     }
 
     /// The conditions that find the newest `limit` of the selected runs, and maybe others.
-    pub fn newest_sql(&self, db: &Db, order: &RunOrder, limit: u64) -> Vec<String> {
-        let mut conditions = self.unordered_conditions(db, order);
-        conditions.extend(limited(self.indexed_parts(db, order), limit));
+    pub fn newest_sql(&self, order: &RunOrder, limit: u64) -> Vec<String> {
+        let mut conditions = self.unordered_conditions(order);
+        conditions.extend(limited(self.indexed_parts(order), limit));
         conditions
     }
 
@@ -230,7 +226,7 @@ impl Selection<'_> {
 pub(crate) fn load(db: &mut Db, order: &RunOrder, conditions: &[String]) -> Result<Vec<ListedRun>> {
     let mut runs = Vec::new();
     for conditions in conditions.chunks(PARTS_AT_ONCE) {
-        let part = |condition| format!("SELECT * FROM ({} {condition}) AS part", select_sql(db));
+        let part = |condition| format!("SELECT * FROM ({} {condition}) AS part", select_sql());
         let parts: Vec<_> = conditions.iter().map(part).collect();
         let rows = run!(db, diesel::sql_query(parts.join(" UNION ALL ")) => load::<Row>)?;
         runs.extend(rows.into_iter().map(|row| row.into_run(order)));
@@ -266,12 +262,12 @@ pub(crate) fn load_ranges(
     Ok(runs)
 }
 
-fn select_sql(db: &Db) -> String {
+fn select_sql() -> String {
     format!(
         "SELECT r.run_key, r.id, r.job_key, r.state, r.lost, r.deadline_ms, r.start_ms, {} AS order_ms, r.duration_ms, \
          r.records, r.bytes, CASE WHEN {} THEN r.run_key END AS backfill_key FROM gobblin_otel_runs r WHERE",
-        order_column(db, "r"),
-        backfill_sql(db, "r", true)
+        "r.order_ms",
+        backfill_sql("r", true)
     )
 }
 
@@ -298,7 +294,7 @@ impl Row {
 /// The run with this id, as a bound for a list. If it is not stored, `start_ms` places it.
 pub(crate) fn locate(db: &mut Db, order: &RunOrder, id: &str, start_ms: i64) -> Result<ListedRun> {
     let placeholder = if db.dialect() == Dialect::Postgres { "$1" } else { "?" };
-    let sql = format!("{} r.id = {placeholder}", select_sql(db));
+    let sql = format!("{} r.id = {placeholder}", select_sql());
     if let Some(row) = run!(db, diesel::sql_query(&sql).bind::<Text, _>(id) => load::<Row>)?.pop() {
         return Ok(row.into_run(order));
     }
@@ -323,7 +319,7 @@ fn limited(parts: Vec<Part>, limit: u64) -> impl Iterator<Item = String> {
 
 /// The newest `limit` of the selected runs, newest first.
 pub(crate) fn newest(db: &mut Db, order: &RunOrder, selection: &Selection<'_>, limit: u64) -> Result<Vec<ListedRun>> {
-    let conditions = selection.newest_sql(db, order, limit);
+    let conditions = selection.newest_sql(order, limit);
     let mut runs = load(db, order, &conditions)?;
     selection.arrange(&mut runs);
     runs.truncate(limit.try_into().unwrap_or(usize::MAX));
@@ -342,9 +338,9 @@ pub(crate) fn newest_of_jobs(
     for job_keys in job_keys.chunks(JOBS_AT_ONCE) {
         let selections: Vec<_> =
             job_keys.iter().map(|&key| Selection { job_key: Some(key), ..of_any_job.clone() }).collect();
-        let mut conditions = of_any_job.unordered_conditions(db, order);
+        let mut conditions = of_any_job.unordered_conditions(order);
         for selection in &selections {
-            conditions.extend(limited(selection.indexed_parts(db, order), limit));
+            conditions.extend(limited(selection.indexed_parts(order), limit));
         }
         let loaded = load(db, order, &conditions)?;
         for selection in &selections {
@@ -359,10 +355,10 @@ pub(crate) fn newest_of_jobs(
 
 /// How many runs are selected. The selection must name a state, or a run could be counted twice.
 pub(crate) fn count(db: &mut Db, order: &RunOrder, selection: &Selection<'_>) -> Result<u64> {
-    let conditions = selection.unordered_conditions(db, order);
+    let conditions = selection.unordered_conditions(order);
     let mut unordered = load(db, order, &conditions)?;
     selection.arrange(&mut unordered);
     let count_of = |part: &Part| format!("(SELECT COUNT(*) FROM gobblin_otel_runs r WHERE {})", part.condition);
-    let counts: Vec<_> = selection.indexed_parts(db, order).iter().map(count_of).collect();
+    let counts: Vec<_> = selection.indexed_parts(order).iter().map(count_of).collect();
     Ok(unordered.len() as u64 + unsigned(db.number(&counts.join(" + "), "")?))
 }

@@ -154,18 +154,18 @@ fn add_log_to(db: &mut Db, run: &RunRef, explanation: &mut Explanation) -> Resul
 
 pub(super) fn explanation(db: &mut Db, run: &RunRef) -> Result<Explanation> {
     let mut explanation = Explanation::new(failures(db, run)?.groups);
-    db.if_permitted(|db| add_log_to(db, run, &mut explanation))?;
+    add_log_to(db, run, &mut explanation)?;
     Ok(explanation)
 }
 
 impl Store {
-    /// The lines of the run's log from `from` on. `None` if the tables have no logs, or the user may not read them.
-    pub fn log(&mut self, run: &RunRef, from: &LogPosition) -> Result<Option<Log>, HistoryError> {
-        self.call(|db| db.if_permitted(|db| read(db, run, from)))
+    /// The lines of the run's log from `from` on.
+    pub fn log(&mut self, run: &RunRef, from: &LogPosition) -> Result<Log, HistoryError> {
+        self.call(|db| read(db, run, from))
     }
 
     /// Gives `explanation` the last lines of one of its first tasks, or else of the run.
     pub fn add_log_to(&mut self, run: &RunRef, explanation: &mut Explanation) -> Result<(), HistoryError> {
-        self.call(|db| db.if_permitted(|db| add_log_to(db, run, explanation))).map(drop)
+        self.call(|db| add_log_to(db, run, explanation))
     }
 }

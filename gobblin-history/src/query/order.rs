@@ -44,11 +44,6 @@ impl Position {
     }
 }
 
-/// The column `order_ms` of the run called `alias`. Version 1 of the tables lacks it, and gets a `BIGINT` NULL.
-pub(crate) fn order_column(db: &Db, alias: &str) -> String {
-    if db.version() >= 2 { format!("{alias}.order_ms") } else { format!("NULLIF({alias}.run_key, {alias}.run_key)") }
-}
-
 /// SQL for the latest time that is not yet the future.
 pub(crate) fn horizon_sql(db: &Db) -> String {
     format!("({} + {CLOCK_TOLERANCE_MS})", db.dialect().now())
@@ -126,10 +121,10 @@ impl RunOrder {
 /// Selects each run that is dated in the future, with the latest time that is known to precede it.
 fn future_runs_sql(db: &Db, job_key: Option<i64>) -> String {
     let horizon = horizon_sql(db);
-    let is_uncorrected = |alias: &str| format!("COALESCE({}, {horizon} + 1) > {horizon}", order_column(db, alias));
+    let is_uncorrected = |alias: &str| format!("COALESCE({alias}.order_ms, {horizon} + 1) > {horizon}");
     let is_dated = format!("p.start_ms <= {horizon} AND {}", is_uncorrected("p"));
     let earlier_of_job = "FROM gobblin_otel_runs p WHERE p.job_key = f.job_key AND p.run_key < f.run_key";
-    let mut bounds = vec![
+    let bounds = vec![
         format!("SELECT p.start_ms {earlier_of_job} AND {is_dated} ORDER BY p.start_ms DESC LIMIT 1"),
         // Runs of any job that were stored just before it.
         format!(
@@ -141,12 +136,8 @@ fn future_runs_sql(db: &Db, job_key: Option<i64>) -> String {
             "SELECT a.claimed_until_ms FROM gobblin_otel_alerts a \
              WHERE a.run_id = f.id AND a.occasion = '{WATCH}' AND a.claimed_until_ms <= {horizon}"
         ),
+        format!("SELECT p.order_ms {earlier_of_job} AND p.order_ms <= {horizon} ORDER BY p.order_ms DESC LIMIT 1"),
     ];
-    if db.version() >= 2 {
-        bounds.push(format!(
-            "SELECT p.order_ms {earlier_of_job} AND p.order_ms <= {horizon} ORDER BY p.order_ms DESC LIMIT 1"
-        ));
-    }
     let bounds: Vec<_> = bounds.iter().map(|bound| format!("COALESCE(({bound}), 0)")).collect();
     let greatest = if db.dialect() == Dialect::Sqlite { "MAX" } else { "GREATEST" };
     let of_job = job_key.map(|key| format!("AND f.job_key = {key}")).unwrap_or_default();

@@ -119,14 +119,13 @@ pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<RunRef>> {
 
 /// The runs with these keys, in the same order. Any that has just been pruned is left out.
 pub(crate) fn runs_with_keys(db: &mut Db, now_ms: i64, keys: &[i64]) -> Result<Vec<RunRef>> {
-    let version = db.version();
     let mut found = Vec::new();
     for keys in keys.chunks(RUNS_AT_ONCE) {
-        let rows = run!(db, whole_runs!(version).filter(runs::run_key.eq_any(keys)) => load::<WholeRun>)?;
+        let rows = run!(db, whole_runs!().filter(runs::run_key.eq_any(keys)) => load::<WholeRun>)?;
         let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.0, row)).collect();
         for key in keys {
             if let Some(row) = rows.remove(key) {
-                found.push(as_of(db, now_ms, row.into())?);
+                found.push(as_of(db, now_ms, StoredRun::read(row)?)?);
             }
         }
     }
@@ -183,7 +182,7 @@ impl Store {
             let job_key = Some(job_key(&record.name));
             let order = RunOrder::read(db, job_key)?;
             let bound = listing::locate(db, &order, &record.id, record.start_ms)?;
-            let is_regular = listing::backfill_sql(db, "r", false);
+            let is_regular = listing::backfill_sql("r", false);
             let selection = Selection {
                 job_key,
                 state: Some(State::Committed),
@@ -200,11 +199,10 @@ impl Store {
     pub fn runs_with_ids(&mut self, ids: &[&str]) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         self.call(|db| {
             let now_ms = db.now()?;
-            let version = db.version();
             let mut found = Vec::new();
             for ids in ids.chunks(RUNS_AT_ONCE) {
-                for row in run!(db, whole_runs!(version).filter(runs::id.eq_any(ids)) => load::<WholeRun>)? {
-                    found.push(as_of(db, now_ms, row.into())?.record);
+                for row in run!(db, whole_runs!().filter(runs::id.eq_any(ids)) => load::<WholeRun>)? {
+                    found.push(as_of(db, now_ms, StoredRun::read(row)?)?.record);
                 }
             }
             Ok(found)

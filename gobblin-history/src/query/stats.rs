@@ -8,7 +8,7 @@ use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 
 use super::listing::backfill_sql;
 use crate::db::error::HistoryError;
-use crate::db::rows::{added_column, job_key, unsigned};
+use crate::db::rows::{job_key, unsigned};
 use crate::db::schema::{jobs, runs, tasks};
 use crate::db::store::Store;
 use crate::db::{Db, Dialect, Result, request, run};
@@ -144,7 +144,7 @@ fn job_stats(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64) -> Re
     let is_wanted = job.map_or("TRUE".into(), |job| format!("j.job_key = {}", job_key(job)));
     let mut is_counted = format!("r.job_key = j.job_key AND r.start_ms >= {since_ms} AND r.start_ms < {until_ms}");
     // The index on a job's runs has all that is needed but this.
-    if db.version() >= 2 && db.number("COUNT(*)", "FROM gobblin_otel_runs WHERE backfill IS NOT NULL")? > 0 {
+    if db.number("COUNT(*)", "FROM gobblin_otel_runs WHERE backfill IS NOT NULL")? > 0 {
         is_counted += " AND r.run_key NOT IN (SELECT run_key FROM gobblin_otel_runs WHERE backfill IS NOT NULL)";
     }
     let mut stats = Vec::new();
@@ -182,14 +182,9 @@ fn job_stats(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64) -> Re
 }
 
 fn troubled_tasks(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64, limit: usize) -> Result<TroubledTasks> {
-    let version = db.version();
     let is_of_job = job.map_or("TRUE".into(), |job| format!("job_key = {}", job_key(job)));
-    let is_wanted = format!("{is_of_job} AND {}", backfill_sql(db, "gobblin_otel_runs", false));
-    // Version 1 does not say whether a run has retried any task.
-    let may_have_retries = match version {
-        ..2 => "tasks",
-        _ => "CASE WHEN supplement IS NULL OR supplement LIKE '%has_retried_tasks%' THEN tasks ELSE 0 END",
-    };
+    let is_wanted = format!("{is_of_job} AND {}", backfill_sql("gobblin_otel_runs", false));
+    let may_have_retries = "CASE WHEN detail LIKE '%\"has_retried_tasks\":true%' THEN tasks ELSE 0 END";
     let latest = run!(db, runs::table
         .select((runs::run_key, runs::job_name, runs::failed_tasks, sql::<BigInt>(may_have_retries)))
         .filter(runs::start_ms.ge(since_ms).and(runs::start_ms.lt(until_ms)).and(sql::<Bool>(&is_wanted)))
@@ -217,7 +212,7 @@ fn troubled_tasks(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64, 
     {
         for keys in keys.chunks(RUNS_AT_ONCE) {
             requests.push(request!(db, tasks::table
-                .select((tasks::run_key, added_column(version, "stage"), tasks::name, tasks::state, tasks::attempt))
+                .select((tasks::run_key, tasks::stage, tasks::name, tasks::state, tasks::attempt))
                 .filter(tasks::run_key.eq_any(keys).and(sql::<Bool>(&condition)))
                 => (i64, Option<String>, String, String, i64))?);
         }

@@ -6,7 +6,7 @@ use diesel::sql_types::{BigInt, Bool, Text};
 use gobblin_core::model::State;
 
 use super::read::RunRef;
-use crate::db::rows::{STRIDE, added_column, unsigned};
+use crate::db::rows::{STRIDE, unsigned};
 use crate::db::schema::tasks;
 use crate::db::{Db, Result, run};
 
@@ -90,7 +90,6 @@ pub(super) fn each_outcome(
     condition: &str,
     mut take: impl FnMut(TaskName, TaskOutcome),
 ) -> Result<()> {
-    let version = db.version();
     let rank = rank_sql(db, run);
     let mut after = -1;
     loop {
@@ -98,7 +97,7 @@ pub(super) fn each_outcome(
         let rows = run!(db, tasks::table
             .select((
                 tasks::number,
-                added_column(version, "stage"),
+                tasks::stage,
                 tasks::name,
                 sql::<BigInt>(&rank),
                 tasks::attempt,

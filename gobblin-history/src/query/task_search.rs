@@ -78,8 +78,7 @@ impl TaskQuery<'_> {
         let is_lost = is_lost_sql(db, run);
         let mut conditions = Vec::from_iter(self.state.map(|state| match state {
             TaskState::Lost => is_lost,
-            TaskState::Retried if db.version() >= 2 => "(attempt > 1 OR earlier_attempts IS NOT NULL)".into(),
-            TaskState::Retried => "attempt > 1".into(),
+            TaskState::Retried => "(attempt > 1 OR earlier_attempts IS NOT NULL)".into(),
             TaskState::Is(State::Failed) => {
                 format!("state IN ('FAILED', 'RUNNING') AND (state = 'FAILED' OR {is_lost})")
             }
@@ -88,7 +87,7 @@ impl TaskQuery<'_> {
             TaskState::Is(_) => "state = 'SUCCESSFUL'".into(),
         }));
         if let Some(stage) = self.stage {
-            conditions.push(if db.version() >= 2 { dialect.equals("stage", stage) } else { "FALSE".into() });
+            conditions.push(dialect.equals("stage", stage));
         }
         if let Some(host) = self.host {
             let is_of_owner = if run.record.host == host { format!("number < {STRIDE}") } else { "FALSE".into() };

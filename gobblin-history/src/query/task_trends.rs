@@ -70,10 +70,9 @@ fn within(runs: &[RunRef], most: u64) -> &[RunRef] {
 
 /// The tasks of `runs` that meet `condition`, in one round trip.
 fn grid(db: &mut Db, runs: &[RunRef], condition: &str) -> Result<TaskGrid> {
-    let stage = if db.version() >= 2 { "stage" } else { "NULLIF(name, name)" };
     let part = |run: &RunRef| {
         format!(
-            "SELECT run_key, number, {stage} AS stage, name, {} AS state_rank, attempt, duration_us, records \
+            "SELECT run_key, number, stage, name, {} AS state_rank, attempt, duration_us, records \
              FROM gobblin_otel_tasks WHERE run_key = {} AND {condition}",
             rank_sql(db, run),
             run.key

@@ -15,7 +15,7 @@ use crate::db::error::HistoryError;
 use crate::db::rows::{ordinal_of, signed};
 use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
-use crate::db::tasks::{WholeTask, record_of, whole_tasks};
+use crate::db::tasks::{TaskRow, whole_tasks};
 use crate::db::{Db, Dialect, Result, run, workers};
 
 /// A whole report is read this many tasks at a time, so that no one call outlasts its deadline.
@@ -59,8 +59,9 @@ pub(crate) fn load_numbers(db: &mut Db, query: &str) -> Result<Vec<i64>> {
     Ok(rows.into_iter().map(|row| row.number).collect())
 }
 
-pub(crate) fn records_of(db: &mut Db, run: &RunRef, rows: Vec<WholeTask>) -> Result<Vec<Arc<TaskRecord>>> {
-    let mut tasks: Vec<_> = rows.into_iter().map(|row| Arc::new(record_of(row, &run.record))).collect();
+pub(crate) fn records_of(db: &mut Db, run: &RunRef, rows: Vec<TaskRow>) -> Result<Vec<Arc<TaskRecord>>> {
+    let mut tasks =
+        rows.into_iter().map(|row| row.into_record(&run.record).map(Arc::new)).collect::<Result<Vec<_>>>()?;
     if tasks.iter().any(|task| ordinal_of(signed(task.number)) > 0) {
         let sum = run.record.sharing.as_ref().map(|sharing| &sharing.workers);
         workers::complete(db, run.key, sum, &mut tasks)?;
@@ -88,10 +89,9 @@ pub(super) fn numbered(db: &mut Db, run: &RunRef, numbers: &[i64]) -> Result<Vec
     if numbers.is_empty() {
         return Ok(Vec::new());
     }
-    let version = db.version();
     let is_wanted = has_number(db, run, numbers.iter().copied());
-    let mut rows = run!(db, whole_tasks!(version).filter(is_wanted) => load::<WholeTask>)?;
-    rows.sort_by_cached_key(|(row, ..)| numbers.iter().position(|number| *number == row.number));
+    let mut rows = run!(db, whole_tasks!().filter(is_wanted) => load::<TaskRow>)?;
+    rows.sort_by_cached_key(|row| numbers.iter().position(|number| *number == row.number));
     records_of(db, run, rows)
 }
 
@@ -106,10 +106,9 @@ pub(crate) fn unsuccessful(db: &mut Db, run: &RunRef, limit: u64) -> Result<Vec<
 
 /// The next `limit` tasks by number, or `None` if they end early because the run has been pruned.
 fn next_tasks(db: &mut Db, run: &RunRef, after: Option<u64>, limit: usize) -> Result<Option<Vec<Arc<TaskRecord>>>> {
-    let version = db.version();
     let is_later = tasks::run_key.eq(run.key).and(tasks::number.gt(after.map_or(-1, signed)));
     let most = signed(limit as u64);
-    let rows = run!(db, whole_tasks!(version).filter(is_later).order(tasks::number).limit(most) => load::<WholeTask>)?;
+    let rows = run!(db, whole_tasks!().filter(is_later).order(tasks::number).limit(most) => load::<TaskRow>)?;
     if rows.len() < limit && after.is_some() {
         let same_run = runs::table.find(run.key).filter(runs::id.eq(&*run.record.id));
         if run!(db, same_run.count() => get_result::<i64>)? == 0 {
@@ -155,10 +154,9 @@ impl Store {
             return Ok(Vec::new());
         }
         self.call(|db| {
-            let earlier = if db.version() >= 2 { "earlier_attempts" } else { "NULL" };
             // No index finds them, so the search is bounded.
             let sql = format!(
-                "SELECT number FROM (SELECT number, attempt, {earlier} AS earlier FROM gobblin_otel_tasks \
+                "SELECT number FROM (SELECT number, attempt, earlier_attempts AS earlier FROM gobblin_otel_tasks \
                  WHERE run_key = {} ORDER BY number LIMIT {TASKS_AT_ONCE}) AS first_tasks \
                  WHERE attempt > 1 OR earlier IS NOT NULL ORDER BY number LIMIT {limit}",
                 run.key

@@ -60,7 +60,7 @@ fn read(db: &mut Db) -> Result<HashMap<i64, JobTotals>> {
         return Ok(jobs);
     }
     let order = RunOrder::read(db, None)?;
-    let is_regular = listing::backfill_sql(db, "r", false);
+    let is_regular = listing::backfill_sql("r", false);
     let has_ended =
         format!("{is_regular} AND (COALESCE(r.state, '') <> 'RUNNING' OR r.deadline_ms < {})", order.now_ms);
     let selection = Selection { condition: Some(&has_ended), ..Selection::default() };
@@ -74,10 +74,9 @@ fn read(db: &mut Db) -> Result<HashMap<i64, JobTotals>> {
 }
 
 impl Store {
-    /// The totals of the jobs with these names, in the same order. `None` if the tables have no totals, or the user
-    /// may not read them.
-    pub fn totals(&mut self, jobs: &[&str]) -> Result<Option<Vec<JobTotals>>, HistoryError> {
-        let Some(mut totals) = self.call(|db| db.if_permitted(read))? else { return Ok(None) };
-        Ok(Some(jobs.iter().map(|name| totals.remove(&job_key(name)).unwrap_or_default()).collect()))
+    /// The totals of the jobs with these names, in the same order.
+    pub fn totals(&mut self, jobs: &[&str]) -> Result<Vec<JobTotals>, HistoryError> {
+        let mut totals = self.call(read)?;
+        Ok(jobs.iter().map(|name| totals.remove(&job_key(name)).unwrap_or_default()).collect())
     }
 }

@@ -65,8 +65,7 @@ impl Joining {
             return None;
         }
         let settings = &services.settings.job(name).settings;
-        let has_alerts = settings.mail.is_some() || settings.has_alerts_beyond_mail();
-        let has_own_rules = has_alerts || settings.commit_policy != CommitPolicy::Full;
+        let has_own_rules = settings.has_alerts() || settings.commit_policy != CommitPolicy::Full;
         let obstacle = if context.database == 0 || context.database != database_of(services, settings) {
             "the two share no history"
         } else if has_own_rules && context.rules != rules_of(settings) {
@@ -78,7 +77,7 @@ impl Joining {
         } else {
             return Some(Self::new(services, context.clone(), JoinReason::SameJob));
         };
-        if settings.history || has_alerts {
+        if settings.history || settings.has_alerts() {
             services.diagnostics.warn_once(
                 "same job",
                 format_args!(

@@ -48,8 +48,8 @@ pub trait AlertStore: Send {
     /// Lets the mails of a run that were refused be sent again.
     fn forget_refused_mail(&mut self, run_id: &str) -> StoreResult<()>;
 
-    /// A job's ledger for a channel. `None` if the tables are of a release that has no place for it.
-    fn ledger(&mut self, channel: &str, job: &str) -> StoreResult<Option<Ledger>>;
+    /// A job's ledger for a channel.
+    fn ledger(&mut self, channel: &str, job: &str) -> StoreResult<Ledger>;
     /// Changes that ledger under a lock, and returns it as changed.
     fn change_ledger(&mut self, channel: &str, job: &str, change: &LedgerChange) -> StoreResult<Ledger>;
     /// The ledgers that are not idle, each with its channel and its job.

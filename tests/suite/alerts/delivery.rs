@@ -9,7 +9,7 @@ use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::pipeline::Sandbox;
 use crate::support::receiver::Receiver;
 use crate::support::smtp::ScriptedServer;
-use crate::support::{assert_has, eventually, released};
+use crate::support::{assert_has, eventually};
 
 on_each_database!(
     an_outage_loses_nothing_keeps_the_order_and_holds_up_no_other_channel,
@@ -210,50 +210,4 @@ fn a_rate_limit_delays_the_alerts_of_200_jobs_and_loses_none() {
     titles.dedup();
     assert_eq!(titles, Vec::from_iter((0..200).map(|number| format!("j{number:03} failed"))));
     assert!(receiver.throttled() > 0);
-}
-
-#[test]
-#[ignore = "needs the last release"]
-fn an_upgrade_from_the_released_version_neither_repeats_nor_drops_an_alert() {
-    let receiver = Receiver::start();
-    let mail = ScriptedServer::start();
-    let database = Database::new(Kind::Sqlite);
-    let old = mail.alerting(&database.sandbox).set("email.recovery.enabled", "true").set("alert.expected.every", "1h");
-    released::pipeline(&old, &["end=err"]).finish();
-    released::pipeline(&old, &["job=late"]).finish();
-    super::let_minutes_pass(&database, 61);
-    released::gobblin(&old, &["check"]).finish();
-    assert_eq!(mail.take().len(), 3);
-
-    let new = receiver.channel(&old, "slack");
-    new.gobblin(&["check"]).code(1);
-    assert_eq!(
-        (mail.take(), receiver.titles()),
-        (vec![], vec!["late has not run".to_owned(), FAILED.into(), "orders has not run".into()])
-    );
-    new.run(&[]).quiet();
-    released::pipeline(&old, &["job=late"]).finish();
-    new.gobblin(&["check"]).code(1);
-    assert_eq!(mail.take(), ["oncall@example.com: recovery: job orders", "oncall@example.com: recovery: job late"]);
-    assert_eq!(receiver.titles(), [RECOVERED, "late has succeeded again"]);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn privileges_that_predate_the_new_tables_still_do_on_postgres() {
-    let receiver = Receiver::start();
-    let database = Database::new(Kind::Postgres);
-    database.sandbox.run(&[]).quiet();
-    let sandbox = receiver.channel(&database.account("ALL"), "slack").set("job.max.failures", "2");
-    let user =
-        database.query("SELECT grantee FROM information_schema.table_privileges WHERE grantee LIKE 'user%' LIMIT 1");
-    database.execute(&format!(
-        "REVOKE ALL ON gobblin_otel_ledgers, gobblin_otel_job_controls, gobblin_otel_checks FROM {}",
-        user[0]
-    ));
-    sandbox.run(&["runs=2", "fail=1"]).quiet();
-    sandbox.gobblin(&["check"]).code(0);
-    assert_has(sandbox.gobblin(&["jobs"]).code(0).stdout, "1 job needs attention");
-    sandbox.run(&[]).quiet();
-    assert_eq!(receiver.titles(), ["orders failed: 2 failures in a row", RECOVERED]);
 }

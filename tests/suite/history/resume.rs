@@ -5,8 +5,8 @@ use tracing::{info, info_span};
 use tracing_subscriber::prelude::*;
 
 use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::eventually;
 use crate::support::pipeline::Sandbox;
-use crate::support::{eventually, released};
 
 on_each_database!(each_run_of_a_loop_resumes_where_the_last_one_ended);
 mod in_an_outage {
@@ -122,14 +122,4 @@ fn a_run_in_any_journal_is_seen_if_it_committed(database: &Database) {
     // A later run that is stored wins over one that still waits.
     database.sandbox.set("work.dir", database.sandbox.path("apart")).run(&["watermark=55"]).quiet();
     assert_eq!(watermark(&history), Some(55));
-}
-
-#[test]
-#[ignore = "needs the released programs"]
-fn a_run_in_a_journal_of_the_released_version_is_seen() {
-    let database = Database::new(Kind::Sqlite);
-    database.sandbox.run(&["watermark=1"]).quiet();
-    let _lock = hold_write_lock(&database);
-    released::pipeline(&hasty(&database), &["watermark=2", "sink=none"]).finish().code(0);
-    assert_eq!(watermark(&builder(&database).history().unwrap()), Some(2));
 }

@@ -30,15 +30,6 @@ fn text_comes_back(sandbox: &Sandbox) {
     assert_eq!(sandbox.query(&["show", AWKWARD_TEXT]), report);
 }
 
-/// Takes the tables back to what the first release made of them, as far as programs can tell.
-fn go_back_to_version_1(database: &Database) {
-    database.execute("DELETE FROM gobblin_otel_schema WHERE version > 1");
-}
-
-fn version(database: &Database) -> Vec<String> {
-    database.select(&["MAX(version)"], "FROM gobblin_otel_schema")
-}
-
 /// Compares every text column of every view, from a client with each of `collations`.
 fn views_compare_under(database: &Database, collations: &[&str]) {
     let comparisons = [
@@ -133,18 +124,6 @@ mod postgres {
         database.sandbox.run(&["job=next"]).quiet();
         assert_eq!(each(&database.sandbox.query(&["runs", "orders"]), &OUTCOME), ["COMMITTED|2|10"]);
     }
-
-    #[test]
-    #[ignore = "needs PostgreSQL"]
-    fn a_user_who_may_not_alter_the_tables_goes_on_at_version_1() {
-        let database = Database::new(Kind::Postgres);
-        database.sandbox.run(&[]).quiet();
-        go_back_to_version_1(&database);
-        let modest = database.account("SELECT, INSERT, UPDATE, DELETE");
-        modest.run(&[]).quiet();
-        assert_eq!(each(&modest.query(&["runs"]), &OUTCOME), ["COMMITTED|2|10"; 2]);
-        assert_eq!(version(&database), ["1"]);
-    }
 }
 
 fn a_user_who_may_not_make_views_has_a_history_and_check_adds_them(database: &Database) {
@@ -154,41 +133,6 @@ fn a_user_who_may_not_make_views_has_a_history_and_check_adds_them(database: &Da
     modest.gobblin(&["check"]).quiet();
     database.sandbox.gobblin(&["check"]).quiet();
     assert_eq!(database.select(&["state"], "FROM gobblin_job_executions"), ["COMMITTED"; 2]);
-}
-
-fn a_migration_that_was_cut_short_is_finished_by_a_user_who_may(database: &Database) {
-    database.sandbox.run(&[]).quiet();
-    go_back_to_version_1(database);
-    database.execute("DROP INDEX gobblin_otel_workers_by_second_slot ON gobblin_otel_workers");
-    database.account("SELECT, INSERT, UPDATE, DELETE").run(&[]).quiet();
-    assert_eq!(version(database), ["1"]);
-    database.sandbox.run(&[]).quiet();
-    assert_eq!(version(database), ["2"]);
-    assert_eq!(each(&database.sandbox.query(&["runs"]), &OUTCOME), ["COMMITTED|2|10"; 3]);
-}
-
-fn an_upgrade_does_not_wait_for_the_set_up_of_another_database(database: &Database) {
-    database.sandbox.run(&[]).quiet();
-    go_back_to_version_1(database);
-    database.with_named_lock("gobblin_otel_schema", || {
-        database.sandbox.run(&[]).quiet();
-    });
-    assert_eq!(version(database), ["2"]);
-}
-
-fn a_process_waits_for_the_maker_of_new_tables_to_finish(database: &Database) {
-    database.sandbox.run(&["tasks=0"]).quiet();
-    database.execute("DELETE FROM gobblin_otel_runs");
-    go_back_to_version_1(database);
-    let lock = database.select(&["CONCAT('gobblin_otel_schema_', CRC32(DATABASE()))"], "").remove(0);
-    let mut running = None;
-    database.with_named_lock(&lock, || {
-        running = Some(database.sandbox.spawn(&["warn=a line for the log"]));
-        // This is longer than the upgrade of a history in use is waited for.
-        std::thread::sleep(std::time::Duration::from_secs(4));
-    });
-    running.unwrap().finish().quiet();
-    assert_eq!(version(database), ["2"]);
 }
 
 fn views_work_under_any_collation(database: &Database) {
@@ -207,9 +151,6 @@ fn an_ending_is_stored_in_tables_that_were_converted_to_latin1(database: &Databa
 
 on_each_database!(
     mysql_like: a_user_who_may_not_make_views_has_a_history_and_check_adds_them,
-    a_migration_that_was_cut_short_is_finished_by_a_user_who_may,
-    an_upgrade_does_not_wait_for_the_set_up_of_another_database,
-    a_process_waits_for_the_maker_of_new_tables_to_finish,
     views_work_under_any_collation,
     an_ending_is_stored_in_tables_that_were_converted_to_latin1,
 );

@@ -18,7 +18,6 @@ on_each_database!(
     a_streamed_report_is_the_whole_report,
     a_report_that_fails_midway_does_not_pass_for_a_whole_one,
     the_overview_pages_through_many_jobs,
-    check_builds_the_indexes_that_a_migration_left_out,
 );
 
 mod far_away {
@@ -63,7 +62,7 @@ fn add_jobs(database: &Database, jobs: u64, runs: u64) {
         Kind::Mariadb | Kind::Mysql => "CONCAT(j.name, '_', n)",
         _ => "j.name || '_' || n",
     };
-    const COPIED: &str = "lost, duration_ms, sequence, records, bytes, failed_tasks, cancelled_tasks, peak_memory, cpu_ms, host, pid, detail, mail_due";
+    const COPIED: &str = "lost, duration_ms, last_sequence, records, bytes, failed_tasks, cancelled_tasks, peak_memory, cpu_ms, host, pid, detail, mail_due";
     database.execute(&format!(
         "INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, tasks, succeeded_tasks, {COPIED})
          SELECT {id}, j.job_key, j.name, j.state, start_ms - ({runs} + 1 - n) * 86400000.0, 0, 0, {COPIED}
@@ -95,8 +94,6 @@ fn answers_of_bounded_size_read_a_bounded_part_of_the_history() {
         let script = format!("gobblin {line} >/dev/null && cat /proc/$$/io");
         figure(&sandbox.launch(sandbox.command("sh", &["-c", &script])).finish().code(0).stdout, "rchar:")
     };
-    // The first check counts the runs that were stored with no totals, and so reads them all once.
-    read_by("check");
     // The tasks take 4 MiB, and the smallest index on runs 300 KiB.
     let at_start = read_by("runs --limit 0");
     for (line, limit) in [
@@ -228,22 +225,6 @@ fn retention_goes_on_where_it_stopped_and_keeps_only_resume_points(database: &Da
         apply(Duration::from_secs(600));
     }
     assert_eq!(count("runs"), 100);
-}
-
-fn check_builds_the_indexes_that_a_migration_left_out(database: &Database) {
-    run_with_tasks(database, 10, "");
-    let on_table = if matches!(database.kind, Kind::Mariadb | Kind::Mysql) { "ON gobblin_otel_tasks" } else { "" };
-    let drop_indexes = format!(
-        "DROP INDEX gobblin_otel_tasks_by_state {on_table};\nDROP INDEX gobblin_otel_tasks_by_watermark_run {on_table}"
-    );
-    let shown =
-        || database.sandbox.gobblin(&["show", "orders"]).code(0).stdout.split_once("Tasks that").unwrap().1.to_owned();
-    let with_indexes = shown();
-    database.execute(&drop_indexes);
-    assert_eq!(shown(), with_indexes);
-    database.sandbox.gobblin(&["check"]).quiet();
-    // This would fail if either were missing.
-    database.execute(&drop_indexes);
 }
 
 fn a_streamed_report_is_the_whole_report(database: &Database) {

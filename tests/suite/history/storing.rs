@@ -152,14 +152,14 @@ fn odd_text_is_kept_and_secrets_are_not(database: &Database) {
 fn a_newer_schema_is_used_if_it_allows_and_else_named(database: &Database) {
     database.sandbox.run(&[]).quiet();
     database.execute(
-        "ALTER TABLE gobblin_otel_runs ADD COLUMN later BIGINT;\nINSERT INTO gobblin_otel_schema VALUES (3, 1)",
+        "ALTER TABLE gobblin_otel_runs ADD COLUMN later BIGINT;\nINSERT INTO gobblin_otel_schema VALUES (4, 3)",
     );
     database.sandbox.run(&[]).quiet();
     assert_eq!(database.sandbox.query(&["runs"]).as_array().unwrap().len(), 2);
-    database.execute("INSERT INTO gobblin_otel_schema VALUES (4, 4)");
+    database.execute("INSERT INTO gobblin_otel_schema VALUES (5, 5)");
     assert_has(
         database.sandbox.set("shutdown.timeout", "2s").run(&[]).code(0).stderr,
-        "version 4, which this program is too old for",
+        "version 5, which this program is too old for",
     );
     assert_has(database.sandbox.gobblin(&["runs"]).code(1).stderr, "upgrade gobblin-otel");
 }

@@ -4,7 +4,7 @@ use gobblin_otel::{History, Job, Task, job};
 
 use super::{Outcome, builder, monitored, reach};
 use crate::support::database::{Database, Kind, on_each_database};
-use crate::support::{assert_has, contents_under, released};
+use crate::support::{assert_has, contents_under};
 
 on_each_database!(
     a_cursor_comes_back_exactly_or_as_an_error,
@@ -138,37 +138,4 @@ fn a_cursor_that_holds_a_secret_reaches_no_log_and_no_trace() {
     let written = contents_under(&logs);
     assert_has(&written, "access_token=***");
     assert!(!written.contains("abcdef"));
-}
-
-#[test]
-#[ignore = "needs the released programs"]
-fn the_released_version_adds_resume_points_and_takes_no_stage_away() {
-    let database = Database::new(Kind::Sqlite);
-    let sandbox = &database.sandbox;
-    released::pipeline(sandbox, &["watermark=7"]).finish().quiet();
-    let with_old_worker = |job: &Job| -> Outcome {
-        job.set_cursor("page-2");
-        load(job, "load", 1, 30)?;
-        released::pipeline(sandbox, &[&format!("role={}", job.handover())]).finish().quiet();
-        Ok(())
-    };
-    let mut handover = String::new();
-    let reports = monitored(builder(&database).set("job.records.from", "load"), || {
-        let _ = job("orders").run(|job| {
-            handover = job.handover().to_string();
-            with_old_worker(job)
-        });
-    });
-    // This worker rewrites the run after its end.
-    released::pipeline(sandbox, &[&format!("role={handover}")]).finish().quiet();
-    let history = builder(&database).history().unwrap();
-    let stored = history.report(reports[0].job_id()).unwrap().unwrap();
-    assert_eq!((super::stages(&stored), stored.records()), (vec!["load|COMMITTED|1|0|1".into()], 0));
-    assert_eq!(stored.worker_count(), 2);
-    let points = history.resume_points("orders").unwrap();
-    assert_eq!(Vec::from_iter(points.tasks()), [(Some("load"), "eu"), (None, "part-0"), (None, "part-1")]);
-    assert_eq!(
-        (points.high_watermark("part-1").unwrap(), points.job_cursor().unwrap()),
-        (Some(7), Some("page-2".into()))
-    );
 }

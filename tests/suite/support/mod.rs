@@ -8,7 +8,6 @@ pub mod pipeline;
 pub mod pki;
 pub mod proxy;
 pub mod receiver;
-pub mod released;
 pub mod smtp;
 pub mod telemetry;
 

@@ -1,11 +1,11 @@
-//! The indexes on tasks that version 2 added.
-//!
-//! A pipeline runs the migrations, and may not live long enough to index millions of tasks. So no query depends on
-//! these, a migration builds them only on a small table, and `gobblin check` builds them on any.
+//! Two indexes on tasks, which a large history of version 2 may lack.
 
+use super::Urgency;
+use crate::db::error::Error;
 use crate::db::{Db, Dialect, Result};
 
-const MAX_TASKS_IN_A_MIGRATION: i64 = 500_000;
+/// A pipeline may not live long enough to index more, and each would begin anew.
+const MAX_TASKS_IN_A_HURRY: i64 = 500_000;
 
 struct Index {
     name: &'static str,
@@ -37,48 +37,24 @@ impl Index {
         };
         Ok(db.number("COUNT(*)", &listed)? > 0)
     }
-
-    fn create(&self, db: &mut Db, manner: &str) -> Result<()> {
-        let Self { name, columns, filter } = self;
-        let filter = if db.dialect() == Dialect::Mysql { "" } else { filter };
-        db.batch(&format!("CREATE INDEX {manner} {name} ON gobblin_otel_tasks ({columns}) {filter}"))
-    }
 }
 
-/// Builds the indexes as a part of a migration, unless the table is large.
-pub(super) fn create_if_small(db: &mut Db) -> Result<()> {
-    let first_rows =
-        format!("FROM (SELECT 1 AS one FROM gobblin_otel_tasks LIMIT {}) AS t", MAX_TASKS_IN_A_MIGRATION + 1);
-    if db.number("COUNT(*)", &first_rows)? > MAX_TASKS_IN_A_MIGRATION {
-        return Ok(());
-    }
-    for index in INDEXES {
-        if !index.exists(db)? {
-            index.create(db, "")?;
-        }
-    }
-    Ok(())
-}
-
-/// Builds the indexes that are missing, outside any transaction. On a server, writers go on meanwhile.
-pub(super) fn create_missing(db: &mut Db) -> Result<()> {
+pub(super) fn create_missing(db: &mut Db, urgency: Urgency) -> Result<()> {
     for index in INDEXES {
         if index.exists(db)? {
             continue;
         }
+        let first_rows = format!("FROM (SELECT 1 AS one FROM gobblin_otel_tasks LIMIT {MAX_TASKS_IN_A_HURRY}) AS t");
+        if urgency == Urgency::Hurried && db.number("COUNT(*)", &first_rows)? == MAX_TASKS_IN_A_HURRY {
+            return Err(Error::TooLargeToHurry);
+        }
+        let Index { name, columns, filter } = index;
         if db.dialect() == Dialect::Postgres {
             // A build that was interrupted has left an invalid index.
-            db.batch(&format!("DROP INDEX CONCURRENTLY IF EXISTS {}", index.name))?;
-            index.create(db, "CONCURRENTLY")?;
-        } else {
-            index.create(db, "")?;
+            db.defer_sql(format!("DROP INDEX IF EXISTS {name}"))?;
         }
+        let filter = if db.dialect() == Dialect::Mysql { "" } else { filter };
+        db.batch(&format!("CREATE INDEX {name} ON gobblin_otel_tasks ({columns}) {filter}"))?;
     }
     Ok(())
-}
-
-/// The name of the index on tasks' `watermark_key` and `run_key`, if it has been built.
-pub(crate) fn index_by_watermark_and_run(db: &mut Db) -> Result<Option<&'static str>> {
-    let [_, index] = &INDEXES;
-    Ok(index.exists(db)?.then_some(index.name))
 }

@@ -26,7 +26,7 @@ struct Relation {
 
 /// Makes the views that are missing, unless the database holds a table by one of their names.
 ///
-/// After an upgrade, MySQL's are all made anew: those of version 1 depend on the client's collation.
+/// After an upgrade, MySQL's are all made anew: those that version 1 made depend on the client's collation.
 pub(crate) fn create(db: &mut Db, is_upgraded: bool) -> Result<()> {
     let existing = relations(db)?;
     if existing.iter().any(|relation| !relation.is_view) {

@@ -9,7 +9,7 @@ use gobblin_alerts::mail::MailKey;
 use gobblin_core::model::ids;
 
 use super::mail::enter;
-use crate::db::error::{Error, HistoryError};
+use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, signed};
 use crate::db::schema::{alerts, checks, job_controls};
 use crate::db::store::Store;
@@ -57,7 +57,7 @@ pub(super) fn read(db: &mut Db, key: Option<i64>) -> Result<Vec<Controls>> {
     use job_controls::{job_key, job_name, retired_after_ms, snoozed_until_ms, table};
     let keys = job_key.between(key.unwrap_or(i64::MIN), key.unwrap_or(i64::MAX));
     let wanted = table.filter(keys).select((job_name, snoozed_until_ms, retired_after_ms));
-    Ok(db.if_permitted(|db| run!(db, wanted => load::<Controls>))?.unwrap_or_default())
+    run!(db, wanted => load::<Controls>)
 }
 
 /// Tells each job that has a schedule and has never run since when it has been awaited.
@@ -79,14 +79,11 @@ pub(super) fn read_waits(db: &mut Db, jobs: &mut [&mut JobFacts]) -> Result<()> 
 
 pub(super) fn last_check(db: &mut Db) -> Result<Option<LastCheck>> {
     let times = checks::table.select((checks::last_ms, checks::previous_ms));
-    Ok(db.if_permitted(|db| run!(db, times => load::<LastCheck>))?.and_then(|mut rows| rows.pop()))
+    Ok(run!(db, times => load::<LastCheck>)?.pop())
 }
 
 /// Makes the job's row if there is none.
 fn enter_job(db: &mut Db, job: &str) -> Result<()> {
-    if db.version() < 2 {
-        return Err(Error::OldTables);
-    }
     let row = (job_controls::job_key.eq(job_key(job)), job_controls::job_name.eq(job));
     defer!(db, diesel::insert_into(job_controls::table).values(row).on_conflict_do_nothing())
 }
@@ -122,9 +119,6 @@ impl Store {
     /// Notes that `gobblin check` has run.
     pub fn note_check(&mut self) -> Result<(), HistoryError> {
         self.call(|db| {
-            if db.version() < 2 {
-                return Ok(());
-            }
             let now_ms = db.now()?;
             let previous_ms = last_check(db)?.map_or(now_ms, |check| check.last_ms);
             let times = (checks::last_ms.eq(now_ms), checks::previous_ms.eq(previous_ms));

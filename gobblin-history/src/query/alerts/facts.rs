@@ -140,15 +140,14 @@ pub(super) fn unfinished_sql(job_key: Option<i64>) -> String {
 }
 
 /// The backfills of these jobs.
-pub(super) fn backfills_sql(db: &Db, job_keys: &[i64]) -> Option<String> {
+pub(super) fn backfills_sql(job_keys: &[i64]) -> Option<String> {
     let keys: Vec<_> = job_keys.iter().map(i64::to_string).collect();
-    (db.version() >= 2 && !keys.is_empty())
-        .then(|| format!("r.backfill IS NOT NULL AND r.job_key + 0 IN ({})", keys.join(", ")))
+    (!keys.is_empty()).then(|| format!("r.backfill IS NOT NULL AND r.job_key + 0 IN ({})", keys.join(", ")))
 }
 
 /// Reads each job's latest run, commits and failures, however far back they lie, and the runs that meet `others`.
 pub(super) fn read_by_state(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Draft], others: &[String]) -> Result<()> {
-    let is_regular = listing::backfill_sql(db, "r", false);
+    let is_regular = listing::backfill_sql("r", false);
     let mut conditions = others.to_vec();
     let mut failures_in_full = Vec::new();
     for draft in drafts.iter() {
@@ -156,7 +155,7 @@ pub(super) fn read_by_state(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Dr
         // Messages show the usual figures, whatever the rules need.
         let commits = draft.successes_needed().max(BASELINE_RUNS as u64 + 1);
         for (state, limit) in [(None, 1), (Some(State::Committed), commits), (Some(State::Failed), FAILURES_LISTED)] {
-            conditions.extend(Selection { state, ..regular.clone() }.newest_sql(db, order, limit));
+            conditions.extend(Selection { state, ..regular.clone() }.newest_sql(order, limit));
         }
     }
     let runs = listing::load(db, order, &conditions)?;
@@ -236,7 +235,7 @@ pub(super) fn read_records(
 fn read_job(db: &mut Db, order: &RunOrder, draft: &mut Draft) -> Result<()> {
     controls::read(db, Some(draft.key))?.iter().for_each(|controls| controls.apply(&mut draft.facts));
     let mut others = vec![unfinished_sql(Some(draft.key))];
-    others.extend(backfills_sql(db, &[draft.key]));
+    others.extend(backfills_sql(&[draft.key]));
     read_by_state(db, order, &mut [draft], &others)
 }
 

@@ -7,11 +7,13 @@ use crate::db::rows::{from_json, job_key, to_json};
 use crate::db::schema::ledgers;
 use crate::db::{Db, Result, defer, request, run};
 
-/// `None` if the tables have no place for it.
-pub(super) fn read(db: &mut Db, channel: &str, job: &str) -> Result<Option<Ledger>> {
+fn parse(json: Option<&str>, channel: &str, job: &str) -> Result<Ledger> {
+    from_json(json, format_args!("the ledger of the job `{job}` for the channel `{channel}`"))
+}
+
+pub(super) fn read(db: &mut Db, channel: &str, job: &str) -> Result<Ledger> {
     let this = ledgers::table.find((job_key(job), channel)).select(ledgers::ledger);
-    let rows = db.if_permitted(|db| run!(db, this => load::<String>))?;
-    Ok(rows.map(|mut rows| from_json(rows.pop().as_deref())))
+    parse(run!(db, this => load::<String>)?.pop().as_deref(), channel, job)
 }
 
 pub(super) fn change(db: &mut Db, channel: &str, job: &str, change: &LedgerChange) -> Result<Ledger> {
@@ -27,7 +29,7 @@ pub(super) fn change(db: &mut Db, channel: &str, job: &str, change: &LedgerChang
         defer!(db, diesel::insert_into(ledgers::table).values(row).on_conflict_do_nothing())?;
         let locked = request!(db, this.select(ledgers::ledger) => String, for update)?;
         let now_ms = db.now()?;
-        let mut ledger: Ledger = from_json(Some(&db.row(locked)?));
+        let mut ledger = parse(Some(&db.row(locked)?), channel, job)?;
         change(&mut ledger, now_ms);
         defer!(
             db,
@@ -41,6 +43,10 @@ pub(super) fn change(db: &mut Db, channel: &str, job: &str, change: &LedgerChang
 pub(super) fn busy(db: &mut Db) -> Result<Vec<(String, String, Ledger)>> {
     let busy =
         ledgers::table.filter(ledgers::busy.eq(true)).select((ledgers::channel, ledgers::job_name, ledgers::ledger));
-    let rows = db.if_permitted(|db| run!(db, busy => load::<(String, String, String)>))?.unwrap_or_default();
-    Ok(rows.into_iter().map(|(channel, job, json)| (channel, job, from_json(Some(&json)))).collect())
+    let mut ledgers = Vec::new();
+    for (channel, job, json) in run!(db, busy => load::<(String, String, String)>)? {
+        let ledger = parse(Some(&json), &channel, &job)?;
+        ledgers.push((channel, job, ledger));
+    }
+    Ok(ledgers)
 }

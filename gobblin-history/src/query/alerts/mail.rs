@@ -1,4 +1,4 @@
-//! The record of what has been mailed, so that each mail goes once. Release 0.1.0 shares it.
+//! The record of what has been mailed, so that each mail goes once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,10 +20,10 @@ use crate::query::read::runs_with_keys;
 
 /// How long a claim stands if its process dies. It outlasts any one talk with a mail server.
 const LEASE_MS: i64 = 5 * 60_000;
-/// The `sent_ms` of a mail that nobody got. Every release takes it as dealt with, and as too old to
+/// The `sent_ms` of a mail that nobody got. It counts as dealt with, and as too old to
 /// start a quiet interval.
 const REFUSED_MS: i64 = 0;
-/// The `claimed_until_ms` of an unsent mail that says why it is unsent. Every release takes these as no claim.
+/// The `claimed_until_ms` of an unsent mail that says why it is unsent. Neither is a claim.
 const SNOOZED_MS: i64 = -1;
 const NOT_SENT_MS: i64 = -2;
 

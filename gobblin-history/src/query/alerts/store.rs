@@ -13,7 +13,7 @@ use super::{facts, ledgers, mail};
 use crate::db::rows::{ordinal_of, signed};
 use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
-use crate::db::tasks::{WholeTask, whole_tasks};
+use crate::db::tasks::{TaskRow, whole_tasks};
 use crate::db::{Db, Result, run};
 use crate::ingest::retries;
 use crate::query::logs;
@@ -26,9 +26,8 @@ fn listed_tasks(db: &mut Db, run: &RunRef, limit: usize) -> Result<Vec<Arc<TaskR
     // `COALESCE` keeps planners from the index on states, after which they would have to sort all the run's tasks.
     let is_successful = diesel::dsl::sql::<diesel::sql_types::Bool>("COALESCE(state, '') = 'SUCCESSFUL'");
     let is_good = tasks::run_key.eq(run.key).and(is_successful);
-    let version = db.version();
     let most = signed((limit - listed.len()) as u64);
-    let rows = run!(db, whole_tasks!(version).filter(is_good).order(tasks::number).limit(most) => load::<WholeTask>)?;
+    let rows = run!(db, whole_tasks!().filter(is_good).order(tasks::number).limit(most) => load::<TaskRow>)?;
     listed.extend(records_of(db, run, rows)?);
     listed.sort_by_key(|task| task.number);
     Ok(listed)
@@ -37,7 +36,7 @@ fn listed_tasks(db: &mut Db, run: &RunRef, limit: usize) -> Result<Vec<Arc<TaskR
 impl AlertStore for Store {
     fn has_stored(&mut self, run: &RunRecord) -> StoreResult<bool> {
         let sequence = if run.state == State::Running { signed(run.progress.sequence) } else { i64::MAX };
-        let is_as_far = runs::state.ne(State::Running.as_str()).or(runs::sequence.ge(sequence));
+        let is_as_far = runs::state.ne(State::Running.as_str()).or(runs::last_sequence.ge(sequence));
         let stored = runs::table.filter(runs::id.eq(&*run.id)).filter(is_as_far);
         Ok(self.call(|db| run!(db, stored.count() => get_result::<i64>))? > 0)
     }
@@ -98,7 +97,7 @@ impl AlertStore for Store {
         Ok(self.call(|db| mail::forget_refused(db, run_id))?)
     }
 
-    fn ledger(&mut self, channel: &str, job: &str) -> StoreResult<Option<Ledger>> {
+    fn ledger(&mut self, channel: &str, job: &str) -> StoreResult<Ledger> {
         Ok(self.call(|db| ledgers::read(db, channel, job))?)
     }
 

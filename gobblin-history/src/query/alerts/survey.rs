@@ -18,7 +18,7 @@ use crate::db::rows::job_key;
 use crate::db::runs::RECENT_RUNS;
 use crate::db::store::Store;
 use crate::db::{Db, Pending, Result, request};
-use crate::query::jobs::{JobReader, JobRow, SELECT_JOBS, has_summaries, jobs_with_keys};
+use crate::query::jobs::{JobReader, JobRow, SELECT_JOBS, jobs_with_keys};
 use crate::query::listing;
 
 /// The jobs that may need attention, as of one moment.
@@ -50,19 +50,9 @@ struct Candidate {
     commit_ms: Option<i64>,
 }
 
-/// `2_sqlite.sql` keeps the same answer in a table.
 fn request_candidates(db: &mut Db) -> Result<Pending<Candidate>> {
-    let has_rules = if db.version() >= 2 {
-        "r.supplement LIKE '%\"alerts\":%' OR (r.supplement IS NULL AND r.detail LIKE '%\"mail\":{%')"
-    } else {
-        "r.detail LIKE '%\"alerts\":{%' OR r.detail LIKE '%\"mail\":{%'"
-    };
-    let reviews = if has_summaries(db) {
-        format!(
-            "{SELECT_JOBS}, s.review FROM gobblin_otel_job_summaries s CROSS JOIN gobblin_otel_jobs j \
-             WHERE j.job_key = s.job_key AND s.review > 0"
-        )
-    } else {
+    let has_rules = "r.detail LIKE '%\"alerts\":{%'";
+    let reviews = {
         // Each subquery reads little of an index, however many runs the job has. `j.job_key * 0` makes a `BIGINT`.
         format!(
             "{SELECT_JOBS}, j.job_key * 0 + CASE WHEN EXISTS (SELECT 1 FROM gobblin_otel_runs f \
@@ -119,15 +109,12 @@ fn read_latest(
 fn gather(db: &mut Db, reader: &JobReader, settings: &Settings) -> Result<BTreeMap<i64, Job>> {
     let order = &reader.order;
     let candidates = request_candidates(db)?;
-    let mut rare = vec![facts::unfinished_sql(None)];
-    if db.version() >= 2 {
-        rare.push("r.backfill IS NOT NULL AND COALESCE(r.state, '') = 'FAILED'".to_owned());
-    }
+    let rare = [facts::unfinished_sql(None), "r.backfill IS NOT NULL AND COALESCE(r.state, '') = 'FAILED'".to_owned()];
     let mut rare_runs = listing::load(db, order, &rare)?;
     let mut with_backfills: Vec<_> = rare_runs.iter().filter(|run| run.is_backfill).map(|run| run.job_key).collect();
     with_backfills.sort_unstable();
     with_backfills.dedup();
-    let backfills = Vec::from_iter(facts::backfills_sql(db, &with_backfills));
+    let backfills = Vec::from_iter(facts::backfills_sql(&with_backfills));
     rare_runs.extend(listing::load(db, order, &backfills)?);
 
     let controls = controls::read(db, None)?;

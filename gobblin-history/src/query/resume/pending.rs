@@ -86,7 +86,7 @@ impl PendingRuns {
             }
             for point in stored_tasks(db, job, wanted, run_keys)? {
                 let Some(run) = self.0.get_mut(point.id.as_str()) else { continue };
-                let Offer { task_start_ms, high_watermark, cursor } = point.offer();
+                let Offer { task_start_ms, high_watermark, cursor } = point.offer()?;
                 let mut task =
                     TaskRecord::start(run.record.id.clone(), unsigned(point.number), point.name.into(), task_start_ms);
                 task.stage = point.stage.map(Into::into);
@@ -131,7 +131,7 @@ fn stored_tasks(db: &mut Db, job: &str, wanted: WantedTasks<'_>, run_keys: Vec<i
     let mut condition = format!("t.run_key IN ({})", list_sql(run_keys));
     if wanted != WantedTasks::All {
         let kinds = [ResumeKind::Watermark, ResumeKind::Cursor];
-        let keys: Vec<_> = kinds.into_iter().filter_map(|kind| keys_sql(db, job, wanted, kind)).collect();
+        let keys: Vec<_> = kinds.into_iter().filter_map(|kind| keys_sql(job, wanted, kind)).collect();
         condition += &format!(" AND t.watermark_key IN (SELECT k.watermark_key FROM ({}) AS k)", keys.join(" UNION "));
     }
     let request = request_points(db, &condition)?;

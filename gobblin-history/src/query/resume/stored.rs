@@ -13,10 +13,10 @@ use gobblin_journal::delivery::WantedTasks;
 use super::candidates::{Candidates, Offer, RunRank};
 use crate::db::rows::{from_json, job_key};
 use crate::db::tasks::{ResumeKind, name_key};
-use crate::db::{Db, Dialect, Pending, Result, index_by_watermark_and_run, request};
+use crate::db::{Db, Dialect, Pending, Result, request};
 use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
 use crate::query::listing::{self, ListedRun, Selection, backfill_sql};
-use crate::query::order::{Position, RunOrder, horizon_sql, order_column};
+use crate::query::order::{Position, RunOrder, horizon_sql};
 use crate::query::read::runs_with_keys;
 
 /// Tasks are looked up under this many keys at a time.
@@ -61,21 +61,19 @@ pub(super) struct TaskPoint {
 }
 
 impl TaskPoint {
-    pub fn offer(&self) -> Offer {
-        let cursor = from_json(self.resume_cursor.as_deref());
-        Offer { task_start_ms: self.task_start_ms, high_watermark: self.high_watermark, cursor }
+    pub fn offer(&self) -> Result<Offer> {
+        let cursor = from_json(self.resume_cursor.as_deref(), format_args!("the task {} of {}", self.number, self.id))?;
+        Ok(Offer { task_start_ms: self.task_start_ms, high_watermark: self.high_watermark, cursor })
     }
 }
 
 /// Asks for the tasks that have resume points and meet `condition`, which calls the task `t`.
 pub(super) fn request_points(db: &mut Db, condition: &str) -> Result<Pending<TaskPoint>> {
-    let added = if db.version() >= 2 { "t.stage, t.resume_cursor" } else { "NULL AS stage, NULL AS resume_cursor" };
     let sql = format!(
-        "SELECT r.run_key, r.id, r.start_ms, {} AS order_ms, t.watermark_key, t.number, t.name, {added}, \
+        "SELECT r.run_key, r.id, r.start_ms, r.order_ms, t.watermark_key, t.number, t.name, t.stage, t.resume_cursor, \
          t.start_ms AS task_start_ms, t.high_watermark \
          FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key \
-         WHERE t.watermark_key IS NOT NULL AND {condition}",
-        order_column(db, "r")
+         WHERE t.watermark_key IS NOT NULL AND {condition}"
     );
     request!(db, diesel::sql_query(&sql) => TaskPoint)
 }
@@ -95,13 +93,8 @@ pub(crate) fn holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<H
 
 fn find_holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet<(i64, i64)>> {
     // MySQL and MariaDB would go through every task for each key, if it were left to them.
-    let mut hints = [String::new(), String::new()];
-    if db.dialect() == Dialect::Mysql && !queries.is_empty() {
-        let by_start = "gobblin_otel_tasks_by_watermark";
-        let by_run = index_by_watermark_and_run(db)?.unwrap_or(by_start);
-        hints = [by_run, by_start].map(|index| format!("FORCE INDEX ({index})"));
-    }
-    let [by_run, by_start] = hints;
+    let hint = |index| if db.dialect() == Dialect::Mysql { format!("FORCE INDEX ({index})") } else { String::new() };
+    let [by_run, by_start] = ["gobblin_otel_tasks_by_watermark_run", "gobblin_otel_tasks_by_watermark"].map(hint);
     let mut requests = Vec::new();
     for (kind, keys_sql) in queries {
         let has_point = if *kind == ResumeKind::Cursor { "AND l.resume_cursor IS NOT NULL" } else { "" };
@@ -109,7 +102,7 @@ fn find_holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet
         let is_committed = format!(
             "l.watermark_key = k.watermark_key {has_point} AND (SELECT c.state = 'COMMITTED' AND c.deadline_ms IS NULL \
              AND {} FROM gobblin_otel_runs c WHERE c.run_key = l.run_key)",
-            backfill_sql(db, "c", false)
+            backfill_sql("c", false)
         );
         // MySQL follows an index only if the order names all its columns.
         let sql = format!(
@@ -133,53 +126,26 @@ fn find_holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet
 }
 
 /// Selects the keys under which the `wanted` tasks may have this kind of resume point, unless there can be none.
-pub(super) fn keys_sql(db: &Db, job: &str, wanted: WantedTasks<'_>, kind: ResumeKind) -> Option<String> {
-    let job_key = job_key(job);
-    let has_registry = db.version() >= 2;
-    let (of_name, of_version_1) = match wanted {
+pub(super) fn keys_sql(job: &str, wanted: WantedTasks<'_>, kind: ResumeKind) -> Option<String> {
+    let of_name = match wanted {
         WantedTasks::None => return None,
-        WantedTasks::Named(task) => {
-            let key = name_key(job, task);
-            // The sum makes a BIGINT of any number.
-            let literal =
-                format!("SELECT {key} + 0 * job_key AS watermark_key FROM gobblin_otel_jobs WHERE job_key = {job_key}");
-            (format!("AND name_key = {key}"), literal)
-        }
-        WantedTasks::All => {
-            let is_unregistered = if has_registry { "AND v.supplement IS NULL" } else { "" };
-            // These joins keep planners from starting with the tasks of all jobs.
-            let join = if db.dialect() == Dialect::Mysql { "STRAIGHT_JOIN" } else { "CROSS JOIN" };
-            let of_runs = format!(
-                "SELECT DISTINCT w.watermark_key + 0 AS watermark_key FROM gobblin_otel_runs v \
-                 {join} gobblin_otel_tasks w WHERE w.run_key = v.run_key \
-                 AND v.job_key = {job_key} AND v.state = 'COMMITTED' {is_unregistered} AND w.watermark_key + 0 IS NOT NULL"
-            );
-            (String::new(), of_runs)
-        }
+        WantedTasks::Named(task) => format!("AND name_key = {}", name_key(job, task)),
+        WantedTasks::All => String::new(),
     };
-    let mut parts = Vec::new();
-    if has_registry {
-        let kind = kind.as_str();
-        parts.push(format!(
-            "SELECT watermark_key FROM gobblin_otel_resume_keys WHERE job_key = {job_key} {of_name} AND kind = '{kind}'"
-        ));
-    }
-    // Version 1 registers no keys, and has no cursors.
-    if kind == ResumeKind::Watermark {
-        parts.push(of_version_1);
-    }
-    (!parts.is_empty()).then(|| parts.join(" UNION "))
+    let (job_key, kind) = (job_key(job), kind.as_str());
+    Some(format!(
+        "SELECT watermark_key FROM gobblin_otel_resume_keys WHERE job_key = {job_key} {of_name} AND kind = '{kind}'"
+    ))
 }
 
 /// The last committed run that has this kind of resume point for the job as a whole. Retention keeps its row.
 pub(crate) fn job_holder(db: &mut Db, order: &RunOrder, job_key: i64, kind: ResumeKind) -> Result<Option<ListedRun>> {
     let column = match kind {
         ResumeKind::Watermark => "high_watermark",
-        ResumeKind::Cursor if db.version() >= 2 => "resume_cursor",
-        ResumeKind::Cursor => return Ok(None),
+        ResumeKind::Cursor => "resume_cursor",
     };
     let condition =
-        format!("r.{column} IS NOT NULL AND COALESCE(r.deadline_ms, 0) = 0 AND {}", backfill_sql(db, "r", false));
+        format!("r.{column} IS NOT NULL AND COALESCE(r.deadline_ms, 0) = 0 AND {}", backfill_sql("r", false));
     let selection = Selection {
         job_key: Some(job_key),
         state: Some(State::Committed),
@@ -191,7 +157,7 @@ pub(crate) fn job_holder(db: &mut Db, order: &RunOrder, job_key: i64, kind: Resu
 
 fn task_points(db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<Vec<TaskPoint>> {
     let kinds = [ResumeKind::Watermark, ResumeKind::Cursor];
-    let queries: Vec<_> = kinds.into_iter().filter_map(|kind| Some((kind, keys_sql(db, job, wanted, kind)?))).collect();
+    let queries: Vec<_> = kinds.into_iter().filter_map(|kind| Some((kind, keys_sql(job, wanted, kind)?))).collect();
     let holders = holders(db, &queries)?;
 
     // In the order of runs, most chunks are of one run.
@@ -240,7 +206,7 @@ pub(super) fn candidates(db: &mut Db, job: &str, wanted: WantedTasks<'_>, has_ri
     let mut candidates = Candidates::default();
     for point in points {
         let run = rank(&point.id, order.position(point.run_key, point.start_ms, point.order_ms));
-        let offer = point.offer();
+        let offer = point.offer()?;
         candidates.task(point.stage.map(Into::into), point.name.into()).consider(run, offer);
     }
     if matches!(wanted, WantedTasks::Named(_)) {

@@ -28,7 +28,8 @@ impl Ledgers {
     /// Reads a job's ledger. What this machine has kept by itself moves into history first.
     pub fn open(&mut self, job: &Arc<str>, has_history: bool, has_just_failed: bool) -> OpenLedger {
         let local = self.local.get(job);
-        let stored = if has_history { self.read_stored(job, local.as_ref(), has_just_failed) } else { Ok(None) };
+        let stored =
+            if has_history { self.read_stored(job, local.as_ref(), has_just_failed).map(Some) } else { Ok(None) };
         let outage = stored.as_ref().err().cloned();
         let stored = stored.ok().flatten();
         let is_local = stored.is_none();
@@ -40,15 +41,15 @@ impl Ledgers {
         job: &Arc<str>,
         local: Option<&Ledger>,
         has_just_failed: bool,
-    ) -> Result<Option<Ledger>, Unavailable> {
+    ) -> Result<Ledger, Unavailable> {
         let channel = self.channel.clone();
         let name = job.clone();
         let stored = self.history.ask_again(has_just_failed, move |store| store.ledger(&channel, &name))?;
-        let (Some(_), Some(local)) = (&stored, local) else { return Ok(stored) };
+        let Some(local) = local else { return Ok(stored) };
         let copy = local.clone();
         let merged = self.change_stored(job, Arc::new(move |ledger, _| ledger.absorb(&copy)))?;
         self.local.remove(job, local);
-        Ok(Some(merged))
+        Ok(merged)
     }
 
     fn change_stored(&self, job: &Arc<str>, change: LedgerChange) -> Result<Ledger, Unavailable> {

@@ -47,11 +47,8 @@ pub struct RunContext {
 
 /// Stands for the settings by which a run is judged and alerted of.
 pub fn rules_of(settings: &JobSettings) -> u64 {
-    let mut rules = serde_json::to_string(&(settings.commit_policy, &settings.mail)).unwrap_or_default();
-    if settings.has_alerts_beyond_mail() {
-        rules += &serde_json::to_string(&(&settings.alerts, &settings.channels)).unwrap_or_default();
-    }
-    text::fingerprint(&(rules + settings.records_from.as_deref().unwrap_or_default()))
+    let rules = (settings.commit_policy, &settings.mail, &settings.alerts, &settings.channels, &settings.records_from);
+    text::fingerprint(&serde_json::to_string(&rules).unwrap_or_default())
 }
 
 impl fmt::Display for RunContext {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::alert_rules::{AlertRules, Expectation};
+use super::alert_rules::AlertRules;
 use super::fields::is_default;
 use super::log::{LogLimits, LogThreshold};
 
@@ -108,15 +108,13 @@ pub struct JobSettings {
 }
 
 impl JobSettings {
-    /// The rules for alerts. Release 0.1.0 stored them only with its settings for mail.
     pub fn alert_rules(&self) -> AlertRules {
-        self.alerts.clone().or_else(|| Some(self.mail.as_ref()?.alert_rules())).unwrap_or_default()
+        self.alerts.clone().unwrap_or_default()
     }
 
-    /// Whether the job has rules or channels that release 0.1.0 would not know of.
-    pub fn has_alerts_beyond_mail(&self) -> bool {
-        let of_mail = self.mail.as_ref().map(MailRules::alert_rules).unwrap_or_default();
-        !self.channels.is_empty() || self.alert_rules() != of_mail
+    /// Whether the job has any rule, mail or channel.
+    pub fn has_alerts(&self) -> bool {
+        self.alerts.is_some() || self.mail.is_some() || !self.channels.is_empty()
     }
 
     /// Whether anything would read the log that a run keeps: history, or an alert.
@@ -131,7 +129,7 @@ impl JobSettings {
     }
 }
 
-/// When a job mails, and to whom. It repeats some of the [`AlertRules`], as release 0.1.0 reads them here.
+/// When a job mails, and to whom.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MailRules {
@@ -145,32 +143,6 @@ pub struct MailRules {
     pub from: String,
     /// `email.tos`: mailboxes, with commas between them.
     pub to: String,
-    /// `job.max.failures`.
-    pub max_failures: u32,
     /// `email.alert.repeat.interval`.
     pub repeat_interval: Duration,
-    /// `alert.min.records`.
-    pub min_records: Option<u64>,
-    /// `alert.volume.drop`.
-    pub volume_drop: Option<f64>,
-    /// `alert.max.duration`.
-    pub max_duration: Option<Duration>,
-    /// `alert.stall.after`.
-    pub stall_after: Option<Duration>,
-    /// `alert.expected.every`.
-    pub expected_every: Option<Duration>,
-}
-
-impl MailRules {
-    fn alert_rules(&self) -> AlertRules {
-        AlertRules {
-            max_failures: Some(self.max_failures).filter(|limit| *limit > 1),
-            min_records: self.min_records,
-            volume_drop: self.volume_drop,
-            max_duration: self.max_duration,
-            stall_after: self.stall_after,
-            expected: self.expected_every.map(Expectation::Every),
-            ..AlertRules::default()
-        }
-    }
 }

@@ -22,6 +22,7 @@ mod stage;
 pub mod state;
 mod task;
 mod task_list;
+pub mod version_1;
 mod workers;
 
 pub use self::alert_rules::{AlertRules, Expectation, MAIL_CHANNEL};

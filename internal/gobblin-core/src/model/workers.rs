@@ -89,7 +89,7 @@ pub struct Workers {
     pub stages: WorkerStages,
 }
 
-/// The part of [`Workers`] that version 1 of the history has no place for.
+/// The stages, the cursor and the replaced attempts of [`Workers`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkerStages {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::features::Features;
 use super::values::{self, Values, duration, one_of, whole};
-use crate::model::{AlertRules, Expectation, MAIL_CHANNEL, MailRules};
+use crate::model::{AlertRules, MAIL_CHANNEL, MailRules};
 use crate::support::secrets::{Secret, Secrets};
 
 /// How the link to the mail server is protected.
@@ -153,16 +153,7 @@ impl MailRules {
             recovery: values.is_on("email.recovery.enabled"),
             from: values.get("email.from", features.check_mailbox).unwrap_or_default(),
             to: values.get("email.tos", features.check_mailboxes).unwrap_or_default(),
-            max_failures: alerts.max_failures.unwrap_or(1),
             repeat_interval: values.get("email.alert.repeat.interval", duration).unwrap_or_default(),
-            min_records: alerts.min_records,
-            volume_drop: alerts.volume_drop,
-            max_duration: alerts.max_duration,
-            stall_after: alerts.stall_after,
-            expected_every: match alerts.expected {
-                Some(Expectation::Every(every)) => Some(every),
-                _ => None,
-            },
         };
         let switches = [
             ("email.alert.enabled", rules.alerts),

@@ -72,7 +72,7 @@ pub fn put_aside(
 pub fn set_aside(root: &Path) -> Vec<SetAside> {
     let disk = LocalDisk::default();
     let read = |path: PathBuf| {
-        let kept: SetAside = serde_json::from_slice(&disk.read(&path).ok()?).ok()?;
+        let kept: SetAside = gobblin_core::model::version_1::from_slice(&disk.read(&path).ok()?).ok()?;
         Some(SetAside { path, ..kept })
     };
     disk.list(&root.join(FOLDER)).into_iter().filter_map(read).collect()

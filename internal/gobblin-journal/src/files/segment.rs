@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
-use gobblin_core::model::Event;
+use gobblin_core::model::{Event, version_1};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 
 const EXTENSION: &str = "jsonl";
@@ -66,7 +66,7 @@ impl<'a> RawLine<'a> {
 
     /// `None` if the line is damaged.
     pub(super) fn parse(self) -> Option<Line> {
-        serde_json::from_slice(self.0).ok()
+        version_1::from_slice(self.0).ok()
     }
 }
 

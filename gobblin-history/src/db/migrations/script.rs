@@ -1,0 +1,126 @@
+//! Runs the scripts of migrations. MySQL cannot undo one that is cut short, so there each statement bears a second run.
+
+use std::collections::HashSet;
+
+use diesel::sql_types::Text;
+
+use crate::db::{Db, Dialect, Result, request};
+
+/// What a statement does to an index or a column, which is named as `table.name`.
+enum Change {
+    Adds(String),
+    Drops(String),
+}
+
+#[derive(diesel::QueryableByName)]
+struct Name {
+    #[diesel(sql_type = Text)]
+    name: String,
+}
+
+/// Runs the statements of `scripts` whose work is not done yet.
+pub(super) fn run(db: &mut Db, scripts: &[&str]) -> Result<()> {
+    if scripts.is_empty() {
+        return Ok(());
+    }
+    let statements = statements(&scripts.concat(), db.dialect());
+    if db.dialect() != Dialect::Mysql {
+        return statements.iter().try_for_each(|statement| db.defer_sql(statement));
+    }
+    let mut existing = existing_parts(db)?;
+    for statement in statements {
+        let is_needed = match change_of(&statement) {
+            Some(Change::Adds(part)) => existing.insert(part),
+            Some(Change::Drops(part)) => existing.remove(&part),
+            None => true,
+        };
+        if is_needed {
+            // Each is sent alone, so that none follows one that has failed.
+            db.batch(&statement)?;
+        }
+    }
+    Ok(())
+}
+
+/// MySQL's indexes and columns, for which it has no `IF EXISTS`.
+fn existing_parts(db: &mut Db) -> Result<HashSet<String>> {
+    let mut requests = Vec::new();
+    for (column, list) in [("index_name", "statistics"), ("column_name", "columns")] {
+        let sql = format!(
+            "SELECT CONCAT(table_name, '.', {column}) AS name FROM information_schema.{list} \
+             WHERE table_schema = DATABASE() AND table_name LIKE 'gobblin_otel_%'"
+        );
+        requests.push(request!(db, diesel::sql_query(&sql) => Name)?);
+    }
+    let mut parts = HashSet::new();
+    for request in requests {
+        parts.extend(db.rows(request)?.into_iter().map(|part| part.name));
+    }
+    Ok(parts)
+}
+
+fn change_of(statement: &str) -> Option<Change> {
+    let words: Vec<&str> = statement.split_whitespace().collect();
+    match words[..] {
+        ["CREATE", "INDEX", name, "ON", table, ..]
+        | ["CREATE", "UNIQUE", "INDEX", name, "ON", table, ..]
+        | ["ALTER", "TABLE", table, "ADD", "COLUMN", name, ..]
+        | ["ALTER", "TABLE", table, "CHANGE", "COLUMN", _, name, ..] => Some(Change::Adds(format!("{table}.{name}"))),
+        ["DROP", "INDEX", name, "ON", table] | ["ALTER", "TABLE", table, "DROP", "COLUMN", name, ..] => {
+            Some(Change::Drops(format!("{table}.{name}")))
+        }
+        _ => None,
+    }
+}
+
+/// The statements that `script` has for this dialect, without its lines of comment.
+fn statements(script: &str, dialect: Dialect) -> Vec<String> {
+    let lines: Vec<&str> = script.lines().filter(|line| !line.trim_start().starts_with("--")).collect();
+    let own_mark = ["{sqlite}", "{postgres}", "{mysql}"][dialect as usize];
+    let sql = spell(&lines.join("\n"), dialect).replace(own_mark, "");
+    let is_ours = |statement: &&str| !statement.is_empty() && !statement.starts_with('{');
+    sql.split(';').map(str::trim).filter(is_ours).map(String::from).collect()
+}
+
+pub(super) fn spell(script: &str, dialect: Dialect) -> String {
+    const INNODB: &str = "ENGINE = InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin";
+    const PARTIAL: &str = "WHERE watermark_key IS NOT NULL";
+    // In the order of `Dialect`.
+    let words = [
+        ("{own_key}", ["INTEGER PRIMARY KEY", "BIGINT PRIMARY KEY", "BIGINT PRIMARY KEY"]),
+        (
+            "{generated_key}",
+            [
+                "INTEGER PRIMARY KEY",
+                "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+                "BIGINT AUTO_INCREMENT PRIMARY KEY",
+            ],
+        ),
+        ("{now}", [Dialect::Sqlite.now(), Dialect::Postgres.now(), Dialect::Mysql.now()]),
+        ("{long_text}", ["TEXT", "TEXT", "MEDIUMTEXT"]),
+        ("{on_runs}", ["", "", "ON gobblin_otel_runs"]),
+        ("{table}", ["", "", INNODB]),
+        ("{clustered_table}", ["WITHOUT ROWID", "", INNODB]),
+        ("{with_order}", ["WHERE order_ms IS NOT NULL", "WHERE order_ms IS NOT NULL", ""]),
+        ("{with_backfill}", ["WHERE backfill IS NOT NULL", "WHERE backfill IS NOT NULL", ""]),
+        ("{with_watermark}", [PARTIAL, PARTIAL, ""]),
+    ];
+    words.iter().fold(script.to_owned(), |script, (word, spellings)| script.replace(word, spellings[dialect as usize]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::MIGRATIONS;
+    use super::*;
+
+    #[test]
+    fn on_mysql_every_statement_bears_a_second_run() {
+        for script in MIGRATIONS.iter().flat_map(|migration| migration.prepare.iter().chain(migration.finish)) {
+            for statement in statements(script, Dialect::Mysql) {
+                let is_repeatable =
+                    ["CREATE TABLE IF NOT EXISTS", "UPDATE", "DELETE"].iter().any(|start| statement.starts_with(start));
+                assert!(is_repeatable || change_of(&statement).is_some(), "{statement}");
+            }
+        }
+    }
+}
