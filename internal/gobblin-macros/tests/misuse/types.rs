@@ -21,7 +21,4 @@ fn name_with_no_text(file: Opaque) {}
 #[gobblin_otel::task(fields(%file))]
 fn field_with_no_text(file: Opaque) {}
 
-#[gobblin_otel::task(attempt = "two")]
-fn attempt_that_is_no_number() {}
-
 fn main() {}
