@@ -66,7 +66,7 @@ fn old_certificates_work_in_every_mode(kind: Kind) {
 }
 
 /// Takes nothing but TLS from the client, and speaks to the server without it.
-pub(super) async fn serve(kind: Kind, mut client: TcpStream, tls: TlsAcceptor, server_port: u16) -> io::Result<()> {
+async fn serve(kind: Kind, mut client: TcpStream, tls: TlsAcceptor, server_port: u16) -> io::Result<()> {
     client.set_nodelay(true)?;
     let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
     if kind == Kind::Postgres {

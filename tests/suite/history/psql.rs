@@ -1,18 +1,22 @@
 //! A server's certificate is taken or refused as `psql` takes or refuses it.
 
+use std::io;
+
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, ExtendedKeyUsagePurpose, GeneralSubtree,
     IsCa, KeyPair, KeyUsagePurpose, NameConstraints, SignatureAlgorithm, date_time_ymd,
 };
-use tokio::net::TcpListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
 
-use super::certificates::serve;
-use crate::support::database::{Database, Kind};
+use crate::support::pipeline::Sandbox;
 use crate::support::pki::{Pki, named, version_1};
-use crate::support::{assert_has, provided};
 
 /// It is never looked up, as the URL gives the address.
 const HOST: &str = "db.example.test";
+/// What the server says to a client that goes on to log in.
+const TRUSTED: &str = "you have trusted me";
 
 /// What a server shows, and what its client trusts.
 struct Setup {
@@ -182,9 +186,9 @@ impl Setup {
     }
 }
 
-/// A real database behind a front that shows certificates.
+/// A server that goes only as far as a client's first message.
 struct Front {
-    database: Database,
+    sandbox: Sandbox,
     pki: Pki,
     runtime: tokio::runtime::Runtime,
 }
@@ -192,10 +196,8 @@ struct Front {
 impl Front {
     fn new() -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let mut database = Database::new(Kind::Postgres);
-        let sandbox = database.sandbox.with_path().env("HOME", database.sandbox.path(""));
-        database.sandbox = sandbox.env("PGUSER", "tester").env("PGPASSWORD", provided("TEST_DATABASE_PASSWORD"));
-        Self { database, pki: Pki::new(), runtime }
+        let sandbox = Sandbox::new().set("job.history.store.enabled", "true").with_path();
+        Self { sandbox: sandbox.env("HOME", sandbox.path("")), pki: Pki::new(), runtime }
     }
 
     /// Returns the URL, to which options can be added.
@@ -204,31 +206,44 @@ impl Front {
         setup.write(&self.pki);
         let listener = self.runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
-        let (tls, server_port) = (self.pki.acceptor_of_any_client(), self.database.proxy().port);
+        let tls = self.pki.acceptor_of_any_client();
         self.runtime.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(serve(Kind::Postgres, client, tls.clone(), server_port));
+                tokio::spawn(serve(client, tls.clone()));
             }
         });
-        format!("postgres://{host}:{port}/{}?hostaddr=127.0.0.1", self.database.name)
+        format!("postgres://etl@{host}:{port}/history?hostaddr=127.0.0.1&gssencmode=disable")
     }
 
-    /// Whether `psql` connects, and whether `gobblin` does. Neither may fail but for a certificate.
-    fn connects(&self, url: &str) -> [bool; 2] {
-        let sandbox = &self.database.sandbox;
-        let psql = sandbox.launch(sandbox.command("psql", &["-XAtc", "SELECT 1", url])).finish();
-        let gobblin = sandbox.set("job.history.store.url", url).gobblin(&["runs"]);
-        [psql, gobblin].map(|finished| {
-            if !finished.status.success() {
-                assert_has(&finished.stderr, "cert");
-            }
-            finished.status.success()
+    /// Whether `psql` trusts the server, and whether `gobblin` does. Neither may fail for another reason.
+    fn is_trusted(&self, url: &str) -> [bool; 2] {
+        let psql = self.sandbox.launch(self.sandbox.command("psql", &["-X", url]));
+        let gobblin = self.sandbox.set("job.history.store.url", url).spawn_gobblin(&["runs"]);
+        [psql, gobblin].map(|running| {
+            let said = running.finish().stderr;
+            assert!(
+                [TRUSTED, "certificate", "SSL error", "sslrootcert"].iter().any(|part| said.contains(part)),
+                "{said}"
+            );
+            said.contains(TRUSTED)
         })
     }
 }
 
+async fn serve(mut client: TcpStream, tls: TlsAcceptor) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let _request_for_tls = client.read_u64().await?;
+    client.write_all(b"S").await?;
+    let mut client = tls.accept(client).await?;
+    let mut startup = vec![0; client.read_u32().await? as usize - 4];
+    client.read_exact(&mut startup).await?;
+    let error = format!("SFATAL\0C28000\0M{TRUSTED}\0\0");
+    client.write_all(&[b"E", &(error.len() as u32 + 4).to_be_bytes()[..], error.as_bytes()].concat()).await?;
+    client.shutdown().await
+}
+
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs psql"]
 fn each_certificate_is_judged_as_psql_judges_it() {
     let front = Front::new();
     let mut differences = Vec::new();
@@ -239,7 +254,7 @@ fn each_certificate_is_judged_as_psql_judges_it() {
         for (mode, expected) in
             [("verify-ca", passes != Passes::Neither), ("verify-full", passes == Passes::VerifyFull)]
         {
-            let [psql, gobblin] = front.connects(&format!("{url}&sslmode={mode}"));
+            let [psql, gobblin] = front.is_trusted(&format!("{url}&sslmode={mode}"));
             if psql != expected || gobblin != expected {
                 differences.push(format!("{name}, {mode}: expected {expected}, psql {psql}, gobblin {gobblin}"));
             }
@@ -249,11 +264,11 @@ fn each_certificate_is_judged_as_psql_judges_it() {
 }
 
 #[test]
-#[ignore = "needs PostgreSQL"]
+#[ignore = "needs psql"]
 fn verify_ca_does_not_fall_back_on_the_systems_authorities() {
     let mut front = Front::new();
-    front.database.sandbox = front.database.sandbox.env("SSL_CERT_FILE", front.pki.file("root.pem"));
+    front.sandbox = front.sandbox.env("SSL_CERT_FILE", front.pki.file("root.pem"));
     let url = front.show(Setup::usual());
-    assert_eq!(front.connects(&format!("{url}&sslmode=require")), [true, true]);
-    assert_eq!(front.connects(&format!("{url}&sslmode=verify-ca")), [false, false]);
+    assert_eq!(front.is_trusted(&format!("{url}&sslmode=require")), [true, true]);
+    assert_eq!(front.is_trusted(&format!("{url}&sslmode=verify-ca")), [false, false]);
 }

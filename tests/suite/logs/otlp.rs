@@ -100,6 +100,7 @@ fn the_exporters_own_events_are_not_logged_or_traced() {
             assert!(!stderr.contains(&format!(" {library}")), "{stderr}");
         }
         let telemetry = collector.telemetry();
-        assert_eq!((telemetry.spans.len(), telemetry.log_records.len()), (4, 2), "{protocol}");
+        assert_eq!(telemetry.spans.len(), 4, "{protocol}");
+        assert_eq!(Vec::from_iter(telemetry.log_scopes), ["pipeline"], "{protocol}");
     }
 }

@@ -38,6 +38,7 @@ pub struct Point {
 pub struct Telemetry {
     pub spans: Vec<Span>,
     pub points: Vec<Point>,
+    pub log_scopes: std::collections::BTreeSet<String>,
     pub log_records: Vec<LogRecord>,
     pub resource: BTreeMap<String, Value>,
 }
@@ -45,7 +46,10 @@ pub struct Telemetry {
 impl Telemetry {
     pub fn add_log_records(&mut self, data: LogsData) {
         let scopes = data.resource_logs.into_iter().flat_map(|resource| resource.scope_logs);
-        self.log_records.extend(scopes.flat_map(|scope| scope.log_records));
+        for scope in scopes {
+            self.log_scopes.insert(scope.scope.unwrap().name);
+            self.log_records.extend(scope.log_records);
+        }
     }
 
     /// Reads every OTLP JSON log under `dir`.
