@@ -55,8 +55,10 @@ impl LogExport {
 impl LogExporter for BatchQueue<WaitingRecord> {
     fn export(&self, unit: &Unit, entry: LogEntry<'_>) {
         let is_disabled = unit.run().is_some_and(|run| run.info.start.settings.disabled);
+        // The SDK tells of each export that it makes, which is no part of the program's log.
+        let is_sdks_own = matches!(entry.target, Some("opentelemetry" | "opentelemetry_sdk"));
         // A thread that goes on logging must not draw out a shutdown.
-        if !is_disabled && self.is_open() {
+        if !is_disabled && !is_sdks_own && self.is_open() {
             self.push(WaitingRecord::new(unit, entry));
         }
     }

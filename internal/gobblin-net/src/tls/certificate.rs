@@ -89,7 +89,7 @@ impl Certificate {
         Ok(!has_name_of_its_kind && self.common_name().is_some_and(|pattern| names_host(pattern, host)))
     }
 
-    fn common_name(&self) -> Option<&str> {
+    pub fn common_name(&self) -> Option<&str> {
         let mut attributes = self.fields.subject.0.iter().flat_map(|part| part.0.iter());
         str::from_utf8(attributes.find(|attribute| attribute.oid == COMMON_NAME)?.value.value()).ok()
     }

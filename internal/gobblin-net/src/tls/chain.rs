@@ -5,7 +5,7 @@
 //! `openssl req -x509` makes it, or is of version 1, as `openssl x509 -req` made it until OpenSSL 3.2.
 
 use rustls::CertificateError;
-use rustls::pki_types::{ServerName, SignatureVerificationAlgorithm, UnixTime};
+use rustls::pki_types::{DnsName, ServerName, SignatureVerificationAlgorithm, UnixTime};
 use x509_cert::Version;
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc5280;
@@ -57,9 +57,9 @@ impl Chain<'_> {
                 return Err(CertificateError::InvalidPurpose);
             }
             if let Some(constraints) = issuer.extension::<NameConstraints>()? {
-                verify_constraints(&constraints, self.leaf, self.host)?;
+                verify_constraints(&constraints, self.leaf, true, self.host)?;
                 for below in issuers[..index].iter().filter(|issuer| !issuer.is_self_issued()) {
-                    verify_constraints(&constraints, below, None)?;
+                    verify_constraints(&constraints, below, false, None)?;
                 }
             }
         }
@@ -113,6 +113,7 @@ impl Chain<'_> {
 fn verify_constraints(
     constraints: &NameConstraints,
     certificate: &Certificate,
+    is_leaf: bool,
     host: Option<&ServerName<'_>>,
 ) -> Result {
     let alternatives = certificate.alternative_names()?;
@@ -124,6 +125,10 @@ fn verify_constraints(
             GeneralName::IpAddress(octets) => names.push(Constrained::Address(octets.as_bytes())),
             _ => {}
         }
+    }
+    let has_domain = names.iter().any(|name| matches!(name, Constrained::Domain(_)));
+    if is_leaf && !has_domain {
+        names.extend(certificate.common_name().filter(|name| is_domain(name)).map(Constrained::Domain));
     }
     match &host {
         Some((Some(octets), _)) => names.push(Constrained::Address(octets)),
@@ -141,6 +146,11 @@ fn verify_constraints(
         }
     }
     Ok(())
+}
+
+/// Whether a common name looks like a host's, and not like `Example Inc.` or `db`.
+fn is_domain(name: &str) -> bool {
+    name.contains('.') && DnsName::try_from(name).is_ok()
 }
 
 /// Whether `issuer` may stand above so many other authorities. One that the user has named needs no mark as such

@@ -69,13 +69,14 @@ impl Verifier {
         let is_named_itself = self.authorities.iter().any(|authority| authority.as_ref() == leaf.as_ref());
         let certificate = match Certificate::parse(leaf) {
             Ok(certificate) => certificate,
-            // webpki reads a few that x509-cert does not, such as those that were valid before 1970.
+            // webpki skips parts that x509-cert insists on reading.
             Err(_) => return self.verify_for_web(leaf, intermediates, host, now),
         };
         if is_named_itself {
             certificate.verify_time(now)?;
         } else if self.is_private {
             let authorities = parse_all(&self.authorities);
+            // x509-cert cannot read an authority that was valid before 1970, whose dates webpki skips.
             if authorities.len() < self.authorities.len() && self.verify_for_web(leaf, intermediates, host, now).is_ok()
             {
                 return Ok(());
