@@ -2,6 +2,7 @@
 
 use gobblin_core::cluster::Step;
 use gobblin_core::model::Level;
+use gobblin_core::support::secrets::Secrets;
 
 #[cfg(feature = "otlp")]
 pub use crate::export::otlp::try_collector;
@@ -15,8 +16,9 @@ pub use crate::runtime::wiring::replay_routes;
 
 /// `builder`, for a process that only runs another program, as this `step`.
 ///
-/// It reads the `files` of `--config`, and goes on past every fault in the settings.
-pub fn as_wrapper(mut builder: Builder, step: Step, files: &[std::path::PathBuf]) -> Builder {
+/// It reads the `files` of `--config`, masks the program's `secrets`, and goes on past every fault in the settings.
+pub fn as_wrapper(mut builder: Builder, step: Step, files: &[std::path::PathBuf], secrets: Secrets) -> Builder {
+    builder.sources.secrets = secrets;
     builder.step = step;
     builder.sources.last_files = files.into();
     builder.sources.tolerates_faults = true;

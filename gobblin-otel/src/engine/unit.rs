@@ -46,7 +46,7 @@ impl Unit {
     }
 
     /// The engine's services, unless nothing may be done with them here.
-    fn services(&self) -> Option<&Arc<Services>> {
+    pub fn services(&self) -> Option<&Arc<Services>> {
         let services = match self {
             Self::Job(run) | Self::Stage(run, _) | Self::Task(run, _) => &run.services,
             Self::Orphan(services) | Self::Late(services) => services,

@@ -139,8 +139,8 @@ impl OtelEnv<'_> {
             attributes.push(KeyValue::new("service.instance.id", id.to_owned()));
         }
         for (key, value) in self.given_attributes() {
-            let (_, masked) = self.diagnostics.secrets().property(&key, &value);
-            attributes.push(KeyValue::new(key, masked));
+            let (key, value) = self.diagnostics.secrets().property(&key, &value);
+            attributes.push(KeyValue::new(key, value));
         }
         Resource::builder_empty().with_detector(Box::new(TelemetryResourceDetector)).with_attributes(attributes).build()
     }

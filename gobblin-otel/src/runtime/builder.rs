@@ -10,6 +10,8 @@ use gobblin_core::settings::SettingsError;
 use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
+#[cfg(unix)]
+use gobblin_core::support::secrets::sharing;
 use gobblin_journal::delivery::Sink;
 use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
@@ -185,6 +187,14 @@ impl Builder {
                 monitor: Monitor::disabled(),
                 diagnostics,
             });
+        }
+        // A `gobblin exec` above stores this process's stderr, where a panic or `main` prints errors unmasked.
+        #[cfg(unix)]
+        if step == Step::Program
+            && let Some(socket) = environment.get(sharing::VARIABLE)
+        {
+            // It is usual to be out of its reach, as in a job that was submitted to a cluster.
+            let _ = sharing::send(socket.as_ref(), diagnostics.secrets());
         }
         settings.remarks().iter().for_each(|warning| diagnostics.warn(warning));
         early_job::warn(&diagnostics);

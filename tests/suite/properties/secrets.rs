@@ -100,3 +100,12 @@ fn no_secret_in_a_pipelines_errors_and_logs_reaches_an_output() {
         assert_no_secret(&sandbox, &server, &(finished.stdout + &finished.stderr), &text);
     }
 }
+
+#[test]
+fn a_known_secret_is_masked_in_the_names_of_counters_and_the_keys_of_properties() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox.with_path().env("API_TOKEN", "onlyLettersInIt");
+    sandbox.run(&["job=named", "counter=calls-onlyLettersInIt"]).quiet();
+    sandbox.gobblin(&["exec", "--job", "keyed", "--property", "of-onlyLettersInIt=1", "--", "true"]).code(0);
+    assert_has(sandbox.query(&["show", "named"]).to_string(), "\"calls-***\"");
+    assert_eq!(sandbox.query(&["show", "keyed"])["properties"]["of-***"], "1");
+}

@@ -1,12 +1,13 @@
 //! Reads the counter lines in a program's output, and logs the rest and keeps its end.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use gobblin_core::cluster::hadoop::{self, PREFIX};
-use gobblin_core::support::secrets::Secrets;
 use gobblin_otel::Counter;
 
 use super::log::LogLines;
+use super::secrets::OutputSecrets;
 
 /// Room for the longest stack that Java prints, with its causes.
 const TAIL_BYTES: usize = 256 << 10;
@@ -20,7 +21,7 @@ pub struct CounterLines {
     /// The run's own counter for Hadoop, which a worker reports besides joining the run.
     pub own_stem: String,
     pub are_kept_back: bool,
-    pub secrets: Secrets,
+    pub secrets: Arc<OutputSecrets>,
     pub other_lines: LogLines,
 }
 
@@ -33,14 +34,12 @@ impl CounterLines {
         if stem == self.own_stem || stem.starts_with("TASK.") {
             return true;
         }
+        let name = self.secrets.known().key(name);
         match (u64::try_from(amount), quantity.to_ascii_lowercase().as_str()) {
             (Ok(amount), "records") => self.counter.add_records(amount),
             (Ok(amount), "bytes") => self.counter.add_bytes(amount),
-            (Ok(amount), _) => self.counter.named(&self.secrets.name(name)).add(amount),
-            (Err(_), _) => {
-                let name = self.secrets.name(name);
-                tracing::warn!("the counter `{name}` was given a negative amount, which is ignored");
-            }
+            (Ok(amount), _) => self.counter.named(&name).add(amount),
+            (Err(_), _) => tracing::warn!("the counter `{name}` was given a negative amount, which is ignored"),
         }
         true
     }
@@ -54,11 +53,13 @@ pub struct Filter {
     held: Vec<u8>,
     is_at_line_start: bool,
     tail: VecDeque<u8>,
+    /// What has yet to be passed on.
+    unsent: Vec<u8>,
 }
 
 impl Filter {
     pub fn new(lines: CounterLines, is_merged: bool) -> Self {
-        Self { lines, is_merged, held: Vec::new(), is_at_line_start: true, tail: VecDeque::new() }
+        Self { lines, is_merged, held: Vec::new(), is_at_line_start: true, tail: VecDeque::new(), unsent: Vec::new() }
     }
 
     /// Takes the next bytes of the stream, and returns what to pass on now.
@@ -77,7 +78,8 @@ impl Filter {
             }
         }
         self.keep(&other);
-        if self.lines.are_kept_back { other } else { chunk.to_vec() }
+        self.unsent.extend(if self.lines.are_kept_back { &other } else { chunk });
+        self.lines.secrets.take_passable(&mut self.unsent, false)
     }
 
     /// Deals with a last line that has no end, and returns what is left to pass on.
@@ -86,7 +88,10 @@ impl Filter {
         self.end_held_line(&mut other);
         self.keep(&other);
         self.lines.other_lines.end_line();
-        if self.lines.are_kept_back { other } else { Vec::new() }
+        if self.lines.are_kept_back {
+            self.unsent.extend(other);
+        }
+        self.lines.secrets.take_passable(&mut self.unsent, true)
     }
 
     /// Where in `piece` a counter line may start or go on, or else its length.

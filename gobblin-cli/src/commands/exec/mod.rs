@@ -12,17 +12,19 @@ mod outcome;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(not(unix), path = "portable.rs")]
 mod platform;
+mod secrets;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
 use gobblin_core::model::Usage;
 use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::environment::Environment;
-use gobblin_core::support::secrets::{MASK, Secrets};
+use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::{stderr, text};
 use gobblin_otel::Monitor;
 use tracing::Span;
@@ -36,6 +38,7 @@ use self::outcome::Outcome;
 use self::platform::Program;
 #[cfg(unix)]
 pub use self::platform::standby;
+use self::secrets::OutputSecrets;
 use super::Verdict;
 
 pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
@@ -61,6 +64,8 @@ pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
             gobblin_otel::internal::set_property(key, value);
         }
         setup.variables.extend(gobblin_otel::handover().envs().map(|(name, value)| (name, value.into())));
+        #[cfg(unix)]
+        let _listener = setup.secrets.listen(&mut setup.variables);
         let lines = setup.counter_lines(&job);
         let outcome = program.run(&setup.variables, Some(lines), |usage| record_usage(&span, usage));
         setup.record(&outcome);
@@ -79,7 +84,7 @@ struct Setup<'a> {
     /// The run of the job above this process.
     inherited: Option<RunContext>,
     is_disabled: bool,
-    secrets: Secrets,
+    secrets: Arc<OutputSecrets>,
     /// The command's words, without secrets.
     words: Vec<String>,
     /// What the program gets besides this process's environment.
@@ -106,19 +111,14 @@ impl<'a> Setup<'a> {
             // Any job of the program's own redoes old work too.
             variables.push(("GOBBLIN_JOB_BACKFILL", "true".into()));
         }
-        Self {
-            options,
-            inherited: environment.get(VARIABLE).and_then(|text| text.parse().ok()),
-            is_disabled,
-            words: secrets.add_from_command(&words),
-            secrets,
-            variables,
-            environment,
-        }
+        let words = secrets.add_from_command(&words);
+        let inherited = environment.get(VARIABLE).and_then(|text| text.parse().ok());
+        let secrets = OutputSecrets::new(&secrets, &environment, inherited.as_ref());
+        Self { options, inherited, is_disabled, words, secrets, variables, environment }
     }
 
     fn say(&self, message: impl std::fmt::Display) {
-        let line = format!("gobblin: {}\n", text::printable(&self.secrets.mask(&message.to_string())));
+        let line = format!("gobblin: {}\n", text::printable(&self.secrets.known().mask(&message.to_string())));
         stderr::write(line.as_bytes());
     }
 
@@ -135,8 +135,9 @@ impl<'a> Setup<'a> {
             ));
             return None;
         };
+        let secrets = self.secrets.known().clone();
         // Some libraries panic when the system refuses them a thread.
-        let cause = match catch_unwind(AssertUnwindSafe(|| install_monitor(config, self.options))) {
+        let cause = match catch_unwind(AssertUnwindSafe(|| install_monitor(config, self.options, secrets))) {
             Ok(Ok(monitor)) => return Some((monitor, job.clone())),
             Ok(Err(error)) => text::with_causes(error.as_ref()),
             Err(payload) => text::panic_message(&*payload).to_owned(),
@@ -173,12 +174,12 @@ impl<'a> Setup<'a> {
     }
 
     fn counter_lines(&self, job: &str) -> CounterLines {
-        // The monitor does not know the secrets of the command.
+        // The monitor does not know the secrets of the steps beneath.
         let secrets = self.secrets.clone();
-        let has_own_secrets = self.words.iter().any(|word| word.contains(MASK));
         let keep = gobblin_otel::internal::stderr_log();
         let mask_and_keep = move |level, line: String| {
-            keep(level, if has_own_secrets { secrets.mask(&line).into_owned() } else { line });
+            let line = secrets.known().mask_known(&line).into_owned();
+            keep(level, line);
         };
         CounterLines {
             other_lines: LogLines::new(Box::new(mask_and_keep)),
@@ -201,7 +202,7 @@ impl<'a> Setup<'a> {
                 let ending = format!("{program} {}", platform::describe(*status));
                 // Colour codes may split a secret, and cutting lines may too, so masking comes between.
                 let output = cause::as_displayed(output);
-                cause::describe(&ending, platform::was_ended_from_outside(*status), &self.secrets.mask(&output))
+                cause::describe(&ending, platform::was_ended_from_outside(*status), &self.secrets.known().mask(&output))
             }
             Outcome::NotStarted(error) => format!("cannot run {program}: {error}"),
             Outcome::Unobserved(error) => format!("the exit status of {program} is unknown: {error}"),
@@ -226,7 +227,7 @@ impl<'a> Setup<'a> {
     }
 }
 
-fn install_monitor(config: &[PathBuf], options: &Options) -> anyhow::Result<Monitor> {
+fn install_monitor(config: &[PathBuf], options: &Options, secrets: Secrets) -> anyhow::Result<Monitor> {
     // The terminal and the `/metrics` port are left to the program, which has the same settings.
     let mut builder = gobblin_otel::builder()
         .set("progress.enabled", false)
@@ -239,7 +240,7 @@ fn install_monitor(config: &[PathBuf], options: &Options) -> anyhow::Result<Moni
         builder = builder.set("job.backfill", true);
     }
     gobblin_otel::internal::report_usage(Usage::default());
-    let (layer, monitor) = gobblin_otel::internal::as_wrapper(builder, options.step(), config).build()?;
+    let (layer, monitor) = gobblin_otel::internal::as_wrapper(builder, options.step(), config, secrets).build()?;
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?;
     Ok(monitor)
 }

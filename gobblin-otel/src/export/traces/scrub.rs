@@ -36,7 +36,8 @@ pub(super) fn scrub(data: &mut SpanData, secrets: &Secrets, value_limit: usize) 
     }
     data.events.events.iter_mut().for_each(|event| clean(&mut event.name, VALUE_LIMIT));
     let of_events = data.events.events.iter_mut().flat_map(|event| &mut event.attributes);
-    for attribute in data.attributes.iter_mut().chain(of_events) {
+    let of_links = data.links.links.iter_mut().flat_map(|link| &mut link.attributes);
+    for attribute in data.attributes.iter_mut().chain(of_events).chain(of_links) {
         let replacement = match &attribute.value {
             _ if matches!(attribute.key.as_str(), "code.file.path" | "code.module.name" | "code.line.number") => None,
             _ if is_secret_key(attribute.key.as_str()) => Some(MASK.to_owned()),
@@ -50,6 +51,9 @@ pub(super) fn scrub(data: &mut SpanData, secrets: &Secrets, value_limit: usize) 
         };
         if let Some(text) = replacement {
             attribute.value = text.into();
+        }
+        if let Cow::Owned(key) = secrets.key(attribute.key.as_str()) {
+            attribute.key = key.into();
         }
         shorten(attribute, value_limit);
     }

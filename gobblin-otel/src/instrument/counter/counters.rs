@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use gobblin_core::support::diagnostics::Diagnostics;
+
 use crate::engine::{Cells, Tally, Unit};
 use crate::instrument::lookup::current_unit;
 
@@ -31,11 +33,11 @@ pub fn counter() -> Counter {
 /// After a thread's first use, adding takes no lock, shared cache line, clock or allocation.
 /// Clones add to the same totals. The default counter does nothing.
 #[derive(Clone, Default)]
-pub struct Counter(Option<Arc<Tally>>);
+pub struct Counter(Option<(Arc<Tally>, Arc<Diagnostics>)>);
 
 impl Counter {
     pub(crate) fn of(unit: &Unit) -> Self {
-        Self(unit.tally().cloned())
+        Self(unit.tally().cloned().zip(unit.services().map(|services| services.diagnostics.clone())))
     }
 
     /// Adds one record of `bytes` bytes.
@@ -58,7 +60,7 @@ impl Counter {
 
     #[inline]
     fn add(&self, records: u64, bytes: u64) {
-        if let Some(tally) = &self.0 {
+        if let Some((tally, _)) = &self.0 {
             tally.records_and_bytes.add([records, bytes]);
         }
     }
@@ -76,7 +78,9 @@ impl Counter {
     /// # assert_eq!(capture.reports()[0].counter("rejected"), 1);
     /// ```
     pub fn named(&self, name: &str) -> NamedCounter {
-        NamedCounter(self.0.as_ref().and_then(|tally| Some((tally.named(name)?, tally.clone()))))
+        let Some((tally, diagnostics)) = &self.0 else { return NamedCounter(None) };
+        let cells = tally.named(&diagnostics.secrets().key(name));
+        NamedCounter(cells.map(|cells| (cells, tally.clone())))
     }
 }
 

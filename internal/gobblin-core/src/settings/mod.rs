@@ -141,6 +141,7 @@ impl Settings {
         let database = read_database(&mut values, features);
         let serve_token = values.password("serve.token");
         let mut secrets = secrets_among(&entries, &sources.environment);
+        secrets.extend(&sources.secrets);
         let mail_server = MailServer::read(&mut values, features, &mut secrets);
         let channels = read_channels(&mut values, features, &mut secrets);
         for password in [database.password.as_ref(), serve_token.as_ref()].into_iter().flatten() {

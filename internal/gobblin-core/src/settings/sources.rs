@@ -11,6 +11,7 @@ use super::files;
 use super::findings::Findings;
 use super::keys;
 use crate::support::environment::Environment;
+use crate::support::secrets::Secrets;
 
 /// Lists files as `PATH` lists folders.
 const CONFIG: &str = "GOBBLIN_CONFIG";
@@ -31,6 +32,8 @@ pub struct Sources {
     pub environment: Environment,
     /// Whether to go on past every fault, without the value or the file that has it.
     pub tolerates_faults: bool,
+    /// Secrets that are known from elsewhere, such as a wrapped program's arguments.
+    pub secrets: Secrets,
 }
 
 impl Sources {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::keys::is_secret_key;
+use super::keys::{is_secret_key, is_secret_pair};
 
 /// How an option carries a password.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +64,10 @@ struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     /// The part of `word` that is a secret.
     fn next(&mut self, word: &'a str) -> Option<Range<usize>> {
+        // In `aws_secret_access_key = x` the secret is still to come.
+        if matches!(word, "=" | ":" | "=>") && takes_secret(self.previous) {
+            return None;
+        }
         let secret = self.secret_in(word);
         // A word after one of a known program's options is its value, as in `mysql -h mongo1`.
         let is_value = !self.options.is_empty() && self.previous.starts_with('-') && self.previous.len() == 2;
@@ -151,7 +155,7 @@ fn assigned(word: &str) -> Option<Range<usize>> {
     let is_key = key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     // `password=x user=y` is a connection string, in which the search of text finds the end.
     let has_more_pairs = value.split([' ', ';', '&']).skip(1).any(|rest| rest.contains('='));
-    (is_key && is_secret_key(key) && !has_more_pairs).then_some(key.len() + 1..word.len())
+    (is_key && is_secret_pair(key, value) && !has_more_pairs).then_some(key.len() + 1..word.len())
 }
 
 /// The secrets of commands within `text`, as a script, `set -x`, Rust's `Command` or Python's lists write them.

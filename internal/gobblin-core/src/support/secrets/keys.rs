@@ -31,6 +31,18 @@ pub fn is_secret_key(key: &str) -> bool {
         || LAST_WORDS.iter().any(|word| last_word.eq_ignore_ascii_case(word))
 }
 
+/// As [`is_secret_key`], but a number under the bare word `pass` is a count, as in dbt's `PASS=14`.
+pub(super) fn is_secret_pair(key: &str, value: &str) -> bool {
+    let is_count = || value.trim_end_matches([',', '.', ')', ']']).parse::<u32>().is_ok_and(|count| count < 100_000);
+    is_secret_key(key) && !(key.eq_ignore_ascii_case("pass") && is_count())
+}
+
+/// Whether `value` only says whether there is a secret.
+pub(super) fn is_switch(value: &str) -> bool {
+    const SWITCHES: [&str; 8] = ["true", "false", "none", "null", "enabled", "disabled", "required", "optional"];
+    SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch))
+}
+
 /// Whether the environment variable `name` holds a secret. It errs towards yes more than [`is_secret_key`]
 /// does, as names such as `STRIPE_KEY` and `DB_PASSWORD_PROD` are usual there.
 pub(super) fn is_secret_variable(name: &str) -> bool {

@@ -1,75 +1,135 @@
-//! Finds known values in a text, in time that hardly grows with their number.
+//! Finds known values in a text, as they were given and as programs encode them.
 
 use std::collections::BTreeSet;
-use std::ops::{Bound, Range};
+use std::ops::Range;
+use std::sync::OnceLock;
 
-/// A set of values to search for.
-#[derive(Clone, Default)]
+use aho_corasick::AhoCorasick;
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use serde::{Deserialize, Serialize};
+
+/// The base64 of a shorter value has so few characters of its own that it would turn up by chance.
+const MIN_LEN_IN_BASE64: usize = 8;
+/// The punctuation that percent-encoders keep: RFC 3986's, Python's, JavaScript's, that of forms, and none.
+const KEPT_IN_URLS: [&str; 5] = ["-._~", "-._~/", "-._~!*'()", "-._*", ""];
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct KnownValues {
-    values: BTreeSet<Box<[u8]>>,
-    /// A bit for each byte that some value starts with.
-    first_bytes: [u64; 4],
+    values: BTreeSet<String>,
+    /// Built at the first search, as many processes never make one.
+    #[serde(skip)]
+    searcher: OnceLock<Option<AhoCorasick>>,
 }
 
 impl KnownValues {
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
     pub fn insert(&mut self, value: &str) {
-        if let Some(first) = value.bytes().next() {
-            self.first_bytes[usize::from(first / 64)] |= 1 << (first % 64);
-            self.values.insert(value.as_bytes().into());
+        if !value.is_empty() && self.values.insert(value.to_owned()) {
+            self.searcher.take();
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        for value in &other.values {
+            self.insert(value);
         }
     }
 
     /// Where the values are in `text`. The ranges may overlap.
     pub fn find_in(&self, text: &str) -> Vec<Range<usize>> {
-        let mut found = Vec::new();
         if self.values.is_empty() {
-            return found;
+            return Vec::new();
         }
-        for (at, byte) in text.bytes().enumerate() {
-            if self.first_bytes[usize::from(byte / 64)] & (1 << (byte % 64)) != 0
-                && let Some(length) = self.longest_at_start(&text.as_bytes()[at..])
-            {
-                found.push(at..at + length);
-            }
-        }
-        found
-    }
-
-    /// The length of the longest value that `text` starts with.
-    fn longest_at_start(&self, mut text: &[u8]) -> Option<usize> {
-        loop {
-            // A value that `text` starts with sorts before it. If the nearest such value does not
-            // match, only the start that the two share can still be one.
-            let nearest = self.values.range::<[u8], _>((Bound::Unbounded, Bound::Included(text))).next_back()?;
-            let shared = nearest.iter().zip(text).take_while(|(a, b)| a == b).count();
-            if shared == nearest.len() {
-                return Some(shared);
-            }
-            text = &text[..shared];
+        let build = || AhoCorasick::new(self.values.iter().flat_map(|value| forms_of(value))).ok();
+        match self.searcher.get_or_init(build) {
+            Some(searcher) if text.len() < searcher.min_pattern_len() => Vec::new(),
+            Some(searcher) => searcher.find_overlapping_iter(text).map(|found| found.range()).collect(),
+            // Only gigabytes of values fail to build, and then any text may hold one.
+            None => std::iter::once(0..text.len()).collect(),
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn it_finds_what_a_plain_search_finds() {
-        let mut random = fastrand::Rng::with_seed(3);
-        let mut word = |most| (0..random.usize(1..most)).filter_map(|_| random.choice(['a', 'b', 'é'])).collect();
-        for _ in 0..2000 {
-            let values: [String; 4] = std::array::from_fn(|_| word(5));
-            let text: String = word(20);
-            let mut known = KnownValues::default();
-            for value in &values {
-                known.insert(value);
-            }
-            let longest_at = |(at, _)| {
-                let matching = values.iter().filter(|value| text[at..].starts_with(*value));
-                matching.map(String::len).max().map(|length| at..at + length)
-            };
-            assert_eq!(known.find_in(&text), text.char_indices().filter_map(longest_at).collect::<Vec<_>>());
+fn forms_of(value: &str) -> BTreeSet<String> {
+    let mut forms = BTreeSet::from([value.to_owned(), in_xml(value)]);
+    let json = in_json(value);
+    for escaped in [in_debug(value), ascii_only(&json), json.replace('/', r"\/"), json] {
+        // JSON is escaped once more in a field that is formatted with `?`.
+        forms.insert(in_debug(&escaped));
+        forms.insert(escaped);
+    }
+    for kept in KEPT_IN_URLS {
+        for is_upper_case in [true, false] {
+            let encoded = in_url(value, kept, is_upper_case);
+            forms.insert(encoded.replace("%20", "+"));
+            forms.insert(encoded);
         }
     }
+    if value.len() >= MIN_LEN_IN_BASE64 {
+        forms.extend(in_base64(value));
+    }
+    forms
+}
+
+fn in_json(value: &str) -> String {
+    without_quotes(&serde_json::Value::from(value).to_string())
+}
+
+fn in_debug(value: &str) -> String {
+    without_quotes(&format!("{value:?}"))
+}
+
+fn without_quotes(quoted: &str) -> String {
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+/// JSON as Python writes it.
+fn ascii_only(json: &str) -> String {
+    let mut escaped = String::new();
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => escaped.push(byte.into()),
+            _ => escaped.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    escaped
+}
+
+fn in_xml(value: &str) -> String {
+    value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+fn in_url(value: &str, kept: &str, is_upper_case: bool) -> String {
+    let mut encoded = String::new();
+    for byte in value.bytes() {
+        if byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) {
+            encoded.push(byte.into());
+        } else if is_upper_case {
+            encoded.push_str(&format!("%{byte:02X}"));
+        } else {
+            encoded.push_str(&format!("%{byte:02x}"));
+        }
+    }
+    encoded
+}
+
+/// Within a longer text, as in `user:password`, a value may start at any of the three bytes of a group. Each form has
+/// the characters that the value alone decides.
+fn in_base64(value: &str) -> Vec<String> {
+    let mut forms = Vec::new();
+    for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+        for offset in 0..3 {
+            let bytes = [&[0; 2][..offset], value.as_bytes()].concat();
+            let encoded = engine.encode(&bytes);
+            let start = (offset * 8).div_ceil(6);
+            forms.push(encoded[start..bytes.len() * 8 / 6].to_owned());
+            // At the end of a text, the last character is the value's too.
+            forms.push(encoded[start..].to_owned());
+        }
+    }
+    forms
 }

@@ -1,9 +1,12 @@
 //! Masks secrets in users' text, once, on its way in.
 
 mod arguments;
+mod assignments;
 mod keys;
 mod known;
 mod patterns;
+#[cfg(unix)]
+pub mod sharing;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -79,9 +82,7 @@ impl Secrets {
 
     /// Masks `value`, which only its place suggests is a secret, where a chance match is unlikely.
     fn add_likely(&mut self, value: &str) {
-        const SWITCHES: [&str; 8] = ["true", "false", "none", "null", "enabled", "disabled", "required", "optional"];
-        let is_switch = SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch));
-        if value.len() < MIN_LEN_IN_TEXT || is_switch || is_placeholder(value) {
+        if value.len() < MIN_LEN_IN_TEXT || keys::is_switch(value) || is_placeholder(value) {
             return;
         }
         if value.len() < MIN_LEN_WITHIN_WORDS {
@@ -96,8 +97,6 @@ impl Secrets {
 
     fn add_to_text(&mut self, value: &str) {
         self.in_text.insert(value);
-        // `Debug` output and JSON escape quotes and backslashes.
-        self.in_text.insert(&value.replace('\\', r"\\").replace('"', r#"\""#));
         for line in value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_LEN) {
             self.in_text.insert(line);
         }
@@ -143,6 +142,23 @@ impl Secrets {
         words.iter().zip(found_in_words).map(mask).collect()
     }
 
+    /// Whether no value is known.
+    pub fn is_empty(&self) -> bool {
+        self.in_text.is_empty() && self.as_words.is_empty()
+    }
+
+    /// Masks the values that `other` knows from now on.
+    pub fn extend(&mut self, other: &Self) {
+        self.in_text.extend(&other.in_text);
+        self.as_words.extend(&other.as_words);
+        self.in_names.extend(&other.in_names);
+    }
+
+    /// `text` without the values that are known, and otherwise as it is.
+    pub fn mask_known<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        replace(text, self.known_in(text))
+    }
+
     /// `text` without secrets.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut found = self.known_in(text);
@@ -157,18 +173,31 @@ impl Secrets {
 
     /// A job's or a task's name as it is stored.
     pub fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
-        let mut found = if name.len() >= MIN_LEN_IN_NAMES { self.in_names.find_in(name) } else { Vec::new() };
-        // Nearly every name has none of these, and every task's start comes through here.
-        if name.bytes().any(|byte| matches!(byte, b':' | b'=' | b' ')) {
-            found.extend(by_surroundings(name));
+        fit(replace(name, self.in_name(name)), NAME_LIMIT)
+    }
+
+    /// The name of a counter or the key of a property, as it is stored. It is no identity, so any long secret is masked.
+    pub fn key<'a>(&self, key: &'a str) -> Cow<'a, str> {
+        let mut found = self.in_name(key);
+        if key.len() >= MIN_LEN_LIKELY_IN_NAMES {
+            found.extend(self.in_text.find_in(key).into_iter().filter(|range| range.len() >= MIN_LEN_LIKELY_IN_NAMES));
         }
-        fit(replace(name, found), NAME_LIMIT)
+        fit(replace(key, found), KEY_LIMIT)
     }
 
     /// A property as it is stored.
     pub fn property(&self, key: &str, value: &str) -> (String, String) {
-        let value = if is_secret_key(key) { MASK.into() } else { self.clean(value, VALUE_LIMIT) };
-        (text::clip(key, KEY_LIMIT).into_owned(), value.into_owned())
+        let value = if keys::is_secret_pair(key, value) { MASK.into() } else { self.clean(value, VALUE_LIMIT) };
+        (self.key(key).into_owned(), value.into_owned())
+    }
+
+    fn in_name(&self, name: &str) -> Vec<Range<usize>> {
+        let mut found = if name.len() >= MIN_LEN_IN_NAMES { self.in_names.find_in(name) } else { Vec::new() };
+        // Nearly every name has none of these, and every task's start comes through here.
+        if name.bytes().any(|byte| matches!(byte, b':' | b'=' | b' ' | b'<')) {
+            found.extend(by_surroundings(name));
+        }
+        found
     }
 
     fn known_in(&self, text: &str) -> Vec<Range<usize>> {
@@ -187,7 +216,10 @@ fn by_surroundings(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     if text.contains([':', '=']) {
         found.extend(patterns::url_passwords(text));
-        found.extend(patterns::assigned_secrets(text));
+        found.extend(assignments::after_signs(text));
+    }
+    if text.contains("</") {
+        found.extend(assignments::in_elements(text));
     }
     if text.contains(' ') {
         found.extend(patterns::after_keywords(text));
@@ -211,7 +243,7 @@ fn is_placeholder(value: &str) -> bool {
 /// The passwords of the URLs and connection strings in `text`, as written and decoded.
 fn passwords_within(text: &str) -> Vec<String> {
     let mut passwords = Vec::new();
-    for range in patterns::url_passwords(text).into_iter().chain(patterns::assigned_secrets(text)) {
+    for range in patterns::url_passwords(text).into_iter().chain(assignments::after_signs(text)) {
         let written = &text[range];
         passwords.push(percent_encoding::percent_decode_str(written).decode_utf8_lossy().into_owned());
         passwords.push(written.to_owned());
@@ -246,106 +278,4 @@ fn fit(text: Cow<'_, str>, limit: usize) -> Cow<'_, str> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn secrets_are_masked_and_their_surroundings_kept() {
-        let mut secrets = Secrets::default();
-        secrets.add("hunter2");
-        for (text, masked) in [
-            ("login hunter2 refused", "login *** refused"),
-            ("postgres://etl:p@ss/w@db:5432/x failed", "postgres://etl:***@db:5432/x failed"),
-            ("a://u:p@ss@h/x and b://v:1q@h", "a://u:***@h/x and b://v:***@h"),
-            ("https://h/x?a=1&X-Amz-Signature=abc&b=2", "https://h/x?a=1&X-Amz-Signature=***&b=2"),
-            ("host=db password='a b' user=x", "host=db password='***' user=x"),
-            (r#"Db { password: Some("a\"b"), port: 1 }"#, r#"Db { password: Some("***"), port: 1 }"#),
-            (r#"{"api_key":"k"}"#, r#"{"api_key":"***"}"#),
-            ("{'password': 'a b'}", "{'password': '***'}"),
-            ("> Authorization: Basic ZXRsOng=\r\n> Accept: */*", "> Authorization: Basic ***\r\n> Accept: */*"),
-            ("-H 'X-Api-Key: abc' -H 'Cookie: a=1; b=2' x", "-H 'X-Api-Key: ***' -H 'Cookie: ***' x"),
-            ("sent Bearer eyJhbGci.x1 to it", "sent Bearer *** to it"),
-            ("CREATE USER a IDENTIFIED BY 'x y';", "CREATE USER a IDENTIFIED BY '***';"),
-            ("+ mysql -h mongo1 -pabc shop; mkdir -pv x", "+ mysql -h mongo1 -p*** shop; mkdir -pv x"),
-            ("mysqldump -p'a b' shop", "mysqldump -p'***' shop"),
-            (r#""curl" "-sSu" "etl:a b" "x" failed"#, r#""curl" "-sSu" "etl:***" "x" failed"#),
-            ("Command '['tool', '--token', 'abc']' returned 1", "Command '['tool', '--token', '***']' returned 1"),
-            ("sqlplus scott/tiger@db @load.sql", "sqlplus scott/***@db @load.sql"),
-            ("openssl rsa -passin pass:abc", "openssl rsa -passin pass:***"),
-        ] {
-            assert_eq!(secrets.mask(text), masked);
-            assert_eq!(secrets.mask(masked), masked);
-        }
-    }
-
-    #[test]
-    fn ordinary_text_is_left_alone() {
-        for text in [
-            "http://h:80/@me",
-            "s3://b/date=2024/tokens=5",
-            "unexpected token: }",
-            "bypass=1",
-            "http://[::1]/a@b",
-            "mysql -p shop -P3306",
-            "psql -p 5432 --no-password shop",
-            "curl -u etl --user-agent a:b",
-            "mysql -p$PASSWORD",
-            "the bearer authentication failed",
-        ] {
-            assert_eq!(Secrets::default().mask(text), text);
-        }
-    }
-
-    #[test]
-    fn secret_variables_are_masked_but_do_not_rename_jobs() {
-        let variables = [
-            ("PGPASSWORD", "postgres"),
-            ("MYSQL_PWD", "root"),
-            ("STRIPE_KEY", "sk_live_4eC39HqLy"),
-            ("DATABASE_URL", "mysql://etl:p%40ssw0rd@db/shop"),
-            ("PWD", "/srv/orders"),
-            ("TOKEN_URL", "https://example.com/oauth"),
-            ("USE_TOKEN", "true"),
-        ];
-        let mut secrets = Secrets::default();
-        secrets.add_from_environment(&variables.into_iter().collect());
-        assert_eq!(secrets.mask("postgres root chroot sk_live_4eC39HqLy p@ssw0rd"), "*** *** chroot *** ***");
-        let harmless = "/srv/orders https://example.com/oauth true";
-        assert_eq!(secrets.mask(harmless), harmless);
-        assert_eq!(secrets.name("postgres-backup sk_live_4eC39HqLy"), "postgres-backup ***");
-    }
-
-    #[test]
-    fn masking_copes_with_any_text() {
-        let pieces = [
-            "mysql",
-            " -p",
-            "curl -u ",
-            "Bearer ",
-            "cookie",
-            " password ",
-            "sqlplus ",
-            "\n",
-            "://",
-            ":",
-            "@",
-            "/",
-            "=",
-            "\"",
-            "'",
-            " ",
-            "é",
-            "token",
-            "1",
-            "\\",
-            "Some(",
-            "?",
-        ];
-        let mut rng = fastrand::Rng::with_seed(2);
-        for _ in 0..20_000 {
-            let text: String = (0..rng.usize(..12)).filter_map(|_| rng.choice(pieces)).collect();
-            let masked = Secrets::default().mask(&text);
-            assert!(masked == text || masked.contains(MASK), "{text}");
-        }
-    }
-}
+mod tests;

@@ -1,8 +1,8 @@
-//! Finds secrets in a text by what stands around them.
+//! Finds the secrets in URLs, and those that follow a keyword.
 
 use std::ops::Range;
 
-use super::keys::is_secret_key;
+use super::assignments::{quoted, range_in};
 
 /// The password in each `scheme://user:password@host`.
 pub(super) fn url_passwords(text: &str) -> Vec<Range<usize>> {
@@ -33,66 +33,6 @@ fn url_password(url: &str) -> Option<Range<usize>> {
     Some(start..start + rest.rfind('@')?)
 }
 
-/// The value in each `password=value` of a query or a connection string, in each `password: "value"`
-/// of `Debug` output, JSON or Python, and in each HTTP header that carries a credential.
-pub(super) fn assigned_secrets(text: &str) -> Vec<Range<usize>> {
-    let mut found = Vec::new();
-    let mut done = 0;
-    for (at, sign) in text.match_indices(['=', ':']) {
-        let Some(before) = text.get(done..at) else { continue };
-        done = at + 1;
-        let before = before.trim_end_matches(['"', '\'']);
-        let key = before.rsplit(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c)).next().unwrap_or(before);
-        if !is_secret_key(key) {
-            continue;
-        }
-        let rest = &text[at + 1..];
-        let opened = rest.trim_start_matches(' ').trim_start_matches("Some(");
-        let (value, length) = if let Some(quoted) = quoted(opened) {
-            (&opened[1..], Some(quoted.len()))
-        } else if sign == "=" {
-            (rest, rest.find(|c: char| c.is_whitespace() || "&;\"".contains(c)))
-        } else if is_header(key) {
-            let value = without_scheme(opened);
-            let is_list = key.to_ascii_lowercase().ends_with("cookie");
-            (value, value.find(|c: char| "\"'\\\r\n".contains(c) || (c == ' ' && !is_list)))
-        } else {
-            continue;
-        };
-        let start = text.len() - value.len();
-        done = start + length.unwrap_or(value.len());
-        found.push(start..done);
-    }
-    found
-}
-
-/// What is between the quote that `text` starts with and the next one that is not escaped.
-fn quoted(text: &str) -> Option<&str> {
-    let quote = text.chars().next().filter(|c| matches!(c, '"' | '\''))?;
-    let inner = &text[1..];
-    let end = inner.match_indices(quote).map(|(end, _)| end).find(|&end| !inner[..end].ends_with('\\'));
-    Some(&inner[..end.unwrap_or(inner.len())])
-}
-
-/// Whether a secret's `key` names an HTTP header. A plain word may be prose, as in "unexpected token: }".
-fn is_header(key: &str) -> bool {
-    key.contains('-') || ["authorization", "cookie", "apikey"].iter().any(|header| key.eq_ignore_ascii_case(header))
-}
-
-/// A header's value without a first word such as `Bearer`, which says what kind of credential follows.
-fn without_scheme(value: &str) -> &str {
-    match value.split_once(' ') {
-        Some((scheme, credential)) if scheme.len() <= 12 && is_scheme(scheme) => credential.trim_start_matches(' '),
-        _ => value,
-    }
-}
-
-fn is_scheme(word: &str) -> bool {
-    const SCHEMES: [&str; 10] =
-        ["Basic", "Bearer", "Token", "ApiKey", "Api-Key", "Negotiate", "NTLM", "OAuth", "Splunk", "SSWS"];
-    SCHEMES.iter().any(|scheme| word.eq_ignore_ascii_case(scheme))
-}
-
 /// The token after each `Bearer`, and the password after SQL's `PASSWORD` and `IDENTIFIED BY`.
 pub(super) fn after_keywords(text: &str) -> Vec<Range<usize>> {
     /// A shorter word after `Bearer`, or one of letters alone, is prose.
@@ -116,8 +56,9 @@ pub(super) fn after_keywords(text: &str) -> Vec<Range<usize>> {
             && rest.starts_with('\'')
             && let Some(password) = quoted(rest)
         {
-            done = space + 2 + password.len();
-            found.push(space + 2..done);
+            let range = range_in(text, password);
+            done = range.end;
+            found.push(range);
         }
     }
     found
