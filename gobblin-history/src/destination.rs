@@ -63,13 +63,6 @@ struct LiveRun {
 pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
     let name = store.route_name();
     store.note_as_pipelines();
-    if let Place::Sqlite(path, true) = &store.address().0
-        && let Some(kind) = crate::db::network_file_system(path)
-    {
-        diagnostics.warn(format_args!(
-            "{name} is on a network file system ({kind}), where use from two hosts can damage it; set job.history.store.url to a server, or to that file if only one host uses it"
-        ));
-    }
     let destination = HistoryDestination {
         store,
         live: HashMap::new(),

@@ -5,6 +5,7 @@
 //! | `job`, `task` | `orders`, `part` | Names. A task's gets its number |
 //! | `runs`, `tasks`, `records` | 1, 2, 5 | Each task counts its records, of 10 bytes each |
 //! | `stages` | | Attempts of stages, each with one task, as `name:records` or `name:records:error` with commas between |
+//! | `counter` | | A named counter, to which each task adds 1 |
 //! | `cursor` | | The cursor of the job |
 //! | `fail` | 0 | How many of the last tasks fail |
 //! | `error`, `error_repeat` | `disk full`, 1 | The text of errors: `head`, this so many times, `tail` |
@@ -142,6 +143,9 @@ fn work(script: &Script) -> anyhow::Result<()> {
 fn task(script: &Script, number: u64, fails: bool) -> anyhow::Result<()> {
     let counter = gobblin_otel::counter();
     (0..script.number("records", 5)).for_each(|_| counter.add_record(10));
+    if let Some(name) = script.0.get("counter") {
+        counter.named(name).add(1);
+    }
     if let Some(watermark) = script.0.get("watermark") {
         tracing::info!(gobblin.high_watermark = watermark.parse::<i64>()?, gobblin.count.rejected = 1);
         tracing::info_span!("parse").in_scope(|| tracing::error!("a bad row"));

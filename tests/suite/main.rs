@@ -29,6 +29,7 @@ mod prometheus;
 mod properties;
 mod questions;
 mod real_collector;
+mod servers;
 mod settings;
 mod spans;
 mod stages;

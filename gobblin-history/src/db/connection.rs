@@ -149,6 +149,14 @@ impl Db {
         dispatch!(&mut self.backend, _ => {}, session => session.escape_text())
     }
 
+    /// The condition that `column` passes `test` for `text`, whether that was stored with escapes or without.
+    pub fn matching(&self, test: fn(Dialect, &str, &str) -> String, column: &str, text: &str) -> String {
+        let mut forms = dispatch!(&self.backend, _ => vec![text.to_owned()], session => session.stored_forms(text));
+        forms.dedup();
+        let conditions = Vec::from_iter(forms.iter().map(|form| test(self.dialect(), column, form)));
+        format!("({})", conditions.join(" OR "))
+    }
+
     /// Sets how long a server may take over each round trip. `None` is the usual time.
     #[cfg_attr(not(feature = "_server"), allow(unused_variables))]
     pub(super) fn set_deadline(&mut self, deadline: Option<Duration>) {

@@ -36,6 +36,10 @@ pub(crate) enum Error {
     /// A statement is larger than the server takes.
     #[error("a statement of {size} bytes is over the server's limit of {limit}; raise max_allowed_packet")]
     TooLarge { size: usize, limit: usize },
+    #[error("its reply is over {} MiB long; check that the URL names a database server, or ask for fewer runs", .0 >> 20)]
+    LongReply(usize),
+    #[error("its driver panicked: {0}")]
+    Panic(String),
     /// A call passed its deadline.
     #[error("no answer in {}", text::duration(*.0))]
     Timeout(Duration),

@@ -9,7 +9,7 @@ pub(super) struct OpenFiles {
 }
 
 /// A device and an inode. No other file can get them while a connection holds this one open.
-type FileId = (u64, u64);
+pub(super) type FileId = (u64, u64);
 
 impl OpenFiles {
     pub fn at(path: &Path) -> Self {
@@ -32,7 +32,7 @@ impl OpenFiles {
 }
 
 #[cfg(unix)]
-fn file_id(path: &Path) -> Option<FileId> {
+pub(super) fn file_id(path: &Path) -> Option<FileId> {
     use std::os::unix::fs::MetadataExt;
     let metadata = path.metadata().ok()?;
     Some((metadata.dev(), metadata.ino()))
@@ -40,6 +40,6 @@ fn file_id(path: &Path) -> Option<FileId> {
 
 /// Windows lets nobody delete or replace a file that SQLite has open.
 #[cfg(not(unix))]
-fn file_id(_: &Path) -> Option<FileId> {
+pub(super) fn file_id(_: &Path) -> Option<FileId> {
     None
 }

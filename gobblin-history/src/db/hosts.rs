@@ -14,6 +14,10 @@ use crate::db::error::{Error, Result};
 /// The time that several hosts share. It is just short of the time that a connection gets.
 const SEARCH_TIME: Duration = Duration::from_secs(9);
 
+/// The most that is kept of the replies of one round trip, so that a server that never stops cannot use up the memory.
+/// It has room for a page of 10,000 tasks, each with the longest error and earlier attempts.
+pub(super) const MAX_REPLY_BYTES: usize = 512 << 20;
+
 /// The first connection that `connect` makes, to a host in the best role that any has.
 pub(super) async fn first_of<C>(server: &Server, connect: impl AsyncFn(&Host, Role) -> Result<C>) -> Result<C> {
     if !server.refusals.is_empty() {
@@ -48,6 +52,14 @@ pub(super) async fn first_of<C>(server: &Server, connect: impl AsyncFn(&Host, Ro
         summary.push_str(&format!("{host}: {}; ", text::with_causes(&*cause_of(failure))));
     }
     Err(Error::connect(NoHost { summary: format!("{summary}{last_host}"), last: cause_of(last) }))
+}
+
+pub(super) fn check_role(wanted: Role, found: Role) -> Result<()> {
+    match found {
+        _ if found == wanted => Ok(()),
+        Role::ReadOnly => Err(Error::connect("it is read only")),
+        _ => Err(Error::connect("it is not read only")),
+    }
 }
 
 /// Why each of several hosts failed. The last failure is kept whole, so that a caller can tell its kind.

@@ -28,4 +28,3 @@ pub(crate) use self::connection::{Backend, Db, defer, dispatch, request, run};
 pub(crate) use self::dialect::Dialect;
 pub(crate) use self::error::Result;
 pub(crate) use self::pending::Pending;
-pub(crate) use self::sqlite::network_file_system;

@@ -13,7 +13,7 @@ use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key, to_json};
 use crate::db::runs::{stored_run, whole_runs};
 use crate::db::schema::runs;
 use crate::db::store::Store;
-use crate::db::{Db, Result, run, workers};
+use crate::db::{Db, Dialect, Result, run, workers};
 
 /// Whole runs are read this many at a time, so that no one call outlasts its deadline.
 const RUNS_AT_ONCE: usize = 2000;
@@ -40,12 +40,12 @@ pub struct RunFilter {
 impl RunFilter {
     /// The condition in SQL for its properties, if it has any.
     pub(super) fn properties_sql(&self, db: &Db) -> Option<String> {
-        let dialect = db.dialect();
         let condition = |(key, value): &(String, String)| {
             // A quote within a value is escaped, so no value can pass for a key.
-            let has_property = dialect.contains("r.properties", &format!("{}:{}", to_json(key), to_json(value)));
+            let has_property =
+                db.matching(Dialect::contains, "r.properties", &format!("{}:{}", to_json(key), to_json(value)));
             if key == "host" {
-                format!("({} OR {has_property})", dialect.equals("r.host", value))
+                format!("({} OR {has_property})", db.matching(Dialect::equals, "r.host", value))
             } else {
                 has_property
             }

@@ -131,6 +131,7 @@ fn the_highest_source_of_a_setting_wins_however_it_is_written() {
             environment: [("GOBBLIN_JOB_REQUIRED_TASKS", line(given[2], pick(&["@", " @ "])))].into_iter().collect(),
             code: Vec::from_iter(given[3].map(|value| ("job.required.tasks".into(), value.to_string()))),
             tolerates_faults: false,
+            ..Sources::default()
         };
         let settings = Settings::load(&sources, Features::default()).unwrap();
         let highest = |given: &[Option<u64>]| given.iter().rev().find_map(|value| *value);

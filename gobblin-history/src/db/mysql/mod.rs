@@ -8,11 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gobblin_net::tls;
 use mysql_async::prelude::Queryable;
-use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
+use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, Row, SslOpts};
 
 use crate::db::address::{Host, Role, Server, TlsMode};
 use crate::db::error::{Error, Result};
 use crate::db::hosts;
+
+/// The default of MySQL 8, and far more than any row of ours.
+pub(super) const MAX_PACKET_BYTES: usize = 64 << 20;
 
 /// Whether the driver's own TLS has failed where ours worked. A server logs each failed handshake.
 #[cfg(unix)]
@@ -23,21 +26,22 @@ pub(super) async fn connect(server: &Server) -> Result<Conn> {
     hosts::first_of(server, async |host, role| {
         let mut connection = connect_to(server, host).await?;
         if role != Role::Any {
-            let is_read_only =
-                connection.query_first("SELECT @@read_only IN (1, 'ON')").await.map_err(Error::connect)?;
-            let found = if is_read_only == Some(true) { Role::ReadOnly } else { Role::Writable };
-            if found != role {
+            if let Err(error) = hosts::check_role(role, role_of(&mut connection).await?) {
                 let _ = connection.disconnect().await;
-                return Err(Error::connect(if role == Role::Writable {
-                    "it is read-only"
-                } else {
-                    "it is not read-only"
-                }));
+                return Err(error);
             }
         }
         Ok(connection)
     })
     .await
+}
+
+/// Aurora's readers show only `innodb_read_only`. Unlike `SELECT @@name`, this bears a server that lacks one of them.
+async fn role_of(connection: &mut Conn) -> Result<Role> {
+    let query = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('read_only', 'innodb_read_only') \
+                 AND Value NOT IN ('OFF', '0')";
+    let switched_on: Option<Row> = connection.query_first(query).await.map_err(Error::connect)?;
+    Ok(if switched_on.is_some() { Role::ReadOnly } else { Role::Writable })
 }
 
 async fn connect_to(server: &Server, host: &Host) -> Result<Conn> {
@@ -49,6 +53,9 @@ async fn connect_to(server: &Server, host: &Host) -> Result<Conn> {
         .db_name(Some(&server.database))
         .user(server.user.as_ref())
         .pass(host.password.as_ref().map(|password| password.expose()))
+        // Left to itself, the driver asks the server for these two, and then takes packets of any size that it names.
+        .max_allowed_packet(Some(MAX_PACKET_BYTES))
+        .wait_timeout(Some(0))
         // We keep our own statements, and count the rows that match, changed or not.
         .stmt_cache_size(0)
         .client_found_rows(true);

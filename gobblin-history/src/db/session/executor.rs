@@ -1,7 +1,9 @@
 //! Drives an asynchronous driver from a plain thread, with a deadline on every call.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use gobblin_core::support::text;
 use tokio::runtime::Runtime;
 
 use crate::db::error::{Error, Result};
@@ -17,9 +19,12 @@ impl Executor {
 
     pub fn wait<T>(&self, deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
         let runtime = self.0.as_ref().ok_or_else(|| Error::connect("the connection is closed"))?;
-        match runtime.block_on(async { tokio::time::timeout(deadline, call).await }) {
-            Ok(outcome) => outcome,
-            Err(_elapsed) => Err(Error::Timeout(deadline)),
+        let run = || runtime.block_on(async { tokio::time::timeout(deadline, call).await });
+        // Drivers panic at some things that servers say. That is no fault of the events, which must wait as in any outage.
+        match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_elapsed)) => Err(Error::Timeout(deadline)),
+            Err(payload) => Err(Error::Panic(text::panic_message(&*payload).to_owned())),
         }
     }
 }

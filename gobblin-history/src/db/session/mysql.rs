@@ -18,6 +18,8 @@ use super::protocol::{IDLE_TRANSACTION_LIMIT, Protocol};
 use super::table::{Table, ValueSource};
 use crate::db::address::Server;
 use crate::db::error::{Error, Result};
+use crate::db::hosts::MAX_REPLY_BYTES;
+use crate::db::mysql::MAX_PACKET_BYTES;
 
 const SEPARATOR: &str = ";\n";
 /// What is assumed of `max_allowed_packet` until the server has said. It is the lowest default of any version.
@@ -67,7 +69,7 @@ impl Protocol for Mysql {
     fn configure(&mut self, settings: &HashMap<String, String>) -> Vec<String> {
         let setting = |name: &str| settings.get(name).map_or("", String::as_str);
         if let Ok(limit) = setting("max_allowed_packet").parse() {
-            self.packet_limit = limit;
+            self.packet_limit = MAX_PACKET_BYTES.min(limit);
         }
         self.logs_statements = self.writes && setting("log_bin") == "ON" && setting("binlog_format") == "STATEMENT";
         if !self.logs_statements {
@@ -94,6 +96,10 @@ impl Protocol for Mysql {
         self.escapes_text = true;
     }
 
+    fn stored_forms(&self, text: &str) -> Vec<String> {
+        vec![text.to_owned(), escape(text, '\u{7f}').into_owned()]
+    }
+
     fn render(&self, query: &dyn QueryFragment<Backend>) -> Result<(String, usize)> {
         let sql = with_literals(query, self.escapes_text)?;
         let size = sql.len() + SEPARATOR.len();
@@ -102,13 +108,18 @@ impl Protocol for Mysql {
 
     async fn send(&mut self, statements: &[String], replies: &mut Vec<Table<Backend>>) -> Result<()> {
         let mut results = self.connection.query_iter(statements.join(SEPARATOR)).await?;
+        let mut size = 0;
         for _ in statements {
             let mut table = Table::new();
             table.matched = results.affected_rows();
             // After a statement's last row, this gives `None` once and goes on to the next statement's.
             while let Some(row) = results.next().await? {
                 add_row(&mut table, &row)?;
+                if size + table.size() > MAX_REPLY_BYTES {
+                    return Err(Error::LongReply(MAX_REPLY_BYTES));
+                }
             }
+            size += table.size();
             replies.push(table);
         }
         Ok(results.drop_result().await?)

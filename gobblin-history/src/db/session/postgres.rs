@@ -24,12 +24,15 @@ use super::protocol::{IDLE_TRANSACTION_LIMIT, Protocol};
 use super::table::{Table, ValueSource};
 use crate::db::address::Server;
 use crate::db::error::{Cause, Error, Result};
+use crate::db::hosts::MAX_REPLY_BYTES;
+use crate::db::postgres::ReadLimit;
 
 /// The protocol's limit on a message.
 const MESSAGE_LIMIT: usize = 1 << 30;
 
 pub(crate) struct Postgres {
     client: Client,
+    read_limit: ReadLimit,
     writes: bool,
     /// Whether the database's encoding lacks some characters, so that its text may hold escapes.
     has_escapes: bool,
@@ -47,8 +50,8 @@ impl Protocol for Postgres {
     type Statement = Statement;
 
     async fn connect(server: &Server, writes: bool) -> Result<Self> {
-        let client = crate::db::postgres::connect(server).await?;
-        Ok(Self { client, writes, has_escapes: false, highest_character: char::MAX })
+        let (client, read_limit) = crate::db::postgres::connect(server).await?;
+        Ok(Self { client, read_limit, writes, has_escapes: false, highest_character: char::MAX })
     }
 
     fn set_up(&self) -> Vec<String> {
@@ -87,6 +90,13 @@ impl Protocol for Postgres {
         self.highest_character = '\u{7f}';
     }
 
+    fn stored_forms(&self, text: &str) -> Vec<String> {
+        if !self.has_escapes {
+            return vec![text.to_owned()];
+        }
+        Vec::from([char::MAX, '\u{ff}', '\u{7f}'].map(|highest| escape(text, highest).into_owned()))
+    }
+
     fn render(&self, query: &dyn QueryFragment<Pg>) -> Result<(Statement, usize)> {
         let mut builder = PgQueryBuilder::default();
         query.to_sql(&mut builder, &Pg)?;
@@ -112,6 +122,7 @@ impl Protocol for Postgres {
     }
 
     async fn send(&mut self, statements: &[Statement], replies: &mut Vec<Table<Pg>>) -> Result<()> {
+        self.read_limit.set(MAX_REPLY_BYTES);
         // The driver queues a request when its future is first polled, so this fixes their order.
         let mut calls = Vec::new();
         for statement in statements {
@@ -127,7 +138,11 @@ impl Protocol for Postgres {
             }
         }
         for call in calls {
-            replies.push(self.read_reply(call.await?).await?);
+            match self.read_reply(call.await).await {
+                Ok(table) => replies.push(table),
+                Err(_) if self.read_limit.is_reached() => return Err(Error::LongReply(MAX_REPLY_BYTES)),
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }
@@ -143,8 +158,8 @@ impl Protocol for Postgres {
 }
 
 impl Postgres {
-    async fn read_reply(&self, rows: RowStream) -> Result<Table<Pg>> {
-        let mut rows = pin!(rows);
+    async fn read_reply(&self, rows: Result<RowStream, tokio_postgres::Error>) -> Result<Table<Pg>> {
+        let mut rows = pin!(rows?);
         let mut table = Table::new();
         while let Some(row) = std::future::poll_fn(|context| rows.as_mut().poll_next(context)).await {
             self.add_row(&mut table, &row?)?;

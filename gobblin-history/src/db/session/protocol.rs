@@ -39,6 +39,9 @@ pub(crate) trait Protocol: Sized {
     /// From now on, stores each character outside ASCII as an escape.
     fn escape_text(&mut self);
 
+    /// Each form in which any process may have stored `text`.
+    fn stored_forms(&self, text: &str) -> Vec<String>;
+
     /// The statement for `query`, and its size in bytes.
     fn render(&self, query: &dyn QueryFragment<Self::Backend>) -> Result<(Self::Statement, usize)>;
 

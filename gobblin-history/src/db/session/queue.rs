@@ -101,6 +101,10 @@ where
         self.protocol.escape_text();
     }
 
+    pub fn stored_forms(&self, text: &str) -> Vec<String> {
+        self.protocol.stored_forms(text)
+    }
+
     pub fn begin(&mut self) -> Result<()> {
         self.defer_all(self.protocol.begin())
     }

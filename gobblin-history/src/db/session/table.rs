@@ -43,6 +43,12 @@ impl<B: ValueSource> Table<B> {
         self.cells.push(Some(start..self.bytes.len()));
     }
 
+    /// The memory that its values take.
+    #[cfg(feature = "mysql")]
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(&*self.cells)
+    }
+
     pub fn decode<SqlType, T: FromSqlRow<SqlType, B>>(&self) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         for cells in self.cells.chunks_exact(self.columns.len().max(1)) {

@@ -4,7 +4,6 @@
 //! there. That fails in a folder that it cannot write, and elsewhere leaves files that the owner
 //! cannot write. So a guest uses those files only if a writer has made them.
 
-use std::ffi::CString;
 use std::fs;
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
@@ -17,19 +16,19 @@ use diesel::sqlite::ProgressDecision;
 use diesel::{Connection, SqliteConnection};
 use libsqlite3_sys as ffi;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use rustix::fs::{Access, AtFlags, CWD};
+use rustix::io::Errno;
 
 use crate::db::error::{Error, Result};
 
 /// After how many steps of a query a guest looks whether the file has changed.
-const STEPS_BETWEEN_LOOKS: NonZeroU32 = NonZeroU32::new(1000).unwrap();
-const PAUSE: Duration = Duration::from_millis(5);
+const STEPS_BETWEEN_CHECKS: NonZeroU32 = NonZeroU32::new(1000).unwrap();
+const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Whether this process must not, or cannot, make files beside the database at `path`.
 pub(super) fn is_guest(path: &Path) -> bool {
     let Ok(path) = path.canonicalize() else { return false };
-    #[allow(unsafe_code, reason = "std cannot tell the user's id")]
-    // SAFETY: it takes no argument, and cannot fail.
-    let user = unsafe { libc::geteuid() };
+    let user = rustix::process::geteuid().as_raw();
     // SQLite hands the files that root makes to the database's owner.
     let is_owner = user == 0 || fs::metadata(&path).is_ok_and(|file| file.uid() == user);
     !is_owner || is_denied(&path) || path.parent().is_some_and(is_denied)
@@ -53,11 +52,7 @@ pub(super) fn check_writable(path: &Path) -> Result<()> {
 
 /// Whether `path` exists and may not be written. It opens nothing, as closing a file would drop SQLite's locks on it.
 fn is_denied(path: &Path) -> bool {
-    let Ok(path) = CString::new(path.as_os_str().as_bytes()) else { return false };
-    #[allow(unsafe_code, reason = "std cannot ask for rights")]
-    // SAFETY: `path` is a C string that outlives the call.
-    let status = unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), libc::W_OK, libc::AT_EACCESS) };
-    status != 0 && matches!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EACCES | libc::EROFS))
+    matches!(rustix::fs::accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS), Err(Errno::ACCESS | Errno::ROFS))
 }
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {
@@ -77,16 +72,17 @@ pub(super) fn open(path: &Path, timeout: Duration) -> Result<SqliteConnection> {
         if Instant::now() > deadline {
             return Err(Error::connect("the database is locked"));
         }
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(RETRY_INTERVAL);
     }
     let version = version_of(&path);
 
-    if fs::metadata(beside(&path, "-wal")).is_ok_and(|log| log.len() > 0) {
+    // With a rollback journal beside it, the main file may be half written, which only a usual reader notices.
+    if ["-wal", "-journal"].iter().any(|suffix| fs::metadata(beside(&path, suffix)).is_ok_and(|log| log.len() > 0)) {
         return open_with_log(&path, timeout);
     }
     // A writer that starts now changes the main file only once its log has grown to megabytes. A
     // query that lasts so long must fail, and not mix old pages with new.
-    direct.on_progress(STEPS_BETWEEN_LOOKS, move || {
+    direct.on_progress(STEPS_BETWEEN_CHECKS, move || {
         if version_of(&path) == version { ProgressDecision::Continue } else { ProgressDecision::Interrupt }
     });
     Ok(direct)
@@ -104,7 +100,7 @@ fn open_with_log(path: &Path, timeout: Duration) -> Result<SqliteConnection> {
             Err(_) if tries_left > 0 => tries_left -= 1,
             Err(error) => return Err(Error::connect(format!("{error}; its -wal and -shm files must be readable too"))),
         }
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(RETRY_INTERVAL);
     }
 }
 

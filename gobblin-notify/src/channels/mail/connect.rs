@@ -231,7 +231,7 @@ fn opening_error(error: &SmtpError, server: &MailServer) -> MailError {
         ))
     } else if said.contains("certificate") {
         MailError::Mismatch(format!("{said}; the server needs a new X.509 version 3 certificate"))
-    } else if server.tls != MailTls::Tls && is_silence(error) {
+    } else if server.tls != MailTls::Tls && is_silence(error) && !said.contains("too large") {
         MailError::Outage(format!("no greeting came; if port {port} starts with TLS, write email.tls=tls"))
     } else {
         classify(error, "; check email.host and email.smtp.port")
