@@ -6,12 +6,13 @@
 use std::ffi::OsString;
 use std::io::{self, PipeWriter, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use gobblin_core::model::Usage;
+use rustix::stdio::{dup2_stderr, dup2_stdout};
 use serde::{Deserialize, Serialize};
 
 use super::inherited;
@@ -56,7 +57,7 @@ impl Child {
         // There is no message if `exec` was killed before the start, and then the program is not wanted either.
         if let Ok(start) = serde_json::from_reader::<_, Start>(io::BufReader::new(&childs_socket)) {
             for stream in start.relayed {
-                sys::redirect(pipe.as_fd(), stream);
+                let _ = if stream == libc::STDOUT_FILENO { dup2_stdout(&pipe) } else { dup2_stderr(&pipe) };
             }
             // SAFETY: a forked process has one thread.
             let error = unsafe { inherited::become_program(words, &start.variables) };
@@ -90,6 +91,7 @@ impl Child {
     }
 
     pub fn is_in_our_group(&self) -> bool {
+        // A group that is led from outside the PID namespace has the id 0, which rustix cannot return.
         // SAFETY: the calls take no pointer.
         unsafe { libc::getpgid(self.id) == libc::getpgrp() }
     }

@@ -1,6 +1,6 @@
 //! Runs the program on Unix, so that as little as possible differs from running it directly.
 
-#![allow(unsafe_code, reason = "the standard library has no `fork`, `poll` or signals")]
+#![allow(unsafe_code, reason = "`fork`, `wait4` and real-time signals have no safe form")]
 
 mod child;
 mod inherited;
@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use gobblin_core::model::Usage;
 use gobblin_core::support::stderr;
+use rustix::process::{Resource, Rlimit, setrlimit};
 use signal_hook::low_level::signal_name;
 
 use self::child::{Child, Start, State};
@@ -91,8 +92,8 @@ impl Program {
         let variables = variables.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
         self.child.start(&Start { variables, relayed });
         // The neighbours in a pipeline must see these close when the program closes them.
-        sys::redirect_to_null(libc::STDIN_FILENO);
-        sys::redirect_to_null(libc::STDOUT_FILENO);
+        sys::redirect_to_null(rustix::stdio::dup2_stdin);
+        sys::redirect_to_null(rustix::stdio::dup2_stdout);
 
         let status = self.wait(on_usage);
         let output = self.drain();
@@ -207,8 +208,8 @@ pub fn was_ended_from_outside(status: ExitStatus) -> bool {
 /// Dies of the program's signal if it can, and else gives the status to exit with.
 pub fn pass_on(status: ExitStatus) -> u8 {
     let Some(signal) = status.signal() else { return status.code().unwrap_or(1) as u8 };
-    // SAFETY: the limit is a valid one. Without it, our core dump would overwrite the program's.
-    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    // Our core dump would overwrite the program's.
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     sys::raise_with_default_action(signal);
     // The first process of a container cannot be killed by a signal that it does not handle.
     (128 + signal) as u8

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gobblin_core::support::sync::{lock, spawn};
+use rustix::event::PollFlags;
 
 use super::sys;
 use crate::commands::exec::filter::Filter;
@@ -63,11 +64,12 @@ impl Relay {
         let mut waiting = Vec::new();
         let mut has_writers = false;
         if let Some(source) = shared.source.take() {
+            let bytes_waiting = || rustix::io::ioctl_fionread(&*source).unwrap_or(0);
             // After an error, what has been read is all there is.
-            let _ = (&*source).take(sys::bytes_waiting(source.as_fd())).read_to_end(&mut waiting);
+            let _ = (&*source).take(bytes_waiting()).read_to_end(&mut waiting);
             // A pipe with no writer is ready to be read, and has nothing.
-            let [is_ready] = sys::poll([source.as_fd()], libc::POLLIN, Some(Duration::ZERO));
-            has_writers = !is_ready || sys::bytes_waiting(source.as_fd()) > 0;
+            let [is_ready] = sys::poll([source.as_fd()], PollFlags::IN, Some(Duration::ZERO));
+            has_writers = !is_ready || bytes_waiting() > 0;
         }
         let mut rest = shared.filter.feed(&waiting);
         rest.extend(shared.filter.flush());
@@ -102,7 +104,7 @@ fn relay(shared: &Mutex<Shared>, woken: &PipeReader) -> io::Result<()> {
         write(&bytes)?;
     }
     // The pipe may end long before the program does, and the last bytes come only then.
-    while sys::poll([woken.as_fd()], libc::POLLIN, None) != [true] {}
+    while sys::poll([woken.as_fd()], PollFlags::IN, None) != [true] {}
     let rest = std::mem::take(&mut lock(shared).rest);
     write(&rest)
 }
@@ -110,7 +112,7 @@ fn relay(shared: &Mutex<Shared>, woken: &PipeReader) -> io::Result<()> {
 /// Waits for output, and returns what to pass on, or `None` once there is no more to read.
 fn read(shared: &Mutex<Shared>, woken: &PipeReader, buffer: &mut [u8]) -> Option<Vec<u8>> {
     let source = lock(shared).source.clone()?;
-    let [is_ready, _] = sys::poll([source.as_fd(), woken.as_fd()], libc::POLLIN, None);
+    let [is_ready, _] = sys::poll([source.as_fd(), woken.as_fd()], PollFlags::IN, None);
     let mut shared = lock(shared);
     if !is_ready || shared.source.is_none() {
         return Some(Vec::new());

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
+use rustix::event::PollFlags;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
@@ -48,7 +49,7 @@ impl Forwarder {
     pub fn forward(&mut self, child: &Child, mut standby: Option<&mut Standby>, timeout: Duration) {
         // Other threads keep the signals blocked, so that none of their calls is interrupted.
         SignalSet::of(passed_on().into_iter().chain([SIGCHLD])).apply(libc::SIG_UNBLOCK);
-        sys::poll([self.delivery.get_read().as_fd()], libc::POLLIN, Some(timeout));
+        sys::poll([self.delivery.get_read().as_fd()], PollFlags::IN, Some(timeout));
         let mut received = self.take_received();
         if let Some(standby) = &mut standby {
             if received.is_empty() {

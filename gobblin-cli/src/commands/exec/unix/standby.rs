@@ -119,7 +119,7 @@ fn answer_requests() -> io::Result<()> {
     loop {
         socket.read_exact(&mut request)?;
         if request == [CLOSE_PIPE] {
-            sys::redirect_to_null(libc::STDIN_FILENO);
+            sys::redirect_to_null(rustix::stdio::dup2_stdin);
             continue;
         }
         let mut answer = Vec::new();

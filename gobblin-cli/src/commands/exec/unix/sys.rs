@@ -1,11 +1,14 @@
-//! Safe forms of the system calls that the standard library lacks.
+//! Signal masks and actions, which rustix leaves to the C library, and the standard streams.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use libc::c_int;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::stdio;
 
 /// The result of a call that returns -1 and sets `errno` when it fails.
 pub fn checked(result: c_int) -> io::Result<c_int> {
@@ -75,34 +78,20 @@ pub fn raise_with_default_action(signal: c_int) {
     }
 }
 
-/// Makes the standard stream `target` a copy of `source`.
-pub fn redirect(source: BorrowedFd, target: RawFd) {
-    // SAFETY: no value owns a standard stream's descriptor, and this one stays open.
-    unsafe { libc::dup2(source.as_raw_fd(), target) };
-}
-
-/// Lets go of whatever the standard stream `target` leads to.
-pub fn redirect_to_null(target: RawFd) {
+/// Lets go of whatever a standard stream leads to. `redirect` is that stream's `dup2`.
+pub fn redirect_to_null(redirect: fn(File) -> rustix::io::Result<()>) {
     if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
-        redirect(std::os::fd::AsFd::as_fd(&null), target);
+        let _ = redirect(null);
     }
 }
 
 /// Waits for `events` on any of `descriptors`, for a signal, or for `timeout`. Returns which are ready.
-pub fn poll<const N: usize>(descriptors: [BorrowedFd; N], events: i16, timeout: Option<Duration>) -> [bool; N] {
-    let mut polled = descriptors.map(|descriptor| libc::pollfd { fd: descriptor.as_raw_fd(), events, revents: 0 });
-    let timeout_ms = timeout.map_or(-1, |timeout| c_int::try_from(timeout.as_millis()).unwrap_or(c_int::MAX));
-    // SAFETY: the array has the length that is given.
-    unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, timeout_ms) };
-    polled.map(|polled| polled.revents != 0)
-}
-
-/// How many bytes wait in a pipe.
-pub fn bytes_waiting(pipe: BorrowedFd) -> u64 {
-    let mut count: c_int = 0;
-    // SAFETY: this request writes one `int`.
-    unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &mut count) };
-    u64::try_from(count).unwrap_or(0)
+pub fn poll<const N: usize>(descriptors: [BorrowedFd; N], events: PollFlags, timeout: Option<Duration>) -> [bool; N] {
+    let mut polled = descriptors.map(|descriptor| PollFd::from_borrowed_fd(descriptor, events));
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    // After a signal, none is ready.
+    let _ = rustix::event::poll(&mut polled, timeout.as_ref());
+    polled.map(|polled| !polled.revents().is_empty())
 }
 
 /// Writes all of `bytes` to stderr, even if another process has made it non-blocking.
@@ -116,19 +105,13 @@ pub fn write_to_stderr(mut bytes: &[u8]) -> io::Result<()> {
             let line_end = memchr::memrchr(b'\n', &bytes[..libc::PIPE_BUF]).or_else(|| memchr::memchr(b'\n', bytes));
             size = line_end.map_or(size, |end| end + 1);
         }
-        // SAFETY: the slice has at least `size` bytes.
-        let written = unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), size) };
-        if let Ok(written) = usize::try_from(written) {
-            bytes = &bytes[written..];
-            continue;
-        }
-        let error = io::Error::last_os_error();
-        match error.kind() {
-            io::ErrorKind::Interrupted => {}
-            io::ErrorKind::WouldBlock => {
-                poll([std::os::fd::AsFd::as_fd(&io::stderr())], libc::POLLOUT, None);
+        match rustix::io::write(stdio::stderr(), &bytes[..size]) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => {
+                poll([stdio::stderr()], PollFlags::OUT, None);
             }
-            _ => return Err(error),
+            Err(error) => return Err(error.into()),
         }
     }
     Ok(())
