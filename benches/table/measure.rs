@@ -10,9 +10,7 @@ use std::time::Instant;
 use anyhow::{Context, ensure};
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    gobblin_core::support::statistics::median(values).unwrap_or(f64::NAN)
 }
 
 /// Nanoseconds of CPU that this thread has had.

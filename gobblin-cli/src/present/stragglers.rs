@@ -1,10 +1,11 @@
 //! Tells the tasks that hold a run up from the others.
 
 use gobblin_core::model::{RunRecord, State};
+use gobblin_core::support::statistics::median;
 use gobblin_history::Bar;
 
 /// With fewer ended tasks, no duration is usual.
-const FEWEST_ENDED: usize = 3;
+const MIN_ENDED: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Stragglers {
@@ -14,13 +15,10 @@ pub struct Stragglers {
 impl Stragglers {
     /// A straggler takes three times the median of the tasks that have ended, and a twentieth of the run.
     pub fn among(run: &RunRecord, bars: &[Bar]) -> Self {
-        let mut ended: Vec<_> =
-            bars.iter().filter(|bar| bar.state != State::Running).map(|bar| bar.duration_us).collect();
-        if ended.len() < FEWEST_ENDED {
+        let ended = bars.iter().filter(|bar| bar.state != State::Running).map(|bar| bar.duration_us);
+        let Some(median) = median(ended.clone()).filter(|_| ended.count() >= MIN_ENDED) else {
             return Self { longest_usual_us: u64::MAX };
-        }
-        let middle = ended.len() / 2;
-        let median = *ended.select_nth_unstable(middle).1;
+        };
         Self { longest_usual_us: median.saturating_mul(3).max(run.progress.duration_ms.saturating_mul(1000) / 20) }
     }
 

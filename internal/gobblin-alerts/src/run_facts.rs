@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use gobblin_core::model::{RunRecord, State};
+use gobblin_core::support::statistics;
 
 /// Fewer good runs than this say little of what is usual.
 pub(super) const FEWEST_TO_COMPARE: usize = 3;
@@ -23,11 +24,7 @@ pub struct Figures {
 impl Figures {
     /// The median of each figure.
     pub(super) fn median(runs: &[&RunFacts]) -> Option<Self> {
-        let median = |figure: fn(&Self) -> u64| {
-            let mut values: Vec<_> = runs.iter().map(|run| figure(&run.figures)).collect();
-            values.sort_unstable();
-            Some(values.get(values.len().checked_sub(1)? / 2)?.midpoint(*values.get(values.len() / 2)?))
-        };
+        let median = |figure: fn(&Self) -> u64| statistics::median(runs.iter().map(|run| figure(&run.figures)));
         Some(Self {
             records: median(|run| run.records)?,
             bytes: median(|run| run.bytes)?,

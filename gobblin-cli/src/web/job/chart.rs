@@ -1,6 +1,7 @@
 //! One figure of many runs over time, with the band in which it usually lies.
 
 use gobblin_core::model::State;
+use gobblin_core::support::statistics::{median, percentile};
 use maud::{Markup, html};
 
 use crate::present::display;
@@ -13,7 +14,7 @@ const MARGIN: f64 = 7.0;
 /// More runs than this share their marks.
 pub const MAX_MARKS: usize = 200;
 /// With fewer successes, nothing is usual.
-const FEWEST_FOR_BAND: usize = 5;
+const MIN_FOR_BAND: usize = 5;
 /// The scale ends at this multiple of the band's top, so that one freak run cannot flatten the others.
 const HIGHEST_SCALE: f64 = 4.0;
 /// A drift by this factor or more is put in words.
@@ -28,21 +29,24 @@ pub struct Point<'a> {
     pub value: f64,
 }
 
-/// The value that this share of `values` lies at or below.
-fn quantile(values: &[f64], share: f64) -> f64 {
-    let mut values = values.to_vec();
-    let rank = (values.len().saturating_sub(1) as f64 * share).round() as usize;
-    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f64::total_cmp).1 }
+/// The 10th percentile of `values`, their median and their 90th, if there are enough.
+fn band(values: &[f64]) -> Option<[f64; 3]> {
+    if values.len() < MIN_FOR_BAND {
+        return None;
+    }
+    let values = values.iter().copied();
+    Some([percentile(values.clone(), 10)?, median(values.clone())?, percentile(values, 90)?])
 }
 
 /// The medians of the first and of the last fifth of `values`, if they differ notably.
 fn drift(values: &[f64]) -> Option<(f64, f64)> {
     let fifth = Some(values.len() / 5).filter(|fifth| *fifth >= 3)?;
-    let (first, last) = (quantile(&values[..fifth], 0.5), quantile(&values[values.len() - fifth..], 0.5));
+    let first = median(values.iter().copied().take(fifth))?;
+    let last = median(values.iter().copied().rev().take(fifth))?;
     (first != last && first.max(last) >= first.min(last) * NOTABLE_DRIFT).then_some((first, last))
 }
 
-/// The runs that stand for `points`: a failed one if there is any, and the median of the successes.
+/// The runs that stand for `points`: a failed one if there is any, and a success from the middle.
 fn representatives<'a>(points: &[Point<'a>]) -> impl Iterator<Item = Point<'a>> {
     let (mut good, others): (Vec<Point<'a>>, Vec<Point<'a>>) =
         points.iter().partition(|point| point.state.is_success());
@@ -55,7 +59,7 @@ fn representatives<'a>(points: &[Point<'a>]) -> impl Iterator<Item = Point<'a>> 
 pub fn render(urls: &Urls, title: &str, points: &[Point<'_>], show: fn(f64) -> String) -> Markup {
     let (Some(first), Some(last)) = (points.first(), points.last()) else { return html! {} };
     let good: Vec<_> = points.iter().filter(|point| point.state.is_success()).map(|point| point.value).collect();
-    let band = (good.len() >= FEWEST_FOR_BAND).then(|| [0.1, 0.5, 0.9].map(|share| quantile(&good, share)));
+    let band = band(&good);
     let marks: Vec<_> = points.chunks(points.len().div_ceil(MAX_MARKS)).flat_map(representatives).collect();
     let highest = marks.iter().map(|point| point.value).fold(0.0, f64::max);
     let top =

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use gobblin_core::support::statistics::median;
 use gobblin_core::support::text;
-use gobblin_history::{RunRef, Spread, Store, TaskOutcome, TaskTrend};
+use gobblin_history::{RunRef, Store, TaskOutcome, TaskTrend};
 use maud::{Markup, html};
 
 use crate::present::{display, facts};
@@ -31,12 +32,12 @@ impl From<TaskTrend> for Row {
     fn from(trend: TaskTrend) -> Self {
         let (failures, retries) = trend.failures_and_retries();
         let outcomes: Vec<_> = trend.outcomes.into_iter().rev().collect();
-        let mut durations: Vec<_> =
+        let durations: Vec<_> =
             outcomes.iter().flatten().filter(|task| task.state.is_success()).map(|task| task.duration_us).collect();
         let third = durations.len() / 3;
-        let early = Spread::of(&mut durations[..third]);
-        let late = Spread::of(&mut durations.split_off(durations.len() - third));
-        let early_and_late_us = early.zip(late).map(|(early, late)| [early.median, late.median]);
+        let early = median(durations.iter().copied().take(third));
+        let late = median(durations.iter().copied().rev().take(third));
+        let early_and_late_us = early.zip(late).map(Into::into);
         Self {
             name: facts::full_name(trend.stage.as_deref(), &trend.name),
             outcomes,

@@ -101,7 +101,7 @@ pub fn render(
                 }
                 p.legend.faint {
                     span { @if is_cut { "The latest " } (text::counted(runs.len() as u64, "run")) ", without backfills" }
-                    @if runs.len() > MAX_MARKS { span { "A dot is the median of " (runs.len().div_ceil(MAX_MARKS)) " runs" } }
+                    @if runs.len() > MAX_MARKS { span { "A dot is the middle one of " (runs.len().div_ceil(MAX_MARKS)) " runs" } }
                     span { "The band holds the middle 80% of committed runs" } span { "✕ failed" } span { "? lost" } span { "▲ off the scale" }
                 }
             }

@@ -8,6 +8,7 @@ pub mod errors;
 pub mod fork;
 pub mod secrets;
 pub mod signals;
+pub mod statistics;
 pub mod stderr;
 pub mod sync;
 pub mod text;
