@@ -51,6 +51,8 @@ impl Sandbox {
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(&self.variables).current_dir(self.dir.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        #[cfg(unix)]
+        restore_ignored_signals(&mut command);
         command
     }
 
@@ -96,6 +98,20 @@ impl Sandbox {
         let inherited = std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>();
         self.env("PATH", std::env::join_paths([built.join("examples"), built].into_iter().chain(inherited)).unwrap())
     }
+}
+
+/// `nohup`, or a script's `&`, makes the suite ignore these. Its programs would too, and a shell could not even trap them.
+#[cfg(unix)]
+fn restore_ignored_signals(command: &mut Command) {
+    let restore = || {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+            // SAFETY: the default action runs no code of ours.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, restore) };
 }
 
 pub fn gobblin_program() -> PathBuf {
