@@ -3,8 +3,10 @@
 mod calendar;
 mod delivery;
 mod formats;
+mod quartz;
 mod real_servers;
 mod rules;
+mod schedules;
 mod seeing;
 mod settings;
 

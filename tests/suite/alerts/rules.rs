@@ -54,7 +54,7 @@ fn a_snooze_holds_messages_and_a_retirement_closes_alerts(database: &Database) {
     assert_eq!(each(&sandbox.query(&["alerts"])["unsent"], &["channel"]), ["email", "slack"]);
     assert_eq!(after(&["snooze", "orders", "--clear"]), (vec![FAILED.to_owned()], 1));
 
-    let_minutes_pass(database, 61);
+    let_minutes_pass(database, 67);
     assert_eq!(after(&["retire", "orders"]), (vec!["orders is no longer watched".to_owned()], 0));
     assert_eq!(sandbox.query(&["jobs"]), serde_json::json!([]));
     let running = sandbox.start(&[]);

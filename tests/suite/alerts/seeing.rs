@@ -43,7 +43,7 @@ fn with_trouble(database: &Database) -> Sandbox {
     let sandbox = &database.sandbox;
     sandbox.set("alert.expected.every", "1h").run(&["job=late"]).quiet();
     sandbox.run(&["job=fine", "fail=1", "error=no route to host"]).quiet();
-    let_minutes_pass(database, 61);
+    let_minutes_pass(database, 67);
     sandbox.run(&["job=fine"]).quiet();
     sandbox.run(&["job=broken", "fail=1", "error=<b>disk</b> full"]).quiet();
     let shrinking = sandbox.set("alert.volume.drop", "0.5");

@@ -8,12 +8,10 @@ use std::time::Duration;
 use super::alert::{Alert, Kind};
 use super::facts::{CLOCK_TOLERANCE_MS, JobFacts};
 use super::run_facts::{FEWEST_TO_COMPARE, Figures, RunFacts};
-use super::schedule::{self, Schedule};
-use gobblin_core::model::{Expectation, State};
+use super::schedule::{DueStart, Expected};
+use gobblin_core::model::State;
 use gobblin_core::support::text;
 
-/// The grace of a cron schedule, unless one is set.
-const DEFAULT_GRACE: Duration = Duration::from_secs(600);
 /// Alerts are kept, listed and sent, so a long error is cut.
 const CAUSE_BYTES: usize = 2000;
 
@@ -130,57 +128,40 @@ fn too_little_data(job: &JobFacts, records: u64, usual: Option<Figures>) -> Opti
 
 /// When the next run of `job` should start, or should have. `None` if it has no schedule, or nothing to count from.
 pub fn next_expected_ms(job: &JobFacts) -> Option<i64> {
-    let expected = job.rules.expected.as_ref().filter(|_| !job.is_disabled && !job.is_retired())?;
-    let last = job.last_regular();
+    due_start(job).map(|(_, due)| due.expected_ms)
+}
+
+fn due_start(job: &JobFacts) -> Option<(Expected, DueStart)> {
+    let expectation = job.rules.expected.as_ref().filter(|_| !job.is_disabled && !job.is_retired())?;
+    let last_start_ms = job.last_regular().map(|run| run.start_ms);
     // History gives 0 for a start that it cannot know.
-    let since_ms = last.map(|run| run.start_ms).or(job.awaited_since_ms).filter(|since_ms| *since_ms > 0)?;
-    let text = match expected {
-        Expectation::Every(every) => return Some(since_ms.saturating_add(milliseconds(*every))),
-        Expectation::Cron(text) => text,
-    };
-    let schedule = Schedule::parse(text, schedule::zone_or_local(job.zone())).ok()?;
-    if last.is_some() { schedule.next_after_start(since_ms) } else { schedule.next_after(since_ms) }
+    let since_ms = last_start_ms.or(job.awaited_since_ms).filter(|since_ms| *since_ms > 0)?;
+    let expected = Expected::new(expectation, job.zone(), job.rules.grace)?;
+    let due = expected.next_start(since_ms, last_start_ms)?;
+    Some((expected, due))
 }
 
 fn overdue(job: &JobFacts, now_ms: i64) -> Option<Alert> {
-    let expected = job.rules.expected.as_ref()?;
+    job.rules.expected.as_ref()?;
     let last = job.last_regular();
-    let usual_grace = if matches!(expected, Expectation::Cron(_)) { DEFAULT_GRACE } else { Duration::ZERO };
-    let grace = job.rules.grace.unwrap_or(usual_grace);
-    let expected_ms = next_expected_ms(job);
-    let missed_ms = expected_ms.map(|ms| ms.saturating_add(milliseconds(grace))).filter(|limit_ms| now_ms > *limit_ms);
-    // A job that has never run shows from the first, but nobody is told before it is late.
-    if missed_ms.is_none() && last.is_some() {
-        return None;
-    }
-    let zone = schedule::zone_or_local(job.zone());
-    let rule = match (expected, expected_ms) {
-        (Expectation::Every(every), _) => format!("It is expected every {} (alert.expected.every)", written(*every)),
-        (Expectation::Cron(text), None) => format!("It is expected at `{text}` (alert.expected.cron)"),
-        (Expectation::Cron(text), Some(expected_ms)) => format!(
-            "It {} expected at {}, with a grace of {} (alert.expected.cron is `{text}`)",
-            if missed_ms.is_some() { "was" } else { "is" },
-            schedule::local_time(expected_ms, &zone),
-            written(grace)
-        ),
-    };
-    let cause = match (last, job.awaited_since_ms) {
-        (Some(last), _) => {
-            format!("{rule}, and no run has started since {}.", schedule::local_time(last.start_ms, &zone))
+    let awaited_since_ms = job.awaited_since_ms.unwrap_or(now_ms);
+    let missed = due_start(job).filter(|(_, due)| due.is_missed(now_ms));
+    let (since_ms, cause) = match (&missed, last) {
+        (Some((expected, due)), _) => {
+            (due.limit_ms, expected.cause(*due, awaited_since_ms, last.map(|run| run.start_ms)))
         }
-        (None, Some(since_ms)) => {
-            format!("{rule}, and no run has started since {}. It has never run.", schedule::local_time(since_ms, &zone))
-        }
-        (None, None) => format!("{rule}. It has never run."),
+        // A job that has never run shows from the first, but nobody is told before it is late.
+        (None, None) => (awaited_since_ms, "It has never run. Its first start is not due yet.".to_owned()),
+        (None, Some(_)) => return None,
     };
     Some(Alert {
         kind: Kind::Overdue,
         is_backfill: false,
         run_id: last.map(|run| run.id.clone()),
-        since_ms: missed_ms.or(job.awaited_since_ms).unwrap_or(now_ms),
+        since_ms,
         cause,
         failures: 0,
         is_lost: false,
-        is_due: missed_ms.is_some(),
+        is_due: missed.is_some(),
     })
 }

@@ -3,7 +3,7 @@ use State::{Cancelled, Committed, Failed, Running};
 use super::*;
 use crate::examples::{DAY, at, backfill, failed, job, moved, ok, run};
 use crate::past_alerts;
-use gobblin_core::model::{AlertRules, RunRecord};
+use gobblin_core::model::{AlertRules, Expectation, RunRecord};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -147,7 +147,7 @@ fn a_job_is_overdue_from_the_end_of_its_grace_until_a_run_starts() {
     let in_tokyo = AlertRules { zone: Some("Asia/Tokyo".into()), grace: Some(HOUR), ..weekdays.clone() };
     assert_table(&in_tokyo, &[(&[ok(friday)], monday - 480, ""), (&[ok(friday)], monday - 479, "overdue r5910")]);
     let every = AlertRules { expected: Some(Expectation::Every(HOUR)), ..AlertRules::default() };
-    assert_table(&every, &[(&[ok(0)], 60, ""), (&[ok(0)], 61, "overdue r0")]);
+    assert_table(&every, &[(&[ok(0)], 66, ""), (&[ok(0)], 67, "overdue r0")]);
     for (now, expected) in [(160, "overdue -?"), (161, "overdue -")] {
         assert_eq!(shown(&JobFacts { awaited_since_ms: Some(at(149)), ..job(&weekdays, &[], now) }), expected);
     }
@@ -175,6 +175,6 @@ fn past_alerts_have_the_times_at_which_they_opened_and_resolved() {
     let past = past_alerts(&job(&rules, &runs, 400));
     let past: Vec<_> =
         past.iter().map(|past| (past.alert.name(), minute(past.opened_ms), minute(past.resolved_ms))).collect();
-    let expected = [("few_records", 21, 290), ("duration", 260, 290), ("overdue", 140, 200), ("failure", 1, 21)];
+    let expected = [("few_records", 21, 290), ("duration", 260, 290), ("overdue", 150, 200), ("failure", 1, 21)];
     assert_eq!(past, expected.map(|(name, opened, resolved)| (name.to_owned(), opened, resolved)));
 }

@@ -115,8 +115,12 @@ fn a_run_is_running_again_only_if_it_was_lost_and_has_shown_life_since() {
 
 #[test]
 fn reminders_come_at_their_interval_and_a_snooze_holds_all_but_a_pagers_recovery() {
-    let rules =
-        AlertRules { remind_every: Some(HOUR), expected: Some(Expectation::Every(HOUR)), ..AlertRules::default() };
+    let rules = AlertRules {
+        remind_every: Some(HOUR),
+        expected: Some(Expectation::Every(HOUR)),
+        grace: Some(Duration::ZERO),
+        ..AlertRules::default()
+    };
     let snoozed = |runs: &[RunRecord], now| JobFacts { snoozed_until_ms: Some(at(400)), ..job(&rules, runs, now) };
     let mut chat = channel(Slack);
     let mut at_minute = |now| chat.review(&job(&rules, &[ok(0)], now), Scope::Everything);

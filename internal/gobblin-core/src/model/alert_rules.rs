@@ -10,13 +10,16 @@ use super::fields::is_default;
 /// The name of mail in `alert.channels`.
 pub const MAIL_CHANNEL: &str = "email";
 
+/// What stands between the expressions of a list in `alert.expected.cron`, as commas are part of them.
+pub const CRON_SEPARATOR: &str = "; ";
+
 /// When a job is expected to start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Expectation {
     /// `alert.expected.every`.
     Every(Duration),
-    /// `alert.expected.cron`.
+    /// `alert.expected.cron`: one expression, or several with [`CRON_SEPARATOR`] between them.
     Cron(String),
 }
 

@@ -25,7 +25,7 @@ mod task_list;
 pub mod version_1;
 mod workers;
 
-pub use self::alert_rules::{AlertRules, Expectation, MAIL_CHANNEL};
+pub use self::alert_rules::{AlertRules, CRON_SEPARATOR, Expectation, MAIL_CHANNEL};
 pub use self::attempts::{AttemptRecord, MAX_EARLIER_ATTEMPTS, StepAttempt};
 pub use self::cursor::{CURSOR_LIMIT, Cursor};
 pub use self::event::Event;

@@ -42,7 +42,7 @@ pub struct Features {
     pub check_token_url: Check,
     /// Checks the URL and the secret of a channel of this type. The error names the one at fault, and repeats neither.
     pub check_channel: fn(&ChannelSettings) -> Result<(), (&'static str, String)>,
-    /// The name of this process's time zone.
+    /// This process's time zone, as a name or a POSIX rule.
     pub local_zone: fn() -> Option<String>,
 }
 

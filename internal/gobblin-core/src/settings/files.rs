@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::entry::{Entry, Origin};
 use super::findings::Findings;
 use super::{keys, properties, references};
+use crate::model::CRON_SEPARATOR;
 use crate::support::environment::Environment;
 use crate::support::text;
 
@@ -144,15 +145,23 @@ fn flatten(
         if let toml::Value::Table(inner) = value {
             flatten(&format!("{key}."), inner, path, job, entries)?;
         } else {
-            // An empty value stands for the default, which here would be every channel.
-            let has_no_channel =
-                key.eq_ignore_ascii_case("alert.channels") && value.as_array().is_some_and(Vec::is_empty);
-            let text = if has_no_channel { "none".to_owned() } else { plain(value) };
+            let text = setting_text(&key, value);
             let entry = Entry::new(&key, &text, Origin::File(path.clone(), None));
             entries.push(Entry { job: job.cloned(), ..entry });
         }
     }
     Ok(())
+}
+
+fn setting_text(key: &str, value: &toml::Value) -> String {
+    match (key.to_ascii_lowercase().as_str(), value.as_array()) {
+        // An empty value stands for the default, which here would be every channel.
+        ("alert.channels", Some(items)) if items.is_empty() => "none".to_owned(),
+        (key, Some(items)) if key.ends_with(".cron") => {
+            items.iter().map(plain).collect::<Vec<_>>().join(CRON_SEPARATOR)
+        }
+        _ => plain(value),
+    }
 }
 
 fn plain(value: &toml::Value) -> String {

@@ -8,8 +8,8 @@ use super::entry::Entry;
 use super::features::Features;
 use super::values::{self, Values, flag, interval, one_of};
 use crate::model::{
-    AlertRules, CommitPolicy, JobSettings, Level, LogFormat, LogLimits, LogSettings, LogThreshold, MailRules,
-    Properties,
+    AlertRules, CommitPolicy, Expectation, JobSettings, Level, LogFormat, LogLimits, LogSettings, LogThreshold,
+    MailRules, Properties,
 };
 use crate::support::secrets::{MASK, Secrets};
 
@@ -106,8 +106,21 @@ impl JobSettings {
             alerts: None,
         };
         settings.check_rules(values, &rules, rules_in_use);
+        settings.check_zone(values, &rules);
         settings.alerts = Some(rules).filter(|rules| *rules != AlertRules::default());
         settings
+    }
+
+    /// Asks for the zone of a cron schedule, if no other host could follow this one's.
+    fn check_zone(&self, values: &mut Values, rules: &AlertRules) {
+        let needs_zone = self.history && matches!(rules.expected, Some(Expectation::Cron(_)));
+        let has_zone = rules.zone.is_some() || self.zone.is_some();
+        if let Some(entry) = values.entry("alert.expected.cron").filter(|_| needs_zone && !has_zone) {
+            values.findings.warn(format!(
+                "{entry} may be read in the wrong time zone, as this system's has no name; set alert.expected.zone to \
+                 an IANA name, such as Europe/Berlin"
+            ));
+        }
     }
 
     /// Finds the rules that cannot work, and those that nobody would hear of.
