@@ -83,6 +83,8 @@ struct Detail {
     all_work: Option<[u64; 2]>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_retried_tasks: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_doubtful_work: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     retries: Vec<StepAttempt>,
     #[serde(skip_serializing_if = "Counted::is_empty")]
@@ -185,6 +187,7 @@ impl StoredRun {
             stalled_since_ms: progress.stalled_since_ms,
             all_work: progress.all_work,
             has_retried_tasks: progress.has_retried_tasks,
+            has_doubtful_work: progress.has_doubtful_work,
             retries: progress.retries.clone(),
             counted: self.counted.clone(),
         };
@@ -249,6 +252,7 @@ impl StoredRun {
             stages: from_json(row.stages.as_deref(), what)?,
             cursor: from_json(row.resume_cursor.as_deref(), what)?,
             has_retried_tasks: detail.has_retried_tasks,
+            has_doubtful_work: detail.has_doubtful_work,
             retries: detail.retries,
             stalled_since_ms: detail.stalled_since_ms,
         };

@@ -10,7 +10,7 @@ use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::{
     AttemptRecord, Counts, Cursor, MAX_STAGES, Progress, StageRecord, State, TaskKey, TaskRecord, Watermarks,
 };
-use gobblin_core::totals::{Ending, TaskAccumulator};
+use gobblin_core::totals::{Ending, TaskAccumulator, with_retry_hint};
 
 use super::observer::EndedStage;
 use super::stage::{StageAttempt, StageEntry};
@@ -69,9 +69,13 @@ impl Stage {
             self.active += now.saturating_duration_since(self.changed);
             self.changed = now;
         }
-        if self.record.own_error.is_none() {
-            self.record.own_state = state;
-            self.record.own_error = error.cloned();
+        match &mut self.record.own_error {
+            None => {
+                self.record.own_state = state;
+                self.record.own_error = error.cloned();
+            }
+            Some(first) if state.is_success() && !self.record.is_inherited => *first = with_retry_hint(first, "stage"),
+            Some(_) => {}
         }
     }
 
@@ -229,7 +233,7 @@ impl StageTable {
         if state.is_success() {
             run.parts.review(&mut notes);
             stage.watermarks.widen(notes.watermarks);
-            Cursor::keep_later(&mut stage.cursor, notes.cursor.as_ref().map(Cursor::of_stage).as_ref());
+            Cursor::keep_later(&mut stage.cursor, notes.cursor.as_ref());
         }
 
         let mut counts = stage.record.counts.clone();

@@ -205,3 +205,16 @@ mod slurm {
         assert_has(report["stages"][2]["earlier attempts"].to_string(), "timed-out");
     }
 }
+
+#[test]
+fn a_step_that_is_repeated_with_no_number_fails_its_run_and_the_cause_names_the_attempt() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox;
+    for (first, second, is_repeat) in
+        [("--task eu", "--task eu", true), ("--stage load", "--stage load", true), ("--task eu", "--task us", false)]
+    {
+        let report = run(&sandbox, &format!("gobblin exec {first} -- false || gobblin exec {second} -- true"));
+        assert_eq!(report["job state"], "FAILED");
+        let cause = fields(&report, &["exception"]);
+        assert_eq!(cause.ends_with("give it a higher `attempt`)"), is_repeat, "{cause}");
+    }
+}

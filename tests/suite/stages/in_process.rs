@@ -217,3 +217,32 @@ fn handles_say_all_that_fields_can() {
     let task = &report.tasks()[0];
     assert_eq!((task.low_watermark(), task.high_watermark(), task.cursor()), (Some(3), Some(9), Some("a".into())));
 }
+
+#[test]
+fn a_retry_with_no_number_stays_a_failure_whose_cause_names_the_attempt() {
+    let capture = testing::capture();
+    for outcomes in [[Err("refused"), Ok(())], [Ok(()), Err("refused")]] {
+        let _ = job("tasks").run(|job| {
+            for outcome in &outcomes {
+                let _ = job.task("eu").run(|_| *outcome);
+            }
+            count(0, Ok(()))
+        });
+        let _ = job("stages").run(|job| {
+            for outcome in &outcomes {
+                let _ = job.stage("load").run(|_| *outcome);
+            }
+            count(0, Ok(()))
+        });
+    }
+    let advice = "of the same name has succeeded since; if that was a retry, give it a higher `attempt`";
+    assert_eq!(
+        Vec::from_iter(capture.reports().iter().map(|report| report.error().unwrap().to_owned())),
+        [
+            format!("1 of 2 tasks did not succeed; eu: refused (a task {advice})"),
+            format!("1 of 1 stage did not succeed; load: refused (a stage {advice})"),
+            "1 of 2 tasks did not succeed; eu: refused".into(),
+            "1 of 1 stage did not succeed; load: refused".into(),
+        ]
+    );
+}

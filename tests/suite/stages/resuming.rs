@@ -125,6 +125,40 @@ fn all_of_a_jobs_points_come_at_once_and_outlast_pruning(database: &Database) {
 }
 
 #[test]
+fn a_lenient_commit_moves_the_jobs_points_only_if_all_its_work_is_done() {
+    let database = Database::new(Kind::Sqlite);
+    let lenient = || builder(&database).set("job.commit.policy", "successful");
+    let run = |point: i64, more: &dyn Fn(&Job)| {
+        let work = |job: &Job| {
+            more(job);
+            job.set_cursor(point);
+            job.task("us").run(|task| reach(task, point))
+        };
+        let reports = monitored(lenient(), || job("orders").run(work).unwrap());
+        assert_eq!(reports[0].state(), gobblin_otel::State::Committed);
+        let points = lenient().history().unwrap().resume_points("orders").unwrap();
+        assert_eq!(points.high_watermark("us").unwrap(), Some(point));
+        (points.job_high_watermark(), points.job_cursor().unwrap())
+    };
+    let fail_task = |job: &Job| assert!(job.task("eu").run(|_| Outcome::Err("refused")).is_err());
+    let fail_stage = |job: &Job| assert!(job.stage("load").run(|_| Outcome::Err("refused")).is_err());
+    let fail_worker = |job: &Job| {
+        let worker = database.sandbox.env("GOBBLIN_RUN", job.handover().to_string());
+        worker.run(&["role=inherited", "tasks=0", "end=err"]).code(1);
+    };
+    let retry_task = |job: &Job| {
+        fail_task(job);
+        job.task("eu").attempt(2).run(|_| Outcome::Ok(())).unwrap();
+    };
+    let first = (Some(10), Some("10".into()));
+    assert_eq!(run(10, &|_| ()), first);
+    assert_eq!(run(20, &fail_task), first);
+    assert_eq!(run(30, &fail_stage), first);
+    assert_eq!(run(40, &fail_worker), first);
+    assert_eq!(run(50, &retry_task), (Some(50), Some("50".into())));
+}
+
+#[test]
 fn a_cursor_that_holds_a_secret_reaches_no_log_and_no_trace() {
     let database = Database::new(Kind::Sqlite);
     let logs = database.sandbox.path("logs");

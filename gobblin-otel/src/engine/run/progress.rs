@@ -64,14 +64,12 @@ impl Run {
     /// Adds what the job has counted and noted outside its tasks and stages.
     pub(super) fn complete(&self, progress: &mut Progress, own_counts: &Counts, notes: &Notes, usage: Usage) {
         progress.counts.add(own_counts);
-        let mut cursor = notes.cursor.clone();
         if let Some(stage) = progress.stages.first_mut()
             && stage.is_inherited
         {
             stage.counts.add(own_counts);
-            cursor = cursor.as_ref().map(Cursor::of_stage);
         }
-        Cursor::keep_later(&mut progress.cursor, cursor.as_ref());
+        Cursor::keep_later(&mut progress.cursor, notes.cursor.as_ref());
         progress.retries.extend(&self.info.start.progress.retries);
         progress.duration_ms = self.info.work.started.elapsed().as_millis() as u64;
         progress.watermarks.widen(notes.watermarks);

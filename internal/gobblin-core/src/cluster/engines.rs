@@ -10,6 +10,8 @@ pub(super) struct EngineShare {
     pub job: Option<String>,
     /// The share's name within that job, such as the index in an array.
     pub worker: String,
+    /// Slurm's id for the one job or element. A job that an element submits inherits that element's `job` and `worker`.
+    allocation: Option<String>,
     /// From 1, if the engine tells it.
     pub attempt: Option<u32>,
 }
@@ -21,7 +23,11 @@ impl EngineShare {
 
     /// A name that no other share has: one Slurm job's element 3 is not another's.
     pub fn full_name(&self) -> String {
-        format!("{}/{}", self.job.as_deref().unwrap_or_default(), self.worker)
+        let name = format!("{}/{}", self.job.as_deref().unwrap_or_default(), self.worker);
+        match &self.allocation {
+            Some(allocation) => format!("{name}/{allocation}"),
+            None => name,
+        }
     }
 }
 
@@ -37,6 +43,7 @@ fn hadoop(environment: &Environment) -> Option<EngineShare> {
         engine: "hadoop",
         job: environment.get("mapreduce_job_id").or(environment.get("mapred_job_id")).map(str::to_owned),
         worker: task.replacen("attempt_", "task_", 1),
+        allocation: None,
         attempt: Some(attempt_after(Some(earlier))),
     })
 }
@@ -46,6 +53,7 @@ fn slurm(environment: &Environment) -> Option<EngineShare> {
         engine: "slurm",
         job: Some(environment.get("SLURM_ARRAY_JOB_ID").or(environment.get("SLURM_JOB_ID"))?.to_owned()),
         worker: environment.get("SLURM_ARRAY_TASK_ID").unwrap_or("0").to_owned(),
+        allocation: environment.get("SLURM_JOB_ID").map(str::to_owned),
         attempt: Some(attempt_after(environment.get("SLURM_RESTART_COUNT"))),
     })
 }
@@ -54,5 +62,11 @@ fn slurm(environment: &Environment) -> Option<EngineShare> {
 fn kubernetes(environment: &Environment) -> Option<EngineShare> {
     let index = environment.get("JOB_COMPLETION_INDEX")?;
     let job = environment.get("HOSTNAME").and_then(|pod| pod.strip_suffix(index)?.strip_suffix('-'));
-    Some(EngineShare { engine: "kubernetes", job: job.map(str::to_owned), worker: index.to_owned(), attempt: None })
+    Some(EngineShare {
+        engine: "kubernetes",
+        job: job.map(str::to_owned),
+        worker: index.to_owned(),
+        allocation: None,
+        attempt: None,
+    })
 }

@@ -32,15 +32,12 @@ struct Stored {
     masked: Option<String>,
     /// When it was recorded, in epoch microseconds. Within a process, a later cursor has a greater time.
     recorded_us: u64,
-    /// Whether the job has it from one of its stages.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    is_of_stage: bool,
 }
 
 impl Cursor {
     /// A cursor that is recorded now. One over the limit keeps no text, as a part of it would be wrong.
     pub fn new(text: &str, secrets: &Secrets) -> Self {
-        let mut stored = Stored { encoded: None, masked: None, recorded_us: next_time_us(), is_of_stage: false };
+        let mut stored = Stored { encoded: None, masked: None, recorded_us: next_time_us() };
         if text.len() <= CURSOR_LIMIT {
             stored.encoded = Some(utf8_percent_encode(text, ESCAPED).to_string());
             let masked = secrets.mask(text);
@@ -49,15 +46,6 @@ impl Cursor {
             }
         }
         Self(Arc::new(stored))
-    }
-
-    /// The same cursor, as a stage passes it to its job.
-    pub fn of_stage(&self) -> Self {
-        Self(Arc::new(Stored { is_of_stage: true, ..Stored::clone(&self.0) }))
-    }
-
-    pub(super) fn is_of_stage(&self) -> bool {
-        self.0.is_of_stage
     }
 
     /// The exact text, which may hold a secret, or `None` if it was too long to keep.

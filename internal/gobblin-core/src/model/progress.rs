@@ -43,6 +43,9 @@ pub struct Progress {
     /// The last cursor that the job or a stage recorded outside any task.
     #[serde(skip_serializing_if = "is_default")]
     pub cursor: Option<Cursor>,
+    /// Whether some work may be undone although no task or stage has failed. See [`Self::has_unfinished_work`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_doubtful_work: bool,
     /// Whether any task may have earlier attempts. It spares readers the search for them.
     #[serde(skip_serializing_if = "is_default")]
     pub has_retried_tasks: bool,
@@ -83,6 +86,13 @@ impl Progress {
     pub fn has_replaced(&self, task: &TaskRecord) -> bool {
         let stage = task.stage.as_ref().and_then(|name| self.stage(name));
         stage.is_some_and(|stage| task.number < stage.first_task)
+    }
+
+    /// Whether some work is not known to be done, so that the job's own watermark or cursor could lie beyond it.
+    pub fn has_unfinished_work(&self) -> bool {
+        self.has_doubtful_work
+            || self.tasks.succeeded < self.tasks.started
+            || self.stages.iter().any(|stage| !stage.own_state.is_success())
     }
 
     /// Fails the tasks and stages that were still running when their process died.

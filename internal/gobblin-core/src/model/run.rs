@@ -10,7 +10,6 @@ use super::job_settings::JobSettings;
 use super::logged::Logged;
 use super::progress::Progress;
 use super::span::EncodedSpan;
-use super::stage::StageRecord;
 use super::state::State;
 use super::workers::{Finished, Sharing, Worker};
 use crate::support::text;
@@ -149,11 +148,10 @@ impl RunRecord {
     /// Works out the figures that depend on the outcome and on all the stages.
     pub fn settle_figures(&mut self) {
         self.apply_records_from();
-        // A lenient policy commits a run whose `load` has failed, and what `extract` has reached was then not loaded.
-        let policy = self.settings.commit_policy;
-        let has_failed = |stage: &StageRecord| matches!(stage.outcome(policy).0, State::Failed | State::Cancelled);
-        if self.state == State::Committed && self.progress.stages.iter().any(has_failed) {
-            self.progress.cursor.take_if(|cursor| cursor.is_of_stage());
+        // A lenient policy commits a run in which some work has failed, and the next run must not skip that.
+        if self.state == State::Committed && self.progress.has_unfinished_work() {
+            self.progress.watermarks.high = None;
+            self.progress.cursor = None;
         }
     }
 

@@ -75,6 +75,15 @@ pub struct Workers {
     pub unsuccessful: u64,
     /// The id and the error of one of those.
     pub cause: Option<(String, String)>,
+    /// The [`Worker::work`] of that one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub blamed_work: Option<u64>,
+    /// Whether another worker has succeeded at that work since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_blamed_work_redone: bool,
+    /// Those that have doubtful work, or that move no resume point.
+    #[serde(skip_serializing_if = "is_default")]
+    pub doubtful: u64,
     /// The properties of workers that are the whole job.
     #[serde(skip_serializing_if = "is_default")]
     pub properties: Properties,

@@ -4,5 +4,5 @@ mod stages;
 mod tasks;
 mod workers;
 
-pub use self::tasks::{Ending, Start, TaskAccumulator};
+pub use self::tasks::{Ending, Start, TaskAccumulator, with_retry_hint};
 pub use self::workers::TOO_MANY_STAGES;

@@ -34,6 +34,17 @@ impl Ending {
     }
 }
 
+/// Adds to `error` that work of this kind and of the same name has succeeded since. That is either a retry with no
+/// number or the next batch of a loop, and only the user knows which.
+pub fn with_retry_hint(error: &str, kind: &str) -> String {
+    const ADVICE: &str = "if that was a retry, give it a higher `attempt`";
+    if error.contains(ADVICE) {
+        return error.to_owned();
+    }
+    let hinted = format!("{error} (a {kind} of the same name has succeeded since; {ADVICE})");
+    text::clip(&hinted, text::ERROR_LIMIT).into_owned()
+}
+
 /// An attempt that did not succeed, and that a later one may replace.
 #[derive(Debug)]
 struct Unsuccessful {
@@ -64,7 +75,9 @@ pub struct TaskAccumulator {
     watermarks: Watermarks,
     /// By the task's key and its number, as several tasks may have one key.
     unsuccessful: BTreeMap<(TaskKey, u64), Unsuccessful>,
-    causes: BTreeMap<u64, Arc<TaskRecord>>,
+    causes: BTreeMap<u64, (TaskKey, Arc<TaskRecord>)>,
+    /// For the keys of unsuccessful tasks, the number of the last task that has succeeded under the same.
+    later_successes: BTreeMap<TaskKey, u64>,
     /// The failures of tasks in earlier attempts of the stage, until those tasks start again.
     carried_over: BTreeMap<TaskKey, Vec<AttemptRecord>>,
     has_retried: bool,
@@ -128,6 +141,9 @@ impl TaskAccumulator {
         *self.total_of(task.state) += 1;
         if task.state.is_success() {
             self.watermarks.widen(task.watermarks);
+            if self.unsuccessful.range((key, 0)..(key, task.number)).next().is_some() {
+                self.later_successes.insert(key, task.number);
+            }
             return;
         }
         let mut history = task.earlier.clone();
@@ -143,7 +159,7 @@ impl TaskAccumulator {
         };
         self.unsuccessful.insert((key, task.number), entry);
         if self.causes.len() < MAX_CAUSES {
-            self.causes.insert(task.number, task.clone());
+            self.causes.insert(task.number, (key, task.clone()));
         }
     }
 
@@ -174,12 +190,14 @@ impl TaskAccumulator {
     /// A task that did not succeed, with its error.
     pub fn cause(&self) -> Option<String> {
         // A failure explains more than the cancellations that followed from it.
-        let Some(task) = self.causes.values().min_by_key(|task| task.state != State::Failed) else {
+        let Some((key, task)) = self.causes.values().min_by_key(|(_, task)| task.state != State::Failed) else {
             // Every error that was kept has been replaced, but tasks past the limit may remain.
             let remaining = self.unsuccessful.len() as u64;
             return (remaining > 0).then(|| format!("{} did not succeed", text::counted(remaining, "task")));
         };
-        Some(format!("{}: {}", task.full_name(), task.error.as_deref().unwrap_or(task.state.as_str())))
+        let cause = format!("{}: {}", task.full_name(), task.error.as_deref().unwrap_or(task.state.as_str()));
+        let has_succeeded_since = self.later_successes.get(key).is_some_and(|number| *number > task.number);
+        Some(if has_succeeded_since { with_retry_hint(&cause, "task") } else { cause })
     }
 
     /// The tasks whose last attempt did not succeed, in no useful order.

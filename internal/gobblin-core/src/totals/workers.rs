@@ -3,6 +3,7 @@
 //! A worker is a run of its own, with an id that extends its parent's. A shared run keeps what
 //! its owner said apart from the workers' sum, so that either can change in any order.
 
+use super::tasks::with_retry_hint;
 use crate::model::outcome::failure;
 use crate::model::{CommitPolicy, Finished, Logged, Progress, RunRecord, Sharing, State, Workers};
 use crate::support::text;
@@ -35,12 +36,16 @@ impl Workers {
         }
         if self.cause.is_none() {
             self.blame(worker);
+        } else if worker.state.is_success() && self.blamed_work.is_some() && self.blamed_work == work_of(worker) {
+            self.is_blamed_work_redone = true;
         }
     }
 
     /// Takes the worker's error, if it has one, to explain the run's failure.
     pub fn blame(&mut self, worker: &RunRecord) {
         self.cause = worker.error.clone().map(|error| (worker.id.to_string(), error));
+        self.blamed_work = self.cause.as_ref().and(work_of(worker));
+        self.is_blamed_work_redone = false;
         self.stages.blame(worker);
     }
 
@@ -85,12 +90,20 @@ impl Workers {
     fn combine(&mut self, worker: &RunRecord, operation: fn(u64, u64) -> u64) {
         let is_running = worker.state == State::Running;
         let is_unsuccessful = matches!(worker.state, State::Failed | State::Cancelled);
+        // All the workers of a backfill move no resume point, and its report still shows how far they came.
+        let is_doubtful =
+            worker.progress.has_doubtful_work || !(worker.moves_resume_points() || worker.settings.backfill);
         self.count = operation(self.count, 1);
         self.running = operation(self.running, is_running.into());
         self.unsuccessful = operation(self.unsuccessful, is_unsuccessful.into());
+        self.doubtful = operation(self.doubtful, is_doubtful.into());
         self.warnings_omitted = operation(self.warnings_omitted, worker.warnings_omitted);
         self.tasks = self.tasks.combined(worker.progress.tasks, operation);
     }
+}
+
+fn work_of(worker: &RunRecord) -> Option<u64> {
+    worker.worker.as_ref()?.work
 }
 
 impl RunRecord {
@@ -115,6 +128,7 @@ impl RunRecord {
         self.progress.replaced.add(&workers.replaced);
         self.progress.tasks = self.progress.tasks.combined(workers.tasks, u64::saturating_add);
         self.progress.watermarks.widen(workers.watermarks);
+        self.progress.has_doubtful_work |= workers.doubtful > 0 || workers.unsuccessful > 0;
         self.properties.extend(workers.properties.clone());
         self.warnings_omitted += workers.warnings_omitted;
         for logged in &workers.warnings {
@@ -122,6 +136,9 @@ impl RunRecord {
         }
         if let Some(finished) = &self.finished {
             self.error = self.failure_with(workers, finished);
+            if workers.is_blamed_work_redone && workers.cause.is_some() && finished.cause.is_none() {
+                self.error = self.error.take().map(|error| with_retry_hint(&error, "step"));
+            }
             self.state = if self.error.is_some() { State::Failed } else { State::Committed };
         }
         self.settle_figures();
