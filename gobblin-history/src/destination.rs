@@ -198,7 +198,7 @@ impl HistoryDestination {
         let mut ended = Vec::new();
         for event in events {
             match event {
-                Event::Run(run) | Event::End(run, _) if run.state != State::Running => {
+                Event::Run(run) | Event::End(run, _) if run.own_state() != State::Running => {
                     self.excluded.remove(&run.id);
                     if self.live.remove(&run.id).is_some() && run.worker.is_none() {
                         ended.push(run);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gobblin_alerts::{AlertStore, JobFacts, Kind, Ledger, Refusal, open_alerts};
-use gobblin_core::model::{Event, RunRecord};
+use gobblin_core::model::{Event, RunRecord, State};
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 use gobblin_history::Store;
@@ -310,7 +310,10 @@ impl Check<'_> {
         let mut ended = Vec::new();
         for run in overdue {
             if let Some(lost) = store.end_as_lost(&run.id)? {
-                self.found("lost", lost.summary());
+                // A run that has only waited for its workers is no finding if it commits.
+                if lost.state != State::Committed {
+                    self.found("lost", lost.summary());
+                }
                 ended.push(lost);
             }
         }

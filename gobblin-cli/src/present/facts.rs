@@ -42,6 +42,13 @@ pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
     {
         facts.push(("Workers", text::grouped(sharing.workers.count)));
     }
+    if let Some(sharing) = run.sharing.as_ref().filter(|_| run.awaits_workers()) {
+        let awaited = match sharing.workers.running {
+            0 => "any workers that an outage of history has held back".into(),
+            running => text::counted(running, "worker"),
+        };
+        facts.push(("Awaiting", awaited));
+    }
     facts.push(("Records", amount(counts.records, expected.records, text::grouped, records_a_second(&run.progress))));
     facts.push(("Bytes", amount(counts.bytes, expected.bytes, text::size, bytes_a_second(&run.progress))));
     if let (Some(stage), Some([records, _])) = (&run.settings.records_from, run.progress.all_work) {

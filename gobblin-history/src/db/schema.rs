@@ -56,6 +56,7 @@ diesel::table! {
         run_key -> BigInt,
         id -> Text,
         backfill -> Nullable<Bool>,
+        deadline_state -> Nullable<Text>,
     }
 }
 

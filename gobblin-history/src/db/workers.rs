@@ -143,8 +143,9 @@ impl StoredWorker {
     }
 }
 
-/// Ends the run's overdue workers as lost in `sum`, and with `writes` in their rows too.
+/// Ends the run's overdue workers as lost in `sum`, and with `writes` in their rows too. An overdue wait for unknown ones ends.
 pub(crate) fn lose_overdue(db: &mut Db, run_key: i64, sum: &mut Workers, now_ms: i64, writes: bool) -> Result<()> {
+    sum.stop_awaiting_at(now_ms);
     if sum.running == 0 {
         return Ok(());
     }

@@ -19,7 +19,7 @@ use crate::db::error::Error;
 use crate::db::rows::StoredRun;
 use crate::db::runs::request_locked;
 use crate::db::{Db, Result};
-use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries};
+use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries, silence_limit_ms};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
 use crate::ingest::write::{delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_run};
@@ -226,7 +226,10 @@ struct RunChange {
 impl RunChange {
     fn new(mut run: StoredRun, now_ms: i64) -> Self {
         let reported = run.record.state;
-        let sum = run.record.unshare();
+        let mut sum = run.record.unshare();
+        if let Some(sum) = &mut sum {
+            sum.stop_awaiting_at(now_ms);
+        }
         if run.record.state == State::Running && run.deadline_ms.is_none() {
             // It has just been inserted. A stub gets no other deadline until its owner writes.
             run.deadline_ms = deadline(&run.record, now_ms);
@@ -267,8 +270,12 @@ impl RunChange {
             run.mail_due = false;
         }
         // What the owner had read of its workers gives way to what is stored.
-        if run.record.unshare().is_some() {
-            self.sum.get_or_insert_default();
+        if let Some(as_read) = run.record.unshare() {
+            let sum = self.sum.get_or_insert_default();
+            if as_read.is_unknown && run.record.finished.is_some() {
+                // The outage that the owner met may hold back its workers' journals too.
+                sum.await_until(self.now_ms + silence_limit_ms(&run.record));
+            }
         }
         if update.was_restored || exceptions.restored.iter().any(|id| **id == *run.record.id) {
             let warning = Logged { level: "WARN".into(), message: RESTORED.into(), count: 1 };

@@ -30,6 +30,7 @@ impl RunUpdate<'_> {
         first.state = State::Running;
         first.lost = false;
         first.error = None;
+        first.finished = None;
         first.progress.sequence = 0;
         Some(first)
     }
@@ -61,7 +62,7 @@ pub(crate) fn new_retries(before: &Progress, after: &Progress) -> Vec<StepAttemp
 
 /// Whether the record has an outcome that its own process reported, which nothing changes.
 pub(crate) fn is_final(record: &RunRecord) -> bool {
-    record.state != State::Running && !record.lost
+    record.own_state() != State::Running && !record.lost
 }
 
 /// How long the run may be silent before it reads as lost. The cap keeps a deadline from overflowing in SQL.
@@ -90,7 +91,7 @@ pub(crate) fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> Tasks<'a
         }
         if is_final(record) || event.sequence() <= record.progress.sequence {
             if let Event::Task(task) = event
-                && record.state != State::Running
+                && record.own_state() != State::Running
             {
                 // A batch may hold an event twice, so the last of a task's need not be its latest.
                 let latest = tasks.late.entry(task.number).or_insert(task);

@@ -1,4 +1,5 @@
-//! Writes down what readers already show: that a run whose heartbeat has stopped is lost.
+//! Writes down what readers already show: that a run or a worker whose heartbeat has stopped is lost, and that
+//! a run has stopped waiting for its workers.
 
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ impl Store {
         Ok(overdue)
     }
 
-    /// Ends the run or its workers as lost, if it is still overdue, and returns it then.
+    /// Ends the run or its workers as lost, if it is still overdue, and returns it then. It may have committed by that.
     pub fn end_as_lost(&mut self, id: &str) -> Result<Option<Arc<RunRecord>>, HistoryError> {
         self.call(|db| db.transaction(|db| end_as_lost(db, id)))
     }

@@ -1,12 +1,18 @@
 //! Gives a shared run the outcome that its owner and its workers make together.
+//!
+//! Such a run may end with any batch: its owner's ending, its last worker's, or the finding that one is lost.
 
+use diesel::dsl::{max, min};
 use diesel::prelude::*;
-use gobblin_core::model::{CommitPolicy, RunRecord, State, Workers};
+use gobblin_core::model::{CommitPolicy, State, Workers};
 
 use crate::db::rows::StoredRun;
-use crate::db::schema::workers;
+use crate::db::schema::{run_marks, workers};
 use crate::db::workers::{StoredWorker, WorkerRow, workers_of};
-use crate::db::{Db, Pending, Result, request};
+use crate::db::{Db, Pending, Result, defer, request};
+
+/// The earliest and the latest of the running workers' deadlines.
+type Deadlines = (Option<i64>, Option<i64>);
 
 /// The sum of a run's workers, and what has been asked of their rows, so that many runs share a round trip.
 pub(super) struct SharedOutcome {
@@ -15,8 +21,8 @@ pub(super) struct SharedOutcome {
     reported: State,
     /// An unsuccessful worker, if the sum has lost the one that it blamed.
     blamed: Option<Pending<WorkerRow>>,
-    /// The workers' earliest deadline, if some have outlived the owner.
-    earliest_deadline: Option<Pending<Option<i64>>>,
+    /// Set if some workers have outlived the owner.
+    deadlines: Option<Pending<Deadlines>>,
 }
 
 impl SharedOutcome {
@@ -29,13 +35,13 @@ impl SharedOutcome {
             let is_blamed = is_unsuccessful.and(counts);
             blamed = Some(request!(db, workers_of!(run.key).filter(is_blamed).limit(1) => WorkerRow)?);
         }
-        let mut earliest_deadline = None;
+        let mut deadlines = None;
         if sum.running > 0 && run.record.state != State::Running {
-            let of_run = workers::table.filter(workers::run_key.eq(run.key));
-            earliest_deadline =
-                Some(request!(db, of_run.select(diesel::dsl::min(workers::deadline_ms)) => Option<i64>)?);
+            let of_run = workers::table.filter(workers::run_key.eq(run.key)).filter(workers::deadline_ms.is_not_null());
+            let columns = (min(workers::deadline_ms), max(workers::deadline_ms));
+            deadlines = Some(request!(db, of_run.select(columns) => Deadlines)?);
         }
-        Ok(Self { sum, reported, blamed, earliest_deadline })
+        Ok(Self { sum, reported, blamed, deadlines })
     }
 
     /// Makes `run` cover its workers.
@@ -45,27 +51,42 @@ impl SharedOutcome {
         {
             self.sum.blame(&StoredWorker::read(row)?.record);
         }
+        let awaited_until_ms = self.sum.awaited_until_ms;
         run.record.share(self.sum);
 
-        let is_unreported = self.reported == State::Committed && run.record.settings.mail.is_some();
-        run.mail_due = run.record.state == State::Failed && (run.mail_due || is_unreported);
-        if run.record.state == State::Running {
+        let record = &run.record;
+        let is_mailed = record.settings.mail.as_ref().is_some_and(|rules| match record.state {
+            State::Failed => true,
+            State::Committed => rules.notifications,
+            _ => false,
+        });
+        let is_unreported = record.finished.is_some() && self.reported != record.state;
+        run.mail_due = is_mailed && (run.mail_due || is_unreported);
+        if record.own_state() == State::Running {
             return Ok(());
         }
+
         // The owner is gone, so the next silence that matters is a worker's.
-        run.deadline_ms = match self.earliest_deadline {
-            Some(request) if fails_with_a_lost_worker(&run.record) => db.row(request)?,
+        let (earliest_ms, latest_ms) = match self.deadlines {
+            Some(request) => db.row(request)?,
+            None => (None, None),
+        };
+        run.deadline_ms = match (record.state, record.settings.commit_policy) {
+            (State::Failed, _) => earliest_ms,
+            // One lost worker fails the run.
+            (State::Running, CommitPolicy::Full) => earliest_ms.or(awaited_until_ms),
+            (State::Running, CommitPolicy::Successful) => latest_ms.max(awaited_until_ms),
             _ => None,
         };
-        Ok(())
-    }
-}
-
-/// Whether the ended run would read FAILED if one of its running workers were lost.
-fn fails_with_a_lost_worker(run: &RunRecord) -> bool {
-    match run.state {
-        State::Failed => true,
-        State::Committed => run.settings.commit_policy == CommitPolicy::Full || run.progress.tasks.succeeded == 0,
-        _ => false,
+        let mut deadline_state = None;
+        if record.awaits_workers() {
+            let silenced = record.after_silence();
+            deadline_state = Some(silenced.state.as_str());
+            // Readers find the job's resume points in the row, which must not offer more than the deadline will leave.
+            run.record.progress.watermarks.high = silenced.progress.watermarks.high;
+            run.record.progress.cursor = silenced.progress.cursor;
+        }
+        let marks = run_marks::table.find(run.key);
+        defer!(db, diesel::update(marks).set(run_marks::deadline_state.eq(deadline_state)))
     }
 }

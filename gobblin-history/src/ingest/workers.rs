@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{RunRecord, StepAttempt, TaskRecord, Workers};
+use gobblin_core::model::{Evidence, RunRecord, StepAttempt, TaskRecord, Workers};
 
 use crate::db::rows::{STRIDE, StoredRun, unsigned};
 use crate::db::schema::workers;
@@ -12,7 +12,7 @@ use crate::db::workers::{Slot, StoredWorker, WorkerRow, workers_of};
 use crate::db::{Db, Pending, Result, request};
 use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries};
 use crate::ingest::retries;
-use crate::ingest::write::{delete_replaced_tasks, delete_tasks, merge_tasks, replace_tasks};
+use crate::ingest::write::{delete_replaced_tasks, delete_tasks, merge_tasks, replace_tasks, withdraw_resume_points};
 
 /// A worker's id, and what a batch says of it.
 pub(super) type WorkerUpdate<'a> = (&'a str, &'a RunUpdate<'a>);
@@ -207,7 +207,12 @@ impl WorkerSet {
         let new = renumbered(tasks.new, worker.ordinal);
         replace_tasks(db, run, &new.iter().collect::<Vec<_>>())?;
         let late = renumbered(tasks.late, worker.ordinal);
-        merge_tasks(db, run, &late.iter().collect::<Vec<_>>())
+        merge_tasks(db, run, &late.iter().collect::<Vec<_>>())?;
+        if worker.record.evidence == Evidence::FutureClosed {
+            // Readers look only at the run's own evidence.
+            withdraw_resume_points(db, run.key, worker.ordinal * STRIDE, (worker.ordinal + 1) * STRIDE - 1)?;
+        }
+        Ok(())
     }
 
     /// Queues the writing of the workers that have changed, and returns whether there are any.

@@ -168,6 +168,12 @@ pub(super) fn delete_tasks(db: &mut Db, run_key: i64, first: i64, last: i64) -> 
     defer!(db, diesel::delete(of_run.filter(tasks::number.between(first, last))))
 }
 
+/// Keeps a run's tasks from the number `first` to the number `last` from being found as places to resume.
+pub(super) fn withdraw_resume_points(db: &mut Db, run_key: i64, first: i64, last: i64) -> Result<()> {
+    let these = tasks::table.filter(tasks::run_key.eq(run_key)).filter(tasks::number.between(first, last));
+    defer!(db, diesel::update(these).set(tasks::watermark_key.eq(None::<i64>)))
+}
+
 /// The numbers of tasks whose earlier rows are to be deleted.
 #[derive(Default)]
 struct Numbers {

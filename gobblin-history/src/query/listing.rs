@@ -23,7 +23,7 @@ const RANGES_AT_ONCE: usize = 500;
 #[derive(Clone, Default)]
 pub(crate) struct Selection<'a> {
     pub job_key: Option<i64>,
-    /// A run that is past its deadline counts as failed.
+    /// A run that is past its deadline has the state that silence gives it.
     pub state: Option<State>,
     /// Only runs that started at or after this time.
     pub since_ms: Option<i64>,
@@ -56,7 +56,7 @@ pub(crate) struct ListedRun {
     pub bytes: u64,
     pub is_backfill: bool,
     pub is_lost: bool,
-    /// Whether it has only fallen silent, or has committed while workers still run.
+    /// Whether only silence has given it its outcome.
     pub is_provisional: bool,
 }
 
@@ -89,6 +89,8 @@ struct Row {
     lost: bool,
     #[diesel(sql_type = Nullable<BigInt>)]
     deadline_ms: Option<i64>,
+    #[diesel(sql_type = Nullable<Text>)]
+    deadline_state: Option<String>,
     #[diesel(sql_type = BigInt)]
     start_ms: i64,
     #[diesel(sql_type = Nullable<BigInt>)]
@@ -197,7 +199,7 @@ impl Selection<'_> {
                 "r.order_ms"
             ));
         }
-        if self.state == Some(State::Failed) {
+        if matches!(self.state, Some(State::Failed | State::Committed)) {
             let of_job = self.job_key.map(|key| format!("AND r.job_key + 0 = {key}")).unwrap_or_default();
             conditions.push(format!("r.deadline_ms < {} {of_job}", order.now_ms));
         }
@@ -264,8 +266,8 @@ pub(crate) fn load_ranges(
 
 fn select_sql() -> String {
     format!(
-        "SELECT r.run_key, r.id, r.job_key, r.state, r.lost, r.deadline_ms, r.start_ms, {} AS order_ms, r.duration_ms, \
-         r.records, r.bytes, CASE WHEN {} THEN r.run_key END AS backfill_key FROM gobblin_otel_runs r WHERE",
+        "SELECT r.run_key, r.id, r.job_key, r.state, r.lost, r.deadline_ms, r.deadline_state, r.start_ms, {} AS order_ms, \
+         r.duration_ms, r.records, r.bytes, CASE WHEN {} THEN r.run_key END AS backfill_key FROM gobblin_otel_runs r WHERE",
         "r.order_ms",
         backfill_sql("r", true)
     )
@@ -274,19 +276,21 @@ fn select_sql() -> String {
 impl Row {
     fn into_run(self, order: &RunOrder) -> ListedRun {
         let stored_state = state_of(&self.state);
-        let state = if has_passed(self.deadline_ms, order.now_ms) { State::Failed } else { stored_state };
+        let is_overdue = has_passed(self.deadline_ms, order.now_ms);
+        let state =
+            if is_overdue { self.deadline_state.as_deref().map_or(State::Failed, state_of) } else { stored_state };
         ListedRun {
             id: self.id,
             job_key: self.job_key,
             position: order.position(self.run_key, self.start_ms, self.order_ms),
             state,
-            is_provisional: self.deadline_ms.is_some() && state != State::Running && stored_state != State::Failed,
+            is_provisional: is_overdue && stored_state == State::Running,
             start_ms: self.start_ms,
             duration_ms: unsigned(self.duration_ms),
             records: unsigned(self.records),
             bytes: unsigned(self.bytes),
             is_backfill: self.backfill_key.is_some(),
-            is_lost: self.lost || (stored_state == State::Running && state == State::Failed),
+            is_lost: self.lost || (is_overdue && stored_state == State::Running && self.deadline_state.is_none()),
         }
     }
 }

@@ -114,8 +114,8 @@ pub struct TroubledTasks {
 /// SQL for a committed run's duration, or else a negative number for its state.
 fn figures_sql(now_ms: i64) -> String {
     format!(
-        "CASE WHEN r.deadline_ms < {now_ms} THEN -3 WHEN r.state = 'COMMITTED' THEN r.duration_ms \
-         WHEN r.state = 'RUNNING' THEN -1 WHEN r.state = 'CANCELLED' THEN -2 ELSE -3 END"
+        "CASE CASE WHEN r.deadline_ms < {now_ms} THEN COALESCE(r.deadline_state, 'FAILED') ELSE r.state END \
+         WHEN 'COMMITTED' THEN r.duration_ms WHEN 'RUNNING' THEN -1 WHEN 'CANCELLED' THEN -2 ELSE -3 END"
     )
 }
 

@@ -48,7 +48,7 @@ pub struct RunFacts {
     pub has_own_times: bool,
     /// Whether it redoes old work.
     pub is_backfill: bool,
-    /// Whether its outcome may yet change: it has only fallen silent, or it has committed while workers still run.
+    /// Whether its outcome may yet change: only silence has given it one.
     pub is_provisional: bool,
     /// Its figures.
     pub figures: Figures,
@@ -60,8 +60,6 @@ impl RunFacts {
     /// A run as its own process knows it.
     pub fn of(run: &Arc<RunRecord>) -> Self {
         let counts = &run.progress.counts;
-        let awaits_workers =
-            run.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0 || sharing.workers.is_unknown);
         Self {
             id: run.id.clone(),
             state: run.state,
@@ -69,7 +67,7 @@ impl RunFacts {
             end_ms: run.last_ms(),
             has_own_times: true,
             is_backfill: run.settings.backfill,
-            is_provisional: run.state == State::Committed && awaits_workers,
+            is_provisional: false,
             figures: Figures { records: counts.records, bytes: counts.bytes, duration_ms: run.progress.duration_ms },
             record: Some(run.clone()),
         }

@@ -1,5 +1,6 @@
 //! One run across many processes.
 
+mod awaiting;
 mod engines;
 mod exec;
 mod identity;

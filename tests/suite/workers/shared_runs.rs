@@ -103,7 +103,7 @@ fn a_worker_may_be_stored_before_its_owner(database: &Database) {
     workers.set("work.dir", workers.path("elsewhere")).set("shutdown.timeout", "60s").run(&["role=orphans"]).quiet();
     assert_eq!(fields(&shown(&sandbox), &OUTCOME), "RUNNING|2|10|1");
     sandbox.gobblin(&["check"]).code(1);
-    assert_eq!(fields(&shown(&sandbox), &OUTCOME), "COMMITTED|3|11|1");
+    assert_eq!(fields(&shown(&sandbox), &OUTCOME), "RUNNING|3|11|1");
 }
 
 fn a_worker_with_another_database_says_so(database: &Database) {
@@ -160,7 +160,7 @@ fn late_workers_update_the_run_and_a_late_failure_alerts(database: &Database) {
     let (owner, workers) = start_owner(&sandbox);
     let mut slow = workers.start(&["role=orphans"]);
     wait_until(&workers, "RUNNING|4|12|1");
-    assert_eq!(fields(&owner.finish().quiet().report(), &OUTCOME), "COMMITTED|4|12|1");
+    assert_eq!(fields(&owner.finish().quiet().report(), &OUTCOME), "RUNNING|4|12|1");
     slow.tell("100");
     slow.finish().quiet();
     assert_eq!(fields(&shown(&sandbox), &OUTCOME), "COMMITTED|4|112|1");

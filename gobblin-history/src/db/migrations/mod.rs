@@ -49,7 +49,7 @@ const MIGRATIONS: [Migration; 3] = [
         oldest_compatible: 1,
     },
     Migration {
-        prepare: &[include_str!("../../migrations/3_prepare.sql")],
+        prepare: &[include_str!("../../migrations/3_prepare.sql"), include_str!("../../migrations/3_workers.sql")],
         convert: Some(runs_v3::convert),
         finish: &[include_str!("../../migrations/3_finish.sql")],
         oldest_compatible: 3,

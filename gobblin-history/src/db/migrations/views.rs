@@ -134,7 +134,10 @@ impl Sql {
     }
 
     fn run_state(&self) -> String {
-        format!("CASE WHEN r.deadline_ms < {} THEN 'FAILED' ELSE r.state END", self.dialect.now())
+        format!(
+            "CASE WHEN r.deadline_ms < {} THEN COALESCE(r.deadline_state, 'FAILED') ELSE r.state END",
+            self.dialect.now()
+        )
     }
 
     fn job(&self) -> Level {

@@ -9,7 +9,8 @@ use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
 use super::stored::{TaskPoint, keys_sql, list_sql, request_points};
-use crate::db::rows::unsigned;
+use crate::db::rows::{StoredRun, WholeRun, unsigned};
+use crate::db::runs::whole_runs;
 use crate::db::schema::runs;
 use crate::db::tasks::ResumeKind;
 use crate::db::{Db, Result, run};
@@ -34,18 +35,20 @@ impl PendingRuns {
         let mut committed: HashMap<Arc<str>, PendingRun> = HashMap::new();
         let mut workers: HashMap<&str, &RunRecord> = HashMap::new();
         for record in events.iter().filter_map(Event::record) {
+            let is_commit = has_committed(record) && record.settings.history;
             if record.worker.is_some() {
                 let latest = workers.entry(&record.id).or_insert(record);
                 if record.progress.sequence > latest.progress.sequence {
                     *latest = record;
                 }
-            } else if &*record.name == job && is_final_commit(record) && !record.settings.backfill {
+            } else if &*record.name == job && is_commit && record.moves_resume_points() {
                 committed.insert(record.id.clone(), PendingRun { record: record.clone(), tasks: Vec::new() });
             }
         }
-        // A worker that the database has yet to hear of may still fail its run.
+        // A worker that the database has yet to hear of may still fail its run, or hold back its points.
         for worker in workers.values() {
-            if !worker.state.is_success()
+            let is_done = worker.state.is_success() && !worker.progress.has_unfinished_work();
+            if !(is_done && worker.moves_resume_points())
                 && let Some(run_id) = ids::parent_of(&worker.id)
             {
                 committed.remove(run_id);
@@ -70,18 +73,18 @@ impl PendingRuns {
     pub fn complete_from_database(&mut self, db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<()> {
         let ids: Vec<String> = self.0.keys().map(|id| id.to_string()).collect();
         for ids in ids.chunks(RUNS_AT_ONCE) {
-            let columns = (runs::run_key, runs::id, runs::state, runs::lost, runs::deadline_ms);
-            let stored = runs::table.filter(runs::id.eq_any(ids)).select(columns);
             let mut run_keys = Vec::new();
-            for (run_key, id, state, lost, deadline_ms) in
-                run!(db, stored => load::<(i64, String, String, bool, Option<i64>)>)?
-            {
-                let lacks_ending = state == State::Running.as_str() || lost;
-                let is_final = state == State::Committed.as_str() && deadline_ms.is_none();
-                if lacks_ending || is_final {
-                    run_keys.push(run_key);
+            for row in run!(db, whole_runs!().filter(runs::id.eq_any(ids)) => load::<WholeRun>)? {
+                let mut stored = StoredRun::read(row)?;
+                let Some(run) = self.0.get_mut(&stored.record.id) else { continue };
+                // Workers may have come since the owner asked.
+                if let Some(workers) = stored.record.unshare() {
+                    Arc::make_mut(&mut run.record).share(workers);
+                }
+                if has_committed(&run.record) {
+                    run_keys.push(stored.key);
                 } else {
-                    self.0.remove(id.as_str());
+                    self.0.remove(&stored.record.id);
                 }
             }
             for point in stored_tasks(db, job, wanted, run_keys)? {
@@ -117,10 +120,9 @@ impl PendingRuns {
     }
 }
 
-fn is_final_commit(run: &RunRecord) -> bool {
-    let awaits_workers =
-        run.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0 || sharing.workers.is_unknown);
-    run.state == State::Committed && run.settings.history && !awaits_workers
+/// The journals of earlier releases call a run committed while it still awaits workers.
+fn has_committed(run: &RunRecord) -> bool {
+    run.state == State::Committed && !run.sharing.as_ref().is_some_and(|sharing| sharing.workers.are_awaited())
 }
 
 /// The `wanted` tasks of these runs that have resume points.

@@ -78,6 +78,11 @@ pub(super) fn request_points(db: &mut Db, condition: &str) -> Result<Pending<Tas
     request!(db, diesel::sql_query(&sql) => TaskPoint)
 }
 
+/// [`RunRecord::moves_resume_points`](gobblin_core::model::RunRecord::moves_resume_points) for the run called `alias`.
+fn moves_points_sql(alias: &str) -> String {
+    format!("{} AND COALESCE({alias}.evidence, 'span_closed') = 'span_closed'", backfill_sql(alias, false))
+}
+
 /// For each query that selects `watermark_key`s, finds the holders of its kind of resume point under those keys.
 /// Returns pairs of such a key and a run's key. Retention keeps both holders of a key.
 pub(crate) fn holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet<(i64, i64)>> {
@@ -98,11 +103,13 @@ fn find_holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet
     let mut requests = Vec::new();
     for (kind, keys_sql) in queries {
         let has_point = if *kind == ResumeKind::Cursor { "AND l.resume_cursor IS NOT NULL" } else { "" };
-        // While a deadline stands, a worker may yet fail the run. As a subquery, the run is read after the task.
+        // As a subquery, the run is read after the task.
         let is_committed = format!(
-            "l.watermark_key = k.watermark_key {has_point} AND (SELECT c.state = 'COMMITTED' AND c.deadline_ms IS NULL \
-             AND {} FROM gobblin_otel_runs c WHERE c.run_key = l.run_key)",
-            backfill_sql("c", false)
+            "l.watermark_key = k.watermark_key {has_point} AND (SELECT \
+             (c.state = 'COMMITTED' OR COALESCE(c.deadline_state = 'COMMITTED' AND c.deadline_ms < {}, FALSE)) AND {} \
+             FROM gobblin_otel_runs c WHERE c.run_key = l.run_key)",
+            db.dialect().now(),
+            moves_points_sql("c")
         );
         // MySQL follows an index only if the order names all its columns.
         let sql = format!(
@@ -144,8 +151,7 @@ pub(crate) fn job_holder(db: &mut Db, order: &RunOrder, job_key: i64, kind: Resu
         ResumeKind::Watermark => "high_watermark",
         ResumeKind::Cursor => "resume_cursor",
     };
-    let condition =
-        format!("r.{column} IS NOT NULL AND COALESCE(r.deadline_ms, 0) = 0 AND {}", backfill_sql("r", false));
+    let condition = format!("r.{column} IS NOT NULL AND {}", moves_points_sql("r"));
     let selection = Selection {
         job_key: Some(job_key),
         state: Some(State::Committed),

@@ -162,7 +162,7 @@ impl Run {
             record.share(workers);
             tasks.iter().for_each(|task| table.listed.insert(task));
         }
-        if record.state != State::Committed && record.worker.is_none() {
+        if record.error.is_some() && record.worker.is_none() {
             let mut explanation = Explanation::new(table.failure_groups());
             self.add_log_to(&mut explanation);
             record.explanation = Some(Box::new(explanation));

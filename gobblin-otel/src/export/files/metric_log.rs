@@ -209,7 +209,7 @@ impl Writer {
     /// The readings are all of the run, all of stages or all of tasks.
     fn write(&self, run: &RunRecord, readings: &[Reading]) {
         let (Some(logs), Some(first)) = (&run.settings.logs, readings.first()) else { return };
-        let max_size = if !matches!(first.source, Source::Task(_)) && run.state != State::Running {
+        let max_size = if !matches!(first.source, Source::Task(_)) && run.own_state() != State::Running {
             u64::MAX
         } else {
             logs.max_size

@@ -98,7 +98,8 @@ fn add_figures(attributes: &mut Vec<KeyValue>, state: State, counts: &Counts, wa
     );
     attributes.extend(watermarks.low.map(|low| KeyValue::new("gobblin.low_watermark", low)));
     attributes.extend(watermarks.high.map(|high| KeyValue::new("gobblin.high_watermark", high)));
-    if !state.is_success() {
+    // A run that awaits its workers has not failed.
+    if matches!(state, State::Failed | State::Cancelled) {
         attributes
             .push(KeyValue::new("error.type", if state == State::Cancelled { "cancellation" } else { "failure" }));
     }

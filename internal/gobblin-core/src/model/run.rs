@@ -135,6 +135,16 @@ impl RunRecord {
         self.sharing.as_ref().is_some_and(|sharing| sharing.workers.count > 0)
     }
 
+    /// The state of its own process's part, whatever its workers do.
+    pub fn own_state(&self) -> State {
+        self.sharing.as_ref().map_or(self.state, |sharing| sharing.state)
+    }
+
+    /// Whether its owner has ended, and it is running only because workers have yet to decide its outcome.
+    pub fn awaits_workers(&self) -> bool {
+        self.state == State::Running && self.own_state() != State::Running
+    }
+
     /// Whether it or any of its workers is still running.
     pub fn is_live(&self) -> bool {
         self.state == State::Running || self.sharing.as_ref().is_some_and(|sharing| sharing.workers.running > 0)

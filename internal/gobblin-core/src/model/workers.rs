@@ -67,6 +67,9 @@ pub struct Worker {
 pub struct Workers {
     /// Whether history could not be asked, so that there may be more.
     pub is_unknown: bool,
+    /// Until when history then waits to hear of more, by its own clock.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaited_until_ms: Option<i64>,
     /// All of them.
     pub count: u64,
     /// Those that have not ended.

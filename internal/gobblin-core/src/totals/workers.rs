@@ -21,6 +21,24 @@ impl Workers {
         Self { is_unknown: true, ..Self::default() }
     }
 
+    /// Notes that the owner could not ask about its workers, which have until `deadline_ms` to be heard of.
+    pub fn await_until(&mut self, deadline_ms: i64) {
+        self.is_unknown = true;
+        self.awaited_until_ms = Some(deadline_ms);
+    }
+
+    /// Stops waiting for workers that nobody has heard of, if their time has passed.
+    pub fn stop_awaiting_at(&mut self, now_ms: i64) {
+        if self.awaited_until_ms.take_if(|deadline_ms| *deadline_ms < now_ms).is_some() {
+            self.is_unknown = false;
+        }
+    }
+
+    /// Whether some worker may have more to say.
+    pub fn are_awaited(&self) -> bool {
+        self.running > 0 || self.is_unknown
+    }
+
     /// Adds a worker as it stands.
     pub fn add(&mut self, worker: &RunRecord) {
         self.combine(worker, u64::saturating_add);
@@ -78,10 +96,12 @@ impl Workers {
 
     /// Makes the sum anew from all the workers that count. What it keeps of replaced ones stays.
     pub fn recount<'a>(&mut self, workers: impl IntoIterator<Item = &'a RunRecord>) {
-        let before = std::mem::take(self).stages;
-        self.stages.earlier = before.earlier;
-        self.stages.earlier_of_stages = before.earlier_of_stages;
-        self.stages.failures_in_stages = before.failures_in_stages;
+        let before = std::mem::take(self);
+        self.is_unknown = before.is_unknown;
+        self.awaited_until_ms = before.awaited_until_ms;
+        self.stages.earlier = before.stages.earlier;
+        self.stages.earlier_of_stages = before.stages.earlier_of_stages;
+        self.stages.failures_in_stages = before.stages.failures_in_stages;
         for worker in workers {
             self.add(worker);
         }
@@ -139,7 +159,11 @@ impl RunRecord {
             if workers.is_blamed_work_redone && workers.cause.is_some() && finished.cause.is_none() {
                 self.error = self.error.take().map(|error| with_retry_hint(&error, "step"));
             }
-            self.state = if self.error.is_some() { State::Failed } else { State::Committed };
+            self.state = match &self.error {
+                Some(_) => State::Failed,
+                None if workers.are_awaited() => State::Running,
+                None => State::Committed,
+            };
         }
         self.settle_figures();
         self.sharing = Some(Box::new(sharing));
@@ -156,22 +180,33 @@ impl RunRecord {
         Some(sharing.workers)
     }
 
+    /// The outcome and the resume points that a run which awaits workers ends with if nothing more is heard of any.
+    pub fn after_silence(&self) -> Self {
+        let mut run = self.clone();
+        let Some(mut workers) = run.unshare() else { return run };
+        workers.is_unknown = false;
+        workers.unsuccessful += std::mem::take(&mut workers.running);
+        workers.tasks.fail_the_running();
+        run.share(workers);
+        run
+    }
+
     /// Why the run fails, given that its owner's code finished and that it covers `workers`.
     fn failure_with(&self, workers: &Workers, finished: &Finished) -> Option<String> {
         let tasks = self.progress.tasks;
         let policy = self.settings.commit_policy;
         let own_cause = finished.cause.as_deref();
-        if workers.is_unknown {
-            // Tasks that nobody could ask about are not missing, and one of them may have succeeded.
-            return match policy {
-                CommitPolicy::Full => {
-                    failure(tasks, policy, None, own_cause).or_else(|| self.progress.stage_failure(policy))
-                }
-                CommitPolicy::Successful => None,
-            };
+        let mut required = self.settings.required_tasks;
+        if workers.are_awaited() {
+            // Workers may yet report the tasks that are missing, or the one success that a lenient policy asks for.
+            required = None;
+            if policy == CommitPolicy::Successful {
+                return None;
+            }
         }
         let worker_cause = workers.cause.as_ref().map(|(_, error)| error.as_str());
-        if let Some(failure) = self.progress.failure(&self.settings, own_cause.or(worker_cause)) {
+        let of_tasks = failure(tasks, policy, required, own_cause.or(worker_cause));
+        if let Some(failure) = of_tasks.or_else(|| self.progress.stage_failure(policy)) {
             return Some(failure);
         }
         let has_good_stage = self.progress.stages.iter().any(|stage| stage.outcome(policy).0 == State::Successful);
@@ -238,6 +273,38 @@ mod tests {
         sum.add(&good);
         run.share(sum);
         assert_eq!(run.state, State::Committed);
+    }
+
+    #[test]
+    fn a_run_is_running_until_its_workers_have_decided_it() {
+        use CommitPolicy::{Full, Successful};
+        use State::{Committed, Failed, Running};
+
+        // Each worker has one task, in its own state. After the run's state comes that which silence would give it.
+        let cases: [(_, &[State], _, _); 8] = [
+            (Full, &[Committed], None, (Committed, Committed)),
+            (Full, &[Committed, Running], None, (Running, Failed)),
+            (Full, &[Failed, Running], None, (Failed, Failed)),
+            (Full, &[Running], Some(2), (Running, Failed)),
+            (Full, &[Committed], Some(2), (Failed, Failed)),
+            (Successful, &[Failed, Running], None, (Running, Failed)),
+            (Successful, &[Committed, Running], None, (Running, Committed)),
+            (Successful, &[Committed, Running], Some(3), (Running, Failed)),
+        ];
+        for (commit_policy, states, required_tasks, expected) in cases {
+            let mut sum = Workers::default();
+            for &state in states {
+                let mut next = RunRecord { state, ..worker("w", 0, None) };
+                next.progress.tasks.started = 1;
+                next.progress.tasks.succeeded = (state == Committed).into();
+                next.progress.tasks.failed = (state == Failed).into();
+                sum.add(&next);
+            }
+            let mut run = finished_owner(commit_policy);
+            Arc::make_mut(&mut run.settings).required_tasks = required_tasks;
+            run.share(sum);
+            assert_eq!((run.state, run.after_silence().state), expected, "{commit_policy:?} {states:?}");
+        }
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl Priority {
     fn of_task(task: &TaskRecord) -> Self {
         match task.state {
             State::Failed | State::Cancelled => Self::FailedTask,
-            State::Successful if task.watermarks.high.is_some() => Self::ResumePoint,
+            State::Successful if task.watermarks.high.is_some() || task.cursor.is_some() => Self::ResumePoint,
             _ => Self::Detail,
         }
     }

@@ -1,0 +1,7 @@
+-- Runs that await their workers.
+
+-- Set in a run whose owner has ended before its workers: the state that it has once `deadline_ms` has passed.
+ALTER TABLE gobblin_otel_runs ADD COLUMN deadline_state VARCHAR(16);
+
+-- Earlier versions committed such a run, and gave it a deadline.
+UPDATE gobblin_otel_runs SET state = 'RUNNING', deadline_state = 'FAILED' WHERE state = 'COMMITTED' AND deadline_ms IS NOT NULL;
