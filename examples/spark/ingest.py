@@ -32,6 +32,8 @@ def main(folder: Path) -> None:
     # `pipe` passes no environment unless it is given one, and ignores exit codes unless asked.
     wanted = ("GOBBLIN_", "OTEL_", "TRACEPARENT", "TRACESTATE", "PATH", "HOME")
     env = {name: value for name, value in os.environ.items() if name.startswith(wanted)}
+    # With `spark.speculation`, the attempt that counts need not be the last.
+    env["GOBBLIN_SPECULATIVE"] = "true"
     with SparkContext(appName="ingest") as spark:
         shards = spark.parallelize(files, PARTITIONS).mapPartitions(with_heading)
         shards.pipe(shlex.join(["sh", "-c", WORKER]), env=env, checkCode=True).count()

@@ -103,6 +103,7 @@ diesel::table! {
         second_slot_rank -> Nullable<BigInt>,
         stages -> Nullable<Text>,
         work_key -> Nullable<BigInt>,
+        speculative_key -> Nullable<BigInt>,
     }
 }
 

@@ -30,6 +30,7 @@ pub(crate) struct WorkerRow {
     second_slot_rank: Option<i64>,
     stages: Option<String>,
     work_key: Option<i64>,
+    speculative_key: Option<i64>,
 }
 
 /// Selects the workers of the run with this key.
@@ -62,6 +63,8 @@ pub(crate) struct StoredWorker {
     pub second_slot: Option<Slot>,
     /// Whether a later attempt has taken its place, so that nothing of it counts.
     pub replaced: bool,
+    /// Whether that is because its whole speculative attempt has lost to another.
+    pub is_of_losing_attempt: bool,
     pub deadline_ms: Option<i64>,
     pub record: RunRecord,
 }
@@ -74,6 +77,7 @@ impl StoredWorker {
             slot: role.slot.map(|shard| Slot::new(&shard, record.start_ms)),
             second_slot: role.second_slot.map(|shard| Slot::new(&shard, record.start_ms)),
             replaced: false,
+            is_of_losing_attempt: false,
             deadline_ms: None,
             record,
         }
@@ -90,6 +94,12 @@ impl StoredWorker {
         if worker.is_step { Some(worker.within.last()?.withdrawal()) } else { None }
     }
 
+    /// See [`gobblin_core::model::Worker::speculative_slot`].
+    pub fn speculative_slot(&self) -> Option<Slot> {
+        let shard = self.record.worker.as_ref()?.speculative_slot.as_ref()?;
+        Some(Slot::new(shard, self.record.start_ms))
+    }
+
     fn work_key(&self) -> Option<i64> {
         Some(self.record.worker.as_ref()?.work? as i64)
     }
@@ -99,7 +109,13 @@ impl StoredWorker {
         let mut record: RunRecord = parse_json(&row.record, what)?;
         record.progress.stages = from_json(row.stages.as_deref(), what)?;
         let second_slot = row.second_slot_key.zip(row.second_slot_rank).map(|(key, rank)| Slot { key, rank });
-        Ok(Self { second_slot, replaced: row.replaced, deadline_ms: row.deadline_ms, ..Self::new(row.ordinal, record) })
+        Ok(Self {
+            second_slot,
+            replaced: row.replaced,
+            is_of_losing_attempt: row.replaced && row.speculative_key.is_some(),
+            deadline_ms: row.deadline_ms,
+            ..Self::new(row.ordinal, record)
+        })
     }
 
     fn to_row(&self, run_key: i64) -> WorkerRow {
@@ -122,10 +138,12 @@ impl StoredWorker {
             second_slot_rank: self.second_slot.map(|slot| slot.rank),
             stages: list_to_json(&self.record.progress.stages),
             work_key: self.work_key(),
+            speculative_key: self.speculative_slot().map(|slot| slot.key),
         };
         if self.replaced {
             row.slot_key = None;
             row.deadline_ms = None;
+            row.speculative_key.take_if(|_| !self.is_of_losing_attempt);
         }
         row
     }

@@ -8,9 +8,9 @@
 //! 4. Write tasks and workers, and read what the outcome of a shared run needs, if anything.
 //! 5. Write the runs, and commit.
 //!
-//! Only a run in which workers are replaced takes round trips of its own.
+//! Only a run in which workers are replaced, or may be speculative, takes round trips of its own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gobblin_core::model::{Logged, RunRecord, State, StepAttempt, Workers, ids};
@@ -23,7 +23,7 @@ use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final,
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
 use crate::ingest::write::{delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_run};
-use crate::ingest::{retries, starts};
+use crate::ingest::{retries, speculation, starts};
 
 /// The warning that a run keeps after the database has lost it once.
 const RESTORED: &str =
@@ -218,6 +218,7 @@ struct RunChange {
     reported: State,
     /// The attempts that the batch tells of for the first time, and that replace workers.
     retries: Vec<StepAttempt>,
+    speculative_slots: BTreeSet<i64>,
     must_recount: bool,
     is_changed: bool,
     now_ms: i64,
@@ -234,7 +235,16 @@ impl RunChange {
             // It has just been inserted. A stub gets no other deadline until its owner writes.
             run.deadline_ms = deadline(&run.record, now_ms);
         }
-        Self { run, sum, reported, retries: Vec::new(), must_recount: false, is_changed: false, now_ms }
+        Self {
+            run,
+            sum,
+            reported,
+            retries: Vec::new(),
+            speculative_slots: BTreeSet::new(),
+            must_recount: false,
+            is_changed: false,
+            now_ms,
+        }
     }
 
     fn apply_owner(&mut self, db: &mut Db, update: &RunUpdate<'_>, exceptions: &mut Exceptions) -> Result<()> {
@@ -311,6 +321,7 @@ impl RunChange {
             self.is_changed = true;
         }
         self.retries.append(&mut set.retries);
+        self.speculative_slots = set.speculative_slots;
         self.must_recount = set.must_recount;
         Ok(())
     }
@@ -320,9 +331,12 @@ impl RunChange {
         if !self.retries.is_empty() {
             self.must_recount |= retries::apply(db, self.run.key, &self.retries, self.sum.as_mut())?;
         }
-        match &mut self.sum {
-            Some(sum) if self.must_recount => retries::recount(db, self.run.key, sum),
-            _ => Ok(()),
+        let Some(sum) = &mut self.sum else { return Ok(()) };
+        let slots = std::mem::take(&mut self.speculative_slots);
+        self.must_recount |= speculation::settle(db, self.run.key, slots, is_final(&self.run.record), sum)?;
+        if self.must_recount {
+            retries::recount(db, self.run.key, sum)?;
         }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Writes down what readers already show: that a run or a worker whose heartbeat has stopped is lost, and that
 //! a run has stopped waiting for its workers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use diesel::prelude::*;
@@ -15,6 +16,7 @@ use crate::db::workers::lose_overdue;
 use crate::db::{Db, run};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::write::update_run;
+use crate::ingest::{retries, speculation};
 
 impl Store {
     /// The runs whose deadline has passed, as they are stored, in the order of their starts.
@@ -51,6 +53,9 @@ fn end_as_lost(db: &mut Db, id: &str) -> crate::db::Result<Option<Arc<RunRecord>
     }
     if let Some(mut sum) = sum {
         lose_overdue(db, run.key, &mut sum, now_ms, true)?;
+        if speculation::settle(db, run.key, BTreeSet::new(), true, &mut sum)? {
+            retries::recount(db, run.key, &mut sum)?;
+        }
         SharedOutcome::request(db, &run, sum, reported)?.apply(db, &mut run)?;
     }
     update_run(db, &mut run)?;

@@ -1,12 +1,14 @@
 //! Applies run events to the tables.
 
 pub(crate) mod batch;
+pub(crate) mod ending;
 pub(crate) mod fold;
 pub(crate) mod logs;
 mod lost;
 mod outcome;
 pub(crate) mod reduce;
-pub(crate) mod retries;
+mod retries;
+mod speculation;
 mod starts;
 pub(crate) mod summaries;
 #[cfg(test)]

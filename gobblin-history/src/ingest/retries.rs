@@ -9,12 +9,10 @@ use diesel::prelude::*;
 use gobblin_core::model::{StepAttempt, Workers};
 
 use crate::db::rows::STRIDE;
-use crate::db::runs::lock_run;
 use crate::db::schema::{step_attempts, workers};
 use crate::db::workers::{StoredWorker, WorkerRow, workers_of};
 use crate::db::{Db, Pending, Result, defer, request, run};
-use crate::ingest::outcome::SharedOutcome;
-use crate::ingest::write::{delete_tasks, update_run};
+use crate::ingest::write::delete_tasks;
 
 /// Notes that the worker with this ordinal lies within `step`, or with 0 just that the attempt has begun.
 pub(super) fn insert(db: &mut Db, run_key: i64, step: &StepAttempt, ordinal: i64) -> Result<()> {
@@ -78,13 +76,18 @@ pub(super) fn apply(db: &mut Db, run_key: i64, retries: &[StepAttempt], sum: Opt
         }
     }
     let mut must_recount = false;
-    for (ordinal, mut worker) in replaced {
-        must_recount |= sum.replace(&worker.record);
-        worker.replaced = true;
-        worker.update(db, run_key)?;
-        delete_tasks(db, run_key, ordinal * STRIDE, (ordinal + 1) * STRIDE - 1)?;
+    for worker in replaced.into_values() {
+        must_recount |= replace(db, run_key, worker, sum)?;
     }
     Ok(must_recount)
+}
+
+/// Takes a stored worker and its tasks out of its run. Returns whether the sum must be recounted.
+pub(super) fn replace(db: &mut Db, run_key: i64, mut worker: StoredWorker, sum: &mut Workers) -> Result<bool> {
+    worker.replaced = true;
+    worker.update(db, run_key)?;
+    delete_tasks(db, run_key, worker.ordinal * STRIDE, (worker.ordinal + 1) * STRIDE - 1)?;
+    Ok(sum.replace(&worker.record))
 }
 
 /// Makes `sum` anew from the run's workers, whose writes must be queued already.
@@ -94,16 +97,4 @@ pub(super) fn recount(db: &mut Db, run_key: i64, sum: &mut Workers) -> Result<()
     let workers = rows.into_iter().map(StoredWorker::read).collect::<Result<Vec<_>>>()?;
     sum.recount(workers.iter().map(|worker| &worker.record));
     Ok(())
-}
-
-/// Applies the owner's retries to its stored run, ahead of the events that carry them.
-pub(crate) fn apply_to_run(db: &mut Db, run_id: &str, retries: &[StepAttempt]) -> Result<()> {
-    let Some(mut run) = lock_run(db, run_id)? else { return Ok(()) };
-    let reported = run.record.state;
-    let Some(mut sum) = run.record.unshare() else { return Ok(()) };
-    if apply(db, run.key, retries, Some(&mut sum))? {
-        recount(db, run.key, &mut sum)?;
-    }
-    SharedOutcome::request(db, &run, sum, reported)?.apply(db, &mut run)?;
-    update_run(db, &mut run)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{Evidence, RunRecord, StepAttempt, TaskRecord, Workers};
+use gobblin_core::model::{Evidence, RunRecord, State, StepAttempt, TaskRecord, Workers};
 
 use crate::db::rows::{STRIDE, StoredRun, unsigned};
 use crate::db::schema::workers;
@@ -94,6 +94,8 @@ pub(super) struct WorkerSet {
     replaced_steps: BTreeSet<StepAttempt>,
     /// The retries that its workers have begun in this batch, and the withdrawals of the steps that were replaced.
     pub retries: Vec<StepAttempt>,
+    /// The keys of the speculative slots in which a worker has started or ended in this batch.
+    pub speculative_slots: BTreeSet<i64>,
     /// See [`Workers::replace`].
     pub must_recount: bool,
 }
@@ -107,6 +109,7 @@ impl WorkerSet {
             changed: BTreeSet::new(),
             replaced_steps: BTreeSet::new(),
             retries: Vec::new(),
+            speculative_slots: BTreeSet::new(),
             must_recount: false,
         }
     }
@@ -135,6 +138,7 @@ impl WorkerSet {
             self.retries.extend(worker.withdrawal());
         } else {
             sum.add(&worker.record);
+            self.speculative_slots.extend(worker.speculative_slot().map(|slot| slot.key));
         }
         self.changed.insert(worker.ordinal);
         self.insert(worker);
@@ -199,6 +203,9 @@ impl WorkerSet {
             let tasks = fold(&mut worker.record, &update.events);
             sum.add(&worker.record);
             worker.deadline_ms = deadline(&worker.record, now_ms);
+            if worker.record.state != State::Running {
+                self.speculative_slots.extend(worker.speculative_slot().map(|slot| slot.key));
+            }
             self.changed.insert(worker.ordinal);
             tasks
         };

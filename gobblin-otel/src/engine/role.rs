@@ -120,7 +120,8 @@ impl Role {
             services.diagnostics.warn_once("not shared", warning);
             Arc::make_mut(&mut record.settings).history = false;
         }
-        if joining.slots.first.is_none() && joining.slots.own_step.is_none() && joining.slots.earlier_attempts > 0 {
+        let Slots { first, speculative, own_step, earlier_attempts, .. } = &joining.slots;
+        if first.is_none() && speculative.is_none() && own_step.is_none() && *earlier_attempts > 0 {
             services.diagnostics.warn_once(
                 "unnamed attempt",
                 "GOBBLIN_ATTEMPT replaces no earlier attempt here; name the work with GOBBLIN_WORKER in each attempt",
@@ -139,6 +140,7 @@ impl Role {
         record.worker = Some(Worker {
             slot: joining.slots.first.clone(),
             second_slot: joining.slots.second.clone(),
+            speculative_slot: joining.slots.speculative.clone(),
             within: joining.within(),
             is_step: joining.slots.own_step.is_some(),
             work: Some(joining.slots.work),
@@ -213,7 +215,7 @@ impl Role {
             Some((_, workers)) => workers.clone(),
             None => Workers::default(),
         };
-        let workers = source.workers(&run.id, Vec::new(), 0).map_or(known, |(workers, _)| workers);
+        let workers = source.workers(&run.id, None, 0).map_or(known, |(workers, _)| workers);
         *watched = Some((Instant::now(), workers.clone()));
         Some(workers)
     }

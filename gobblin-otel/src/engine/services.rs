@@ -32,7 +32,7 @@ pub(crate) trait WorkerSource: Send + Sync {
     fn workers(
         &self,
         run_id: &Arc<str>,
-        retries: Vec<StepAttempt>,
+        final_retries: Option<Vec<StepAttempt>>,
         limit: usize,
     ) -> Result<(Workers, Vec<Arc<TaskRecord>>), String>;
 }

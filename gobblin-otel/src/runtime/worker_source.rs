@@ -48,9 +48,14 @@ impl WorkerSource for HistoryWorkers {
         self.database
     }
 
-    fn workers(&self, run_id: &Arc<str>, retries: Vec<StepAttempt>, limit: usize) -> Result<WorkerListing, String> {
+    fn workers(
+        &self,
+        run_id: &Arc<str>,
+        final_retries: Option<Vec<StepAttempt>>,
+        limit: usize,
+    ) -> Result<WorkerListing, String> {
         let run_id = run_id.clone();
-        let answer = self.reader.ask(self.timeout, move |reader| reader.read(&run_id, &retries, limit));
+        let answer = self.reader.ask(self.timeout, move |reader| reader.read(&run_id, final_retries.as_deref(), limit));
         answer.unwrap_or_else(|| Err(format!("no answer in {}", text::duration(self.timeout))))
     }
 }
@@ -63,12 +68,17 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&mut self, run_id: &str, retries: &[StepAttempt], limit: usize) -> Result<WorkerListing, String> {
+    fn read(
+        &mut self,
+        run_id: &str,
+        final_retries: Option<&[StepAttempt]>,
+        limit: usize,
+    ) -> Result<WorkerListing, String> {
         // A worker that died on this host has left its journal, long before its heartbeat is missed.
         for lost in delivery::replay(&self.journals, std::slice::from_ref(&self.route), &self.diagnostics).lost {
             self.diagnostics.warn(format_args!("a process was lost: {}", lost.summary()));
         }
-        let workers = self.store.workers(run_id, retries, limit).map_err(|error| text::with_causes(&*error));
+        let workers = self.store.workers(run_id, final_retries, limit).map_err(|error| text::with_causes(&*error));
         self.store.close();
         workers
     }

@@ -30,8 +30,14 @@ pub trait AlertStore: Send {
     fn listing(&mut self, run_id: &str, limit: usize) -> StoreResult<Option<Listing>>;
     /// The causes of the run's failed tasks, and the last lines of a log.
     fn explanation(&mut self, run_id: &str) -> StoreResult<Explanation>;
-    /// The sum of the run's workers, with up to `limit` of their tasks. Those that `retries` replace are left out.
-    fn workers(&mut self, run_id: &str, retries: &[StepAttempt], limit: usize) -> StoreResult<WorkerListing>;
+    /// The sum of the run's workers, with up to `limit` of their tasks. An owner that is ending gives its
+    /// `final_retries`: the workers that those replace are left out, and so are speculative attempts that have lost.
+    fn workers(
+        &mut self,
+        run_id: &str,
+        final_retries: Option<&[StepAttempt]>,
+        limit: usize,
+    ) -> StoreResult<WorkerListing>;
     /// The job of `run`, without any later run.
     fn facts_until(&mut self, run: &Arc<RunRecord>) -> StoreResult<JobFacts>;
     /// The job as it is now. `own` is its section in this process's settings.

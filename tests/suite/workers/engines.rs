@@ -3,9 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::history::{each, fields};
-use crate::support::database::{Database, Kind};
+use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::pipeline::Sandbox;
-use crate::support::provided;
+use crate::support::{eventually, provided};
+
+on_each_database!(the_speculative_attempt_that_succeeds_counts_whichever_is_killed);
 
 const MAPPER: &str = "mapreduce_task_attempt_id=attempt_17_0001_m_000003";
 
@@ -45,6 +47,48 @@ fn a_rerun_by_the_engine_replaces_the_earlier_attempt() {
             expected
         );
     }
+}
+
+fn the_speculative_attempt_that_succeeds_counts_whichever_is_killed(database: &Database) {
+    let sandbox = &database.sandbox;
+    let owner = sandbox.start(&["tasks=0", "handover=handover"]);
+    let workers = sandbox.env("GOBBLIN_RUN", std::fs::read_to_string(sandbox.path("handover")).unwrap());
+    let hadoop = |task: u32, attempt: u32| {
+        workers.env("mapreduce_task_attempt_id", format!("attempt_17_0001_m_00000{task}_{}", attempt - 1))
+    };
+    let named = |task: u32, attempt: u32| {
+        workers.set("worker", task.to_string()).set("attempt", attempt.to_string()).set("speculative", "true")
+    };
+    let contests = [[hadoop(1, 1), hadoop(1, 2)], [hadoop(2, 2), hadoop(2, 1)], [named(3, 1), named(3, 2)]];
+    for ([winner, loser], decided) in contests.into_iter().zip(0..) {
+        let winner = winner.start(&["role=orphans", "tasks=1", "task=won", "records=100"]);
+        let loser = loser.start(&["role=orphans", "tasks=1", "task=lost", "records=7"]);
+        eventually("both", || {
+            sandbox.query(&["show", "orders"])["workers"].as_u64().filter(|count| *count >= decided + 2)
+        });
+        winner.finish().code(0);
+        loser.kill();
+    }
+    // Both succeed, but the second is killed between its two steps.
+    for (attempt, task) in [(1, "task=first"), (2, "task=again"), (1, "task=second")] {
+        hadoop(4, attempt).run(&["role=orphans", "tasks=1", task, "records=1000"]).code(0);
+    }
+    for report in [owner.finish().code(0).report(), sandbox.query(&["show", "orders"])] {
+        assert_eq!(fields(&report, &["job state", "workers", "records"]), "COMMITTED|5|2304");
+        let mut names = each(&report["task states"], &["task name"]);
+        names.retain(|name| name != "last");
+        assert_eq!(names, ["won-0", "won-0", "won-0", "first-0", "second-0"]);
+    }
+}
+
+#[test]
+fn slurm_jobs_that_inherit_an_arrays_variables_are_shares_of_their_own() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox.with_path();
+    let script = "export SLURM_ARRAY_JOB_ID=700 SLURM_ARRAY_TASK_ID=3
+        SLURM_JOB_ID=801 gobblin exec --task europe -- false
+        SLURM_JOB_ID=802 SLURM_RESTART_COUNT=1 gobblin exec --task asia -- true";
+    sandbox.gobblin(&["exec", "--job", "orders", "--", "sh", "-c", script]).code(0);
+    assert_eq!(fields(&sandbox.query(&["show", "orders"]), &["job state", "tasks"]), "FAILED|2");
 }
 
 #[test]

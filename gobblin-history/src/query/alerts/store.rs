@@ -15,7 +15,7 @@ use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
 use crate::db::tasks::{TaskRow, whole_tasks};
 use crate::db::{Db, Result, run};
-use crate::ingest::retries;
+use crate::ingest::ending;
 use crate::query::logs;
 use crate::query::read::{RunRef, current_run};
 use crate::query::tasks::{records_of, unsuccessful};
@@ -56,13 +56,20 @@ impl AlertStore for Store {
         })?)
     }
 
-    fn workers(&mut self, run_id: &str, retries: &[StepAttempt], limit: usize) -> StoreResult<WorkerListing> {
-        if !retries.is_empty() {
-            self.call(|db| db.transaction(|db| retries::apply_to_run(db, run_id, retries)))?;
-        }
+    fn workers(
+        &mut self,
+        run_id: &str,
+        final_retries: Option<&[StepAttempt]>,
+        limit: usize,
+    ) -> StoreResult<WorkerListing> {
         // Most runs under `exec` have none, and one round trip tells.
-        if self.run(run_id)?.is_none_or(|run| run.sharing.is_none()) {
+        let Some(sharing) = self.run(run_id)?.and_then(|run| run.sharing.clone()) else {
             return Ok(Default::default());
+        };
+        if let Some(retries) = final_retries
+            && !(retries.is_empty() && sharing.workers.contested_slots.is_empty())
+        {
+            self.call(|db| db.transaction(|db| ending::prepare(db, run_id, retries)))?;
         }
         let Some((run, mut tasks)) = self.listing(run_id, limit)? else { return Ok(Default::default()) };
         tasks.retain(|task| ordinal_of(signed(task.number)) > 0);

@@ -110,7 +110,7 @@ impl Run {
         let source = self.role.worker_source(&self.services)?;
         // History may not have heard of these yet.
         let retries = lock(&self.tasks).as_ref()?.progress(&self.info).retries;
-        match source.workers(&start.id, retries, observer.tasks_wanted(start)) {
+        match source.workers(&start.id, Some(retries), observer.tasks_wanted(start)) {
             Ok((workers, tasks)) => {
                 if workers.running > 0 {
                     self.keep_logged(

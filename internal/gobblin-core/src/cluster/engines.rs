@@ -21,6 +21,11 @@ impl EngineShare {
         hadoop(environment).or_else(|| slurm(environment)).or_else(|| kubernetes(environment))
     }
 
+    /// Whether the engine may run two attempts at once, and kill the one that loses.
+    pub fn speculates(&self) -> bool {
+        self.engine == "hadoop"
+    }
+
     /// A name that no other share has: one Slurm job's element 3 is not another's.
     pub fn full_name(&self) -> String {
         let name = format!("{}/{}", self.job.as_deref().unwrap_or_default(), self.worker);

@@ -45,11 +45,13 @@ pub struct Placement {
     name: Option<String>,
     /// `GOBBLIN_ATTEMPT`.
     attempt: Option<u32>,
+    /// `GOBBLIN_SPECULATIVE`.
+    is_speculative: bool,
     /// Tells apart the copies of one command that `srun` starts.
     rank: Option<String>,
     step: Step,
     command_line: String,
-    /// What is wrong with `GOBBLIN_ATTEMPT`.
+    /// What is wrong with one of our variables.
     pub warning: Option<String>,
 }
 
@@ -60,7 +62,9 @@ pub struct Slots {
     pub first: Option<ShardAttempt>,
     /// See [`crate::model::Worker::second_slot`].
     pub second: Option<ShardAttempt>,
-    /// The one of the two that the user retries. The worker's own children are part of it.
+    /// See [`crate::model::Worker::speculative_slot`].
+    pub speculative: Option<ShardAttempt>,
+    /// The one of the first two that the user retries. The worker's own children are part of it.
     pub step: Option<ShardAttempt>,
     /// How many attempts came before this one.
     pub earlier_attempts: u32,
@@ -102,7 +106,7 @@ fn key_beneath(task: TaskKey, name: &str) -> u64 {
 }
 
 impl Placement {
-    /// Reads the engine's variables, `GOBBLIN_WORKER` and `GOBBLIN_ATTEMPT`.
+    /// Reads the engine's variables, `GOBBLIN_WORKER`, `GOBBLIN_ATTEMPT` and `GOBBLIN_SPECULATIVE`.
     pub fn of(environment: &Environment, step: Step) -> Self {
         let mut placement = Self {
             engine: EngineShare::of(environment),
@@ -118,6 +122,14 @@ impl Placement {
                 _ => {
                     placement.warning =
                         Some(format!("GOBBLIN_ATTEMPT is ignored: `{text}` is not a whole number from 1"))
+                }
+            }
+        }
+        if let Some(text) = environment.get("GOBBLIN_SPECULATIVE") {
+            match text.parse() {
+                Ok(is_speculative) => placement.is_speculative = is_speculative,
+                Err(_) => {
+                    placement.warning = Some(format!("GOBBLIN_SPECULATIVE is ignored: `{text}` is not true or false"))
                 }
             }
         }
@@ -195,12 +207,14 @@ impl Placement {
     /// The places that the engine, `GOBBLIN_WORKER` and `GOBBLIN_ATTEMPT` give.
     fn share_slots(&self, context: &RunContext) -> Slots {
         let is_inherited = self.fingerprint() == context.slot;
-        let engine = self.engine_slot(is_inherited);
+        let mut engine = self.engine_slot(is_inherited);
+        let speculative = engine.take_if(|_| self.engine.as_ref().is_some_and(EngineShare::speculates));
         let engine_attempt = self.engine.as_ref().and_then(|share| share.attempt);
         // Without a named share, the variable and `exec --attempt` number the same thing, and the flag wins.
         let has_flag = matches!(self.step, Step::Part { attempt: Some(_), .. });
         let attempt = if has_flag && self.name.is_none() { None } else { self.attempt };
-        let slots = Slots { earlier_attempts: attempt.or(engine_attempt).unwrap_or(1) - 1, ..Slots::default() };
+        let slots =
+            Slots { earlier_attempts: attempt.or(engine_attempt).unwrap_or(1) - 1, speculative, ..Slots::default() };
         let Some(name) = &self.name else {
             let step = self.step_slot(context);
             return match engine {
@@ -214,6 +228,9 @@ impl Placement {
             _ => key_beneath(context.task, &format!("/{name}")),
         };
         let named = Some(ShardAttempt { key, attempt: Some(self.attempt.unwrap_or(1)) });
+        if self.is_speculative {
+            return Slots { speculative: named.clone(), second: engine, step: named, ..slots };
+        }
         Slots { first: named.clone(), second: engine, step: named, ..slots }
     }
 

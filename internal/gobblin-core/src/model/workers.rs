@@ -1,6 +1,6 @@
 //! What a shared run and its workers store of one another. `totals` has the rules by which they add up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,9 @@ pub struct Worker {
     /// attempt has one place as that step, and another as a part of the engine's attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub second_slot: Option<ShardAttempt>,
+    /// Its place in an engine that may run several attempts at once, of which the last need not be the one that counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speculative_slot: Option<ShardAttempt>,
     /// The attempts of stages and steps that it lies within. A later attempt of any of them replaces it.
     #[serde(skip_serializing_if = "is_default")]
     pub within: Vec<StepAttempt>,
@@ -87,6 +90,9 @@ pub struct Workers {
     /// Those that have doubtful work, or that move no resume point.
     #[serde(skip_serializing_if = "is_default")]
     pub doubtful: u64,
+    /// The keys of the speculative slots in which several attempts still count.
+    #[serde(skip_serializing_if = "is_default")]
+    pub contested_slots: BTreeSet<i64>,
     /// The properties of workers that are the whole job.
     #[serde(skip_serializing_if = "is_default")]
     pub properties: Properties,

@@ -99,6 +99,7 @@ impl Workers {
         let before = std::mem::take(self);
         self.is_unknown = before.is_unknown;
         self.awaited_until_ms = before.awaited_until_ms;
+        self.contested_slots = before.contested_slots;
         self.stages.earlier = before.stages.earlier;
         self.stages.earlier_of_stages = before.stages.earlier_of_stages;
         self.stages.failures_in_stages = before.stages.failures_in_stages;
