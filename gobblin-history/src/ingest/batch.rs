@@ -287,6 +287,11 @@ impl RunChange {
                 sum.await_until(self.now_ms + silence_limit_ms(&run.record));
             }
         }
+        if let (Some(sum), Some(cursor)) = (&mut self.sum, &run.record.progress.cursor)
+            && before.cursor.as_ref() != Some(cursor)
+        {
+            sum.give_way_to(cursor, ids::now_us());
+        }
         if update.was_restored || exceptions.restored.iter().any(|id| **id == *run.record.id) {
             let warning = Logged { level: "WARN".into(), message: RESTORED.into(), count: 1 };
             if !run.record.warnings.contains(&warning) {

@@ -78,6 +78,8 @@ pub(crate) fn deadline(record: &RunRecord, now_ms: i64) -> Option<i64> {
 /// Applies `events` to `record`, and returns the tasks to store. No events stand for a heartbeat.
 pub(crate) fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> Tasks<'a> {
     let mut tasks = Tasks::default();
+    // It is history's own finding, which no event has.
+    let follows_us = record.worker.as_ref().map_or(0, |worker| worker.follows_us);
     let mut is_alive = events.is_empty();
     for event in events {
         if let Event::End(ended, _) = event
@@ -117,6 +119,9 @@ pub(crate) fn fold<'a>(record: &mut RunRecord, events: &[&'a Event]) -> Tasks<'a
         record.state = State::Running;
         record.lost = false;
         record.error = None;
+    }
+    if let Some(worker) = &mut record.worker {
+        worker.follows_us = follows_us;
     }
     tasks.new.retain(|_, task| !record.progress.has_replaced(task));
     tasks.late.retain(|_, task| !record.progress.has_replaced(task));

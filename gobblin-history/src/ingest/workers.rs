@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{Evidence, RunRecord, State, StepAttempt, TaskRecord, Workers};
+use gobblin_core::model::{Evidence, RunRecord, State, StepAttempt, TaskRecord, Workers, ids};
 
 use crate::db::rows::{STRIDE, StoredRun, unsigned};
 use crate::db::schema::workers;
@@ -124,7 +124,8 @@ impl WorkerSet {
     }
 
     /// Adds a new worker, and settles which attempts at its work count in `sum`.
-    pub fn register(&mut self, record: RunRecord, sum: &mut Workers) {
+    pub fn register(&mut self, mut record: RunRecord, sum: &mut Workers) {
+        sum.place_after_the_ended(&mut record, ids::now_us());
         let last = self.by_ordinal.keys().next_back().map_or(self.last_stored, |&last| last.max(self.last_stored));
         let mut worker = StoredWorker::new(last + 1, record);
         worker.replaced = worker.within().iter().any(|step| self.replaced_steps.contains(step));
@@ -211,9 +212,9 @@ impl WorkerSet {
         };
         self.retries.extend(new_retries(&before, &worker.record.progress));
         delete_replaced_tasks(db, run.key, worker.ordinal * STRIDE, &before, &worker.record.progress)?;
-        let new = renumbered(tasks.new, worker.ordinal);
+        let new = renumbered(tasks.new, worker);
         replace_tasks(db, run, &new.iter().collect::<Vec<_>>())?;
-        let late = renumbered(tasks.late, worker.ordinal);
+        let late = renumbered(tasks.late, worker);
         merge_tasks(db, run, &late.iter().collect::<Vec<_>>())?;
         if worker.record.evidence == Evidence::FutureClosed {
             // Readers look only at the run's own evidence.
@@ -241,10 +242,11 @@ impl WorkerSet {
     }
 }
 
-/// A worker's tasks, with the numbers that they have in its run.
-fn renumbered(tasks: BTreeMap<u64, &TaskRecord>, ordinal: i64) -> Vec<TaskRecord> {
+/// A worker's tasks, with the numbers and the cursors' places that they have in its run.
+fn renumbered(tasks: BTreeMap<u64, &TaskRecord>, worker: &StoredWorker) -> Vec<TaskRecord> {
     let renumber = |task: &TaskRecord| TaskRecord {
-        number: unsigned(ordinal * STRIDE) + task.number,
+        number: unsigned(worker.ordinal * STRIDE) + task.number,
+        cursor: task.cursor.as_ref().map(|cursor| worker.record.placed(cursor)),
         foreign_id: Some(task.id()),
         ..task.clone()
     };

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use gobblin_core::cluster::Slots;
 use gobblin_core::cluster::handover::{RunContext, rules_of};
-use gobblin_core::model::{CommitPolicy, JobSettings, RunRecord, StepAttempt, TaskKey, Worker, Workers, ids};
+use gobblin_core::model::{CommitPolicy, Cursor, JobSettings, RunRecord, StepAttempt, TaskKey, Worker, Workers, ids};
 use gobblin_core::support::sync::lock;
 
 use super::services::{Services, WorkerSource};
@@ -145,6 +145,8 @@ impl Role {
             is_step: joining.slots.own_step.is_some(),
             work: Some(joining.slots.work),
             attempt: joining.slots.attempt(),
+            handed_over_us: joining.context.last_cursor_us,
+            follows_us: 0,
             same_database: ours == *theirs,
             is_whole_job: joining.reason == JoinReason::SameJob,
         });
@@ -179,7 +181,16 @@ impl Role {
         let slot = placement.fingerprint();
         if let Some(joining) = &self.joined {
             let step = joining.slots.step.clone();
-            return RunContext { slot, traceparent, task, step, within: joining.within(), ..joining.context.clone() };
+            let last_cursor_us = joining.context.last_cursor_us.max(Cursor::last_time_us());
+            return RunContext {
+                slot,
+                traceparent,
+                task,
+                step,
+                within: joining.within(),
+                last_cursor_us,
+                ..joining.context.clone()
+            };
         }
         self.is_handed_over.store(run.settings.history, Relaxed);
         RunContext {
@@ -194,6 +205,7 @@ impl Role {
             backfill: run.settings.backfill,
             stage: None,
             within: Vec::new(),
+            last_cursor_us: Cursor::last_time_us(),
         }
     }
 

@@ -28,7 +28,7 @@ pub(crate) trait WorkerSource: Send + Sync {
     fn database(&self) -> u64;
 
     /// The sum of a run's workers and up to `limit` of their tasks, or why they cannot be had.
-    /// Those that `retries` replace are left out. It gives up after a few seconds.
+    /// An owner that is ending gives its `final_retries`, and gets only the workers that count. It gives up after a few seconds.
     fn workers(
         &self,
         run_id: &Arc<str>,

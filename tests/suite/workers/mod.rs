@@ -1,6 +1,8 @@
 //! One run across many processes.
 
 mod awaiting;
+#[cfg(unix)]
+mod clocks;
 mod engines;
 mod exec;
 mod identity;

@@ -78,8 +78,15 @@ impl PendingRuns {
                 let mut stored = StoredRun::read(row)?;
                 let Some(run) = self.0.get_mut(&stored.record.id) else { continue };
                 // Workers may have come since the owner asked.
-                if let Some(workers) = stored.record.unshare() {
-                    Arc::make_mut(&mut run.record).share(workers);
+                if let Some(mut workers) = stored.record.unshare() {
+                    let record = Arc::make_mut(&mut run.record);
+                    record.unshare();
+                    if let Some(cursor) = &record.progress.cursor
+                        && stored.record.progress.cursor.as_ref() != Some(cursor)
+                    {
+                        workers.give_way_to(cursor, ids::now_us());
+                    }
+                    record.share(workers);
                 }
                 if has_committed(&run.record) {
                     run_keys.push(stored.key);

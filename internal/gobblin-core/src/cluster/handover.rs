@@ -15,7 +15,7 @@ pub const VARIABLE: &str = "GOBBLIN_RUN";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// `1/<run id>/<job name>/<database>/<slot>/<traceparent>/<task>/<step>/<attempt>/<rules>`, and where
-/// they say anything, `/<backfill>/<stage>/<stage's attempt>/<within>`.
+/// they say anything, `/<backfill>/<stage>/<stage's attempt>/<within>/<last cursor's time>`.
 ///
 /// A later release may add fields, and an earlier one leaves out those after the `traceparent`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub struct RunContext {
     pub stage: Option<(String, u32)>,
     /// See [`crate::model::Worker::within`].
     pub within: Vec<StepAttempt>,
+    /// See [`crate::model::Worker::handed_over_us`].
+    pub last_cursor_us: u64,
 }
 
 /// Stands for the settings by which a run is judged and alerted of.
@@ -60,7 +62,7 @@ impl fmt::Display for RunContext {
             _ => (0, 0),
         };
         write!(f, "1/{run_id}/{job}/{database:x}/{slot:x}/{traceparent}/{task:x}/{step:x}/{attempt:x}/{rules:x}")?;
-        if !self.backfill && self.stage.is_none() && self.within.is_empty() {
+        if !self.backfill && self.stage.is_none() && self.within.is_empty() && self.last_cursor_us == 0 {
             return Ok(());
         }
         let (stage, stage_attempt) = self.stage.as_ref().map_or(("", 0), |(name, attempt)| (name, *attempt));
@@ -69,7 +71,11 @@ impl fmt::Display for RunContext {
             write!(f, "{key:x}.{attempt:x}.{start_ms:x}.{clock:x}_")?;
         }
         // The last character shows that the list is whole.
-        f.write_str("-")
+        f.write_str("-")?;
+        if self.last_cursor_us != 0 {
+            write!(f, "/{:x}-", self.last_cursor_us)?;
+        }
+        Ok(())
     }
 }
 
@@ -115,6 +121,9 @@ impl RunContext {
         }
         for field in within.strip_suffix('-').ok_or(DAMAGED)?.split_terminator('_') {
             self.within.push(step_attempt(field)?);
+        }
+        if let Some(time) = fields.get(4) {
+            self.last_cursor_us = hex(time.strip_suffix('-').ok_or(DAMAGED)?)?;
         }
         Ok(())
     }

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::fields::is_default;
+use super::ids;
 use crate::support::secrets::Secrets;
 
 /// The most bytes of a cursor.
@@ -32,12 +33,15 @@ struct Stored {
     masked: Option<String>,
     /// When it was recorded, in epoch microseconds. Within a process, a later cursor has a greater time.
     recorded_us: u64,
+    /// A time by another host's clock that it is known to follow, or 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    follows_us: u64,
 }
 
 impl Cursor {
     /// A cursor that is recorded now. One over the limit keeps no text, as a part of it would be wrong.
     pub fn new(text: &str, secrets: &Secrets) -> Self {
-        let mut stored = Stored { encoded: None, masked: None, recorded_us: next_time_us() };
+        let mut stored = Stored { encoded: None, masked: None, recorded_us: next_time_us(), follows_us: 0 };
         if text.len() <= CURSOR_LIMIT {
             stored.encoded = Some(utf8_percent_encode(text, ESCAPED).to_string());
             let masked = secrets.mask(text);
@@ -58,9 +62,27 @@ impl Cursor {
         self.0.masked.clone().or_else(|| self.expose()).unwrap_or_else(|| TOO_LONG.into())
     }
 
+    /// The time of the last cursor that this process has recorded, or 0.
+    pub fn last_time_us() -> u64 {
+        LAST_TIME_US.load(Relaxed)
+    }
+
+    /// The same cursor, known to have been recorded after `time_us` whatever its own clock said.
+    pub fn following(&self, time_us: u64) -> Self {
+        if time_us < self.time_us() {
+            return self.clone();
+        }
+        Self(Arc::new(Stored { follows_us: time_us, ..Stored::clone(&self.0) }))
+    }
+
+    /// The time by which it is ordered among the cursors of other processes.
+    pub fn time_us(&self) -> u64 {
+        self.0.recorded_us.max(self.0.follows_us.saturating_add(1))
+    }
+
     /// Whether it was recorded before `other`.
     pub fn is_before(&self, other: &Self) -> bool {
-        self.0.recorded_us < other.0.recorded_us
+        (self.time_us(), self.0.recorded_us) < (other.time_us(), other.0.recorded_us)
     }
 
     /// Puts `other` in the place of `kept` if it was recorded later.
@@ -84,10 +106,10 @@ impl fmt::Debug for Cursor {
     }
 }
 
+static LAST_TIME_US: AtomicU64 = AtomicU64::new(0);
+
 /// The time, made to rise even if the clock is set back.
 fn next_time_us() -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64);
-    LAST.fetch_max(now, Relaxed);
-    LAST.fetch_add(1, Relaxed)
+    LAST_TIME_US.fetch_max(ids::now_us(), Relaxed);
+    LAST_TIME_US.fetch_add(1, Relaxed) + 1
 }

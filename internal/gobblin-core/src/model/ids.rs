@@ -91,6 +91,11 @@ pub fn now_ms() -> i64 {
     epoch_ms(SystemTime::now())
 }
 
+/// The same in microseconds.
+pub fn now_us() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as u64)
+}
+
 /// This machine's name.
 pub fn host() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()

@@ -56,6 +56,12 @@ pub struct Worker {
     /// Which attempt at that work it is, from 1, or 0 if the engine does not number them.
     #[serde(skip_serializing_if = "is_default")]
     pub attempt: u32,
+    /// The time of the last cursor that the processes above it had recorded when they handed the run over, or 0.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handed_over_us: u64,
+    /// A time in the future of its own clock at which other workers had ended before it began, or 0. History sets it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_us: u64,
     /// Whether the owner names the same database, and so is sure to store the run there.
     pub same_database: bool,
     /// Whether it is a job of the run's own name, which joined because it was started within the run.
@@ -90,6 +96,9 @@ pub struct Workers {
     /// Those that have doubtful work, or that move no resume point.
     #[serde(skip_serializing_if = "is_default")]
     pub doubtful: u64,
+    /// The latest time at which one has ended, by whatever clock is furthest ahead.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_end_us: u64,
     /// The keys of the speculative slots in which several attempts still count.
     #[serde(skip_serializing_if = "is_default")]
     pub contested_slots: BTreeSet<i64>,
@@ -114,6 +123,9 @@ pub struct WorkerStages {
     pub(crate) sums: Vec<StageSum>,
     /// The last cursor of a worker that has succeeded.
     pub(crate) cursor: Option<Cursor>,
+    /// The [`Worker::handed_over_us`] of that worker.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) cursor_handed_over_us: u64,
     pub(crate) has_retried_tasks: bool,
     /// The last workers that were replaced.
     pub earlier: Vec<AttemptRecord>,

@@ -1,5 +1,6 @@
 //! How a run's tasks, stages and workers add up to its totals and its outcome.
 
+mod cursors;
 mod stages;
 mod tasks;
 mod workers;

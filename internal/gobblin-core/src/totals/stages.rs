@@ -94,9 +94,6 @@ impl WorkerStages {
 
     pub(super) fn add(&mut self, worker: &RunRecord) {
         self.has_retried_tasks |= worker.progress.has_retried_tasks;
-        if worker.state.is_success() {
-            Cursor::keep_later(&mut self.cursor, worker.progress.cursor.as_ref());
-        }
         for part in &worker.progress.stages {
             if let Some(sum) = self.sum_of(part) {
                 sum.record.add_part(part);

@@ -44,6 +44,7 @@ impl Workers {
         self.combine(worker, u64::saturating_add);
         self.counts.add(&worker.progress.counts);
         self.stages.add(worker);
+        self.add_cursor(worker);
         self.replaced.add(&worker.progress.replaced);
         self.watermarks.widen(worker.progress.watermarks);
         for logged in &worker.warnings {
@@ -90,7 +91,7 @@ impl Workers {
         let Progress { watermarks, cursor, stages, .. } = &worker.progress;
         let holds_resume_point = (watermarks.high.is_some() && watermarks.high == self.watermarks.high)
             || (watermarks.low.is_some() && watermarks.low == self.watermarks.low)
-            || (cursor.is_some() && *cursor == self.stages.cursor);
+            || cursor.as_ref().is_some_and(|cursor| Some(worker.placed(cursor)) == self.stages.cursor);
         holds_resume_point || (!stages.is_empty() && self.count <= MAX_WORKERS_RECOUNTED_FOR_TIMES)
     }
 
