@@ -4,12 +4,13 @@ use gobblin_otel::{History, Job, Task, job};
 
 use super::{Outcome, builder, monitored, reach};
 use crate::support::database::{Database, Kind, on_each_database};
-use crate::support::{assert_has, contents_under};
+use crate::support::{assert_has, contents_under, eventually};
 
 on_each_database!(
     a_cursor_comes_back_exactly_or_as_an_error,
     a_name_in_several_stages_needs_its_stage,
     all_of_a_jobs_points_come_at_once_and_outlast_pruning,
+    a_reader_that_has_connected_while_the_tables_were_made_finds_the_first_cursor,
 );
 
 fn stop_at(task: &Task, cursor: impl std::fmt::Display) -> Outcome {
@@ -61,6 +62,51 @@ fn a_cursor_comes_back_exactly_or_as_an_error(database: &Database) {
         assert_has(history.cursor("orders", "eu").unwrap_err().to_string(), "over the limit of 4096 bytes");
         assert_eq!(history.resume_points("orders").unwrap().high_watermark("eu").unwrap(), Some(3));
     });
+}
+
+/// MySQL makes tables one by one, and a reader that met half of them must not go on taking them for all there is.
+fn a_reader_that_has_connected_while_the_tables_were_made_finds_the_first_cursor(database: &Database) {
+    let mut first_run = database.sandbox.spawn(&["cursor=first", "sink=none"]);
+    let mut readers = Vec::new();
+    let mut pause = std::time::Duration::from_millis(10);
+    while !first_run.has_ended() {
+        if readers.len() == 12 {
+            // Those that stay have connected at all stages of the making.
+            readers = readers.into_iter().step_by(2).collect();
+            pause *= 2;
+        }
+        std::thread::sleep(pause);
+        let history = builder(database).history().unwrap();
+        history.job_cursor("orders").unwrap();
+        readers.push(history);
+    }
+    first_run.finish().code(0);
+    for history in readers {
+        assert_eq!(history.job_cursor("orders").unwrap().as_deref(), Some("first"));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn reading_all_points_takes_a_few_rows_for_each_task() {
+    const TASKS: u64 = 8000;
+    let database = Database::new(Kind::Postgres);
+    database.sandbox.run(&[&format!("tasks={TASKS}"), "records=0", "watermark=1", "sink=none"]).code(0);
+    // A session adds its figures to the statistics when it ends.
+    let rows_read = || {
+        let others = "FROM pg_stat_activity WHERE datname = current_database() AND usename = current_user";
+        eventually("the sessions' end", || (database.select(&["COUNT(*)"], others) == ["1"]).then_some(()));
+        let of_tasks = "FROM pg_stat_user_tables WHERE relname = 'gobblin_otel_tasks'";
+        database.select(&["seq_tup_read + idx_tup_fetch"], of_tasks)[0].parse::<u64>().unwrap()
+    };
+    for statistics in ["SELECT 1", "ANALYZE"] {
+        database.execute(statistics);
+        let before = rows_read();
+        let points = builder(&database).history().unwrap().resume_points("orders").unwrap();
+        assert_eq!(points.tasks().count() as u64, TASKS);
+        let read = eventually("the statistics", || Some(rows_read() - before).filter(|read| *read > 0));
+        assert!((TASKS..=4 * TASKS).contains(&read), "{read} rows after `{statistics}`");
+    }
 }
 
 fn load(job: &Job, stage: &str, attempt: u32, watermark: i64) -> Outcome {

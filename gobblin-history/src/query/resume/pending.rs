@@ -143,6 +143,6 @@ fn stored_tasks(db: &mut Db, job: &str, wanted: WantedTasks<'_>, run_keys: Vec<i
         let keys: Vec<_> = kinds.into_iter().filter_map(|kind| keys_sql(job, wanted, kind)).collect();
         condition += &format!(" AND t.watermark_key IN (SELECT k.watermark_key FROM ({}) AS k)", keys.join(" UNION "));
     }
-    let request = request_points(db, &condition)?;
+    let request = request_points(db, "gobblin_otel_tasks t", &condition)?;
     db.rows(request)
 }

@@ -3,7 +3,7 @@
 //! Two runs can be the last with a task. One is the last that was stored, which is wrong if it came late from a
 //! journal. The other has the task that started last, which is wrong if a clock was. The order of runs decides.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Nullable, Text};
@@ -21,6 +21,8 @@ use crate::query::read::runs_with_keys;
 
 /// Tasks are looked up under this many keys at a time.
 const KEYS_AT_ONCE: usize = 500;
+/// The index on `watermark_key` and `run_key`.
+const BY_RUN: &str = "gobblin_otel_tasks_by_watermark_run";
 
 /// The two runs that may hold the resume point under a key.
 #[derive(QueryableByName)]
@@ -45,8 +47,6 @@ pub(super) struct TaskPoint {
     #[diesel(sql_type = Nullable<BigInt>)]
     order_ms: Option<i64>,
     #[diesel(sql_type = BigInt)]
-    watermark_key: i64,
-    #[diesel(sql_type = BigInt)]
     pub number: i64,
     #[diesel(sql_type = Text)]
     pub name: String,
@@ -67,13 +67,15 @@ impl TaskPoint {
     }
 }
 
-/// Asks for the tasks that have resume points and meet `condition`, which calls the task `t`.
-pub(super) fn request_points(db: &mut Db, condition: &str) -> Result<Pending<TaskPoint>> {
+/// Asks for those of `tasks` that have resume points and meet `condition`. Both call the task `t`.
+pub(super) fn request_points(db: &mut Db, tasks: &str, condition: &str) -> Result<Pending<TaskPoint>> {
+    // The tasks must be read first.
+    let join = if db.dialect() == Dialect::Mysql { "STRAIGHT_JOIN" } else { "CROSS JOIN" };
     let sql = format!(
-        "SELECT r.run_key, r.id, r.start_ms, r.order_ms, t.watermark_key, t.number, t.name, t.stage, t.resume_cursor, \
+        "SELECT r.run_key, r.id, r.start_ms, r.order_ms, t.number, t.name, t.stage, t.resume_cursor, \
          t.start_ms AS task_start_ms, t.high_watermark \
-         FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key \
-         WHERE t.watermark_key IS NOT NULL AND {condition}"
+         FROM {tasks} {join} gobblin_otel_runs r \
+         WHERE r.run_key = t.run_key AND t.watermark_key IS NOT NULL AND {condition}"
     );
     request!(db, diesel::sql_query(&sql) => TaskPoint)
 }
@@ -99,7 +101,7 @@ pub(crate) fn holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<H
 fn find_holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet<(i64, i64)>> {
     // MySQL and MariaDB would go through every task for each key, if it were left to them.
     let hint = |index| if db.dialect() == Dialect::Mysql { format!("FORCE INDEX ({index})") } else { String::new() };
-    let [by_run, by_start] = ["gobblin_otel_tasks_by_watermark_run", "gobblin_otel_tasks_by_watermark"].map(hint);
+    let [by_run, by_start] = [BY_RUN, "gobblin_otel_tasks_by_watermark"].map(hint);
     let mut requests = Vec::new();
     for (kind, keys_sql) in queries {
         let has_point = if *kind == ResumeKind::Cursor { "AND l.resume_cursor IS NOT NULL" } else { "" };
@@ -171,19 +173,40 @@ fn task_points(db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<Vec<Ta
     pairs.sort_unstable_by_key(|&(key, run_key)| (run_key, key));
     let mut requests = Vec::new();
     for chunk in pairs.chunks(KEYS_AT_ONCE) {
-        let (keys, run_keys): (BTreeSet<_>, BTreeSet<_>) = chunk.iter().copied().unzip();
-        requests.push(request_points(
-            db,
-            &format!("t.watermark_key IN ({}) AND t.run_key IN ({})", list_sql(keys), list_sql(run_keys)),
-        )?);
+        requests.push(request_held_points(db, chunk)?);
     }
     let mut points = Vec::new();
     for request in requests {
-        points.extend(
-            db.rows(request)?.into_iter().filter(|point| holders.contains(&(point.watermark_key, point.run_key))),
-        );
+        points.extend(db.rows(request)?);
     }
     Ok(points)
+}
+
+/// Asks for the tasks under these pairs of a `watermark_key` and a run's key.
+///
+/// Each pair must be one look into the index on both. Left to themselves, planners read all of the run's tasks for each
+/// such query, which is quadratic.
+fn request_held_points(db: &mut Db, pairs: &[(i64, i64)]) -> Result<Pending<TaskPoint>> {
+    let values = Vec::from_iter(pairs.iter().map(|(key, run_key)| format!("({key}, {run_key})"))).join(", ");
+    let tasks = match db.dialect() {
+        Dialect::Sqlite => format!(
+            "(VALUES {values}) AS h CROSS JOIN gobblin_otel_tasks t INDEXED BY {BY_RUN} \
+             ON t.watermark_key = h.column1 AND t.run_key = h.column2"
+        ),
+        // Only that index gives this order, and `OFFSET` keeps the subquery from being merged into a join.
+        Dialect::Postgres => format!(
+            "(VALUES {values}) AS h CROSS JOIN LATERAL (SELECT * FROM gobblin_otel_tasks \
+             WHERE watermark_key = h.column1 AND run_key BETWEEN h.column2 AND h.column2 \
+             ORDER BY watermark_key, run_key OFFSET 0) AS t"
+        ),
+        Dialect::Mysql => format!("gobblin_otel_tasks t FORCE INDEX ({BY_RUN})"),
+    };
+    let mut condition = "TRUE".to_owned();
+    if db.dialect() == Dialect::Mysql {
+        let term = |(key, run_key): &(i64, i64)| format!("(t.watermark_key = {key} AND t.run_key = {run_key})");
+        condition = format!("({})", Vec::from_iter(pairs.iter().map(term)).join(" OR "));
+    }
+    request_points(db, &tasks, &condition)
 }
 
 pub(super) fn list_sql(numbers: impl IntoIterator<Item = i64>) -> String {
