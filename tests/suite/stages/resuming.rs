@@ -171,6 +171,40 @@ fn all_of_a_jobs_points_come_at_once_and_outlast_pruning(database: &Database) {
 }
 
 #[test]
+fn names_that_are_masked_alike_keep_their_own_points() {
+    let database = Database::new(Kind::Sqlite);
+    let names = [("s3://lake/token=BTC/day=1", 10), ("s3://lake/token=ETH/day=1", 900)];
+    let history = builder(&database).history().unwrap();
+    let reports = monitored(builder(&database), || {
+        for (name, point) in names {
+            job(name).run(|job| job.task("eu").run(|task| reach(task, point))).unwrap();
+        }
+        let work = |job: &Job| {
+            for (name, point) in names {
+                job.task(name).run(|task| reach(task, point))?;
+                load(job, name, 1, point)?;
+            }
+            job.task("postgres://etl:old-one@db/sales").run(|task| reach(task, 5))
+        };
+        job("orders").run(work).unwrap();
+    });
+    let points = history.resume_points("orders").unwrap();
+    for (name, point) in names {
+        assert_eq!(history.job_high_watermark(name).unwrap(), Some(point));
+        assert_eq!(history.high_watermark("orders", name).unwrap(), Some(point));
+        assert_eq!(points.high_watermark_in(name, "eu"), Some(point));
+    }
+    assert_eq!(points.high_watermark("postgres://etl:new-one@db/sales").unwrap(), Some(5));
+    // The names that it lists lead to their points too.
+    let unstaged = points.tasks().filter(|(stage, _)| stage.is_none());
+    let mut listed = Vec::from_iter(unstaged.map(|(_, task)| points.high_watermark(task).unwrap()));
+    listed.sort();
+    assert_eq!(listed, [Some(5), Some(10), Some(900)]);
+    let shown = serde_json::to_string(&reports).unwrap();
+    assert!(["BTC", "ETH", "old-one"].iter().all(|secret| !shown.contains(secret)), "{shown}");
+}
+
+#[test]
 fn a_lenient_commit_moves_the_jobs_points_only_if_all_its_work_is_done() {
     let database = Database::new(Kind::Sqlite);
     let lenient = || builder(&database).set("job.commit.policy", "successful");

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod assignments;
+mod identity;
 mod keys;
 mod known;
 mod patterns;
@@ -171,9 +172,21 @@ impl Secrets {
         fit(self.mask(text), limit)
     }
 
-    /// A job's or a task's name as it is stored.
+    /// A job's, a stage's or a task's name as it is stored. One that is masked gains a tag for what was hidden.
     pub fn name<'a>(&self, name: &'a str) -> Cow<'a, str> {
-        fit(replace(name, self.in_name(name)), NAME_LIMIT)
+        let found = self.in_name(name);
+        // A name that was stored may be given back, and a pattern could take its tag for a part of a secret.
+        let is_masked = |text: &str| text.contains(MASK) && self.in_name(text).is_empty();
+        if found.is_empty() || identity::untagged(name).is_some_and(is_masked) {
+            return text::clip(name, NAME_LIMIT);
+        }
+        let masked = replace(name, found);
+        // A URL's password does not say what the URL stands for, and may be changed, or weak enough to guess.
+        let identity = replace(name, patterns::url_passwords(name));
+        if masked == identity {
+            return fit(masked, NAME_LIMIT);
+        }
+        fit(identity::tagged(&masked, &identity).into(), NAME_LIMIT)
     }
 
     /// The name of a counter or the key of a property, as it is stored. It is no identity, so any long secret is masked.

@@ -63,7 +63,7 @@ fn secret_variables_are_masked_but_do_not_rename_jobs() {
     assert_eq!(secrets.mask("postgres root chroot sk_live_4eC39HqLy p@ssw0rd"), "*** *** chroot *** ***");
     let harmless = "/srv/orders https://example.com/oauth true";
     assert_eq!(secrets.mask(harmless), harmless);
-    assert_eq!(secrets.name("postgres-backup sk_live_4eC39HqLy"), "postgres-backup ***");
+    assert_eq!(identity::untagged(&secrets.name("postgres-backup sk_live_4eC39HqLy")), Some("postgres-backup ***"));
 }
 
 #[test]

@@ -1,0 +1,17 @@
+//! Keeps names apart that masking has made alike, as runs, attempts and resume points are all found by name.
+
+use siphasher::sip::SipHasher24;
+
+const DIGITS: usize = 16;
+
+/// `masked` with a tag that stands for `identity`. Stored names have these tags, so the hash must never change.
+pub(super) fn tagged(masked: &str, identity: &str) -> String {
+    // Unlike `fingerprint`, this hash cannot be worked backwards to a part of its text.
+    format!("{masked} #{:0DIGITS$x}", SipHasher24::new().hash(identity.as_bytes()))
+}
+
+/// `name` without its tag, if it has one.
+pub(super) fn untagged(name: &str) -> Option<&str> {
+    let (masked, tag) = name.rsplit_once(" #")?;
+    (tag.len() == DIGITS && tag.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(masked)
+}
