@@ -38,6 +38,7 @@ pub fn run(shape: &str, builder: gobblin_otel::Builder) -> Result<()> {
             "no_err_then_unwrap" => without_err().map_err(|error| panic!("{error}")),
             "deadline" => timeout(DEADLINE, pages()).await?,
             "stopped" => timeout(DEADLINE, pages()).await.unwrap_or(Ok(())),
+            "stopped_after_a_task" => timeout(DEADLINE, unpublished()).await.unwrap_or(Ok(())),
             "background" => with_background_task().await,
             "explained" => {
                 let other = gobblin_otel::job("other").run(|_| bail!("it failed"));
@@ -66,6 +67,16 @@ fn without_err() -> Result<()> {
 fn advance(watermark: i64) -> Result<()> {
     info!(gobblin.high_watermark = watermark);
     Ok(())
+}
+
+#[instrument(fields(gobblin.job = "orders"), err)]
+async fn unpublished() -> Result<()> {
+    #[gobblin_otel::task("eu")]
+    fn extract() {
+        info!(gobblin.high_watermark = 7);
+    }
+    extract();
+    pending().await
 }
 
 /// Page 1 never comes.

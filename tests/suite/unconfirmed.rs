@@ -71,6 +71,20 @@ fn a_future_moves_no_resume_point_and_says_what_to_write() {
     assert_eq!(stored_watermark(&sandbox), None);
 }
 
+#[cfg(unix)]
+#[test]
+fn the_confirmed_tasks_of_a_future_move_no_resume_point_even_under_exec() {
+    let script = "pipeline shape=stopped_after_a_task";
+    for command in [&["sh", "-c", script][..], &["gobblin", "exec", "--job", "orders", "--", "sh", "-c", script]] {
+        let sandbox = with_history().with_path();
+        sandbox.launch(sandbox.command(command[0], &command[1..])).finish().code(0);
+        let run = sandbox.query(&["show", "orders"]);
+        assert_eq!((&run["job state"], &run["task states"][0]["high watermark"]), (&json!("COMMITTED"), &json!(7)));
+        let history = gobblin_otel::builder().set("work.dir", sandbox.path("work").display()).history().unwrap();
+        assert_eq!((history.high_watermark("orders", "eu").unwrap(), stored_watermark(&sandbox)), (None, None));
+    }
+}
+
 #[test]
 fn a_span_that_a_background_task_holds_names_the_attribute() {
     let finished = Sandbox::new().run(&["shape=background"]).code(0);
@@ -118,6 +132,7 @@ fn a_tasks_future_moves_no_resume_point_but_a_loop_of_entries_does() {
     let report = &capture.reports()[0];
     let points = Vec::from_iter(report.tasks().iter().map(|task| (task.cursor(), task.high_watermark())));
     assert_eq!(points, [(None, None), (None, Some(3))]);
+    assert_eq!(report.high_watermark(), None, "the job's own could lie beyond the dropped task");
     assert_has(&capture.warnings()[0], "#[gobblin_otel::task]");
 }
 

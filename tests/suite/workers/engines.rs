@@ -63,9 +63,7 @@ fn the_speculative_attempt_that_succeeds_counts_whichever_is_killed(database: &D
     for ([winner, loser], decided) in contests.into_iter().zip(0..) {
         let winner = winner.start(&["role=orphans", "tasks=1", "task=won", "records=100"]);
         let loser = loser.start(&["role=orphans", "tasks=1", "task=lost", "records=7"]);
-        eventually("both", || {
-            sandbox.query(&["show", "orders"])["workers"].as_u64().filter(|count| *count >= decided + 2)
-        });
+        eventually("both", || sandbox.query(&["runs"])[0]["workers"].as_u64().filter(|count| *count >= decided + 2));
         winner.finish().code(0);
         loser.kill();
     }

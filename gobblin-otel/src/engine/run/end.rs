@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use gobblin_core::model::{CommitPolicy, Evidence, Explanation, Finished, Progress, State, TaskRecord, Workers};
+use gobblin_core::model::{CommitPolicy, Evidence, Explanation, Finished, Progress, State, TaskRecord, Workers, ids};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use gobblin_core::totals::{Ending, TOO_MANY_STAGES};
@@ -148,14 +148,17 @@ impl Run {
         if state == State::Committed || matches!(&ending, Ending::Failed(error) if error.ends_with(FAILED_BY_EXIT)) {
             record.evidence = notes.evidence;
         }
-        // No worker can make good a stage's own failure under this policy. Programs that know no stages go by `finished`.
+        // No worker can make good a stage's own failure under this policy.
         let policy = record.settings.commit_policy;
         let is_decided = policy == CommitPolicy::Full && record.progress.stage_cause().is_some();
         let is_open = ending == Ending::Finished && !is_decided;
         record.state = state;
         record.error = error;
         record.settle_figures();
-        if let Some((workers, tasks)) = workers {
+        if let Some((mut workers, tasks)) = workers {
+            if let Some(cursor) = &record.progress.cursor {
+                workers.give_way_to(cursor, ids::now_us());
+            }
             if is_open {
                 record.finished = Some(Finished { cause: table.cause() });
             }

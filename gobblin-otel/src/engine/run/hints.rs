@@ -38,11 +38,11 @@ impl Run {
                  mark the job's function with `#[gobblin_otel::job]`, or add `ret` to its `#[instrument]`"
             );
             self.hint("unconfirmed future", warning);
-        } else if parts.has_unconfirmed_future() && parts.has_resume_point() {
+        } else if parts.has_unconfirmed_future() && (notes.has_resume_point() || parts.has_resume_point()) {
             let warning = format!(
-                "tasks or stages of `{job}` move no cursor or watermark, as the plain span of a future does not show whether \
-                 that finished; mark their functions with `#[gobblin_otel::task]` or `#[gobblin_otel::stage]`, or add `ret` \
-                 to their `#[instrument]`"
+                "`{job}` and some of its tasks or stages move no cursor or watermark, as the plain span of a future does not \
+                 show whether that finished; mark their functions with `#[gobblin_otel::task]` or `#[gobblin_otel::stage]`, \
+                 or add `ret` to their `#[instrument]`"
             );
             self.hint("unconfirmed future", warning);
         }
@@ -50,8 +50,7 @@ impl Run {
 
     pub(super) fn warn_of_missing_stage(&self, ended: &RunRecord) {
         let Some(name) = &ended.settings.records_from else { return };
-        let is_whole =
-            ended.sharing.as_ref().is_none_or(|sharing| !sharing.workers.is_unknown && sharing.workers.running == 0);
+        let is_whole = ended.sharing.as_ref().is_none_or(|sharing| !sharing.workers.are_awaited());
         if ended.worker.is_some() || !is_whole || ended.progress.all_work.is_some() {
             return;
         }
