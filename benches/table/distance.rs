@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use diesel_async::{AsyncConnection, AsyncMysqlConnection, AsyncPgConnection, SimpleAsyncConnection};
+use anyhow::ensure;
 use gobblin_core::support::text::counted;
 
 use crate::Table;
 use crate::measure::{built, command, measure, workload};
 use crate::proxy::Proxy;
+use crate::servers::{SERVERS, create_database};
 
 const BACKLOG: u64 = 500;
 const MAX_ROUND_TRIPS: u64 = 15;
@@ -25,18 +25,7 @@ struct Distant {
 
 impl Distant {
     fn new(name: &'static str, scheme: &str, variable: &str) -> anyhow::Result<Self> {
-        let provided = |name| std::env::var(name).with_context(|| format!("{name} is not set; run scripts/bench"));
-        let port: u16 = provided(variable)?.parse()?;
-        let login = format!("{scheme}://tester:{}@127.0.0.1", provided("TEST_DATABASE_PASSWORD")?);
-        let create = format!("CREATE DATABASE {DATABASE}");
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            if scheme == "postgres" {
-                AsyncPgConnection::establish(&format!("{login}:{port}/postgres")).await?.batch_execute(&create).await?;
-            } else {
-                AsyncMysqlConnection::establish(&format!("{login}:{port}/mysql")).await?.batch_execute(&create).await?;
-            }
-            anyhow::Ok(())
-        })?;
+        let (login, port) = create_database(scheme, variable, DATABASE)?;
         let relay = Proxy::to(port);
         Ok(Self { name, url: format!("{login}:{}/{DATABASE}", relay.port), relay })
     }
@@ -105,12 +94,7 @@ impl Distant {
 }
 
 pub fn run(table: &mut Table) -> anyhow::Result<()> {
-    let servers = [
-        ("PostgreSQL", "postgres", "TEST_POSTGRES_PORT"),
-        ("MariaDB", "mysql", "TEST_MARIADB_PORT"),
-        ("MySQL", "mysql", "TEST_MYSQL_PORT"),
-    ];
-    for (name, scheme, variable) in servers {
+    for (name, scheme, variable) in SERVERS {
         let server = Distant::new(name, scheme, variable)?;
         let dir = tempfile::tempdir()?;
         server.empty_job(table, dir.path())?;

@@ -10,6 +10,7 @@ mod pipelines;
 #[path = "../../tests/suite/support/proxy.rs"]
 mod proxy;
 mod queries;
+mod servers;
 mod storing;
 mod workloads;
 
@@ -26,7 +27,7 @@ impl Table {
 
 type Section = fn(&mut Table) -> anyhow::Result<()>;
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("counting", counting::run),
     ("events", pipelines::events),
     ("logs", pipelines::logs),
@@ -37,6 +38,7 @@ const SECTIONS: [(&str, Section); 10] = [
     ("start", pipelines::start),
     ("memory", pipelines::memory),
     ("queries", queries::run),
+    ("jobs", queries::many_jobs),
 ];
 
 fn main() -> anyhow::Result<()> {

@@ -14,6 +14,7 @@ use gobblin_core::support::text::fingerprint;
 
 use crate::Table;
 use crate::measure::{built, command, measure, median, workload};
+use crate::servers::{self, SERVERS};
 
 const ROUNDS: usize = 11;
 const READERS: usize = 50;
@@ -33,25 +34,33 @@ fn execute(dir: &Path, sql: &str) -> anyhow::Result<()> {
     Ok(connection.batch_execute(&format!("PRAGMA cache_size = -1000000; BEGIN; {sql}; COMMIT"))?)
 }
 
-/// Copies the first run `runs` times for each of `names`, `step_ms` apart.
-/// Every 23rd copy has failed.
-fn fill(dir: &Path, names: &[String], runs: u64, step_ms: u64) -> anyhow::Result<()> {
+/// SQL for any database that copies the first run `runs` times for each of `names`, `step_ms` apart.
+/// Every 23rd copy has failed. `gobblin migrate` then gives the jobs their summaries.
+fn fill_sql(names: &[String], runs: u64, step_ms: u64) -> String {
     let jobs: Vec<_> = names.iter().map(|name| format!("({}, '{name}')", fingerprint(name) as i64)).collect();
-    let sql = format!(
-        "WITH RECURSIVE steps (n) AS (SELECT {runs} UNION ALL SELECT n - 1 FROM steps WHERE n > 1),
-             j (job_key, name) AS (VALUES {})
-         INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, duration_ms, records, bytes, tasks,
-             succeeded_tasks, failed_tasks, cancelled_tasks, {COPIED})
-         SELECT 'job_' || j.name || '_' || (r.start_ms - n * {step_ms}), j.job_key, j.name,
-             CASE (j.job_key / 7 + n) % 23 WHEN 0 THEN 'FAILED' ELSE 'COMMITTED' END,
-             r.start_ms - 7200000 - n * {step_ms} + j.job_key % 3600000, 60000 + n % 100, 1000000 + n * 999, 90000000,
-             0, 0, 0, 0, {COPIED}
-         FROM steps CROSS JOIN j CROSS JOIN gobblin_otel_runs r WHERE r.run_key = 1;
-         INSERT OR IGNORE INTO gobblin_otel_jobs (job_key, name, recent_from_ms, last_start_ms)
-         SELECT job_key, job_name, MAX(start_ms) - 13 * {step_ms}, MAX(start_ms) FROM gobblin_otel_runs GROUP BY job_key",
+    let start = format!("r.start_ms - 7200000 - n * {step_ms} + j.job_key % 3600000");
+    format!(
+        "DELETE FROM gobblin_otel_jobs;
+         INSERT INTO gobblin_otel_jobs (job_key, name) VALUES {};
+         INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, order_key, duration_ms, records, bytes,
+             tasks, succeeded_tasks, failed_tasks, cancelled_tasks, {COPIED})
+         WITH RECURSIVE steps (n) AS (
+             SELECT run_key * {runs} FROM gobblin_otel_runs WHERE run_key = 1 UNION ALL SELECT n - 1 FROM steps WHERE n > 1
+         )
+         SELECT CONCAT('job_', j.name, '_', {start}, '000000'), j.job_key, j.name,
+             CASE (j.job_key % 23 + 23 + n) % 23 WHEN 0 THEN 'FAILED' ELSE 'COMMITTED' END,
+             {start}, ({start}) * 1000000, 60000 + n % 100, 1000000 + n * 999, 90000000, 0, 0, 0, 0, {COPIED}
+         FROM steps CROSS JOIN gobblin_otel_jobs j CROSS JOIN gobblin_otel_runs r WHERE r.run_key = 1;
+         INSERT INTO gobblin_otel_jobs (job_key, name)
+         SELECT r.job_key, r.job_name FROM gobblin_otel_runs r LEFT JOIN gobblin_otel_jobs j ON j.job_key = r.job_key
+         WHERE r.run_key = 1 AND j.job_key IS NULL",
         jobs.join(","),
-    );
-    execute(dir, &sql)
+    )
+}
+
+fn fill(dir: &Path, names: &[String], runs: u64, step_ms: u64) -> anyhow::Result<()> {
+    execute(dir, &fill_sql(names, runs, step_ms))?;
+    measure(command(&built("gobblin")?, dir, &[]).arg("migrate")).map(drop)
 }
 
 /// `gobblin serve`, which is ended when this is dropped.
@@ -61,8 +70,8 @@ struct Server {
 }
 
 impl Server {
-    fn start(dir: &Path) -> anyhow::Result<Self> {
-        let mut serve = command(&built("gobblin")?, dir, &[]);
+    fn start(dir: &Path, variables: &[(&str, &str)]) -> anyhow::Result<Self> {
+        let mut serve = command(&built("gobblin")?, dir, variables);
         let mut process = serve.args(["serve", "--address", "127.0.0.1:0"]).stdout(Stdio::piped()).spawn()?;
         let mut greeting = String::new();
         BufReader::new(process.stdout.take().context("no stdout")?).read_line(&mut greeting)?;
@@ -118,7 +127,7 @@ impl History {
         fill(dir.path(), &names, 100, 86_400_000)?;
         let shown = measure(command(&built("gobblin")?, dir.path(), &[]).args(["show", "orders"]))?.output;
         let run_id = shown.split_whitespace().nth(2).context("no id")?.to_owned();
-        Ok(Self { server: Server::start(dir.path())?, run_id, dir })
+        Ok(Self { server: Server::start(dir.path(), &[])?, run_id, dir })
     }
 
     /// The milliseconds of a page, if `query` is a path, or else of a command line.
@@ -276,4 +285,33 @@ pub fn run(table: &mut Table) -> anyhow::Result<()> {
     schedules(table)?;
     reports(table)?;
     retention(table)
+}
+
+/// The lists of all jobs on each database, where each of 10,000 jobs has 20 runs.
+pub fn many_jobs(table: &mut Table) -> anyhow::Result<()> {
+    const LIMIT_MS: f64 = 500.0;
+    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| format!("job-{number}")).collect();
+    let sql = fill_sql(&names, 20, 86_400_000);
+    let mut databases = vec![("SQLite", None)];
+    for (name, scheme, variable) in SERVERS {
+        let (login, port) = servers::create_database(scheme, variable, "many_jobs")?;
+        databases.push((name, Some(format!("{login}:{port}/many_jobs"))));
+    }
+    for (name, url) in databases {
+        let dir = tempfile::tempdir()?;
+        let variables = Vec::from_iter(url.as_deref().map(|url| ("GOBBLIN_JOB_HISTORY_STORE_URL", url)));
+        workload("run", 1, dir.path(), &variables)?;
+        match &url {
+            Some(url) => servers::execute(url, &sql)?,
+            None => execute(dir.path(), &sql)?,
+        }
+        measure(command(&built("gobblin")?, dir.path(), &variables).arg("migrate"))?;
+        let server = Server::start(dir.path(), &variables)?;
+        for path in ["/api/jobs", "/metrics"] {
+            let time_ms = median((0..ROUNDS).map(|_| server.fetch(path)).collect::<anyhow::Result<Vec<_>>>()?) * 1000.0;
+            let work = format!("`{path}` of 10,000 jobs, {name}");
+            table.row(&work, format!("{time_ms:.0} ms"), String::new(), format!("({LIMIT_MS} ms)"), time_ms < LIMIT_MS);
+        }
+    }
+    Ok(())
 }

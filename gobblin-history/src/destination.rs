@@ -250,14 +250,16 @@ impl HistoryDestination {
                 Event::End(run, _) => {
                     let may_have_log = self.logged.remove(&run.id) || run.has_workers() || run.lost;
                     if may_have_log && run.worker.is_none() && run.settings.history {
-                        jobs.insert(&run.name, run.settings.log_limits.keep);
+                        let (keep, endings) = jobs.entry(&run.name).or_insert((0, 0));
+                        *keep = run.settings.log_limits.keep;
+                        *endings += 1;
                     }
                 }
                 _ => {}
             }
         }
-        for (job, keep) in jobs {
-            if let Err(error) = self.store.keep_latest_logs(job, keep) {
+        for (job, (keep, endings)) in jobs {
+            if let Err(error) = self.store.keep_latest_logs(job, keep, endings) {
                 let warning = format_args!("old logs are not removed: {}", text::with_causes(&error));
                 self.diagnostics.warn_once("old logs", warning);
             }

@@ -70,7 +70,7 @@ fn diff_says_what_has_changed_since_the_last_good_run(database: &Database) {
 fn stats_and_the_sql_recipes_add_up_a_span_of_time(database: &Database) {
     let sandbox = &database.sandbox;
     sandbox.run(&["records=999", "fail=2"]).quiet();
-    database.execute("UPDATE gobblin_otel_runs SET start_ms = start_ms - 31 * 86400000.0");
+    database.move_runs_back(31 * 86_400_000);
     for script in [
         &["records=1"][..],
         &["records=2"],

@@ -46,7 +46,7 @@ struct RunJson {
 impl From<&RunSummary> for RunJson {
     fn from(run: &RunSummary) -> Self {
         Self {
-            id: run.id.clone().unwrap_or_default(),
+            id: run.id.clone(),
             state: run.state,
             start_ms: run.start_ms,
             duration: run.duration_ms,
@@ -75,9 +75,9 @@ impl Selection {
 
 /// The selected jobs, by name.
 pub fn to_json(store: &mut Store, attention: &Attention, selection: Selection) -> Result<Vec<JobJson>, HistoryError> {
-    let mut summaries = store.jobs_with_run_ids()?;
+    let mut summaries = store.jobs()?;
     summaries.retain(|job| selection.takes(attention, &job.name));
-    let last_ids: Vec<_> = summaries.iter().filter_map(|job| job.last.id.as_deref()).collect();
+    let last_ids: Vec<_> = summaries.iter().map(|job| job.last.id.as_str()).collect();
     let mut last_runs: HashMap<_, _> =
         store.runs_with_ids(&last_ids)?.into_iter().map(|run| (run.name.clone(), run)).collect();
     let without_runs = |name: &str| {

@@ -52,7 +52,7 @@ fn snooze(job: &JobStatus) -> Markup {
 /// The state of a job's `last` run, after any failure that it has not made good.
 pub fn job_badge(urls: &Urls, last: &RunSummary, status: Option<&JobStatus>, is_in_row: bool) -> Markup {
     let failure = status.and_then(JobStatus::failure);
-    let is_last = failure.is_some_and(|failure| failure.run_id.as_deref() == last.id.as_deref());
+    let is_last = failure.is_some_and(|failure| failure.run_id.as_deref() == Some(&last.id));
     let of_last = html! {
         // A success that makes nothing good must not look like one that does.
         @if failure.is_some() && last.state == State::Committed { "a later run" } @else { (badge(last.state, last.is_lost)) }
@@ -64,7 +64,7 @@ pub fn job_badge(urls: &Urls, last: &RunSummary, status: Option<&JobStatus>, is_
         }
         @if !is_last {
             @if failure.is_some() { " " span.faint { "then" } " " }
-            (run_link(urls, last.id.as_deref(), is_in_row, of_last))
+            (run_link(urls, Some(&last.id), is_in_row, of_last))
         }
     }
 }

@@ -120,7 +120,7 @@ fn row(urls: &Urls, job: &JobSummary, status: Option<&JobStatus>) -> Markup {
             td.whole { span.strip {
                 @for run in job.recent().rev() {
                     @let label = format!("{}, {}, {}", display::state(run.state, run.is_lost), display::time(run.start_ms), text::counted(run.records, "record"));
-                    a.(widgets::class(run.state)) href=[run.id.as_deref().map(|id| urls.run(id))] tabindex="-1" data-tip aria-label=(label) {
+                    a.(widgets::class(run.state)) href=(urls.run(&run.id)) tabindex="-1" data-tip aria-label=(label) {
                         (widgets::sign(run.state, run.is_lost))
                     }
                 }

@@ -10,8 +10,10 @@ use crate::db::schema::{log_lines, logs};
 use crate::db::store::Store;
 use crate::db::{Db, Result, defer, run};
 
-/// After `job.log.keep` has been lowered, each run removes so many logs, which keeps it brief.
-const LOGS_AT_ONCE: usize = 10;
+/// After `job.log.keep` has been lowered, each ending removes so many logs, which keeps it brief.
+const LOGS_PER_ENDING: usize = 10;
+/// A transaction removes so many.
+const LOGS_AT_ONCE: usize = 200;
 
 #[derive(QueryableByName)]
 struct LoggedRun {
@@ -32,11 +34,11 @@ pub(super) fn remove(db: &mut Db, run_keys: &[i64]) -> Result<()> {
     })
 }
 
-fn keep_latest(db: &mut Db, job: &str, keep: usize) -> Result<()> {
+fn keep_latest(db: &mut Db, job: &str, keep: usize, endings: usize) -> Result<()> {
     let sql = format!(
         "SELECT l.run_key, r.state FROM (SELECT DISTINCT run_key FROM gobblin_otel_logs WHERE job_key = {}) AS l \
          LEFT JOIN gobblin_otel_runs r ON r.run_key = l.run_key \
-         ORDER BY COALESCE(r.order_ms, r.start_ms) DESC, l.run_key DESC",
+         ORDER BY r.order_key DESC, l.run_key DESC",
         job_key(job)
     );
     let (mut good, mut others) = (0, 0);
@@ -56,12 +58,13 @@ fn keep_latest(db: &mut Db, job: &str, keep: usize) -> Result<()> {
             needless.push(run_key);
         }
     }
-    remove(db, &needless[needless.len().saturating_sub(LOGS_AT_ONCE)..])
+    let oldest = &needless[needless.len().saturating_sub(endings * LOGS_PER_ENDING)..];
+    oldest.chunks(LOGS_AT_ONCE).try_for_each(|run_keys| remove(db, run_keys))
 }
 
 impl Store {
-    /// Keeps the logs of the job's last `keep` good runs, and of as many others.
-    pub(crate) fn keep_latest_logs(&mut self, job: &str, keep: usize) -> Result<(), HistoryError> {
-        self.call(|db| keep_latest(db, job, keep))
+    /// Keeps the logs of the job's last `keep` good runs, and of as many others, after so many `endings` of its runs.
+    pub(crate) fn keep_latest_logs(&mut self, job: &str, keep: usize, endings: usize) -> Result<(), HistoryError> {
+        self.call(|db| keep_latest(db, job, keep, endings))
     }
 }

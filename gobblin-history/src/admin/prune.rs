@@ -14,13 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use super::logs;
 use crate::db::error::HistoryError;
+use crate::db::order::{CLOCK_TOLERANCE_MS, first_key_at};
 use crate::db::rows::job_key;
-use crate::db::schema::{alerts, runs, step_attempts, tasks, workers};
+use crate::db::runs::lock_job;
+use crate::db::schema::{alerts, jobs, runs, step_attempts, tasks, workers};
 use crate::db::store::Store;
 use crate::db::tasks::ResumeKind;
-use crate::db::{Db, Result, defer, run};
+use crate::db::{Db, Result, defer, run, summaries};
 use crate::query::listing::{self, ListedRun, Selection};
-use crate::query::order::RunOrder;
 use crate::query::resume::stored::{holders, job_holder};
 
 /// The most that one step goes through. A step is one transaction, and takes a few round trips.
@@ -115,23 +116,23 @@ pub(super) struct Pruner {
 impl Pruner {
     pub fn new(db: &mut Db, pruning: &Pruning<'_>) -> Result<Self> {
         let job_key = job_key(pruning.job);
-        let order = RunOrder::read(db, Some(job_key))?;
+        let now = db.request_now()?;
         let of_job = Selection { job_key: Some(job_key), ..Selection::default() };
-        let latest = listing::newest(db, &order, &of_job, 2)?;
+        let latest = listing::newest(db, &of_job, 2)?;
         let mut kept_whole = Vec::from_iter(latest.first().map(|last| last.position.key));
-        let is_no_backfill = listing::backfill_sql("r", false);
         for state in [None, Some(State::Committed)] {
-            let regular = Selection { state, condition: Some(&is_no_backfill), ..of_job.clone() };
-            kept_whole.extend(listing::newest(db, &order, &regular, 1)?.first().map(|run| run.position.key));
+            let regular = Selection { state, is_regular: true, ..of_job.clone() };
+            kept_whole.extend(listing::newest(db, &regular, 1)?.first().map(|run| run.position.key));
         }
         let mut job_holders = Vec::new();
         for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
-            job_holders.extend(job_holder(db, &order, job_key, kind)?.map(|run| run.position.key));
+            job_holders.extend(job_holder(db, job_key, kind)?.map(|run| run.position.key));
         }
+        let now_ms = db.row(now)?;
         Ok(Self {
             job_key,
-            cutoff_ms: order.now_ms.saturating_sub(pruning.older_than.as_millis().try_into().unwrap_or(i64::MAX)),
-            horizon_ms: order.horizon_ms(),
+            cutoff_ms: now_ms.saturating_sub(pruning.older_than.as_millis().try_into().unwrap_or(i64::MAX)),
+            horizon_ms: now_ms + CLOCK_TOLERANCE_MS,
             latest,
             kept_whole,
             job_holders,
@@ -146,7 +147,9 @@ impl Pruner {
         // These are written as expressions, so that no planner prefers another index to that of the job's starts.
         let is_removable = format!(
             "COALESCE(state, '') <> 'RUNNING' AND COALESCE(deadline_ms, 0) = 0 AND NOT COALESCE(mail_due, FALSE) \
-             AND CASE WHEN order_ms <= {horizon_ms} THEN order_ms ELSE start_ms END + duration_ms < {cutoff_ms}"
+             AND start_ms + duration_ms < {cutoff_ms} AND order_key + 0 NOT BETWEEN {} AND {}",
+            first_key_at(cutoff_ms),
+            first_key_at(horizon_ms)
         );
         let old = runs::table
             .select((runs::run_key, runs::id, runs::start_ms, runs::tasks))
@@ -198,6 +201,7 @@ impl Pruner {
             let keys: Vec<_> = finished.iter().map(|run| run.key).collect();
             logs::remove(db, &keys)?;
             db.transaction(|db| {
+                lock_job(db, self.job_key)?;
                 trim_tasks(db, &of_runs, &removed)?;
                 self.remove(db, finished, &removed)
             })?;
@@ -218,7 +222,11 @@ impl Pruner {
         defer!(db, diesel::delete(step_attempts::table.filter(step_attempts::run_key.eq_any(&keys))))?;
         if !removed_keys.is_empty() {
             defer!(db, diesel::delete(tasks::table.filter(tasks::run_key.eq_any(removed_keys))))?;
-            defer!(db, diesel::delete(runs::table.filter(runs::run_key.eq_any(removed_keys))))?;
+            let removed = runs::table.filter(runs::run_key.eq_any(removed_keys));
+            let left = jobs::run_count - removed.clone().count().single_value();
+            defer!(db, diesel::update(jobs::table.find(self.job_key)).set(jobs::run_count.eq(left)))?;
+            defer!(db, diesel::delete(removed))?;
+            summaries::renew(db, self.job_key)?;
         }
         Ok(())
     }

@@ -35,6 +35,20 @@ impl Dialect {
         }
     }
 
+    /// What follows a table's name to have it read by `index`. Left to itself, MariaDB sorts all of a job's runs.
+    pub fn by_index(self, index: &str) -> String {
+        match self {
+            Self::Sqlite => format!("INDEXED BY {index}"),
+            Self::Postgres => String::new(),
+            Self::Mysql => format!("FORCE INDEX ({index})"),
+        }
+    }
+
+    /// The function that gives the greatest of its arguments.
+    pub fn greatest(self) -> &'static str {
+        if self == Self::Sqlite { "MAX" } else { "GREATEST" }
+    }
+
     /// The database's own clock, in epoch milliseconds, whatever the session's time zone.
     pub fn now(self) -> &'static str {
         match self {

@@ -10,6 +10,7 @@ mod hosts;
 mod migrations;
 #[cfg(feature = "mysql")]
 mod mysql;
+pub(crate) mod order;
 mod pending;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -20,6 +21,7 @@ pub(crate) mod schema;
 mod session;
 mod sqlite;
 pub(crate) mod store;
+pub(crate) mod summaries;
 pub(crate) mod tasks;
 pub(crate) mod totals;
 pub(crate) mod workers;

@@ -6,9 +6,6 @@ use crate::db::rows::{StoredRun, WholeRun};
 use crate::db::schema::{jobs, runs};
 use crate::db::{Db, Pending, Result, defer, request, run};
 
-/// How many of a job's latest runs an overview shows.
-pub(crate) const RECENT_RUNS: i64 = 14;
-
 /// Selects runs as [`WholeRun`]. A macro, as the selection's type depends on the backend.
 macro_rules! whole_runs {
     () => {
@@ -35,5 +32,5 @@ pub(crate) fn lock_run(db: &mut Db, id: &str) -> Result<Option<StoredRun>> {
 
 /// Queues a write that changes nothing, but holds the job's row until the transaction ends.
 pub(crate) fn lock_job(db: &mut Db, key: i64) -> Result<()> {
-    defer!(db, diesel::update(jobs::table.find(key)).set(jobs::last_start_ms.eq(jobs::last_start_ms)))
+    defer!(db, diesel::update(jobs::table.find(key)).set(jobs::run_count.eq(jobs::run_count)))
 }

@@ -5,9 +5,12 @@ diesel::table! {
     jobs (job_key) {
         job_key -> BigInt,
         name -> Text,
-        recent_from_ms -> BigInt,
-        last_start_ms -> BigInt,
         prune_cursor -> Nullable<Text>,
+        recent -> Nullable<Text>,
+        last_success -> Nullable<Text>,
+        last_run_key -> Nullable<BigInt>,
+        last_order_key -> Nullable<BigInt>,
+        run_count -> Nullable<BigInt>,
     }
 }
 

@@ -12,7 +12,7 @@ use crate::db::address::{Address, Place};
 use crate::db::error::{Error, ErrorKind, HistoryError, Result};
 use crate::db::file::OpenFiles;
 use crate::db::migrations::{self, Urgency, VERSION};
-use crate::db::{Db, Dialect, runs};
+use crate::db::{Db, Dialect, runs, summaries};
 
 /// How often a call is repeated at once after a failure that is no outage, such as a deadlock.
 const MAX_RETRIES: usize = 4;
@@ -108,8 +108,9 @@ impl Store {
     pub fn migrate(address: Address) -> std::result::Result<(i64, i64), HistoryError> {
         let mut store = Self::new(address, Access::Upgrade(Urgency::Unhurried));
         store.exists()?;
-        store.close();
         let found = lock(&store.state).found_version;
+        store.call(summaries::add_missing)?;
+        store.close();
         Ok((found, found.max(VERSION)))
     }
 
@@ -305,6 +306,9 @@ fn set_up(db: &mut Db, state: &mut State, urgency: Urgency) -> Result<()> {
         Ok(false) => return Ok(()),
         Err(cause) if state.found_version == 0 => return Err(Error::SetUp(Box::new(cause))),
         Err(cause) => return Err(Error::Upgrade(Box::new(cause))),
+    }
+    if state.found_version > 0 {
+        summaries::add_missing(db)?;
     }
     match migrations::create_views(db, true) {
         Err(cause @ (Error::Server { .. } | Error::Statement(_))) => {

@@ -16,13 +16,13 @@ use std::sync::Arc;
 use gobblin_core::model::{Logged, RunRecord, State, StepAttempt, Workers, ids};
 
 use crate::db::error::Error;
-use crate::db::rows::StoredRun;
-use crate::db::runs::request_locked;
+use crate::db::rows::{StoredRun, job_key};
+use crate::db::runs::{lock_job, request_locked};
 use crate::db::{Db, Result};
 use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries, silence_limit_ms};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
-use crate::ingest::write::{delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_run};
+use crate::ingest::write::{delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_runs};
 use crate::ingest::{retries, speculation, starts};
 
 /// The warning that a run keeps after the database has lost it once.
@@ -113,12 +113,14 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
         changed.push((change.run, outcome));
     }
 
+    let mut runs = Vec::new();
     for (mut run, outcome) in changed {
         if let Some(outcome) = outcome {
             outcome.apply(db, &mut run)?;
         }
-        update_run(db, &mut run)?;
+        runs.push(run);
     }
+    update_runs(db, &mut runs)?;
     Ok(exceptions)
 }
 
@@ -128,6 +130,7 @@ fn lock_or_insert(
     groups: &BTreeMap<&str, Group<'_>>,
     exceptions: &mut Exceptions,
 ) -> Result<(HashMap<Arc<str>, StoredRun>, i64)> {
+    lock_jobs_of_endings(db, groups)?;
     let owners = groups.values().filter_map(|group| group.owner);
     let starting: Vec<_> = owners.filter(|update| update.has_start()).filter_map(RunUpdate::first_record).collect();
     insert_runs(db, &starting)?;
@@ -171,6 +174,15 @@ fn lock_or_insert(
         Some(id) => Err(Error::NotInserted(id.to_string())),
         None => Ok((runs, now_ms)),
     }
+}
+
+/// An ending renews its job's summary. Whoever starts a run locks the job before any run, so this does too.
+fn lock_jobs_of_endings(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<()> {
+    let of_workers = groups.values().flat_map(|group| &group.workers).map(|(_, update)| *update);
+    let updates = groups.values().filter_map(|group| group.owner).chain(of_workers);
+    let records = updates.flat_map(|update| &update.events).filter_map(|event| event.record());
+    let keys: BTreeSet<_> = records.filter(|run| run.state != State::Running).map(|run| job_key(&run.name)).collect();
+    keys.into_iter().try_for_each(|key| lock_job(db, key))
 }
 
 /// Adds the runs with these ids to `runs`. Returns the database's time once they are locked.

@@ -6,11 +6,11 @@ pub(crate) mod fold;
 pub(crate) mod logs;
 mod lost;
 mod outcome;
+mod placing;
 pub(crate) mod reduce;
 mod retries;
 mod speculation;
 mod starts;
-pub(crate) mod summaries;
 #[cfg(test)]
 mod tests;
 mod workers;

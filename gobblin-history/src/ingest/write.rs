@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use diesel::dsl::sql;
 use diesel::prelude::*;
-use gobblin_core::model::{Progress, RunRecord, State, TaskRecord};
+use diesel::sql_types::BigInt;
+use gobblin_core::model::{Progress, RunRecord, State, TaskRecord, ids};
 
 use crate::db::error::Error;
 use crate::db::rows::{Counted, StoredRun, job_key, signed};
 use crate::db::runs::{lock_job, lock_run};
 use crate::db::schema::{jobs, resume_keys, run_marks, runs, tasks};
 use crate::db::tasks::{ResumeKeyRow, TaskRow};
-use crate::db::{Db, Result, defer, totals};
-use crate::ingest::summaries;
+use crate::db::{Db, Result, defer, order, summaries, totals};
+use crate::ingest::placing;
 
 /// With 19 columns, this stays under every database's limit on bound values.
 const ROWS_AT_ONCE: usize = 1000;
@@ -25,27 +27,48 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
     if records.is_empty() {
         return Ok(());
     }
+    let mut of_jobs = BTreeMap::<i64, Vec<&RunRecord>>::new();
+    for record in records {
+        of_jobs.entry(job_key(&record.name)).or_default().push(record);
+    }
     // Jobs are locked first, so that of two runs that start at once the second sees the first.
-    let by_job: BTreeMap<i64, &RunRecord> = records.iter().map(|record| (job_key(&record.name), record)).collect();
-    for (key, record) in by_job {
-        let job = (
-            jobs::job_key.eq(key),
-            jobs::name.eq(&*record.name),
-            jobs::recent_from_ms.eq(i64::MIN),
-            jobs::last_start_ms.eq(record.start_ms),
-        );
+    for (&key, records) in &of_jobs {
+        let job = (jobs::job_key.eq(key), jobs::name.eq(&*records[0].name));
         defer!(db, diesel::insert_into(jobs::table).values(job).on_conflict_do_nothing())?;
         lock_job(db, key)?;
     }
-    for record in records {
-        let row =
-            StoredRun { key: 0, record: record.clone(), deadline_ms: None, mail_due: false, counted: Counted::new() }
-                .to_row();
-        let order_key = runs::order_key.eq(record.start_ms.saturating_mul(1_000_000));
-        defer!(db, diesel::insert_into(runs::table).values((&row, order_key)).on_conflict_do_nothing())?;
-        mark_if_backfill(db, record)?;
+    for (key, mut records) in of_jobs {
+        records.sort_by_key(|record| order::own_key(&record.id, record.start_ms));
+        count_new_runs(db, key, &records)?;
+        placing::bring_back_future_runs(db, records[0], ids::now_ms())?;
+        for (index, record) in records.into_iter().enumerate() {
+            let row = StoredRun {
+                key: 0,
+                record: record.clone(),
+                deadline_ms: None,
+                mail_due: false,
+                counted: Counted::new(),
+            }
+            .to_row();
+            let place = placing::order_key_sql(db.dialect(), record, index, ids::now_ms());
+            let order_key = runs::order_key.eq(sql::<BigInt>(&place));
+            defer!(db, diesel::insert_into(runs::table).values((&row, order_key)).on_conflict_do_nothing())?;
+            mark_if_backfill(db, record)?;
+        }
+        summaries::renew(db, key)?;
     }
-    summaries::runs_inserted(db, &records.iter().collect::<Vec<_>>())
+    Ok(())
+}
+
+/// Adds those of `records` that are not stored yet to their job's count.
+fn count_new_runs(db: &mut Db, job_key: i64, records: &[&RunRecord]) -> Result<()> {
+    for records in records.chunks(ROWS_AT_ONCE) {
+        let ids: Vec<&str> = records.iter().map(|record| &*record.id).collect();
+        let stored = runs::table.filter(runs::id.eq_any(&ids)).count().single_value();
+        let count = jobs::run_count + ids.len() as i64 - stored;
+        defer!(db, diesel::update(jobs::table.find(job_key)).set(jobs::run_count.eq(count)))?;
+    }
+    Ok(())
 }
 
 fn mark_if_backfill(db: &mut Db, record: &RunRecord) -> Result<()> {
@@ -62,12 +85,26 @@ pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
     lock_run(db, &record.id)?.ok_or_else(|| Error::NotInserted(record.id.to_string()))
 }
 
-/// Queues the writing of the run, and of what it adds to its job's totals.
+/// Queues the writing of the run, and of what it changes in its job's totals and summary.
 pub(crate) fn update_run(db: &mut Db, run: &mut StoredRun) -> Result<()> {
-    totals::add(db, run)?;
-    let row = run.to_row();
-    mark_if_backfill(db, &run.record)?;
-    defer!(db, diesel::update(runs::table.find(run.key)).set(&row))
+    update_runs(db, std::slice::from_mut(run))
+}
+
+/// As [`update_run`], but each job's summary is renewed once.
+pub(super) fn update_runs(db: &mut Db, changed: &mut [StoredRun]) -> Result<()> {
+    // A run that counts in the totals has ended before, although it may be running again.
+    let ended = changed.iter().filter(|run| run.record.state != State::Running || !run.counted.is_empty());
+    let job_keys: BTreeSet<_> = ended.map(|run| job_key(&run.record.name)).collect();
+    for &key in &job_keys {
+        lock_job(db, key)?;
+    }
+    for run in changed {
+        totals::add(db, run)?;
+        let row = run.to_row();
+        mark_if_backfill(db, &run.record)?;
+        defer!(db, diesel::update(runs::table.find(run.key)).set(&row))?;
+    }
+    job_keys.into_iter().try_for_each(|key| summaries::renew(db, key))
 }
 
 /// What to do about a task whose row is there already.

@@ -16,3 +16,36 @@ DELETE FROM gobblin_otel_totals WHERE kind = 'swept';
 ALTER TABLE gobblin_otel_runs DROP COLUMN supplement;
 
 ALTER TABLE gobblin_otel_runs DROP COLUMN counted;
+
+-- `order_key` and the summaries take the place of these.
+DROP INDEX gobblin_otel_runs_by_order {on_runs};
+
+DROP INDEX gobblin_otel_runs_by_job_order {on_runs};
+
+DROP INDEX gobblin_otel_runs_by_job_state {on_runs};
+
+DROP INDEX gobblin_otel_runs_by_state {on_runs};
+
+ALTER TABLE gobblin_otel_runs DROP COLUMN order_ms;
+
+ALTER TABLE gobblin_otel_jobs DROP COLUMN recent_from_ms;
+
+ALTER TABLE gobblin_otel_jobs DROP COLUMN last_start_ms;
+
+{sqlite} DROP INDEX gobblin_otel_runs_by_time;
+
+{sqlite} CREATE INDEX gobblin_otel_runs_by_time ON gobblin_otel_runs (start_ms);
+
+-- On SQLite it has what a search by properties reads, so that one need not read the rows.
+{sqlite} CREATE INDEX gobblin_otel_runs_in_order ON gobblin_otel_runs (order_key, run_key, host, properties);
+
+{postgres} CREATE INDEX gobblin_otel_runs_in_order ON gobblin_otel_runs (order_key, run_key);
+
+{mysql} CREATE INDEX gobblin_otel_runs_in_order ON gobblin_otel_runs (order_key, run_key);
+
+-- It has all that a list shows, as the rows of one job lie far apart.
+CREATE INDEX gobblin_otel_runs_of_job ON gobblin_otel_runs (job_key, order_key, run_key, id, state, lost, backfill, deadline_ms, deadline_state, start_ms, duration_ms, records, bytes);
+
+CREATE INDEX gobblin_otel_runs_of_job_state ON gobblin_otel_runs (job_key, state, backfill, order_key, run_key);
+
+CREATE INDEX gobblin_otel_runs_of_state ON gobblin_otel_runs (state, order_key, run_key);

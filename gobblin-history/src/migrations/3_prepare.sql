@@ -3,6 +3,17 @@
 -- It is NULL in a run that has yet to be converted.
 ALTER TABLE gobblin_otel_runs ADD COLUMN order_key BIGINT;
 
+-- A job's summary. It is worked out from the job's runs wherever `recent` is NULL.
+ALTER TABLE gobblin_otel_jobs ADD COLUMN recent TEXT;
+
+ALTER TABLE gobblin_otel_jobs ADD COLUMN last_success TEXT;
+
+ALTER TABLE gobblin_otel_jobs ADD COLUMN last_run_key BIGINT;
+
+ALTER TABLE gobblin_otel_jobs ADD COLUMN last_order_key BIGINT;
+
+ALTER TABLE gobblin_otel_jobs ADD COLUMN run_count BIGINT;
+
 -- NULL, or why the run's success is unconfirmed: `span_closed` or `future_closed`.
 ALTER TABLE gobblin_otel_runs ADD COLUMN evidence VARCHAR(16);
 
@@ -15,6 +26,8 @@ ALTER TABLE gobblin_otel_runs ADD COLUMN evidence VARCHAR(16);
 {sqlite} DROP TRIGGER IF EXISTS gobblin_otel_run_updated;
 
 {sqlite} DROP TRIGGER IF EXISTS gobblin_otel_run_deleted;
+
+{sqlite} DROP TRIGGER IF EXISTS gobblin_otel_run_out_of_order;
 
 {sqlite} DROP VIEW IF EXISTS gobblin_otel_fresh_summaries;
 

@@ -2,7 +2,6 @@
 
 use super::jobs::RunSummary;
 use super::listing::{self, Selection};
-use super::order::RunOrder;
 use super::read::{RunFilter, RunRef, runs_with_keys};
 use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, unsigned};
@@ -31,35 +30,25 @@ pub struct JobRunPage {
 
 fn page(db: &mut Db, job: &str, filter: &RunFilter, start: &PageStart) -> Result<JobRunPage> {
     let job_key = job_key(job);
-    let order = RunOrder::read(db, Some(job_key))?;
     let condition = filter.properties_sql(db);
     let all = Selection { job_key: Some(job_key), ..filter.selection(condition.as_deref()) };
-    let total = match all.state {
-        Some(_) => listing::count(db, &order, &all)?,
-        None => {
-            let rest =
-                format!("FROM gobblin_otel_runs r WHERE r.job_key = {job_key} AND {}", all.condition.unwrap_or("TRUE"));
-            unsigned(db.number("COUNT(*)", &rest)?)
-        }
-    };
+    let total = listing::request_count(db, &all)?;
     let size = u64::from(filter.limit.max(1));
     let (offset, listed) = match start {
         PageStart::Number(number) => {
-            let offset = ((*number).clamp(1, total.div_ceil(size).max(1)) - 1) * size;
-            let mut listed = listing::newest(db, &order, &all, offset + size)?;
-            (offset, listed.split_off(listed.len().min(offset as usize)))
+            let mut listed = listing::newest(db, &all, (*number).max(1).saturating_mul(size))?;
+            let offset = listed.len().saturating_sub(1) as u64 / size * size;
+            (offset, listed.split_off(offset as usize))
         }
         PageStart::After(start_ms, id) => {
-            let bound = listing::locate(db, &order, id, *start_ms)?;
-            let newer = listing::newest(db, &order, &Selection { later_than: Some(&bound), ..all.clone() }, total)?;
-            (
-                newer.len() as u64 + 1,
-                listing::newest(db, &order, &Selection { earlier_than: Some(&bound), ..all }, size)?,
-            )
+            let bound = listing::locate(db, id, *start_ms)?;
+            let newer = listing::request_count(db, &Selection { later_than: Some(&bound), ..all.clone() })?;
+            let listed = listing::newest(db, &Selection { earlier_than: Some(&bound), ..all }, size)?;
+            (unsigned(db.row(newer)?.runs) + 1, listed)
         }
     };
     let keys: Vec<_> = listed.iter().map(|run| run.position.key).collect();
-    Ok(JobRunPage { runs: runs_with_keys(db, order.now_ms, &keys)?, offset, total })
+    Ok(JobRunPage { runs: runs_with_keys(db, &keys)?, offset, total: unsigned(db.row(total)?.runs) })
 }
 
 impl Store {
@@ -76,9 +65,8 @@ impl Store {
     /// The figures of the runs that `filter` picks, newest first. It reads far less than whole runs would take.
     pub fn run_summaries(&mut self, filter: &RunFilter) -> Result<Vec<RunSummary>, HistoryError> {
         self.call(|db| {
-            let order = RunOrder::read(db, filter.job.as_deref().map(job_key))?;
             let condition = filter.properties_sql(db);
-            let listed = listing::newest(db, &order, &filter.selection(condition.as_deref()), filter.limit.into())?;
+            let listed = listing::newest(db, &filter.selection(condition.as_deref()), filter.limit.into())?;
             Ok(listed.into_iter().map(RunSummary::from).collect())
         })
     }

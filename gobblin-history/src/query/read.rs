@@ -7,13 +7,12 @@ use diesel::prelude::*;
 use gobblin_core::model::{RunRecord, State};
 
 use super::listing::{self, Selection};
-use super::order::RunOrder;
 use crate::db::error::HistoryError;
 use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key, to_json};
 use crate::db::runs::{stored_run, whole_runs};
 use crate::db::schema::runs;
 use crate::db::store::Store;
-use crate::db::{Db, Dialect, Result, run, workers};
+use crate::db::{Db, Dialect, Result, request, run, workers};
 
 /// Whole runs are read this many at a time, so that no one call outlasts its deadline.
 const RUNS_AT_ONCE: usize = 2000;
@@ -118,10 +117,12 @@ pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<RunRef>> {
 }
 
 /// The runs with these keys, in the same order. Any that has just been pruned is left out.
-pub(crate) fn runs_with_keys(db: &mut Db, now_ms: i64, keys: &[i64]) -> Result<Vec<RunRef>> {
+pub(crate) fn runs_with_keys(db: &mut Db, keys: &[i64]) -> Result<Vec<RunRef>> {
     let mut found = Vec::new();
     for keys in keys.chunks(RUNS_AT_ONCE) {
+        let now = db.request_now()?;
         let rows = run!(db, whole_runs!().filter(runs::run_key.eq_any(keys)) => load::<WholeRun>)?;
+        let now_ms = db.row(now)?;
         let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.0, row)).collect();
         for key in keys {
             if let Some(row) = rows.remove(key) {
@@ -134,17 +135,15 @@ pub(crate) fn runs_with_keys(db: &mut Db, now_ms: i64, keys: &[i64]) -> Result<V
 
 /// The runs that `filter` picks, and whether there are more.
 fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<(Vec<RunRef>, bool)> {
-    let job_key = filter.job.as_deref().map(job_key);
-    let order = RunOrder::read(db, job_key)?;
     let bound = match &filter.after {
-        Some((start_ms, id)) => Some(listing::locate(db, &order, id, *start_ms)?),
+        Some((start_ms, id)) => Some(listing::locate(db, id, *start_ms)?),
         None => None,
     };
     let condition = filter.properties_sql(db);
     let selection = Selection { earlier_than: bound.as_ref(), ..filter.selection(condition.as_deref()) };
-    let listed = listing::newest(db, &order, &selection, u64::from(filter.limit) + 1)?;
+    let listed = listing::newest(db, &selection, u64::from(filter.limit) + 1)?;
     let keys: Vec<_> = listed.iter().take(filter.limit as usize).map(|run| run.position.key).collect();
-    Ok((runs_with_keys(db, order.now_ms, &keys)?, listed.len() > keys.len()))
+    Ok((runs_with_keys(db, &keys)?, listed.len() > keys.len()))
 }
 
 impl Store {
@@ -180,28 +179,27 @@ impl Store {
         let record = &run.record;
         self.call(|db| {
             let job_key = Some(job_key(&record.name));
-            let order = RunOrder::read(db, job_key)?;
-            let bound = listing::locate(db, &order, &record.id, record.start_ms)?;
-            let is_regular = listing::backfill_sql("r", false);
+            let bound = listing::locate(db, &record.id, record.start_ms)?;
             let selection = Selection {
                 job_key,
                 state: Some(State::Committed),
                 earlier_than: Some(&bound),
-                condition: Some(&is_regular),
+                is_regular: true,
                 ..Selection::default()
             };
-            let keys = Vec::from_iter(listing::newest(db, &order, &selection, 1)?.iter().map(|run| run.position.key));
-            Ok(runs_with_keys(db, order.now_ms, &keys)?.pop())
+            let keys = Vec::from_iter(listing::newest(db, &selection, 1)?.iter().map(|run| run.position.key));
+            Ok(runs_with_keys(db, &keys)?.pop())
         })
     }
 
     /// The runs with these ids, in no order.
     pub fn runs_with_ids(&mut self, ids: &[&str]) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         self.call(|db| {
-            let now_ms = db.now()?;
             let mut found = Vec::new();
             for ids in ids.chunks(RUNS_AT_ONCE) {
-                for row in run!(db, whole_runs!().filter(runs::id.eq_any(ids)) => load::<WholeRun>)? {
+                let rows = request!(db, whole_runs!().filter(runs::id.eq_any(ids)) => WholeRun)?;
+                let now_ms = db.now()?;
+                for row in db.rows(rows)? {
                     found.push(as_of(db, now_ms, StoredRun::read(row)?)?.record);
                 }
             }

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use diesel::prelude::*;
 use gobblin_core::model::{OTHER_COUNTER, RunRecord, State, state};
 
-use super::listing::{self, Selection};
-use super::order::RunOrder;
-use super::read::runs_with_keys;
+use super::jobs::last_regular_runs;
 use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, unsigned};
 use crate::db::schema::totals;
@@ -56,19 +54,9 @@ fn read(db: &mut Db) -> Result<HashMap<i64, JobTotals>> {
             other => job.runs.extend(state::parse(other).map(|state| (state, total))),
         }
     }
-    if staged.is_empty() {
-        return Ok(jobs);
-    }
-    let order = RunOrder::read(db, None)?;
-    let is_regular = listing::backfill_sql("r", false);
-    let has_ended =
-        format!("{is_regular} AND (COALESCE(r.state, '') <> 'RUNNING' OR r.deadline_ms < {})", order.now_ms);
-    let selection = Selection { condition: Some(&has_ended), ..Selection::default() };
-    let last = listing::newest_of_jobs(db, &order, &staged, &selection, 1)?;
-    let keys: Vec<_> = last.iter().flatten().map(|run| run.position.key).collect();
-    for run in runs_with_keys(db, order.now_ms, &keys)? {
-        let job = jobs.entry(job_key(&run.record.name)).or_default();
-        job.last_staged = Some(run.record);
+    for run in last_regular_runs(db, Some(&staged), true)? {
+        let job = jobs.entry(job_key(&run.name)).or_default();
+        job.last_staged = Some(run);
     }
     Ok(jobs)
 }

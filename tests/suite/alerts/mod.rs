@@ -19,11 +19,9 @@ pub const RECOVERED: &str = "orders has succeeded again";
 /// Moves every run into the past.
 pub fn let_minutes_pass(database: &Database, minutes: u64) {
     let ms = minutes * 60_000;
+    database.move_runs_back(ms);
     database.execute(&format!(
-        "UPDATE gobblin_otel_runs SET start_ms = start_ms - {ms};
-         UPDATE gobblin_otel_jobs SET last_start_ms = last_start_ms - {ms}, recent_from_ms = {};
-         UPDATE gobblin_otel_alerts SET sent_ms = sent_ms - {ms} WHERE sent_ms > 0;
-         UPDATE gobblin_otel_alerts SET claimed_until_ms = claimed_until_ms - {ms} WHERE claimed_until_ms > 0",
-        -i64::MAX
+        "UPDATE gobblin_otel_alerts SET sent_ms = sent_ms - {ms} WHERE sent_ms > 0;
+         UPDATE gobblin_otel_alerts SET claimed_until_ms = claimed_until_ms - {ms} WHERE claimed_until_ms > 0"
     ));
 }

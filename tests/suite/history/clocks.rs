@@ -19,10 +19,11 @@ macro_rules! with_faketime {
 
 with_faketime!(
     a_run_from_a_wrong_clock_keeps_its_place,
-    a_future_run_that_the_first_release_stored_keeps_its_place,
+    many_future_runs_hide_no_later_one,
     a_run_that_was_ahead_keeps_its_place_once_its_date_has_passed,
     a_run_that_arrives_late_keeps_the_place_of_its_start,
     a_wrong_clock_does_not_mislead_retention,
+    runs_after_a_future_one_take_their_places_among_other_jobs,
 );
 
 const YEAR_AHEAD: &str = "+365d";
@@ -95,17 +96,17 @@ fn a_run_from_a_wrong_clock_keeps_its_place(database: &Database) {
     }
 }
 
-fn a_future_run_that_the_first_release_stored_keeps_its_place(database: &Database) {
+fn many_future_runs_hide_no_later_one(database: &Database) {
     let sandbox = &database.sandbox;
     // More future runs than a job's list of recent ones holds.
     run_at(sandbox, YEAR_AHEAD, &["records=1", "watermark=9", "runs=15"]).quiet();
     sandbox.run(&["records=2", "watermark=2"]).quiet();
     sandbox.run(&["records=3", "end=err"]);
-    database.execute("UPDATE gobblin_otel_runs SET order_ms = NULL");
     assert_eq!(sandbox.query(&["jobs"])[0]["last run"]["job state"], "FAILED");
     assert_eq!(watermark(database), Some(2));
 
     database.execute("DELETE FROM gobblin_otel_runs WHERE run_key < 15");
+    database.forget_summaries();
     assert_order(database, &["FAILED|6", "COMMITTED|4", "COMMITTED|2"]);
 }
 
@@ -156,4 +157,13 @@ fn a_wrong_clock_does_not_mislead_retention(database: &Database) {
     // The last run and the last success stay. So does the run that was ahead, until its own date is old.
     sandbox.gobblin(&["prune", "--older-than", "0s"]).code(0);
     assert_eq!(records(), ["10", "8", "6"]);
+}
+
+fn runs_after_a_future_one_take_their_places_among_other_jobs(database: &Database) {
+    let sandbox = &database.sandbox;
+    sandbox.run(&["records=1"]).quiet();
+    run_at(sandbox, YEAR_AHEAD, &["records=2"]).quiet();
+    sandbox.run(&["records=3"]).quiet();
+    sandbox.run(&["job=other", "records=4"]).quiet();
+    assert_eq!(each(&sandbox.query(&["runs"]), &["records"]), ["8", "6", "4", "2"]);
 }

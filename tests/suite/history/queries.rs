@@ -26,7 +26,7 @@ fn runs_are_filtered_and_paged(database: &Database) {
     database.sandbox.run(&["runs=30"]).quiet();
     database.sandbox.run(&["job=other", "fail=1"]).quiet();
     // Runs of one millisecond must page cleanly too.
-    database.execute("UPDATE gobblin_otel_runs SET start_ms = 5000 + run_key % 4 WHERE job_name = 'orders'");
+    database.execute("UPDATE gobblin_otel_runs SET start_ms = 5000 + run_key % 4, order_key = (5000 + run_key % 4) * 1000000 WHERE job_name = 'orders'");
 
     let (query, mut pages) = (RunQuery::new().job("orders").limit(7), Vec::new());
     while let page @ [_, ..] =

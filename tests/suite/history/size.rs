@@ -27,7 +27,7 @@ mod far_away {
 }
 
 /// A table of the numbers `n` from 1 to `count`.
-fn numbers(count: u64) -> String {
+pub fn numbers(count: u64) -> String {
     let digits = (0..10).map(|digit| format!("SELECT {digit} AS d")).collect::<Vec<_>>().join(" UNION ALL ");
     let places = 0..=(count - 1).max(1).ilog10();
     let terms: Vec<_> = places.clone().map(|place| format!("d{place}.d * {}", 10_u64.pow(place))).collect();
@@ -49,7 +49,7 @@ fn run_with_tasks(database: &Database, count: u64, error: &str) -> String {
     report["job id"].as_str().unwrap().to_owned()
 }
 
-/// Copies the first run `runs` times for each of `jobs`, a day apart, as the first release would store them.
+/// Copies the first run `runs` times for each of `jobs`, a day apart.
 /// Each run of every seventh job has failed.
 fn add_jobs(database: &Database, jobs: u64, runs: u64) {
     let name = |number: u64| format!("job-{number:04}");
@@ -62,17 +62,18 @@ fn add_jobs(database: &Database, jobs: u64, runs: u64) {
         Kind::Mariadb | Kind::Mysql => "CONCAT(j.name, '_', n)",
         _ => "j.name || '_' || n",
     };
+    let start = format!("start_ms - (run_key * {runs} + 1 - n) * 86400000");
     const COPIED: &str = "lost, duration_ms, last_sequence, records, bytes, failed_tasks, cancelled_tasks, peak_memory, cpu_ms, host, pid, detail, mail_due";
     database.execute(&format!(
-        "INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, tasks, succeeded_tasks, {COPIED})
-         SELECT {id}, j.job_key, j.name, j.state, start_ms - ({runs} + 1 - n) * 86400000.0, 0, 0, {COPIED}
+        "INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, order_key, tasks, succeeded_tasks, {COPIED})
+         SELECT {id}, j.job_key, j.name, j.state, {start}, ({start}) * 1000000, 0, 0, {COPIED}
          FROM {} CROSS JOIN ({}) AS j CROSS JOIN gobblin_otel_runs r WHERE r.run_key = 1 ORDER BY n;
-         INSERT INTO gobblin_otel_jobs (job_key, name, recent_from_ms, last_start_ms)
-         SELECT job_key, MAX(job_name), MAX(start_ms) - 13 * 86400000, MAX(start_ms) FROM gobblin_otel_runs
-         WHERE run_key > 1 GROUP BY job_key",
+         INSERT INTO gobblin_otel_jobs (job_key, name)
+         SELECT job_key, MAX(job_name) FROM gobblin_otel_runs WHERE run_key > 1 GROUP BY job_key",
         numbers(runs),
         listed.join(" UNION ALL ")
     ));
+    database.sandbox.gobblin(&["migrate"]).code(0);
 }
 
 /// A figure of `/proc/PID/io` or `/proc/PID/status`.
@@ -81,46 +82,67 @@ fn figure(text: &str, label: &str) -> u64 {
     text.rsplit_once(label).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }
 
-#[test]
+/// The KiB that each command and page reads of a history of 40 jobs with so many runs each, and one run of `tasks` tasks.
 #[cfg(target_os = "linux")]
-fn answers_of_bounded_size_read_a_bounded_part_of_the_history() {
-    const KIB: u64 = 1024;
+fn reads_of_answers(runs: u64, tasks: u64) -> Vec<(&'static str, u64)> {
     let database = &Database::new(Kind::Sqlite);
-    let id = run_with_tasks(database, 100_000, "");
-    add_jobs(database, 40, 500);
+    let id = run_with_tasks(database, tasks, "");
+    add_jobs(database, 40, runs);
+    // The last success of `job-0009` lies behind all its backfills.
+    database.execute(
+        "UPDATE gobblin_otel_runs SET backfill = TRUE WHERE job_name = 'job-0009' AND id <> 'job-0009_1';
+         UPDATE gobblin_otel_jobs SET recent = NULL WHERE name = 'job-0009'",
+    );
     let sandbox = database.sandbox.with_path();
+    sandbox.gobblin(&["migrate"]).code(0);
     // What a process has read is added to its parent's count when it ends.
     let read_by = |line: &str| {
         let script = format!("gobblin {line} >/dev/null && cat /proc/$$/io");
         figure(&sandbox.launch(sandbox.command("sh", &["-c", &script])).finish().code(0).stdout, "rchar:")
     };
-    // The tasks take 4 MiB, and the smallest index on runs 300 KiB.
     let at_start = read_by("runs --limit 0");
-    for (line, limit) in [
-        ("runs", 100),
-        ("runs --state failed", 100),
-        ("runs job-0007 --state committed", 100),
-        ("runs job-0008 --since 10d", 100),
-        ("show orders", 500),
-        ("jobs", 650),
-        ("check", 900),
-    ] {
-        let read = read_by(line).saturating_sub(at_start) / KIB;
-        assert!(read < limit, "`{line}` read {read} KiB");
-    }
-    for (path, limit) in [("/", 1500), ("/job?name=job-0007", 4500), ("/metrics", 800), (&format!("/runs/{id}"), 3000)]
-    {
-        let (server, url) = serve(&sandbox);
-        let read_so_far = || figure(&std::fs::read_to_string(format!("/proc/{}/io", server.id())).unwrap(), "rchar:");
+    let mut reads = Vec::new();
+    let (server, url) = serve(&sandbox);
+    let read_so_far = || figure(&std::fs::read_to_string(format!("/proc/{}/io", server.id())).unwrap(), "rchar:");
+    for path in ["/", "/job?name=job-0008", "/metrics", "/api/jobs", "/runs/ID"] {
         let before = read_so_far();
-        let page = get(&format!("{url}{path}")).ok();
-        let read = (read_so_far() - before) / KIB;
-        assert!(read < limit, "{path} read {read} KiB");
+        let page = get(&format!("{url}{}", path.replace("ID", &id))).ok();
+        reads.push((path, (read_so_far() - before) / 1024));
         if path.starts_with("/runs") {
             assert_has(&page, "A sample of 2,");
             assert_has(&page, "aria-label=\"part-1: FAILED");
         }
     }
+    for line in [
+        "runs",
+        "runs --state failed",
+        "runs job-0007 --state committed",
+        "runs job-0008 --since 10d",
+        "show orders",
+        "jobs",
+        "check",
+        "exec --job job-0009 --backfill -- true",
+        "exec --job job-0009 -- true",
+    ] {
+        reads.push((line, read_by(line).saturating_sub(at_start) / 1024));
+    }
+    reads
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn what_an_answer_reads_does_not_grow_with_the_history() {
+    // Both sizes are more than a page charts or samples.
+    let (small, large) = (reads_of_answers(250, 50_000), reads_of_answers(1000, 200_000));
+    for (&(answer, small), &(_, large)) in small.iter().zip(&large) {
+        println!("{answer}: {small} KiB, {large} KiB");
+    }
+    for (&(answer, small), &(_, large)) in small.iter().zip(&large) {
+        // Each index may be a level deeper.
+        assert!(large <= small + small / 2 + 32, "`{answer}` read {small} KiB, and {large} KiB of four times as much");
+    }
+    let (_, of_job_page) = large[1];
+    assert!(of_job_page < 400, "a job's page read {of_job_page} KiB");
 }
 
 fn the_overview_pages_through_many_jobs(database: &Database) {
@@ -173,11 +195,12 @@ fn reading_takes_few_round_trips(database: &Database) {
         proxy.take_round_trips();
         get(&format!("{url}{path}")).ok();
         let round_trips = proxy.take_round_trips();
+        println!("{path}: {round_trips}");
         assert!(round_trips <= limit, "{path} took {round_trips}");
     }
 }
 
-fn writer(database: &Database) -> Store {
+pub fn writer(database: &Database) -> Store {
     let url = match database.kind {
         Kind::Sqlite => format!("sqlite:{}", database.sandbox.path("work/history.db").display()),
         _ => database.url(&format!("tester:{}@127.0.0.1", provided("TEST_DATABASE_PASSWORD")), ""),

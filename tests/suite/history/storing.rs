@@ -1,6 +1,11 @@
 //! What is stored is what happened.
 
+use std::sync::Arc;
+
 use diesel::connection::SimpleConnection;
+use gobblin_core::model::{Event, JobSettings, RunRecord, State, ids};
+use gobblin_core::settings::{Features, Settings, Sources};
+use gobblin_core::support::diagnostics::Diagnostics;
 
 use super::{each, fields};
 use crate::support::database::{Database, Kind, on_each_database};
@@ -11,6 +16,8 @@ on_each_database!(
     only_a_killed_run_is_lost_and_a_paused_one_ends_truly,
     sixteen_processes_start_at_once_on_an_empty_database,
     odd_text_is_kept_and_secrets_are_not,
+    runs_of_one_millisecond_keep_their_order,
+    a_damaged_column_is_an_error_and_is_not_written_over,
     a_newer_schema_is_used_if_it_allows_and_else_named,
     a_refused_record_is_set_aside_and_blocks_nothing,
 );
@@ -176,4 +183,48 @@ fn a_refused_record_is_set_aside_and_blocks_nothing(database: &Database) {
     assert_has(database.sandbox.gobblin(&["check"]).code(1).stdout, "set aside: the history at");
     database.sandbox.gobblin(&["prune", "--stranded"]).code(0);
     database.sandbox.gobblin(&["check"]).code(0);
+}
+
+fn runs_of_one_millisecond_keep_their_order(database: &Database) {
+    let start_ms = ids::now_ms();
+    let mut runs = Vec::new();
+    for number in 0..40 {
+        let mut run =
+            RunRecord::start("orders", start_ms, Arc::new(JobSettings { history: true, ..JobSettings::default() }));
+        run.state = if number == 39 { State::Failed } else { State::Committed };
+        run.progress.sequence = 1;
+        run.progress.counts.records = number;
+        runs.push(run);
+    }
+    // The order of storing must not decide.
+    let settings = Settings::load(&Sources::default(), Features::default()).unwrap();
+    let diagnostics = Arc::new(Diagnostics::capturing(Default::default()));
+    let route = gobblin_history::route_through(super::size::writer(database), &settings, &diagnostics);
+    fastrand::Rng::with_seed(1).shuffle(&mut runs);
+    for run in runs {
+        route.resend(&Event::End(Arc::new(run), Arc::new([]))).unwrap();
+    }
+    let records = Vec::from_iter((0..40).rev().map(|number| number.to_string()));
+    for arguments in [&["runs", "--limit", "50"][..], &["runs", "orders", "--limit", "50"]] {
+        assert_eq!(each(&database.sandbox.query(arguments), &["records"]), records);
+    }
+    let job = &database.sandbox.query(&["jobs"])[0];
+    assert_eq!(job["last run"]["job state"], "FAILED");
+    assert_eq!(each(&job["recent runs"], &["records"]), records[..14]);
+}
+
+fn a_damaged_column_is_an_error_and_is_not_written_over(database: &Database) {
+    let sandbox = database.sandbox.set("shutdown.timeout", "500ms");
+    let running = sandbox.start(&[]);
+    eventually("the start", || (sandbox.query(&["runs"]).as_array()?.len() == 1).then_some(()));
+    database.execute("UPDATE gobblin_otel_runs SET properties = '{\"source\":'");
+    let said = sandbox.gobblin(&["show", "orders"]).code(1).stderr;
+    assert_has(&said, "the run job_orders_");
+    assert_has(&said, "is damaged");
+    running.finish().code(0);
+    assert_eq!(database.select(&["state", "properties"], "FROM gobblin_otel_runs"), [r#"RUNNING|{"source":"#]);
+
+    database.execute("UPDATE gobblin_otel_runs SET properties = NULL");
+    database.sandbox.gobblin(&["check"]);
+    assert_eq!(sandbox.query(&["show", "orders"])["job state"], "COMMITTED");
 }

@@ -86,6 +86,13 @@ fn the_logs_of_the_latest_good_and_other_runs_are_kept(database: &Database) {
     assert_eq!(database.select(&["COUNT(DISTINCT run_key)"], "FROM gobblin_otel_log_lines"), ["1"]);
 }
 
+#[test]
+fn many_runs_in_one_batch_keep_no_more_logs() {
+    let database = Database::new(Kind::Sqlite);
+    database.sandbox.run(&["runs=300", "tasks=1", "log=a", "sink=none"]).quiet();
+    assert_eq!(database.select(&["COUNT(DISTINCT run_key)"], "FROM gobblin_otel_log_lines"), ["20"]);
+}
+
 fn the_workers_logs_share_the_runs_limit(database: &Database) {
     let sandbox = database.sandbox.set("job.log.max.size", "20KiB").with_path();
     let script =

@@ -9,10 +9,9 @@ on_each_database!(with_mail: failures_in_a_row_are_counted_across_processes, a_k
 
 fn let_hours_pass(database: &Database, hours: u64) {
     let ms = hours * 3_600_000;
+    database.move_runs_back(ms);
     database.execute(&format!(
-        "UPDATE gobblin_otel_runs SET start_ms = start_ms - {ms};
-         UPDATE gobblin_otel_jobs SET last_start_ms = last_start_ms - {ms};
-         UPDATE gobblin_otel_alerts SET sent_ms = sent_ms - {ms}, claimed_until_ms = claimed_until_ms - {ms}"
+        "UPDATE gobblin_otel_alerts SET sent_ms = sent_ms - {ms}, claimed_until_ms = claimed_until_ms - {ms}"
     ));
 }
 

@@ -198,6 +198,20 @@ impl Database {
         }
     }
 
+    /// As if every run had started so much earlier.
+    pub fn move_runs_back(&self, ms: u64) {
+        let keys = ms * 1_000_000;
+        self.execute(&format!(
+            "UPDATE gobblin_otel_runs SET start_ms = start_ms - {ms}, order_key = order_key - {keys};
+             UPDATE gobblin_otel_jobs SET last_order_key = last_order_key - {keys}, recent = NULL"
+        ));
+    }
+
+    /// Follows an edit of runs. Readers then go by the runs themselves, until `gobblin migrate` makes new summaries.
+    pub fn forget_summaries(&self) {
+        self.execute("UPDATE gobblin_otel_jobs SET recent = NULL, run_count = NULL");
+    }
+
     /// As if the minute had passed in which a request to a pager may still arrive.
     pub fn pass_the_wait_for_unanswered_requests(&self) {
         self.execute(r#"UPDATE gobblin_otel_ledgers SET ledger = REPLACE(ledger, '"until_ms":1', '"until_ms":-1')"#);

@@ -61,13 +61,13 @@ pub fn render(
     let mut staged = Vec::new();
     if listed.iter().any(|run| !run.record().progress.stages.is_empty()) {
         let chosen: Vec<_> = runs.iter().rev().step_by(runs.len().div_ceil(MAX_STAGED_RUNS).max(1)).rev().collect();
-        let records = store.runs_with_ids(&Vec::from_iter(chosen.iter().filter_map(|run| run.id.as_deref())))?;
-        let record_of = |run: &RunSummary| records.iter().find(|record| run.id.as_deref() == Some(&record.id)).cloned();
+        let records = store.runs_with_ids(&Vec::from_iter(chosen.iter().map(|run| run.id.as_str())))?;
+        let record_of = |run: &RunSummary| records.iter().find(|record| *record.id == *run.id).cloned();
         staged.extend(chosen.into_iter().filter_map(|run| Some((run.order_ms, record_of(run)?))));
     }
     let chart = |title, value: fn(&RunSummary) -> f64, show| {
         let points = runs.iter().map(|run| Point {
-            run_id: run.id.as_deref().unwrap_or_default(),
+            run_id: &run.id,
             time_ms: run.order_ms,
             state: run.state,
             is_lost: run.is_lost,

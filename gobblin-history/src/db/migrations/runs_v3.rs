@@ -9,9 +9,10 @@ use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 use gobblin_core::model::{StageRecord, State, version_1};
 use serde_json::{Map, Value, json};
 
+use crate::db::order::{CLOCK_TOLERANCE_MS, last_key_at, own_key};
 use crate::db::rows::{Counted, list_to_json, state_of, to_json, unsigned};
 use crate::db::schema::{runs, workers};
-use crate::db::{Db, Result, defer, run, totals};
+use crate::db::{Db, Dialect, Result, defer, run, totals};
 
 const RUNS_AT_ONCE: usize = 1000;
 
@@ -27,10 +28,13 @@ struct Key {
 #[diesel(table_name = runs)]
 struct OldRun {
     run_key: i64,
+    id: String,
     job_key: i64,
     state: String,
     lost: bool,
     start_ms: i64,
+    #[diesel(sql_type = Nullable<BigInt>)]
+    order_ms: Option<i64>,
     records: i64,
     bytes: i64,
     counters: Option<String>,
@@ -61,9 +65,10 @@ pub(super) fn convert(db: &mut Db, last_key: &mut i64) -> Result<bool> {
     let swept =
         db.number("COALESCE(MAX(total), 0)", "FROM gobblin_otel_totals WHERE job_key = 0 AND kind = 'swept'")?;
     let sql = format!(
-        "SELECT run_key, job_key, state, lost, start_ms, records, bytes, counters, stages, resume_cursor, detail, \
+        "SELECT run_key, id, job_key, state, lost, start_ms, order_ms, records, bytes, counters, stages, resume_cursor, detail, \
          supplement, counted FROM gobblin_otel_runs WHERE {in_batch} AND order_key IS NULL"
     );
+    let now_ms = db.now()?;
     for mut old in run!(db, diesel::sql_query(&sql) => load::<OldRun>)? {
         let detail = match merged_detail(&mut old) {
             Ok((mut detail, mut counted)) => {
@@ -79,7 +84,7 @@ pub(super) fn convert(db: &mut Db, last_key: &mut i64) -> Result<bool> {
             // One damaged run must not keep all others from the upgrade. Its text stays, and reading it is an error.
             Err(_) => format!("{} {}", old.detail, old.supplement.as_deref().unwrap_or("null")),
         };
-        let order_key = old.start_ms.saturating_mul(1_000_000);
+        let order_key = order_key(db, &old, now_ms)?;
         let converted = (runs::detail.eq(&detail), runs::stages.eq(&old.stages), runs::order_key.eq(order_key));
         defer!(db, diesel::update(runs::table.find(old.run_key)).set(converted))?;
     }
@@ -87,6 +92,28 @@ pub(super) fn convert(db: &mut Db, last_key: &mut i64) -> Result<bool> {
     register_watermarks(db, &in_batch)?;
     *last_key = *last;
     Ok(next.len() == RUNS_AT_ONCE)
+}
+
+/// The place that readers of version 2 gave the run.
+fn order_key(db: &mut Db, old: &OldRun, now_ms: i64) -> Result<i64> {
+    let horizon_ms = now_ms + CLOCK_TOLERANCE_MS;
+    if let Some(order_ms) = old.order_ms.filter(|order_ms| *order_ms <= horizon_ms) {
+        return Ok(last_key_at(order_ms));
+    }
+    if old.start_ms <= horizon_ms {
+        return Ok(own_key(&old.id, old.start_ms));
+    }
+    // It is dated in the future, so it goes between the runs that were stored before and after it.
+    let OldRun { job_key, run_key, .. } = old;
+    let time = format!("CASE WHEN order_ms <= {horizon_ms} THEN order_ms ELSE start_ms END");
+    let others =
+        format!("FROM gobblin_otel_runs WHERE job_key = {job_key} AND start_ms <= {horizon_ms} AND run_key + 0");
+    let neighbour = format!(
+        "COALESCE((SELECT MAX({time}) {others} < {run_key}), (SELECT MIN({time}) - 1 {others} > {run_key}), {})",
+        // On SQLite it may as well be this process's clock that is wrong.
+        if db.dialect() == Dialect::Sqlite { old.start_ms } else { now_ms }
+    );
+    Ok(last_key_at(db.number(&neighbour, "")?))
 }
 
 fn parse<T: serde::de::DeserializeOwned + Default>(json: Option<&str>) -> serde_json::Result<T> {

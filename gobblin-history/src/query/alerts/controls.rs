@@ -10,11 +10,11 @@ use gobblin_core::model::ids;
 
 use super::mail::enter;
 use crate::db::error::HistoryError;
+use crate::db::order::CLOCK_TOLERANCE_MS;
 use crate::db::rows::{job_key, signed};
 use crate::db::schema::{alerts, checks, job_controls};
 use crate::db::store::Store;
 use crate::db::{Db, Result, defer, run};
-use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
 use crate::query::order::WATCH;
 
 /// `gobblin check` has not run lately if it has been silent for this long, and for three of its own intervals.

@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use gobblin_alerts::{BASELINE_RUNS, Figures, JobFacts, RunFacts};
+use gobblin_core::model::ids::NUMBERS_PER_MS;
 use gobblin_core::model::{JobSettings, RunRecord, State};
 
 use super::controls;
 use crate::db::rows::job_key;
 use crate::db::{Db, Result};
-use crate::query::listing::{self, ListedRun, Selection};
-use crate::query::order::{Basis, RunOrder};
+use crate::query::listing::{self, ListedRun, Part, Selection};
+use crate::query::order::Basis;
 use crate::query::read::runs_with_keys;
 
 /// Further failures in a row are only counted.
@@ -57,7 +58,6 @@ impl Draft {
     pub fn add(&mut self, runs: impl IntoIterator<Item = ListedRun>) {
         let mut listed = std::mem::take(&mut self.listed);
         listed.extend(runs);
-        // Without a job, runs of one millisecond keep the order in which they were stored.
         Selection { job_key: None, ..self.selection() }.arrange(&mut listed);
         self.listed = listed;
         self.fill_runs();
@@ -134,44 +134,38 @@ pub(super) fn distribute(drafts: &mut [&mut Draft], runs: Vec<ListedRun>) {
     }
 }
 
-/// The runs that are in progress or await workers. `+ 0` keeps planners to the small index of deadlines.
-pub(super) fn unfinished_sql(job_key: Option<i64>) -> String {
-    format!("r.deadline_ms > 0 {}", job_key.map(|key| format!("AND r.job_key + 0 = {key}")).unwrap_or_default())
-}
-
 /// The backfills of these jobs.
-pub(super) fn backfills_sql(job_keys: &[i64]) -> Option<String> {
+pub(super) fn backfills_sql(job_keys: &[i64]) -> Option<Part> {
     let keys: Vec<_> = job_keys.iter().map(i64::to_string).collect();
-    (!keys.is_empty()).then(|| format!("r.backfill IS NOT NULL AND r.job_key + 0 IN ({})", keys.join(", ")))
+    (!keys.is_empty()).then(|| format!("r.backfill IS NOT NULL AND r.job_key + 0 IN ({})", keys.join(", ")).into())
 }
 
 /// Reads each job's latest run, commits and failures, however far back they lie, and the runs that meet `others`.
-pub(super) fn read_by_state(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Draft], others: &[String]) -> Result<()> {
-    let is_regular = listing::backfill_sql("r", false);
+pub(super) fn read_by_state(db: &mut Db, drafts: &mut [&mut Draft], others: &[Part]) -> Result<()> {
     let mut conditions = others.to_vec();
     let mut failures_in_full = Vec::new();
     for draft in drafts.iter() {
-        let regular = Selection { condition: Some(&is_regular), ..draft.selection() };
+        let regular = Selection { is_regular: true, ..draft.selection() };
         // Messages show the usual figures, whatever the rules need.
         let commits = draft.successes_needed().max(BASELINE_RUNS as u64 + 1);
         for (state, limit) in [(None, 1), (Some(State::Committed), commits), (Some(State::Failed), FAILURES_LISTED)] {
-            conditions.extend(Selection { state, ..regular.clone() }.newest_sql(order, limit));
+            conditions.extend(Selection { state, ..regular.clone() }.newest_parts(db.dialect(), limit));
         }
     }
-    let runs = listing::load(db, order, &conditions)?;
+    let runs = listing::load(db, &conditions)?;
     distribute(drafts, runs);
     for draft in drafts {
         draft.has_counted_failures = true;
         let failures = draft.listed.iter().filter(|run| run.state == State::Failed && !run.is_backfill);
         if failures.count() as u64 >= FAILURES_LISTED {
-            draft.facts.unlisted_failures = count_unlisted_failures(db, order, draft, &is_regular)?;
+            draft.facts.unlisted_failures = count_unlisted_failures(db, draft)?;
             failures_in_full.push(&mut **draft);
         }
     }
-    read_overlaps(db, order, &mut failures_in_full)
+    read_overlaps(db, &mut failures_in_full)
 }
 
-fn count_unlisted_failures(db: &mut Db, order: &RunOrder, draft: &Draft, is_regular: &str) -> Result<u64> {
+fn count_unlisted_failures(db: &mut Db, draft: &Draft) -> Result<u64> {
     if draft.subject.as_ref().is_some_and(|(_, run)| run.state == State::Committed) {
         return Ok(0);
     }
@@ -184,20 +178,21 @@ fn count_unlisted_failures(db: &mut Db, order: &RunOrder, draft: &Draft, is_regu
         state: Some(State::Failed),
         later_than: draft.listed.get(since_success().count()),
         since_ms: draft.facts.retired_after_ms.map(|last_ms| last_ms + 1),
-        condition: Some(is_regular),
+        is_regular: true,
         ..draft.selection()
     };
-    Ok(listing::count(db, order, &all)?.saturating_sub(listed))
+    Ok(listing::count(db, &all)?.saturating_sub(listed))
 }
 
 /// Reads the failures that began before each job's last success, and had not ended when that began.
-pub(super) fn read_overlaps(db: &mut Db, order: &RunOrder, drafts: &mut [&mut Draft]) -> Result<()> {
+pub(super) fn read_overlaps(db: &mut Db, drafts: &mut [&mut Draft]) -> Result<()> {
     let bound_of = |draft: &Draft| Some((draft.key, draft.successes().next()?.start_ms.max(0)));
     let bounds: Vec<_> = drafts.iter().filter_map(|draft| bound_of(draft)).collect();
-    let runs = listing::load_ranges(db, order, &bounds, |key, start_ms| {
+    let runs = listing::load_ranges(db, &bounds, |key, start_ms| {
         format!(
             "r.job_key = {key} AND r.state = 'FAILED' \
-             AND r.start_ms BETWEEN {start_ms} - {MAX_OVERLAP_MS} AND {start_ms} \
+             AND r.backfill IS NULL \
+             AND r.order_key >= ({start_ms} - {MAX_OVERLAP_MS}) * {NUMBERS_PER_MS} AND r.start_ms + 0 BETWEEN {start_ms} - {MAX_OVERLAP_MS} AND {start_ms} \
              AND r.start_ms + r.duration_ms >= {start_ms}"
         )
     })?;
@@ -211,7 +206,6 @@ pub(super) fn read_records(
     drafts: &mut [&mut Draft],
     wanted: impl Fn(&Draft) -> Vec<Arc<str>>,
 ) -> Result<()> {
-    let Some(now_ms) = drafts.first().map(|draft| draft.facts.now_ms) else { return Ok(()) };
     let mut owners = HashMap::new();
     for (index, draft) in drafts.iter().enumerate() {
         let ids = wanted(draft);
@@ -221,7 +215,7 @@ pub(super) fn read_records(
     let mut keys: Vec<_> = owners.keys().copied().collect();
     keys.sort_unstable();
     let mut changed = HashSet::new();
-    for run in runs_with_keys(db, now_ms, &keys)? {
+    for run in runs_with_keys(db, &keys)? {
         drafts[owners[&run.key]].records.insert(run.key, run.record);
         changed.insert(owners[&run.key]);
     }
@@ -232,34 +226,32 @@ pub(super) fn read_records(
 }
 
 /// Reads one job's runs and controls.
-fn read_job(db: &mut Db, order: &RunOrder, draft: &mut Draft) -> Result<()> {
+fn read_job(db: &mut Db, draft: &mut Draft) -> Result<()> {
     controls::read(db, Some(draft.key))?.iter().for_each(|controls| controls.apply(&mut draft.facts));
-    let mut others = vec![unfinished_sql(Some(draft.key))];
+    let mut others = vec![listing::unfinished(Some(draft.key))];
     others.extend(backfills_sql(&[draft.key]));
-    read_by_state(db, order, &mut [draft], &others)
+    read_by_state(db, &mut [draft], &others)
 }
 
 /// The job of `run`, without any later run.
 pub(super) fn until(db: &mut Db, run: &Arc<RunRecord>) -> Result<JobFacts> {
-    let order = RunOrder::read(db, Some(job_key(&run.name)))?;
-    let mut draft = Draft::new(&run.name, order.now_ms);
-    draft.subject = Some((listing::locate(db, &order, &run.id, run.start_ms)?, run.clone()));
+    let mut draft = Draft::new(&run.name, db.now()?);
+    draft.subject = Some((listing::locate(db, &run.id, run.start_ms)?, run.clone()));
     draft.facts.take_rules(Some(&run.settings), None);
     draft.fill_runs();
-    read_job(db, &order, &mut draft)?;
+    read_job(db, &mut draft)?;
     read_records(db, &mut [&mut draft], |draft| draft.facts.wanted_baseline())?;
     Ok(draft.facts)
 }
 
 /// A job as it is now.
 pub(super) fn current(db: &mut Db, name: &str, own: Option<&JobSettings>) -> Result<JobFacts> {
-    let order = RunOrder::read(db, Some(job_key(name)))?;
-    let mut draft = Draft::new(name, order.now_ms);
-    read_job(db, &order, &mut draft)?;
+    let mut draft = Draft::new(name, db.now()?);
+    read_job(db, &mut draft)?;
     read_records(db, &mut [&mut draft], |draft| draft.facts.wanted_records())?;
     draft.take_rules(own);
     if draft.successes_needed() == COMMITS_BY_WEEKDAY {
-        read_by_state(db, &order, &mut [&mut draft], &[])?;
+        read_by_state(db, &mut [&mut draft], &[])?;
     }
     read_records(db, &mut [&mut draft], |draft| draft.facts.wanted_records())?;
     controls::read_waits(db, &mut [&mut draft.facts])?;
@@ -268,9 +260,8 @@ pub(super) fn current(db: &mut Db, name: &str, own: Option<&JobSettings>) -> Res
 
 /// A job's latest `limit` runs, all whole.
 pub(super) fn recent(db: &mut Db, name: &str, limit: u64) -> Result<JobFacts> {
-    let order = RunOrder::read(db, Some(job_key(name)))?;
-    let mut draft = Draft::new(name, order.now_ms);
-    let runs = listing::newest(db, &order, &draft.selection(), limit)?;
+    let mut draft = Draft::new(name, db.now()?);
+    let runs = listing::newest(db, &draft.selection(), limit)?;
     draft.add(runs);
     read_records(db, &mut [&mut draft], |draft| draft.facts.runs.iter().map(|run| run.id.clone()).collect())?;
     Ok(draft.facts)

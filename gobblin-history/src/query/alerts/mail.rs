@@ -10,13 +10,14 @@ use gobblin_alerts::mail::{Claim, MailKey, MailRecord, NOTIFICATION, RECOVERY, S
 use gobblin_core::model::RunRecord;
 
 use crate::db::error::HistoryError;
+use crate::db::order::CLOCK_TOLERANCE_MS;
+use crate::db::rows::{StoredRun, WholeRun};
 use crate::db::rows::{job_key, signed};
 use crate::db::runs::lock_job;
+use crate::db::runs::whole_runs;
 use crate::db::schema::{alerts, runs};
 use crate::db::store::Store;
 use crate::db::{Db, Result, defer, run};
-use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
-use crate::query::read::runs_with_keys;
 
 /// How long a claim stands if its process dies. It outlasts any one talk with a mail server.
 const LEASE_MS: i64 = 5 * 60_000;
@@ -136,13 +137,12 @@ impl Store {
     /// The runs with an outcome that their own process has not mailed.
     pub fn mail_due(&mut self) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         let mut due = self.call(|db| {
-            let keys = run!(db, runs::table.filter(runs::mail_due.eq(true)).select(runs::run_key) => load::<i64>)?;
-            // At the earliest time nothing is overdue, so each run is as it is stored.
-            runs_with_keys(db, i64::MIN, &keys)
+            let rows = run!(db, whole_runs!().filter(runs::mail_due.eq(true)) => load::<WholeRun>)?;
+            rows.into_iter().map(StoredRun::read).collect::<Result<Vec<_>>>()
         })?;
         // With `ORDER BY`, SQLite would go through every run in the order of their starts.
         due.sort_by_key(|run| run.record.start_ms);
-        Ok(due.into_iter().map(|run| run.record).collect())
+        Ok(due.into_iter().map(|run| Arc::new(run.record)).collect())
     }
 
     /// Notes that the run's mail is dealt with.

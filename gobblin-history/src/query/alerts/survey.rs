@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use diesel::QueryableByName;
-use diesel::sql_types::{BigInt, Nullable};
+use diesel::sql_types::{BigInt, Bool};
 use gobblin_alerts::{JobFacts, PastAlert, RunFacts, condition, past_alerts};
 use gobblin_core::model::{JobSettings, ids};
 use gobblin_core::settings::Settings;
@@ -15,10 +15,10 @@ use super::controls::{self, LastCheck};
 use super::facts::{self, Draft, MAX_OVERLAP_MS};
 use crate::db::error::HistoryError;
 use crate::db::rows::job_key;
-use crate::db::runs::RECENT_RUNS;
 use crate::db::store::Store;
+use crate::db::summaries::RECENT_RUNS;
 use crate::db::{Db, Pending, Result, request};
-use crate::query::jobs::{JobReader, JobRow, SELECT_JOBS, jobs_with_keys};
+use crate::query::jobs::read_jobs;
 use crate::query::listing;
 
 /// The jobs that may need attention, as of one moment.
@@ -34,39 +34,26 @@ pub struct Survey {
 
 /// How many of a job's runs are searched for its past alerts, and for the names in its rules.
 const RUNS_LOOKED_BACK: u64 = 100;
-/// The `review` of a job whose last run has committed, and has rules.
-const HAS_RULES: i64 = 1;
-/// That of a job whose last run has not committed, or overlaps a failure.
-const IS_UNSETTLED: i64 = 2;
 
 #[derive(QueryableByName)]
 struct Candidate {
-    #[diesel(embed)]
-    job: JobRow,
     #[diesel(sql_type = BigInt)]
-    review: i64,
-    /// The start of its last commit, if it is unsettled and has one.
-    #[diesel(sql_type = Nullable<BigInt>)]
-    commit_ms: Option<i64>,
+    job_key: i64,
+    /// Whether its last run has not committed, or overlaps a failure.
+    #[diesel(sql_type = Bool)]
+    is_unsettled: bool,
 }
 
 fn request_candidates(db: &mut Db) -> Result<Pending<Candidate>> {
-    let has_rules = "r.detail LIKE '%\"alerts\":{%'";
-    let reviews = {
-        // Each subquery reads little of an index, however many runs the job has. `j.job_key * 0` makes a `BIGINT`.
-        format!(
-            "{SELECT_JOBS}, j.job_key * 0 + CASE WHEN EXISTS (SELECT 1 FROM gobblin_otel_runs f \
-             WHERE f.job_key = j.job_key AND f.state = 'FAILED' AND f.start_ms >= j.last_start_ms - {MAX_OVERLAP_MS} \
-             AND f.start_ms + f.duration_ms >= j.last_start_ms) THEN {IS_UNSETTLED} ELSE \
-             (SELECT CASE WHEN r.state <> 'COMMITTED' THEN {IS_UNSETTLED} WHEN {has_rules} THEN {HAS_RULES} ELSE 0 END \
-             FROM gobblin_otel_runs r WHERE r.job_key = j.job_key AND r.start_ms = j.last_start_ms \
-             ORDER BY r.id DESC LIMIT 1) END AS review FROM gobblin_otel_jobs j"
-        )
-    };
+    let is_unsettled = format!(
+        "(r.state <> 'COMMITTED' OR EXISTS (SELECT 1 FROM gobblin_otel_runs f WHERE f.job_key = j.job_key \
+         AND f.state = 'FAILED' AND f.backfill IS NULL AND f.order_key >= r.order_key - {} \
+         AND f.start_ms + f.duration_ms >= r.start_ms))",
+        MAX_OVERLAP_MS * ids::NUMBERS_PER_MS
+    );
     let sql = format!(
-        "SELECT reviews.*, CASE WHEN review = {IS_UNSETTLED} THEN (SELECT c.start_ms FROM gobblin_otel_runs c \
-         WHERE c.job_key = reviews.job_key AND c.state = 'COMMITTED' ORDER BY c.start_ms DESC LIMIT 1) END AS commit_ms \
-         FROM ({reviews}) AS reviews WHERE review > 0"
+        "SELECT j.job_key, {is_unsettled} AS is_unsettled FROM gobblin_otel_jobs j CROSS JOIN gobblin_otel_runs r \
+         WHERE r.run_key = j.last_run_key AND (r.detail LIKE '%\"alerts\":{{%' OR {is_unsettled})"
     );
     request!(db, diesel::sql_query(&sql) => Candidate)
 }
@@ -74,11 +61,7 @@ fn request_candidates(db: &mut Db) -> Result<Pending<Candidate>> {
 /// A job that is being read.
 struct Job {
     draft: Draft,
-    /// `None` if it has never run.
-    row: Option<JobRow>,
     is_unsettled: bool,
-    /// Its next listing need not go back further than this.
-    commit_ms: Option<i64>,
     /// Whether it has runs that are not listed yet.
     has_more: bool,
 }
@@ -87,35 +70,16 @@ fn drafts(jobs: &mut BTreeMap<i64, Job>, is_wanted: impl Fn(&Job) -> bool) -> Ve
     jobs.values_mut().filter(|job| is_wanted(job)).map(|job| &mut job.draft).collect()
 }
 
-/// Lists the latest `limit` runs of the jobs that `is_wanted` picks.
-fn read_latest(
-    db: &mut Db,
-    reader: &JobReader,
-    jobs: &mut BTreeMap<i64, Job>,
-    limit: i64,
-    is_wanted: impl Fn(&Job) -> bool,
-) -> Result<()> {
-    let wanted = jobs.values().filter(|job| is_wanted(job));
-    let rows: Vec<_> = wanted.filter_map(|job| Some(job.row.clone()?.since(job.commit_ms))).collect();
-    for (key, runs) in reader.latest_runs(db, &rows, limit)? {
-        let Some(job) = jobs.get_mut(&key) else { continue };
-        job.has_more = job.commit_ms.take().is_some() || runs.len() as i64 == limit;
-        job.draft.add(runs);
-    }
-    Ok(())
-}
-
 /// The jobs to read, with their controls and with the runs that few jobs have.
-fn gather(db: &mut Db, reader: &JobReader, settings: &Settings) -> Result<BTreeMap<i64, Job>> {
-    let order = &reader.order;
+fn gather(db: &mut Db, now_ms: i64, settings: &Settings) -> Result<BTreeMap<i64, Job>> {
     let candidates = request_candidates(db)?;
-    let rare = [facts::unfinished_sql(None), "r.backfill IS NOT NULL AND COALESCE(r.state, '') = 'FAILED'".to_owned()];
-    let mut rare_runs = listing::load(db, order, &rare)?;
+    let failed_backfills = "r.backfill IS NOT NULL AND COALESCE(r.state, '') = 'FAILED'".to_owned();
+    let mut rare_runs = listing::load(db, &[listing::unfinished(None), failed_backfills.into()])?;
     let mut with_backfills: Vec<_> = rare_runs.iter().filter(|run| run.is_backfill).map(|run| run.job_key).collect();
     with_backfills.sort_unstable();
     with_backfills.dedup();
     let backfills = Vec::from_iter(facts::backfills_sql(&with_backfills));
-    rare_runs.extend(listing::load(db, order, &backfills)?);
+    rare_runs.extend(listing::load(db, &backfills)?);
 
     let controls = controls::read(db, None)?;
     let with_rules = settings.own_jobs.iter().filter(|(_, job)| job.settings.alerts.is_some()).map(|(name, _)| name);
@@ -124,28 +88,24 @@ fn gather(db: &mut Db, reader: &JobReader, settings: &Settings) -> Result<BTreeM
         .map(|name| (job_key(name), name))
         .collect();
 
-    let new = |name: &str, row: Option<JobRow>, is_unsettled| {
-        let mut draft = Draft::new(name, order.now_ms);
-        // A database that lacks some of a name's characters has it with escapes.
-        draft.key = row.as_ref().map_or(draft.key, |row| row.job_key);
-        Job { draft, row, is_unsettled, commit_ms: None, has_more: false }
-    };
+    let mut is_unsettled: HashMap<_, _> = named.keys().map(|key| (*key, false)).collect();
+    is_unsettled.extend(db.rows(candidates)?.into_iter().map(|job| (job.job_key, job.is_unsettled)));
+    is_unsettled.extend(rare_runs.iter().map(|run| (run.job_key, true)));
     let mut jobs = BTreeMap::new();
-    for Candidate { job, review, commit_ms } in db.rows(candidates)? {
-        jobs.insert(job.job_key, Job { commit_ms, ..new(&job.name, Some(job.clone()), review == IS_UNSETTLED) });
-    }
-    let unsettled: Vec<_> = rare_runs.iter().map(|run| run.job_key).chain(reader.irregular.keys().copied()).collect();
-    let mut missing: Vec<_> = named.keys().chain(&unsettled).copied().filter(|key| !jobs.contains_key(key)).collect();
-    missing.sort_unstable();
-    missing.dedup();
-    for row in jobs_with_keys(db, &missing)? {
-        jobs.insert(row.job_key, new(&row.name, Some(row.clone()), false));
+    for job in read_jobs(db, Some(&Vec::from_iter(is_unsettled.keys().copied())))? {
+        let mut draft = Draft::new(&job.name, now_ms);
+        // A database that lacks some of a name's characters has it with escapes.
+        draft.key = job.key;
+        let has_more = job.recent.len() == RECENT_RUNS;
+        draft.add(job.recent);
+        jobs.insert(job.key, Job { draft, is_unsettled: is_unsettled[&job.key], has_more });
     }
     for (key, name) in named {
-        jobs.entry(key).or_insert_with(|| new(name, None, false));
-    }
-    for key in unsettled {
-        jobs.entry(key).and_modify(|job| job.is_unsettled = true);
+        jobs.entry(key).or_insert_with(|| Job {
+            draft: Draft::new(name, now_ms),
+            is_unsettled: false,
+            has_more: false,
+        });
     }
     for controls in &controls {
         jobs.entry(job_key(&controls.job_name)).and_modify(|job| controls.apply(&mut job.draft.facts));
@@ -155,18 +115,10 @@ fn gather(db: &mut Db, reader: &JobReader, settings: &Settings) -> Result<BTreeM
 }
 
 fn survey(db: &mut Db, settings: &Settings) -> Result<Survey> {
-    let reader = JobReader::new(db)?;
-    let order = &reader.order;
-    let jobs = &mut gather(db, &reader, settings)?;
-    read_latest(db, &reader, jobs, 1, |job| !job.is_unsettled)?;
-    read_latest(db, &reader, jobs, RECENT_RUNS, |job| job.is_unsettled)?;
+    let now_ms = db.now()?;
+    let jobs = &mut gather(db, now_ms, settings)?;
     // Backfills may have pushed every other run out of the latest few.
-    facts::read_by_state(
-        db,
-        order,
-        &mut drafts(jobs, |job| job.has_more && job.draft.facts.last_regular().is_none()),
-        &[],
-    )?;
+    facts::read_by_state(db, &mut drafts(jobs, |job| job.has_more && job.draft.facts.last_regular().is_none()), &[])?;
 
     let ruling_run = |draft: &Draft| Vec::from_iter(draft.ruling_run().map(|run| run.id.clone()));
     facts::read_records(db, &mut drafts(jobs, |_| true), ruling_run)?;
@@ -175,20 +127,17 @@ fn survey(db: &mut Db, settings: &Settings) -> Result<Survey> {
     }
 
     let lacks_runs = |job: &Job| job.has_more && !job.draft.can_be_judged();
-    read_latest(db, &reader, jobs, RECENT_RUNS, |job| {
-        lacks_runs(job) && job.draft.facts.runs.len() < RECENT_RUNS as usize
-    })?;
-    facts::read_by_state(db, order, &mut drafts(jobs, lacks_runs), &[])?;
+    facts::read_by_state(db, &mut drafts(jobs, lacks_runs), &[])?;
     for job in jobs.values_mut().filter(|job| job.has_more) {
         job.draft.facts.may_have_more_failures = job.draft.lacks_first_failure();
     }
-    facts::read_overlaps(db, order, &mut drafts(jobs, |job| job.is_unsettled && job.has_more))?;
+    facts::read_overlaps(db, &mut drafts(jobs, |job| job.is_unsettled && job.has_more))?;
     facts::read_records(db, &mut drafts(jobs, |_| true), |draft| draft.facts.records_to_judge())?;
 
     let mut jobs: Vec<_> = std::mem::take(jobs).into_values().map(|job| job.draft.facts).collect();
     controls::read_waits(db, &mut jobs.iter_mut().collect::<Vec<_>>())?;
     jobs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    Ok(Survey { jobs, last_check: controls::last_check(db)?, now_ms: order.now_ms })
+    Ok(Survey { jobs, last_check: controls::last_check(db)?, now_ms })
 }
 
 fn never_run(name: &str, own: Option<&JobSettings>) -> JobFacts {

@@ -9,12 +9,12 @@ use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
 use super::stored::{TaskPoint, keys_sql, list_sql, request_points};
+use crate::db::order::CLOCK_TOLERANCE_MS;
 use crate::db::rows::{StoredRun, WholeRun, unsigned};
 use crate::db::runs::whole_runs;
 use crate::db::schema::runs;
 use crate::db::tasks::ResumeKind;
 use crate::db::{Db, Result, run};
-use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
 
 /// This stays under every database's limit on bound values.
 const RUNS_AT_ONCE: usize = 500;

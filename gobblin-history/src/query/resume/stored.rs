@@ -11,12 +11,12 @@ use gobblin_core::model::{State, ids};
 use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
+use crate::db::order::{CLOCK_TOLERANCE_MS, time_of};
 use crate::db::rows::{from_json, job_key};
 use crate::db::tasks::{ResumeKind, name_key};
 use crate::db::{Db, Dialect, Pending, Result, request};
-use crate::ingest::summaries::CLOCK_TOLERANCE_MS;
 use crate::query::listing::{self, ListedRun, Selection, backfill_sql};
-use crate::query::order::{Position, RunOrder, horizon_sql};
+use crate::query::order::{Position, horizon_sql};
 use crate::query::read::runs_with_keys;
 
 /// Tasks are looked up under this many keys at a time.
@@ -44,8 +44,8 @@ pub(super) struct TaskPoint {
     pub id: String,
     #[diesel(sql_type = BigInt)]
     start_ms: i64,
-    #[diesel(sql_type = Nullable<BigInt>)]
-    order_ms: Option<i64>,
+    #[diesel(sql_type = BigInt)]
+    order_key: i64,
     #[diesel(sql_type = BigInt)]
     pub number: i64,
     #[diesel(sql_type = Text)]
@@ -72,7 +72,7 @@ pub(super) fn request_points(db: &mut Db, tasks: &str, condition: &str) -> Resul
     // The tasks must be read first.
     let join = if db.dialect() == Dialect::Mysql { "STRAIGHT_JOIN" } else { "CROSS JOIN" };
     let sql = format!(
-        "SELECT r.run_key, r.id, r.start_ms, r.order_ms, t.number, t.name, t.stage, t.resume_cursor, \
+        "SELECT r.run_key, r.id, r.start_ms, r.order_key, t.number, t.name, t.stage, t.resume_cursor, \
          t.start_ms AS task_start_ms, t.high_watermark \
          FROM {tasks} {join} gobblin_otel_runs r \
          WHERE r.run_key = t.run_key AND t.watermark_key IS NOT NULL AND {condition}"
@@ -148,7 +148,7 @@ pub(super) fn keys_sql(job: &str, wanted: WantedTasks<'_>, kind: ResumeKind) -> 
 }
 
 /// The last committed run that has this kind of resume point for the job as a whole. Retention keeps its row.
-pub(crate) fn job_holder(db: &mut Db, order: &RunOrder, job_key: i64, kind: ResumeKind) -> Result<Option<ListedRun>> {
+pub(crate) fn job_holder(db: &mut Db, job_key: i64, kind: ResumeKind) -> Result<Option<ListedRun>> {
     let column = match kind {
         ResumeKind::Watermark => "high_watermark",
         ResumeKind::Cursor => "resume_cursor",
@@ -157,10 +157,11 @@ pub(crate) fn job_holder(db: &mut Db, order: &RunOrder, job_key: i64, kind: Resu
     let selection = Selection {
         job_key: Some(job_key),
         state: Some(State::Committed),
+        is_regular: true,
         condition: Some(&condition),
         ..Selection::default()
     };
-    Ok(listing::newest(db, order, &selection, 1)?.pop())
+    Ok(listing::newest(db, &selection, 1)?.pop())
 }
 
 fn task_points(db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<Vec<TaskPoint>> {
@@ -216,10 +217,10 @@ pub(super) fn list_sql(numbers: impl IntoIterator<Item = i64>) -> String {
 /// The stored resume points. With `has_rivals`, their times are put into this host's clock, which waiting runs go by.
 pub(super) fn candidates(db: &mut Db, job: &str, wanted: WantedTasks<'_>, has_rivals: bool) -> Result<Candidates> {
     let points = task_points(db, job, wanted)?;
-    let order = RunOrder::read(db, Some(job_key(job)))?;
-    let skew_ms = ids::now_ms() - order.now_ms;
+    let now_ms = db.now()?;
+    let skew_ms = ids::now_ms() - now_ms;
     let rank = |run_id: &str, position: Position| {
-        let mut start_ms = position.time_ms;
+        let mut start_ms = time_of(position.order_key);
         if has_rivals {
             start_ms += skew_ms;
             // That conversion is only roughly right. If the run's own clock agrees with ours, its own start is exact.
@@ -229,12 +230,12 @@ pub(super) fn candidates(db: &mut Db, job: &str, wanted: WantedTasks<'_>, has_ri
                 start_ms = own_start_ms;
             }
         }
-        RunRank { is_plausible: true, start_ms, tie: position.key }
+        RunRank { is_plausible: true, start_ms, tie: position.order_key }
     };
 
     let mut candidates = Candidates::default();
     for point in points {
-        let run = rank(&point.id, order.position(point.run_key, point.start_ms, point.order_ms));
+        let run = rank(&point.id, Position::new(point.run_key, point.order_key, point.start_ms, now_ms));
         let offer = point.offer()?;
         candidates.task(point.stage.map(Into::into), point.name.into()).consider(run, offer);
     }
@@ -242,8 +243,8 @@ pub(super) fn candidates(db: &mut Db, job: &str, wanted: WantedTasks<'_>, has_ri
         return Ok(candidates);
     }
     for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
-        let Some(holder) = job_holder(db, &order, job_key(job), kind)? else { continue };
-        let Some(run) = runs_with_keys(db, order.now_ms, &[holder.position.key])?.pop() else { continue };
+        let Some(holder) = job_holder(db, job_key(job), kind)? else { continue };
+        let Some(run) = runs_with_keys(db, &[holder.position.key])?.pop() else { continue };
         candidates.job.consider(rank(&holder.id, holder.position), Offer::of_job(&run.record));
     }
     Ok(candidates)

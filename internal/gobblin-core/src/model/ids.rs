@@ -1,5 +1,7 @@
 //! Ids of runs and tasks, and the facts that place a run: when and where.
 
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::support::text::fingerprint;
@@ -39,9 +41,30 @@ pub fn unique_number(start_ms: i64) -> String {
     format!("{start_ms}{:06}", random % 1_000_000)
 }
 
-/// A new `job_<name>_<number>`.
+/// A run's number is its start times this, plus six digits.
+pub const NUMBERS_PER_MS: i64 = 1_000_000;
+
+/// A new `job_<name>_<number>`. Of two runs that this process starts in one millisecond, the second has the greater number.
 pub fn run_id(job: &str, start_ms: i64) -> String {
-    format!("job_{}_{}", slug(job), unique_number(start_ms))
+    static LAST_NUMBER: AtomicI64 = AtomicI64::new(0);
+    let random = (std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), start_ms) >> 1) as i64;
+    let first = start_ms.saturating_mul(NUMBERS_PER_MS);
+    let mut digits = 0;
+    // An error only means that the last number stays.
+    let _ = LAST_NUMBER.fetch_update(Relaxed, Relaxed, |last| {
+        match (last / NUMBERS_PER_MS).saturating_sub(start_ms) {
+            // The step is random, as a forked process goes on from the same number.
+            0 => digits = (last % NUMBERS_PER_MS + 1 + random % 100) % NUMBERS_PER_MS,
+            // Another thread has overtaken this one, which follows all that were in time.
+            1..=1000 => {
+                digits = 900_000 + random % 100_000;
+                return None;
+            }
+            _ => digits = random % 800_000,
+        }
+        Some(first.saturating_add(digits))
+    });
+    format!("job_{}_{start_ms}{digits:06}", slug(job))
 }
 
 /// Stands for a run's id where a job has never run.

@@ -160,8 +160,9 @@ fn a_slow_doubling_a_flaky_task_and_a_slowing_one_stand_out() {
     let sandbox = &database.sandbox;
     sandbox.run(&["runs=150", "tasks=20", "stages=load:1"]).quiet();
     database.execute(
-        "UPDATE gobblin_otel_runs SET start_ms = start_ms - (151 - run_key) * 86400000 + 3600000, order_ms = NULL, duration_ms = 600000 + run_key * 4000;
-         UPDATE gobblin_otel_jobs SET recent_from_ms = 0;
+        "UPDATE gobblin_otel_runs SET start_ms = start_ms - (151 - run_key) * 86400000 + 3600000, duration_ms = 600000 + run_key * 4000;
+         UPDATE gobblin_otel_runs SET order_key = start_ms * 1000000;
+         UPDATE gobblin_otel_jobs SET recent = NULL;
          UPDATE gobblin_otel_tasks SET duration_us = CASE name WHEN 'part-7' THEN (run_key - 100) * 1000000 ELSE 1000 END WHERE run_key > 100;
          UPDATE gobblin_otel_tasks SET state = 'FAILED' WHERE name = 'part-13' AND run_key % 5 = 0",
     );
