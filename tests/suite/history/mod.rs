@@ -16,6 +16,7 @@ mod resume;
 mod setups;
 mod size;
 mod storing;
+mod upgrades;
 
 use serde_json::Value;
 
