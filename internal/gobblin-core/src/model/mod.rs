@@ -20,6 +20,7 @@ mod run;
 mod span;
 mod stage;
 pub mod state;
+mod stored;
 mod task;
 mod task_list;
 pub mod version_1;

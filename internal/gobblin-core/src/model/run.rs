@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::failures::Explanation;
-use super::fields::{Properties, is_default};
+use super::fields::Properties;
 use super::job_settings::JobSettings;
 use super::logged::Logged;
 use super::progress::Progress;
@@ -39,8 +39,8 @@ pub enum Evidence {
     FutureClosed,
 }
 
-/// A run at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A run at one moment. It is stored and reported through other types, so it may change freely.
+#[derive(Clone, Debug, PartialEq)]
 pub struct RunRecord {
     /// `job_<name>_<number>`.
     pub id: Arc<str>,
@@ -54,7 +54,6 @@ pub struct RunRecord {
     pub error: Option<String>,
     /// Whether it failed by the death of its process. The true outcome replaces this one.
     pub lost: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub evidence: Evidence,
     /// The machine.
     pub host: String,
@@ -73,22 +72,16 @@ pub struct RunRecord {
     /// The job's settings, so that whoever delivers the run treats it as its owner would.
     pub settings: Arc<JobSettings>,
     /// Set in the one event that raises it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub alarm: Option<Alarm>,
     /// Set if this is one process's part of another's run.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub worker: Option<Worker>,
     /// Set on the ending of a run that workers may have joined, if they can change its outcome.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub finished: Option<Finished>,
     /// Set if the record covers workers.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub sharing: Option<Box<Sharing>>,
     /// Set in the journal if a collector is to get its span. Until the end, that has only its ids and start.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub span: Option<EncodedSpan>,
     /// Set in the ending of a run that did not commit, for its alerts. It knows nothing of workers.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub explanation: Option<Box<Explanation>>,
 }
 
