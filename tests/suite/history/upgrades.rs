@@ -39,8 +39,8 @@ mod mysql_5_7 {
     }
 }
 
-/// Each version, and the records of all runs of `orders` in its dumps.
-const RECORDS_OF_ORDERS: [(u32, u64); 2] = [(1, 530), (2, 1230)];
+/// Each version, and the total of `orders` in its dumps. Version 2 began its totals when it upgraded the tables.
+const RECORDS_OF_ORDERS: [(u32, u64); 2] = [(1, 530), (2, 700)];
 
 fn fixture(version: u32, kind: Kind, extension: &str) -> String {
     let name = format!("tests/fixtures/v{version}/dumps/{}.{extension}", format!("{kind:?}").to_lowercase());
@@ -99,7 +99,10 @@ fn shape_of_new_tables(kind: Kind) -> Vec<String> {
 fn assert_records_of_orders(database: &Database, total: u64) {
     let (_server, url) = serve(&database.sandbox);
     let metrics = get(&format!("{url}/metrics")).ok();
-    assert_has(metrics, &format!("records_total{{gobblin_job_name=\"orders\"}} {total}\n"));
+    let sample = metrics
+        .lines()
+        .find_map(|line| line.strip_prefix("gobblin_history_records_total{gobblin_job_name=\"orders\"} "));
+    assert_eq!(sample, Some(&*total.to_string()));
 }
 
 fn every_run_reads_as_its_release_reported_it(database: &Database) {

@@ -100,19 +100,22 @@ fn order_key(db: &mut Db, old: &OldRun, now_ms: i64) -> Result<i64> {
     if let Some(order_ms) = old.order_ms.filter(|order_ms| *order_ms <= horizon_ms) {
         return Ok(last_key_at(order_ms));
     }
-    if old.start_ms <= horizon_ms {
-        return Ok(own_key(&old.id, old.start_ms));
+    let own = Some(own_key(&old.id, old.start_ms)).filter(|_| old.start_ms <= horizon_ms);
+    if let (Some(own), None) = (own, old.order_ms) {
+        return Ok(own);
     }
-    // It is dated in the future, so it goes between the runs that were stored before and after it.
+    // It is dated in the future, or was put after a run that is. So it follows the runs that were stored before it.
     let OldRun { job_key, run_key, .. } = old;
     let time = format!("CASE WHEN order_ms <= {horizon_ms} THEN order_ms ELSE start_ms END");
     let others =
         format!("FROM gobblin_otel_runs WHERE job_key = {job_key} AND start_ms <= {horizon_ms} AND run_key + 0");
-    let neighbour = format!(
-        "COALESCE((SELECT MAX({time}) {others} < {run_key}), (SELECT MIN({time}) - 1 {others} > {run_key}), {})",
-        // On SQLite it may as well be this process's clock that is wrong.
-        if db.dialect() == Dialect::Sqlite { old.start_ms } else { now_ms }
-    );
+    let before = format!("(SELECT MAX({time}) {others} < {run_key})");
+    if let Some(own) = own {
+        return Ok(own.max(last_key_at(db.number(&format!("COALESCE({before}, 0)"), "")?)));
+    }
+    // On SQLite it may as well be this process's clock that is wrong.
+    let alone_ms = if db.dialect() == Dialect::Sqlite { old.start_ms } else { now_ms };
+    let neighbour = format!("COALESCE({before}, (SELECT MIN({time}) - 1 {others} > {run_key}), {alone_ms})");
     Ok(last_key_at(db.number(&neighbour, "")?))
 }
 

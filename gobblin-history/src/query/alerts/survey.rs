@@ -46,7 +46,7 @@ struct Candidate {
 
 fn request_candidates(db: &mut Db) -> Result<Pending<Candidate>> {
     let is_unsettled = format!(
-        "(r.state <> 'COMMITTED' OR EXISTS (SELECT 1 FROM gobblin_otel_runs f WHERE f.job_key = j.job_key \
+        "(r.state <> 'COMMITTED' OR r.backfill IS NOT NULL OR EXISTS (SELECT 1 FROM gobblin_otel_runs f WHERE f.job_key = j.job_key \
          AND f.state = 'FAILED' AND f.backfill IS NULL AND f.order_key >= r.order_key - {} \
          AND f.start_ms + f.duration_ms >= r.start_ms))",
         MAX_OVERLAP_MS * ids::NUMBERS_PER_MS
