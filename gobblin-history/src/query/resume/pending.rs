@@ -9,7 +9,7 @@ use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
 use super::stored::{TaskPoint, keys_sql, list_sql, request_points};
-use crate::db::order::CLOCK_TOLERANCE_MS;
+use crate::db::order::{CLOCK_TOLERANCE_MS, own_key};
 use crate::db::rows::{StoredRun, WholeRun, unsigned};
 use crate::db::runs::whole_runs;
 use crate::db::schema::runs;
@@ -111,9 +111,8 @@ impl PendingRuns {
     pub fn add_to(self, candidates: &mut Candidates) {
         let horizon_ms = ids::now_ms() + CLOCK_TOLERANCE_MS;
         for PendingRun { record, tasks } in self.0.into_values() {
-            // It comes after any stored run of the same millisecond.
-            let rank =
-                RunRank { is_plausible: record.start_ms <= horizon_ms, start_ms: record.start_ms, tie: i64::MAX };
+            let tie = own_key(&record.id, record.start_ms);
+            let rank = RunRank { is_plausible: record.start_ms <= horizon_ms, start_ms: record.start_ms, tie };
             candidates.job.consider(rank, Offer::of_job(&record));
             for task in tasks.iter().filter(|task| !record.progress.has_replaced(task)) {
                 let offer = Offer {
