@@ -5,7 +5,7 @@ use gobblin_otel::{RunQuery, State};
 use super::queries::history;
 use super::{each, fields};
 use crate::support::assert_has;
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database, on_file_and_server};
 use crate::support::http::get;
 use crate::support::pipeline::{Finished, Sandbox};
 use crate::web::serve;
@@ -19,9 +19,12 @@ macro_rules! with_faketime {
 
 with_faketime!(
     a_run_from_a_wrong_clock_keeps_its_place,
-    many_future_runs_hide_no_later_one,
     a_run_that_was_ahead_keeps_its_place_once_its_date_has_passed,
     a_run_that_arrives_late_keeps_the_place_of_its_start,
+);
+on_file_and_server!(
+    ignore = "needs faketime":
+    many_future_runs_hide_no_later_one,
     a_wrong_clock_does_not_mislead_retention,
     runs_after_a_future_one_take_their_places_among_other_jobs,
 );

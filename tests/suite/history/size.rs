@@ -8,7 +8,7 @@ use gobblin_history::{Address, Store};
 
 use super::fields;
 use super::queries::history;
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database, on_file_and_server};
 use crate::support::http::get;
 use crate::support::{assert_has, provided};
 use crate::web::serve;
@@ -16,9 +16,9 @@ use crate::web::serve;
 on_each_database!(
     retention_goes_on_where_it_stopped_and_keeps_only_resume_points,
     a_streamed_report_is_the_whole_report,
-    a_report_that_fails_midway_does_not_pass_for_a_whole_one,
     the_overview_pages_through_many_jobs,
 );
+on_file_and_server!(a_report_that_fails_midway_does_not_pass_for_a_whole_one,);
 
 mod far_away {
     use super::reading_takes_few_round_trips;

@@ -8,18 +8,20 @@ use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 
 use super::{each, fields};
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database, on_file_and_server};
 use crate::support::{assert_has, contents_under, eventually};
 
 on_each_database!(
     every_ending_is_stored_as_its_sink_saw_it,
-    only_a_killed_run_is_lost_and_a_paused_one_ends_truly,
     sixteen_processes_start_at_once_on_an_empty_database,
     odd_text_is_kept_and_secrets_are_not,
     runs_of_one_millisecond_keep_their_order,
+    a_refused_record_is_set_aside_and_blocks_nothing,
+);
+on_file_and_server!(
+    only_a_killed_run_is_lost_and_a_paused_one_ends_truly,
     a_damaged_column_is_an_error_and_is_not_written_over,
     a_newer_schema_is_used_if_it_allows_and_else_named,
-    a_refused_record_is_set_aside_and_blocks_nothing,
 );
 
 fn every_ending_is_stored_as_its_sink_saw_it(database: &Database) {

@@ -6,7 +6,7 @@ mod otlp;
 use serde_json::Value;
 
 use crate::history::each;
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database, on_file_and_server};
 use crate::support::http::get;
 use crate::support::pipeline::Sandbox;
 use crate::support::receiver::Receiver;
@@ -17,8 +17,8 @@ on_each_database!(
     lines_have_their_level_task_and_host_and_can_be_picked,
     a_storm_keeps_its_start_its_end_and_the_last_lines_of_failures,
     the_logs_of_the_latest_good_and_other_runs_are_kept,
-    the_workers_logs_share_the_runs_limit,
 );
+on_file_and_server!(the_workers_logs_share_the_runs_limit,);
 
 fn messages(sandbox: &Sandbox, arguments: &[&str]) -> Vec<String> {
     each(&sandbox.query(&[&["logs"], arguments].concat())["lines"], &["message"])

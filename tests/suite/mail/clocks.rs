@@ -2,10 +2,14 @@
 
 use super::{ALERT, NONE};
 use crate::history::clocks::run_at;
-use crate::support::database::{Database, on_each_database};
+use crate::support::database::{Database, on_file_and_server};
 use crate::support::mail::MailServer;
 
-on_each_database!(with_mail: a_wrong_clock_upsets_no_count_quiet_interval_or_recovery, a_future_run_does_not_silence_a_schedule);
+on_file_and_server!(
+    ignore = "needs mailpit":
+    a_wrong_clock_upsets_no_count_quiet_interval_or_recovery,
+    a_future_run_does_not_silence_a_schedule,
+);
 
 const RECOVERY: &str = "Gobblin recovery: job orders has succeeded again";
 

@@ -1,11 +1,17 @@
 //! Each rule, firing and not. Time passes by moving what is stored into the past.
 
 use super::{ALERT, NONE};
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, Kind, on_file_and_server};
 use crate::support::mail::MailServer;
 use crate::support::{assert_has, eventually};
 
-on_each_database!(with_mail: failures_in_a_row_are_counted_across_processes, a_killed_run_gives_one_alert_whoever_notices, alerts_keep_a_quiet_interval_and_end_in_a_recovery, a_job_that_has_not_run_draws_one_alert);
+on_file_and_server!(
+    ignore = "needs mailpit":
+    failures_in_a_row_are_counted_across_processes,
+    a_killed_run_gives_one_alert_whoever_notices,
+    alerts_keep_a_quiet_interval_and_end_in_a_recovery,
+    a_job_that_has_not_run_draws_one_alert,
+);
 
 fn let_hours_pass(database: &Database, hours: u64) {
     let ms = hours * 3_600_000;

@@ -2,14 +2,14 @@
 
 use super::builder;
 use crate::support::assert_has;
-use crate::support::database::{Database, on_each_database};
+use crate::support::database::{Database, on_each_database, on_file_and_server};
 use crate::support::mail::MailServer;
 
 on_each_database!(a_backfill_is_shown_as_one_and_moves_no_watermark);
 mod mail {
     use super::*;
 
-    on_each_database!(with_mail: a_backfill_has_alerts_of_its_own, a_backfill_enters_no_baseline_and_satisfies_no_schedule);
+    on_file_and_server!(ignore = "needs mailpit": a_backfill_has_alerts_of_its_own, a_backfill_enters_no_baseline_and_satisfies_no_schedule);
 }
 
 fn a_backfill_is_shown_as_one_and_moves_no_watermark(database: &Database) {

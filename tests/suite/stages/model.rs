@@ -4,9 +4,9 @@ use fastrand::Rng;
 use gobblin_otel::{Report, Stage, State, job};
 
 use super::{Outcome, builder, count, monitored, stages};
-use crate::support::database::{Database, on_each_database};
+use crate::support::database::{Database, on_file_and_server};
 
-on_each_database!(totals_equal_those_of_a_model_live_and_from_history);
+on_file_and_server!(totals_equal_those_of_a_model_live_and_from_history);
 
 /// The records of each attempt of a task or a worker. All attempts fail, but perhaps the last.
 struct Work {

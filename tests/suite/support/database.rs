@@ -24,6 +24,8 @@ pub enum Kind {
 }
 
 /// Makes a test of each function for each database. `scripts/test` starts the servers.
+///
+/// A test belongs here if it alone reaches some SQL or some behaviour of a driver. Others take [`on_file_and_server`].
 macro_rules! on_each_database {
     (with_mail: $($test:ident),* $(,)?) => {
         $crate::support::database::on_each_database!(@on sqlite, Sqlite, [ignore = "needs mailpit"], $($test),*);
@@ -52,6 +54,25 @@ macro_rules! on_each_database {
     };
 }
 pub(crate) use on_each_database;
+
+/// Makes a test of each function for SQLite, which runs each statement at once, and for PostgreSQL, which queues them.
+macro_rules! on_file_and_server {
+    (ignore = $reason:literal: $($test:ident),* $(,)?) => {
+        $crate::support::database::on_file_and_server!(@on [ignore = $reason], $($test),*);
+    };
+    (@on $attribute:tt, $($test:ident),*) => {
+        mod file_and_server {
+            use super::{$($test),*};
+
+            $crate::support::database::on_each_database!(@on sqlite, Sqlite, $attribute, $($test),*);
+            $crate::support::database::on_each_database!(@on postgres, Postgres, [ignore = "needs PostgreSQL"], $($test),*);
+        }
+    };
+    ($($test:ident),* $(,)?) => {
+        $crate::support::database::on_file_and_server!(@on [cfg(test)], $($test),*);
+    };
+}
+pub(crate) use on_file_and_server;
 
 pub struct Database {
     pub kind: Kind,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::history::{each, fields};
 use crate::mail::{ALERT, NONE};
 use crate::support::collector::Collector;
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database, on_file_and_server};
 use crate::support::mail::MailServer;
 use crate::support::pipeline::{Running, Sandbox};
 use crate::support::{assert_has, eventually};
@@ -20,7 +20,8 @@ on_each_database!(
 mod mail {
     use super::*;
 
-    on_each_database!(with_mail: a_killed_worker_fails_the_run_with_one_alert, late_workers_update_the_run_and_a_late_failure_alerts);
+    on_each_database!(with_mail: a_killed_worker_fails_the_run_with_one_alert,);
+    on_file_and_server!(ignore = "needs mailpit": late_workers_update_the_run_and_a_late_failure_alerts);
 }
 
 const OUTCOME: [&str; 4] = ["job state", "tasks", "records", "workers"];

@@ -8,7 +8,7 @@ use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::{assert_has, eventually};
 use crate::web::serve;
 
-on_each_database!(servers: the_cause_the_log_and_the_change_are_two_clicks_away_and_outlast_an_outage);
+on_each_database!(@on postgres, Postgres, [ignore = "needs PostgreSQL and Chromium"], the_cause_the_log_and_the_change_are_two_clicks_away_and_outlast_an_outage);
 
 fn the_cause_the_log_and_the_change_are_two_clicks_away_and_outlast_an_outage(database: &Database) {
     let browser = walk_from_an_alerts_link(database);
