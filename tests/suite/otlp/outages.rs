@@ -76,6 +76,16 @@ fn a_batch_that_is_too_large_is_split_and_only_what_cannot_fit_is_lost() {
 }
 
 #[test]
+fn a_batch_that_is_cut_off_for_its_size_arrives_in_parts() {
+    let collector = Collector::with(Behaviour { cuts_off_above: Some(40_000), ..Behaviour::default() }, None);
+    // The failed tasks go through the journal, and the others through the queue.
+    let stderr = collector.sandbox().run(&["tasks=600", "fail=300"]).code(0).stderr;
+    assert!(!stderr.contains("did not reach") && !stderr.contains("kept in the journal"), "{stderr}");
+    let telemetry = collector.telemetry();
+    assert_eq!((telemetry.spans.len(), telemetry.sum("gobblin.task.records")), (601, 3000.0));
+}
+
+#[test]
 fn the_collectors_own_words_are_shown_in_every_protocol() {
     for protocol in PROTOCOLS {
         let said = |behaviour| {

@@ -33,6 +33,8 @@ pub struct Behaviour {
     pub retry_after: Option<u8>,
     /// A larger request is refused.
     pub most_bytes: Option<usize>,
+    /// A larger request has its connection closed, with no response.
+    pub cuts_off_above: Option<usize>,
     /// A success has no message: it is a 204, or over gRPC only a status among the headers.
     pub is_terse: bool,
 }
@@ -124,9 +126,13 @@ fn decode<T: Message + Default + for<'de> serde::Deserialize<'de>>(headers: &Hea
 async fn answer(
     request: Request<Incoming>,
     shared: Arc<Mutex<Received>>,
-) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, hyper::Error> {
+) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>, Box<dyn std::error::Error + Send + Sync>>
+{
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
+    if shared.lock().unwrap().behaviour.cuts_off_above.is_some_and(|max| body.len() > max) {
+        return Err("too large".into());
+    }
     let is_grpc = head.headers["content-type"] == "application/grpc";
     let is_logs = matches!(head.uri.path(), "/v1/logs" | "/opentelemetry.proto.collector.logs.v1.LogsService/Export");
     let is_traces = match head.uri.path() {

@@ -15,6 +15,9 @@ use super::http::HttpTransport;
 use super::payload::Payload;
 use super::target::Target;
 
+/// A smaller request fits in a socket's buffer, so its refusal is always heard.
+const MIN_CUT_OFF_BYTES: usize = 16 << 10;
+
 enum Transport {
     Http(Box<HttpTransport>),
     #[cfg(feature = "grpc")]
@@ -33,6 +36,9 @@ pub(super) struct Client {
     transport: Transport,
     /// The size of the smallest body that the collector has found too large.
     too_large: usize,
+    /// The same for a body whose connection broke, until what waits has gone. A server that refuses a body without
+    /// reading it resets the connection, and hyper may then report the failed write and not the 413.
+    cut_off: usize,
     pub health: Arc<Health>,
 }
 
@@ -45,7 +51,7 @@ impl Client {
             _ => Transport::Http(Box::new(HttpTransport::new(&target)?)),
         };
         let health = Health::new(target, diagnostics.clone());
-        Ok(Self { transport, too_large: usize::MAX, health: Arc::new(health) })
+        Ok(Self { transport, too_large: usize::MAX, cut_off: usize::MAX, health: Arc::new(health) })
     }
 
     /// As [`Self::new`]. The set-up comes from `OTEL_*` variables, so its faults are warnings.
@@ -73,6 +79,9 @@ impl Client {
             match self.send(&payload) {
                 Ok(partial) => {
                     self.health.note_response(&partial);
+                    if payloads.is_empty() {
+                        self.cut_off = usize::MAX;
+                    }
                     settle(Settled { items, lost: u64::try_from(partial.rejected).unwrap_or(0).min(items) });
                 }
                 Err(failure) if matches!(failure.kind, FailureKind::TooLarge | FailureKind::Refused) => {
@@ -102,7 +111,7 @@ impl Client {
         let body = payload
             .body_for(&self.health.target)
             .map_err(|error| Failure::new(FailureKind::Refused, format!("a request cannot be encoded: {error}")))?;
-        if body.len() >= self.too_large && payload.items > 1 {
+        if body.len() >= self.too_large.min(self.cut_off) && payload.items > 1 {
             return Err(Failure::new(FailureKind::TooLarge, "it has refused a smaller request"));
         }
         let response = match &mut self.transport {
@@ -112,6 +121,9 @@ impl Client {
         };
         match &response {
             Err(failure) if failure.kind == FailureKind::TooLarge => self.too_large = self.too_large.min(body.len()),
+            Err(failure) if failure.kind == FailureKind::Broken && body.len() >= MIN_CUT_OFF_BYTES => {
+                self.cut_off = body.len();
+            }
             // Its limit has been raised.
             Ok(_) if body.len() >= self.too_large => self.too_large = usize::MAX,
             _ => {}

@@ -23,6 +23,8 @@ pub(super) enum FailureKind {
     Unreachable,
     /// The collector is busy or silent. It may have said when to come back.
     Unavailable { retry_after: Option<Duration> },
+    /// The connection ended before a response was read.
+    Broken,
     /// TLS failed, which lasts until someone changes a certificate or a variable.
     Handshake,
     /// A smaller request may be taken.
@@ -42,7 +44,8 @@ impl Failure {
             HttpError::Tls(cause) => cause,
             HttpError::Unreachable(cause) => return Self::new(FailureKind::Unreachable, cause),
             HttpError::NotHttp => return Self::new(unavailable, format!("{error}, and OTEL_EXPORTER_OTLP_PROTOCOL")),
-            HttpError::Broken(_) | HttpError::Timeout(_) => return Self::new(unavailable, error.to_string()),
+            HttpError::Broken(cause) => return Self::new(FailureKind::Broken, cause),
+            HttpError::Timeout(_) => return Self::new(unavailable, error.to_string()),
         };
         let fix = match cause {
             rustls::Error::InvalidCertificate(_) => {

@@ -71,7 +71,7 @@ impl Health {
         record.failures_in_a_row = record.failures_in_a_row.saturating_add(1);
         let may_be_brief = match failure.kind {
             FailureKind::Unavailable { retry_after } => retry_after.unwrap_or_default() <= Duration::from_secs(5),
-            FailureKind::Unreachable => true,
+            FailureKind::Unreachable | FailureKind::Broken => true,
             _ => false,
         };
         if may_be_brief && record.failures_in_a_row <= SILENT_FAILURES {

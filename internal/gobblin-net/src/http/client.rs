@@ -210,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_that_comes_before_the_body_is_read_is_heard() {
+    fn an_early_refusal_is_heard_unless_it_cuts_off_the_body() {
         let (listener, url) = listen();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
@@ -219,8 +219,10 @@ mod tests {
             }
         });
         let mut client = Client::new(link(&url)).unwrap();
-        for size in [1 << 10, 1 << 20, 8 << 20].repeat(10) {
-            assert_eq!(client.post(HeaderMap::new(), vec![0; size], TIMEOUT).unwrap().status, 413, "{size}");
+        for _ in 0..10 {
+            assert_eq!(client.post(HeaderMap::new(), vec![0; 8 << 10], TIMEOUT).unwrap().status, 413);
+            let large = client.post(HeaderMap::new(), vec![0; 8 << 20], TIMEOUT).map(|response| response.status);
+            assert!(matches!(large, Ok(413) | Err(HttpError::Broken(_))), "{large:?}");
         }
     }
 
