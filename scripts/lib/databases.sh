@@ -3,6 +3,7 @@
 # It makes the folder `scratch`, and at exit removes that and ends the processes in `server_ids`.
 
 scratch=$(mktemp -d)
+in_memory=/dev/shm/${scratch##*/}
 server_ids=()
 
 clean_up() {
@@ -10,7 +11,7 @@ clean_up() {
         kill "${server_ids[@]}" 2>/dev/null || true
         wait "${server_ids[@]}" || true
     fi
-    rm -rf "$scratch"
+    rm -rf "$scratch" "$in_memory"
 }
 trap clean_up EXIT
 
@@ -49,12 +50,24 @@ server_dir() {
     echo "$dir"
 }
 
+# Prints PostgreSQL's stored form of the password, hashed in one round. The usual 4,096 would be half of what
+# an unoptimized client costs, at each of thousands of logins. Logins to PgBouncer still have them.
+quick_password_hash() {
+    python3 - "$database_password" <<'END'
+import base64, hashlib, hmac, sys
+salted = hashlib.pbkdf2_hmac("sha256", sys.argv[1].encode(), b"salt", 1)
+client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+parts = (b"salt", hashlib.sha256(client).digest(), server)
+print("SCRAM-SHA-256$1:{}${}:{}".format(*(base64.b64encode(part).decode() for part in parts)))
+END
+}
+
 start_postgres() {
     from_debian openssl openssl && from_debian '/usr/lib/postgresql/*/bin/initdb' postgresql || return
     local bin dir port
     bin=$(dirname "$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | tail -n 1)") port=$(free_port)
     dir=$(server_dir postgres) || return
-    echo "$database_password" >"$dir/password"
+    quick_password_hash >"$dir/password" || return
     (cd "$dir" && "${unprivileged[@]}" "$bin/initdb" -D data -U tester --pwfile=password -A scram-sha-256 -E UTF8 --no-locale -N >/dev/null) || return
     "${unprivileged[@]}" "$bin/postgres" -D "$dir/data" -p "$port" -h 127.0.0.1 -k '' -c fsync=off -c timezone=Asia/Tokyo \
         -c ssl=on -c ssl_cert_file="$dir/server.pem" -c ssl_key_file="$dir/server.key" >"$dir/log" 2>&1 &
@@ -94,6 +107,12 @@ start_mariadb() {
     from_debian openssl openssl && from_debian /usr/sbin/mariadbd mariadb-server || return
     local dir
     dir=$(server_dir mariadb) || return
+    # On a disk, MariaDB takes three times as long to make each test's tables.
+    local free_kib
+    free_kib=$(df -Pk /dev/shm 2>/dev/null | awk 'END { print $4 + 0 }')
+    if [[ -n ${prefers_memory:-} ]] && ((free_kib > 4 << 20)) && mkdir -m 700 "$in_memory"; then
+        ln -s "$in_memory" "$dir/data"
+    fi
     mariadb-install-db --no-defaults --user="$(id -un)" --datadir="$dir/data" --skip-test-db >/dev/null || return
     start_mysql_like MARIADB /usr/sbin/mariadbd "$dir"
 }

@@ -2,7 +2,7 @@
 //! they really did. `FAULTS` is for each database, so this is 10,000 in all, with another seed:
 //!
 //! ```text
-//! FAULTS=2000 SEED=7 RUST_TEST_THREADS=5 scripts/test faults:: --nocapture
+//! FAULTS=2000 SEED=7 NEXTEST_PROFILE=soak scripts/test faults::
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};

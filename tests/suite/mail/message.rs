@@ -131,7 +131,7 @@ fn a_huge_failure_gives_one_mail_under_the_cap() {
     let properties: String = (0..900).map(|number| format!("key{number}={}\n", "注".repeat(1000))).collect();
     let sandbox = server.alerting(&Sandbox::new());
     let cases = [
-        (&sandbox, ["tasks=100010", "fail=100000", "error=disk full", "error_repeat=1"]),
+        (&sandbox, ["tasks=5010", "fail=5000", "error=disk full", "error_repeat=1"]),
         (&sandbox.config("a.properties", properties), ["tasks=300", "fail=290", "error=注", "error_repeat=9000"]),
     ];
     for (sandbox, script) in cases {

@@ -118,8 +118,9 @@ impl Browser {
 
     /// What axe finds wrong with the page.
     pub fn accessibility_faults(&self) -> Vec<String> {
-        let axe = std::fs::read_to_string(provided("TEST_AXE")).unwrap();
-        self.run(&format!("if (!window.axe) {{ {axe} }}"), json!([]));
+        if self.run("return !window.axe", json!([])) == true {
+            self.run(&std::fs::read_to_string(provided("TEST_AXE")).unwrap(), json!([]));
+        }
         let script = "return axe.run({ resultTypes: ['violations'] }).then(results => results.violations.map(found => `${found.id}: ${found.nodes[0].html} ${found.nodes[0].failureSummary}`))";
         serde_json::from_value(self.run(script, json!([]))).unwrap()
     }
