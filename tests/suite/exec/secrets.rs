@@ -39,3 +39,12 @@ fn a_step_that_cannot_reach_the_one_above_masks_what_it_passes_on() {
         assert_eq!(run_in_job(&sandbox(), &step), "refused ***\n");
     }
 }
+
+#[test]
+fn a_value_on_the_line_after_its_key_is_not_stored() {
+    let sandbox = sandbox();
+    std::fs::write(sandbox.path("site.xml"), format!("<name>db.password</name>\n<value>{SECRET}</value>\n")).unwrap();
+    shell(&sandbox, "$WRAP sh -c 'cat site.xml >&2; exit 1'").code(1);
+    assert_has(sandbox.gobblin(&["logs", "orders"]).stdout, "<value>***</value>");
+    assert!(!contents_under(&sandbox.path("work")).contains(SECRET));
+}

@@ -2,6 +2,7 @@
 
 use gobblin_core::model::Level;
 use gobblin_core::support::errors;
+use gobblin_core::support::secrets::LineMasker;
 
 use super::cause;
 
@@ -18,6 +19,7 @@ pub struct LogLines {
     keep: Option<Keep>,
     unfinished: Vec<u8>,
     last_level: Option<Level>,
+    masker: LineMasker,
 }
 
 impl LogLines {
@@ -56,7 +58,7 @@ impl LogLines {
                 // The frames of a stack belong to the line above them.
                 let level = self.last_level.filter(|_| errors::is_indented(&line)).unwrap_or_else(|| level_of(&line));
                 self.last_level = Some(level);
-                keep(level, line);
+                keep(level, self.masker.mask(&line).into_owned());
             }
         }
         self.unfinished.clear();

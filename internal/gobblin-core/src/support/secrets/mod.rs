@@ -5,6 +5,7 @@ mod assignments;
 mod identity;
 mod keys;
 mod known;
+mod lines;
 mod patterns;
 #[cfg(unix)]
 pub mod sharing;
@@ -16,6 +17,7 @@ use std::path::Path;
 
 pub use self::keys::is_secret_key;
 use self::known::KnownValues;
+pub use self::lines::LineMasker;
 use crate::support::environment::Environment;
 use crate::support::text::{self, KEY_LIMIT, NAME_LIMIT, VALUE_LIMIT};
 

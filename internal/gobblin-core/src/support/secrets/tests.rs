@@ -210,3 +210,21 @@ fn secrets_that_overlap_are_masked_whole() {
     secrets.add("defgh");
     assert_eq!(secrets.mask("abcdefgh"), "***");
 }
+
+#[test]
+fn a_value_is_masked_on_the_lines_after_its_key() {
+    for form in [
+        "<name>fs.s3a.secret.key</name>\n  <value>§</value>\n<name>region</name>\n  <value>eu</value>",
+        "- name: DB_PASSWORD\n  value: §\n- name: API_TOKEN\n  value: §\n- name: REGION\n  value: eu",
+        "\"name\": \"API_TOKEN\",\n\"value\": \"§\"",
+        "password: Some(\n    \"§\",\n),",
+        "cannot get a token\nretrying: later",
+    ] {
+        let mut masker = LineMasker::default();
+        let text = form.replace('§', "k9Lmadeup");
+        assert_eq!(Vec::from_iter(text.lines().map(|line| masker.mask(line))).join("\n"), form.replace('§', MASK));
+    }
+    let mut masker = LineMasker::default();
+    let block = ["private_key: |-", "  one", "  two", "user: etl"];
+    assert_eq!(block.map(|line| masker.mask(line)), ["private_key: |-", MASK, MASK, "user: etl"]);
+}
