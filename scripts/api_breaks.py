@@ -8,9 +8,8 @@ only become more general is listed too, for a person to judge.
 import html
 import re
 import sys
-from pathlib import Path
-
 import tomllib
+from pathlib import Path
 
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
 HEADER = re.compile(r'<h[34] class="code-header">(.*?)</h[34]>', re.DOTALL)
