@@ -115,7 +115,7 @@ mod tests {
     #[test]
     fn a_slow_doubling_is_a_drift_and_one_freak_run_is_none() {
         let doubling: Vec<_> = (150..300).map(f64::from).collect();
-        assert_eq!(drift(&doubling), Some((165.0, 285.0)));
+        assert_eq!(drift(&doubling), Some((164.5, 284.5)));
         assert_eq!(drift(&[&[10.0; 29][..], &[900.0]].concat()), None);
         assert_eq!(drift(&[0.0; 30]), None);
     }

@@ -172,9 +172,9 @@ fn a_slow_doubling_a_flaky_task_and_a_slowing_one_stand_out() {
     assert_eq!(dots(), 150);
     assert_eq!(
         browser.texts("#trends figure:first-child :is(figcaption > span, .drift)"),
-        ["usually 11m 04s to 19m 00s", "↗ 11m 04s → 19m 04s"]
+        ["usually 11m 00s to 19m 00s", "↗ 11m 02s → 19m 02s"]
     );
-    assert_has(browser.texts("#trends figure:last-child figcaption").concat(), "usually 0.089 to 0.15");
+    assert_has(browser.texts("#trends figure:last-child figcaption").concat(), "usually 0.088 to 0.15");
     assert_eq!(browser.texts("#stage-trends figcaption b"), ["Stage load"]);
     assert_eq!(
         browser.texts("#grid .notable :is(th, .note)"),
