@@ -102,7 +102,8 @@ class Crate:
             for is_passed_on, path in self.uses(module)
             if not is_passed_on or re.search(rf"\b{re.escape(last_name(path))}\b", body)
         ]
-        for path in re.findall(r"(?<![\w:])\w+(?:::\w+)+", body):
+        # A path that starts with `$crate` belongs to the code that calls the macro.
+        for path in re.findall(r"(?<![\w:$])\w+(?:::\w+)+", body):
             is_child = (*module, path.split("::")[0]) in self.code
             paths.append(f"self::{path}" if is_child else path)
         targets = (absolute(module, path) for path in paths)
