@@ -96,7 +96,7 @@ class Crate:
 
     def imports(self, module: Module) -> set[Module]:
         """The files whose items the module itself uses. Passing one on is no use of it."""
-        body = re.sub(r"mod \w+;", "", USE.sub("", self.code[module]))
+        body = re.sub(r"mod \w+;|pub\(in [\w:]+\)", "", USE.sub("", self.code[module]))
         paths = [
             path
             for is_passed_on, path in self.uses(module)

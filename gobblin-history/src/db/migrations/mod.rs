@@ -7,6 +7,7 @@
 mod runs_v3;
 mod script;
 mod task_indexes;
+mod urgency;
 mod views;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use diesel::sql_types::BigInt;
 use gobblin_core::support::text::fingerprint;
 
+pub(super) use self::urgency::Urgency;
 pub(super) use self::views::create as create_views;
 use crate::db::error::{Error, ErrorKind};
 use crate::db::{Db, Dialect, Result, run};
@@ -60,14 +62,6 @@ const TABLE: &str = "gobblin_otel_schema";
 
 /// How long an unhurried migration may take over one step, such as an index of a large table.
 const UNHURRIED_DEADLINE: Duration = Duration::from_secs(3600);
-
-/// How long a migration may wait for locks, and take.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Urgency {
-    /// Runs wait for it, and their process may soon end.
-    Hurried,
-    Unhurried,
-}
 
 #[derive(Clone, Copy, Default, diesel::QueryableByName)]
 struct Versions {

@@ -1,6 +1,6 @@
 //! Two indexes on tasks, which a large history of version 2 may lack.
 
-use super::Urgency;
+use super::urgency::Urgency;
 use crate::db::error::Error;
 use crate::db::{Db, Dialect, Result};
 
