@@ -259,7 +259,11 @@ fn a_collector_that_refuses_or_never_answers_changes_nothing_but_stderr() {
             // Only `shutdown.timeout` can end the wait for the silent one.
             let sandbox =
                 Sandbox::new().env("OTEL_EXPORTER_OTLP_ENDPOINT", url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
-            let finished = sandbox.env(PROTOCOL, protocol).set("shutdown.timeout", "2s").run(&["exit_after=7"]).code(7);
+            let finished = sandbox
+                .env(PROTOCOL, protocol)
+                .set("shutdown.timeout", "2s")
+                .run(&["role=inherited", "exit_after=7"])
+                .code(7);
             assert_eq!(finished.report()["job state"], "COMMITTED");
             for part in [
                 "2 spans did not reach the collector",
