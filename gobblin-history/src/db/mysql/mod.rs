@@ -25,11 +25,11 @@ static NEEDS_RELAY: AtomicBool = AtomicBool::new(false);
 pub(super) async fn connect(server: &Server) -> Result<Conn> {
     hosts::first_of(server, async |host, role| {
         let mut connection = connect_to(server, host).await?;
-        if role != Role::Any {
-            if let Err(error) = hosts::check_role(role, role_of(&mut connection).await?) {
-                let _ = connection.disconnect().await;
-                return Err(error);
-            }
+        if role != Role::Any
+            && let Err(error) = hosts::check_role(role, role_of(&mut connection).await?)
+        {
+            let _ = connection.disconnect().await;
+            return Err(error);
         }
         Ok(connection)
     })
