@@ -34,6 +34,8 @@ fn walk_from_an_alerts_link(database: &Database) -> Browser {
     let sandbox = &database.sandbox;
     sandbox.run(&["tasks=59", "source=s3"]).quiet();
     sandbox.run(&["tasks=60", "fail=40", CAUSES, "log=reading", "watermark=7", "source=ftp"]).quiet();
+    // On a busy machine some tasks would be listed as much slower.
+    database.execute("UPDATE gobblin_otel_tasks SET duration_us = 1000");
     let ((_server, url), browser) = (serve(sandbox), Browser::start());
     let link = format!("{url}/runs/{}", last_id(sandbox, "orders"));
 
