@@ -1,15 +1,18 @@
 //! Runs the scripts of migrations. MySQL cannot undo one that is cut short, so there each statement bears a second run.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use diesel::sql_types::Text;
 
 use crate::db::{Db, Dialect, Result, request};
 
-/// What a statement does to an index or a column, which is named as `table.name`.
-enum Change {
-    Adds(String),
-    Drops(String),
+/// What a statement does to an index or a column.
+struct Change<'a> {
+    table: &'a str,
+    name: &'a str,
+    adds: bool,
+    /// The same as a clause of `ALTER TABLE`.
+    clause: String,
 }
 
 #[derive(diesel::QueryableByName)]
@@ -28,18 +31,30 @@ pub(super) fn run(db: &mut Db, scripts: &[&str]) -> Result<()> {
         return statements.iter().try_for_each(|statement| db.defer_sql(statement));
     }
     let mut existing = existing_parts(db)?;
-    for statement in statements {
-        let is_needed = match change_of(&statement) {
-            Some(Change::Adds(part)) => existing.insert(part),
-            Some(Change::Drops(part)) => existing.remove(&part),
-            None => true,
-        };
-        if is_needed {
-            // Each is sent alone, so that none follows one that has failed.
-            db.batch(&statement)?;
+    // Each `ALTER TABLE` waits for the disk and may copy the table, so a table's changes go together.
+    let mut clauses = BTreeMap::<&str, Vec<String>>::new();
+    for statement in &statements {
+        if let Some(Change { table, name, adds, clause }) = change_of(statement) {
+            let part = format!("{table}.{name}");
+            let is_needed = if adds { existing.insert(part) } else { existing.remove(&part) };
+            if is_needed {
+                clauses.entry(table).or_default().push(clause);
+            }
+            continue;
         }
+        if !statement.starts_with("CREATE TABLE") {
+            alter_tables(db, std::mem::take(&mut clauses))?;
+        }
+        // Each is sent alone, so that none follows one that has failed.
+        db.batch(statement)?;
     }
-    Ok(())
+    alter_tables(db, clauses)
+}
+
+fn alter_tables(db: &mut Db, clauses: BTreeMap<&str, Vec<String>>) -> Result<()> {
+    clauses
+        .into_iter()
+        .try_for_each(|(table, clauses)| db.batch(&format!("ALTER TABLE {table} {}", clauses.join(", "))))
 }
 
 /// MySQL's indexes and columns, for which it has no `IF EXISTS`.
@@ -59,18 +74,19 @@ fn existing_parts(db: &mut Db) -> Result<HashSet<String>> {
     Ok(parts)
 }
 
-fn change_of(statement: &str) -> Option<Change> {
+fn change_of(statement: &str) -> Option<Change<'_>> {
     let words: Vec<&str> = statement.split_whitespace().collect();
-    match words[..] {
-        ["CREATE", "INDEX", name, "ON", table, ..]
-        | ["CREATE", "UNIQUE", "INDEX", name, "ON", table, ..]
-        | ["ALTER", "TABLE", table, "ADD", "COLUMN", name, ..]
-        | ["ALTER", "TABLE", table, "CHANGE", "COLUMN", _, name, ..] => Some(Change::Adds(format!("{table}.{name}"))),
-        ["DROP", "INDEX", name, "ON", table] | ["ALTER", "TABLE", table, "DROP", "COLUMN", name, ..] => {
-            Some(Change::Drops(format!("{table}.{name}")))
+    let (table, name, adds, clause) = match words[..] {
+        ["CREATE", "INDEX", name, "ON", table, ..] => {
+            (table, name, true, format!("ADD INDEX {name} {}", words[5..].join(" ")))
         }
-        _ => None,
-    }
+        ["DROP", "INDEX", name, "ON", table] => (table, name, false, format!("DROP INDEX {name}")),
+        ["ALTER", "TABLE", table, "ADD", "COLUMN", name, ..]
+        | ["ALTER", "TABLE", table, "CHANGE", "COLUMN", _, name, ..] => (table, name, true, words[3..].join(" ")),
+        ["ALTER", "TABLE", table, "DROP", "COLUMN", name] => (table, name, false, words[3..].join(" ")),
+        _ => return None,
+    };
+    Some(Change { table, name, adds, clause })
 }
 
 /// The statements that `script` has for this dialect, without its lines of comment.
