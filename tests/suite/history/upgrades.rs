@@ -107,8 +107,9 @@ fn assert_records_of_orders(database: &Database, total: u64) {
 
 fn every_run_reads_as_its_release_reported_it(database: &Database) {
     let new_shape = shape_of_new_tables(database.kind);
-    // Version 1 did not run on MySQL 5.7.
-    for (old, records) in RECORDS_OF_ORDERS.into_iter().skip(usize::from(database.kind == Kind::OldMysql)) {
+    // Version 1 did not run on MySQL 5.7, so there version 2 has stored and counted every run.
+    let dumps = if database.kind == Kind::OldMysql { &[(2, 1230)][..] } else { &RECORDS_OF_ORDERS };
+    for &(old, records) in dumps {
         let database = &Database::new(database.kind);
         let sandbox = &database.sandbox;
         restore(database, old);
@@ -227,7 +228,11 @@ fn tables_that_cannot_be_upgraded_are_an_outage(database: &Database) {
     let modest = database.account("SELECT, INSERT, UPDATE, DELETE").set("shutdown.timeout", "2s");
     assert_has(modest.run(&["job=new"]).code(0).stderr, "run `gobblin migrate` as a user who may alter them");
     assert_eq!(version(database), "2");
-    database.sandbox.gobblin(&["check"]);
+    database.sandbox.gobblin(&["migrate"]).quiet();
+    if database.kind == Kind::Postgres {
+        database.execute("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO PUBLIC");
+    }
+    modest.gobblin(&["check"]);
     assert_eq!(fields(&database.sandbox.query(&["show", "new"]), &["job state", "records"]), "COMMITTED|10");
 }
 
