@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use tokio::time::timeout;
+use tracing::level_filters::LevelFilter;
 use tracing::{Instrument, info, instrument};
 use tracing_subscriber::prelude::*;
 
@@ -24,7 +25,9 @@ pub fn run(shape: &str, builder: gobblin_otel::Builder) -> Result<()> {
     }
     if shape == "traced_fields" {
         let (layer, _monitor) = builder.build()?;
-        tracing_subscriber::registry().with(tracing_subscriber::fmt::layer().with_writer(sink)).with(layer).init();
+        let log = tracing_subscriber::fmt::layer().with_writer(sink);
+        let warnings = tracing_subscriber::fmt::layer().with_writer(sink).with_filter(LevelFilter::WARN);
+        tracing_subscriber::registry().with(log).with(layer).with(warnings).init();
         with_traced_fields();
         return Ok(());
     }
@@ -34,6 +37,10 @@ pub fn run(shape: &str, builder: gobblin_otel::Builder) -> Result<()> {
     let _monitor = builder.init()?;
     runtime.block_on(async {
         match shape {
+            "traced_fields_under_init" => {
+                with_traced_fields();
+                Ok(())
+            }
             "no_err" => without_err(),
             "no_err_then_unwrap" => without_err().map_err(|error| panic!("{error}")),
             "deadline" => timeout(DEADLINE, pages()).await?,
@@ -131,7 +138,7 @@ struct Region;
 
 impl fmt::Display for Region {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Another layer formats this, after the span is made and before ours hears of it.
+        // Layers format this after their filters have judged the span.
         info!("formatted");
         f.write_str("us")
     }

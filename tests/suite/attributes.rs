@@ -367,7 +367,113 @@ fn the_span_is_exported_with_its_place_and_its_outcome_under_a_global_filter() {
     monitor.shutdown().unwrap();
     let telemetry = Telemetry::from_logs(&logs);
     let (job, task) = (telemetry.span("orders"), telemetry.span("page-0"));
-    assert_eq!((error_of(job).as_deref(), &task.parent_span_id), (Some("the source is gone"), &job.span_id));
+    assert_eq!((error_of(job), &task.parent_span_id), (Some("the source is gone"), &job.span_id));
     let of_task = attributes(&task.attributes);
     assert_eq!((&of_task["code.file.path"], &of_task["gobblin.records"]), (&file!().into(), &1.into()));
+}
+
+#[tokio::test]
+async fn an_argument_that_panics_when_it_is_dropped_fails_the_work() {
+    struct Writer;
+
+    impl Drop for Writer {
+        fn drop(&mut self) {
+            panic!("the last flush failed");
+        }
+    }
+
+    #[job]
+    fn partly_used(sink: (u64, Writer)) {
+        counter().add_records(sink.0);
+    }
+
+    #[job]
+    async fn unused(_: Writer) {}
+
+    let capture = capture();
+    std::panic::catch_unwind(|| partly_used((1, Writer))).unwrap_err();
+    std::panic::AssertUnwindSafe(unused(Writer)).catch_unwind().await.unwrap_err();
+    assert_eq!(Vec::from_iter(capture.reports().iter().map(Report::state)), [State::Failed; 2]);
+}
+
+#[tokio::test]
+async fn a_job_that_ends_before_its_futures_are_polled_has_not_succeeded() {
+    let capture = capture();
+    let abandon = async {
+        let mut pages = tokio::task::JoinSet::new();
+        pages.spawn(page(0, async {}));
+        pages.spawn(page(1, async {}));
+    };
+    in_async_job("orders", abandon).await;
+    yield_now().await;
+    let report = only_report(&capture);
+    assert_eq!(report.state(), State::Failed);
+    assert_eq!(tasks_of(&report), [("page-0", State::Cancelled), ("page-1", State::Cancelled)]);
+}
+
+#[tokio::test]
+async fn a_returned_future_has_the_output_that_its_function_names() {
+    #[task]
+    fn pinned() -> std::pin::Pin<Box<dyn Future<Output = Result<(), String>> + Send>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    #[task]
+    fn boxed(text: &str) -> futures_util::future::BoxFuture<'_, anyhow::Result<u8>> {
+        async move { Ok(text.parse()?) }.boxed()
+    }
+
+    let capture = capture();
+    let both = async {
+        pinned().await.unwrap();
+        boxed("many").await.unwrap_err();
+    };
+    in_async_job("orders", both).await;
+    assert_eq!(tasks_of(&only_report(&capture)), [("boxed", State::Failed), ("pinned", State::Successful)]);
+}
+
+#[test]
+fn a_task_whose_job_or_stage_is_unknown_is_said_and_holds_the_jobs_points_back() {
+    #[task]
+    fn part() {}
+
+    let capture = capture();
+    let in_a_pool = || {
+        let on_thread_start = capture.on_thread_start();
+        let work = move || {
+            on_thread_start();
+            part();
+        };
+        std::thread::spawn(work).join().unwrap();
+        anyhow::Ok(())
+    };
+    let beside_another = |first: &gobblin_otel::Job| {
+        first.set_high_watermark(9);
+        job("b").run(|_| in_a_pool())
+    };
+    job("a").run(beside_another).unwrap();
+    assert_eq!(capture.reports()[1].high_watermark(), None);
+    assert_has(capture.warnings().concat(), "`a` moves no cursor or watermark of its own");
+
+    job("c").run(|job| job.stage("x").run(|_| job.stage("y").run(|_| in_a_pool()))).unwrap();
+    assert_has(capture.warnings().concat(), "stages of `c` run side by side");
+}
+
+#[test]
+fn a_task_that_a_filter_around_the_layer_hides_does_not_end_its_job() {
+    #[task]
+    fn hidden() {}
+
+    let dir = TempDir::new().unwrap();
+    let (builder, reports) = builder(&dir);
+    let (layer, monitor) = builder.build().unwrap();
+    let filter = tracing_subscriber::filter::filter_fn(|metadata| metadata.name() != "hidden");
+    tracing::subscriber::with_default(tracing_subscriber::registry().with(layer.with_filter(filter)), || {
+        in_job(|| {
+            hidden();
+            counter().add_records(3);
+        });
+    });
+    monitor.shutdown().unwrap();
+    assert_eq!(reports.recv().unwrap().records(), 3);
 }

@@ -217,12 +217,14 @@ fn the_log_leaves_out_counting_events() {
 /// `tracing-subscriber` forgets what each layer's filter has said of a span if another span or an event comes between.
 #[test]
 fn a_field_whose_code_logs_changes_nothing() {
-    let sandbox = Sandbox::new();
-    let logs = sandbox.path("logs");
-    let report = sandbox.set("metrics.log.dir", &logs).run(&["shape=traced_fields"]).quiet().report();
-    assert_eq!((&report["tasks"], &report["records"]), (&2.into(), &3.into()));
-    let telemetry = Telemetry::from_logs(&logs);
-    for task in ["eu", "us"] {
-        assert_eq!(telemetry.span(task).parent_span_id, telemetry.span("orders").span_id);
+    for shape in ["shape=traced_fields", "shape=traced_fields_under_init"] {
+        let sandbox = Sandbox::new().env("RUST_LOG", "warn");
+        let logs = sandbox.path("logs");
+        let report = sandbox.set("metrics.log.dir", &logs).run(&[shape]).quiet().report();
+        assert_eq!((&report["tasks"], &report["records"]), (&2.into(), &3.into()));
+        let telemetry = Telemetry::from_logs(&logs);
+        for task in ["eu", "us"] {
+            assert_eq!(telemetry.span(task).parent_span_id, telemetry.span("orders").span_id);
+        }
     }
 }

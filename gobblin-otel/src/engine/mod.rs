@@ -4,6 +4,7 @@
 //! no exporter, and nothing of `tracing`.
 
 mod cells;
+mod expected_work;
 mod log_buffer;
 mod observer;
 mod role;
@@ -36,6 +37,7 @@ use gobblin_core::support::sync::{lock, spawn};
 use gobblin_core::totals::Ending;
 
 pub(crate) use self::cells::Cells;
+pub(crate) use self::expected_work::ExpectedWork;
 #[cfg(feature = "progress")]
 pub(crate) use self::observer::Sample;
 pub(crate) use self::observer::{Change, EndedRun, EndedStage, EndedTask, Observer};
@@ -245,6 +247,13 @@ impl Engine {
              `parent:`, make tasks from the job's handle, or take `counter()` before entering the pool",
         );
         Unit::Orphan(self.services.clone())
+    }
+
+    /// Notes a task that belongs to one of the running jobs, though it is not known to which.
+    pub fn note_stray_task(&self) {
+        if self.adopts_orphans {
+            self.running().iter().for_each(|run| run.info.parts.note_stray_task());
+        }
     }
 
     /// Whether the process works for an inherited run with no job of its own, or may yet do so.

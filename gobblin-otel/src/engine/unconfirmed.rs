@@ -125,8 +125,8 @@ mod tests {
     #[test]
     fn an_exit_is_explained_by_a_failure_that_stands_or_by_the_same_jobs_error() {
         use Evidence::{FutureClosed, SpanClosed};
-        let cases: [(&[(&str, bool)], Evidence, bool); 6] = [
-            (&[], SpanClosed, false),
+        let cases = [
+            (&[][..], SpanClosed, false),
             (&[("other", true)], SpanClosed, false),
             (&[("other", false)], FutureClosed, true),
             (&[("other", false), ("other", true)], SpanClosed, false),

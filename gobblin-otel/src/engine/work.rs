@@ -126,6 +126,7 @@ pub(crate) struct RunInfo {
 pub(super) struct PartEvidence {
     has_resume_point: AtomicBool,
     has_unconfirmed_future: AtomicBool,
+    has_stray_task: AtomicBool,
 }
 
 impl PartEvidence {
@@ -144,6 +145,15 @@ impl PartEvidence {
 
     pub fn has_resume_point(&self) -> bool {
         self.has_resume_point.load(Relaxed)
+    }
+
+    /// Notes a task that may be this run's but is in no run. A pool that loses one span may also have swapped others.
+    pub fn note_stray_task(&self) {
+        self.has_stray_task.store(true, Relaxed);
+    }
+
+    pub fn has_stray_task(&self) -> bool {
+        self.has_stray_task.load(Relaxed)
     }
 
     pub fn has_unconfirmed_future(&self) -> bool {

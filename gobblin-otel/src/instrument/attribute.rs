@@ -8,10 +8,10 @@ use tracing_core::callsite::{Callsite, DefaultCallsite};
 
 use super::callsites::{consult_filters, value_set};
 use super::early_job;
-use super::lookup::{engine_of, make_current, nearest_unit};
+use super::lookup::{engine_of, make_current, nearest_unit, own_unit};
 use super::render::render;
 use super::scope::Scope;
-use crate::engine::Unit;
+use crate::engine::{ExpectedWork, Unit};
 
 /// One call of such a function, before its work starts.
 pub struct Call {
@@ -21,12 +21,15 @@ pub struct Call {
     joins_inherited: bool,
     /// Set until a future is first polled, to the span that was current when it was made.
     caller: Option<Span>,
+    /// Tells the caller's run of the future until then.
+    expected: Option<ExpectedWork>,
 }
 
 impl Call {
     /// A call of the function at `callsite`.
     pub fn new<N: Display + ?Sized>(callsite: &'static DefaultCallsite, name: &N) -> Self {
-        Self { callsite, name: render(format_args!("{name}")), attempt: None, joins_inherited: false, caller: None }
+        let name = render(format_args!("{name}"));
+        Self { callsite, name, attempt: None, joins_inherited: false, caller: None, expected: None }
     }
 
     /// Takes any type of integer. The layer warns of one that is out of range, as it does of 0.
@@ -43,8 +46,19 @@ impl Call {
 
     /// Marks the call as one that makes a future. If that is dropped before its first poll, the work is cancelled.
     pub fn of_future(mut self) -> Self {
-        self.caller = Some(Span::current());
+        let caller = Span::current();
+        if !self.has_field("gobblin.job")
+            && let Some(parent) = unit_at(&caller)
+        {
+            let attempt = self.attempt.unwrap_or(1).max(1);
+            self.expected = ExpectedWork::new(parent, self.has_field("gobblin.stage"), self.name.clone(), attempt);
+        }
+        self.caller = Some(caller);
         self
+    }
+
+    fn has_field(&self, name: &str) -> bool {
+        self.callsite.metadata().fields().field(name).is_some()
     }
 
     /// Starts the work, with the values of the attribute's `fields`.
@@ -58,7 +72,7 @@ impl Call {
         let _subscriber = caller.as_ref().and_then(|caller| caller.with_subscriber(|(_, its)| make_current(its))?);
         let dispatch = dispatcher::get_default(Dispatch::clone);
         let is_monitored = engine_of(&dispatch).is_some();
-        if !is_monitored && self.callsite.metadata().fields().field("gobblin.job").is_some() {
+        if !is_monitored && self.has_field("gobblin.job") {
             early_job::remember(&self.name);
         }
         if !consult_filters(self.callsite, &dispatch) && !is_monitored {
@@ -77,16 +91,24 @@ impl Call {
             Some(caller) => Span::child_of(&caller, metadata, &values),
             None => Span::new(metadata, &values),
         };
-        // In a forked child the span has no unit of its own, and the one above it is not this call's to end.
-        let is_forked = engine_of(&dispatch).is_some_and(|engine| engine.is_forked());
-        let unit = if is_forked { None } else { unit_at(&span) };
-        Scope { span, unit: unit.unwrap_or(Unit::Unmonitored) }
+        let Some(engine) = engine_of(&dispatch).filter(|engine| !engine.is_forked()) else {
+            return Scope { span, unit: Unit::Unmonitored };
+        };
+        let unit = span.id().and_then(|id| own_unit(&dispatch, &id)).unwrap_or_else(|| {
+            let warning = format_args!(
+                "a filter around the monitor's layer hides `{}`, which is not recorded; add that layer with no filter",
+                engine.secrets().name(name)
+            );
+            engine.diagnostics().warn_once("filtered layer", warning);
+            Unit::Unmonitored
+        });
+        Scope { span, unit }
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        if self.caller.is_some() {
+        if self.caller.is_some() && self.expected.as_ref().is_none_or(ExpectedWork::withdraw) {
             Scope::cancel_unstarted(|| self.start_once(&[]));
         }
     }

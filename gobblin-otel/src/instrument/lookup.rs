@@ -11,7 +11,7 @@ use tracing_subscriber::registry::{LookupSpan, Registry};
 
 use super::layer::LayerFilter;
 use super::logging::Logging;
-use super::marker::with_nearest;
+use super::marker::{Marker, with_nearest};
 use crate::engine::{Engine, Unit};
 
 static LOOKUPS_WITHOUT_ENGINE: AtomicU64 = AtomicU64::new(0);
@@ -32,6 +32,13 @@ pub(super) fn make_current(dispatch: &Dispatch) -> Option<DefaultGuard> {
 /// The nearest job, stage or task at or above the span `id`.
 pub(super) fn nearest_unit(dispatch: &Dispatch, id: &Id) -> Option<Unit> {
     with_nearest(dispatch.downcast_ref::<Registry>()?.span(id), Unit::clone)
+}
+
+/// The job, stage or task that the span `id` itself stands for.
+pub(super) fn own_unit(dispatch: &Dispatch, id: &Id) -> Option<Unit> {
+    let span = dispatch.downcast_ref::<Registry>()?.span(id)?;
+    let extensions = span.extensions();
+    extensions.get::<Marker>()?.unit.clone()
 }
 
 /// How the current dispatcher keeps logs, if it does.

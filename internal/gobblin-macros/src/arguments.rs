@@ -73,6 +73,9 @@ impl Arguments {
             "err" | "ret" | "skip_all" if !is_first => return Err(not_needed(place, &word)),
             "skip_all" => return Err(not_needed(place, &word)),
             "skip" if is_called => return Err(not_needed(place, &word)),
+            _ if is_first && (input.peek(Token![%]) || input.peek(Token![?])) => {
+                return Err(Error::new(place, "leave out this sign: the name is any expression that has `Display`"));
+            }
             _ if is_first && !is_assigned => self.name = Some(input.parse()?),
             _ => {
                 let option = if kind == Kind::Job { "join_inherited" } else { "attempt = …" };

@@ -5,10 +5,10 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprAsync, Ident, Item, ItemFn, Result, Stmt, parse_quote};
+use syn::{Error, Expr, ExprAsync, Ident, Item, ItemFn, Result, Stmt, Type, parse_quote};
 
 use crate::arguments::{Arguments, Kind, borrow};
-use crate::signature::{output_type, return_future, without_impl_trait};
+use crate::signature::{future_output, has_other_macro, name_inputs, output_type, return_future, without_impl_trait};
 
 pub(crate) fn expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let arguments = (|input: ParseStream<'_>| Arguments::parse(kind, input)).parse2(arguments)?;
@@ -19,10 +19,11 @@ pub(crate) fn expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> R
         return Err(Error::new(constness.span, format!("a {} cannot be a `const fn`", kind.name())));
     }
     let wrapper = Wrapper::new(kind, &arguments, &function);
+    let future_output = future_output(&function.sig);
     if function.sig.asyncness.is_some() {
         wrapper.wrap_async_function(&mut function);
     } else if let Some(future) = returned_future(&mut function) {
-        wrapper.wrap_async_block(future);
+        wrapper.wrap_async_block(future, future_output);
         let call = wrapper.call_of_future();
         function.block.stmts.insert(0, parse_quote!(#call));
     } else {
@@ -31,7 +32,7 @@ pub(crate) fn expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> R
     Ok(function.into_token_stream())
 }
 
-/// The `async` block that the function ends with, bare or in `Box::pin` as `async_trait` writes it.
+/// The `async` block that the function ends with, bare, with `.boxed()`, or in `Box::pin` as `async_trait` writes it.
 fn returned_future(function: &mut ItemFn) -> Option<&mut ExprAsync> {
     let Some(Stmt::Expr(last, None)) = function.block.stmts.last_mut() else { return None };
     let inner = match last {
@@ -42,6 +43,12 @@ fn returned_future(function: &mut ItemFn) -> Option<&mut ExprAsync> {
                 return None;
             }
             call.args.first_mut()?
+        }
+        Expr::MethodCall(call) => {
+            if call.method != "boxed" && call.method != "boxed_local" {
+                return None;
+            }
+            &mut *call.receiver
         }
         other => other,
     };
@@ -122,7 +129,8 @@ impl Wrapper {
 
     fn wrap_function(&self, function: &mut ItemFn) {
         let Self { variable, call, start, .. } = self;
-        let body = typed_body(function);
+        let capture = name_inputs(&mut function.sig).capture;
+        let body = owning_body(function, &capture);
         let run = self.run("run", quote!(move || #body));
         function.block.stmts = parse_quote! {
             #[allow(unused_parens)]
@@ -135,32 +143,45 @@ impl Wrapper {
     fn wrap_async_function(&self, function: &mut ItemFn) {
         let call = self.call_of_future();
         let start = &self.start;
-        let body = typed_body(function);
+        let inputs = name_inputs(&mut function.sig);
+        let capture = &inputs.capture;
+        let body = owning_body(function, capture);
         let run = self.run("run_async", quote!(async move #body));
-        function.block.stmts = match return_future(function) {
-            Some(take_arguments) => parse_quote!(#call async move { #take_arguments #start #run.await }),
-            None => parse_quote!(#call #start #run.await),
-        };
+        if inputs.is_complete && !has_other_macro(function) {
+            return_future(&mut function.sig);
+            function.block.stmts = parse_quote!(#call async move { #capture #start #run.await });
+        } else {
+            function.block.stmts = parse_quote!(#call #start #run.await);
+        }
     }
 
-    fn wrap_async_block(&self, future: &mut ExprAsync) {
+    fn wrap_async_block(&self, future: &mut ExprAsync, output: Option<Type>) {
         let start = &self.start;
+        if let Some(output) = output {
+            future.block.stmts.insert(0, typed_return(output));
+        }
         let run = self.run("run_async", future.to_token_stream());
         future.block.stmts = parse_quote!(#start #run.await);
     }
 }
 
-/// The body, led by a `return` that never runs. That gives a closure or an `async` block the function's return type.
-fn typed_body(function: &ItemFn) -> syn::Block {
-    let output = without_impl_trait(output_type(&function.sig));
+/// The body, made to own the arguments. They are dropped before the work ends, so a destructor can still fail it.
+fn owning_body(function: &ItemFn, capture: &TokenStream) -> syn::Block {
+    let typed_return = typed_return(output_type(&function.sig));
     let mut body = (*function.block).clone();
-    let typed_return = parse_quote! {
+    let first: Vec<Stmt> = parse_quote!(#capture #typed_return);
+    body.stmts.splice(..0, first);
+    body
+}
+
+/// A `return` that never runs, and that gives a closure or an `async` block its return type.
+fn typed_return(output: Type) -> Stmt {
+    let output = without_impl_trait(output);
+    parse_quote! {
         #[allow(unreachable_code, clippy::all, clippy::pedantic, clippy::restriction)]
         if false {
             let output: #output = loop {};
             return output;
         }
-    };
-    body.stmts.insert(0, typed_return);
-    body
+    }
 }

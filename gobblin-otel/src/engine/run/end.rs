@@ -21,6 +21,8 @@ impl Run {
         let at_close = self.open_runs.upgrade().and_then(|runs| lock(&runs).closed.clone());
         let is_closing = at_close.is_some();
         let of_tasks = at_close.unwrap_or_else(|| Ending::Cancelled("still running when its job ended".into()));
+        let unstarted = lock(&self.unstarted).take_all();
+        unstarted.for_each(|start| start());
         // Both of these can take a while, so they come before any lock.
         let workers = self.ask_for_workers();
         let usage = self.usage();

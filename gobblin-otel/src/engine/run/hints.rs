@@ -1,6 +1,7 @@
 //! Tells the user what to change where the way in which a program is marked up has changed a run's result.
 
 use gobblin_core::model::{Evidence, RunRecord};
+use gobblin_core::support::sync::lock;
 
 use super::start::Run;
 use crate::engine::work::Notes;
@@ -8,6 +9,8 @@ use crate::engine::work::Notes;
 /// Follows the exit status or the panic in the error of a run whose success was unconfirmed.
 pub(super) const FAILED_BY_EXIT: &str = ", just after the job's span closed without showing a result; \
                                          mark the job's function with `#[gobblin_otel::job]` to record its real outcome";
+
+const IN_A_POOL: &str = "in a thread pool, enter the caller's span in each closure, or use handles";
 
 impl Run {
     /// Says `warning` on stderr, once for each `topic`, and keeps it with the run, for its report and its page.
@@ -45,6 +48,26 @@ impl Run {
                  or add `ret` to their `#[instrument]`"
             );
             self.hint("unconfirmed future", warning);
+        } else if parts.has_stray_task() && (notes.has_resume_point() || parts.has_resume_point()) {
+            let warning = format!(
+                "`{job}` moves no cursor or watermark of its own, as it ran beside another job and a task had no span \
+                 above it; {IN_A_POOL}"
+            );
+            self.hint("stray task", warning);
+        }
+    }
+
+    /// For a task that has no span above it, and has joined the job and no stage.
+    pub fn warn_if_stage_is_unknown(&self) {
+        let has_open_stages =
+            lock(&self.tasks).as_ref().is_some_and(|table| table.stages.open_entries().next().is_some());
+        if has_open_stages {
+            let warning = format!(
+                "stages of `{}` run side by side and a task had no span above it, so tasks may be in no stage or in the \
+                 wrong one; {IN_A_POOL}",
+                self.info.start.name
+            );
+            self.hint("unknown stage", warning);
         }
     }
 

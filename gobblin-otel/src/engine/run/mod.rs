@@ -10,6 +10,7 @@ mod log;
 mod progress;
 mod start;
 mod tasks;
+mod unstarted;
 
 pub(super) use self::start::{OpenRuns, StoppedRun};
 pub(crate) use self::start::{Run, RunOptions};

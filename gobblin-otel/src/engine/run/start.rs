@@ -13,6 +13,7 @@ use gobblin_core::model::{Counts, RunRecord, TaskKey, TaskRecord, Usage, Workers
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
+use super::unstarted::Unstarted;
 use crate::engine::log_buffer::LogBuffer;
 use crate::engine::observer::{Change, EndedStage, EndedTask};
 use crate::engine::role::{JoinReason, Joining, Role};
@@ -44,6 +45,7 @@ pub(crate) struct Run {
     /// `None` once the run has ended.
     pub(super) tasks: Mutex<Option<TaskTable>>,
     pub(super) publisher: Mutex<Publisher>,
+    pub(in crate::engine) unstarted: Mutex<Unstarted>,
     pub(super) warnings: Mutex<Warnings>,
     /// `None` if the run keeps no log.
     pub(super) log: Option<Mutex<LogBuffer>>,
@@ -149,6 +151,7 @@ impl Run {
             role,
             tasks: Mutex::new(Some(table)),
             publisher: Mutex::new(publisher),
+            unstarted: Mutex::default(),
             warnings: Mutex::default(),
             log: info.start.settings.keeps_log().then(|| Mutex::new(LogBuffer::new(info.start.settings.log_limits))),
             read_usage,

@@ -8,6 +8,7 @@ use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Filter};
 
+use super::verdicts;
 use crate::engine::Engine;
 use crate::instrument::logging::Logging;
 
@@ -89,6 +90,7 @@ impl LayerFilter {
 
 impl<S> Filter<S> for LayerFilter {
     fn enabled(&self, metadata: &Metadata<'_>, _: &Context<'_, S>) -> bool {
+        verdicts::note_asked();
         self.wants(metadata)
     }
 

@@ -8,13 +8,13 @@ mod shortcut;
 mod stand_in;
 mod twin;
 mod units;
+mod verdicts;
 
 use std::sync::Arc;
 
 use gobblin_core::model::JobSettings;
 use gobblin_core::support::sync::on_our_thread;
 use gobblin_core::support::text::VALUE_LIMIT;
-use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Level, Subscriber};
 use tracing_log::NormalizeEvent;
@@ -117,6 +117,30 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> RunLayer<S> {
         Traced { span: bridge.stock_span(&span.id()), is_deferred: false }
     }
 
+    /// Handles any new span.
+    fn take_span(&self, attributes: &Attributes<'_>, id: &Id, ctx: &Context<'_, S>) {
+        let metadata = attributes.metadata();
+        let Some(engine) = self.engine_for(metadata) else { return };
+        if let Some(bridge) = &self.bridge {
+            bridge.look_for_second_layer(id, ctx, engine.diagnostics());
+        }
+        if !has_our_fields(metadata) {
+            if let Some(bridge) = self.bridge() {
+                bridge.start_span(attributes, id, None, ctx);
+            }
+            return;
+        }
+        let Some(span) = ctx.span(id) else { return };
+        plain_span::note_work();
+        if callsites::is_of_handle(metadata) {
+            let traced = self.trace_unit(attributes, &span, None, !callsites::is_of_job_handle(metadata), ctx);
+            let marker = Marker { span: traced.span, is_deferred: traced.is_deferred, ..Marker::default() };
+            span.extensions_mut().replace(marker);
+        } else {
+            self.start_span(engine, attributes, &span, ctx);
+        }
+    }
+
     /// Handles a new span that has some of our fields, and that no handle has made.
     fn start_span(&self, engine: &Engine, attributes: &Attributes<'_>, span: &SpanRef<'_, S>, ctx: &Context<'_, S>) {
         let fields = Fields::read(engine, Carrier::of_span(span.metadata()), |visitor| attributes.record(visitor));
@@ -205,26 +229,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, ctx: Context<'_, S>) {
-        let metadata = attributes.metadata();
-        let Some(engine) = self.engine_for(metadata) else { return };
-        if let Some(bridge) = &self.bridge {
-            bridge.look_for_second_layer(id, &ctx, engine.diagnostics());
-        }
-        if !has_our_fields(metadata) {
-            if let Some(bridge) = self.bridge() {
-                bridge.start_span(attributes, id, None, &ctx);
-            }
-            return;
-        }
-        let Some(span) = ctx.span(id) else { return };
-        plain_span::note_work();
-        if callsites::is_of_handle(metadata) {
-            let traced = self.trace_unit(attributes, &span, None, !callsites::is_of_job_handle(metadata), &ctx);
-            let marker = Marker { span: traced.span, is_deferred: traced.is_deferred, ..Marker::default() };
-            span.extensions_mut().replace(marker);
-        } else {
-            self.start_span(engine, attributes, &span, &ctx);
-        }
+        verdicts::preserve(attributes.metadata(), || self.take_span(attributes, id, &ctx));
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, ctx: Context<'_, S>) {
@@ -311,7 +316,10 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
                 units::close(marker);
             }
             // A run may wait for the process's exit, and the stock layer would end its span now.
-            Some(marker) if matches!(marker.unit, Some(Unit::Job(_))) => units::close(marker),
+            Some(marker) if matches!(marker.unit, Some(Unit::Job(_))) => {
+                units::close(marker);
+                stand_in::keep_open(|| bridge.stock.on_close(id, ctx.clone()));
+            }
             // The engine ends the exported span of a stage or a task, before the stock layer would.
             Some(marker) => {
                 units::close(marker);

@@ -4,6 +4,7 @@
 //! the nearest span that is, and tasks whose span is deferred.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
@@ -33,6 +34,17 @@ pub(super) static METADATA: Metadata<'static> = Metadata::new(
     FieldSet::new(&[], tracing_core::identify_callsite!(&CALLSITE)),
     Kind::SPAN,
 );
+
+thread_local! {
+    static KEEPS_SPAN_OPEN: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs `close`, in which the stock layer lets go of a span, but leaves that span for the engine to end.
+pub(super) fn keep_open(close: impl FnOnce()) {
+    KEEPS_SPAN_OPEN.set(true);
+    close();
+    KEEPS_SPAN_OPEN.set(false);
+}
 
 /// A value in a context, which tells whether our tracer has started a stand-in there.
 #[derive(Default)]
@@ -124,7 +136,9 @@ impl Span for BridgeSpan {
 
     fn end_with_timestamp(&mut self, timestamp: SystemTime) {
         // The span that is stood in for goes on.
-        if let Self::Exported(span) = self {
+        if let Self::Exported(span) = self
+            && !KEEPS_SPAN_OPEN.get()
+        {
             span.end_with_timestamp(timestamp);
         }
     }

@@ -24,7 +24,13 @@ pub(super) struct Traced {
 
 /// What a stage or a task with no span above it goes beneath.
 pub(super) fn adopter_of(engine: &Engine, fields: &Fields) -> Unit {
-    if fields.stage.is_some() { engine.adopt_into_job() } else { engine.adopt() }
+    let adopter = if fields.stage.is_some() { engine.adopt_into_job() } else { engine.adopt() };
+    match &adopter {
+        Unit::Orphan(_) => engine.note_stray_task(),
+        Unit::Job(run) if fields.stage.is_none() => run.warn_if_stage_is_unknown(),
+        _ => {}
+    }
+    adopter
 }
 
 /// Starts the job, the stage or the task that `fields` name, and marks `span` as its own.

@@ -22,4 +22,7 @@ struct NoFunction;
 #[gobblin_otel::task]
 const fn constant() {}
 
+#[gobblin_otel::task(%name)]
+fn name_as_a_field() {}
+
 fn main() {}
