@@ -48,3 +48,12 @@ fn a_value_on_the_line_after_its_key_is_not_stored() {
     assert_has(sandbox.gobblin(&["logs", "orders"]).stdout, "<value>***</value>");
     assert!(!contents_under(&sandbox.path("work")).contains(SECRET));
 }
+
+#[test]
+fn a_secret_that_the_shell_quotes_is_not_stored() {
+    let sandbox = sandbox().env("DB_PASSWORD", format!("{SECRET}'s ä$"));
+    std::fs::write(sandbox.path("step"), r#"true "$DB_PASSWORD"; printf '%q\n' "$DB_PASSWORD" >&2; exit 1"#).unwrap();
+    assert_has(shell(&sandbox, "$WRAP bash -x step").code(1).stderr, SECRET);
+    assert_has(sandbox.gobblin(&["logs", "orders"]).stdout, "***");
+    assert!(!contents_under(&sandbox.path("work")).contains(SECRET));
+}

@@ -51,6 +51,8 @@ struct Key<'a> {
     is_spaced: bool,
     /// What comes before it, without the blanks between.
     lead: &'a str,
+    /// The blanks between.
+    gap: &'a str,
 }
 
 impl<'a> Key<'a> {
@@ -58,21 +60,44 @@ impl<'a> Key<'a> {
     fn before(text: &'a str, range: Range<usize>) -> Self {
         let whole = &text[range.clone()];
         let unspaced = whole.trim_end_matches(BLANKS);
-        let unquoted = unspaced.trim_end_matches(['"', '\'', '\\']);
+        // PHP prints `[password] => x`, and code has `env["TOKEN"] = x`. A `[token]:` is a log's prefix.
+        let is_assigned = text[range.end..].starts_with('=');
+        let unquoted = unspaced.strip_suffix(']').filter(|_| is_assigned).unwrap_or(unspaced);
+        let unquoted = unquoted.trim_end_matches(['"', '\'', '\\']);
         let start = unquoted.trim_end_matches(is_in_name).len();
+        let lead = text[..range.start + start].trim_end_matches(BLANKS);
         Self {
             name: &unquoted[start..],
             is_quoted: unquoted.len() < unspaced.len(),
             is_spaced: unspaced.len() < whole.len(),
-            lead: text[..range.start + start].trim_end_matches(BLANKS),
+            lead,
+            gap: &text[lead.len()..range.start + start],
         }
     }
 
-    /// Whether only indentation, or the dash of a YAML list, is before it on its line.
+    /// Whether only indentation, the dash of a YAML list or a bracket is before it on its line.
     fn starts_line(&self) -> bool {
-        let lead = self.lead.strip_suffix('-').unwrap_or(self.lead).trim_end_matches(BLANKS);
+        let lead = self.lead.strip_suffix(['-', '[']).unwrap_or(self.lead).trim_end_matches(BLANKS);
         // The backslash is that of an escaped line break, whose `n` has gone to the name.
         lead.is_empty() || lead.ends_with(['\n', '\r', '\\']) || lead.ends_with(r"\n")
+    }
+
+    /// Whether it starts a word within brackets that are open, as in Go's `map[a:1 b:2]` and `{A:1 B:2}`.
+    fn is_in_brackets(&self) -> bool {
+        const MAX_LOOK_BACK: usize = 1024;
+        if self.gap.is_empty() && !self.lead.ends_with(['[', '{']) {
+            return false;
+        }
+        let mut closed = 0;
+        for byte in self.lead.bytes().rev().take(MAX_LOOK_BACK).take_while(|byte| !matches!(byte, b'\n' | b'"')) {
+            match byte {
+                b'[' | b'{' if closed == 0 => return true,
+                b'[' | b'{' => closed -= 1,
+                b']' | b'}' => closed += 1,
+                _ => {}
+            }
+        }
+        false
     }
 
     /// Whether it names an HTTP header.
@@ -84,7 +109,8 @@ impl<'a> Key<'a> {
 
 fn after_equals<'a>(key: &Key, rest: &'a str) -> Option<&'a str> {
     // Ruby, Perl and PHP write `=>`.
-    let rest = rest.strip_prefix('>').filter(|_| key.is_spaced || key.is_quoted).unwrap_or(rest);
+    let is_arrow = |value: &&str| key.is_spaced || key.is_quoted || key.lead.ends_with(':') || quoted(value).is_some();
+    let rest = rest.strip_prefix('>').filter(is_arrow).unwrap_or(rest);
     if let Some(value) = quoted(rest) {
         return Some(value);
     }
@@ -106,13 +132,19 @@ fn after_colon<'a>(key: &Key, rest: &'a str) -> Option<&'a str> {
         return Some(value);
     }
     let value = rest.trim_start_matches(BLANKS);
+    if let Some(below) = value.strip_prefix('\n').or_else(|| value.strip_prefix("\r\n")) {
+        return on_next_line(key, below);
+    }
     if key.is_header() && !key.is_quoted && !key.is_spaced {
         let is_list = key.name.to_ascii_lowercase().ends_with("cookie");
         return Some(until(without_scheme(value), |c| "\"'\\\r\n".contains(c) || (c == ' ' && !is_list)));
     }
-    // With no space it is a path or an address, as in `token::parse` and `arn:aws:secret:name`.
     if value.len() == rest.len() && !key.is_quoted {
-        return None;
+        // Outside brackets it is a path or an address, as in `token::parse` and `arn:aws:secret:name`.
+        if value.starts_with([':', '[', '{', '<']) || value.starts_with("map[") || !key.is_in_brackets() {
+            return None;
+        }
+        return Some(until(value, |c| c.is_whitespace() || "]}".contains(c))).filter(|word| !is_switch(word));
     }
     let word = until(value, |c| c.is_whitespace() || ",}".contains(c));
     // Test runners write `PASS: name`.
@@ -130,6 +162,44 @@ fn after_colon<'a>(key: &Key, rest: &'a str) -> Option<&'a str> {
     let is_compound = key.name.contains(['_', '.']) || key.name.chars().skip(1).any(|c| c.is_ascii_uppercase());
     let is_no_word = word.len() >= 6 && word.contains(|c: char| c.is_ascii_digit());
     (is_compound || is_no_word).then(|| word.trim_end_matches(','))
+}
+
+/// The value that `below` starts with, if it is indented beneath its key and is no mapping or list.
+fn on_next_line<'a>(key: &Key, below: &'a str) -> Option<&'a str> {
+    let value = below.trim_start_matches(BLANKS);
+    if key.is_quoted {
+        return quoted(value);
+    }
+    if !key.starts_line() || below.len() - value.len() <= key.gap.len() {
+        return None;
+    }
+    let line = rest_of_line(value);
+    let first_word = until(line, char::is_whitespace);
+    if first_word.ends_with(':') || first_word == "-" || line.starts_with(['#', '{', '[']) || is_switch(line) {
+        return None;
+    }
+    quoted(value).or(Some(line))
+}
+
+/// The second string of each pair whose first is a secret's key, as in `('password', 'x')` and `set("token", "x")`.
+pub(super) fn in_pairs(text: &str) -> Vec<Range<usize>> {
+    const QUOTING: [char; 3] = ['"', '\'', '\\'];
+    let mut found = Vec::new();
+    let mut rest = text;
+    while let Some((_, inside)) = rest.split_once('(') {
+        rest = inside;
+        let Some(opened) = inside.trim_start_matches(['b', 'u', '\\']).strip_prefix(QUOTES) else { continue };
+        let name = leading_name(opened);
+        let Some(second) = opened[name.len()..].trim_start_matches(QUOTING).strip_prefix(',') else { continue };
+        let Some(value) = is_secret_key(name).then(|| quoted(second)).flatten() else { continue };
+        let range = range_in(text, value);
+        rest = &text[range.end..];
+        // A longer list is one of names, such as a table's columns.
+        if rest.trim_start_matches(QUOTING).starts_with(')') && is_secret_pair(name, value) {
+            found.push(range);
+        }
+    }
+    found
 }
 
 /// The text of each XML element that a secret's key names, as in `<password>` or `<name>password</name><value>`.

@@ -9,8 +9,12 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
+use super::escapes::{is_never_escaped, unescaped};
+
 /// The base64 of a shorter value has so few characters of its own that it would turn up by chance.
 const MIN_LEN_IN_BASE64: usize = 8;
+/// Less than this, without its quotes and backslashes, would turn up by chance.
+const MIN_LEN_UNESCAPED: usize = 6;
 /// The punctuation that percent-encoders keep: RFC 3986's, Python's, JavaScript's, that of forms, and none.
 const KEPT_IN_URLS: [&str; 5] = ["-._~", "-._~/", "-._~!*'()", "-._*", ""];
 
@@ -20,6 +24,9 @@ pub(super) struct KnownValues {
     /// Built at the first search, as many processes never make one.
     #[serde(skip)]
     searcher: OnceLock<Option<AhoCorasick>>,
+    /// Finds values in a text without its quotes and escapes. It is `None` if no value could have any.
+    #[serde(skip)]
+    unescaped_searcher: OnceLock<Option<AhoCorasick>>,
 }
 
 impl KnownValues {
@@ -30,6 +37,7 @@ impl KnownValues {
     pub fn insert(&mut self, value: &str) {
         if !value.is_empty() && self.values.insert(value.to_owned()) {
             self.searcher.take();
+            self.unescaped_searcher.take();
         }
     }
 
@@ -47,10 +55,34 @@ impl KnownValues {
         let build = || AhoCorasick::new(self.values.iter().flat_map(|value| forms_of(value))).ok();
         match self.searcher.get_or_init(build) {
             Some(searcher) if text.len() < searcher.min_pattern_len() => Vec::new(),
-            Some(searcher) => searcher.find_overlapping_iter(text).map(|found| found.range()).collect(),
+            Some(searcher) => {
+                searcher.find_overlapping_iter(text).map(|found| found.range()).chain(self.find_escaped(text)).collect()
+            }
             // Only gigabytes of values fail to build, and then any text may hold one.
             None => std::iter::once(0..text.len()).collect(),
         }
+    }
+
+    /// Where the values are in `text` with quotes or backslash escapes within them.
+    fn find_escaped(&self, text: &str) -> Vec<Range<usize>> {
+        let bytes_of = |text: &str| Vec::from_iter(unescaped(text).map(|(byte, _)| byte));
+        let build = || {
+            let values = self.values.iter().filter(|value| !is_never_escaped(value)).map(|value| bytes_of(value));
+            let values = Vec::from_iter(values.filter(|value| value.len() >= MIN_LEN_UNESCAPED));
+            if values.is_empty() { None } else { AhoCorasick::new(values).ok() }
+        };
+        let Some(searcher) = self.unescaped_searcher.get_or_init(build) else { return Vec::new() };
+        if !text.contains(['\\', '\'', '"']) {
+            return Vec::new();
+        }
+        let matches = Vec::from_iter(searcher.find_overlapping_iter(&bytes_of(text)));
+        if matches.is_empty() {
+            return Vec::new();
+        }
+        let places = Vec::from_iter(unescaped(text).map(|(_, place)| place));
+        let ranges = matches.iter().map(|found| places[found.start()].start..places[found.end() - 1].end);
+        // An escape in a value may stand for a part of a character.
+        ranges.filter(|range| text.get(range.clone()).is_some()).collect()
     }
 }
 

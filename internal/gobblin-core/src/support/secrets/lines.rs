@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{by_surroundings, is_secret_key, replace};
+use super::assignments::range_in;
+use super::{by_surroundings, is_secret_key, private_keys, replace};
 
 /// Room for a private key in a YAML block.
 const MAX_CONTEXT_BYTES: usize = 8 << 10;
@@ -14,12 +15,17 @@ const LAST_WORDS: usize = 2;
 pub struct LineMasker {
     /// The lines from a secret's key on, while its value may go on.
     context: String,
+    is_in_private_key: bool,
 }
 
 impl LineMasker {
     /// `line` without the secrets that earlier lines point to. It has yet to be masked like any other text.
     pub fn mask<'a>(&mut self, line: &'a str) -> Cow<'a, str> {
         let mut found = Vec::new();
+        let key_part = if self.is_in_private_key { private_keys::in_line(line) } else { None };
+        found.extend(key_part.filter(|part| !part.is_empty()).map(|part| range_in(line, part)));
+        self.is_in_private_key = key_part.is_some() || private_keys::is_left_open(line);
+
         let mut goes_on = false;
         if !self.context.is_empty() {
             self.context.push('\n');

@@ -2,11 +2,13 @@
 
 mod arguments;
 mod assignments;
+mod escapes;
 mod identity;
 mod keys;
 mod known;
 mod lines;
 mod patterns;
+mod private_keys;
 #[cfg(unix)]
 pub mod sharing;
 
@@ -233,6 +235,15 @@ fn by_surroundings(text: &str) -> Vec<Range<usize>> {
         found.extend(patterns::url_passwords(text));
         found.extend(assignments::after_signs(text));
     }
+    if text.contains('@') {
+        found.extend(patterns::in_logins(text));
+    }
+    if text.contains('(') {
+        found.extend(assignments::in_pairs(text));
+    }
+    if text.contains("PRIVATE KEY") {
+        found.extend(private_keys::in_text(text));
+    }
     if text.contains("</") {
         found.extend(assignments::in_elements(text));
     }
@@ -258,7 +269,8 @@ fn is_placeholder(value: &str) -> bool {
 /// The passwords of the URLs and connection strings in `text`, as written and decoded.
 fn passwords_within(text: &str) -> Vec<String> {
     let mut passwords = Vec::new();
-    for range in patterns::url_passwords(text).into_iter().chain(assignments::after_signs(text)) {
+    let found = [patterns::url_passwords(text), patterns::in_logins(text), assignments::after_signs(text)];
+    for range in found.into_iter().flatten() {
         let written = &text[range];
         passwords.push(percent_encoding::percent_decode_str(written).decode_utf8_lossy().into_owned());
         passwords.push(written.to_owned());

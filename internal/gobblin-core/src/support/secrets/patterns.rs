@@ -1,4 +1,4 @@
-//! Finds the secrets in URLs, and those that follow a keyword.
+//! Finds the secrets in URLs and other logins, and those that follow a keyword.
 
 use std::ops::Range;
 
@@ -31,6 +31,43 @@ fn url_password(url: &str) -> Option<Range<usize>> {
     }
     let start = user.len() + 1;
     Some(start..start + rest.rfind('@')?)
+}
+
+/// The secret before an `@` in the logins that are not `scheme://user:password`.
+pub(super) fn in_logins(text: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    for word in text.split(|c: char| c.is_whitespace() || c == '"') {
+        let tokens = ["https://", "http://"].into_iter().flat_map(|scheme| word.split(scheme).skip(1));
+        let secrets = tokens.filter_map(token_as_user).chain(oracle_password(word)).chain(go_password(word));
+        found.extend(secrets.map(|secret| range_in(text, secret)));
+    }
+    found
+}
+
+/// The user in what follows a URL's `://`, if it is too long and too mixed for a name.
+fn token_as_user(url: &str) -> Option<&str> {
+    const MIN_LEN: usize = 16;
+    let (login, _) = url.split('/').next()?.split_once('@')?;
+    let user = login.split(':').next()?;
+    let is_token = user.len() >= MIN_LEN
+        && user.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+        && user.bytes().any(|byte| byte.is_ascii_digit());
+    // With a password of its own, it is an account's name.
+    (is_token && matches!(&login[user.len()..], "" | ":" | ":x-oauth-basic")).then_some(user)
+}
+
+/// The password in `jdbc:oracle:thin:user/password@database`.
+fn oracle_password(word: &str) -> Option<&str> {
+    let (login, _) = word.split_once("jdbc:oracle:")?.1.rsplit_once('@')?;
+    let (user, password) = login.split_once('/')?;
+    (!user.contains('@')).then_some(password)
+}
+
+/// The password in `user:password@tcp(host)/database`, as Go's MySQL driver has it.
+fn go_password(word: &str) -> Option<&str> {
+    let (login, _) = ["@tcp(", "@tcp4(", "@tcp6(", "@unix("].iter().find_map(|network| word.rsplit_once(network))?;
+    let login = login.split_once("://").map_or(login, |(_, login)| login);
+    Some(login.split_once(':')?.1)
 }
 
 /// The token after each `Bearer`, and the password after SQL's `PASSWORD` and `IDENTIFIED BY`.

@@ -22,6 +22,7 @@ fn secrets_are_masked_and_their_surroundings_kept() {
         (r#""curl" "-sSu" "etl:a b" "x" failed"#, r#""curl" "-sSu" "etl:***" "x" failed"#),
         ("Command '['tool', '--token', 'abc']' returned 1", "Command '['tool', '--token', '***']' returned 1"),
         ("sqlplus scott/tiger@db @load.sql", "sqlplus scott/***@db @load.sql"),
+        ("cannot access 'https://ghp_16madeup7Qw9x@github.com/a'", "cannot access 'https://***@github.com/a'"),
         ("openssl rsa -passin pass:abc", "openssl rsa -passin pass:***"),
     ] {
         assert_eq!(secrets.mask(text), masked);
@@ -98,6 +99,12 @@ fn masking_copes_with_any_text() {
         "value",
         "|",
         "?",
+        "('token',",
+        "[",
+        "]",
+        "@tcp(",
+        "-----BEGIN PRIVATE KEY-----",
+        "-----END ",
     ];
     let mut rng = fastrand::Rng::with_seed(2);
     for _ in 0..20_000 {
@@ -139,6 +146,18 @@ fn a_value_under_a_secrets_key_is_masked_in_each_syntax() {
         "{'password': b'§'}",
         r#"{:password => "§"}"#,
         "DB_PASS=§ pass=§",
+        r#"{:password=>"§", :user=>"etl"}"#,
+        "Array\n(\n    [password] => §\n    [user] => etl\n)",
+        r#"env["API_TOKEN"] = "§""#,
+        "map[password:§ user:a]",
+        "{Hosts:[a b] Password:§}",
+        "[('user', 'etl'), ('password', '§'), (b'x-api-key', b'§')]",
+        r#".option("password", "§")"#,
+        "db:\n  password:\n    §\n  user: etl",
+        "jdbc:oracle:thin:scott/§@db:1521:orcl",
+        "dsn=etl:§@tcp(db:3306)/shop",
+        "-----BEGIN RSA PRIVATE KEY-----\n§\n-----END RSA PRIVATE KEY-----\nnext",
+        "-----BEGIN PRIVATE KEY-----\n§\nand it was cut",
     ] {
         let masked = form.replace('§', MASK);
         assert_eq!(Secrets::default().mask(&form.replace('§', "k9Lmadeup")), masked);
@@ -169,6 +188,14 @@ fn counts_prose_and_code_are_no_secrets() {
         "at lexer::token::parse",
         "arn:aws:secretsmanager:eu-west-1:1:secret:shop",
         "if token == other",
+        "ssh://git@host/a https://firstname.lastname1@host abfss://container0123456789@account",
+        "jdbc:oracle:thin:@//db:1521/orcl etl@tcp(db:3306)/shop",
+        "[main] token:refresh [lexer::token::parse] [token]: expired",
+        "map[password:<nil> token:map[ttl:1]]",
+        "columns ('password', 'name', 'email')",
+        "credentials:\n  user: etl\ntoken:\nnext line",
+        "-----BEGIN CERTIFICATE-----\nMIIEvQIBADANBgkq\n-----END CERTIFICATE-----",
+        "expected -----BEGIN PRIVATE KEY----- in it\nbut found none",
         "host=db password= user=etl",
         "Db { password: None, port: 1 }",
         r#"{"credentials": {"user": "etl"}, "token": null}"#,
@@ -203,6 +230,25 @@ fn a_known_secret_is_masked_in_its_encoded_forms() {
 }
 
 #[test]
+fn a_known_secret_is_masked_through_quotes_and_escapes() {
+    let mut secrets = Secrets::default();
+    secrets.add("ab'cd ä&$x");
+    for form in [
+        r"ab'\''cd ä&$x",
+        r#"ab'"'"'cd ä&$x"#,
+        r"ab\'cd\ ä\&\$x",
+        r"ab\'cd \303\244&$x",
+        r"ab'cd \xc3\xa4&$x",
+        r"ab''cd \\xC3\\xA4&$x",
+        r"ab'cd ä\u0026$x",
+    ] {
+        assert_eq!(secrets.mask(&format!("é '{form}' \\")), "é '***' \\");
+    }
+    secrets.add(r"\xa4 half");
+    assert_eq!(secrets.mask("'ä half'"), "'ä half'");
+}
+
+#[test]
 fn secrets_that_overlap_are_masked_whole() {
     let mut secrets = Secrets::default();
     secrets.add("abcdef");
@@ -218,6 +264,8 @@ fn a_value_is_masked_on_the_lines_after_its_key() {
         "- name: DB_PASSWORD\n  value: §\n- name: API_TOKEN\n  value: §\n- name: REGION\n  value: eu",
         "\"name\": \"API_TOKEN\",\n\"value\": \"§\"",
         "password: Some(\n    \"§\",\n),",
+        "db:\n  password:\n    §\n  user: etl",
+        "-----BEGIN EC PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\n\n§\n§\n-----END EC PRIVATE KEY-----\ndone",
         "cannot get a token\nretrying: later",
     ] {
         let mut masker = LineMasker::default();
