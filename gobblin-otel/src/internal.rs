@@ -30,6 +30,11 @@ pub fn set_property(key: &str, value: &str) {
     current_unit().set_property(key, value);
 }
 
+/// Says that the outcome of the current job, stage or task has been observed, although it is a plain span.
+pub fn confirm_outcome() {
+    current_unit().confirm_outcome();
+}
+
 /// A function that adds a line of a program's stderr to the log of the current job, stage or task, on any thread.
 pub fn stderr_log() -> impl Fn(Level, String) + Send + 'static {
     let unit = current_unit();

@@ -85,6 +85,20 @@ fn the_confirmed_tasks_of_a_future_move_no_resume_point_even_under_exec() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn an_exit_status_confirms_the_outcome_under_exec() {
+    let steps =
+        "gobblin exec --stage load -- gobblin exec --task eu -- pipeline role=inherited tasks=1 watermark=1 sink=none";
+    for (script, code, state) in [("true", 0, "COMMITTED"), ("false", 1, "FAILED"), (steps, 0, "COMMITTED")] {
+        let sandbox = with_history().with_path();
+        let command = sandbox.command("gobblin", &["exec", "--job", "orders", "--", "sh", "-c", script]);
+        sandbox.launch(command).finish().code(code);
+        assert_eq!(outcome(&sandbox.query(&["show", "orders"])), (state, true), "{script}");
+        assert_eq!(stored_watermark(&sandbox).is_some(), script == steps);
+    }
+}
+
 #[test]
 fn a_span_that_a_background_task_holds_names_the_attribute() {
     let finished = Sandbox::new().run(&["shape=background"]).code(0);

@@ -1,6 +1,7 @@
 //! Whatever a span or a handle counts into: a job, a stage, a task, or none of them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gobblin_core::cluster::handover::RunContext;
 use gobblin_core::model::{Evidence, Expected, Level, MAX_STAGES, TaskKey, ids};
@@ -243,8 +244,18 @@ impl Unit {
         self.note(Notes { error: Some(error), ..Notes::default() });
     }
 
+    /// Notes that the outcome of a plain span's work has been observed.
+    pub fn confirm_outcome(&self) {
+        if let Some(work) = self.work() {
+            work.is_confirmed.store(true, Relaxed);
+        }
+    }
+
     /// Notes what is known of the way in which a plain span's work has ended.
     pub fn note_evidence(&self, evidence: Evidence) {
+        if self.work().is_some_and(|work| work.is_confirmed.load(Relaxed)) {
+            return;
+        }
         // That a task's or a stage's span has merely closed changes nothing, and would cost each one an allocation.
         if evidence == Evidence::FutureClosed || matches!(self, Self::Job(_)) {
             self.note(Notes { evidence, ..Notes::default() });

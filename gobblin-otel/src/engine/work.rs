@@ -70,6 +70,8 @@ pub(crate) struct Work {
     notes: Mutex<Option<Box<Notes>>>,
     pub span: Option<Arc<dyn TraceSpan>>,
     is_plain_span: AtomicBool,
+    /// Whether its outcome was observed, so that the way in which its span closes adds nothing.
+    pub(super) is_confirmed: AtomicBool,
 }
 
 impl Work {
@@ -81,6 +83,7 @@ impl Work {
             notes: Mutex::new((notes != Notes::default()).then(|| Box::new(notes))),
             span,
             is_plain_span: AtomicBool::new(false),
+            is_confirmed: AtomicBool::new(false),
         }
     }
 

@@ -193,6 +193,7 @@ impl<'a> Setup<'a> {
 
     /// Fails the current span, unless the program was seen to succeed.
     fn record(&self, outcome: &Outcome) {
+        gobblin_otel::internal::confirm_outcome();
         let program = &self.words[0];
         let error = match outcome {
             Outcome::Ended { status, .. } if status.code().is_some_and(|code| self.options.ok_exit.contains(&code)) => {
