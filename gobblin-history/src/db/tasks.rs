@@ -4,11 +4,11 @@ use diesel::prelude::*;
 use gobblin_core::model::{Counts, RunRecord, State, TaskRecord, Watermarks};
 use gobblin_core::support::text::fingerprint;
 
-use crate::db::Result;
 use crate::db::rows::{
     StoredRun, from_json, job_key, list_to_json, map_to_json, ordinal_of, signed, state_of, to_json, unsigned,
 };
 use crate::db::schema::{resume_keys, tasks};
+use crate::db::{Db, Result, request};
 
 /// The two kinds of resume point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,13 +37,29 @@ fn resume_key(run: &RunRecord, task: &TaskRecord) -> Option<i64> {
         return None;
     }
     let kind = match (task.watermarks.high, &task.cursor) {
-        (Some(_), _) if task.stage.is_none() => return Some(name_key(&run.name, &task.name)),
         (Some(_), _) => ResumeKind::Watermark,
         (None, Some(_)) => ResumeKind::Cursor,
         (None, None) => return None,
     };
-    let stage = task.stage.as_deref().unwrap_or_default();
-    Some(name_key(&run.name, &format!("{}\0{stage}\0{}", task.name, kind.as_str())))
+    Some(watermark_key(&run.name, task.stage.as_deref(), &task.name, kind))
+}
+
+/// The `watermark_key` of a task that has a watermark, or else only a cursor.
+pub(crate) fn watermark_key(job: &str, stage: Option<&str>, task: &str, kind: ResumeKind) -> i64 {
+    if stage.is_none() && kind == ResumeKind::Watermark {
+        return name_key(job, task);
+    }
+    name_key(job, &format!("{task}\0{}\0{}", stage.unwrap_or_default(), kind.as_str()))
+}
+
+/// The number, the stage and the name of a task.
+pub(crate) type NamedTask = (i64, Option<String>, String);
+
+/// The tasks of a run that have not succeeded. Their names take no resume point from it.
+pub(crate) fn unfinished_tasks(db: &mut Db, run_key: i64) -> Result<Vec<NamedTask>> {
+    let unfinished = tasks::table.filter(tasks::run_key.eq(run_key).and(tasks::state.ne(State::Successful.as_str())));
+    let request = request!(db, unfinished.select((tasks::number, tasks::stage, tasks::name)) => NamedTask)?;
+    db.rows(request)
 }
 
 #[derive(Insertable, PartialEq, Eq, PartialOrd, Ord)]

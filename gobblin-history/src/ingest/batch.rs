@@ -8,7 +8,8 @@
 //! 4. Write tasks and workers, and read what the outcome of a shared run needs, if anything.
 //! 5. Write the runs, and commit.
 //!
-//! Only a run in which workers are replaced, or may be speculative, takes round trips of its own.
+//! Only a run in which workers are replaced or may be speculative, or that commits with failed tasks, takes round trips
+//! of its own.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -22,7 +23,9 @@ use crate::db::{Db, Result};
 use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries, silence_limit_ms};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
-use crate::ingest::write::{delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_runs};
+use crate::ingest::write::{
+    delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_runs, withdraw_points_of_failed_names,
+};
 use crate::ingest::{retries, speculation, starts};
 
 /// The warning that a run keeps after the database has lost it once.
@@ -103,6 +106,11 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
             change.apply_workers(db, set, &group.workers, &mut exceptions)?;
         }
         if !change.is_changed {
+            // Tasks may come after their run's ending.
+            if let Some(sum) = change.sum {
+                change.run.record.share(sum);
+            }
+            withdraw_points_of_failed_names(db, &change.run)?;
             continue;
         }
         change.replace_workers(db)?;

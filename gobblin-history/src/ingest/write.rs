@@ -11,7 +11,7 @@ use crate::db::error::Error;
 use crate::db::rows::{Counted, StoredRun, job_key, signed};
 use crate::db::runs::{lock_job, lock_run};
 use crate::db::schema::{jobs, resume_keys, run_marks, runs, tasks};
-use crate::db::tasks::{ResumeKeyRow, TaskRow};
+use crate::db::tasks::{ResumeKeyRow, ResumeKind, TaskRow, unfinished_tasks, watermark_key};
 use crate::db::{Db, Result, defer, order, summaries, totals};
 use crate::ingest::placing;
 
@@ -100,6 +100,7 @@ pub(super) fn update_runs(db: &mut Db, changed: &mut [StoredRun]) -> Result<()> 
     }
     for run in changed {
         totals::add(db, run)?;
+        withdraw_points_of_failed_names(db, run)?;
         let row = run.to_row();
         mark_if_backfill(db, &run.record)?;
         defer!(db, diesel::update(runs::table.find(run.key)).set(&row))?;
@@ -209,6 +210,24 @@ pub(super) fn delete_tasks(db: &mut Db, run_key: i64, first: i64, last: i64) -> 
 pub(super) fn withdraw_resume_points(db: &mut Db, run_key: i64, first: i64, last: i64) -> Result<()> {
     let these = tasks::table.filter(tasks::run_key.eq(run_key)).filter(tasks::number.between(first, last));
     defer!(db, diesel::update(these).set(tasks::watermark_key.eq(None::<i64>)))
+}
+
+/// Tasks of one name are batches of the same work, so the point of one that succeeded may lie beyond one that failed.
+pub(super) fn withdraw_points_of_failed_names(db: &mut Db, run: &StoredRun) -> Result<()> {
+    if !run.record.commits_despite_tasks() {
+        return Ok(());
+    }
+    let mut keys = BTreeSet::new();
+    for (_, stage, name) in unfinished_tasks(db, run.key)? {
+        for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
+            keys.insert(watermark_key(&run.record.name, stage.as_deref(), &name, kind));
+        }
+    }
+    for keys in Vec::from_iter(keys).chunks(ROWS_AT_ONCE) {
+        let these = tasks::table.filter(tasks::run_key.eq(run.key)).filter(tasks::watermark_key.eq_any(keys));
+        defer!(db, diesel::update(these).set(tasks::watermark_key.eq(None::<i64>)))?;
+    }
+    Ok(())
 }
 
 /// The numbers of tasks whose earlier rows are to be deleted.

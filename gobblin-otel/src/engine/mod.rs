@@ -3,6 +3,7 @@
 //! Spans and handles drive the engine, and it tells one [`Observer`] what has happened. It knows
 //! no exporter, and nothing of `tracing`.
 
+mod branch;
 mod cells;
 mod expected_work;
 mod log_buffer;

@@ -3,23 +3,32 @@
 //! This is what every start and end of a task locks, so all that is done here is quick.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use gobblin_core::model::{FailureGroup, FailureGroups, MAX_GROUPED, Progress, State, TaskKey, TaskList, TaskRecord};
+use gobblin_core::model::{
+    CommitPolicy, FailureGroup, FailureGroups, MAX_GROUPED, Progress, State, TaskKey, TaskList, TaskRecord,
+};
 use gobblin_core::totals::{Ending, Start, TaskAccumulator};
 
+use super::branch::Branch;
 use super::observer::{EndedTask, FailedSpan};
 use super::stage::{StageAttempt, StageEntry};
 use super::stage_table::StageTable;
 use super::task::Task;
 use super::unattributed::Unattributed;
-use super::work::{RunInfo, Work};
+use super::work::{Notes, RunInfo, Work};
 
 pub(super) struct TaskTable {
     /// The last number given to one of the run's events. Events are published in this order.
     sequence: u64,
     running: BTreeMap<(TaskKey, u64), Arc<Task>>,
     next_number: u64,
+    /// The parents of unsuccessful tasks, by the numbers of those tasks, until an attempt replaces them.
+    parents_of_failures: BTreeMap<u64, Arc<Branch>>,
+    /// Whether a task has not succeeded that may have had a stage or a worker beneath it.
+    has_abandoned_work: bool,
     /// The sums of the tasks that are in no stage.
     sums: TaskAccumulator,
     pub stages: StageTable,
@@ -46,6 +55,8 @@ impl TaskTable {
             sequence: 0,
             running: BTreeMap::new(),
             next_number: 0,
+            parents_of_failures: BTreeMap::new(),
+            has_abandoned_work: false,
             sums: TaskAccumulator::default(),
             stages,
             listed: TaskList::new(tasks_wanted),
@@ -80,6 +91,7 @@ impl TaskTable {
         &mut self,
         name: Arc<str>,
         key: TaskKey,
+        parent: Option<&Task>,
         stage: Option<Arc<StageAttempt>>,
         attempt: u32,
         work: Work,
@@ -87,7 +99,27 @@ impl TaskTable {
         let mut next_number = self.next_number;
         let Start { number, earlier } = self.sums_of(stage.as_deref()).start(key, attempt, &mut next_number);
         self.next_number = next_number;
-        let task = Arc::new(Task { name, key, number, attempt, stage, earlier, work, last_lines: Mutex::default() });
+        if let Some(parent_of_replaced) = self.parents_of_failures.remove(&number) {
+            parent_of_replaced.remove_unfinished();
+        }
+        let parent = parent.map(|parent| parent.branch().clone());
+        if let Some(parent) = &parent {
+            parent.add_unfinished();
+        }
+        let task = Arc::new(Task {
+            name,
+            key,
+            number,
+            attempt,
+            stage,
+            earlier,
+            work,
+            last_lines: Mutex::default(),
+            parent,
+            branch: OnceLock::new(),
+            final_state: OnceLock::new(),
+            has_detached_work: AtomicBool::new(false),
+        });
         self.running.insert((key, number), task.clone());
         task
     }
@@ -108,8 +140,19 @@ impl TaskTable {
         let counts = unattributed.close(&task.work.tally);
         let mut notes = task.work.take_notes();
         let (state, error) = notes.take_ending(ending).into_outcome();
+        let _ = task.final_state.set(state);
+        let watermark_beneath = task.branch.get().and_then(|branch| branch.end(state));
+        let has_detached_work =
+            task.has_detached_work.load(Relaxed) || task.branch.get().is_some_and(|branch| branch.has_detached_work());
+        if let Some(parent) = task.parent.as_ref().filter(|_| has_detached_work) {
+            parent.note_detached_work();
+        }
         if state.is_success() {
             run.parts.review(&mut notes);
+            self.pass_on_success(run, task, &mut notes, watermark_beneath);
+        } else {
+            self.has_abandoned_work |= has_detached_work;
+            self.parents_of_failures.extend(task.parent.clone().map(|parent| (task.number, parent)));
         }
         notes.error = error;
         let record = task.record(run, self.next_sequence(), state, counts, notes);
@@ -125,6 +168,23 @@ impl TaskTable {
         Some(record)
     }
 
+    /// Passes a task's success and its watermark up. It loses its resume points if they could lie beyond failed work.
+    fn pass_on_success(&mut self, run: &RunInfo, task: &Task, notes: &mut Notes, watermark_beneath: Option<i64>) {
+        // A worker's owner may have another policy.
+        let may_commit_failures = run.start.settings.commit_policy != CommitPolicy::Full || run.start.worker.is_some();
+        if may_commit_failures && task.branch.get().is_some_and(|branch| branch.has_unfinished()) {
+            notes.watermarks.high = None;
+            notes.cursor = None;
+        } else if let Some(parent) = &task.parent {
+            parent.remove_unfinished();
+        }
+        if let Some(watermark) = notes.watermarks.high.max(watermark_beneath)
+            && let Some(watermark) = Branch::pass_up(task.parent.as_deref(), watermark)
+        {
+            self.sums_of(task.stage.as_deref()).raise_watermark(watermark);
+        }
+    }
+
     /// The running tasks, in no useful order.
     pub fn running(&self) -> Vec<Arc<Task>> {
         self.running.values().cloned().collect()
@@ -138,7 +198,7 @@ impl TaskTable {
 
     /// The figures of what has ended.
     pub fn progress(&self, run: &RunInfo) -> Progress {
-        let mut progress = Progress::default();
+        let mut progress = Progress { has_doubtful_work: self.has_abandoned_work, ..Progress::default() };
         self.sums.add_to(&mut progress);
         self.stages.add_to(run, &mut progress);
         progress

@@ -109,7 +109,14 @@ impl Unit {
         if run.info.start.settings.disabled {
             return None;
         }
+        self.note_detached_work();
         Some(run.hand_over(key, self.stage().map(Arc::as_ref), traceparent))
+    }
+
+    fn note_detached_work(&self) {
+        if let Some(task) = self.task() {
+            task.has_detached_work.store(true, Relaxed);
+        }
     }
 
     /// Starts a task beneath this job, stage or task.
@@ -126,7 +133,7 @@ impl Unit {
         self.expect_tasks(notes.expected.tasks);
         let work = Work::start(notes, span);
         let job = &run.info.start.name;
-        match run.start_task(name.as_ref().into(), parent.child(&name), self.stage(), attempt, work) {
+        match run.start_task(name.as_ref().into(), parent.child(&name), self.task(), self.stage(), attempt, work) {
             Ok(task) => return Self::Task(run.clone(), task),
             Err(NoTask::RunEnded) => diagnostics.warn_once(
                 "late task",
@@ -155,7 +162,10 @@ impl Unit {
         let (obstacle, work) = match self.stage() {
             Some(outer) => (NoStage::Nested(outer.name.clone()), Box::new(work)),
             None => match run.start_stage(&name, parent.stage(&name), attempt, work) {
-                Ok(entry) => return Self::Stage(run.clone(), entry),
+                Ok(entry) => {
+                    self.note_detached_work();
+                    return Self::Stage(run.clone(), entry);
+                }
                 Err(refusal) => refusal,
             },
         };

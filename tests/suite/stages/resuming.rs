@@ -9,6 +9,7 @@ use crate::support::{assert_has, contents_under, eventually};
 on_each_database!(
     a_cursor_comes_back_exactly_or_as_an_error,
     a_name_in_several_stages_needs_its_stage,
+    a_name_with_a_failure_takes_no_point_from_the_run,
     all_of_a_jobs_points_come_at_once_and_outlast_pruning,
     a_reader_that_has_connected_while_the_tables_were_made_finds_the_first_cursor,
 );
@@ -236,6 +237,94 @@ fn a_lenient_commit_moves_the_jobs_points_only_if_all_its_work_is_done() {
     assert_eq!(run(30, &fail_stage), first);
     assert_eq!(run(40, &fail_worker), first);
     assert_eq!(run(50, &retry_task), (Some(50), Some("50".into())));
+}
+
+/// Reaches `point`, as a watermark and as a cursor, and ends as `outcome`.
+fn batch(task: &Task, point: i64, outcome: Outcome) -> Outcome {
+    task.set_cursor(point);
+    task.set_high_watermark(point);
+    super::count(1, outcome)
+}
+
+/// Runs `work` as a job that commits despite failures, and checks these tasks' points: at once, and when stored.
+fn check_lenient(database: &Database, work: impl FnOnce(&Job), expected: &[(&str, Option<i64>)]) {
+    let history = builder(database).history().unwrap();
+    let check = || {
+        for &(name, point) in expected {
+            assert_eq!(history.high_watermark("orders", name).unwrap(), point, "{name}");
+            assert_eq!(history.cursor("orders", name).unwrap(), point.map(|point| point.to_string()), "{name}");
+        }
+    };
+    monitored(builder(database).set("job.commit.policy", "successful"), || {
+        let run = job("orders").run(|job| {
+            work(job);
+            Outcome::Ok(())
+        });
+        run.unwrap();
+        check();
+    });
+    check();
+}
+
+fn a_name_with_a_failure_takes_no_point_from_the_run(database: &Database) {
+    check_lenient(database, |job| job.task("eu").run(|task| batch(task, 0, Ok(()))).unwrap(), &[("eu", Some(0))]);
+    let work = |job: &Job| {
+        for (point, outcome) in [(1, Ok(())), (5, Err("refused")), (9, Ok(()))] {
+            let _ = job.task("eu").run(|task| batch(task, point, outcome));
+            let _ = job
+                .stage("load")
+                .run(|stage| stage.task("asia").run(|task| batch(task, point, outcome)).or(Outcome::Ok(())));
+        }
+        let _ = job.task("us").run(|task| batch(task, 5, Err("refused")));
+        job.task("us").attempt(2).run(|task| batch(task, 4, Ok(()))).unwrap();
+    };
+    check_lenient(database, work, &[("eu", Some(0)), ("asia", None), ("us", Some(4))]);
+}
+
+#[gobblin_otel::task(name, attempt = attempt)]
+fn nested(name: &str, attempt: u32, work: impl FnOnce() -> Outcome) -> Outcome {
+    work()
+}
+
+/// As [`batch`], for the current stage or task.
+fn arrive(point: i64, outcome: Outcome) -> Outcome {
+    tracing::info!(gobblin.high_watermark = point, gobblin.cursor = %point);
+    super::count(1, outcome)
+}
+
+#[test]
+fn a_task_has_no_point_while_a_failure_beneath_it_stands() {
+    let work = |_: &Job| {
+        for name in ["failed", "retried"] {
+            let load_pages = || {
+                let _ = nested("page", 1, || arrive(5, Err("refused")));
+                if name == "retried" { nested("page", 2, || arrive(5, Ok(()))) } else { Ok(()) }
+            };
+            nested(name, 1, || nested("part", 1, load_pages).and(arrive(9, Ok(())))).unwrap();
+        }
+    };
+    check_lenient(&Database::new(Kind::Sqlite), work, &[("failed", None), ("retried", Some(9))]);
+}
+
+#[test]
+fn what_was_reached_beneath_a_failed_attempt_is_not_the_jobs() {
+    for (is_in_stage, expected) in [(false, Some(3)), (true, None)] {
+        let page = |point| {
+            if is_in_stage {
+                tracing::info_span!("stage", gobblin.stage = "load").in_scope(|| arrive(point, Ok(())))
+            } else {
+                nested("page", 1, || arrive(point, Ok(())))
+            }
+        };
+        let work = |_: &Job| {
+            let _ = nested("table", 1, || nested("part", 1, || page(9)).and(Err("rolled back")));
+            nested("table", 2, || nested("part", 1, || page(3)))
+        };
+        let database = Database::new(Kind::Sqlite);
+        let reports = monitored(builder(&database), || job("orders").run(work).unwrap());
+        assert_eq!(reports[0].records(), 2);
+        assert_eq!(builder(&database).history().unwrap().job_high_watermark("orders").unwrap(), expected);
+    }
 }
 
 #[test]

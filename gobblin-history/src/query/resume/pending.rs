@@ -1,6 +1,6 @@
 //! Finds the resume points of runs that have committed, but whose endings the database has yet to take.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use diesel::prelude::*;
@@ -13,7 +13,7 @@ use crate::db::order::{CLOCK_TOLERANCE_MS, own_key};
 use crate::db::rows::{StoredRun, WholeRun, unsigned};
 use crate::db::runs::whole_runs;
 use crate::db::schema::runs;
-use crate::db::tasks::ResumeKind;
+use crate::db::tasks::{ResumeKind, unfinished_tasks};
 use crate::db::{Db, Result, run};
 
 /// This stays under every database's limit on bound values.
@@ -24,6 +24,19 @@ struct PendingRun {
     record: Arc<RunRecord>,
     /// Its successful tasks, waiting or stored.
     tasks: Vec<Arc<TaskRecord>>,
+    /// The tasks that wait or are stored as other than successful. Some may have succeeded since.
+    unfinished: Vec<Arc<TaskRecord>>,
+}
+
+impl PendingRun {
+    /// The successful tasks that have not been replaced, and that share no name with an unfinished one.
+    fn tasks_with_points(&self) -> impl Iterator<Item = &Arc<TaskRecord>> {
+        let counts = |task: &&Arc<TaskRecord>| !self.record.progress.has_replaced(task);
+        let succeeded: HashSet<_> = self.tasks.iter().map(|task| task.number).collect();
+        let unfinished = self.unfinished.iter().filter(counts).filter(|task| !succeeded.contains(&task.number));
+        let names: HashSet<_> = unfinished.map(|task| (&task.stage, &task.name)).collect();
+        self.tasks.iter().filter(counts).filter(move |task| !names.contains(&(&task.stage, &task.name)))
+    }
 }
 
 /// Such runs of one job, by their ids.
@@ -42,7 +55,10 @@ impl PendingRuns {
                     *latest = record;
                 }
             } else if &*record.name == job && is_commit && record.moves_resume_points() {
-                committed.insert(record.id.clone(), PendingRun { record: record.clone(), tasks: Vec::new() });
+                committed.insert(
+                    record.id.clone(),
+                    PendingRun { record: record.clone(), tasks: Vec::new(), unfinished: Vec::new() },
+                );
             }
         }
         // A worker that the database has yet to hear of may still fail its run, or hold back its points.
@@ -56,10 +72,13 @@ impl PendingRuns {
         }
         for event in events {
             if let Event::Task(task) = event
-                && task.state == State::Successful
                 && let Some(run) = committed.get_mut(&task.run)
             {
-                run.tasks.push(task.clone());
+                if task.state == State::Successful {
+                    run.tasks.push(task.clone());
+                } else if run.record.commits_despite_tasks() {
+                    run.unfinished.push(task.clone());
+                }
             }
         }
         Self(committed)
@@ -88,6 +107,13 @@ impl PendingRuns {
                     }
                     record.share(workers);
                 }
+                if run.record.commits_despite_tasks() && wanted != WantedTasks::None {
+                    for (number, stage, name) in unfinished_tasks(db, stored.key)? {
+                        let mut task = TaskRecord::start(run.record.id.clone(), unsigned(number), name.into(), 0);
+                        task.stage = stage.map(Into::into);
+                        run.unfinished.push(Arc::new(task));
+                    }
+                }
                 if has_committed(&run.record) {
                     run_keys.push(stored.key);
                 } else {
@@ -110,11 +136,12 @@ impl PendingRuns {
 
     pub fn add_to(self, candidates: &mut Candidates) {
         let horizon_ms = ids::now_ms() + CLOCK_TOLERANCE_MS;
-        for PendingRun { record, tasks } in self.0.into_values() {
+        for run in self.0.values() {
+            let record = &run.record;
             let tie = own_key(&record.id, record.start_ms);
             let rank = RunRank { is_plausible: record.start_ms <= horizon_ms, start_ms: record.start_ms, tie };
-            candidates.job.consider(rank, Offer::of_job(&record));
-            for task in tasks.iter().filter(|task| !record.progress.has_replaced(task)) {
+            candidates.job.consider(rank, Offer::of_job(record));
+            for task in run.tasks_with_points() {
                 let offer = Offer {
                     task_start_ms: task.start_ms,
                     high_watermark: task.watermarks.high,

@@ -73,7 +73,7 @@ impl Run {
         progress.retries.extend(&self.info.start.progress.retries);
         progress.duration_ms = self.info.work.started.elapsed().as_millis() as u64;
         progress.watermarks.widen(notes.watermarks);
-        progress.has_doubtful_work = self.info.parts.has_unconfirmed_future() || self.info.parts.has_stray_task();
+        progress.has_doubtful_work |= self.info.parts.has_unconfirmed_future() || self.info.parts.has_stray_task();
         progress.expected = notes.expected;
         progress.usage = usage;
     }

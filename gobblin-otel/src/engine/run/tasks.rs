@@ -38,6 +38,7 @@ impl Run {
         &self,
         name: Arc<str>,
         key: TaskKey,
+        parent: Option<&Task>,
         stage: Option<&Arc<StageAttempt>>,
         attempt: u32,
         work: Work,
@@ -51,7 +52,7 @@ impl Run {
                 return Err(NoTask::StageReplaced);
             }
             let Some(earlier) = table.overtaken_by(key, stage.as_deref(), attempt) else {
-                return Ok(table.start(name, key, stage, attempt, work));
+                return Ok(table.start(name, key, parent, stage, attempt, work));
             };
             drop(guard);
             self.end_task(&earlier, replaced_by(attempt));

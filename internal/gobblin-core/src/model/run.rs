@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::failures::Explanation;
 use super::fields::Properties;
-use super::job_settings::JobSettings;
+use super::job_settings::{CommitPolicy, JobSettings};
 use super::logged::Logged;
 use super::progress::Progress;
 use super::span::EncodedSpan;
@@ -121,6 +121,12 @@ impl RunRecord {
     /// Whether its cursors and watermarks, and those of its tasks, are places to resume at once it has committed.
     pub fn moves_resume_points(&self) -> bool {
         !self.settings.backfill && self.evidence != Evidence::FutureClosed
+    }
+
+    /// Whether it has committed, or may by a deadline, although some of its tasks have not succeeded.
+    pub fn commits_despite_tasks(&self) -> bool {
+        let may_commit = self.awaits_workers() && self.settings.commit_policy != CommitPolicy::Full;
+        (self.state == State::Committed || may_commit) && self.progress.tasks.succeeded < self.progress.tasks.started
     }
 
     /// Whether any other process has joined it.

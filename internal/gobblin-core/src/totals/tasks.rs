@@ -135,12 +135,17 @@ impl TaskAccumulator {
         }
     }
 
-    /// Adds an attempt that has ended on `host`.
+    /// Adds the high watermark of a task that has succeeded, as has each task above it.
+    pub fn raise_watermark(&mut self, watermark: i64) {
+        self.watermarks.high = self.watermarks.high.max(Some(watermark));
+    }
+
+    /// Adds an attempt that has ended on `host`, but for its high watermark.
     pub fn end(&mut self, key: TaskKey, task: &Arc<TaskRecord>, host: &str) {
         self.counts.add(&task.counts);
         *self.total_of(task.state) += 1;
         if task.state.is_success() {
-            self.watermarks.widen(task.watermarks);
+            self.watermarks.widen(Watermarks { high: None, ..task.watermarks });
             if self.unsuccessful.range((key, 0)..(key, task.number)).next().is_some() {
                 self.later_successes.insert(key, task.number);
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::queue::EventQueue;
 use crate::files::{self, Disk, LocalDisk, Manifest, segment};
-use gobblin_core::model::{Event, ids};
+use gobblin_core::model::{Event, State, ids};
 use gobblin_core::support::sync::lock;
 
 /// This process's journaled queues, each with the root of its journal. A query is made without a
@@ -89,7 +89,9 @@ impl Search<'_> {
             Event::Task(task) => {
                 let has_point = task.watermarks.high.is_some() || task.cursor.is_some();
                 let has_name = [WantedTasks::All, WantedTasks::Named(&task.name)].contains(&self.tasks);
-                has_point && has_name && task.run.starts_with(&self.id_prefix)
+                // A failure holds back the points of its name, unless a later attempt has succeeded.
+                let bears_on_points = task.attempt > 1 || matches!(task.state, State::Failed | State::Cancelled);
+                (has_point || bears_on_points) && has_name && task.run.starts_with(&self.id_prefix)
             }
             Event::Progress(..) | Event::Log(_) => false,
         };
