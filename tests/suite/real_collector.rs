@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::support::pipeline::Sandbox;
-use crate::support::{assert_has, contents_under, eventually, free_port, provided};
+use crate::support::{contents_under, eventually, free_port, provided};
 
 struct Viewer {
     sandbox: Sandbox,
@@ -37,21 +37,22 @@ impl Viewer {
         String::from_utf8_lossy(&output.unwrap().stdout).into_owned()
     }
 
-    fn screen_with(&self, text: &str) -> String {
-        eventually(text, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)))
+    /// Waits for all of `parts`, as the screen may be captured while it is half drawn.
+    fn wait_for(&self, parts: &[&str]) {
+        eventually(&parts.join(", "), || {
+            let screen = self.tmux(&["capture-pane", "-p"]);
+            parts.iter().all(|part| screen.contains(part)).then_some(())
+        });
     }
 
     fn assert_shows_the_run(&self) {
-        self.screen_with("orders");
+        self.wait_for(&["orders"]);
         self.tmux(&["send-keys", "Enter"]);
-        let timeline = self.screen_with("gobblin.records: 10");
-        ["│▼orders", "│└ part-0", "│└ part-1", "gobblin.state: COMMITTED"]
-            .iter()
-            .for_each(|part| assert_has(&timeline, part));
+        self.wait_for(&["gobblin.records: 10", "│▼orders", "│└ part-0", "│└ part-1", "gobblin.state: COMMITTED"]);
         self.tmux(&["send-keys", "Escape"]);
-        self.screen_with("Traces (t)");
+        self.wait_for(&["Traces (t)"]);
         self.tmux(&["send-keys", "Tab"]);
-        assert_has(self.screen_with("gobblin.job.records"), "gobblin.task.bytes_per_second");
+        self.wait_for(&["gobblin.job.records", "gobblin.task.bytes_per_second"]);
     }
 }
 
@@ -74,10 +75,8 @@ fn accepts_every_protocol() {
         let report = exporting.env("OTEL_LOGS_EXPORTER", "otlp").run(&["warn=a late file"]).quiet().report();
         viewer.assert_shows_the_run();
         viewer.tmux(&["send-keys", "Tab"]);
-        let logs = viewer.screen_with("severity: WARN");
-        ["a late file", report["trace id"].as_str().unwrap(), "gobblin.job.name: orders"]
-            .iter()
-            .for_each(|part| assert_has(&logs, part));
+        let trace_id = report["trace id"].as_str().unwrap();
+        viewer.wait_for(&["severity: WARN", "a late file", trace_id, "gobblin.job.name: orders"]);
     }
 }
 

@@ -112,7 +112,7 @@ fn a_work_dir_that_cannot_be_written_costs_warnings_and_no_wait() {
     // Were it waited for, the shutdown would take an hour.
     let sandbox = Database::new(Kind::Sqlite).sandbox.set("shutdown.timeout", "1h");
     std::fs::write(sandbox.path("work"), "a file is in the way").unwrap();
-    let finished = sandbox.run(&["exit_after=5"]).code(5);
+    let finished = sandbox.run(&["exit_after=0"]).code(0);
     assert_eq!(finished.report()["job state"], "COMMITTED");
     assert_has(finished.stderr, "undelivered ending: job_orders_");
 }

@@ -45,7 +45,8 @@ fn every_ending_is_stored_as_its_sink_saw_it(database: &Database) {
         (sandbox.run(&["end=err"]), "FAILED"),
         (sandbox.run(&["end=panic"]), "FAILED"),
         (sandbox.run(&["end=exit"]), "FAILED"),
-        (sandbox.run(&["exit_after=1"]), "COMMITTED"),
+        (sandbox.run(&["exit_after=0"]), "COMMITTED"),
+        (sandbox.run(&["exit_after=1"]), "FAILED"),
     ];
     for (finished, state) in endings {
         assert!(!finished.stderr.contains("gobblin-otel:"), "{}", finished.stderr);

@@ -62,7 +62,9 @@ fn any_run_ends_as_the_state_rules_say() {
             [tasks.len() as u64, tasks.len() as u64, tasks.iter().map(last).sum()],
             "seed {seed}"
         );
-        assert_eq!(report.high_watermark(), good.iter().max().copied(), "seed {seed}");
+        let could_pass_a_failure = commits && good.len() < tasks.len();
+        let watermark = if could_pass_a_failure { None } else { good.iter().max().copied() };
+        assert_eq!(report.high_watermark(), watermark, "seed {seed}");
         for task in report.tasks() {
             let (attempts, succeeds) = &tasks[task.name().parse::<usize>().unwrap()];
             let state = if !succeeds {
