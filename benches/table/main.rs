@@ -27,7 +27,7 @@ impl Table {
 
 type Section = fn(&mut Table) -> anyhow::Result<()>;
 
-const SECTIONS: [(&str, Section); 11] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("counting", counting::run),
     ("events", pipelines::events),
     ("logs", pipelines::logs),
@@ -39,6 +39,7 @@ const SECTIONS: [(&str, Section); 11] = [
     ("memory", pipelines::memory),
     ("queries", queries::run),
     ("jobs", queries::many_jobs),
+    ("schedules", queries::schedules_on_postgres),
 ];
 
 fn main() -> anyhow::Result<()> {

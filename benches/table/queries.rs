@@ -24,7 +24,7 @@ const SHRINK: u64 = if cfg!(debug_assertions) { 100 } else { 1 };
 
 /// The columns that copies of a run take from it unchanged.
 const COPIED: &str =
-    "lost, last_sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail, mail_due";
+    "lost, last_sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail";
 /// A schedule by which no job of a history is overdue.
 const SCHEDULE: [(&str, &str); 2] =
     [("GOBBLIN_ALERT_EXPECTED_CRON", "30 2 * * *"), ("GOBBLIN_ALERT_EXPECTED_GRACE", "3d")];
@@ -313,5 +313,27 @@ pub fn many_jobs(table: &mut Table) -> anyhow::Result<()> {
             table.row(&work, format!("{time_ms:.0} ms"), String::new(), format!("({LIMIT_MS} ms)"), time_ms < LIMIT_MS);
         }
     }
+    Ok(())
+}
+
+/// `check` on PostgreSQL, where each of 10,000 jobs has a schedule and 100 runs.
+pub fn schedules_on_postgres(table: &mut Table) -> anyhow::Result<()> {
+    const LIMIT_MS: f64 = 1000.0;
+    let (name, scheme, variable) =
+        SERVERS.into_iter().find(|(name, ..)| *name == "PostgreSQL").context("no PostgreSQL")?;
+    let (login, port) = servers::create_database(scheme, variable, "schedules")?;
+    let url = format!("{login}:{port}/schedules");
+    let dir = tempfile::tempdir()?;
+    let database = [("GOBBLIN_JOB_HISTORY_STORE_URL", &*url)];
+    workload("run", 1, dir.path(), &[&database[..], &SCHEDULE].concat())?;
+    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| format!("job-{number}")).collect();
+    servers::execute(&url, &fill_sql(&names, 100, 86_400_000))?;
+    servers::execute(&url, "ANALYZE")?;
+    let gobblin = |subcommand: &str| measure(command(&built("gobblin")?, dir.path(), &database).arg(subcommand));
+    gobblin("migrate")?;
+    let times = (0..ROUNDS).map(|_| Ok(gobblin("check")?.seconds * 1000.0)).collect::<anyhow::Result<Vec<_>>>()?;
+    let time_ms = median(times);
+    let work = format!("`check` of 10,000 schedules and a million runs, {name}");
+    table.row(&work, format!("{time_ms:.0} ms"), String::new(), format!("({LIMIT_MS} ms)"), time_ms < LIMIT_MS);
     Ok(())
 }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gobblin_alerts::AlertStore;
+use gobblin_alerts::History;
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 use gobblin_history::{Address, RunRef, Store};
-use gobblin_notify::{Mailer, Notifier, Setup};
+use gobblin_notify::{Dispatcher, LocalStore, Setup};
 
 /// The command line asks for something that cannot be meant.
 #[derive(Debug)]
@@ -64,22 +64,18 @@ impl Context {
         Store::editor(Address::of(&self.settings))
     }
 
-    fn alert_setup(&self) -> Setup<'_> {
-        Setup::for_command(&self.settings, &self.environment, &self.diagnostics)
+    /// The alerts that lie in `work.dir`.
+    pub fn local_alerts(&self) -> LocalStore {
+        LocalStore::new(&self.settings, &self.diagnostics)
     }
 
-    fn alert_store(&self) -> Option<Box<dyn AlertStore>> {
-        self.settings.some_job(|job| job.history).then(|| Box::new(self.editor()) as _)
-    }
-
-    pub fn mailer(&self) -> std::io::Result<Mailer> {
-        Mailer::new(self.alert_setup(), self.alert_store())
-    }
-
-    /// One for each channel. Unless they `use_history`, they know only this machine's ledgers.
-    pub fn notifiers(&self, use_history: bool) -> std::io::Result<Vec<Notifier>> {
-        let store = || if use_history { self.alert_store() } else { None };
-        self.settings.channels.iter().map(|channel| Notifier::new(self.alert_setup(), channel, store())).collect()
+    /// One for mail and one for each channel. Unless they `use_history`, they know only the rows in `work.dir`.
+    pub fn dispatchers(&self, use_history: bool) -> std::io::Result<Vec<Dispatcher>> {
+        let setup = Setup::for_command(&self.settings, &self.diagnostics);
+        // A stored mail has its own recipients, so mail is on whatever the settings say.
+        let channels = gobblin_notify::channels(&self.settings, &self.environment, true)?;
+        let history = || use_history.then(|| Box::new(self.editor()) as Box<dyn History>);
+        channels.into_iter().map(|channel| Dispatcher::new(&setup, channel, history())).collect()
     }
 
     /// The history to tend, unless it is off, or no run has made its tables yet.

@@ -14,8 +14,8 @@ use gobblin_core::settings::SettingsError;
 use gobblin_core::support::text;
 
 use self::commands::{
-    Verdict, alerts, check, diff, doctor, exec, import, jobs, logs, migrate, prune, retire, runs, serve, show, snooze,
-    stats,
+    Verdict, alerts, check, diff, doctor, exec, import, jobs, logs, migrate, prune, resolve, retire, runs, serve, show,
+    snooze, stats,
 };
 use self::context::{Context, Usage};
 use self::present::display;
@@ -50,6 +50,8 @@ enum Command {
     Stats(stats::Options),
     /// The open alerts, and what each channel has yet to take
     Alerts(alerts::Options),
+    /// Closes a job's open alerts by hand
+    Resolve(resolve::Options),
     /// Holds a job's messages for a while
     Snooze(snooze::Options),
     /// Stops waiting for a job and hides it, until it runs again
@@ -82,6 +84,7 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
         Command::Diff(options) => diff::run(&context()?, &options),
         Command::Stats(options) => stats::run(&context()?, &options),
         Command::Alerts(options) => alerts::run(&context()?, &options),
+        Command::Resolve(options) => resolve::run(&context()?, &options),
         Command::Snooze(options) => snooze::run(&context()?, &options),
         Command::Retire(options) => retire::run(&context()?, &options),
         Command::Check(options) => check::run(&Context::load_for_findings(&config)?, &options),

@@ -1,11 +1,12 @@
 //! History as a destination of run events, with heartbeats and retention.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gobblin_alerts::{JobFacts, condition};
-use gobblin_core::model::{Event, RunRecord, State};
+use gobblin_alerts::{News, Owed, condition};
+use gobblin_core::model::{Event, JobSettings, RunRecord, State, Subscriber};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text;
@@ -43,6 +44,12 @@ struct HistoryDestination {
     logged: HashSet<Arc<str>>,
     /// The jobs whose rules have been checked against their earlier runs.
     checked_jobs: HashSet<Arc<str>>,
+    /// This process's channels, which stand in for those of a run from release 0.1.
+    channels: Vec<Subscriber>,
+    /// What the last write has left channels owed.
+    owed: Vec<Owed>,
+    /// Whether dispatchers have been told of a failure, and of nothing since.
+    has_announced_failure: bool,
     heartbeat: Duration,
     /// Whether this process has worked for another's run.
     is_worker: bool,
@@ -69,6 +76,9 @@ pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagno
         excluded: HashSet::new(),
         logged: HashSet::new(),
         checked_jobs: HashSet::new(),
+        channels: settings.subscribers(),
+        owed: Vec::new(),
+        has_announced_failure: false,
         heartbeat: settings.any_job.settings.heartbeat,
         is_worker: false,
         has_lasting_failure: false,
@@ -78,10 +88,32 @@ pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagno
 }
 
 impl HistoryDestination {
+    fn with_channels<'a>(&self, event: &'a Event) -> Cow<'a, Event> {
+        let Event::End(run, tasks) = event else { return Cow::Borrowed(event) };
+        if run.settings.channels.is_some() || self.channels.is_empty() {
+            return Cow::Borrowed(event);
+        }
+        let settings =
+            Arc::new(JobSettings { channels: Some(self.channels.clone()), ..JobSettings::clone(&run.settings) });
+        Cow::Owned(Event::End(Arc::new(RunRecord { settings, ..RunRecord::clone(run) }), tasks.clone()))
+    }
+
+    /// Tells this process's dispatchers which endings and alarms are stored, and what their channels are owed.
+    fn announce(&mut self, events: &[Event]) {
+        let awaited = events
+            .iter()
+            .filter_map(|event| event.record().filter(|run| matches!(event, Event::End(..)) || run.alarm.is_some()));
+        let keys: Vec<_> = awaited.map(|run| News::key(run)).collect();
+        if std::mem::take(&mut self.has_announced_failure) || !keys.is_empty() || !self.owed.is_empty() {
+            self.store.announce(&News::Stored { keys, owed: std::mem::take(&mut self.owed) });
+        }
+    }
+
     fn write_events(&mut self, events: &[Event]) -> Result<(), Error> {
+        let events: Vec<_> = events.iter().map(|event| self.with_channels(event)).collect();
         let mut batch = Batch::new();
         let mut logs = Logs::new();
-        for event in events.iter().filter(|event| !self.excluded.contains(event.run_id())) {
+        for event in events.iter().map(|event| &**event).filter(|event| !self.excluded.contains(event.run_id())) {
             match event {
                 Event::Log(lines) => logs.entry(&lines.run).or_default().push(lines),
                 _ => batch.entry(event.run_id()).or_default().events.push(event),
@@ -107,7 +139,8 @@ impl HistoryDestination {
                 }
                 Ok(exceptions)
             };
-            let exceptions: batch::Exceptions = self.store.call(apply).map_err(|error| error.cause)?;
+            let mut exceptions: batch::Exceptions = self.store.call(apply).map_err(|error| error.cause)?;
+            self.owed.append(&mut exceptions.owed);
             for id in batch.keys() {
                 if let Some(live) = self.live.get_mut(*id) {
                     live.written = Instant::now();
@@ -228,7 +261,7 @@ impl HistoryDestination {
             return;
         }
         // A failure here shows with the next write.
-        for warning in self.store.unknown_names(&JobFacts::of_run(run, run.last_ms())).unwrap_or_default() {
+        for warning in self.store.unknown_names(&run.name, rules).unwrap_or_default() {
             self.diagnostics.warn(warning);
         }
     }
@@ -287,6 +320,12 @@ impl Destination for HistoryDestination {
         };
         self.report_notices();
         if let Err(cause) = outcome {
+            self.has_announced_failure = true;
+            self.store.announce(&News::Failed(format!(
+                "cannot use the history at {}: {}",
+                self.store.address(),
+                text::with_causes(&cause)
+            )));
             let error = self.classify(cause, events.len());
             if let [Event::End(run, _)] = events
                 && error.is_permanent()
@@ -296,6 +335,7 @@ impl Destination for HistoryDestination {
             }
             return Err(error);
         }
+        self.announce(events);
         if origin == Origin::Early {
             // These endings come again in their proper places.
             return Ok(());

@@ -6,18 +6,14 @@ mod channels;
 mod dispatch;
 mod message;
 
+pub use self::channels::channel::{Channel, ChannelError};
 #[cfg(feature = "http")]
-pub use self::channels::http::{ChannelError, check_channel};
+pub use self::channels::http::{HttpChannel, check_channel};
 pub use self::channels::mail::address::{check_mailbox, check_mailboxes};
-pub use self::channels::mail::error::MailError;
+pub use self::channels::mail::mailer::Mailer;
 pub use self::channels::mail::oauth::check_token_url;
-#[cfg(feature = "http")]
-pub use self::dispatch::http::{
-    destination::channel_route,
-    local::{discard_local, local_ledgers},
-    notifier::{Notifier, Review},
-};
-pub use self::dispatch::mail::destination::{replay_route, route};
-pub use self::dispatch::mail::mailer::Mailer;
-pub use self::dispatch::setup::Setup;
+pub use self::dispatch::destination::{Role, route};
+pub use self::dispatch::dispatcher::{Dispatcher, Review};
+pub use self::dispatch::local::LocalStore;
+pub use self::dispatch::setup::{Setup, channels};
 pub use self::message::title_of;

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gobblin_alerts::{Alert, Figures, JobFacts, Kind, Notice, Topic};
+use gobblin_alerts::{Alert, Figures, Kind, Notice, PagerKey, Reason, Resolution, Topic};
 use gobblin_core::model::report::{self, StageReport};
-use gobblin_core::model::{Explanation, RunRecord, State, TaskRecord, ids};
+use gobblin_core::model::{ChannelKind, Explanation, RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::text;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// Mail programs show no more of a subject, and some servers refuse a long header.
 const NAME_IN_SUBJECT: usize = 200;
 const STAGES_SHOWN: usize = 12;
+/// With these, the mail on a burst stays under its cap.
+const TITLES_SHOWN: usize = 300;
 /// Every service takes a link of this length beside its texts.
 const MAX_LINK_LEN: usize = 1000;
 /// What would end a link early in some chat.
@@ -20,13 +22,19 @@ const UNSAFE_IN_LINK: &AsciiSet =
 const UNSAFE_IN_PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 /// An alert, a recovery or a notification, with all that it may tell.
-pub(crate) struct Message {
+pub struct Message {
     pub notice: Notice,
     /// Failures first.
     pub tasks: Vec<Arc<TaskRecord>>,
     pub explanation: Explanation,
     /// Why earlier runs could not be considered, if that is known.
     pub history_error: Option<String>,
+    /// Whether it is the last before a burst's messages are gathered into one.
+    pub ends_series: bool,
+    /// The recipients of a mail who have yet to get it, if others have.
+    pub recipients_left: Option<Vec<String>>,
+    /// Those for whom an earlier mail of the job still waits.
+    pub recipients_behind: Vec<String>,
     serve_url: Option<String>,
 }
 
@@ -36,7 +44,7 @@ pub fn title_of(notice: &Notice) -> String {
 }
 
 /// One line of the summary.
-pub(crate) struct Fact {
+pub struct Fact {
     pub label: &'static str,
     pub value: String,
     pub usual: Option<String>,
@@ -77,14 +85,68 @@ fn stage_facts(run: &Arc<RunRecord>) -> Vec<Fact> {
 
 impl Message {
     pub fn new(notice: Notice, serve_url: Option<String>) -> Self {
-        Self { notice, tasks: Vec::new(), explanation: Explanation::default(), history_error: None, serve_url }
+        Self {
+            tasks: notice.tasks.clone(),
+            notice,
+            explanation: Explanation::default(),
+            history_error: None,
+            ends_series: false,
+            recipients_left: None,
+            recipients_behind: Vec::new(),
+            serve_url,
+        }
     }
 
     /// A message that only shows that its channel works.
     pub fn test(serve_url: Option<String>) -> Self {
-        let job = JobFacts { name: "gobblin".into(), now_ms: ids::now_ms(), ..JobFacts::default() };
-        let id = text::fingerprint(&ids::unique_number(job.now_ms));
-        Self::new(Notice::new(id, Topic::Test, &job, None), serve_url)
+        let time_ms = ids::now_ms();
+        let id = text::fingerprint(&ids::unique_number(time_ms));
+        let key = PagerKey::Alert(id);
+        Self::new(
+            Notice { id, job: "gobblin".into(), topic: Topic::Test, key, time_ms, ..Notice::default() },
+            serve_url,
+        )
+    }
+
+    /// The most tasks that a message to such a channel lists.
+    pub fn max_tasks(kind: ChannelKind) -> usize {
+        match kind {
+            // More would not fit in a mail.
+            ChannelKind::Mail => 1500,
+            ChannelKind::Webhook => 20,
+            ChannelKind::Chat | ChannelKind::Pager | ChannelKind::Alertmanager => 0,
+        }
+    }
+
+    /// How the last of the alerts has ended, if it tells of a recovery.
+    pub fn resolution(&self) -> Option<&Resolution> {
+        self.notice.topic.alerts().first()?.resolution.as_ref()
+    }
+
+    /// Whether it tells of a recovery that a commit has followed or brought about.
+    fn has_succeeded(&self) -> bool {
+        let has_committed = self.notice.run.as_ref().is_some_and(|run| run.state == State::Committed);
+        self.resolution().is_some_and(|resolution| match resolution.reason {
+            Reason::Succeeded | Reason::Passed => true,
+            Reason::Started | Reason::Moved | Reason::Ended | Reason::Resumed => has_committed,
+            Reason::ByHand | Reason::Retired | Reason::Withdrawn => false,
+        })
+    }
+
+    /// The titles of the messages that it stands for.
+    pub fn gathered(&self) -> Vec<String> {
+        let Topic::Burst { titles, .. } = &self.notice.topic else { return Vec::new() };
+        let more = titles.len().saturating_sub(TITLES_SHOWN);
+        let rest = (more > 0).then(|| format!("and {} more, which `gobblin alerts` lists", text::grouped(more as u64)));
+        titles.iter().take(TITLES_SHOWN).cloned().chain(rest).collect()
+    }
+
+    /// What a mail's summary starts with.
+    pub fn first_sentence(&self) -> String {
+        match self.notice.topic {
+            Topic::Burst { .. } => format!("{}.", self.headline()),
+            _ => format!("Job {} {}.", self.notice.job, self.headline()),
+        }
     }
 
     /// Keeps `limit` of its tasks, the failed ones first.
@@ -104,14 +166,18 @@ impl Message {
 
     /// Where Gobblin has a subject, this is the same, so that mail filters go on working.
     pub fn subject(&self) -> String {
+        if let Some(mail) = self.notice.envelope.as_ref().and_then(|envelope| envelope.composed.as_ref()) {
+            return mail.subject.clone();
+        }
         // A mail program would decode what follows `=?`.
         let name = text::printable(&self.notice.job).replace("=?", r"=\?");
         let name = text::clip(&name, NAME_IN_SUBJECT);
         if let Some(alert) = self.trouble() {
             let what = match &alert.kind {
                 Kind::Failure => {
-                    format!("has failed {} consecutively in the past", plain_count(alert.failures, "time"))
+                    format!("has failed {} consecutively in the past", plain_count(alert.count(), "time"))
                 }
+                Kind::Cancelled => "has been cancelled".into(),
                 Kind::FewRecords => "has completed with too few records".into(),
                 Kind::VolumeDrop => "has completed with far fewer records than usual".into(),
                 Kind::Rule(rule) => format!("has broken the rule {rule}"),
@@ -127,7 +193,9 @@ impl Message {
                 format!("Gobblin notification: job {} has completed with state {}", run.id, run.state)
             }
             (Topic::Notification | Topic::Test, _) => "Gobblin notification: test mail".into(),
-            _ => format!("Gobblin recovery: job {name} has succeeded again"),
+            (Topic::Burst { is_trouble: true, .. }, _) => format!("Gobblin alert: {}", self.event()),
+            (Topic::Burst { .. }, _) => format!("Gobblin recovery: {}", self.event()),
+            _ => format!("Gobblin recovery: job {name} {}", self.event()),
         }
     }
 
@@ -135,6 +203,7 @@ impl Message {
     pub fn title(&self) -> String {
         match self.notice.topic {
             Topic::Test => "A test from gobblin".into(),
+            Topic::Burst { .. } => self.headline(),
             Topic::Reminder(_) => format!("Reminder: {} {}", self.name(), self.headline()),
             _ => format!("{} {}", self.name(), self.headline()),
         }
@@ -142,7 +211,8 @@ impl Message {
 
     /// What happened, in a few words that follow the job's name.
     pub fn headline(&self) -> String {
-        let is_of_backfill = self.notice.run.as_ref().is_some_and(|run| run.settings.backfill);
+        let is_of_backfill = self.notice.run.as_ref().is_some_and(|run| run.settings.backfill)
+            || self.notice.topic.alerts().first().is_some_and(|alert| alert.is_backfill);
         if is_of_backfill { format!("(backfill) {}", self.event()) } else { self.event() }
     }
 
@@ -153,16 +223,26 @@ impl Message {
         let run = self.notice.run.as_ref();
         let words = match (&self.notice.topic, run.map_or(State::Running, |run| run.state)) {
             (Topic::Test, _) => "can send mail",
-            (Topic::Retirement(_), _) => "is no longer watched",
+            (Topic::Burst { titles, .. }, _) => {
+                return format!(
+                    "{} more messages, as many jobs have changed at once",
+                    text::grouped(titles.len() as u64)
+                );
+            }
             (Topic::Notification, State::Failed) if run.is_some_and(|run| run.lost) => "was lost",
             (Topic::Notification, State::Failed) => "failed",
             (Topic::Notification, State::Cancelled) => "was cancelled",
             (Topic::Notification, _) => "committed",
-            (_, State::Committed) => "has succeeded again",
-            (_, State::Running) if run.is_some() => "is running again",
-            (_, State::Cancelled) => "was cancelled, which ends its alert",
-            (_, State::Failed) => "has ended, with a failure that is not alerted of",
-            _ => "is no longer expected",
+            _ if self.has_succeeded() => "has succeeded again",
+            (_, state) => match (self.resolution().map(|resolution| resolution.reason), state) {
+                (Some(Reason::ByHand), _) => "has had its alert resolved by hand",
+                (Some(Reason::Retired), _) => "is no longer watched",
+                (Some(Reason::Withdrawn), _) => "has had the rule of its alert withdrawn",
+                (_, State::Cancelled) => "was cancelled, which ends its alert",
+                (_, State::Failed) => "has ended, with a failure that is not alerted of",
+                (Some(Reason::Ended), _) => "has ended",
+                _ => "is running again",
+            },
         };
         words.into()
     }
@@ -177,11 +257,17 @@ impl Message {
         let Notice { topic, run, .. } = &self.notice;
         let cause = match (self.trouble().map(|alert| &alert.kind), topic) {
             (Some(Kind::Overdue), _) if run.is_some() => {
-                format!("{} What follows tells of that last run.", self.trouble()?.cause)
+                format!("{} What follows tells of that last run.", self.trouble()?.latest.cause)
             }
-            (Some(_), _) => topic.alerts().iter().map(|alert| &*alert.cause).collect::<Vec<_>>().join("\n"),
+            (Some(_), _) => topic.alerts().iter().map(|alert| &*alert.latest.cause).collect::<Vec<_>>().join("\n"),
             (None, Topic::Test) => "This is a test, sent by `gobblin doctor`.".into(),
-            (None, Topic::Retirement(_)) => "It was retired or turned off, so its alerts are closed.".into(),
+            (None, Topic::Recovery(alerts)) => {
+                let line = |alert: &Alert| {
+                    Some(format!("The alert `{}` is over. {}", alert.name(), alert.resolution.as_ref()?.describe()))
+                };
+                let error = run.as_ref().and_then(|run| run.error.clone());
+                alerts.iter().filter_map(line).chain(error).collect::<Vec<_>>().join("\n")
+            }
             (None, _) => run.as_ref()?.error.clone()?,
         };
         Some(cause).filter(|cause| !cause.trim().is_empty())
@@ -190,7 +276,7 @@ impl Message {
     /// Whether it tells of a run that has failed or is stuck, which its failures and its log may explain.
     pub fn needs_explanation(&self) -> bool {
         match self.trouble() {
-            Some(alert) => alert.kind == Kind::Failure || alert.kind.is_of_running(),
+            Some(alert) => alert.kind.is_of_ending() || alert.kind.is_of_running(),
             None => self.notice.topic == Topic::Notification && self.is_bad_news(),
         }
     }
@@ -263,9 +349,9 @@ impl Message {
     pub fn page_url(&self) -> Option<String> {
         let base = self.serve_url.as_ref()?;
         let is_overdue = self.trouble().is_some_and(|alert| alert.kind == Kind::Overdue);
-        Some(match &self.notice.run {
-            _ if self.notice.topic == Topic::Test => format!("{base}/"),
-            Some(run) if !is_overdue => format!("{base}/runs/{}", utf8_percent_encode(&run.id, UNSAFE_IN_PART)),
+        Some(match self.notice.run.as_ref().map(|run| &run.id).or(self.notice.run_id.as_ref()) {
+            _ if matches!(self.notice.topic, Topic::Test | Topic::Burst { .. }) => format!("{base}/"),
+            Some(id) if !is_overdue => format!("{base}/runs/{}", utf8_percent_encode(id, UNSAFE_IN_PART)),
             _ => format!("{base}/job?name={}", utf8_percent_encode(&self.notice.job, UNSAFE_IN_PART)),
         })
     }
@@ -277,6 +363,8 @@ impl Message {
     pub fn link_label(&self) -> &'static str {
         if self.page_url().is_some_and(|url| url.contains("/runs/")) {
             "Open the run's page"
+        } else if matches!(self.notice.topic, Topic::Burst { .. }) {
+            "Open the list of jobs"
         } else {
             "Open the job's page"
         }
@@ -293,7 +381,14 @@ impl Message {
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
         if let (Topic::Reminder(_), Some(alert)) = (&self.notice.topic, self.trouble()) {
-            remarks.push(format!("This alert has been open since {}.", time(alert.since_ms)));
+            remarks.push(format!("This alert has been open since {}.", time(alert.opened_ms)));
+        }
+        if self.notice.dropped > 0 {
+            let count = text::counted(self.notice.dropped, "earlier message");
+            remarks.push(format!("{count} of this job had to be dropped, as too many were waiting."));
+        }
+        if self.ends_series {
+            remarks.push("Ten jobs have sent such a message within a minute. Any more follow as one.".into());
         }
         if self.notice.lacks_history {
             let cause = self.history_error.as_deref().unwrap_or("history was out of reach");
@@ -318,7 +413,7 @@ impl Message {
     }
 
     pub fn resolves(&self) -> bool {
-        matches!(self.notice.topic, Topic::Recovery(_) | Topic::Retirement(_))
+        matches!(self.notice.topic, Topic::Recovery(_))
     }
 
     /// The cause, the failures, the log and the figures, as far as it has them. They hold no control character but newlines.
@@ -327,7 +422,8 @@ impl Message {
         let cause: Vec<_> = cause.lines().filter(|line| !line.trim().is_empty()).map(text::printable).collect();
         let rest = [self.figures(), self.remarks()].concat();
         let log = self.log().map(|(heading, lines)| format!("{heading}:\n{}", lines.join("\n"))).unwrap_or_default();
-        let paragraphs = [cause.join("\n"), self.failures().join("\n"), log, rest.join("\n")];
+        let paragraphs =
+            [cause.join("\n"), self.gathered().join("\n"), self.failures().join("\n"), log, rest.join("\n")];
         paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()).collect()
     }
 }
@@ -338,10 +434,12 @@ fn plain_count(number: u64, noun: &str) -> String {
 }
 
 fn trouble_in_words(alert: &Alert) -> String {
-    let failed = if alert.is_lost { "was lost" } else { "failed" };
+    let failed = if alert.latest.is_lost { "was lost" } else { "failed" };
     match &alert.kind {
-        Kind::Failure if alert.failures > 1 => format!("{failed}: {} failures in a row", alert.failures),
+        Kind::Failure if alert.count() > 1 => format!("{failed}: {} failures in a row", alert.count()),
         Kind::Failure => failed.into(),
+        Kind::Cancelled if alert.count() > 1 => format!("was cancelled: {} times in a row", alert.count()),
+        Kind::Cancelled => "was cancelled".into(),
         Kind::FewRecords | Kind::VolumeDrop => "committed, but with too little data".into(),
         Kind::Rule(rule) => format!("committed, but broke the rule {rule}"),
         Kind::TooLong => "is running for too long".into(),

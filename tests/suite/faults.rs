@@ -1,5 +1,5 @@
-//! Drives real processes through random faults, and then compares history, mail, a pager and a sink with what
-//! they really did. `FAULTS` is for each database, so this is 10,000 in all, with another seed:
+//! Drives real processes on several hosts through random faults, and then compares history, `alerts`, mail, a chat, a
+//! pager and a sink with what they really did. `FAULTS` is for each database, so this is 10,000 in all, with another seed:
 //!
 //! ```text
 //! FAULTS=2000 SEED=7 NEXTEST_PROFILE=soak scripts/test faults::
@@ -12,7 +12,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::Value;
 
-use crate::history::fields;
+use crate::alerts::upgrade;
+use crate::history::{each, fields};
 use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::mail::MailServer;
 use crate::support::pipeline::{Running, Sandbox};
@@ -36,18 +37,28 @@ mod mail {
 }
 
 const MAX_AT_ONCE: usize = 5;
+const HOSTS: [&str; 3] = ["work", "second", "third"];
+/// One `check` in three has a rule that every commit of every such job breaks.
+const JOBS_PER_STRICT_RULE: usize = 5;
 /// A longer test is cut into trials, each on a new database, so that its cost grows with its faults.
 const FAULTS_PER_TRIAL: u64 = 250;
 
 /// What a run really did. Each has a job of its own, named by its place in the list.
 #[derive(Debug, Default)]
 struct Truth {
+    host: usize,
     tasks: u64,
     fails: bool,
     has_stuck_sink: bool,
     /// Whether it was told to finish. If it was also killed, either ending may be the true one.
     was_let_go: bool,
     was_killed: bool,
+    was_cancelled: bool,
+    /// Whether it could write no file, so that only servers may know of it.
+    had_full_disk: bool,
+    was_snoozed: bool,
+    /// Whether the second run of its job may have removed it.
+    may_be_pruned: bool,
     /// Whether it started before the database was deleted.
     predates_deletion: bool,
     /// Whether it was sure to be still running then, and so must store itself again.
@@ -66,8 +77,10 @@ struct Trial<'a> {
     random: Rng,
     database: Database,
     server: &'a MailServer,
+    chat: Receiver,
     pager: Receiver,
-    sandbox: Sandbox,
+    hosts: [Sandbox; 3],
+    is_upgrade: bool,
     truths: Vec<Truth>,
     live: Vec<Live>,
     checks: Vec<Running>,
@@ -80,34 +93,54 @@ impl Trial<'_> {
         // The last is more than a batch, and makes a journal whose ending is replayed first.
         let tasks = [1, 1, 3, 3, 3, 40, 40, 800][self.random.usize(..8)];
         let fails = self.random.u8(..3) == 0;
+        let had_full_disk = self.random.u8(..12) == 0;
         let sink = match self.random.u8(..16) {
-            0 => "hang",
-            1 => "retry",
+            0 if !had_full_disk => "hang",
+            1 if !had_full_disk => "retry",
             _ => "none",
         };
-        let script = format!("job=r{number} tasks={tasks} fail={} sink={sink}", u8::from(fails));
-        let script: Vec<_> = script.split(' ').collect();
-        let process = self.sandbox.start(&script);
+        let host = self.random.usize(..HOSTS.len());
+        let sandbox = &self.hosts[host];
+        let limit = if had_full_disk { "ulimit -f 0;" } else { "" };
+        let script =
+            format!("{limit} exec pipeline job=r{number} tasks={tasks} fail={} sink={sink} end=wait", u8::from(fails));
+        let mut process = sandbox.launch(sandbox.command("sh", &["-c", &script]));
+        while process.line() != "waiting" {}
         self.live.push(Live { number, process, is_paused: false });
-        self.truths.push(Truth { tasks: tasks + 1, fails, has_stuck_sink: sink != "none", ..Truth::default() });
-        (sink != "none").then_some("stuck sinks")
+        let has_stuck_sink = sink != "none";
+        self.truths.push(Truth { host, tasks: tasks + 1, fails, has_stuck_sink, had_full_disk, ..Truth::default() });
+        if had_full_disk { Some("full disks") } else { has_stuck_sink.then_some("stuck sinks") }
+    }
+
+    fn strict(&self, host: usize) -> Sandbox {
+        self.hosts[host].env("GOBBLIN_CONFIG", self.hosts[host].path("strict.toml"))
     }
 
     fn start_check(&mut self) {
-        self.checks.push(self.sandbox.spawn_gobblin(&["check"]));
+        let host = self.random.usize(..HOSTS.len());
+        let sandbox = match self.random.u8(..3) {
+            0 => self.strict(host),
+            1 => self.hosts[host].set("alert.channel.slack.type", "").set("alert.channel.slack.url", ""),
+            _ => self.hosts[host].clone(),
+        };
+        self.checks.push(sandbox.spawn_gobblin(&["check"]));
     }
 
     fn kill(&mut self, at: usize) -> &'static str {
         let Live { number, process, .. } = self.live.swap_remove(at);
         let process_id = process.id();
         self.truths[number].was_killed = process.kill().status.code().is_none();
-        if self.random.bool() && self.tear_journal(process_id) { "kills with a torn journal" } else { "kills" }
+        if self.random.bool() && self.tear_journal(self.truths[number].host, process_id) {
+            "kills with a torn journal"
+        } else {
+            "kills"
+        }
     }
 
     /// As a write that the process did not live to finish.
-    fn tear_journal(&mut self, process_id: u32) -> bool {
+    fn tear_journal(&mut self, host: usize, process_id: u32) -> bool {
         let is_its_segment = |file: &std::path::PathBuf| file.to_str().unwrap().contains(&format!("-{process_id}/0"));
-        let Some(segment) = files_under(&self.sandbox.path("work")).into_iter().rfind(is_its_segment) else {
+        let Some(segment) = files_under(&self.hosts[host].path(HOSTS[host])).into_iter().rfind(is_its_segment) else {
             return false;
         };
         let Ok(mut file) = std::fs::File::options().append(true).open(segment) else { return false };
@@ -136,7 +169,7 @@ impl Trial<'_> {
         self.checks.retain_mut(|check| !check.has_ended());
         self.recoveries.retain_mut(|run| !run.has_ended());
         let chosen = self.random.choice(0..self.live.len());
-        match (self.random.u8(..27), chosen) {
+        match (self.random.u8(..30), chosen) {
             (0..=4, _) if self.live.len() < MAX_AT_ONCE => self.start(),
             (0..=7, Some(at)) => {
                 self.live[at].process.release();
@@ -183,14 +216,26 @@ impl Trial<'_> {
                 self.checks.pop()?.kill();
                 Some("killed replayers")
             }
-            (23, _) => {
+            (23 | 27, _) => {
+                let channel = if self.random.bool() { &self.pager } else { &self.chat };
                 match self.random.u8(..4) {
-                    0 => self.pager.proxy.cut(),
-                    1 => self.pager.proxy.set_delay(Duration::from_secs(3)),
-                    2 => self.pager.answer_with(Some((429, ""))),
-                    _ => self.pager.answer_with(Some((502, ""))),
+                    0 => channel.proxy.cut(),
+                    1 => channel.proxy.set_delay(Duration::from_secs(3)),
+                    2 => channel.answer_with(Some((429, ""))),
+                    _ => channel.answer_with(Some((502, ""))),
                 }
-                Some("pager outages")
+                Some("outages of a channel")
+            }
+            (28, Some(at)) => {
+                self.live[at].process.signal(libc::SIGTERM);
+                self.truths[self.live[at].number].was_cancelled = true;
+                Some("cancellations")
+            }
+            (29, _) if self.recoveries.len() < 3 => {
+                let number = self.random.choice(0..self.truths.len())?;
+                self.truths[number].was_snoozed = true;
+                self.recoveries.push(self.hosts[0].spawn_gobblin(&["snooze", &format!("r{number}"), "1d"]));
+                Some("snoozes")
             }
             (24..=26, _) => {
                 let number = self.random.choice(0..self.truths.len())?;
@@ -205,19 +250,31 @@ impl Trial<'_> {
     fn recover(&mut self, number: usize) {
         let truth = &mut self.truths[number];
         let has_ended = self.live.iter().all(|live| live.number != number);
-        if has_ended && (truth.fails || truth.was_killed) && !truth.has_recovered && self.recoveries.len() < 3 {
+        let has_ended_badly = truth.fails || truth.was_killed || truth.was_cancelled || truth.had_full_disk;
+        if has_ended && has_ended_badly && !truth.has_recovered && self.recoveries.len() < 3 {
             truth.has_recovered = true;
-            self.recoveries.push(self.sandbox.spawn(&[&format!("job=r{number}"), "source=recovery", "sink=none"]));
+            truth.may_be_pruned = self.random.bool();
+            // Only its own host knows of what was sent while the disk was full.
+            let host = if truth.had_full_disk { truth.host } else { self.random.usize(..HOSTS.len()) };
+            let sandbox = self.hosts[host].set("job.history.retention", if truth.may_be_pruned { "10ms" } else { "" });
+            self.recoveries.push(sandbox.spawn(&[&format!("job=r{number}"), "source=recovery", "sink=none"]));
         }
     }
 
     fn mend(&self) {
-        for proxy in self.database.proxy.iter().chain([&self.server.proxy, &self.pager.proxy]) {
+        for proxy in self.database.proxy.iter().chain([&self.server.proxy, &self.chat.proxy, &self.pager.proxy]) {
             proxy.mend();
             proxy.set_delay(Duration::ZERO);
         }
         self.server.answer_with(None);
+        self.chat.answer_with(None);
         self.pager.answer_with(None);
+    }
+
+    fn finish_processes(&mut self) {
+        for process in self.checks.drain(..).chain(self.recoveries.drain(..)) {
+            process.finish();
+        }
     }
 
     /// Lets everything end and be delivered. Returns the reports that stuck sinks were owed.
@@ -230,32 +287,66 @@ impl Trial<'_> {
             live.process.release();
         }
         for Live { number, process, .. } in self.live.drain(..) {
-            process.finish().code(0);
+            let finished = process.finish();
+            assert!(finished.status.success() || self.truths[number].was_cancelled, "{finished:?}");
             self.truths[number].was_let_go = true;
         }
-        for process in self.checks.drain(..).chain(self.recoveries.drain(..)) {
-            process.finish();
+        self.finish_processes();
+        self.hosts = self.hosts.clone().map(|host| host.set("shutdown.timeout", "10s"));
+        for number in 0..self.truths.len() {
+            if self.truths[number].had_full_disk {
+                self.recover(number);
+                self.finish_processes();
+            }
+            if self.truths[number].was_snoozed {
+                self.hosts[0].gobblin(&["snooze", &format!("r{number}"), "--clear"]);
+            }
         }
-        eventually("the delayed requests", || self.pager.proxy.is_idle().then_some(()));
+        if self.is_upgrade {
+            upgrade::recover(&self.hosts[0]);
+        }
+        eventually("the delayed requests", || (self.pager.proxy.is_idle() && self.chat.proxy.is_idle()).then_some(()));
         let had_deletion = self.truths.iter().any(|truth| truth.predates_deletion);
         let mut reports = Vec::new();
-        eventually("a quiet check", || {
-            reports.extend(self.sandbox.set("shutdown.timeout", "10s").run(&["job=last"]).code(0).reports());
-            // As if the minutes had passed after which a dead process's claim on a mail runs out.
-            self.database.execute("UPDATE gobblin_otel_alerts SET claimed_until_ms = 0");
+        for host in &self.hosts {
+            reports.extend(host.run(&["job=last"]).code(0).reports());
+        }
+        eventually("a quiet check on each host", || {
             self.database.pass_the_wait_for_unanswered_requests();
-            let check = self.sandbox.gobblin(&["check"]);
-            assert!(!check.stdout.contains("set aside") && (check.stderr.is_empty() || had_deletion), "{check:?}");
-            let waits =
-                self.database.select(&["job_name"], "FROM gobblin_otel_ledgers WHERE ledger LIKE '%\"unanswered\"%'");
-            (check.status.success() && waits.is_empty()).then_some(())
+            let checks =
+                [self.strict(0), self.hosts[1].clone(), self.hosts[2].clone()].map(|host| host.gobblin(&["check"]));
+            for check in &checks {
+                assert!(!check.stdout.contains("set aside") && (check.stderr.is_empty() || had_deletion), "{check:?}");
+            }
+            let waiting = self.database.select(&["channel"], "FROM gobblin_otel_deliveries WHERE status <> 'sent'");
+            let running = self.database.select(&["id"], "FROM gobblin_otel_runs WHERE state = 'RUNNING'");
+            (checks.iter().all(|check| check.status.success()) && waiting.is_empty() && running.is_empty())
+                .then_some(())
         });
+        for host in &self.hosts {
+            reports.extend(host.run(&["job=last"]).code(0).reports());
+        }
         reports
     }
 
-    /// Returns how many mails came twice, which the promise of "at least once" allows.
-    fn compare(&self, reports: &[Value]) -> usize {
-        let runs = self.sandbox.query(&["runs", "--limit", "1000000"]);
+    /// What the chat and the mail's recipient have read: each message's title, or those that it stands for.
+    fn titles_for_people(&self) -> [Vec<String>; 2] {
+        let mut of_chat = Vec::new();
+        for message in self.chat.take().iter().map(|request| request.json()) {
+            let text = |block: usize| message["blocks"][block]["text"]["text"].as_str().unwrap();
+            of_chat.extend(text(usize::from(text(0).contains("more messages"))).lines().map(String::from));
+        }
+        let mut of_mail = Vec::new();
+        for mail in self.server.take() {
+            let lines = mail.text.lines().take(if mail.subject.contains("more messages") { usize::MAX } else { 1 });
+            of_mail.extend(lines.map(|line| line.trim_start_matches("Job ").trim_end_matches('.').to_owned()));
+        }
+        [of_chat, of_mail]
+    }
+
+    /// Returns how many messages came again to the chat, by mail and to the pager, which "at least once" allows.
+    fn compare(&self, reports: &[Value]) -> [usize; 3] {
+        let runs = self.hosts[0].query(&["runs", "--limit", "1000000"]);
         let of_job = |runs: &[Value], number| -> Vec<Value> {
             let is_first =
                 |run: &&Value| run["job name"] == format!("r{number}") && run["properties"]["source"] != "recovery";
@@ -264,39 +355,74 @@ impl Trial<'_> {
         let counted = "FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key GROUP BY r.id";
         let rows: BTreeSet<_> =
             self.database.select(&["r.id", "COUNT(*)", "SUM(t.records)"], counted).into_iter().collect();
-        let mails: Vec<_> = self.server.take().iter().map(|mail| fields(&mail.all, &["MessageID"])).collect();
-        let events = self.pager.titles();
+        let listed = each(&self.hosts[1].query(&["alerts"])["open"], &["job name", "name"]);
+        let titles = self.titles_for_people();
+        let events: Vec<_> =
+            self.pager.take().iter().map(|event| fields(&event.json(), &["event_action", "dedup_key"])).collect();
+        let mut incidents = if self.is_upgrade { upgrade::open_keys() } else { BTreeSet::new() };
+        for (action, key) in events.iter().filter_map(|event| event.split_once('|')) {
+            if action == "trigger" {
+                incidents.insert(key.to_owned())
+            } else {
+                incidents.remove(key)
+            };
+        }
+        assert!(incidents.is_disjoint(&upgrade::open_keys()), "{incidents:?}");
 
         for (number, truth) in self.truths.iter().enumerate() {
-            let was_mailed = |occasion: &str| {
-                let is_its = |id: &&String| id.starts_with(&format!("job_r{number}_"));
-                mails.iter().filter(is_its).any(|id| id.contains(&format!(".{occasion}@")))
-            };
             let stored = of_job(runs.as_array().unwrap(), number);
-            let may_be_gone = truth.predates_deletion && (truth.was_killed || !truth.outlived_deletion);
+            let is_deleted = truth.predates_deletion && (truth.was_killed || !truth.outlived_deletion);
+            let may_be_gone = is_deleted || truth.had_full_disk || truth.may_be_pruned;
             assert!(stored.len() == 1 || (stored.is_empty() && may_be_gone), "r{number}: {stored:?} for {truth:?}");
-            let paged = events.iter().filter_map(|event| event.strip_suffix(&format!(" r{number} failure")));
-            truth.assert_was_paged(&Vec::from_iter(paged), stored.first());
             let reported = of_job(reports, number);
             assert_eq!(!reported.is_empty(), truth.has_stuck_sink, "r{number}: {reported:?} for {truth:?}");
             for run in stored.iter().chain(&reported) {
                 truth.assert_agrees_with(run);
             }
-            if !truth.was_killed {
-                assert_eq!(was_mailed("failed"), truth.fails, "the alert of r{number}: {truth:?}");
-            }
-            let Some(run) = stored.first() else { continue };
-            if run["lost"] == true {
-                let may_have_ended = truth.predates_deletion && truth.was_let_go;
-                assert!(may_have_ended || (was_mailed("lost") && !was_mailed("failed")), "the alert of {run}");
+            let state = stored.first().map(|run| run["job state"].as_str().unwrap());
+            let of_this = |all: &mut dyn Iterator<Item = &String>, prefix: String| -> Vec<String> {
+                all.filter_map(|item| {
+                    Some(
+                        item.split_once(&prefix)
+                            .filter(|(before, _)| !before.ends_with(char::is_alphanumeric))?
+                            .1
+                            .to_owned(),
+                    )
+                })
+                .collect()
+            };
+            let told = Told {
+                listed: of_this(&mut listed.iter(), format!("r{number}|")),
+                incidents: of_this(&mut incidents.iter(), format!("r{number}/")),
+                was_paged: !of_this(&mut events.iter(), format!("trigger|gobblin/r{number}/")).is_empty(),
+                titles: titles.each_ref().map(|titles| of_this(&mut titles.iter(), format!("r{number} "))),
+            };
+            truth.assert_was_told(number, state, &told);
+            let Some(run) = stored.first().filter(|run| run["lost"] != true && state != Some("CANCELLED")) else {
                 continue;
-            }
-            assert_eq!(was_mailed("failed"), truth.fails, "the alert of {run}");
+            };
             let row = format!("{}|{}|{}", run["job id"].as_str().unwrap(), truth.tasks, truth.records());
-            assert!(truth.predates_deletion || rows.contains(&row), "no tasks {row} for {truth:?}: {run}");
+            let may_lack_tasks = truth.predates_deletion || truth.had_full_disk || truth.may_be_pruned;
+            assert!(may_lack_tasks || rows.contains(&row), "no tasks {row} for {truth:?}: {run}");
         }
-        mails.len() - mails.iter().collect::<BTreeSet<_>>().len()
+        let repeats = |all: &[String]| {
+            let of_jobs: Vec<_> = all.iter().filter(|item| item.starts_with(['r', 't'])).collect();
+            of_jobs.len() - BTreeSet::from_iter(&of_jobs).len()
+        };
+        [repeats(&titles[0]), repeats(&titles[1]), repeats(&events)]
     }
+}
+
+/// What has come of one job's alerts.
+#[derive(Debug)]
+struct Told {
+    /// The names that `gobblin alerts` lists.
+    listed: Vec<String>,
+    /// The rest of the key of each incident that is open.
+    incidents: Vec<String>,
+    was_paged: bool,
+    /// Without the job's name, as the chat and the mail have had them.
+    titles: [Vec<String>; 2],
 }
 
 impl Truth {
@@ -305,22 +431,45 @@ impl Truth {
         self.tasks * 5 - 4
     }
 
-    /// No alert is lost, and none is left open after its recovery.
-    fn assert_was_paged(&self, actions: &[&str], stored: Option<&Value>) {
-        let has_failed = stored.map_or(self.fails && !self.was_killed, |run| run["job state"] == "FAILED");
-        assert!(!has_failed || actions.contains(&"trigger"), "{actions:?} for {self:?}: {stored:?}");
-        // A pager's ledger goes with the database.
-        if !self.predates_deletion {
-            let is_open = actions.last() == Some(&"trigger");
-            assert_eq!(is_open, has_failed && !self.has_recovered, "{actions:?} for {self:?}: {stored:?}");
+    /// No alert is lost, and none is left open after its recovery. `state` is that of the stored run.
+    fn assert_was_told(&self, number: usize, state: Option<&str>, told: &Told) {
+        let context = format!("r{number} {state:?}: {told:#?} for {self:?}");
+        let is_trouble = |title: &String| !title.starts_with("has succeeded") && !title.starts_with("is running");
+        let has_surely_failed = self.fails && !self.was_killed && !self.was_cancelled;
+        let has_ended_badly = state.map_or(has_surely_failed, |state| state != "COMMITTED");
+        if has_ended_badly && !self.was_snoozed && !self.had_full_disk && !self.predates_deletion {
+            assert!(told.was_paged && told.titles.iter().all(|titles| titles.iter().any(is_trouble)), "{context}");
+        }
+        // What channels have been told goes with the database.
+        if self.predates_deletion {
+            return;
+        }
+        let has_committed = self.has_recovered || state == Some("COMMITTED");
+        let open = match state {
+            _ if has_committed => number.is_multiple_of(JOBS_PER_STRICT_RULE).then_some("few_records"),
+            Some("CANCELLED") => Some("cancelled"),
+            _ => Some("failure"),
+        };
+        assert_eq!(told.listed, Vec::from_iter(open), "{context}");
+        let paged: BTreeSet<_> = told.incidents.iter().filter_map(|key| key.split('/').next()).collect();
+        assert_eq!(paged, BTreeSet::from_iter(open), "{context}");
+        for titles in &told.titles {
+            // A request that got no answer may have come again after later ones.
+            let last_new =
+                titles.iter().enumerate().rfind(|(at, title)| !titles[..*at].contains(title)).map(|(_, title)| title);
+            let agrees = |last: Option<&String>| last.is_some_and(is_trouble) == open.is_some();
+            assert!(agrees(titles.last()) || agrees(last_new), "{context}");
         }
     }
 
     fn assert_agrees_with(&self, run: &Value) {
         if run["lost"] == true {
             let is_plausible = run["job state"] == "FAILED" && run["records"].as_u64().unwrap() <= self.records();
-            assert!(self.was_killed && is_plausible, "{run} for {self:?}");
+            assert!((self.was_killed || self.had_full_disk) && is_plausible, "{run} for {self:?}");
             return;
+        }
+        if run["job state"] == "CANCELLED" {
+            return assert!(self.was_cancelled, "{run} for {self:?}");
         }
         let state = if self.fails { "FAILED" } else { "COMMITTED" };
         let outcome = format!("{state}|{}|{}", self.tasks, self.records());
@@ -333,31 +482,48 @@ fn given(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
-/// In every second trial the database is deleted.
+/// Every second trial starts from what release 0.1 has stored, and in the others the database is deleted.
 fn run_trials(new_database: impl Fn() -> Database, stream: u64) {
     let server = MailServer::start();
     let total = given("FAULTS", 40);
     let trials = total.div_ceil(FAULTS_PER_TRIAL).max(2);
     let mut faults = BTreeMap::<&str, u64>::new();
     let mut runs = 0;
-    let mut repeated_mails = 0;
+    let mut repeats = [0; 3];
     let mut kind = Kind::Sqlite;
     for number in 0..trials {
         let database = new_database();
         kind = database.kind;
-        let pager = Receiver::start();
-        let sandbox = server
-            .alerting(&pager.channel(&database.sandbox, "pagerduty"))
+        let [chat, pager] = [(); 2].map(|()| Receiver::start());
+        let mut sandbox = server
+            .alerting(&pager.channel(&chat.channel(&database.sandbox, "slack"), "pagerduty"))
+            .set("email.recovery.enabled", "true")
             .set("job.heartbeat.interval", "150ms")
             .set("shutdown.timeout", "1s")
-            .env("RUST_LOG", "off");
+            .set("shutdown.on.signal", "true")
+            .env("RUST_LOG", "off")
+            .with_path();
+        if kind == Kind::Sqlite {
+            std::fs::create_dir_all(sandbox.path("work")).unwrap();
+            sandbox =
+                sandbox.set("job.history.store.url", format!("sqlite:{}", sandbox.path("work/history.db").display()));
+        }
+        let strict = (0..4 * FAULTS_PER_TRIAL)
+            .step_by(JOBS_PER_STRICT_RULE)
+            .map(|job| format!("jobs.r{job}.alert.min.records = 9999\n"));
+        std::fs::write(sandbox.path("strict.toml"), strict.collect::<String>() + upgrade::CHECK_SECTION).unwrap();
         let deletes = number % 2 == 1;
+        if !deletes {
+            upgrade::restore(&database);
+        }
         let mut trial = Trial {
             random: Rng::with_seed((given("SEED", 1) << 32) + (stream << 24) + number),
             database,
             server: &server,
+            chat,
             pager,
-            sandbox,
+            hosts: HOSTS.map(|host| sandbox.set("work.dir", sandbox.path(host))),
+            is_upgrade: !deletes,
             truths: Vec::new(),
             live: Vec::new(),
             checks: Vec::new(),
@@ -378,8 +544,12 @@ fn run_trials(new_database: impl Fn() -> Database, stream: u64) {
             *faults.entry(fault).or_default() += 1;
         }
         let reports = trial.settle();
-        repeated_mails += trial.compare(&reports);
+        for (sum, repeated) in repeats.iter_mut().zip(trial.compare(&reports)) {
+            // A message comes again only if a fault has cut off its answer or the record of it.
+            assert!(repeated as u64 <= length, "{repeated} repeats after {length} faults");
+            *sum += repeated;
+        }
         runs += trial.truths.len();
     }
-    println!("{kind:?}: {runs} runs, {repeated_mails} mails repeated, {faults:?}");
+    println!("{kind:?}: {runs} runs, {repeats:?} repeats to the chat, by mail and to the pager, {faults:?}");
 }

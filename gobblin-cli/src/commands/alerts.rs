@@ -6,7 +6,7 @@ use gobblin_core::support::text;
 
 use super::Verdict;
 use crate::context::{Context, require_watched_job};
-use crate::present::alerts::{AlertList, OfJob};
+use crate::present::alerts::{AlertList, DEFAULT_PAST, OfJob, Past};
 use crate::present::attention::Attention;
 use crate::present::display::{self, BAD, FAINT, HEADING, WARNING};
 use crate::present::table::{Cell, Table};
@@ -15,6 +15,12 @@ use crate::present::table::{Cell, Table};
 pub struct Options {
     /// Only this job's
     job: Option<String>,
+    /// Also list the alerts that have resolved, the latest first
+    #[arg(long)]
+    past: bool,
+    /// How many of those
+    #[arg(long, default_value_t = DEFAULT_PAST, requires = "past")]
+    limit: u32,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -23,15 +29,15 @@ pub struct Options {
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let settings = &context.settings;
     let mut store = context.reader();
-    let attention = match &options.job {
-        Some(job) => {
-            require_watched_job(context, &mut store, job)?;
-            Attention::of_job(&mut store, settings, job)
-        }
-        None => Attention::of_all(&mut store, settings),
-    };
-    let attention = attention.map_err(anyhow::Error::from_boxed)?;
-    let list = AlertList::read(&mut store, &attention, settings)?;
+    let only = options.job.as_deref();
+    let attention = Attention::read(&mut store, context, only)?;
+    if let Some(job) = only.filter(|job| context.local_alerts().jobs().iter().all(|local| &*local.name != *job)) {
+        require_watched_job(context, &mut store, job)?;
+    }
+    let mut list = AlertList::read(&mut store, &attention, settings)?;
+    if options.past {
+        list.past = Some(Past::read(&mut store, context, only, options.limit)?);
+    }
     if options.json {
         display::print_json(&list)?;
     } else {
@@ -67,7 +73,10 @@ fn print(list: &AlertList) -> io::Result<()> {
             Some(failure) if item.is_set_aside => format!("set aside for `gobblin check --resend`: {failure}"),
             Some(failure) => format!("waiting: {failure}"),
             None if is_snoozed => "held until the snooze is over".to_owned(),
-            None => "waiting for `gobblin check`".to_owned(),
+            None => match item.quiet_until_ms {
+                Some(until_ms) => format!("held until the quiet time is over, at {}", display::time(until_ms)),
+                None => "waiting for `gobblin check`".to_owned(),
+            },
         };
         let message = text::printable(&item.message);
         writeln!(
@@ -87,5 +96,26 @@ fn print(list: &AlertList) -> io::Result<()> {
     for job in &list.retired {
         writeln!(out, "{} is retired.", text::printable(job))?;
     }
+    if let Some(past) = &list.past {
+        print_past(&mut out, past)?;
+    }
     out.flush()
+}
+
+fn print_past(out: &mut impl Write, past: &[OfJob<Past>]) -> io::Result<()> {
+    if past.is_empty() {
+        return writeln!(out, "\nNo alert has resolved.");
+    }
+    writeln!(out, "\n{HEADING}Past alerts{HEADING:#}")?;
+    let mut table = Table::new(["JOB", "ALERT", "OPENED", "OPEN FOR", "RESOLUTION"]);
+    for OfJob { job, item } in past {
+        table.row([
+            job.into(),
+            item.concern.heading().into(),
+            display::time(item.concern.since_ms).into(),
+            Cell::figure(text::milliseconds(item.resolved_ms.abs_diff(item.concern.since_ms))),
+            Cell::from(&item.resolution),
+        ]);
+    }
+    table.write(out)
 }

@@ -1,17 +1,20 @@
 //! `gobblin check`
 
+use std::collections::HashSet;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use gobblin_alerts::{AlertStore, JobFacts, Kind, Ledger, Refusal, open_alerts};
-use gobblin_core::model::{Event, RunRecord, State};
+use gobblin_alerts::{Delivery, Status, Storage};
+use gobblin_core::model::{ChannelKind, State};
 use gobblin_core::settings::parse_duration;
+use gobblin_core::support::sync::spawn;
 use gobblin_core::support::text;
 use gobblin_history::Store;
 use gobblin_journal::delivery::{self, Route};
 use gobblin_journal::files::{JournalSettings, SetAside};
-use gobblin_notify::{MailError, Mailer, Notifier, Review, title_of};
+use gobblin_notify::{LocalStore, Mailer, Review, title_of};
 use serde::Serialize;
 
 use super::Verdict;
@@ -45,13 +48,26 @@ struct Check<'a> {
     context: &'a Context,
     journals: JournalSettings,
     resends: bool,
+    /// The interval, if the check comes again.
+    every: Option<Duration>,
+    senders: &'a mut Senders,
     findings: Vec<Finding>,
+}
+
+/// A channel's label, whether it is mail, and what its pass has come to.
+type Sent = (String, bool, Review);
+
+/// Each channel sends on a thread of its own, which may outlast a round. So one that hangs holds up no other.
+struct Senders {
+    busy: HashSet<String>,
+    done: (mpsc::Sender<Sent>, mpsc::Receiver<Sent>),
 }
 
 /// It prints nothing when all is well, as cron mails whatever is printed.
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
+    let senders = &mut Senders { busy: HashSet::new(), done: mpsc::channel() };
     let mut began = Instant::now();
-    let mut findings = Check::run(context, options.resend);
+    let mut findings = Check::run(context, options.resend, options.every, senders);
     let printed = print(&Vec::from_iter(&findings), options.json);
     let Some(every) = options.every else {
         // A closed pipe must not turn findings into a success.
@@ -60,7 +76,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     loop {
         std::thread::sleep(every.saturating_sub(began.elapsed()));
         began = Instant::now();
-        let earlier = std::mem::replace(&mut findings, Check::run(context, false));
+        let earlier = std::mem::replace(&mut findings, Check::run(context, false, Some(every), senders));
         // A trouble that lasts is said once, and a message each time that it is sent.
         let is_new = |finding: &&Finding| matches!(finding.kind, "mailed" | "sent") || !earlier.contains(finding);
         let new: Vec<_> = findings.iter().filter(is_new).collect();
@@ -83,9 +99,9 @@ fn print(findings: &[&Finding], as_json: bool) -> io::Result<()> {
 }
 
 impl Check<'_> {
-    fn run(context: &Context, resends: bool) -> Vec<Finding> {
-        let mut check =
-            Check { context, journals: JournalSettings::of(&context.settings), resends, findings: Vec::new() };
+    fn run(context: &Context, resends: bool, every: Option<Duration>, senders: &mut Senders) -> Vec<Finding> {
+        let journals = JournalSettings::of(&context.settings);
+        let mut check = Check { context, journals, resends, every, senders, findings: Vec::new() };
         if !context.settings.disabled
             && let Err(error) = check.tend_all()
         {
@@ -99,55 +115,44 @@ impl Check<'_> {
     }
 
     fn tend_all(&mut self) -> anyhow::Result<()> {
-        for fault in &self.context.settings.faults {
+        let Context { settings, environment, diagnostics } = self.context;
+        for fault in &settings.faults {
             self.found("settings", fault);
         }
-        // A history that is out of reach is reported further on.
-        if let Ok(Some(store)) = self.context.existing_history()
-            && let Err(error) = Store::migrate(store.address().clone())
-        {
-            self.found("failure", text::with_causes(&error));
-        }
-        let mailer = self.context.mailer()?;
-        if let Err(error) = mailer.keep_login_alive() {
-            self.found("failure", format_args!("{}: {error}", mailer.name()));
-        }
-        // Deferred mail is older than any other, and so goes first.
-        for subject in mailer.retry_deferred() {
-            self.found("mailed", subject);
-        }
-        mailer.close();
-        let Context { settings, environment, diagnostics } = self.context;
+        let local = self.context.local_alerts();
+        local.prepare();
         let routes = gobblin_otel::internal::replay_routes(settings, environment, diagnostics)?;
         if self.resends {
-            self.resend(&routes, &mailer)?;
+            self.resend(&routes)?;
         }
         self.deliver_journals(&routes);
-        match self.tend_history(&mailer) {
-            Ok(true) => {}
-            Ok(false) => self.review_channels(self.context.notifiers(false)?, &[], &[]),
-            Err(error) => self.found("failure", text::with_causes(error.as_ref())),
+        let history = self.tend_history().unwrap_or_else(|error| {
+            self.found("failure", text::with_causes(error.as_ref()));
+            None
+        });
+        self.review_local(&local);
+        self.send_messages(history.is_some())?;
+        let mut unsent: Vec<_> = local.jobs().into_iter().flat_map(|job| job.deliveries).collect();
+        if let Some(mut store) = history {
+            unsent.extend(store.unsent_messages()?);
+            // A user who may only read has still had the findings.
+            let _ = store.note_check();
+            store.close();
         }
-        mailer.close();
-        for mail in mailer.deferred() {
-            self.found("deferred", mail);
-        }
+        self.report_unsent(&unsent);
         self.report_leftovers();
         Ok(())
     }
 
-    /// Offers what is set aside to its destination again. Channels keep their own, which their review sends.
-    fn resend(&mut self, routes: &[Arc<Route>], mailer: &Mailer) -> io::Result<()> {
+    /// Offers the events that are set aside to their destinations again. Messages are resent by their channels.
+    fn resend(&mut self, routes: &[Arc<Route>]) -> io::Result<()> {
         for SetAside { path, destination, event, .. } in gobblin_journal::files::set_aside(&self.journals.root) {
-            let outcome = match (event.record(), routes.iter().find(|route| route.name() == destination)) {
-                // The server itself may have been the setting at fault.
-                (Some(run), _) if Mailer::is_named(&destination) => {
-                    mailer.resend(run).map(drop).map_err(|error| error.to_string())
-                }
-                (_, Some(route)) => route.resend(&event),
-                (_, None) => continue,
+            // The mail server itself may have been the setting at fault.
+            let is_its = |route: &&Arc<Route>| {
+                route.name() == destination || (Mailer::is_labelled(&destination) && Mailer::is_labelled(route.name()))
             };
-            match outcome {
+            let Some(route) = routes.iter().find(is_its) else { continue };
+            match route.resend(&event) {
                 Ok(()) => {
                     std::fs::remove_file(path)?;
                     self.found("resent", format_args!("an update of {}", event.run_id()));
@@ -176,128 +181,74 @@ impl Check<'_> {
         }
     }
 
-    /// Returns false if there is no history.
-    fn tend_history(&mut self, mailer: &Mailer) -> anyhow::Result<bool> {
+    /// Returns the history, if there is one.
+    fn tend_history(&mut self) -> anyhow::Result<Option<Store>> {
         // A job that is expected and has never run is the one case in which this makes the tables.
         let settings = &self.context.settings;
         let awaits_a_job = settings.own_jobs.values().any(|job| job.settings.alert_rules().expected.is_some());
         let mut store = match self.context.existing_history()? {
             Some(store) => store,
             None if awaits_a_job => self.context.editor(),
-            None => return Ok(false),
+            None => return Ok(None),
         };
         // Runs are stored without them, and `doctor` says why they cannot be made.
         let _ = store.create_views();
-        let lost = self.end_lost_runs(&mut store)?;
-        let jobs = store.survey(settings)?.jobs;
-        for job in jobs.iter().filter(|job| job.rules.expected.is_some() && job.has_no_sure_start()) {
-            // A job that may be overdue even by the earliest start that it can have had is alerted of now.
-            if open_alerts(job, job.now_ms).iter().all(|alert| alert.kind != Kind::Overdue || !alert.is_due) {
-                store.begin_to_wait(job)?;
-            }
-        }
-        let notifiers = self.context.notifiers(true)?;
-        std::thread::scope(|scope| {
-            // A mail server that hangs must hold up no channel.
-            let mut channels = Check { findings: Vec::new(), journals: self.journals.clone(), ..*self };
-            let (jobs, lost) = (&jobs, &lost);
-            let reviewing = scope.spawn(move || {
-                channels.review_channels(notifiers, jobs, lost);
-                channels.findings
-            });
-            let mailed = self.send_mail(&mut store, mailer, jobs);
-            self.findings.extend(reviewing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            mailed
-        })?;
-        let ledgers = store.busy_ledgers().map_err(anyhow::Error::from_boxed)?;
-        self.report_refusals(ledgers);
-        // A user who may only read has still had the findings.
-        let _ = store.note_check();
-        store.close();
-        Ok(true)
+        self.end_lost_runs(&mut store)?;
+        store.review_alerts(settings)?;
+        Ok(Some(store))
     }
 
-    /// Each channel has a thread, so that one that is down or slow holds up no other.
-    fn review_channels(&mut self, notifiers: Vec<Notifier>, jobs: &[JobFacts], lost: &[Arc<RunRecord>]) {
-        let resends = self.resends;
-        let review = |mut notifier: Notifier| {
-            let review = notifier.review(jobs, lost, resends);
-            notifier.close();
-            (notifier.name(), review)
-        };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = notifiers.into_iter().map(|notifier| scope.spawn(move || review(notifier))).collect();
-            for thread in threads {
-                let (name, Review { sent, failure }) =
-                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                for title in sent {
-                    self.found("sent", format_args!("{title}, to {name}"));
-                }
-                if let Some(failure) = failure {
-                    self.found("failure", format_args!("{name}: {failure}"));
-                }
-            }
-        });
+    fn review_local(&self, local: &LocalStore) {
+        let settings = &self.context.settings;
+        let channels = settings.subscribers();
+        for job in local.jobs().iter().filter(|job| job.storage == Storage::Local && job.is_watched()) {
+            let section = settings.own_jobs.get(&*job.name).map(|section| &*section.settings);
+            local.change_job(&job.name, |job| job.review(&channels, section));
+        }
     }
 
-    fn send_mail(&mut self, store: &mut Store, mailer: &Mailer, jobs: &[JobFacts]) -> anyhow::Result<()> {
-        for subject in mailer.judge_unjudged() {
-            self.found("mailed", subject);
+    fn send_messages(&mut self, has_history: bool) -> io::Result<()> {
+        let began = Instant::now();
+        let (resends, comes_again) = (self.resends, self.every.is_some());
+        for dispatcher in self.context.dispatchers(has_history)? {
+            let (label, is_mail) = (dispatcher.label(), dispatcher.kind() == ChannelKind::Mail);
+            if self.senders.busy.contains(&label) {
+                continue;
+            }
+            let (done, name) = (self.senders.done.0.clone(), label.clone());
+            spawn("send", move || {
+                let review = catch_unwind(AssertUnwindSafe(|| dispatcher.review(resends, comes_again)));
+                // The receiver lasts as long as the process.
+                let _ = done.send((name, is_mail, review.unwrap_or_else(|_| Review::failed("sending to it panicked"))));
+            })?;
+            self.senders.busy.insert(label);
         }
-        if self.mail_outcomes(store, mailer)? {
-            for outcome in mailer.review(jobs) {
-                self.note(mailer, outcome, None)?;
+        let mut reviews = Vec::new();
+        while !self.senders.busy.is_empty() {
+            let wait = self.every.map_or(Duration::MAX, |every| every.saturating_sub(began.elapsed()));
+            let Ok(sent) = self.senders.done.1.recv_timeout(wait) else { break };
+            self.senders.busy.remove(&sent.0);
+            reviews.push(sent);
+        }
+        reviews.sort_by(|a, b| a.0.cmp(&b.0));
+        for (label, is_mail, review) in reviews {
+            for title in review.sent {
+                if is_mail {
+                    self.found("mailed", title)
+                } else {
+                    self.found("sent", format_args!("{title}, to {label}"))
+                }
+            }
+            if let Some(failure) = review.failure {
+                self.found("failure", format_args!("{label}: {failure}"));
             }
         }
         Ok(())
     }
 
-    /// Notes what became of a mail. Returns whether the server is worth another.
-    fn note(
-        &mut self,
-        mailer: &Mailer,
-        outcome: Result<Option<String>, MailError>,
-        run: Option<&Arc<RunRecord>>,
-    ) -> anyhow::Result<bool> {
-        match (outcome, run) {
-            (Ok(None), _) => {}
-            (Ok(Some(subject)), _) => self.found("mailed", subject),
-            (Err(MailError::Refused(reason)), Some(run)) => {
-                gobblin_journal::files::put_aside(
-                    &self.journals.root,
-                    mailer.name(),
-                    reason,
-                    Event::End(run.clone(), Arc::new([])),
-                    &self.context.diagnostics,
-                )?;
-            }
-            (Err(error), _) => {
-                self.found("failure", format_args!("{}: {error}", mailer.name()));
-                return Ok(matches!(error, MailError::Refused(_)));
-            }
-        }
-        Ok(true)
-    }
-
-    /// Mails for the runs that were lost, or that a worker failed after their end.
-    fn mail_outcomes(&mut self, store: &mut Store, mailer: &Mailer) -> anyhow::Result<bool> {
-        for run in store.mail_due()? {
-            match mailer.report_stored(&run) {
-                Err(MailError::Held) => {}
-                outcome => {
-                    if !self.note(mailer, outcome, Some(&run))? {
-                        return Ok(false);
-                    }
-                    store.mail_done(&run.id)?;
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    fn end_lost_runs(&mut self, store: &mut Store) -> anyhow::Result<Vec<Arc<RunRecord>>> {
+    fn end_lost_runs(&mut self, store: &mut Store) -> anyhow::Result<()> {
         let overdue = store.overdue()?;
-        let Some(heartbeat) = overdue.iter().map(|run| run.settings.heartbeat).max() else { return Ok(Vec::new()) };
+        let Some(heartbeat) = overdue.iter().map(|run| run.settings.heartbeat).max() else { return Ok(()) };
         // The database may just be back from an outage of its own. A living run tries again
         // within one beat, so a run that stays silent through two more is really gone.
         let spinner = display::spinner(&format!(
@@ -307,34 +258,44 @@ impl Check<'_> {
         ));
         std::thread::sleep(heartbeat * 2);
         spinner.finish_and_clear();
-        let mut ended = Vec::new();
         for run in overdue {
             if let Some(lost) = store.end_as_lost(&run.id)? {
                 // A run that has only waited for its workers is no finding if it commits.
                 if lost.state != State::Committed {
                     self.found("lost", lost.summary());
                 }
-                ended.push(lost);
             }
         }
-        Ok(ended)
+        Ok(())
     }
 
-    fn report_refusals(&mut self, ledgers: Vec<(String, String, Ledger)>) {
-        for (channel, _, ledger) in ledgers {
-            for Refusal { notice, reason } in ledger.refused() {
-                let fix =
-                    "once that is mended run `gobblin check --resend`, or give it up with `gobblin prune --stranded`";
-                self.found(
-                    "set aside",
-                    format_args!("the channel `{channel}` refused \"{}\": {reason}; {fix}", title_of(notice)),
-                );
+    fn report_unsent(&mut self, rows: &[Delivery]) {
+        for row in rows {
+            let title = row.notice.as_deref().map(title_of).unwrap_or_default();
+            let reason = row.attempts.failure.as_deref().unwrap_or_default();
+            match (row.status, &row.attempts.mail) {
+                (Status::SetAside, _) => {
+                    let fix = "once that is mended run `gobblin check --resend`, or give it up with `gobblin prune --stranded`";
+                    self.found(
+                        "set aside",
+                        format_args!("the channel `{}` refused \"{title}\": {reason}; {fix}", row.channel),
+                    );
+                }
+                (Status::Waiting, Some(receipt)) => {
+                    let whom = receipt.deferred.join(", ");
+                    self.found(
+                        "deferred",
+                        format_args!(
+                            "\"{title}\" has yet to reach {whom} ({reason}); the next run or check tries again"
+                        ),
+                    );
+                }
+                (Status::Waiting | Status::Sent, _) => {}
             }
         }
     }
 
     fn report_leftovers(&mut self) {
-        self.report_refusals(gobblin_notify::local_ledgers(&self.context.settings));
         for delivery::Stranded { path, reason, size } in delivery::stranded(&self.journals) {
             self.found(
                 "stranded",

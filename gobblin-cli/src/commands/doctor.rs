@@ -9,6 +9,7 @@ use gobblin_core::model::{JobSettings, MAIL_CHANNEL, ids};
 use gobblin_core::settings::{Settings, plain_name};
 use gobblin_core::support::text;
 use gobblin_history::Store;
+use gobblin_notify::{Channel, HttpChannel, Mailer};
 use serde::Serialize;
 
 use super::Verdict;
@@ -150,26 +151,33 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         );
     }
     if settings.some_job(|job| job.mail.is_some()) {
-        let mailer = context.mailer()?;
+        let mut mailer = Mailer::new(settings, environment)?;
         let failure = mailer.probe(PROBE_TIMEOUT).err();
         let can_send = options.tests(MAIL_CHANNEL) && failure.is_none();
-        tried(mailer.name(), failure.map(|error| error.to_string()));
+        tried(mailer.label(), failure.map(|error| error.to_string()));
         let mut seen = BTreeSet::new();
         for rules in jobs
             .iter()
             .filter_map(|job| job.mail.as_ref())
             .filter(|rules| can_send && seen.insert((&rules.from, &rules.to)))
         {
-            tried(format!("a test mail to {}", rules.to), mailer.test(rules).err().map(|error| error.to_string()));
+            tried(
+                format!("a test mail to {}", rules.to),
+                mailer.test(rules, settings.serve_url.clone()).err().map(|error| error.to_string()),
+            );
         }
     }
-    for (channel, mut notifier) in settings.channels.iter().zip(context.notifiers(false)?) {
-        let name = format!("{} ({})", notifier.name(), channel.service.name());
+    for channel in &settings.channels {
+        let mut http = HttpChannel::new(channel, environment)?;
+        let name = format!("{} ({})", http.label(), channel.service.name());
         if options.tests(&channel.name) {
-            tried(format!("a test to {name}"), notifier.test().err().map(|error| error.to_string()));
+            tried(
+                format!("a test to {name}"),
+                http.test(settings.serve_url.clone()).err().map(|error| error.to_string()),
+            );
         } else {
             let name = format!("the connection to {name}; --send-test tries a message");
-            tried(name, notifier.probe().err().map(|error| error.to_string()));
+            tried(name, http.probe().err().map(|error| error.to_string()));
         }
     }
     Ok(trials)
@@ -178,8 +186,8 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
 /// Warns of rules that cannot work as they are meant to.
 fn warn_of_rules(context: &Context, store: &mut Store) {
     // The history has just been written to, and its own trial tells of any trouble.
-    let Ok(attention) = Attention::of_all(store, &context.settings) else { return };
-    let unknown = attention.jobs.values().flat_map(|job| store.unknown_names(&job.facts).unwrap_or_default());
+    let Ok(attention) = Attention::read(store, context, None) else { return };
+    let unknown = attention.unknown_names(store).unwrap_or_default();
     for warning in attention.check_warning().into_iter().chain(unknown) {
         context.diagnostics.warn(warning);
     }

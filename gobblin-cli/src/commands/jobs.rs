@@ -32,7 +32,7 @@ pub struct Options {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let attention = Attention::of_all(&mut store, &context.settings).map_err(anyhow::Error::from_boxed)?;
+    let attention = Attention::read(&mut store, context, None)?;
     let selection = Selection { awaited: options.awaited, attention: options.attention };
     if options.json {
         display::print_json(&jobs::to_json(&mut store, &attention, selection)?)?;
@@ -57,7 +57,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             trend(job),
         ]);
     }
-    for name in attention.awaited().map(|job| &job.facts.name).filter(|name| selection.takes(&attention, name)) {
+    for name in attention.awaited().map(|job| job.name()).filter(|name| selection.takes(&attention, name)) {
         table.row([
             Cell::from(name),
             Cell::styled(WARNING, "AWAITED"),
@@ -95,7 +95,7 @@ fn print_attention(out: &mut impl Write, attention: &Attention, filter: Option<A
             let snoozed = if job.snoozed_until_ms().is_some() { " (snoozed)" } else { "" };
             let reason = Cell::styled(BAD, concern.heading()).then(FAINT, snoozed);
             table.row([
-                Cell::from(&job.facts.name),
+                Cell::from(job.name()),
                 reason,
                 display::ago(concern.since_ms).into(),
                 concern.summary().into(),

@@ -10,6 +10,7 @@ pub mod jobs;
 pub mod logs;
 pub mod migrate;
 pub mod prune;
+pub mod resolve;
 pub mod retire;
 pub mod runs;
 pub mod serve;

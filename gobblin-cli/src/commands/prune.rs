@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use gobblin_alerts::{AlertStore, LedgerChange};
+use gobblin_alerts::{Delivery, JobAlerts};
 use gobblin_core::model::{JobSettings, State, ids};
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
@@ -198,24 +197,26 @@ fn prune_journals(context: &Context, options: &Options, removed: &mut Removed) -
 
 /// Gives up the messages that channels have refused or failed to take, if they fell due before `time_ms`.
 fn discard_messages(context: &Context, time_ms: i64, dry_run: bool) -> anyhow::Result<u64> {
-    let local = gobblin_notify::local_ledgers(&context.settings);
-    let mut count: usize = local.into_iter().map(|(_, _, mut ledger)| ledger.discard(time_ms)).sum();
-    if count > 0 && !dry_run {
-        gobblin_notify::discard_local(&context.settings, time_ms);
-    }
-    let Some(mut store) = context.existing_history()? else { return Ok(count as u64) };
-    let discard: LedgerChange = Arc::new(move |ledger, _| {
-        ledger.discard(time_ms);
-    });
-    for (channel, job, mut ledger) in store.busy_ledgers().map_err(anyhow::Error::from_boxed)? {
-        let discarded = ledger.discard(time_ms);
-        if discarded > 0 && !dry_run {
-            store.change_ledger(&channel, &job, &discard).map_err(anyhow::Error::from_boxed)?;
+    let count_in = |rows: Vec<Delivery>| JobAlerts { deliveries: rows, ..JobAlerts::default() }.discard(time_ms) as u64;
+    let mut count = 0;
+    let local = context.local_alerts();
+    for job in local.jobs() {
+        let stuck = count_in(job.deliveries);
+        if stuck > 0 && !dry_run {
+            local.change_job(&job.name, |job| _ = job.discard(time_ms));
         }
-        count += discarded;
+        count += stuck;
+    }
+    let Some(mut store) = context.existing_history()? else { return Ok(count) };
+    for rows in store.unsent_messages()?.chunk_by(|a, b| a.job == b.job) {
+        let stuck = count_in(rows.to_vec());
+        if stuck > 0 && !dry_run {
+            store.change_alerts_now(&rows[0].job, |job| _ = job.discard(time_ms))?;
+        }
+        count += stuck;
     }
     store.close();
-    Ok(count as u64)
+    Ok(count)
 }
 
 fn print(removed: &Removed, options: &Options) -> std::io::Result<()> {
@@ -240,7 +241,7 @@ fn print(removed: &Removed, options: &Options) -> std::io::Result<()> {
     if kept > 0 {
         writeln!(
             out,
-            "Kept {}: a job's last run, its last success, or only the tasks with a watermark to resume from.",
+            "Kept {}: a job's last run, its last success, the run of an open alert, or only the tasks with a watermark to resume from.",
             text::counted(kept, "old run")
         )?;
     }

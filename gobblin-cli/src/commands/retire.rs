@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::ensure;
-use gobblin_core::model::State;
+use gobblin_alerts::JobAlerts;
 use gobblin_core::support::text;
 
 use super::Verdict;
@@ -20,15 +20,14 @@ pub fn run(context: &Context, Options { job }: &Options) -> anyhow::Result<Verdi
     require_watched_job(context, &mut context.reader(), job)?;
     let name = text::printable(job);
     let mut store = context.editor();
-    let facts = store.job_facts(job, &context.settings)?;
-    let is_running = facts.runs.iter().any(|run| run.state == State::Running);
+    let is_running = store.survey(&context.settings, Some(job))?.jobs.iter().any(|job| job.is_running);
     ensure!(!is_running, "`{name}` is running, and nobody would hear if it failed; retire it once it has ended");
-    store.retire(&facts)?;
+    store.change_alerts_now(&job.as_str().into(), JobAlerts::retire)?;
     store.close();
     let mut out = display::stdout();
     writeln!(
         out,
-        "{name} is retired until it runs again. Its history stays, and the next `gobblin check` closes its alerts."
+        "{name} is retired until it runs again. Its history stays, and the next `gobblin check` tells channels that its alerts are closed."
     )?;
     out.flush()?;
     Ok(Verdict::Fine)

@@ -25,7 +25,8 @@ pub struct Options {
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     require_watched_job(context, &mut context.reader(), &options.job)?;
     let mut store = context.editor();
-    let until_ms = store.snooze(&options.job, options.duration)?;
+    let until_ms =
+        store.change_alerts_now(&options.job.as_str().into(), |job| job.snooze(options.duration))?.snoozed_until_ms();
     store.close();
     let job = text::printable(&options.job);
     let mut out = display::stdout();

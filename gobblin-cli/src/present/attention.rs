@@ -3,21 +3,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gobblin_alerts::mail::{MailKey, SendOutcome};
-use gobblin_alerts::{Alert, AlertStore, JobFacts, Kind, Ledger, Scope, Topic, next_expected_ms, open_alerts};
-use gobblin_core::model::{MAIL_CHANNEL, State};
+use gobblin_alerts::{Alert, Delivery, JobAlerts, Kind, Source, Status, Storage};
+use gobblin_core::model::State;
 use gobblin_core::settings::Settings;
-use gobblin_history::{Store, Survey};
+use gobblin_history::{HistoryError, Store, Survey, SurveyedJob};
 use gobblin_notify::title_of;
 use serde::Serialize;
 
 use super::display;
+use crate::context::Context;
 
 /// Why a job needs attention, the gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
+    #[default]
     Failed,
     Lost,
+    Cancelled,
     Overdue,
     Stalled,
     TooLong,
@@ -27,16 +29,17 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 9] = {
         use Reason::*;
-        [Failed, Lost, Overdue, Stalled, TooLong, BrokenRule, Undelivered, NeverRun]
+        [Failed, Lost, Cancelled, Overdue, Stalled, TooLong, BrokenRule, Undelivered, NeverRun]
     };
 
     pub fn of(alert: &Alert) -> Self {
         match alert.kind {
-            Kind::Failure if alert.is_lost => Self::Lost,
+            Kind::Failure if alert.latest.is_lost => Self::Lost,
             Kind::Failure => Self::Failed,
-            Kind::Overdue if alert.run_id.is_none() => Self::NeverRun,
+            Kind::Cancelled => Self::Cancelled,
+            Kind::Overdue if alert.opened_by.is_none() => Self::NeverRun,
             Kind::Overdue => Self::Overdue,
             Kind::Stalled => Self::Stalled,
             Kind::TooLong => Self::TooLong,
@@ -49,6 +52,7 @@ impl Reason {
         match self {
             Self::Failed => "failed",
             Self::Lost => "lost",
+            Self::Cancelled => "cancelled",
             Self::Overdue => "overdue",
             Self::Stalled => "stalled",
             Self::TooLong => "too long",
@@ -91,7 +95,7 @@ impl AttentionFilter {
 }
 
 /// An open alert, or a channel that has failed to take a job's messages.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Concern {
     pub reason: Reason,
     /// The name of the alert, or of the channel.
@@ -103,11 +107,17 @@ pub struct Concern {
     pub run_id: Option<Arc<str>>,
     /// How many failures stand.
     pub failures: u64,
-    /// Whether there may be more, which a list of all jobs does not count.
+    /// It is always false, as every failure is counted.
     #[serde(rename = "more failures")]
     pub has_more_failures: bool,
     #[serde(rename = "backfill")]
     pub is_backfill: bool,
+    /// The alert's id, in hexadecimal.
+    pub id: Option<String>,
+    /// The setting behind the alert, with its value, and who has set it.
+    pub rule: Option<String>,
+    #[serde(rename = "rule source")]
+    pub rule_source: Option<Source>,
 }
 
 impl Concern {
@@ -115,26 +125,28 @@ impl Concern {
         Self {
             reason: Reason::of(alert),
             name: alert.name(),
-            cause: alert.cause.clone(),
-            since_ms: alert.since_ms,
-            run_id: alert.run_id.clone(),
-            failures: alert.failures,
+            cause: alert.latest.cause.clone(),
+            since_ms: alert.opened_ms,
+            run_id: alert.latest.run_id.clone(),
+            failures: if alert.kind == Kind::Failure { alert.count() } else { 0 },
             has_more_failures: false,
             is_backfill: alert.is_backfill,
+            id: Some(format!("{:016x}", alert.id)),
+            rule: alert.rule.as_ref().map(|rule| rule.setting.clone()),
+            rule_source: alert.rule.as_ref().map(|rule| rule.source),
         }
     }
 
     /// Its reason, with what sets it apart, as in `failed (3 in a row)`.
     pub fn heading(&self) -> String {
         let backfill = if self.is_backfill { "backfill " } else { "" };
-        let more = if self.has_more_failures { "+" } else { "" };
-        let times = if self.failures > 1 { format!(" ({}{more} in a row)", self.failures) } else { String::new() };
+        let times = if self.failures > 1 { format!(" ({} in a row)", self.failures) } else { String::new() };
         format!("{backfill}{}{times}", self.reason.label())
     }
 
     /// Its cause on one line.
     pub fn summary(&self) -> String {
-        if matches!(self.reason, Reason::Failed | Reason::Lost) {
+        if matches!(self.reason, Reason::Failed | Reason::Lost | Reason::Cancelled) {
             return display::headline(Some(&self.cause));
         }
         self.cause.split_whitespace().collect::<Vec<_>>().join(" ")
@@ -153,26 +165,58 @@ pub struct Unsent {
     pub is_set_aside: bool,
     /// Why it has not gone, if it has been tried.
     pub failure: Option<String>,
+    /// The end of the quiet time that holds it.
+    #[serde(rename = "quiet until time")]
+    pub quiet_until_ms: Option<i64>,
+}
+
+impl Unsent {
+    fn of(row: &Delivery) -> Self {
+        Self {
+            channel: row.channel.clone(),
+            message: row.notice.as_deref().map(title_of).unwrap_or_default(),
+            since_ms: row.queued_ms,
+            is_set_aside: row.status == Status::SetAside,
+            failure: row.attempts.failure.clone(),
+            quiet_until_ms: None,
+        }
+    }
 }
 
 /// A job that may need attention.
 pub struct JobStatus {
-    pub facts: JobFacts,
+    pub alerts: JobAlerts,
     pub concerns: Vec<Concern>,
     pub unsent: Vec<Unsent>,
-    /// By their channels.
-    ledgers: BTreeMap<String, Ledger>,
+    is_running: bool,
 }
 
 impl JobStatus {
-    fn new(facts: JobFacts) -> Self {
-        Self { facts, concerns: Vec::new(), unsent: Vec::new(), ledgers: BTreeMap::new() }
+    fn new(alerts: JobAlerts, is_running: bool) -> Self {
+        let concerns = alerts.open().into_iter().map(Concern::of).collect();
+        let mut status = Self { concerns, unsent: Vec::new(), is_running, alerts };
+        let deliveries = std::mem::take(&mut status.alerts.deliveries);
+        status.add_unsent(&deliveries);
+        status
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.alerts.name
+    }
+
+    /// Whether history has runs of it.
+    pub fn is_stored(&self) -> bool {
+        self.alerts.storage == Storage::History && self.alerts.has_run()
+    }
+
+    /// Whether it has a schedule, and has never run.
+    pub fn is_awaited(&self) -> bool {
+        !self.alerts.has_run() && (self.alerts.next_expected_ms().is_some() || !self.alerts.open().is_empty())
     }
 
     /// `FAILED` while a failure stands, and else the state of its last run that is no backfill.
     pub fn state(&self) -> Option<State> {
-        let last = self.facts.last_regular().or(self.facts.runs.first())?;
-        Some(if self.failure().is_some() { State::Failed } else { last.state })
+        if self.failure().is_some() { Some(State::Failed) } else { Some(self.alerts.last_run()?.state) }
     }
 
     /// The failure that stands.
@@ -181,74 +225,54 @@ impl JobStatus {
     }
 
     pub fn is_running(&self) -> bool {
-        self.facts.runs.iter().any(|run| run.state == State::Running)
+        self.is_running
     }
 
     pub fn snoozed_until_ms(&self) -> Option<i64> {
-        self.facts.snoozed_until_ms.filter(|_| self.facts.is_snoozed())
+        self.alerts.snoozed_until_ms()
     }
 
     pub fn next_expected_ms(&self) -> Option<i64> {
-        next_expected_ms(&self.facts)
+        self.alerts.next_expected_ms()
     }
 
-    /// [`Self::unsent`], and the alerts that nobody has queued for the channels in `settings` yet.
+    /// [`Self::unsent`], and the alerts that are held, or that nobody has queued for the channels in `settings` yet.
     pub fn all_unsent(&self, settings: &Settings) -> Vec<Unsent> {
-        let mut unsent = self.unsent.clone();
-        let awake = JobFacts { snoozed_until_ms: None, ..self.facts.clone() };
-        for channel in &settings.channels {
-            let mut ledger = self.ledgers.get(&channel.name).cloned().unwrap_or_default();
-            let queued = ledger.waiting().len();
-            ledger.plan(channel, &awake, Scope::Everything);
-            for notice in ledger.waiting()[queued..].iter().filter(|notice| !matches!(notice.topic, Topic::Reminder(_)))
+        let section = settings.own_jobs.get(&**self.name()).map(|section| &*section.settings);
+        let unqueued = self.alerts.unqueued(&self.alerts.subscribers(&settings.subscribers(), section));
+        let since_ms = |row: &Delivery| Some(row.notice.as_ref()?.topic.alerts().first()?.latest.since_ms);
+        let unqueued = unqueued.iter().map(|row| Unsent {
+            since_ms: since_ms(row).unwrap_or(row.queued_ms),
+            quiet_until_ms: self.alerts.held_until_ms(&row.channel),
+            ..Unsent::of(row)
+        });
+        self.unsent.iter().cloned().chain(unqueued).collect()
+    }
+
+    /// Lists the messages that have not gone, and adds a concern for each channel that has failed.
+    fn add_unsent(&mut self, deliveries: &[Delivery]) {
+        // A recovery that is only to be repeated has been taken.
+        for row in deliveries.iter().filter(|row| row.status != Status::Sent && row.attempts.repeat_at_ms.is_none()) {
+            let unsent = Unsent::of(row);
+            let is_noted = |concern: &Concern| concern.reason == Reason::Undelivered && concern.name == unsent.channel;
+            if let Some(failure) = &unsent.failure
+                && !self.alerts.is_retired()
+                && !self.concerns.iter().any(is_noted)
             {
-                unsent.push(Unsent {
-                    channel: channel.name.clone(),
-                    message: title_of(notice),
-                    since_ms: notice.topic.alerts().first().map_or(notice.time_ms, |alert| alert.since_ms),
-                    is_set_aside: false,
-                    failure: None,
+                self.concerns.push(Concern {
+                    reason: Reason::Undelivered,
+                    name: unsent.channel.clone(),
+                    cause: format!("`{}` has not taken \"{}\": {failure}", unsent.channel, unsent.message),
+                    since_ms: unsent.since_ms,
+                    ..Concern::default()
                 });
             }
-        }
-        unsent
-    }
-
-    fn add_ledger(&mut self, channel: String, ledger: Ledger) {
-        let waiting = ledger.waiting().iter().map(|notice| (notice, false, ledger.failure()));
-        let refused = ledger.refused().iter().map(|refusal| (&refusal.notice, true, Some(&*refusal.reason)));
-        self.unsent.extend(refused.chain(waiting).map(|(notice, is_set_aside, failure)| Unsent {
-            channel: channel.clone(),
-            message: title_of(notice),
-            since_ms: notice.time_ms,
-            is_set_aside,
-            failure: failure.map(str::to_owned),
-        }));
-        self.ledgers.entry(channel).or_default().absorb(&ledger);
-    }
-
-    /// Adds a concern for each channel that has failed.
-    fn note_undelivered(&mut self) {
-        for unsent in &self.unsent {
-            let is_noted = |concern: &Concern| concern.reason == Reason::Undelivered && concern.name == unsent.channel;
-            let Some(failure) = unsent.failure.as_ref().filter(|_| !self.concerns.iter().any(is_noted)) else {
-                continue;
-            };
-            self.concerns.push(Concern {
-                reason: Reason::Undelivered,
-                name: unsent.channel.clone(),
-                cause: format!("`{}` has not taken \"{}\": {failure}", unsent.channel, unsent.message),
-                since_ms: unsent.since_ms,
-                run_id: None,
-                failures: 0,
-                has_more_failures: false,
-                is_backfill: false,
-            });
+            self.unsent.push(unsent);
         }
     }
 }
 
-/// The jobs that may need attention. Any other has committed its last run, and has no rules.
+/// The jobs that may need attention. Any other has committed its last run, and has no schedule.
 pub struct Attention {
     pub jobs: BTreeMap<Arc<str>, JobStatus>,
     pub last_check_ms: Option<i64>,
@@ -256,88 +280,28 @@ pub struct Attention {
     pub lacks_check: bool,
 }
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
 impl Attention {
-    pub fn of_all(store: &mut Store, settings: &Settings) -> Result<Self, Failure> {
-        let survey = store.survey(settings)?;
-        Self::new(store, settings, survey, None)
-    }
-
-    pub fn of_job(store: &mut Store, settings: &Settings, name: &str) -> Result<Self, Failure> {
-        let facts = store.job_facts(name, settings)?;
-        let survey = Survey { now_ms: facts.now_ms, last_check: store.last_check()?, jobs: vec![facts] };
-        Self::new(store, settings, survey, Some(name))
-    }
-
-    fn new(store: &mut Store, settings: &Settings, survey: Survey, only: Option<&str>) -> Result<Self, Failure> {
-        let Survey { jobs, last_check, now_ms } = survey;
-        let needs_check =
-            |job: &JobFacts| (job.rules.need_check() || job.is_snoozed()) && !job.is_disabled && !job.is_retired();
-        let lacks_check = jobs.iter().any(needs_check) && !last_check.is_some_and(|check| check.is_recent(now_ms));
+    /// Reads the job `only`, or all.
+    pub fn read(store: &mut Store, context: &Context, only: Option<&str>) -> Result<Self, HistoryError> {
+        let Survey { jobs, last_check, now_ms } = store.survey(&context.settings, only)?;
+        let needs_check = jobs.iter().any(|job| job.alerts.needs_check());
         let mut statuses = BTreeMap::new();
-        let mut mailed = Vec::new();
-        for facts in jobs {
-            let alerts = open_alerts(&facts, now_ms);
-            let has_mail = |run_id: &str| facts.run(run_id)?.record.as_ref().map(|run| run.settings.mail.is_some());
-            for alert in alerts
-                .iter()
-                .filter(|alert| alert.kind == Kind::Overdue || alert.run_id.as_deref().and_then(has_mail) == Some(true))
-            {
-                mailed.push((MailKey::of_alert(&facts.name, alert), Concern::of(alert)));
-            }
-            let concern = |alert: &Alert| {
-                let has_more_failures = facts.may_have_more_failures && alert.failures > 0 && !alert.is_backfill;
-                Concern { has_more_failures, ..Concern::of(alert) }
-            };
-            let concerns = alerts.iter().map(concern).collect();
-            statuses.insert(facts.name.clone(), JobStatus { concerns, ..JobStatus::new(facts) });
+        for SurveyedJob { alerts, is_running } in jobs {
+            statuses.insert(alerts.name.clone(), JobStatus::new(alerts, is_running));
         }
-        let mut attention = Self { jobs: statuses, last_check_ms: last_check.map(|check| check.last_ms), lacks_check };
-        attention.add_unsent_mail(store, mailed)?;
-        let ledgers = store.busy_ledgers()?.into_iter().chain(gobblin_notify::local_ledgers(settings));
-        for (channel, job, ledger) in
-            ledgers.filter(|(_, job, ledger)| only.is_none_or(|only| only == job) && !ledger.is_idle())
+        for local in context.local_alerts().jobs().into_iter().filter(|job| only.is_none_or(|only| only == &*job.name))
         {
-            let job: Arc<str> = job.into();
-            let unsurveyed =
-                || JobStatus::new(JobFacts { name: job.clone(), now_ms, is_partial: true, ..JobFacts::default() });
-            attention.jobs.entry(job.clone()).or_insert_with(unsurveyed).add_ledger(channel, ledger);
+            match statuses.get_mut(&local.name).filter(|status| status.is_stored()) {
+                Some(status) => status.add_unsent(&local.deliveries),
+                None if local.is_watched() => drop(statuses.insert(local.name.clone(), JobStatus::new(local, false))),
+                None => {}
+            }
         }
-        attention.jobs.values_mut().filter(|job| !job.facts.is_retired()).for_each(JobStatus::note_undelivered);
-        Ok(attention)
-    }
-
-    fn add_unsent_mail(&mut self, store: &mut Store, mut mailed: Vec<(MailKey, Concern)>) -> Result<(), Failure> {
-        // Rules that one run has broken share a mail.
-        mailed.dedup_by(|a, b| a.0.run_id == b.0.run_id && a.0.occasion == b.0.occasion);
-        let run_ids: Vec<_> = mailed.iter().map(|(key, _)| key.run_id.clone()).collect();
-        let records = if run_ids.is_empty() { Default::default() } else { store.mail_records(&run_ids)? };
-        for (key, concern) in mailed {
-            let record = records
-                .get(&*key.run_id)
-                .and_then(|records| records.iter().find(|record| record.occasion == key.occasion));
-            let outcome = record.and_then(|record| record.outcome);
-            let failure = match outcome {
-                Some(SendOutcome::NotSent) => {
-                    Some("the mail server has not taken it; `gobblin check` on the job's machine says why")
-                }
-                Some(SendOutcome::Refused) => {
-                    Some("the mail server refused it; `gobblin check` on the job's machine says why")
-                }
-                Some(SendOutcome::Snoozed) => None,
-                Some(SendOutcome::Delivered) | None => continue,
-            };
-            let Some(job) = self.jobs.get_mut(&key.job) else { continue };
-            job.unsent.push(Unsent {
-                channel: MAIL_CHANNEL.into(),
-                message: format!("{}: {}", key.job, concern.heading()),
-                since_ms: concern.since_ms,
-                is_set_aside: outcome == Some(SendOutcome::Refused),
-                failure: failure.map(str::to_owned),
-            });
-        }
-        Ok(())
+        Ok(Self {
+            jobs: statuses,
+            last_check_ms: last_check.map(|check| check.last_ms),
+            lacks_check: needs_check && !last_check.is_some_and(|check| check.is_recent(now_ms)),
+        })
     }
 
     /// The jobs that need attention, the gravest first, and then by name.
@@ -348,15 +312,20 @@ impl Attention {
     }
 
     pub fn is_retired(&self, job: &str) -> bool {
-        self.jobs.get(job).is_some_and(|job| job.facts.is_retired())
+        self.jobs.get(job).is_some_and(|job| job.alerts.is_retired())
     }
 
-    /// The jobs that have a schedule, and have never run.
     pub fn awaited(&self) -> impl Iterator<Item = &JobStatus> {
-        let is_awaited = |job: &&JobStatus| {
-            job.facts.runs.is_empty() && job.concerns.iter().any(|concern| concern.reason == Reason::NeverRun)
-        };
-        self.jobs.values().filter(is_awaited)
+        self.jobs.values().filter(|job| job.is_awaited())
+    }
+
+    /// A sentence on each name in the jobs' rules that none of their latest runs has had.
+    pub fn unknown_names(&self, store: &mut Store) -> Result<Vec<String>, HistoryError> {
+        let mut warnings = Vec::new();
+        for job in self.jobs.values().filter(|job| job.alerts.may_have_unknown_names()) {
+            warnings.extend(store.unknown_names(job.name(), &job.alerts.rules())?);
+        }
+        Ok(warnings)
     }
 
     /// What to say if rules need `gobblin check`, and that has not run lately.
@@ -365,7 +334,7 @@ impl Attention {
             self.last_check_ms.map_or("has never run".to_owned(), |time| format!("last ran {}", display::ago(time)));
         self.lacks_check.then(|| {
             format!(
-                "`gobblin check` {when}, so nobody is told of a missed start, reminded, or told after a snooze. \
+                "`gobblin check` {when}, so nobody is told of a missed start, reminded, or told after a snooze or a quiet time. \
                  Run it from cron, or keep `gobblin check --every 1m` running."
             )
         })

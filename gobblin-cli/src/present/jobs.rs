@@ -107,7 +107,7 @@ pub fn to_json(store: &mut Store, attention: &Attention, selection: Selection) -
         });
     }
     if selection.awaited || selection.attention.is_some() {
-        let names = attention.awaited().map(|job| &*job.facts.name);
+        let names = attention.awaited().map(|job| &**job.name());
         jobs.extend(names.filter(|name| selection.takes(attention, name)).map(without_runs));
     }
     jobs.sort_by(|a, b| a.name.cmp(&b.name));

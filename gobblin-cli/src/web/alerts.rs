@@ -1,6 +1,5 @@
 //! Alerts, as the overview and a job's page show them.
 
-use gobblin_alerts::PastAlert;
 use gobblin_core::model::State;
 use gobblin_core::support::text;
 use gobblin_history::RunSummary;
@@ -8,12 +7,13 @@ use maud::{Markup, html};
 
 use super::urls::Urls;
 use super::widgets::{self, badge};
+use crate::present::alerts::{OfJob, Past};
 use crate::present::attention::{Attention, Concern, JobStatus, Reason};
 use crate::present::display;
 
 /// The characters of a cause that a row has. Its cell shows fewer.
 const EXCERPT: usize = 300;
-const PAST_SHOWN: usize = 10;
+pub const PAST_SHOWN: usize = 10;
 
 pub fn warning(text: &str) -> Markup {
     html! { p.cause.cancelled role="note" { (widgets::with_code(text)) } }
@@ -24,7 +24,11 @@ pub fn check_warning(attention: &Attention) -> Markup {
 }
 
 fn class(concern: &Concern) -> &'static str {
-    if matches!(concern.reason, Reason::NeverRun | Reason::Undelivered) { "cancelled" } else { "failed" }
+    if matches!(concern.reason, Reason::Cancelled | Reason::NeverRun | Reason::Undelivered) {
+        "cancelled"
+    } else {
+        "failed"
+    }
 }
 
 /// `content`, as a link to the run if there is one. In a row, that is no Tab stop.
@@ -84,9 +88,9 @@ pub fn reasons_row(urls: &Urls, job: &JobStatus) -> Markup {
 /// What is open, and when the job should next start.
 pub fn open(urls: &Urls, job: &JobStatus) -> Markup {
     html! {
-        @if job.facts.is_retired() { (warning("This job is retired: it is not awaited or listed until it runs again.")) }
+        @if job.alerts.is_retired() { (warning("This job is retired: it is not awaited or listed until it runs again.")) }
         @if let Some(expected_ms) = job.next_expected_ms() {
-            p.faint { "Next expected start: " span.whole { (display::time(expected_ms)) } @if expected_ms < job.facts.now_ms { ", which has passed" } }
+            p.faint { "Next expected start: " span.whole { (display::time(expected_ms)) } @if expected_ms < job.alerts.now_ms { ", which has passed" } }
         }
         @if job.snoozed_until_ms().is_some() { p { (snooze(job)) } }
         @if !job.concerns.is_empty() {
@@ -101,22 +105,31 @@ pub fn open(urls: &Urls, job: &JobStatus) -> Markup {
     }
 }
 
-pub fn past(urls: &Urls, alerts: &[PastAlert]) -> Markup {
+pub fn past(urls: &Urls, alerts: &[OfJob<Past>]) -> Markup {
     html! {
         @if !alerts.is_empty() {
             h2 { "Past alerts" @if alerts.len() > PAST_SHOWN { span.faint { " the latest " (PAST_SHOWN) } } }
             table.cards #past {
-                thead { tr { th { "Opened" } th { "Alert" } th.figure { "Open for" } th { "Cause" } } }
-                tbody { @for PastAlert { alert, opened_ms, resolved_ms } in alerts.iter().take(PAST_SHOWN) {
-                    @let concern = Concern::of(alert);
+                thead { tr { th { "Opened" } th { "Alert" } th.figure { "Open for" } th { "Cause" } th { "Resolution" } } }
+                tbody { @for Past { concern, resolved_ms, resolution, .. } in alerts.iter().take(PAST_SHOWN).map(|past| &past.item) {
+                    @let opened_ms = &concern.since_ms;
                     tr {
                         td.name.unbroken { (run_link(urls, concern.run_id.as_deref(), false, html! { (display::time(*opened_ms)) })) }
                         td.whole { span.badge.backfill { (concern.heading()) } }
                         td.figure data-label="Open for" { (text::milliseconds(resolved_ms.saturating_sub(*opened_ms).max(0) as u64)) }
-                        td.excerpt { (excerpt(&concern)) }
+                        td.excerpt { (excerpt(concern)) }
+                        td.excerpt { (text::printable(resolution)) }
                     }
                 } }
             }
         }
+    }
+}
+
+/// Why history has no run of a job.
+pub fn without_runs(job: Option<&JobStatus>) -> Markup {
+    html! {
+        @if job.is_some_and(|job| job.alerts.has_run()) { span.faint { "has no run in the history" } }
+        @else { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
     }
 }

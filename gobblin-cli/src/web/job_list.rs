@@ -23,8 +23,8 @@ impl Filter {
         match self {
             Self::All => true,
             Self::State(State::Running) => job.is_running(),
-            // A job that has only an undelivered message was not surveyed, as it has committed.
-            Self::State(state) => job.state().or(job.facts.is_partial.then_some(State::Committed)) == Some(state),
+            // A job that has only had backfills counts as committed.
+            Self::State(state) => job.state().or(job.is_stored().then_some(State::Committed)) == Some(state),
             Self::Attention(filter) => filter.takes(job),
         }
     }
@@ -36,7 +36,7 @@ impl Filter {
 
 /// The jobs that match a search.
 pub struct JobList<'a> {
-    /// Those that need attention, were cancelled or are running, in that order.
+    /// Those that need attention, have ended badly, are running or are awaited, in that order.
     notable: Vec<&'a JobStatus>,
     /// The names that are not among the plain ones: the notable, and the retired.
     set_apart: HashSet<&'a str>,
@@ -50,18 +50,20 @@ pub struct JobList<'a> {
 impl<'a> JobList<'a> {
     pub fn new(store: &mut Store, attention: &'a Attention, search: Option<Search>) -> Result<Self, HistoryError> {
         let mut notable = attention.troubled();
-        let others = || attention.jobs.values().filter(|job| job.concerns.is_empty() && !job.facts.is_retired());
-        notable.extend(others().filter(|job| job.state() == Some(State::Cancelled)));
-        notable.extend(others().filter(|job| job.is_running() && job.state() != Some(State::Cancelled)));
-        let retired = attention.jobs.values().filter(|job| job.facts.is_retired());
+        let others = || attention.jobs.values().filter(|job| job.concerns.is_empty() && !job.alerts.is_retired());
+        let has_ended_badly = |job: &JobStatus| matches!(job.state(), Some(State::Failed | State::Cancelled));
+        notable.extend(others().filter(|job| has_ended_badly(job) && job.is_stored()));
+        notable.extend(others().filter(|job| job.is_running() && !has_ended_badly(job)));
+        notable.extend(others().filter(|job| job.is_awaited()));
+        let retired = attention.jobs.values().filter(|job| job.alerts.is_retired());
         let apart: Vec<_> = notable.iter().copied().chain(retired).collect();
-        let set_apart: HashSet<_> = apart.iter().map(|job| &*job.facts.name).collect();
+        let set_apart: HashSet<_> = apart.iter().map(|job| &*job.alerts.name).collect();
 
         // Databases differ on the case of letters, so a search reads every name.
         let (all, mut names) = store.first_job_names(if search.is_none() { 0 } else { u64::MAX })?;
         let has_any_job = all > 0 || !notable.is_empty();
         let Some(search) = search else {
-            let stored_apart = apart.iter().filter(|job| !job.facts.runs.is_empty() || job.facts.is_partial).count();
+            let stored_apart = apart.iter().filter(|job| job.is_stored()).count();
             return Ok(Self {
                 notable,
                 set_apart,
@@ -70,7 +72,7 @@ impl<'a> JobList<'a> {
                 has_any_job,
             });
         };
-        notable.retain(|job| search.finds(&job.facts.name));
+        notable.retain(|job| search.finds(&job.alerts.name));
         names.retain(|name| search.finds(name) && !set_apart.contains(name.as_str()));
         Ok(Self { notable, set_apart, plain: names.len() as u64, found: Some(names), has_any_job })
     }
@@ -84,7 +86,7 @@ impl<'a> JobList<'a> {
     pub fn page(&self, store: &mut Store, filter: Filter, number: u64, size: u64) -> Result<Vec<String>, HistoryError> {
         let end = number * size;
         let mut names: Vec<_> =
-            self.notable.iter().filter(|job| filter.takes(job)).map(|job| job.facts.name.to_string()).collect();
+            self.notable.iter().filter(|job| filter.takes(job)).map(|job| job.alerts.name.to_string()).collect();
         if filter.takes_plain_jobs() && (names.len() as u64) < end {
             let by_name = match &self.found {
                 Some(found) => found.clone(),

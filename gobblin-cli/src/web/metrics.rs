@@ -151,7 +151,7 @@ fn add_attention(metrics: &mut Metrics, attention: &Attention) {
     for job in &troubled {
         for concern in &job.concerns {
             let help = "1 for each open alert, and each channel that has not taken a job's messages";
-            let labels = [("job_name", &*job.facts.name), ("reason", concern.reason.label()), ("name", &concern.name)];
+            let labels = [("job_name", &*job.alerts.name), ("reason", concern.reason.label()), ("name", &concern.name)];
             metrics.add("attention", help, &labels, 1);
         }
     }

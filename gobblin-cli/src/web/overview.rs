@@ -79,7 +79,7 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
                 @for name in &names {
                     @let status = attention.jobs.get(name.as_str());
                     tbody id=(widgets::row_id("job", name)) data-keys {
-                        @match summaries.iter().find(|job| job.name == *name) { Some(job) => (row(urls, job, status)), None => (awaited_row(urls, name)) }
+                        @match summaries.iter().find(|job| job.name == *name) { Some(job) => (row(urls, job, status)), None => (awaited_row(urls, name, status)) }
                         @if let Some(status) = status { (alerts::reasons_row(urls, status)) }
                     }
                 }
@@ -99,11 +99,11 @@ fn with_filter(parameters: Parameters, filter: Filter) -> Parameters {
 }
 
 /// The row of a job that has no run in the history.
-fn awaited_row(urls: &Urls, name: &str) -> Markup {
+fn awaited_row(urls: &Urls, name: &str, status: Option<&JobStatus>) -> Markup {
     html! {
         tr {
             td.name { a href=(urls.job(name)) { (text::printable(name)) } }
-            td.state colspan="2" { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
+            td.state colspan="2" { (alerts::without_runs(status)) }
             td.optional {}
             td.blank colspan="2" {}
             (figure_cell("Last success", "never"))

@@ -4,10 +4,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::Html;
 use gobblin_core::support::sync::lock;
-use gobblin_core::support::text;
 use gobblin_history::{RunRef, Store};
 use tokio::sync::Semaphore;
 
@@ -57,13 +55,7 @@ impl Site {
 
     /// What needs attention among all jobs, or of one.
     pub fn attention(&self, store: &mut Store, job: Option<&str>) -> Result<Attention, Problem> {
-        let settings = &self.context.settings;
-        let attention = match job {
-            Some(job) => Attention::of_job(store, settings, job),
-            None => Attention::of_all(store, settings),
-        };
-        attention
-            .map_err(|error| Problem { status: StatusCode::SERVICE_UNAVAILABLE, cause: text::with_causes(&*error) })
+        Ok(Attention::read(store, &self.context, job)?)
     }
 
     /// Waits for a turn in `queue`, and runs `work` on a thread that may block.

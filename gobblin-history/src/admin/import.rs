@@ -284,6 +284,7 @@ impl Store {
             let page = source.runs_after(&last_id).map_err(of_source)?;
             if page.is_empty() {
                 source.db.close();
+                self.derive_missing_alerts()?;
                 return Ok(imported);
             }
             for execution in page {

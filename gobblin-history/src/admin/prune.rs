@@ -13,11 +13,12 @@ use gobblin_core::model::State;
 use serde::{Deserialize, Serialize};
 
 use super::logs;
+use crate::db::alerts::read_alert;
 use crate::db::error::HistoryError;
 use crate::db::order::{CLOCK_TOLERANCE_MS, first_key_at};
 use crate::db::rows::job_key;
 use crate::db::runs::lock_job;
-use crate::db::schema::{alerts, jobs, runs, step_attempts, tasks, workers};
+use crate::db::schema::{job_alerts, jobs, runs, step_attempts, tasks, workers};
 use crate::db::store::Store;
 use crate::db::tasks::ResumeKind;
 use crate::db::{Db, Result, defer, run, summaries};
@@ -104,9 +105,9 @@ pub(super) struct Pruner {
     /// Runs that ended before this time are old.
     pub cutoff_ms: i64,
     horizon_ms: i64,
-    /// The job's last two runs, newest first. The last holds the job's rules, and is kept.
+    /// The job's last two runs, newest first. The last is kept.
     pub latest: Vec<ListedRun>,
-    /// The job's last run, and the last run and the last success that are no backfills.
+    /// The job's last run, the last run and the last success that are no backfills, and the runs of its open alerts.
     kept_whole: Vec<i64>,
     /// The runs that hold the job's own watermark and cursor.
     job_holders: Vec<i64>,
@@ -124,6 +125,7 @@ impl Pruner {
             let regular = Selection { state, is_regular: true, ..of_job.clone() };
             kept_whole.extend(listing::newest(db, &regular, 1)?.first().map(|run| run.position.key));
         }
+        kept_whole.extend(runs_of_open_alerts(db, job_key)?);
         let mut job_holders = Vec::new();
         for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
             job_holders.extend(job_holder(db, job_key, kind)?.map(|run| run.position.key));
@@ -140,13 +142,13 @@ impl Pruner {
         })
     }
 
-    /// The next old runs that are neither live nor due to be mailed.
+    /// The next old runs that are not live.
     fn old_runs(&self, db: &mut Db, cursor: &Cursor) -> Result<Vec<OldRun>> {
         let Self { cutoff_ms, horizon_ms, .. } = *self;
         let (after_ms, after_id) = cursor.last_done.clone().unwrap_or((i64::MIN, String::new()));
         // These are written as expressions, so that no planner prefers another index to that of the job's starts.
         let is_removable = format!(
-            "COALESCE(state, '') <> 'RUNNING' AND COALESCE(deadline_ms, 0) = 0 AND NOT COALESCE(mail_due, FALSE) \
+            "COALESCE(state, '') <> 'RUNNING' AND COALESCE(deadline_ms, 0) = 0 \
              AND start_ms + duration_ms < {cutoff_ms} AND order_key + 0 NOT BETWEEN {} AND {}",
             first_key_at(cutoff_ms),
             first_key_at(horizon_ms)
@@ -209,15 +211,14 @@ impl Pruner {
         Ok(step)
     }
 
-    /// Removes the workers and alerts of the `finished` runs, and all of those among them that have `removed_keys`.
+    /// Removes the workers of the `finished` runs, all of those among them that have `removed_keys`, and old past alerts.
     fn remove(&self, db: &mut Db, finished: &[OldRun], removed_keys: &[i64]) -> Result<()> {
-        let Some(last) = finished.last() else { return Ok(()) };
+        if finished.is_empty() {
+            return Ok(());
+        }
         let keys: Vec<_> = finished.iter().map(|run| run.key).collect();
-        let ids: Vec<_> = finished.iter().map(|run| run.id.as_str()).collect();
-        // Earlier alerts go too, or one might outlive the recovery that answered it.
-        let earlier = alerts::job_key.eq(self.job_key).and(alerts::sent_ms.lt(last.start_ms));
-        defer!(db, diesel::delete(alerts::table.filter(earlier)))?;
-        defer!(db, diesel::delete(alerts::table.filter(alerts::run_id.eq_any(&ids))))?;
+        let past = job_alerts::job_key.eq(self.job_key).and(job_alerts::resolved_ms.lt(self.cutoff_ms));
+        defer!(db, diesel::delete(job_alerts::table.filter(past)))?;
         defer!(db, diesel::delete(workers::table.filter(workers::run_key.eq_any(&keys))))?;
         defer!(db, diesel::delete(step_attempts::table.filter(step_attempts::run_key.eq_any(&keys))))?;
         if !removed_keys.is_empty() {
@@ -230,6 +231,20 @@ impl Pruner {
         }
         Ok(())
     }
+}
+
+/// The keys of the runs that have opened the job's open alerts, and of the last to raise each.
+fn runs_of_open_alerts(db: &mut Db, job_key: i64) -> Result<Vec<i64>> {
+    let open = job_alerts::table.filter(job_alerts::job_key.eq(job_key).and(job_alerts::resolved_ms.is_null()));
+    let mut ids = Vec::new();
+    for detail in run!(db, open.select(job_alerts::detail) => load::<String>)? {
+        let alert = read_alert(&detail)?;
+        ids.extend([alert.opened_by, alert.latest.run_id].into_iter().flatten().map(|id| id.to_string()));
+    }
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    run!(db, runs::table.filter(runs::id.eq_any(&ids)).select(runs::run_key) => load::<i64>)
 }
 
 /// How many of the first runs fit in one step. A run that is too large for one has its steps to itself.
@@ -298,7 +313,7 @@ fn trim_tasks(db: &mut Db, of_runs: &BTreeMap<i64, RunTasks>, removed_keys: &[i6
 
 impl Store {
     /// Removes all of a job's old runs, and tells `report` the sum so far after each step. It keeps live runs, those
-    /// with mail still due, the last run and the last success. Of any other run, only a resume point stays.
+    /// of open alerts, the last run and the last success. Of any other run, only a resume point stays.
     pub fn prune(&mut self, pruning: &Pruning<'_>, mut report: impl FnMut(&Pruned)) -> Result<Pruned, HistoryError> {
         let mut sum = Pruned::default();
         let Some(pruner) = self.call(|db| Pruner::new(db, pruning).map(Some))? else { return Ok(sum) };

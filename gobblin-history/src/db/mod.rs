@@ -1,6 +1,7 @@
 //! Connections to each database, and the tables in it.
 
 pub(crate) mod address;
+pub(crate) mod alerts;
 mod connection;
 mod dialect;
 pub(crate) mod error;

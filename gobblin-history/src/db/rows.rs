@@ -127,10 +127,15 @@ pub(crate) struct RunRow {
     counters: Option<String>,
     properties: Option<String>,
     detail: String,
-    mail_due: bool,
     stages: Option<String>,
     resume_cursor: Option<String>,
     evidence: Option<String>,
+}
+
+impl RunRow {
+    pub fn job_key(&self) -> i64 {
+        self.job_key
+    }
 }
 
 fn evidence_to_column(evidence: Evidence) -> Option<String> {
@@ -163,8 +168,6 @@ pub(crate) struct StoredRun {
     pub record: RunRecord,
     /// When, by the database's clock, silence makes it read as FAILED.
     pub deadline_ms: Option<i64>,
-    /// Whether it has an outcome that its own process has not mailed.
-    pub mail_due: bool,
     pub counted: Counted,
 }
 
@@ -218,7 +221,6 @@ impl StoredRun {
             counters: map_to_json(&progress.counts.named),
             properties: map_to_json(&run.properties),
             detail: to_json(&detail),
-            mail_due: self.mail_due,
             stages: list_to_json(&progress.stages),
             resume_cursor: progress.cursor.as_ref().map(to_json),
             evidence: evidence_to_column(run.evidence),
@@ -279,6 +281,6 @@ impl StoredRun {
             span: None,
             explanation: None,
         };
-        Ok(Self { key, record, deadline_ms: row.deadline_ms, mail_due: row.mail_due, counted: detail.counted })
+        Ok(Self { key, record, deadline_ms: row.deadline_ms, counted: detail.counted })
     }
 }

@@ -44,7 +44,6 @@ diesel::table! {
         counters -> Nullable<Text>,
         properties -> Nullable<Text>,
         detail -> Text,
-        mail_due -> Bool,
         stages -> Nullable<Text>,
         resume_cursor -> Nullable<Text>,
         order_key -> BigInt,
@@ -133,35 +132,40 @@ diesel::table! {
 }
 
 diesel::table! {
-    #[sql_name = "gobblin_otel_alerts"]
-    alerts (run_id, occasion) {
-        run_id -> Text,
-        occasion -> Text,
-        kind -> Text,
+    #[sql_name = "gobblin_otel_alert_jobs"]
+    alert_jobs (job_key) {
         job_key -> BigInt,
-        claimed_until_ms -> BigInt,
-        sent_ms -> Nullable<BigInt>,
+        job_name -> Text,
+        watched -> Bool,
+        state -> Text,
+        baseline -> Nullable<Text>,
     }
 }
 
 diesel::table! {
-    #[sql_name = "gobblin_otel_ledgers"]
-    ledgers (job_key, channel) {
+    #[sql_name = "gobblin_otel_job_alerts"]
+    job_alerts (job_key, id) {
         job_key -> BigInt,
+        id -> BigInt,
+        job_name -> Text,
+        name -> Text,
+        run_id -> Nullable<Text>,
+        opened_ms -> BigInt,
+        resolved_ms -> Nullable<BigInt>,
+        detail -> Text,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_deliveries"]
+    deliveries (job_key, number) {
+        job_key -> BigInt,
+        number -> BigInt,
         channel -> Text,
-        job_name -> Text,
-        busy -> Bool,
-        ledger -> Text,
-    }
-}
-
-diesel::table! {
-    #[sql_name = "gobblin_otel_job_controls"]
-    job_controls (job_key) {
-        job_key -> BigInt,
-        job_name -> Text,
-        snoozed_until_ms -> Nullable<BigInt>,
-        retired_after_ms -> Nullable<BigInt>,
+        status -> Text,
+        queued_ms -> BigInt,
+        detail -> Text,
+        notice -> Nullable<Text>,
     }
 }
 
@@ -217,5 +221,5 @@ diesel::table! {
 
 diesel::joinable!(tasks -> runs (run_key));
 diesel::joinable!(runs -> jobs (job_key));
-diesel::allow_tables_to_appear_in_same_query!(jobs, runs, tasks, alerts);
+diesel::allow_tables_to_appear_in_same_query!(jobs, runs, tasks);
 diesel::allow_tables_to_appear_in_same_query!(workers, step_attempts);

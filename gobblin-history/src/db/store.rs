@@ -1,9 +1,11 @@
 //! A database that is connected to when needed, and again after any failure.
 
 use std::collections::BTreeSet;
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use gobblin_alerts::News;
 use gobblin_core::support::backoff::Backoff;
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
@@ -18,6 +20,7 @@ use crate::db::{Db, Dialect, runs, summaries};
 const MAX_RETRIES: usize = 4;
 /// How long a call waits for a server that takes no more connections.
 const FULL_SERVER_WAIT: Duration = Duration::from_secs(8);
+const MAX_UNREAD_NEWS: usize = 1000;
 /// A connection is renewed this often, and so learns of an upgrade that another process has made.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 const FULL_SERVER_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
@@ -42,6 +45,8 @@ pub struct Store {
     is_shared: bool,
     /// It is held for the whole of a call, and no other lock is taken under it.
     state: Arc<Mutex<State>>,
+    /// The dispatchers that follow what is stored through any of the handles.
+    subscribers: Arc<Mutex<Vec<SyncSender<News>>>>,
 }
 
 #[derive(Default)]
@@ -86,7 +91,7 @@ impl Connection {
 
 impl Store {
     fn new(address: Address, access: Access) -> Self {
-        Self { address, access, is_shared: false, state: Arc::default() }
+        Self { address, access, is_shared: false, state: Arc::default(), subscribers: Arc::default() }
     }
 
     /// A store that cannot change anything, not even make its tables.
@@ -110,6 +115,7 @@ impl Store {
         store.exists()?;
         let found = lock(&store.state).found_version;
         store.call(summaries::add_missing)?;
+        store.derive_missing_alerts()?;
         store.close();
         Ok((found, found.max(VERSION)))
     }
@@ -121,7 +127,32 @@ impl Store {
     /// Another handle to the same connection, so that a process logs in once. The handles' calls
     /// take turns, and the new one leaves the closing to this one, while that is open.
     pub fn share(&self) -> Self {
-        Self { address: self.address.clone(), access: self.access, is_shared: true, state: self.state.clone() }
+        Self {
+            address: self.address.clone(),
+            access: self.access,
+            is_shared: true,
+            state: self.state.clone(),
+            subscribers: self.subscribers.clone(),
+        }
+    }
+
+    pub(crate) fn add_subscriber(&self) -> Receiver<News> {
+        let (sender, news) = mpsc::sync_channel(MAX_UNREAD_NEWS);
+        lock(&self.subscribers).push(sender);
+        news
+    }
+
+    pub(crate) fn announce(&self, news: &News) {
+        for subscriber in lock(&self.subscribers).iter() {
+            // One that has missed news asks instead.
+            let _ = subscriber.try_send(news.clone());
+        }
+    }
+
+    /// Opens the alerts that stand for jobs whose runs no pipeline has stored, such as imported ones.
+    pub(crate) fn derive_missing_alerts(&mut self) -> std::result::Result<(), HistoryError> {
+        while self.call(|db| db.transaction(migrations::derive_missing_alerts))? {}
+        Ok(())
     }
 
     /// Where it is.

@@ -2,11 +2,12 @@
 //!
 //! Each step queues its statements for every run before any reply is read:
 //!
-//! 1. Insert the runs that start, and lock and read all runs.
+//! 1. Insert the runs that start, and lock and read all runs. For a lone ending, do so with its job's alerts too.
 //! 2. If some were missing, insert and lock those.
 //! 3. If the batch has workers, read them.
 //! 4. Write tasks and workers, and read what the outcome of a shared run needs, if anything.
-//! 5. Write the runs, and commit.
+//! 5. Write the runs. If any has started, ended or raised an alarm, lock and read the alerts of its job.
+//! 6. Write those, and commit.
 //!
 //! Only a run in which workers are replaced or may be speculative, or that commits with failed tasks, takes round trips
 //! of its own.
@@ -14,12 +15,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use gobblin_alerts::Owed;
 use gobblin_core::model::{Logged, RunRecord, State, StepAttempt, Workers, ids};
 
 use crate::db::error::Error;
-use crate::db::rows::{StoredRun, job_key};
+use crate::db::rows::{StoredRun, WholeRun, job_key};
 use crate::db::runs::{lock_job, request_locked};
-use crate::db::{Db, Result};
+use crate::db::{Db, Pending, Result};
+use crate::ingest::alerts::{self, AlertRequests, LockedAlerts, Phase};
 use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries, silence_limit_ms};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
@@ -44,6 +47,8 @@ pub(crate) struct Exceptions {
     pub not_shared: Vec<String>,
     /// Stored anew: this process had stored them before, but they were gone.
     pub restored: Vec<String>,
+    /// The messages that the batch's jobs have waiting or held.
+    pub owed: Vec<Owed>,
 }
 
 /// What a batch says of one run and its workers.
@@ -55,9 +60,9 @@ struct Group<'a> {
 
 pub(crate) fn apply(db: &mut Db, batch: &Batch<'_>) -> Result<Exceptions> {
     if let Some(records) = only_starts(batch)
-        && starts::insert(db, &records)?
+        && let Some(owed) = starts::insert(db, &records)?
     {
-        return Ok(Exceptions::default());
+        return Ok(Exceptions { owed, ..Exceptions::default() });
     }
     let mut groups = BTreeMap::<&str, Group>::new();
     for (id, update) in batch {
@@ -83,7 +88,8 @@ fn only_starts(batch: &Batch<'_>) -> Option<Vec<RunRecord>> {
 
 fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Exceptions> {
     let mut exceptions = Exceptions::default();
-    let (mut runs, now_ms) = lock_or_insert(db, groups, &mut exceptions)?;
+    let mut runs = HashMap::new();
+    let (now_ms, alerts) = lock_or_insert(db, groups, &mut runs, &mut exceptions)?;
 
     let mut locked = Vec::new();
     for (id, group) in groups {
@@ -96,7 +102,12 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
     }
 
     let mut changed = Vec::new();
+    let mut for_alerts = Vec::new();
     for (run, group, requests) in locked {
+        let alarms = group.owner.map(|update| update.new_alarms(&run.record)).unwrap_or_default();
+        let is_new = run.record.state == State::Running && run.deadline_ms.is_none();
+        let before = (!is_new && alarms.is_empty()).then(|| Phase::of(&run.record));
+        for_alerts.extend(alarms);
         let mut change = RunChange::new(run, now_ms);
         if let Some(update) = group.owner {
             change.apply_owner(db, update, &mut exceptions)?;
@@ -115,35 +126,50 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
         }
         change.replace_workers(db)?;
         let outcome = match change.sum {
-            Some(sum) => Some(SharedOutcome::request(db, &change.run, sum, change.reported)?),
+            Some(sum) => Some(SharedOutcome::request(db, &change.run, sum)?),
             None => None,
         };
-        changed.push((change.run, outcome));
+        changed.push((change.run, outcome, before));
     }
 
     let mut runs = Vec::new();
-    for (mut run, outcome) in changed {
+    for (mut run, outcome, before) in changed {
         if let Some(outcome) = outcome {
             outcome.apply(db, &mut run)?;
+        }
+        if before != Some(Phase::of(&run.record)) {
+            for_alerts.push(Arc::new(run.record.clone()));
         }
         runs.push(run);
     }
     update_runs(db, &mut runs)?;
+    exceptions.owed = alerts::apply_with(db, &for_alerts, alerts)?;
     Ok(exceptions)
 }
 
-/// Locks the runs of `groups`, after inserting those that can be. Returns them, and the database's time.
+/// The ending in a batch that has one run and no workers.
+fn lone_ending<'a>(groups: &BTreeMap<&str, Group<'a>>) -> Option<&'a RunRecord> {
+    let group = groups.values().next().filter(|group| groups.len() == 1 && group.workers.is_empty())?;
+    let mut records = group.owner?.events.iter().filter_map(|event| event.record());
+    records.find(|run| run.state != State::Running).map(|run| &**run)
+}
+
+/// Locks the runs of `groups`, after inserting those that can be, and adds them to `runs`. Returns the database's
+/// time, and the alerts of a lone ending's job.
 fn lock_or_insert(
     db: &mut Db,
     groups: &BTreeMap<&str, Group<'_>>,
+    runs: &mut HashMap<Arc<str>, StoredRun>,
     exceptions: &mut Exceptions,
-) -> Result<(HashMap<Arc<str>, StoredRun>, i64)> {
+) -> Result<(i64, Option<LockedAlerts>)> {
     lock_jobs_of_endings(db, groups)?;
     let owners = groups.values().filter_map(|group| group.owner);
     let starting: Vec<_> = owners.filter(|update| update.has_start()).filter_map(RunUpdate::first_record).collect();
     insert_runs(db, &starting)?;
-    let mut runs = HashMap::new();
-    let now_ms = lock_runs(db, &groups.keys().copied().collect::<Vec<_>>(), &mut runs)?;
+    let requests = request_runs(db, &groups.keys().copied().collect::<Vec<_>>())?;
+    let alerts = lone_ending(groups).map(|run| AlertRequests::queue(db, &[run])).transpose()?;
+    let now_ms = receive_runs(db, requests, runs)?;
+    let alerts = alerts.map(|requests| requests.receive(db)).transpose()?;
 
     let mut missing = Vec::new();
     for (id, group) in groups {
@@ -172,15 +198,16 @@ fn lock_or_insert(
         }
     }
     if missing.is_empty() {
-        return Ok((runs, now_ms));
+        return Ok((now_ms, alerts));
     }
 
     insert_runs(db, &missing)?;
     let ids: Vec<&str> = missing.iter().map(|record| &*record.id).collect();
-    let now_ms = lock_runs(db, &ids, &mut runs)?;
+    let requests = request_runs(db, &ids)?;
+    let now_ms = receive_runs(db, requests, runs)?;
     match ids.iter().find(|id| !runs.contains_key(**id)) {
         Some(id) => Err(Error::NotInserted(id.to_string())),
-        None => Ok((runs, now_ms)),
+        None => Ok((now_ms, None)),
     }
 }
 
@@ -193,12 +220,12 @@ fn lock_jobs_of_endings(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Resu
     keys.into_iter().try_for_each(|key| lock_job(db, key))
 }
 
-/// Adds the runs with these ids to `runs`. Returns the database's time once they are locked.
-fn lock_runs(db: &mut Db, ids: &[&str], runs: &mut HashMap<Arc<str>, StoredRun>) -> Result<i64> {
-    let mut requests = Vec::new();
-    for chunk in ids.chunks(1000) {
-        requests.push(request_locked(db, chunk)?);
-    }
+fn request_runs(db: &mut Db, ids: &[&str]) -> Result<Vec<Pending<WholeRun>>> {
+    ids.chunks(1000).map(|chunk| request_locked(db, chunk)).collect()
+}
+
+/// Adds the requested runs to `runs`. Returns the database's time once they are locked.
+fn receive_runs(db: &mut Db, requests: Vec<Pending<WholeRun>>, runs: &mut HashMap<Arc<str>, StoredRun>) -> Result<i64> {
     let now_ms = db.now()?;
     for request in requests {
         for row in db.rows(request)? {
@@ -234,8 +261,6 @@ struct RunChange {
     run: StoredRun,
     /// The workers' part, if the run is shared.
     sum: Option<Workers>,
-    /// Its state as its recipients of mail know it.
-    reported: State,
     /// The attempts that the batch tells of for the first time, and that replace workers.
     retries: Vec<StepAttempt>,
     speculative_slots: BTreeSet<i64>,
@@ -246,7 +271,6 @@ struct RunChange {
 
 impl RunChange {
     fn new(mut run: StoredRun, now_ms: i64) -> Self {
-        let reported = run.record.state;
         let mut sum = run.record.unshare();
         if let Some(sum) = &mut sum {
             sum.stop_awaiting_at(now_ms);
@@ -258,7 +282,6 @@ impl RunChange {
         Self {
             run,
             sum,
-            reported,
             retries: Vec::new(),
             speculative_slots: BTreeSet::new(),
             must_recount: false,
@@ -293,12 +316,7 @@ impl RunChange {
         }
 
         self.is_changed = true;
-        self.reported = run.record.state;
         run.deadline_ms = deadline(&run.record, self.now_ms);
-        if !run.record.lost {
-            // The true outcome is its own process's to mail.
-            run.mail_due = false;
-        }
         // What the owner had read of its workers gives way to what is stored.
         if let Some(as_read) = run.record.unshare() {
             let sum = self.sum.get_or_insert_default();

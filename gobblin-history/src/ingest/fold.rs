@@ -35,6 +35,18 @@ impl RunUpdate<'_> {
         Some(first)
     }
 
+    /// The alarms among the events that `stored` does not cover yet. Later events of the batch may hide them.
+    pub fn new_alarms(&self, stored: &RunRecord) -> Vec<Arc<RunRecord>> {
+        let is_new = |run: &&Arc<RunRecord>| run.alarm.is_some() && run.progress.sequence > stored.progress.sequence;
+        self.events
+            .iter()
+            .filter_map(|event| event.record())
+            .filter(is_new)
+            .filter(|_| !is_final(stored))
+            .cloned()
+            .collect()
+    }
+
     /// Whether the run's start is among the events, so that it is unlikely to be stored yet.
     pub fn has_start(&self) -> bool {
         self.events.iter().any(|event| matches!(event, Event::Run(_)) && event.sequence() == 0)

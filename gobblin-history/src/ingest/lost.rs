@@ -14,6 +14,7 @@ use crate::db::schema::runs;
 use crate::db::store::Store;
 use crate::db::workers::lose_overdue;
 use crate::db::{Db, run};
+use crate::ingest::alerts::{self, Phase};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::write::update_run;
 use crate::ingest::{retries, speculation};
@@ -44,20 +45,23 @@ fn end_as_lost(db: &mut Db, id: &str) -> crate::db::Result<Option<Arc<RunRecord>
     if !run.is_overdue(now_ms) {
         return Ok(None);
     }
-    let reported = run.record.state;
+    let before = Phase::of(&run.record);
     let sum = run.record.unshare();
     if run.record.state == State::Running {
         run.record.lose(SILENT);
         run.deadline_ms = None;
-        run.mail_due = run.record.settings.mail.is_some();
     }
     if let Some(mut sum) = sum {
         lose_overdue(db, run.key, &mut sum, now_ms, true)?;
         if speculation::settle(db, run.key, BTreeSet::new(), true, &mut sum)? {
             retries::recount(db, run.key, &mut sum)?;
         }
-        SharedOutcome::request(db, &run, sum, reported)?.apply(db, &mut run)?;
+        SharedOutcome::request(db, &run, sum)?.apply(db, &mut run)?;
     }
     update_run(db, &mut run)?;
-    Ok(Some(Arc::new(run.record)))
+    let record = Arc::new(run.record);
+    if Phase::of(&record) != before {
+        alerts::apply(db, std::slice::from_ref(&record))?;
+    }
+    Ok(Some(record))
 }

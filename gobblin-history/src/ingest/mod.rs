@@ -1,5 +1,6 @@
 //! Applies run events to the tables.
 
+mod alerts;
 pub(crate) mod batch;
 pub(crate) mod ending;
 pub(crate) mod fold;

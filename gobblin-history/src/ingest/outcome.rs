@@ -17,8 +17,6 @@ type Deadlines = (Option<i64>, Option<i64>);
 /// The sum of a run's workers, and what has been asked of their rows, so that many runs share a round trip.
 pub(super) struct SharedOutcome {
     sum: Workers,
-    /// The run's state as its recipients of mail know it.
-    reported: State,
     /// An unsuccessful worker, if the sum has lost the one that it blamed.
     blamed: Option<Pending<WorkerRow>>,
     /// Set if some workers have outlived the owner.
@@ -27,7 +25,7 @@ pub(super) struct SharedOutcome {
 
 impl SharedOutcome {
     /// `run` has only its owner's part. The writes of its workers must be queued already.
-    pub fn request(db: &mut Db, run: &StoredRun, sum: Workers, reported: State) -> Result<Self> {
+    pub fn request(db: &mut Db, run: &StoredRun, sum: Workers) -> Result<Self> {
         let mut blamed = None;
         if sum.unsuccessful > 0 && sum.cause.is_none() {
             let is_unsuccessful = workers::state.eq_any([State::Failed.as_str(), State::Cancelled.as_str()]);
@@ -41,7 +39,7 @@ impl SharedOutcome {
             let columns = (min(workers::deadline_ms), max(workers::deadline_ms));
             deadlines = Some(request!(db, of_run.select(columns) => Deadlines)?);
         }
-        Ok(Self { sum, reported, blamed, deadlines })
+        Ok(Self { sum, blamed, deadlines })
     }
 
     /// Makes `run` cover its workers.
@@ -55,13 +53,6 @@ impl SharedOutcome {
         run.record.share(self.sum);
 
         let record = &run.record;
-        let is_mailed = record.settings.mail.as_ref().is_some_and(|rules| match record.state {
-            State::Failed => true,
-            State::Committed => rules.notifications,
-            _ => false,
-        });
-        let is_unreported = record.finished.is_some() && self.reported != record.state;
-        run.mail_due = is_mailed && (run.mail_due || is_unreported);
         if record.own_state() == State::Running {
             return Ok(());
         }

@@ -42,14 +42,7 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
         count_new_runs(db, key, &records)?;
         placing::bring_back_future_runs(db, records[0], ids::now_ms())?;
         for (index, record) in records.into_iter().enumerate() {
-            let row = StoredRun {
-                key: 0,
-                record: record.clone(),
-                deadline_ms: None,
-                mail_due: false,
-                counted: Counted::new(),
-            }
-            .to_row();
+            let row = StoredRun { key: 0, record: record.clone(), deadline_ms: None, counted: Counted::new() }.to_row();
             let place = placing::order_key_sql(db.dialect(), record, index, ids::now_ms());
             let order_key = runs::order_key.eq(sql::<BigInt>(&place));
             defer!(db, diesel::insert_into(runs::table).values((&row, order_key)).on_conflict_do_nothing())?;

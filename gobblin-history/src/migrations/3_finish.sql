@@ -1,5 +1,16 @@
 -- Version 3 ends, once every run is converted.
 
+-- Alerts and deliveries are rows now. The ledgers go first: without them, a migration that goes on converts no more.
+DROP TABLE IF EXISTS gobblin_otel_ledgers;
+
+DROP TABLE IF EXISTS gobblin_otel_job_controls;
+
+DROP TABLE IF EXISTS gobblin_otel_alerts;
+
+DROP INDEX gobblin_otel_runs_by_mail {on_runs};
+
+ALTER TABLE gobblin_otel_runs DROP COLUMN mail_due;
+
 -- Programs of version 1 have pruned runs without knowing of these tables.
 DELETE FROM gobblin_otel_log_lines WHERE run_key IN (
     SELECT l.run_key FROM gobblin_otel_logs l LEFT JOIN gobblin_otel_runs r ON r.run_key = l.run_key WHERE r.run_key IS NULL

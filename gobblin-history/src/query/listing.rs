@@ -17,8 +17,6 @@ use crate::db::{Db, Dialect, Pending, Result, request};
 
 /// SQLite allows a union 500 parts.
 const PARTS_AT_ONCE: usize = 480;
-/// A server's planner takes long over an `OR` of many more terms.
-const RANGES_AT_ONCE: usize = 500;
 
 const COLUMNS: &str = "r.run_key, r.id, r.job_key, r.order_key, r.state, r.lost, r.backfill, r.deadline_ms, r.start_ms, \
     r.duration_ms, r.records, r.bytes, r.deadline_state";
@@ -63,8 +61,6 @@ pub(crate) struct ListedRun {
     pub bytes: u64,
     pub is_backfill: bool,
     pub is_lost: bool,
-    /// Whether only silence has given it its outcome.
-    pub is_provisional: bool,
 }
 
 impl ListedRun {
@@ -79,7 +75,6 @@ impl ListedRun {
             job_key: row.job_key,
             position: Position::new(row.run_key, row.order_key, row.start_ms, now_ms),
             state,
-            is_provisional: is_overdue && stored_state == State::Running,
             start_ms: row.start_ms,
             duration_ms: unsigned(row.duration_ms),
             records: unsigned(row.records),
@@ -257,33 +252,6 @@ pub(crate) fn unfinished(job_key: Option<i64>) -> Part {
     Part { index: Some("gobblin_otel_runs_by_deadline"), ..format!("r.deadline_ms > 0 {of_job}").into() }
 }
 
-/// Reads a range of one index for each of `bounds`, which are a job's key and a time.
-/// `range_sql` makes the condition from those two, as SQL.
-pub(crate) fn load_ranges(
-    db: &mut Db,
-    bounds: &[(i64, i64)],
-    range_sql: impl Fn(&str, &str) -> String,
-) -> Result<Vec<ListedRun>> {
-    let mut runs = Vec::new();
-    for bounds in bounds.chunks(RANGES_AT_ONCE) {
-        let condition = if db.dialect() == Dialect::Sqlite {
-            // SQLite takes far longer to plan each term of an `OR` than to read its range.
-            let rows: Vec<_> = bounds.iter().map(|(key, time_ms)| format!("({key}, {time_ms})")).collect();
-            format!(
-                "r.run_key IN (SELECT r.run_key FROM (VALUES {}) AS b CROSS JOIN gobblin_otel_runs r WHERE {})",
-                rows.join(", "),
-                range_sql("b.column1", "b.column2")
-            )
-        } else {
-            // MySQL would not take a range from a join.
-            let term = |(key, time_ms): &(i64, i64)| format!("({})", range_sql(&key.to_string(), &time_ms.to_string()));
-            Vec::from_iter(bounds.iter().map(term)).join(" OR ")
-        };
-        runs.extend(load(db, &[condition.into()])?);
-    }
-    Ok(runs)
-}
-
 /// The run with this id, as a bound for a list. If it is not stored, `start_ms` places it.
 pub(crate) fn locate(db: &mut Db, id: &str, start_ms: i64) -> Result<ListedRun> {
     let placeholder = if db.dialect() == Dialect::Postgres { "$1" } else { "?" };
@@ -303,7 +271,6 @@ pub(crate) fn locate(db: &mut Db, id: &str, start_ms: i64) -> Result<ListedRun> 
         bytes: 0,
         is_backfill: false,
         is_lost: false,
-        is_provisional: false,
     })
 }
 
@@ -359,9 +326,4 @@ pub(crate) fn request_count(db: &mut Db, selection: &Selection<'_>) -> Result<Pe
         sum = format!("COALESCE((SELECT run_count FROM gobblin_otel_jobs WHERE job_key = {key}), {sum})");
     }
     request!(db, diesel::sql_query(format!("SELECT {sum} AS runs")) => Count)
-}
-
-pub(crate) fn count(db: &mut Db, selection: &Selection<'_>) -> Result<u64> {
-    let request = request_count(db, selection)?;
-    Ok(unsigned(db.row(request)?.runs))
 }

@@ -10,8 +10,6 @@ use diesel::sql_types::BigInt;
 use crate::db::order::{CLOCK_TOLERANCE_MS, time_of};
 use crate::db::{Db, Result, run};
 
-/// The occasion and the kind of a row in the alerts' table that says since when a job's next run is awaited.
-pub(crate) const WATCH: &str = "watch";
 const RUNS_AT_ONCE: usize = 1000;
 
 /// What a run's time rests on.
@@ -81,11 +79,6 @@ pub(super) fn date_future_runs<'a>(db: &mut Db, positions: impl Iterator<Item = 
             format!(
                 "SELECT MAX(CASE WHEN p.start_ms <= {horizon} THEN p.start_ms END) FROM gobblin_otel_runs p \
                  WHERE p.run_key BETWEEN f.run_key - 8 AND f.run_key - 1"
-            ),
-            // The time at which `gobblin check` first saw it.
-            format!(
-                "SELECT a.claimed_until_ms FROM gobblin_otel_alerts a \
-                 WHERE a.run_id = f.id AND a.occasion = '{WATCH}' AND a.claimed_until_ms <= {horizon}"
             ),
         ];
         let sql = format!(

@@ -97,7 +97,7 @@ impl RunRef {
 }
 
 /// The run as a reader sees it now: its owner and its workers are lost if they are overdue.
-fn as_of(db: &mut Db, now_ms: i64, mut run: StoredRun) -> Result<RunRef> {
+pub(crate) fn as_of(db: &mut Db, now_ms: i64, mut run: StoredRun) -> Result<RunRef> {
     let sum = run.record.unshare();
     if run.record.state == State::Running && run.is_overdue(now_ms) {
         run.record.lose(SILENT);

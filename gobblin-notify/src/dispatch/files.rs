@@ -1,14 +1,7 @@
-//! Where alerts keep their files.
+//! Lists folders.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-
-use gobblin_core::settings::Settings;
-
-/// The folder that has one folder for each channel.
-pub(super) fn root(settings: &Settings) -> PathBuf {
-    settings.work_dir.join("alerts")
-}
 
 /// What lies in `dir` under a name that `is_wanted`, by name. A folder that cannot be read has nothing.
 pub(super) fn files_named(dir: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {

@@ -1,119 +1,80 @@
-//! Asks history what alerts need to know, and never waits long for it.
+//! Asks history, and never waits long for it.
 
 use std::io;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::mpsc::Receiver;
+use std::time::Duration;
 
-use gobblin_alerts::{AlertStore, Listing, StoreResult};
-use gobblin_core::model::RunRecord;
+use gobblin_alerts::{History, News, StoreResult};
 use gobblin_core::support::actor::Actor;
-use gobblin_core::support::backoff::Backoff;
 use gobblin_core::support::text;
 
 use crate::message::Message;
 
-/// Why history gave no answer.
-#[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum Unavailable {
-    /// It works, but has not stored the run yet.
-    #[error("history is behind")]
-    Behind,
-    #[error("{0}")]
-    Down(String),
-}
+const NO_ANSWER: &str = "history did not answer in time";
 
-pub(super) struct History {
-    store: Option<Actor<Box<dyn AlertStore>>>,
-    /// How long each answer is waited for.
+pub(super) struct HistoryLink {
+    store: Actor<Box<dyn History>>,
+    news: Receiver<News>,
     pub timeout: Duration,
+    /// Why it last failed, unless it has worked since.
+    pub outage: Option<String>,
 }
 
-impl History {
-    pub fn new(store: Option<Box<dyn AlertStore>>, timeout: Duration) -> io::Result<Self> {
-        let store = store.map(|store| Actor::start("alert-history", store)).transpose()?;
-        Ok(Self { store, timeout })
+impl HistoryLink {
+    pub fn start(mut store: Box<dyn History>, timeout: Duration) -> io::Result<Self> {
+        let news = store.subscribe();
+        Ok(Self { store: Actor::start("alert-history", store)?, news, timeout, outage: None })
     }
 
+    /// History that has just failed gets only a moment. A question that is answered too late still takes effect.
     pub fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
-    ) -> Result<T, Unavailable> {
-        self.ask_within(self.timeout, question)
+        &mut self,
+        question: impl FnOnce(&mut dyn History) -> StoreResult<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let timeout = if self.outage.is_some() { self.timeout / 8 } else { self.timeout };
+        let answer = match self.store.ask(timeout, |store| question(&mut **store)) {
+            Some(answer) => answer.map_err(|error| text::with_causes(&*error)),
+            None => Err(self.outage.clone().unwrap_or_else(|| NO_ANSWER.to_owned())),
+        };
+        self.outage = answer.as_ref().err().cloned();
+        answer
     }
 
-    /// History that `has_just_failed` gets only a moment.
-    pub fn ask_again<T: Send + 'static>(
-        &self,
-        has_just_failed: bool,
-        question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
-    ) -> Result<T, Unavailable> {
-        self.ask_within(if has_just_failed { self.timeout / 8 } else { self.timeout }, question)
+    /// The next news, if it comes within `wait`.
+    pub fn news(&mut self, wait: Duration) -> Option<News> {
+        let news = self.news.recv_timeout(wait).ok()?;
+        self.outage = match &news {
+            News::Stored { .. } => None,
+            News::Failed(cause) => Some(cause.clone()),
+        };
+        Some(news)
     }
 
-    fn ask_within<T: Send + 'static>(
-        &self,
-        timeout: Duration,
-        question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
-    ) -> Result<T, Unavailable> {
-        let down = |cause: &str| Unavailable::Down(cause.to_owned());
-        let store = self.store.as_ref().ok_or_else(|| down("history is off"))?;
-        let answer = store.ask(timeout, |store| question(&mut **store));
-        answer.ok_or_else(|| down("history did not answer in time"))?.map_err(|error| down(&text::with_causes(&*error)))
+    /// Notes that news was waited for in vain.
+    pub fn note_silence(&mut self) {
+        self.outage.get_or_insert_with(|| NO_ANSWER.to_owned());
     }
 
     pub fn close(&self) {
-        if let Some(store) = &self.store {
-            store.ask(Duration::from_millis(100), |store| store.close());
+        self.store.ask(Duration::from_millis(100), |store| store.close());
+    }
+
+    /// Gives `message` its run as it is stored, with up to `limit` tasks, unless that has gone on to another state.
+    pub fn list(&mut self, message: &mut Message, limit: usize) {
+        let Some(id) = message.notice.run_id.clone() else { return };
+        // The alert matters more than its detail.
+        let Ok(Some((stored, tasks))) = self.ask(move |store| store.listing(&id, limit)) else { return };
+        if message.notice.run.as_ref().is_none_or(|run| run.state == stored.state) {
+            message.notice.run = Some(stored);
+            message.tasks = tasks;
         }
     }
 
-    /// The stored run with up to `limit` tasks, if it is in the same state as `run`.
-    pub fn listing(&self, run: &RunRecord, limit: usize) -> Option<Listing> {
-        let id = run.id.clone();
-        let listing = self.ask(move |store| store.listing(&id, limit)).ok()?;
-        listing.filter(|(stored, _)| stored.state == run.state)
-    }
-
-    /// Gives `message` the causes of its run's failed tasks, and the last lines of a log.
-    /// `ending` is that run as its own process has ended it, if that is at hand.
-    pub fn explain(&self, message: &mut Message, ending: Option<&RunRecord>) {
-        let Some(run) = message.notice.run.clone().filter(|_| message.needs_explanation()) else { return };
-        let own = ending.filter(|ending| ending.id == run.id).unwrap_or(&run).explanation.as_deref().cloned();
-        let mut stored = None;
-        if (own.is_none() || run.has_workers()) && run.settings.history && !message.notice.lacks_history {
-            // The alert matters more than its detail.
-            stored = self.ask(move |store| store.explanation(&run.id)).ok();
+    /// Gives `message` the stored causes of its run's failed tasks, and the last lines of a log.
+    pub fn explain(&mut self, message: &mut Message) {
+        let Some(id) = message.notice.run.as_ref().map(|run| run.id.clone()) else { return };
+        if let Ok(explanation) = self.ask(move |store| store.explanation(&id)) {
+            message.explanation = explanation;
         }
-        message.explanation = stored.or(own).unwrap_or_default();
-    }
-
-    /// Answers `question` once history has stored all that the process of `run` had sent by then.
-    /// A run that `is_fresh` is waited for, and any other is looked for once.
-    pub fn once_stored<T: Send + 'static>(
-        &self,
-        run: &Arc<RunRecord>,
-        is_fresh: bool,
-        question: impl FnOnce(&mut dyn AlertStore) -> StoreResult<T> + Send + 'static,
-    ) -> Result<T, Unavailable> {
-        let run = run.clone();
-        let deadline = Instant::now() + if is_fresh { self.timeout } else { Duration::ZERO };
-        let answer = self.ask(move |store| {
-            let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
-            while !store.has_stored(&run)? {
-                if Instant::now() >= deadline {
-                    return Ok(None);
-                }
-                std::thread::sleep(backoff.next_delay());
-            }
-            question(store).map(Some)
-        });
-        answer?.ok_or(Unavailable::Behind)
-    }
-
-    /// The job of `run` as of that run.
-    #[cfg(feature = "http")]
-    pub fn facts_until(&self, run: &Arc<RunRecord>) -> Result<gobblin_alerts::JobFacts, Unavailable> {
-        let subject = run.clone();
-        self.once_stored(run, false, move |store| store.facts_until(&subject))
     }
 }

@@ -1,10 +1,19 @@
-//! Claims each message that is due, sends it, and records that it was sent.
+//! Gets each message that a channel is owed to it, once and in order. Mail is a channel like the others.
+//!
+//! History applies endings to alerts and queues their messages. A `Dispatcher` for each channel claims those rows,
+//! sends them, and records what came of it. Its `destination` follows the journal, to apply an ending to rows in
+//! `work.dir` where history is off or out of reach.
 
+mod burst;
+mod clock;
+pub(crate) mod destination;
+pub(crate) mod dispatcher;
 mod files;
 mod history;
-#[cfg(feature = "http")]
-pub(crate) mod http;
-pub(crate) mod mail;
-mod retries;
+pub(crate) mod local;
+mod released;
+mod sender;
 pub(crate) mod setup;
-mod unjudged;
+mod stores;
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,6 @@
-//! What mail and channels are started from.
+//! What dispatchers are started from.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,29 +8,51 @@ use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 
-/// What mail and channels are started from.
-#[derive(Clone, Copy)]
-pub struct Setup<'a> {
-    /// The settings.
-    pub settings: &'a Settings,
-    /// The environment, which may name a proxy.
-    pub environment: &'a Environment,
-    /// Where to warn.
-    pub diagnostics: &'a Arc<Diagnostics>,
-    /// How long an alert waits for each answer of history, before it goes without.
-    pub history_timeout: Duration,
-    /// How long a channel's rate limit is waited out, before the message is left for later.
-    pub longest_throttle: Duration,
+use super::local::LocalStore;
+use crate::channels::channel::Channel;
+use crate::channels::mail::mailer::Mailer;
+
+/// What all the dispatchers of a process share.
+#[derive(Clone)]
+pub struct Setup {
+    pub(super) local: LocalStore,
+    pub(super) diagnostics: Arc<Diagnostics>,
+    pub(super) serve_url: Option<String>,
+    /// How long a message waits for each answer of history, before it goes without.
+    pub(super) history_timeout: Duration,
+    /// How long a rate limit is waited out, or a process that ends tries again, before a message is left for later.
+    pub(super) patience: Duration,
 }
 
-impl<'a> Setup<'a> {
+impl Setup {
     /// Waits for history and for rate limits as long as a command may.
-    pub fn for_command(
-        settings: &'a Settings,
-        environment: &'a Environment,
-        diagnostics: &'a Arc<Diagnostics>,
-    ) -> Self {
-        let (history_timeout, longest_throttle) = (Duration::from_secs(10), Duration::from_secs(65));
-        Self { settings, environment, diagnostics, history_timeout, longest_throttle }
+    pub fn for_command(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Self {
+        Self {
+            local: LocalStore::new(settings, diagnostics),
+            diagnostics: diagnostics.clone(),
+            serve_url: settings.serve_url.clone(),
+            history_timeout: Duration::from_secs(10),
+            patience: Duration::from_secs(65),
+        }
     }
+
+    /// History may take its time, as long as an alert can still go within a shutdown.
+    pub fn for_pipeline(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Self {
+        let of_command = Self::for_command(settings, diagnostics);
+        let history_timeout = of_command.history_timeout.min(settings.shutdown_timeout * 2 / 5);
+        Self { history_timeout, patience: history_timeout * 3 / 2, ..of_command }
+    }
+}
+
+/// The channels of the settings, after mail if that is wanted.
+pub fn channels(settings: &Settings, environment: &Environment, with_mail: bool) -> io::Result<Vec<Box<dyn Channel>>> {
+    let mut channels: Vec<Box<dyn Channel>> = Vec::new();
+    if with_mail {
+        channels.push(Box::new(Mailer::new(settings, environment)?));
+    }
+    #[cfg(feature = "http")]
+    for channel in &settings.channels {
+        channels.push(Box::new(crate::channels::http::HttpChannel::new(channel, environment)?));
+    }
+    Ok(channels)
 }

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use gobblin_core::model::{Alarm, AlertRules, Counts, Cursor, JobSettings, Progress, State, TaskTotals, Watermarks};
+use gobblin_core::model::{Alarm, AlertRules, Counts, Cursor, JobSettings, Progress, State, Watermarks};
 
-/// The figures that change when a run moves.
+/// The figures that change when a run has got something done.
 #[derive(Debug, Default, PartialEq)]
 struct Movement {
-    counts: Counts,
-    tasks: TaskTotals,
+    succeeded_tasks: u64,
     watermarks: Watermarks,
     cursor: Option<String>,
     stages: Vec<(u32, State)>,
@@ -21,6 +20,10 @@ pub(crate) struct Watchdog {
     max_duration: Option<Duration>,
     stall_after: Option<Duration>,
     figures: Movement,
+    counts: Counts,
+    failed_tasks: u64,
+    /// When a task last failed, unless something has been done since.
+    failed_ms: Option<u64>,
     moved_ms: u64,
     is_stalled: bool,
 }
@@ -30,20 +33,37 @@ impl Watchdog {
     pub fn of(settings: &JobSettings) -> Option<Self> {
         let &AlertRules { max_duration, stall_after, .. } = settings.alerts.as_ref()?;
         max_duration.or(stall_after)?;
-        Some(Self { max_duration, stall_after, figures: Movement::default(), moved_ms: 0, is_stalled: false })
+        Some(Self {
+            max_duration,
+            stall_after,
+            figures: Movement::default(),
+            counts: Counts::default(),
+            failed_tasks: 0,
+            failed_ms: None,
+            moved_ms: 0,
+            is_stalled: false,
+        })
     }
 
     /// The alarm that `progress` newly calls for.
     pub fn look(&mut self, progress: &Progress) -> Option<Alarm> {
         let figures = Movement {
-            counts: progress.all_counts(),
-            tasks: progress.tasks,
+            succeeded_tasks: progress.tasks.succeeded,
             watermarks: progress.watermarks,
             cursor: progress.cursor.as_ref().map(Cursor::shown),
             stages: progress.stages.iter().map(|stage| (stage.attempt, stage.own_state)).collect(),
         };
-        if figures != self.figures {
-            self.figures = figures;
+        let is_done = std::mem::replace(&mut self.figures, figures) != self.figures;
+        let has_counted = std::mem::replace(&mut self.counts, progress.all_counts()) != self.counts;
+        if std::mem::replace(&mut self.failed_tasks, progress.tasks.failed) < self.failed_tasks {
+            self.failed_ms = Some(progress.duration_ms);
+        }
+        self.failed_ms.take_if(|_| is_done);
+        // What tasks count before they fail is no progress. Counts tell again once the failures have stopped.
+        let calm_ms = self.stall_after.unwrap_or_default().as_millis() as u64 / 2;
+        let is_failing =
+            self.failed_ms.is_some_and(|failed_ms| progress.duration_ms.saturating_sub(failed_ms) < calm_ms);
+        if is_done || (has_counted && !is_failing) {
             self.moved_ms = progress.duration_ms;
             self.is_stalled = false;
         }
@@ -87,6 +107,23 @@ mod tests {
         let rules = AlertRules { max_duration: TWO_MINUTES, ..AlertRules::default() };
         assert_eq!(alarms(rules.clone(), &[0, 1, 2]), []);
         assert_eq!(alarms(rules, &[0, 1, 2, 3, 4, 5]), [(3, Alarm::TooLong)]);
+    }
+
+    #[test]
+    fn tasks_that_fail_are_no_progress_whatever_they_count() {
+        // Each step is the tasks that have failed and succeeded by the next half minute, while records keep coming.
+        let stalls = |steps: &[(u64, u64)]| {
+            let alerts = Some(AlertRules { stall_after: TWO_MINUTES, ..AlertRules::default() });
+            let mut watchdog = Watchdog::of(&JobSettings { alerts, ..JobSettings::default() }).unwrap();
+            (1..).zip(steps).any(|(step, &(failed, succeeded))| {
+                let tasks = gobblin_core::model::TaskTotals { started: step, failed, succeeded, cancelled: 0 };
+                let counts = Counts { records: step, ..Counts::default() };
+                watchdog.look(&Progress { duration_ms: step * 30_000, counts, tasks, ..Progress::default() }).is_some()
+            })
+        };
+        assert!(stalls(&[(1, 0), (2, 0), (3, 0), (4, 0), (5, 0), (6, 0)]));
+        assert!(!stalls(&[(1, 0), (2, 0), (2, 1), (3, 1), (4, 1), (5, 1)]));
+        assert!(!stalls(&[(1, 0); 12]));
     }
 
     #[test]

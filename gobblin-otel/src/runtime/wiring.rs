@@ -170,7 +170,7 @@ fn journaled_routes(setup: Setup<'_>, purpose: Purpose) -> io::Result<JournaledR
     let mut routes = Vec::new();
     let mut worker_source: Option<Box<dyn WorkerSource>> = None;
     #[cfg(feature = "notify")]
-    let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_alerts::AlertStore>>> = Box::new(|| None);
+    let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_alerts::History>>> = Box::new(|| None);
     #[cfg(feature = "history")]
     if settings.some_job(|job| job.history) {
         use gobblin_history::{Address, Store};
@@ -193,21 +193,16 @@ fn journaled_routes(setup: Setup<'_>, purpose: Purpose) -> io::Result<JournaledR
     }
     #[cfg(feature = "notify")]
     {
-        let mut alerts = gobblin_notify::Setup::for_command(settings, environment, diagnostics);
-        if purpose == Purpose::Pipeline {
-            // History may take its time, as long as an alert can still go within a shutdown.
-            alerts.history_timeout = alerts.history_timeout.min(settings.shutdown_timeout * 2 / 5);
-            alerts.longest_throttle = alerts.history_timeout * 2;
-        }
-        if purpose == Purpose::Replay {
-            // A journal holds its job's own recipients, so mail is on whatever the settings say.
-            routes.push(gobblin_notify::replay_route(gobblin_notify::Mailer::new(alerts, alert_store())?));
-        } else if settings.some_job(|job| job.mail.is_some()) {
-            routes.push(gobblin_notify::route(gobblin_notify::Mailer::new(alerts, alert_store())?));
-        }
-        #[cfg(feature = "notify-http")]
-        for channel in &settings.channels {
-            routes.push(gobblin_notify::channel_route(gobblin_notify::Notifier::new(alerts, channel, alert_store())?));
+        use gobblin_notify::{Dispatcher, Role, Setup};
+
+        let (alerts, role) = match purpose {
+            Purpose::Pipeline => (Setup::for_pipeline(settings, diagnostics), Role::Pipeline),
+            Purpose::Replay => (Setup::for_command(settings, diagnostics), Role::Check),
+        };
+        // A journal holds its job's own recipients, so for a replay mail is on whatever the settings say.
+        let has_mail = purpose == Purpose::Replay || settings.some_job(|job| job.mail.is_some());
+        for channel in gobblin_notify::channels(settings, environment, has_mail)? {
+            routes.push(gobblin_notify::route(Dispatcher::new(&alerts, channel, alert_store())?, role));
         }
     }
     Ok((routes, worker_source))

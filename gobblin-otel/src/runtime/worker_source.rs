@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_alerts::{AlertStore, WorkerListing};
+use gobblin_alerts::WorkerListing;
 use gobblin_core::model::StepAttempt;
 use gobblin_core::settings::Settings;
 use gobblin_core::support::actor::Actor;

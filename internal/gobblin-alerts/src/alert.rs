@@ -1,30 +1,34 @@
-//! One thing that is wrong with a job.
+//! One thing that is or was wrong with a job.
 
 use std::sync::Arc;
 
+use gobblin_core::support::text::fingerprint;
 use serde::{Deserialize, Serialize};
 
-/// What the names of a backfill's alerts start with. They open and resolve apart from the others.
-pub const BACKFILL: &str = "backfill_";
+use crate::baseline::Figures;
+use crate::run::RunTimes;
 
-/// The rule behind an alert.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What the names of a backfill's alerts start with. They open and resolve apart from the others.
+const BACKFILL: &str = "backfill_";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// A run failed or was lost.
     Failure,
+    Cancelled,
+    /// Nothing has moved for `alert.stall.after`.
+    Stalled,
+    /// A run has passed `alert.max.duration`.
+    TooLong,
+    /// No run has started when one was expected.
+    Overdue,
     /// A run committed with fewer records than `alert.min.records`.
     FewRecords,
-    /// A run committed with far fewer records than is usual.
+    /// A run committed with far fewer records than is usual, in all or in a stage.
     VolumeDrop,
     /// A run committed, and the `alert.when` rule of this name held.
     Rule(String),
-    /// A run has passed `alert.max.duration`.
-    TooLong,
-    /// Nothing has moved for `alert.stall.after`.
-    Stalled,
-    /// No run has started when one was expected.
-    Overdue,
 }
 
 impl Kind {
@@ -37,52 +41,200 @@ impl Kind {
     pub fn is_of_running(&self) -> bool {
         matches!(self, Self::TooLong | Self::Stalled)
     }
-}
 
-/// An open alert. A job has one at most of each [name](Self::name).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Alert {
-    /// The rule behind it.
-    pub kind: Kind,
-    /// Whether it is a backfill's.
-    pub is_backfill: bool,
-    /// The run that raised it. For an overdue job it is the last run, if there is one.
-    pub run_id: Option<Arc<str>>,
-    /// When that run raised it, in epoch milliseconds.
-    pub since_ms: i64,
-    /// The run's error, or the rule with its figures.
-    pub cause: String,
-    /// For a failure, how many stand.
-    pub failures: u64,
-    /// For a failure, whether the latest was the death of a process.
-    pub is_lost: bool,
-    /// Whether anyone is to be told yet. Until then it only shows on the pages.
-    pub is_due: bool,
-}
+    /// Whether it is raised by a run that ends without committing.
+    pub fn is_of_ending(&self) -> bool {
+        matches!(self, Self::Failure | Self::Cancelled)
+    }
 
-impl Alert {
-    /// Its name among the job's alerts, such as `failure`, `backfill_stall` or `rule.slow`.
-    pub fn name(&self) -> String {
-        let prefix = if self.is_backfill { BACKFILL } else { "" };
-        let name = match &self.kind {
-            Kind::Failure => "failure",
-            Kind::FewRecords => "few_records",
-            Kind::VolumeDrop => "volume",
-            Kind::Rule(name) => return format!("{prefix}rule.{name}"),
-            Kind::TooLong => "duration",
-            Kind::Stalled => "stall",
-            Kind::Overdue => "overdue",
+    pub fn name(&self, is_backfill: bool) -> String {
+        let prefix = if is_backfill { BACKFILL } else { "" };
+        let name = match self {
+            Self::Failure => "failure",
+            Self::Cancelled => "cancelled",
+            Self::FewRecords => "few_records",
+            Self::VolumeDrop => "volume",
+            Self::Rule(name) => return format!("{prefix}rule.{name}"),
+            Self::TooLong => "duration",
+            Self::Stalled => "stall",
+            Self::Overdue => "overdue",
         };
         format!("{prefix}{name}")
     }
 
-    /// Whether `other` has the same name.
-    pub fn is_same_kind(&self, other: &Self) -> bool {
+    /// The kind in an alert's name, and whether the alert is a backfill's.
+    pub(crate) fn parse(name: &str) -> Option<(Self, bool)> {
+        let bare = name.strip_prefix(BACKFILL).unwrap_or(name);
+        let is_backfill = bare != name;
+        if let Some(rule) = bare.strip_prefix("rule.") {
+            return Some((Self::Rule(rule.to_owned()), is_backfill));
+        }
+        use Kind::*;
+        let kinds = [Failure, Cancelled, Stalled, TooLong, Overdue, FewRecords, VolumeDrop];
+        kinds.into_iter().find(|kind| kind.name(false) == bare).map(|kind| (kind, is_backfill))
+    }
+}
+
+/// Who has set a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// The settings of the job's runs.
+    Pipeline,
+    /// The job's section in the settings of `gobblin check`.
+    Check,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    /// The setting and its value, as in `alert.min.records = 1000`.
+    pub setting: String,
+    pub source: Source,
+}
+
+/// One run's part in an alert, or the start that an overdue job has missed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occurrence {
+    /// Every process arrives at the same one, so a channel hears of an occurrence once.
+    pub id: u64,
+    /// For an overdue job it is the last run, if there is one.
+    pub run_id: Option<Arc<str>>,
+    pub times: RunTimes,
+    /// When the trouble began.
+    pub since_ms: i64,
+    /// The run's error, or the rule with its figures.
+    pub cause: String,
+    /// Whether it was the death of a process.
+    pub is_lost: bool,
+}
+
+impl Occurrence {
+    /// `subject` is the run's id, or else the job's name. `variant` tells one stall of a run from the next.
+    pub(crate) fn id_of(subject: &str, alert: &str, is_lost: bool, variant: i64) -> u64 {
+        fingerprint(&format!("{subject} {alert} {is_lost} {variant}"))
+    }
+
+    pub(crate) fn is_of_run(&self, run_id: &str) -> bool {
+        self.run_id.as_deref() == Some(run_id)
+    }
+}
+
+/// Why an alert has resolved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Succeeded,
+    /// A run committed, and kept the rule.
+    Passed,
+    Started,
+    Moved,
+    Ended,
+    /// A run that was taken for lost is alive.
+    Resumed,
+    ByHand,
+    Retired,
+    Withdrawn,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resolution {
+    pub time_ms: i64,
+    pub reason: Reason,
+    /// The run that is the evidence.
+    pub run_id: Option<Arc<str>>,
+    pub note: Option<String>,
+}
+
+impl Resolution {
+    /// The reason as a sentence, with the note.
+    pub fn describe(&self) -> String {
+        let reason = match self.reason {
+            Reason::Succeeded => "A run has committed since",
+            Reason::Passed => "A later run has kept the rule",
+            Reason::Started => "A run has started",
+            Reason::Moved => "The run has moved again",
+            Reason::Ended => "The run has ended",
+            Reason::Resumed => "The run was only silent, and has gone on",
+            Reason::ByHand => "It was resolved by hand",
+            Reason::Retired => "The job was retired",
+            Reason::Withdrawn => "Its rule was withdrawn",
+        };
+        match &self.note {
+            Some(note) => format!("{reason}: {note}"),
+            None => format!("{reason}."),
+        }
+    }
+}
+
+/// A job has at most one open alert of each [name](Self::name).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alert {
+    /// It comes from the run that opened the alert, so no other installation has it.
+    pub id: u64,
+    pub kind: Kind,
+    pub is_backfill: bool,
+    /// A failure and a cancellation need none.
+    pub rule: Option<Rule>,
+    pub opened_by: Option<Arc<str>>,
+    pub opened_ms: i64,
+    /// The start of the run that opened it.
+    pub first_start_ms: i64,
+    pub latest: Occurrence,
+    /// The occurrences before the latest that still stand, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Occurrence>,
+    /// How many more stand that are only counted.
+    pub unlisted: u64,
+    /// Whether anyone is to be told. A failure below `job.max.failures` only shows in lists.
+    pub is_due: bool,
+    /// What the latest occurrence was compared with.
+    pub usual: Option<Figures>,
+    pub resolution: Option<Resolution>,
+}
+
+impl Alert {
+    pub(crate) fn new(kind: Kind, is_backfill: bool, first: Occurrence) -> Self {
+        Self {
+            id: fingerprint(&format!("alert {}", first.id)),
+            kind,
+            is_backfill,
+            rule: None,
+            opened_by: first.run_id.clone(),
+            opened_ms: first.since_ms,
+            first_start_ms: first.times.start_ms,
+            latest: first,
+            earlier: Vec::new(),
+            unlisted: 0,
+            is_due: true,
+            usual: None,
+            resolution: None,
+        }
+    }
+
+    /// Its name among the job's alerts, such as `failure`, `backfill_stall` or `rule.slow`.
+    pub fn name(&self) -> String {
+        self.kind.name(self.is_backfill)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.resolution.is_none()
+    }
+
+    pub(crate) fn has_name_of(&self, other: &Self) -> bool {
         self.kind == other.kind && self.is_backfill == other.is_backfill
     }
 
-    /// Whether the run with this id raised it.
-    pub fn is_of_run(&self, run_id: &str) -> bool {
-        self.run_id.as_deref() == Some(run_id)
+    /// How many runs stand in it.
+    pub fn count(&self) -> u64 {
+        1 + self.earlier.len() as u64 + self.unlisted
+    }
+
+    pub(crate) fn occurrences(&self) -> impl Iterator<Item = &Occurrence> {
+        self.earlier.iter().chain([&self.latest])
+    }
+
+    /// A copy for a message, which only counts the earlier occurrences.
+    pub(crate) fn summary(&self) -> Self {
+        Self { earlier: Vec::new(), unlisted: self.count() - 1, ..self.clone() }
     }
 }

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::facts::JobFacts;
-use super::run_facts::RunFacts;
-use gobblin_core::model::{AlertRules, JobSettings, RunRecord, State};
+use gobblin_core::model::{RunRecord, State};
 
 pub const DAY: i64 = 1440;
 
@@ -39,20 +37,4 @@ pub fn moved(minute: i64, records: u64) -> RunRecord {
 pub fn backfill(mut run: RunRecord) -> RunRecord {
     Arc::make_mut(&mut run.settings).backfill = true;
     run
-}
-
-/// A job whose `runs` come oldest first, at the minute `now`.
-pub fn job(rules: &AlertRules, runs: &[RunRecord], now: i64) -> JobFacts {
-    let facts = |run: &RunRecord| {
-        let settings = JobSettings { alerts: Some(rules.clone()), zone: Some("UTC".into()), ..(*run.settings).clone() };
-        RunFacts::of(&Arc::new(RunRecord { settings: Arc::new(settings), ..run.clone() }))
-    };
-    JobFacts {
-        name: "orders".into(),
-        rules: rules.clone(),
-        run_zone: Some("UTC".into()),
-        runs: runs.iter().rev().map(facts).collect(),
-        now_ms: at(now),
-        ..JobFacts::default()
-    }
 }

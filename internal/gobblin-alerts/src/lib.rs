@@ -1,29 +1,30 @@
-//! Which alerts are open, and what each channel is owed. Nothing here reads a clock or a database, or sends anything.
+//! How alerts open and resolve, and what each channel is owed. Nothing here reads a clock or a database, or sends.
 //!
-//! [`open_alerts`] is the one function that says what is wrong with a job. A channel's [`Ledger`] and the rules in
-//! [`mail`] turn its answer into messages.
+//! [`JobAlerts`] holds one job's rows. A store reads them under a lock, calls one of its methods with a fact and the
+//! time, and writes back what has changed.
 
 mod alert;
+mod baseline;
+mod channel;
 pub mod condition;
+mod delivery;
 #[cfg(test)]
 mod examples;
-mod facts;
-mod judge;
-mod ledger;
-pub mod mail;
+mod job;
 mod notice;
-mod past;
-mod run_facts;
+pub mod released;
+mod rules;
+mod run;
 pub mod schedule;
 mod store;
 
 pub use self::{
-    alert::{Alert, BACKFILL, Kind},
-    facts::{BASELINE_RUNS, JobFacts},
-    judge::{next_expected_ms, open_alerts},
-    ledger::{Ledger, Refusal, Scope},
-    notice::{Notice, Topic},
-    past::{PastAlert, past_alerts},
-    run_facts::{Figures, RunFacts},
-    store::{AlertStore, LedgerChange, Listing, StoreResult, WorkerListing},
+    alert::{Alert, Kind, Occurrence, Reason, Resolution, Rule, Source},
+    baseline::{Baseline, Figures, Sample},
+    channel::Claim,
+    delivery::{Attempts, Class, Delivery, MailReceipt, Outcome, Owed, Status},
+    job::{JobAlerts, JobState, Storage},
+    notice::{ComposedMail, Envelope, Notice, PagerKey, Topic},
+    run::{RunMark, RunTimes, TimedRun},
+    store::{AlertStore, Change, History, Listing, News, StoreResult, WorkerListing},
 };

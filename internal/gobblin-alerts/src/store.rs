@@ -1,16 +1,15 @@
-//! What channels and a run's owner need of history, which their crates do not depend on.
+//! What the dispatcher and a run's owner need of a store, whose crate they do not depend on.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::mpsc::Receiver;
 
-use super::facts::JobFacts;
-use super::ledger::Ledger;
-use super::mail::{Claim, MailKey, MailRecord, SendOutcome};
-use gobblin_core::model::{Explanation, JobSettings, RunRecord, StepAttempt, TaskRecord, Workers};
+use gobblin_core::model::{Explanation, RunRecord, TaskRecord, Workers};
+use gobblin_core::support::text::fingerprint;
 
-/// An answer, or why history could not give one.
+use crate::delivery::{Delivery, Owed};
+use crate::job::JobAlerts;
+
 pub type StoreResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// A run and some of its tasks.
@@ -19,48 +18,46 @@ pub type Listing = (Arc<RunRecord>, Vec<Arc<TaskRecord>>);
 /// The sum of a run's workers, and some of their tasks.
 pub type WorkerListing = (Workers, Vec<Arc<TaskRecord>>);
 
-/// Changes a ledger, given the time. It may be called again on a fresh copy.
-pub type LedgerChange = Arc<dyn Fn(&mut Ledger, i64) + Send + Sync>;
+/// Changes a job's rows. It may be called again on a fresh copy.
+pub type Change = Arc<dyn Fn(&mut JobAlerts) + Send + Sync>;
 
-/// The history database, as channels and a run's owner use it.
+/// Keeps the rows of alerts.
 pub trait AlertStore: Send {
-    /// Whether this ending or alarm is stored, and so everything that its process did before.
+    /// Changes each of these jobs under its lock, and returns them as changed.
+    fn change(&mut self, jobs: &[Arc<str>], change: &Change) -> StoreResult<Vec<JobAlerts>>;
+    /// A channel's rows with their notices, each job's in their order, and the store's time.
+    fn deliveries(&mut self, channel: &str) -> StoreResult<(Vec<Delivery>, i64)>;
+}
+
+/// What history tells the dispatchers of its process.
+#[derive(Clone, Debug)]
+pub enum News {
+    Stored {
+        /// [`News::key`] of each ending and alarm that it has applied to their jobs' alerts.
+        keys: Vec<u64>,
+        owed: Vec<Owed>,
+    },
+    /// It could not store a batch, for this reason.
+    Failed(String),
+}
+
+impl News {
+    /// Stands for a run's ending or alarm.
+    pub fn key(run: &RunRecord) -> u64 {
+        fingerprint(&format!("{} {} {} {}", run.id, run.state, run.lost, run.progress.sequence))
+    }
+}
+
+/// The history database.
+pub trait History: AlertStore {
+    /// The news of all that this process stores from now on.
+    fn subscribe(&mut self) -> Receiver<News>;
+    /// Whether this ending or alarm is stored.
     fn has_stored(&mut self, run: &RunRecord) -> StoreResult<bool>;
     /// The run, with up to `limit` tasks, of which those in trouble come first.
     fn listing(&mut self, run_id: &str, limit: usize) -> StoreResult<Option<Listing>>;
     /// The causes of the run's failed tasks, and the last lines of a log.
     fn explanation(&mut self, run_id: &str) -> StoreResult<Explanation>;
-    /// The sum of the run's workers, with up to `limit` of their tasks. An owner that is ending gives its
-    /// `final_retries`: the workers that those replace are left out, and so are speculative attempts that have lost.
-    fn workers(
-        &mut self,
-        run_id: &str,
-        final_retries: Option<&[StepAttempt]>,
-        limit: usize,
-    ) -> StoreResult<WorkerListing>;
-    /// The job of `run`, without any later run.
-    fn facts_until(&mut self, run: &Arc<RunRecord>) -> StoreResult<JobFacts>;
-    /// The job as it is now. `own` is its section in this process's settings.
-    fn facts(&mut self, job: &str, own: Option<&JobSettings>) -> StoreResult<JobFacts>;
-
-    /// Whether an alert has been mailed, and no recovery since.
-    fn owes_recovery_mail(&mut self, job: &str, is_backfill: bool) -> StoreResult<bool>;
-    /// The mails of these runs, by their ids.
-    fn mail_records(&mut self, run_ids: &[Arc<str>]) -> StoreResult<HashMap<String, Vec<MailRecord>>>;
-    /// Asks for the right to send a mail, unless one of its kind went within `quiet`.
-    fn claim_mail(&mut self, key: &MailKey, quiet: Duration) -> StoreResult<Claim>;
-    /// Records what became of the mail, and gives up the claim.
-    fn settle_mail(&mut self, key: &MailKey, outcome: SendOutcome) -> StoreResult<()>;
-    /// Lets the mails of a run that were refused be sent again.
-    fn forget_refused_mail(&mut self, run_id: &str) -> StoreResult<()>;
-
-    /// A job's ledger for a channel.
-    fn ledger(&mut self, channel: &str, job: &str) -> StoreResult<Ledger>;
-    /// Changes that ledger under a lock, and returns it as changed.
-    fn change_ledger(&mut self, channel: &str, job: &str, change: &LedgerChange) -> StoreResult<Ledger>;
-    /// The ledgers that are not idle, each with its channel and its job.
-    fn busy_ledgers(&mut self) -> StoreResult<Vec<(String, String, Ledger)>>;
-
     /// Ends the connection in good order. The next call makes another.
     fn close(&mut self);
 }

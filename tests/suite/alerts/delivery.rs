@@ -72,10 +72,7 @@ fn a_rule_that_history_cannot_judge_is_judged_later(database: &Database) {
         lock.iter_mut()
             .for_each(|lock| diesel::connection::SimpleConnection::batch_execute(lock, "BEGIN IMMEDIATE").unwrap());
         database.proxy.iter().for_each(|proxy| proxy.cut());
-        assert_has(
-            sandbox.set("shutdown.timeout", "4s").run(script).stderr,
-            "are left to a later run or `gobblin check`",
-        );
+        assert_has(sandbox.set("shutdown.timeout", "4s").run(script).stderr, "kept in the journal");
         database.proxy.iter().for_each(|proxy| proxy.mend());
     };
     const SHRUNK: &str = "orders committed, but with too little data";
@@ -193,21 +190,35 @@ fn what_is_refused_is_set_aside_and_can_be_sent_again() {
 }
 
 #[test]
-fn a_rate_limit_delays_the_alerts_of_200_jobs_and_loses_none() {
-    let receiver = Receiver::start();
-    receiver.limit_rate(20);
+fn an_outage_of_many_jobs_gives_a_chat_few_messages_and_a_pager_each_despite_its_rate_limit() {
+    let [chat, pager] = [(); 2].map(|()| Receiver::start());
+    pager.limit_rate(20);
     let database = Database::new(Kind::Sqlite);
-    let sandbox = receiver.channel(&database.sandbox, "slack").set("shutdown.timeout", "1s");
-    let jobs: Vec<_> = (0..200).map(|number| format!("job=j{number:03}")).collect();
-    for jobs in jobs.chunks(50) {
-        let running: Vec<_> = jobs.iter().map(|job| sandbox.spawn(&[job, "end=err", "sink=none"])).collect();
-        running.into_iter().for_each(|run| drop(run.finish()));
+    let sections: String = (0..50).map(|number| format!("jobs.j{number:02}.alert.expected.every = '1h'\n")).collect();
+    let sandbox = pager.channel(&chat.channel(&database.sandbox, "slack"), "pagerduty").config("a.toml", sections);
+    sandbox.gobblin(&["check"]).code(0);
+    database.let_time_pass(2 * 3_600_000);
+    sandbox.gobblin(&["check"]).code(1);
+    sandbox.gobblin(&["check"]).code(0);
+    assert_eq!(pager.titles(), Vec::from_iter((0..50).map(|number| format!("trigger j{number:02} overdue"))));
+    assert!(pager.throttled() > 0);
+    let messages: Vec<_> = chat.take().into_iter().map(|request| request.body).collect();
+    assert_eq!(messages.len(), 11);
+    (0..50).for_each(|number: usize| assert_has(&messages[number.min(10)], &format!("j{number:02} has not run")));
+}
+
+#[test]
+#[cfg(unix)]
+fn an_alert_that_was_sent_while_the_disk_was_full_is_resolved() {
+    for sandbox in [Database::new(Kind::Sqlite).sandbox, Sandbox::new()] {
+        let pager = Receiver::start();
+        let sandbox = pager.channel(&sandbox, "pagerduty").with_path();
+        sandbox.run(&[]).quiet();
+        let full = sandbox.set("shutdown.timeout", "5s");
+        full.launch(full.command("sh", &["-c", "ulimit -f 0; exec pipeline fail=1"])).finish().code(0);
+        let trigger = pager.only().json();
+        sandbox.run(&[]).quiet();
+        let resolve = pager.only().json();
+        assert_eq!((&resolve["event_action"], &resolve["dedup_key"]), (&"resolve".into(), &trigger["dedup_key"]));
     }
-    eventually("a quiet check", || sandbox.gobblin(&["check"]).status.success().then_some(()));
-    let mut titles = receiver.titles();
-    titles.sort();
-    // A process that ends between an answer and its record leaves a message to be sent twice.
-    titles.dedup();
-    assert_eq!(titles, Vec::from_iter((0..200).map(|number| format!("j{number:03} failed"))));
-    assert!(receiver.throttled() > 0);
 }

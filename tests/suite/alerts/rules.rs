@@ -11,6 +11,7 @@ on_each_database!(
     rules_on_figures_compare_stages_and_the_usual,
     a_snooze_holds_messages_and_a_retirement_closes_alerts,
     a_long_series_of_failures_is_counted_whole,
+    an_alert_outlasts_retention_and_is_resolved_by_hand_or_by_its_source,
 );
 
 fn rules_on_figures_compare_stages_and_the_usual(database: &Database) {
@@ -24,8 +25,8 @@ fn rules_on_figures_compare_stages_and_the_usual(database: &Database) {
     let text = receiver.only().json()["blocks"][1]["text"]["text"].as_str().unwrap().to_owned();
     assert_eq!(
         text,
-        "It broke alert.when.big_load: load.records &gt; 2 * usual(load.records), with load.records = 970, usual(load.records) = 99.\n\
-         It broke alert.when.rows_lost: load.records &lt; 0.99 * extract.records, with load.records = 970, extract.records = 1,000."
+        "It broke the rule load.records &gt; 2 * usual(load.records), with load.records = 970, usual(load.records) = 99 (alert.when.big_load).\n\
+         It broke the rule load.records &lt; 0.99 * extract.records, with load.records = 970, extract.records = 1,000 (alert.when.rows_lost)."
     );
     assert_eq!(mail.take(), ["oncall@example.com: alert: job orders"]);
     // A reader without those settings finds the rules in the run.
@@ -67,12 +68,45 @@ fn a_snooze_holds_messages_and_a_retirement_closes_alerts(database: &Database) {
 fn a_long_series_of_failures_is_counted_whole(database: &Database) {
     let receiver = Receiver::start();
     let sandbox = receiver.channel(&database.sandbox, "slack").set("job.max.failures", "25");
+    sandbox.gobblin(&["migrate"]).code(0);
     sandbox.run(&["runs=3", "fail=1"]).quiet();
     sandbox.run(&[]).quiet();
     sandbox.run(&["runs=25", "fail=1"]).quiet();
     assert_eq!(receiver.titles(), ["orders failed: 25 failures in a row"]);
     assert_eq!(sandbox.query(&["jobs"])[0]["attention"][0]["failures"], 25);
     sandbox.gobblin(&["check"]).code(0);
+}
+
+fn an_alert_outlasts_retention_and_is_resolved_by_hand_or_by_its_source(database: &Database) {
+    let pager = Receiver::start();
+    let sandbox = pager.channel(&database.sandbox, "pagerduty").set("job.max.failures", "3");
+    sandbox.gobblin(&["migrate"]).code(0);
+    for _ in 0..3 {
+        sandbox.set("job.history.retention", "10ms").run(&["fail=1"]).quiet();
+    }
+    assert_eq!(pager.titles(), ["trigger orders failure"]);
+    assert_eq!(sandbox.query(&["runs"]).as_array().unwrap().len(), 2);
+    assert_has(sandbox.gobblin(&["resolve", "orders", "--alert", "stall"]).code(1).stderr, "it has failure");
+    sandbox.gobblin(&["resolve", "orders", "--note", "loaded by hand"]).code(0);
+    assert_eq!(pager.titles(), ["resolve orders failure"]);
+    assert_has(sandbox.gobblin(&["resolve", "orders"]).code(1).stderr, "has no open alert");
+
+    sandbox.run(&[]).quiet();
+    sandbox.config("a.toml", "jobs.orders.alert.min.records = 1000").gobblin(&["check"]).code(1);
+    sandbox.gobblin(&["check"]).code(0);
+    let open = each(&database.sandbox.query(&["alerts"])["open"], &["name", "rule", "rule source"]);
+    assert_eq!(open, ["few_records|alert.min.records = 1000|check"]);
+    sandbox.config("a.toml", "jobs.orders.alert.min.records = ''").gobblin(&["check"]).code(1);
+    assert_eq!(pager.titles(), ["trigger orders few_records", "resolve orders few_records"]);
+
+    sandbox.gobblin(&["retire", "orders"]).code(0);
+    let past = each(&sandbox.query(&["alerts", "--past"])["past"], &["job name", "alert", "resolution"]);
+    assert_eq!(
+        past,
+        ["orders|few_records|Its rule was withdrawn.", "orders|failure|It was resolved by hand: loaded by hand"]
+    );
+    let (_server, url) = crate::web::serve(&database.sandbox);
+    assert_has(crate::support::http::get(&format!("{url}/job?name=orders")).ok(), "loaded by hand");
 }
 
 #[test]
@@ -117,7 +151,7 @@ fn a_long_or_stalled_run_is_open_until_it_ends() {
     for (rule, name, reason) in
         [("alert.max.duration", "duration", "too long"), ("alert.stall.after", "stall", "stalled")]
     {
-        let running = sandbox.set(rule, "500ms").start(&[]);
+        let running = sandbox.set("alert.max.duration", "").set(rule, "500ms").start(&[]);
         assert_eq!(eventually("the alert", || receiver.titles().pop()), format!("trigger orders {name}"));
         sandbox.gobblin(&["check"]).code(0);
         assert_eq!(each(&sandbox.query(&["jobs"])[0]["attention"], &["reason"]), [reason]);

@@ -43,13 +43,15 @@ fn with_trouble(database: &Database) -> Sandbox {
     let sandbox = &database.sandbox;
     sandbox.set("alert.expected.every", "1h").run(&["job=late"]).quiet();
     sandbox.run(&["job=fine", "fail=1", "error=no route to host"]).quiet();
+    sandbox.config("a.toml", "jobs.new.alert.expected.every = '1h'").gobblin(&["check"]).code(0);
+    database.execute("DELETE FROM gobblin_otel_checks");
     let_minutes_pass(database, 67);
     sandbox.run(&["job=fine"]).quiet();
     sandbox.run(&["job=broken", "fail=1", "error=<b>disk</b> full"]).quiet();
     let shrinking = sandbox.set("alert.volume.drop", "0.5");
     shrinking.run(&["job=shrunk", "runs=3"]).quiet();
     shrinking.run(&["job=shrunk", "records=1"]).quiet();
-    sandbox.config("a.toml", "jobs.new.alert.expected.cron = '@yearly'")
+    sandbox.config("a.toml", "jobs.yearly.alert.expected.cron = '@yearly'")
 }
 
 fn every_view_says_what_needs_attention_with_no_channel(database: &Database) {
@@ -81,6 +83,7 @@ fn every_view_says_what_needs_attention_with_no_channel(database: &Database) {
         (&page("/").ok(), "&lt;b&gt;disk&lt;/b&gt; full"),
         (&page("/job?name=late").ok(), "Next expected start"),
         (&page("/job?name=new").ok(), "It has never run."),
+        (&page("/job?name=yearly").ok(), "AWAITED"),
     ] {
         assert_has(text, part);
     }
@@ -101,7 +104,7 @@ fn in_a_browser_the_overview_filters_by_reason_and_a_job_has_its_alerts() {
         browser.texts(".attention a"),
         ["Needs attention 4", "failed 1", "overdue 1", "broken rule 1", "never run 1"]
     );
-    assert_eq!(browser.texts("td.name"), ["broken", "late", "shrunk", "new", "fine"]);
+    assert_eq!(browser.texts("td.name"), ["broken", "late", "shrunk", "new", "yearly", "fine"]);
     browser.click(".attention a[href*=overdue]");
     assert_eq!(browser.texts("td.name"), ["late"]);
     browser.click("td.name a");

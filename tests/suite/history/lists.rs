@@ -48,6 +48,7 @@ fn an_awaited_job_that_never_ran_is_listed_and_in_json_on_request() {
     assert_eq!(get(&url).ok().matches("AWAITED").count(), 2);
 
     plain.run(&[]).quiet();
+    sandbox.gobblin(&["check"]).code(0);
     let table = sandbox.gobblin(&["jobs"]).code(0).stdout;
     assert!(table.contains("invoices  AWAITED") && table.contains("orders    COMMITTED"), "{table}");
     assert_eq!(table.rsplit("\n\n").nth(1).unwrap().lines().count(), 3);
@@ -57,7 +58,7 @@ fn an_awaited_job_that_never_ran_is_listed_and_in_json_on_request() {
     assert!(all[0]["last run"].is_null() && all[1]["last run"].is_object());
     assert_eq!(get(&format!("{url}/api/jobs")).json(), sandbox.query(&["jobs"]));
     let served = get(&format!("{url}/api/jobs?awaited=true")).json();
-    assert_eq!((&served[0]["attention"][0]["reason"], &served[1]), (&"never run".into(), &all[1]));
+    assert_eq!((&served[0]["attention"], &served), (&serde_json::json!([]), &all));
     let overview = get(&url).ok();
     assert!(overview.contains(">invoices<") && overview.contains("All <b>2<"), "{overview}");
     assert!(!get(&format!("{url}/?q=ord")).ok().contains("AWAITED"));

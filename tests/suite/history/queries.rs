@@ -99,10 +99,11 @@ fn pruning_keeps_what_is_still_needed(database: &Database) {
     };
 
     assert_eq!(prune(&["--older-than", "1h"]), "0|0|0|0");
-    assert_eq!((prune(&["--older-than", "0s", "--dry-run"]), sources().len()), ("3|12004|3|12".into(), 7));
-    assert_eq!(prune(&["--older-than", "0s"]), "3|12004|3|12");
-    assert_eq!(sources(), ["last run", "last success", "holds part-1", "live"]);
-    assert_eq!(database.select(&["COUNT(*)"], "FROM gobblin_otel_tasks"), ["7"]);
+    assert_eq!((prune(&["--older-than", "0s", "--dry-run"]), sources().len()), ("2|12002|4|12".into(), 7));
+    assert_eq!(prune(&["--older-than", "0s"]), "2|12002|4|12");
+    // The old failure has opened an alert that is still open.
+    assert_eq!(sources(), ["last run", "old failure", "last success", "holds part-1", "live"]);
+    assert_eq!(database.select(&["COUNT(*)"], "FROM gobblin_otel_tasks"), ["9"]);
     assert_eq!(files_under(&sandbox.path("logs")).len(), 3);
     live.finish().quiet();
 

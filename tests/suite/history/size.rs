@@ -63,7 +63,7 @@ fn add_jobs(database: &Database, jobs: u64, runs: u64) {
         _ => "j.name || '_' || n",
     };
     let start = format!("start_ms - (run_key * {runs} + 1 - n) * 86400000");
-    const COPIED: &str = "lost, duration_ms, last_sequence, records, bytes, failed_tasks, cancelled_tasks, peak_memory, cpu_ms, host, pid, detail, mail_due";
+    const COPIED: &str = "lost, duration_ms, last_sequence, records, bytes, failed_tasks, cancelled_tasks, peak_memory, cpu_ms, host, pid, detail";
     database.execute(&format!(
         "INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, order_key, tasks, succeeded_tasks, {COPIED})
          SELECT {id}, j.job_key, j.name, j.state, {start}, ({start}) * 1000000, 0, 0, {COPIED}
@@ -170,7 +170,7 @@ fn the_overview_pages_through_many_jobs(database: &Database) {
     }
 
     // A run past its deadline is failed, though no write has said so.
-    database.execute("UPDATE gobblin_otel_runs SET deadline_ms = 1 WHERE job_name = 'orders'");
+    database.execute("UPDATE gobblin_otel_runs SET state = 'RUNNING', deadline_ms = 1 WHERE job_name = 'orders'");
     assert_has(names("state=failed").join(" "), "orders");
     assert_has(database.sandbox.gobblin(&["jobs"]).code(0).stdout, "orders    FAILED");
 }

@@ -40,11 +40,7 @@ fn a_future_run_does_not_silence_a_schedule(database: &Database) {
     let server = MailServer::start();
     let sandbox = server.alerting(&database.sandbox).set("alert.expected.every", "25h");
     let check_after = |hours: u64| {
-        let ms = hours * 3_600_000;
-        database.move_runs_back(ms);
-        database.execute(&format!(
-            "UPDATE gobblin_otel_alerts SET sent_ms = sent_ms - {ms}, claimed_until_ms = claimed_until_ms - {ms}"
-        ));
+        database.let_time_pass(hours * 3_600_000);
         sandbox.gobblin(&["check"]);
         server.subjects()
     };

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::ALERT;
+use super::alert_after;
 use crate::support::assert_has;
 use crate::support::mail::MailServer;
 use crate::support::pipeline::Sandbox;
@@ -17,23 +17,28 @@ fn each_switch_and_each_ending_gives_exactly_the_right_mail() {
         let sandbox =
             sandbox.set("email.notification.enabled", notifications.to_string()).set("shutdown.on.signal", "true");
         let notification = |subject: String| Vec::from_iter(notifications.then_some(subject));
-        let of_failure = if alerts { vec![ALERT.to_owned()] } else { notification(completed("FAILED")) };
+        let of_failure = |count| if alerts { vec![alert_after(count)] } else { notification(completed("FAILED")) };
 
         sandbox.run(&[]).quiet();
         assert_eq!(server.subjects(), notification(completed("COMMITTED")));
-        for failure in [&["end=err"][..], &["end=panic"], &["end=exit"], &["fail=1"], &["end=err", "exit_after=1"]] {
+        let failures = [&["end=err"][..], &["end=panic"], &["end=exit"], &["fail=1"], &["end=err", "exit_after=1"]];
+        for (count, failure) in (1..).zip(failures) {
             sandbox.run(failure);
-            assert_eq!(server.subjects(), of_failure, "{failure:?}");
+            assert_eq!(server.subjects(), of_failure(count), "{failure:?}");
         }
         sandbox.start(&["sink=none"]).kill();
         sandbox.gobblin(&["check"]);
-        assert_eq!(server.subjects(), of_failure);
+        assert_eq!(server.subjects(), of_failure(6));
         #[cfg(unix)]
         {
             let running = sandbox.start(&[]);
             running.signal(libc::SIGTERM);
             running.wait();
-            assert_eq!(server.subjects(), notification("Gobblin notification: job ID has been cancelled".into()));
+            let of_cancellation = match alerts {
+                true => vec!["Gobblin alert: job orders has been cancelled".to_owned()],
+                false => notification("Gobblin notification: job ID has been cancelled".into()),
+            };
+            assert_eq!(server.subjects(), of_cancellation);
         }
     }
 }

@@ -27,7 +27,7 @@ fn a_busy_recipient_gets_the_mail_later_and_nobody_gets_it_twice() {
         assert_eq!(server.take(), [TO_ONCALL]);
 
         server.reply(&[("late@", BUSY)]);
-        assert_has(sandbox.gobblin(&["check"]).code(1).stdout, "has yet to reach late@example.com through");
+        assert_has(sandbox.gobblin(&["check"]).code(1).stdout, "has yet to reach late@example.com (");
         assert_eq!(server.take(), [TO_BUSY]);
         server.reply(&[]);
         sandbox.run(&[]).quiet();
@@ -66,7 +66,7 @@ fn one_jobs_trouble_holds_up_no_other() {
     let server = ScriptedServer::start();
     let sections = "[jobs.invoices]\nemail.tos = 'busy@example.com'\n[jobs.jobs]\nemail.from = 'busy@example.com'";
     let sandbox = with_history(&server).config("a.toml", sections).set("alert.expected.every", "10ms");
-    // An outage leaves all three alerts in journals.
+    // An outage leaves all three alerts waiting.
     server.reply(&[("EHLO", "421 4.3.2 shutting down")]);
     for job in ["job=invoices", "job=jobs", "job=orders"] {
         sandbox.set("shutdown.timeout", "1s").run(&[job, "fail=1", "sink=none"]).code(0);
@@ -105,13 +105,15 @@ fn a_deferred_mail_is_set_aside_when_it_is_refused_or_five_days_old() {
         let sandbox = server.alerting(&Sandbox::new());
         server.reply(&[("RCPT", BUSY)]);
         sandbox.run(&["fail=1"]).code(0);
-        let file = files_under(&sandbox.path("work/deferred-mail")).remove(0);
-        let mut mail: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
-        mail["since_ms"] = (mail["since_ms"].as_i64().unwrap() - age_days * 86_400_000).into();
-        std::fs::write(&file, mail.to_string()).unwrap();
+        let file =
+            files_under(&sandbox.path("work/alerts")).into_iter().find(|file| file.extension().is_some()).unwrap();
+        let mut rows: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        let queued_ms = &mut rows["job"]["deliveries"][0]["queued_ms"];
+        *queued_ms = (queued_ms.as_i64().unwrap() - age_days * 86_400_000).into();
+        std::fs::write(&file, rows.to_string()).unwrap();
         server.reply(&[("RCPT", reply)]);
         let findings = sandbox.gobblin(&["check"]).code(1).stdout;
-        assert!(findings.starts_with("set aside: ") && findings.contains(reason) && !file.exists(), "{findings}");
+        assert!(findings.starts_with("set aside: ") && findings.contains(reason), "{findings}");
     }
 }
 

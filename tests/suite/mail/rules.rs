@@ -14,11 +14,7 @@ on_file_and_server!(
 );
 
 fn let_hours_pass(database: &Database, hours: u64) {
-    let ms = hours * 3_600_000;
-    database.move_runs_back(ms);
-    database.execute(&format!(
-        "UPDATE gobblin_otel_alerts SET sent_ms = sent_ms - {ms}, claimed_until_ms = claimed_until_ms - {ms}"
-    ));
+    database.let_time_pass(hours * 3_600_000);
 }
 
 fn failures_in_a_row_are_counted_across_processes(database: &Database) {

@@ -1,6 +1,6 @@
 //! Outages, refusals, TLS and logins, and what `doctor` says of them.
 
-use super::{ALERT, NONE};
+use super::{ALERT, NONE, alert_after};
 use crate::support::mail::MailServer;
 use crate::support::pipeline::Sandbox;
 use crate::support::pki::Pki;
@@ -14,7 +14,7 @@ fn an_alert_waits_out_an_outage_and_arrives_once() {
     let fail = || {
         assert_has(
             sandbox.set("shutdown.timeout", "1s").run(&["fail=1", "sink=none"]).code(0).stderr,
-            "kept in the journal",
+            "kept for the next run",
         )
     };
     server.proxy.cut();
@@ -29,7 +29,7 @@ fn an_alert_waits_out_an_outage_and_arrives_once() {
     server.answer_with(None);
     sandbox.run(&["sink=none"]).quiet();
     sandbox.gobblin(&["check"]).code(0);
-    assert_eq!(server.subjects(), [ALERT]);
+    assert_eq!(server.subjects(), [alert_after(2)]);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_refusal_is_set_aside_and_one_bad_recipient_keeps_the_mail_from_nobody_else(
 
     let said = sandbox.set("email.tos", "gone@example.com, oncall@example.com,").run(&["fail=1"]).stderr;
     assert!(said.contains("gone@example.com: ") && said.contains("the other recipients have the mail"), "{said}");
-    assert_eq!(server.subjects(), [ALERT]);
+    assert_eq!(server.subjects(), [alert_after(2)]);
 }
 
 const PASSWORD: &str = "correct-horse";
@@ -103,7 +103,7 @@ fn a_link_that_is_not_safe_carries_no_credential_and_the_fix_is_named() {
         let server = secured(&pki, served);
         let sandbox = logging_in(&server, trusted, asked);
         let said = sandbox.run(&["fail=1"]).code(0).stderr;
-        assert!(said.contains(fix) && said.contains("kept in the journal"), "{said}");
+        assert!(said.contains(fix) && said.contains("kept for the next run"), "{said}");
         assert!(!String::from_utf8_lossy(&server.proxy.heard.lock().unwrap()).contains("AUTH"));
         assert!(server.take().is_empty() && !contents_under(&sandbox.path("work")).contains(PASSWORD));
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gobblin_alerts::RunFacts;
+use gobblin_alerts::Sample;
 use gobblin_alerts::condition::Condition;
 use gobblin_alerts::schedule::{Schedule, zone_or_local};
 use gobblin_core::cluster::hadoop;
@@ -77,8 +77,9 @@ fn properties(input: &[u8], scratch: &Path) {
 
 fn alert_rule(input: &[u8], _: &Path) {
     let Ok(condition) = Condition::parse(&String::from_utf8_lossy(input)) else { return };
-    let run = RunFacts::of(&Arc::new(RunRecord::start("orders", 0, Arc::default())));
-    if let Some(figures) = condition.judge(&run, &[&run, &run, &run]) {
+    let run = RunRecord::start("orders", 0, Arc::default());
+    let earlier = Sample::new(&run, 0, &condition.usual_names());
+    if let Some(figures) = condition.judge(&run, &[&earlier; 3]) {
         assert!(figures.starts_with(String::from_utf8_lossy(input).trim()));
     }
 }

@@ -57,7 +57,7 @@ fn a_backfill_enters_no_baseline_and_satisfies_no_schedule(database: &Database) 
     regular.run(&["runs=3", "records=100"]).quiet();
     backfill.run(&["runs=5", "records=9000"]).quiet();
     regular.run(&["records=100"]).quiet();
-    database.move_runs_back(7_200_000);
+    database.let_time_pass(7_200_000);
     backfill.run(&["records=1"]).quiet();
     assert!(server.subjects().is_empty());
     regular.gobblin(&["check"]).code(1);

@@ -198,11 +198,11 @@ impl Database {
             "runs",
             "tasks",
             "workers",
-            "alerts",
+            "alert_jobs",
+            "job_alerts",
             "step_attempts",
             "resume_keys",
-            "ledgers",
-            "job_controls",
+            "deliveries",
             "checks",
             "logs",
             "log_lines",
@@ -233,9 +233,34 @@ impl Database {
         self.execute("UPDATE gobblin_otel_jobs SET recent = NULL, run_count = NULL");
     }
 
-    /// As if the minute had passed in which a request to a pager may still arrive.
+    /// As if so much time had passed, for runs and for alerts.
+    pub fn let_time_pass(&self, ms: u64) {
+        self.move_runs_back(ms);
+        self.execute(&format!(
+            "UPDATE gobblin_otel_job_alerts SET opened_ms = opened_ms - {ms}, resolved_ms = resolved_ms - {ms};
+             UPDATE gobblin_otel_deliveries SET queued_ms = queued_ms - {ms}"
+        ));
+        for (table, column) in [("alert_jobs", "state"), ("job_alerts", "detail"), ("deliveries", "detail")] {
+            let json = self.select(&[column], &format!("FROM gobblin_otel_{table}")).concat();
+            let numbers =
+                json.split(':').filter_map(|rest| rest.split([',', '}']).next()).filter(|number| number.len() == 13);
+            let times: std::collections::BTreeSet<u64> = numbers.filter_map(|number| number.parse().ok()).collect();
+            for time in times {
+                self.execute(&format!(
+                    "UPDATE gobblin_otel_{table} SET {column} = REPLACE({column}, ':{time}', ':{}')",
+                    time - ms
+                ));
+            }
+        }
+    }
+
+    /// As if the minutes had passed in which a claim stands, and a request to a pager may still arrive.
     pub fn pass_the_wait_for_unanswered_requests(&self) {
-        self.execute(r#"UPDATE gobblin_otel_ledgers SET ledger = REPLACE(ledger, '"until_ms":1', '"until_ms":-1')"#);
+        self.execute(
+            r#"UPDATE gobblin_otel_deliveries SET detail = REPLACE(detail, '"repeat_at_ms":1', '"repeat_at_ms":-1');
+               UPDATE gobblin_otel_alert_jobs
+               SET state = REPLACE(REPLACE(state, '"until_ms":1', '"until_ms":-1'), 'answered_until_ms":1', 'answered_until_ms":-1')"#,
+        );
     }
 
     /// `SELECT <columns> <rest>`, in a UTC session: each row as its columns with `|` between them.

@@ -172,10 +172,9 @@ fn late_workers_update_the_run_and_a_late_failure_alerts(database: &Database) {
         fields(&shown(&sandbox), &["job state", "exception"]),
         "FAILED|1 of 6 tasks did not succeed; part-1: disk full"
     );
-    assert_eq!(server.subjects(), NONE);
-    sandbox.gobblin(&["check"]).code(1);
-    sandbox.gobblin(&["check"]).code(0);
     assert_eq!(server.subjects(), [ALERT]);
+    sandbox.gobblin(&["check"]).code(0);
+    assert_eq!(server.subjects(), NONE);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use gobblin_core::model::report;
 use gobblin_history::RunFilter;
 
 use super::{MAX_LISTED, Reply, json};
-use crate::present::alerts::AlertList;
+use crate::present::alerts::{AlertList, DEFAULT_PAST, Past};
 use crate::present::attention::AttentionFilter;
 use crate::present::columns::{CSV_COLUMNS, Columns};
 use crate::present::jobs::Selection;
@@ -31,15 +31,21 @@ pub async fn jobs(State(site): SiteState, parameters: Parameters) -> Reply {
 }
 
 pub async fn alerts(State(site): SiteState, parameters: Parameters) -> Reply {
-    parameters.allow_only(&["job"])?;
+    parameters.allow_only(&["job", "past", "limit"])?;
+    let lists_past = parameters.choice("past", &[("true", true), ("false", false)])?.unwrap_or(false);
+    let limit = parameters.limit(DEFAULT_PAST, MAX_LISTED)?;
     site.read(Queue::Queries, move |site, store| {
         let job = parameters.job("job");
         let attention = site.attention(store, job.as_deref())?;
         let settings = &site.context.settings;
-        if let Some(job) = job.filter(|job| !settings.own_jobs.contains_key(job)) {
-            require_job(store, &job)?;
+        if let Some(job) = job.as_ref().filter(|job| !settings.own_jobs.contains_key(*job)) {
+            require_job(store, job)?;
         }
-        json(&AlertList::read(store, &attention, settings)?)
+        let mut list = AlertList::read(store, &attention, settings)?;
+        if lists_past {
+            list.past = Some(Past::read(store, &site.context, job.as_deref(), limit)?);
+        }
+        json(&list)
     })
     .await
 }

@@ -17,6 +17,7 @@ use super::problem::Problem;
 use super::site::{PageReply, Site, SiteState, cursor};
 use super::urls::Urls;
 use super::widgets::{self, Paging, badge, figure_cell};
+use crate::present::alerts::Past;
 use crate::present::{display, filters};
 
 const PAGE: u32 = 30;
@@ -39,14 +40,16 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
     };
     let attention = site.attention(store, Some(&name))?;
     let status = attention.jobs.get(name.as_str()).ok_or_else(|| Problem::missing("job", &name))?;
+    let past = Past::read(store, &site.context, Some(&name), alerts::PAST_SHOWN as u32 + 1)?;
     let Some(job) = store.job(&name)? else {
-        if status.concerns.is_empty() && !status.facts.is_retired() {
+        if status.concerns.is_empty() && !status.alerts.is_retired() && !status.is_awaited() {
             return Err(Problem::missing("job", &name));
         }
         let content = html! {
-            div.title { h1 { (text::printable(&name)) } span.badge.cancelled { "AWAITED" } }
+            div.title { h1 { (text::printable(&name)) } span { (alerts::without_runs(Some(status))) } }
             (alerts::check_warning(&attention))
             (alerts::open(urls, status))
+            (alerts::past(urls, &past))
         };
         return Ok(Page::new(&name, Some(&name), REFRESH_SECONDS, content));
     };
@@ -64,12 +67,12 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
             " · " a href={ (urls.to("/stats")) (Parameters::default().with("job", &name)) } { "Statistics of this job" }
         }
         (alerts::check_warning(&attention))
-        @for warning in &store.unknown_names(&status.facts)? { (alerts::warning(warning)) }
+        @for warning in &attention.unknown_names(store)? { (alerts::warning(warning)) }
         (alerts::open(urls, status))
         (trends::render(urls, store, &name, parameters, &page.runs)?)
         (grid::render(urls, store, parameters, &page.runs)?)
         (run_table(urls, &name, parameters, &page))
-        (alerts::past(urls, &store.past_alerts(&name)?))
+        (alerts::past(urls, &past))
     };
     Ok(Page::new(&name, Some(&name), REFRESH_SECONDS, content))
 }

@@ -4,6 +4,7 @@
 //! each in a transaction, so whoever is killed halfway leaves the rest to the next. No other program uses the tables
 //! meanwhile: `oldest_compatible` is raised first, and `version` last.
 
+mod alerts_v3;
 mod runs_v3;
 mod script;
 mod task_indexes;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use diesel::sql_types::BigInt;
 use gobblin_core::support::text::fingerprint;
 
+pub(super) use self::alerts_v3::derive_missing as derive_missing_alerts;
 pub(super) use self::urgency::Urgency;
 pub(super) use self::views::create as create_views;
 use crate::db::error::{Error, ErrorKind};
@@ -51,8 +53,12 @@ const MIGRATIONS: [Migration; 3] = [
         oldest_compatible: 1,
     },
     Migration {
-        prepare: &[include_str!("../../migrations/3_prepare.sql"), include_str!("../../migrations/3_workers.sql")],
-        convert: Some(runs_v3::convert),
+        prepare: &[
+            include_str!("../../migrations/3_prepare.sql"),
+            include_str!("../../migrations/3_workers.sql"),
+            include_str!("../../migrations/3_alerts.sql"),
+        ],
+        convert: Some(|db, last_key| Ok(runs_v3::convert(db, last_key)? || alerts_v3::convert(db)?)),
         finish: &[include_str!("../../migrations/3_finish.sql")],
         oldest_compatible: 3,
     },

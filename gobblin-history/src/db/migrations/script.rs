@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use diesel::sql_types::Text;
 
+use crate::db::error::ErrorKind;
 use crate::db::{Db, Dialect, Result, request};
 
 /// What a statement does to an index or a column.
@@ -46,7 +47,11 @@ pub(super) fn run(db: &mut Db, scripts: &[&str]) -> Result<()> {
             alter_tables(db, std::mem::take(&mut clauses))?;
         }
         // Each is sent alone, so that none follows one that has failed.
-        db.batch(statement)?;
+        match db.batch(statement) {
+            // An old table that stays does no harm, and a user needs the privilege for nothing else.
+            Err(error) if error.kind() == ErrorKind::Denied && statement.starts_with("DROP TABLE") => {}
+            outcome => outcome?,
+        }
     }
     alter_tables(db, clauses)
 }
@@ -133,8 +138,9 @@ mod tests {
     fn on_mysql_every_statement_bears_a_second_run() {
         for script in MIGRATIONS.iter().flat_map(|migration| migration.prepare.iter().chain(migration.finish)) {
             for statement in statements(script, Dialect::Mysql) {
-                let is_repeatable =
-                    ["CREATE TABLE IF NOT EXISTS", "UPDATE", "DELETE"].iter().any(|start| statement.starts_with(start));
+                let is_repeatable = ["CREATE TABLE IF NOT EXISTS", "DROP TABLE IF EXISTS", "UPDATE", "DELETE"]
+                    .iter()
+                    .any(|start| statement.starts_with(start));
                 assert!(is_repeatable || change_of(&statement).is_some(), "{statement}");
             }
         }

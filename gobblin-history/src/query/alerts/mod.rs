@@ -1,8 +1,8 @@
-//! What alerts need of history: the facts that decide them, and the record of who has been told.
+//! Reads alerts and the messages that channels are owed, and changes them for dispatchers and for people.
 
-pub(crate) mod controls;
-mod facts;
-mod ledgers;
-mod mail;
+pub(crate) mod checks;
+mod names;
+mod past;
+mod review;
 mod store;
 pub(crate) mod survey;

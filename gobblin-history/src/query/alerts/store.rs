@@ -1,24 +1,29 @@
-//! History as channels and a run's owner use it.
+//! History as dispatchers, commands and a run's owner use it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::mpsc::Receiver;
 
 use diesel::prelude::*;
-use gobblin_alerts::mail::{Claim, MailKey, MailRecord, SendOutcome};
-use gobblin_alerts::{AlertStore, JobFacts, Ledger, LedgerChange, Listing, StoreResult, WorkerListing};
-use gobblin_core::model::{Explanation, JobSettings, RunRecord, State, StepAttempt, TaskRecord};
+use gobblin_alerts::{
+    AlertStore, Change, Delivery, History, JobAlerts, Listing, News, Status, StoreResult, WorkerListing,
+};
+use gobblin_core::model::{Explanation, RunRecord, State, StepAttempt, TaskRecord};
 
-use super::{facts, ledgers, mail};
+use super::survey;
+use crate::db::alerts::{JobRequests, read_delivery, status_name};
+use crate::db::error::HistoryError;
 use crate::db::rows::{ordinal_of, signed};
-use crate::db::schema::{runs, tasks};
+use crate::db::schema::{deliveries, runs, tasks};
 use crate::db::store::Store;
 use crate::db::tasks::{TaskRow, whole_tasks};
-use crate::db::{Db, Result, run};
+use crate::db::{Db, Result, request, run};
 use crate::ingest::ending;
 use crate::query::logs;
 use crate::query::read::{RunRef, current_run};
 use crate::query::tasks::{records_of, unsuccessful};
+
+/// The messages that were sent within this time are read, to count bursts by.
+const SENT_LOOKED_BACK_MS: i64 = 3_600_000;
 
 /// Up to `limit` tasks in the order of their numbers, of which the successful ones give way.
 fn listed_tasks(db: &mut Db, run: &RunRef, limit: usize) -> Result<Vec<Arc<TaskRecord>>> {
@@ -33,7 +38,108 @@ fn listed_tasks(db: &mut Db, run: &RunRef, limit: usize) -> Result<Vec<Arc<TaskR
     Ok(listed)
 }
 
+fn in_order(rows: Vec<(String, Option<String>)>) -> Result<Vec<Delivery>> {
+    let mut rows: Vec<_> =
+        rows.iter().map(|(detail, notice)| read_delivery(detail, notice.as_deref())).collect::<Result<_>>()?;
+    rows.sort_by(|a, b| (&a.job, a.number).cmp(&(&b.job, b.number)));
+    Ok(rows)
+}
+
+/// A pipeline asks once at least, and mostly nothing waits. So the messages that were sent are read only if any does.
+fn deliveries_of(db: &mut Db, channel: &str) -> Result<(Vec<Delivery>, i64)> {
+    let of_channel =
+        deliveries::table.filter(deliveries::channel.eq(channel)).select((deliveries::detail, deliveries::notice));
+    let unsent = [Status::Waiting, Status::SetAside].map(status_name);
+    let unsent = request!(db, of_channel.filter(deliveries::status.eq_any(unsent)) => (String, Option<String>))?;
+    let now_ms = db.now()?;
+    let mut rows = db.rows(unsent)?;
+    if !rows.is_empty() {
+        let is_recent = deliveries::queued_ms.gt(now_ms - SENT_LOOKED_BACK_MS);
+        let sent = of_channel.filter(deliveries::status.eq(status_name(Status::Sent)).and(is_recent));
+        rows.extend(run!(db, sent => load::<(String, Option<String>)>)?);
+    }
+    Ok((in_order(rows)?, now_ms))
+}
+
+impl Store {
+    /// The sum of the run's workers, with up to `limit` of their tasks. An owner that is ending gives its
+    /// `final_retries`: the workers that those replace are left out, and so are speculative attempts that have lost.
+    pub fn workers(
+        &mut self,
+        run_id: &str,
+        final_retries: Option<&[StepAttempt]>,
+        limit: usize,
+    ) -> StoreResult<WorkerListing> {
+        // Most runs under `exec` have none, and one round trip tells.
+        let Some(sharing) = self.run(run_id)?.and_then(|run| run.sharing.clone()) else {
+            return Ok(Default::default());
+        };
+        if let Some(retries) = final_retries
+            && !(retries.is_empty() && sharing.workers.contested_slots.is_empty())
+        {
+            self.call(|db| db.transaction(|db| ending::prepare(db, run_id, retries)))?;
+        }
+        let Some((run, mut tasks)) = self.listing(run_id, limit)? else { return Ok(Default::default()) };
+        tasks.retain(|task| ordinal_of(signed(task.number)) > 0);
+        Ok((run.sharing.as_ref().map(|sharing| sharing.workers.clone()).unwrap_or_default(), tasks))
+    }
+
+    /// The messages that wait or are set aside, for any channel.
+    pub fn unsent_messages(&mut self) -> Result<Vec<Delivery>, HistoryError> {
+        let unsent = [Status::Waiting, Status::SetAside].map(status_name);
+        let rows = deliveries::table.select((deliveries::detail, deliveries::notice));
+        self.call(|db| {
+            in_order(run!(db, rows.filter(deliveries::status.eq_any(unsent)) => load::<(String, Option<String>)>)?)
+        })
+    }
+
+    /// Changes a job's alerts under its lock, once they have all that the passing of time has opened.
+    pub fn change_alerts_now(
+        &mut self,
+        job: &Arc<str>,
+        mut change: impl FnMut(&mut JobAlerts),
+    ) -> Result<JobAlerts, HistoryError> {
+        self.call(|db| {
+            db.transaction(|db| {
+                let requests = JobRequests::by_name(db, [job.clone()])?;
+                let unfinished = survey::request_unfinished(db)?;
+                let Some((key, mut locked)) = requests.receive(db)?.pop_first() else {
+                    return Ok(JobAlerts::default());
+                };
+                let unfinished = survey::by_job(db.rows(unfinished)?)?;
+                locked.job.pass_time(&survey::running(unfinished.get(&key), locked.job.now_ms));
+                change(&mut locked.job);
+                locked.save(db)?;
+                Ok(locked.job)
+            })
+        })
+    }
+}
+
 impl AlertStore for Store {
+    fn change(&mut self, jobs: &[Arc<str>], change: &Change) -> StoreResult<Vec<JobAlerts>> {
+        let change_all = |db: &mut Db| {
+            let mut changed = Vec::new();
+            for mut locked in JobRequests::by_name(db, jobs.iter().cloned())?.receive(db)?.into_values() {
+                change(&mut locked.job);
+                locked.save(db)?;
+                changed.push(locked.job);
+            }
+            Ok(changed)
+        };
+        Ok(self.call(|db| db.transaction(change_all))?)
+    }
+
+    fn deliveries(&mut self, channel: &str) -> StoreResult<(Vec<Delivery>, i64)> {
+        Ok(self.call(|db| deliveries_of(db, channel))?)
+    }
+}
+
+impl History for Store {
+    fn subscribe(&mut self) -> Receiver<News> {
+        self.add_subscriber()
+    }
+
     fn has_stored(&mut self, run: &RunRecord) -> StoreResult<bool> {
         let sequence = if run.state == State::Running { signed(run.progress.sequence) } else { i64::MAX };
         let is_as_far = runs::state.ne(State::Running.as_str()).or(runs::last_sequence.ge(sequence));
@@ -54,66 +160,6 @@ impl AlertStore for Store {
             Some(run) => logs::explanation(db, &run),
             None => Ok(Explanation::default()),
         })?)
-    }
-
-    fn workers(
-        &mut self,
-        run_id: &str,
-        final_retries: Option<&[StepAttempt]>,
-        limit: usize,
-    ) -> StoreResult<WorkerListing> {
-        // Most runs under `exec` have none, and one round trip tells.
-        let Some(sharing) = self.run(run_id)?.and_then(|run| run.sharing.clone()) else {
-            return Ok(Default::default());
-        };
-        if let Some(retries) = final_retries
-            && !(retries.is_empty() && sharing.workers.contested_slots.is_empty())
-        {
-            self.call(|db| db.transaction(|db| ending::prepare(db, run_id, retries)))?;
-        }
-        let Some((run, mut tasks)) = self.listing(run_id, limit)? else { return Ok(Default::default()) };
-        tasks.retain(|task| ordinal_of(signed(task.number)) > 0);
-        Ok((run.sharing.as_ref().map(|sharing| sharing.workers.clone()).unwrap_or_default(), tasks))
-    }
-
-    fn facts_until(&mut self, run: &Arc<RunRecord>) -> StoreResult<JobFacts> {
-        Ok(self.call(|db| facts::until(db, run))?)
-    }
-
-    fn facts(&mut self, job: &str, own: Option<&JobSettings>) -> StoreResult<JobFacts> {
-        Ok(self.call(|db| facts::current(db, job, own))?)
-    }
-
-    fn owes_recovery_mail(&mut self, job: &str, is_backfill: bool) -> StoreResult<bool> {
-        Ok(self.call(|db| mail::owes_recovery(db, job, is_backfill))?)
-    }
-
-    fn mail_records(&mut self, run_ids: &[Arc<str>]) -> StoreResult<HashMap<String, Vec<MailRecord>>> {
-        Ok(self.call(|db| mail::records(db, run_ids))?)
-    }
-
-    fn claim_mail(&mut self, key: &MailKey, quiet: Duration) -> StoreResult<Claim> {
-        Ok(self.call(|db| db.transaction(|db| mail::claim(db, key, quiet)))?)
-    }
-
-    fn settle_mail(&mut self, key: &MailKey, outcome: SendOutcome) -> StoreResult<()> {
-        Ok(self.call(|db| db.transaction(|db| mail::settle(db, key, outcome)))?)
-    }
-
-    fn forget_refused_mail(&mut self, run_id: &str) -> StoreResult<()> {
-        Ok(self.call(|db| mail::forget_refused(db, run_id))?)
-    }
-
-    fn ledger(&mut self, channel: &str, job: &str) -> StoreResult<Ledger> {
-        Ok(self.call(|db| ledgers::read(db, channel, job))?)
-    }
-
-    fn change_ledger(&mut self, channel: &str, job: &str, change: &LedgerChange) -> StoreResult<Ledger> {
-        Ok(self.call(|db| ledgers::change(db, channel, job, change))?)
-    }
-
-    fn busy_ledgers(&mut self) -> StoreResult<Vec<(String, String, Ledger)>> {
-        Ok(self.call(ledgers::busy)?)
     }
 
     fn close(&mut self) {

@@ -1,187 +1,186 @@
-//! Finds every job that may need attention, and reads its facts.
+//! Reads the rows of every job that may need attention, with no lock.
 //!
-//! A job whose last run has committed, and that has no rules, is passed over. Of any other no more is read than its
-//! rules need: its last run, else its latest few, else its commits and failures one by one.
+//! A job whose last run has committed, and that has no schedule and owes nothing, is passed over.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use diesel::QueryableByName;
-use diesel::sql_types::{BigInt, Bool};
-use gobblin_alerts::{JobFacts, PastAlert, RunFacts, condition, past_alerts};
-use gobblin_core::model::{JobSettings, ids};
+use diesel::prelude::*;
+use gobblin_alerts::{JobAlerts, Status, Storage, TimedRun};
+use gobblin_core::model::{State, ids};
 use gobblin_core::settings::Settings;
 
-use super::controls::{self, LastCheck};
-use super::facts::{self, Draft, MAX_OVERLAP_MS};
+use super::checks::{self, LastCheck};
+use crate::db::alerts::{
+    JOBS_AT_ONCE, PlacedRun, placed_runs, read_alert, read_delivery, read_job, status_name, timed,
+};
 use crate::db::error::HistoryError;
-use crate::db::rows::job_key;
+use crate::db::rows::{StoredRun, job_key};
+use crate::db::schema::{alert_jobs, deliveries, job_alerts, runs};
 use crate::db::store::Store;
-use crate::db::summaries::RECENT_RUNS;
 use crate::db::{Db, Pending, Result, request};
-use crate::query::jobs::read_jobs;
-use crate::query::listing;
+use crate::query::read::as_of;
 
 /// The jobs that may need attention, as of one moment.
 #[derive(Debug, Default)]
 pub struct Survey {
-    /// Each job with rules, a snooze or a retirement, and each whose runs have not simply committed. By name.
-    pub jobs: Vec<JobFacts>,
-    /// When `gobblin check` last ran.
+    /// Each has what only the passing of time opens, whether or not `gobblin check` has stored that yet.
+    pub jobs: Vec<SurveyedJob>,
     pub last_check: Option<LastCheck>,
     /// The database's clock.
     pub now_ms: i64,
 }
 
-/// How many of a job's runs are searched for its past alerts, and for the names in its rules.
-const RUNS_LOOKED_BACK: u64 = 100;
-
-#[derive(QueryableByName)]
-struct Candidate {
-    #[diesel(sql_type = BigInt)]
-    job_key: i64,
-    /// Whether its last run has not committed, or overlaps a failure.
-    #[diesel(sql_type = Bool)]
-    is_unsettled: bool,
+#[derive(Debug)]
+pub struct SurveyedJob {
+    pub alerts: JobAlerts,
+    pub is_running: bool,
 }
 
-fn request_candidates(db: &mut Db) -> Result<Pending<Candidate>> {
-    let is_unsettled = format!(
-        "(r.state <> 'COMMITTED' OR r.backfill IS NOT NULL OR EXISTS (SELECT 1 FROM gobblin_otel_runs f WHERE f.job_key = j.job_key \
-         AND f.state = 'FAILED' AND f.backfill IS NULL AND f.order_key >= r.order_key - {} \
-         AND f.start_ms + f.duration_ms >= r.start_ms))",
-        MAX_OVERLAP_MS * ids::NUMBERS_PER_MS
-    );
-    let sql = format!(
-        "SELECT j.job_key, {is_unsettled} AS is_unsettled FROM gobblin_otel_jobs j CROSS JOIN gobblin_otel_runs r \
-         WHERE r.run_key = j.last_run_key AND (r.detail LIKE '%\"alerts\":{{%' OR {is_unsettled})"
-    );
-    request!(db, diesel::sql_query(&sql) => Candidate)
+/// A job's key, its name as the database has it, and its state.
+type StateRow = (i64, String, String);
+
+pub(super) struct Rows {
+    /// Each with its name as the database has it. They lack their baselines and the messages that were sent.
+    pub jobs: BTreeMap<i64, (String, JobAlerts)>,
+    /// The runs that are in progress or await workers, by their jobs' keys, each with its place in the order.
+    pub unfinished: BTreeMap<i64, Vec<(i64, StoredRun)>>,
+    pub last_check: Option<LastCheck>,
+    pub now_ms: i64,
 }
 
-/// A job that is being read.
-struct Job {
-    draft: Draft,
-    is_unsettled: bool,
-    /// Whether it has runs that are not listed yet.
-    has_more: bool,
+pub(super) fn request_unfinished(db: &mut Db) -> Result<Pending<PlacedRun>> {
+    request!(db, placed_runs!().filter(runs::deadline_ms.gt(0)) => PlacedRun)
 }
 
-fn drafts(jobs: &mut BTreeMap<i64, Job>, is_wanted: impl Fn(&Job) -> bool) -> Vec<&mut Draft> {
-    jobs.values_mut().filter(|job| is_wanted(job)).map(|job| &mut job.draft).collect()
-}
-
-/// The jobs to read, with their controls and with the runs that few jobs have.
-fn gather(db: &mut Db, now_ms: i64, settings: &Settings) -> Result<BTreeMap<i64, Job>> {
-    let candidates = request_candidates(db)?;
-    let failed_backfills = "r.backfill IS NOT NULL AND COALESCE(r.state, '') = 'FAILED'".to_owned();
-    let mut rare_runs = listing::load(db, &[listing::unfinished(None), failed_backfills.into()])?;
-    let mut with_backfills: Vec<_> = rare_runs.iter().filter(|run| run.is_backfill).map(|run| run.job_key).collect();
-    with_backfills.sort_unstable();
-    with_backfills.dedup();
-    let backfills = Vec::from_iter(facts::backfills_sql(&with_backfills));
-    rare_runs.extend(listing::load(db, &backfills)?);
-
-    let controls = controls::read(db, None)?;
-    let with_rules = settings.own_jobs.iter().filter(|(_, job)| job.settings.alerts.is_some()).map(|(name, _)| name);
-    let named: HashMap<_, _> = with_rules
-        .chain(controls.iter().map(|controls| &controls.job_name))
-        .map(|name| (job_key(name), name))
-        .collect();
-
-    let mut is_unsettled: HashMap<_, _> = named.keys().map(|key| (*key, false)).collect();
-    is_unsettled.extend(db.rows(candidates)?.into_iter().map(|job| (job.job_key, job.is_unsettled)));
-    is_unsettled.extend(rare_runs.iter().map(|run| (run.job_key, true)));
-    let mut jobs = BTreeMap::new();
-    for job in read_jobs(db, Some(&Vec::from_iter(is_unsettled.keys().copied())))? {
-        let mut draft = Draft::new(&job.name, now_ms);
-        // A database that lacks some of a name's characters has it with escapes.
-        draft.key = job.key;
-        let has_more = job.recent.len() == RECENT_RUNS;
-        draft.add(job.recent);
-        jobs.insert(job.key, Job { draft, is_unsettled: is_unsettled[&job.key], has_more });
+pub(super) fn by_job(rows: Vec<PlacedRun>) -> Result<BTreeMap<i64, Vec<(i64, StoredRun)>>> {
+    let mut unfinished = BTreeMap::<_, Vec<_>>::new();
+    for (key, order_key, row) in rows {
+        unfinished.entry(row.job_key()).or_default().push((order_key, StoredRun::read((key, row))?));
     }
-    for (key, name) in named {
-        jobs.entry(key).or_insert_with(|| Job {
-            draft: Draft::new(name, now_ms),
-            is_unsettled: false,
-            has_more: false,
-        });
-    }
-    for controls in &controls {
-        jobs.entry(job_key(&controls.job_name)).and_modify(|job| controls.apply(&mut job.draft.facts));
-    }
-    facts::distribute(&mut drafts(&mut jobs, |_| true), rare_runs);
-    Ok(jobs)
+    unfinished.values_mut().for_each(|runs| runs.sort_by_key(|(order_key, _)| *order_key));
+    Ok(unfinished)
 }
 
-fn survey(db: &mut Db, settings: &Settings) -> Result<Survey> {
+/// Those of a job's unfinished runs that are stored as running.
+pub(super) fn running(unfinished: Option<&Vec<(i64, StoredRun)>>, now_ms: i64) -> Vec<TimedRun> {
+    let running = unfinished.into_iter().flatten().filter(|(_, run)| run.record.state == State::Running);
+    running.map(|(order_key, run)| timed(Arc::new(run.record.clone()), *order_key, now_ms)).collect()
+}
+
+/// Reads the job `only`, or else the watched jobs, those with unfinished runs, and those that are `named`.
+pub(super) fn read<'a>(db: &mut Db, only: Option<&str>, named: impl Iterator<Item = &'a str>) -> Result<Rows> {
+    let states = alert_jobs::table.select((alert_jobs::job_key, alert_jobs::job_name, alert_jobs::state));
+    let open =
+        job_alerts::table.filter(job_alerts::resolved_ms.is_null()).select((job_alerts::job_key, job_alerts::detail));
+    let owed = deliveries::table.select((deliveries::job_key, deliveries::detail, deliveries::notice));
+    let unsent = deliveries::status.eq_any([Status::Waiting, Status::SetAside].map(status_name));
+    let only_key = only.map(job_key);
+    let (first, open, owed, unfinished) = match only_key {
+        Some(key) => (
+            request!(db, states.filter(alert_jobs::job_key.eq(key)) => StateRow)?,
+            request!(db, open.filter(job_alerts::job_key.eq(key)) => (i64, String))?,
+            request!(db, owed.filter(deliveries::job_key.eq(key)) => (i64, String, Option<String>))?,
+            // `+ 0` keeps planners to the small index of deadlines.
+            request!(db, placed_runs!().filter(runs::deadline_ms.gt(0)).filter((runs::job_key + 0).eq(key)) => PlacedRun)?,
+        ),
+        None => (
+            request!(db, states.filter(alert_jobs::watched.eq(true)) => StateRow)?,
+            request!(db, open => (i64, String))?,
+            request!(db, owed.filter(unsent.clone()) => (i64, String, Option<String>))?,
+            request_unfinished(db)?,
+        ),
+    };
+    let last_check = checks::request_last(db)?;
     let now_ms = db.now()?;
-    let jobs = &mut gather(db, now_ms, settings)?;
-    // Backfills may have pushed every other run out of the latest few.
-    facts::read_by_state(db, &mut drafts(jobs, |job| job.has_more && job.draft.facts.last_regular().is_none()), &[])?;
+    let unfinished = by_job(db.rows(unfinished)?)?;
+    let mut jobs = BTreeMap::new();
+    let add = |jobs: &mut BTreeMap<_, _>, rows: Vec<StateRow>| -> Result<()> {
+        for (key, name, state) in rows {
+            let job = read_job(&name, &state, now_ms)?;
+            jobs.insert(key, (name, job));
+        }
+        Ok(())
+    };
+    add(&mut jobs, db.rows(first)?)?;
 
-    let ruling_run = |draft: &Draft| Vec::from_iter(draft.ruling_run().map(|run| run.id.clone()));
-    facts::read_records(db, &mut drafts(jobs, |_| true), ruling_run)?;
-    for draft in drafts(jobs, |_| true) {
-        draft.take_rules(settings.own_jobs.get(&*draft.facts.name).map(|job| &*job.settings));
+    let mut missing: BTreeMap<i64, &str> = named.map(|name| (job_key(name), name)).collect();
+    missing.extend(unfinished.iter().filter_map(|(key, runs)| Some((*key, &*runs.first()?.1.record.name))));
+    missing.extend(only_key.zip(only));
+    missing.retain(|key, _| !jobs.contains_key(key));
+    let mut requests = Vec::new();
+    for keys in Vec::from_iter(missing.keys().copied().filter(|key| Some(*key) != only_key)).chunks(JOBS_AT_ONCE) {
+        requests.push(request!(db, states.filter(alert_jobs::job_key.eq_any(keys)) => StateRow)?);
     }
-
-    let lacks_runs = |job: &Job| job.has_more && !job.draft.can_be_judged();
-    facts::read_by_state(db, &mut drafts(jobs, lacks_runs), &[])?;
-    for job in jobs.values_mut().filter(|job| job.has_more) {
-        job.draft.facts.may_have_more_failures = job.draft.lacks_first_failure();
+    for request in requests {
+        add(&mut jobs, db.rows(request)?)?;
     }
-    facts::read_overlaps(db, &mut drafts(jobs, |job| job.is_unsettled && job.has_more))?;
-    facts::read_records(db, &mut drafts(jobs, |_| true), |draft| draft.facts.records_to_judge())?;
-
-    let mut jobs: Vec<_> = std::mem::take(jobs).into_values().map(|job| job.draft.facts).collect();
-    controls::read_waits(db, &mut jobs.iter_mut().collect::<Vec<_>>())?;
-    jobs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    Ok(Survey { jobs, last_check: controls::last_check(db)?, now_ms })
+    for (key, name) in missing {
+        jobs.entry(key).or_insert_with(|| (name.to_owned(), JobAlerts::new(name.into(), Storage::History, now_ms)));
+    }
+    for (key, detail) in db.rows(open)? {
+        let Some((_, job)) = jobs.get_mut(&key) else { continue };
+        job.alerts.push(read_alert(&detail)?);
+    }
+    for (key, detail, notice) in db.rows(owed)? {
+        let Some((_, job)) = jobs.get_mut(&key) else { continue };
+        job.deliveries.push(read_delivery(&detail, notice.as_deref())?);
+    }
+    jobs.values_mut().for_each(|(_, job)| job.deliveries.sort_by_key(|delivery| delivery.number));
+    Ok(Rows { jobs, unfinished, last_check: db.rows(last_check)?.pop(), now_ms })
 }
 
-fn never_run(name: &str, own: Option<&JobSettings>) -> JobFacts {
-    let mut facts = JobFacts { name: name.into(), now_ms: ids::now_ms(), ..JobFacts::default() };
-    facts.take_rules(None, own);
-    facts
+/// The jobs that a section of the settings gives a schedule.
+fn scheduled<'a>(settings: &'a Settings, only: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+    let has_schedule =
+        |job: &gobblin_core::settings::Job| job.settings.alerts.as_ref().is_some_and(|rules| rules.expected.is_some());
+    let sections =
+        settings.own_jobs.iter().filter(move |(name, job)| only.is_none_or(|only| only == *name) && has_schedule(job));
+    sections.map(|(name, _)| name.as_str())
+}
+
+fn preview_schedule(job: &mut JobAlerts, settings: &Settings) {
+    if let Some(section) = settings.own_jobs.get(&*job.name) {
+        job.preview_schedule(&section.settings);
+    }
+}
+
+fn survey(db: &mut Db, settings: &Settings, only: Option<&str>) -> Result<Survey> {
+    let Rows { jobs, mut unfinished, last_check, now_ms } = read(db, only, scheduled(settings, only))?;
+    let mut survey = Survey { jobs: Vec::new(), last_check, now_ms };
+    for (key, (shown_name, mut job)) in jobs {
+        preview_schedule(&mut job, settings);
+        let mut running = Vec::new();
+        for (order_key, stored) in unfinished.remove(&key).unwrap_or_default() {
+            let stored_state = stored.record.state;
+            let run = timed(as_of(db, now_ms, stored)?.record, order_key, now_ms);
+            if run.record.state == State::Running {
+                running.push(run);
+            } else if run.record.state != stored_state {
+                job.preview_ending(&run);
+            }
+        }
+        job.pass_time(&running);
+        job.name = shown_name.into();
+        survey.jobs.push(SurveyedJob { alerts: job, is_running: !running.is_empty() });
+    }
+    Ok(survey)
 }
 
 /// With no tables yet, there are only the jobs of the settings.
-fn without_history(settings: &Settings) -> Survey {
-    let jobs = settings.own_jobs.iter().map(|(name, job)| never_run(name, Some(&job.settings))).collect();
-    Survey { jobs, last_check: None, now_ms: ids::now_ms() }
+fn without_history(settings: &Settings, only: Option<&str>) -> Survey {
+    let now_ms = ids::now_ms();
+    let awaited = |name: &str| {
+        let mut alerts = JobAlerts::new(name.into(), Storage::History, now_ms);
+        preview_schedule(&mut alerts, settings);
+        SurveyedJob { alerts, is_running: false }
+    };
+    Survey { jobs: scheduled(settings, only).map(awaited).collect(), last_check: None, now_ms }
 }
 
 impl Store {
-    /// The jobs that may need attention. Their sections in `settings` win over the rules of their last runs.
-    pub fn survey(&mut self, settings: &Settings) -> Result<Survey, HistoryError> {
-        Ok(self.call(|db| survey(db, settings).map(Some))?.unwrap_or_else(|| without_history(settings)))
-    }
-
-    /// One job as it is now, likewise.
-    pub fn job_facts(&mut self, job: &str, settings: &Settings) -> Result<JobFacts, HistoryError> {
-        let own = settings.own_jobs.get(job).map(|job| &*job.settings);
-        Ok(self.call(|db| facts::current(db, job, own).map(Some))?.unwrap_or_else(|| never_run(job, own)))
-    }
-
-    /// The resolved alerts among a job's latest runs, the latest first.
-    pub fn past_alerts(&mut self, job: &str) -> Result<Vec<PastAlert>, HistoryError> {
-        Ok(past_alerts(&self.call(|db| facts::recent(db, job, RUNS_LOOKED_BACK))?))
-    }
-
-    /// A sentence on each name in the rules of `job` that none of its latest runs has had.
-    pub fn unknown_names(&mut self, job: &JobFacts) -> Result<Vec<String>, HistoryError> {
-        // The runs at hand usually have them all.
-        let at_hand: Vec<_> = job.runs.iter().filter_map(|run| run.record.as_deref()).collect();
-        if condition::unknown_names(&job.rules, &at_hand).is_empty() {
-            return Ok(Vec::new());
-        }
-        let recent = self.call(|db| facts::recent(db, &job.name, RUNS_LOOKED_BACK))?;
-        // A run that has failed may just not have come as far as a stage.
-        if !recent.runs.iter().any(RunFacts::is_success) {
-            return Ok(Vec::new());
-        }
-        let runs: Vec<_> = recent.runs.iter().filter_map(|run| run.record.as_deref()).collect();
-        Ok(condition::unknown_names(&job.rules, &runs))
+    /// The job `only`, or else all that may need attention. `settings` adds the schedules that nobody has stored yet.
+    pub fn survey(&mut self, settings: &Settings, only: Option<&str>) -> Result<Survey, HistoryError> {
+        Ok(self.call(|db| survey(db, settings, only).map(Some))?.unwrap_or_else(|| without_history(settings, only)))
     }
 }

@@ -1,6 +1,6 @@
 //! Version 2 of the API of Prometheus's Alertmanager.
 
-use gobblin_alerts::Topic;
+use gobblin_alerts::{PagerKey, Topic};
 use gobblin_core::model::ids;
 use gobblin_core::support::secrets::Secret;
 use http::{HeaderMap, Uri};
@@ -12,6 +12,8 @@ use crate::message::{Message, rfc_3339};
 const PATH: &str = "/api/v2/alerts";
 /// An alert ends by itself after this, unless it is posted again. It outlasts a week with no `gobblin check`.
 const LIFETIME_MS: i64 = 8 * 86_400_000;
+/// How far this machine's clock may be from Alertmanager's.
+const MAX_SKEW_MS: i64 = 60_000;
 const TEST_LIFETIME_MS: i64 = 5 * 60_000;
 
 pub(super) struct Alertmanager {
@@ -39,9 +41,10 @@ impl Service for Alertmanager {
     fn body(&self, message: &Message) -> Value {
         let notice = &message.notice;
         let now_ms = ids::now_ms();
-        let since_ms = notice.topic.alerts().first().map_or(now_ms, |alert| alert.since_ms).min(now_ms);
+        let since_ms = notice.topic.alerts().first().map_or(now_ms, |alert| alert.opened_ms).min(now_ms + MAX_SKEW_MS);
         let end_ms = match notice.topic {
-            _ if message.resolves() => now_ms,
+            // Alertmanager keeps the later end, unless the new one has passed by its own clock or is no later than the start.
+            _ if message.resolves() => since_ms.max(now_ms - MAX_SKEW_MS),
             Topic::Test => now_ms + TEST_LIFETIME_MS,
             _ => now_ms + LIFETIME_MS,
         };
@@ -52,6 +55,9 @@ impl Service for Alertmanager {
             "startsAt": rfc_3339(since_ms),
             "endsAt": rfc_3339(end_ms),
         });
+        if let PagerKey::Alert(id) = notice.key {
+            alert["labels"]["gobblin_id"] = format!("{id:016x}").into();
+        }
         if let Some(link) = message.link() {
             alert["generatorURL"] = link.into();
         }

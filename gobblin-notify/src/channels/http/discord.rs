@@ -26,7 +26,9 @@ impl Discord {
         let others =
             url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty() && !pair.starts_with("wait="));
         let query: Vec<_> = others.chain(["wait=true"]).collect();
-        Ok(Self(with_path(url, url.path(), Some(&query.join("&")))?))
+        // With no version in the path, Discord takes an old one, which gives its waits in milliseconds.
+        let path = url.path().replacen("/api/webhooks/", "/api/v10/webhooks/", 1);
+        Ok(Self(with_path(url, &path, Some(&query.join("&")))?))
     }
 }
 
@@ -36,7 +38,11 @@ impl Service for Discord {
     }
 
     fn body(&self, message: &Message) -> Value {
-        let paragraphs = fit_all(&message.paragraphs(), Syntax::Discord, DESCRIPTION_LIMIT);
+        // Discord refuses a whole message whose link has a host with no dot, so such a link is only text.
+        let has_full_host =
+            |link: &String| link.parse::<Uri>().is_ok_and(|url| url.host().is_some_and(|host| host.contains('.')));
+        let (link, bare_link): (Vec<_>, Vec<_>) = message.link().into_iter().partition(has_full_host);
+        let paragraphs = fit_all(&[message.paragraphs(), bare_link].concat(), Syntax::Discord, DESCRIPTION_LIMIT);
         let mut embed = json!({
             "title": fit(&message.title(), Syntax::Discord, TITLE_LIMIT),
             "color": if message.is_bad_news() { RED } else { GREEN },
@@ -44,7 +50,7 @@ impl Service for Discord {
         if !paragraphs.is_empty() {
             embed["description"] = paragraphs.join("\n\n").into();
         }
-        if let Some(link) = message.link() {
+        if let Some(link) = link.into_iter().next() {
             embed["url"] = link.into();
         }
         json!({ "embeds": [embed], "allowed_mentions": { "parse": [] } })

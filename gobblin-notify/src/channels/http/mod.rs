@@ -13,6 +13,8 @@ mod webhook;
 use std::io;
 use std::time::Duration;
 
+use gobblin_alerts::{MailReceipt, Topic};
+use gobblin_core::model::{ChannelKind, JobSettings, Subscriber};
 use gobblin_core::settings::{ChannelSettings, ChannelType};
 use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::MASK;
@@ -20,7 +22,7 @@ use gobblin_core::support::text;
 use gobblin_net::http::{Response, status_line};
 
 use self::service::{Service, SettingFault};
-pub(crate) use self::webhook::MAX_TASKS;
+use super::channel::{Channel, ChannelError};
 use super::endpoint::{self, Endpoint, PostError};
 use crate::message::Message;
 
@@ -47,32 +49,6 @@ pub fn check_channel(settings: &ChannelSettings) -> Result<(), (&'static str, St
     service(settings).map(drop)
 }
 
-/// Why a message did not go.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ChannelError {
-    /// The server is down. Trying again may help.
-    #[error("{0}")]
-    Outage(String),
-    /// As an outage, but the message may yet arrive.
-    #[error("{0}")]
-    Unanswered(String),
-    /// The server takes no more for this long.
-    #[error("{0}; it is to be tried again in {wait}", wait = text::duration(*.1))]
-    Throttled(String, Duration),
-    /// The settings do not suit the server. The message can go once they are mended.
-    #[error("{0}")]
-    Mismatch(String),
-    /// The server will never take this message.
-    #[error("{0}")]
-    Refused(String),
-    /// Another process has claimed the job's messages, and may yet fail.
-    #[error("another process is sending this job's messages")]
-    Held,
-    /// What has been sent is recorded in history, which is out of reach.
-    #[error("{0}")]
-    History(String),
-}
-
 impl From<PostError> for ChannelError {
     fn from(error: PostError) -> Self {
         match error {
@@ -83,7 +59,8 @@ impl From<PostError> for ChannelError {
     }
 }
 
-pub(crate) struct Channel {
+pub struct HttpChannel {
+    subscriber: Subscriber,
     service: Box<dyn Service>,
     endpoint: Endpoint,
     /// What the keys of its settings start with.
@@ -92,7 +69,7 @@ pub(crate) struct Channel {
     secret_parts: Vec<String>,
 }
 
-impl Channel {
+impl HttpChannel {
     pub fn new(settings: &ChannelSettings, environment: &Environment) -> io::Result<Self> {
         let service = service(settings).map_err(|(_, problem)| io::Error::other(problem))?;
         let prefix = format!("alert.channel.{}", settings.name);
@@ -102,10 +79,21 @@ impl Channel {
         let parts = after_host.split(['/', '?', '&', '=']).filter(|part| part.len() >= 6);
         let mut secret_parts: Vec<_> = parts.map(String::from).collect();
         secret_parts.sort_by_key(|part| std::cmp::Reverse(part.len()));
-        Ok(Self { service, endpoint, prefix, secret_parts })
+        Ok(Self { subscriber: settings.subscriber(), service, endpoint, prefix, secret_parts })
     }
 
-    pub fn send(&mut self, message: &Message) -> Result<(), ChannelError> {
+    /// Sends a message that only shows that the channel works, and takes it back from a pager.
+    pub fn test(&mut self, serve_url: Option<String>) -> Result<(), ChannelError> {
+        let mut message = Message::test(serve_url);
+        self.post(&message)?;
+        if self.subscriber.kind == ChannelKind::Pager {
+            message.notice.topic = Topic::Recovery(Vec::new());
+            self.post(&message)?;
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, message: &Message) -> Result<(), ChannelError> {
         let body = self.service.body(message).to_string();
         let headers = self.service.headers(message, &body);
         let response = self.endpoint.post("application/json", headers, body.as_bytes())?;
@@ -135,7 +123,7 @@ impl Channel {
                 return ChannelError::Throttled(said, self.service.wait(response).min(MAX_WAIT));
             }
             (504, _) => return ChannelError::Unanswered(said),
-            (408 | 500.., _) => return ChannelError::Outage(said),
+            (408 | 500.., _) => return ChannelError::Failed(said),
             (407, _) => {
                 return ChannelError::Mismatch(format!("{said}; give the user and the password in the proxy's URL"));
             }
@@ -145,5 +133,27 @@ impl Channel {
             _ => format!("check {prefix}.type, .url and .secret"),
         };
         ChannelError::Refused(format!("{said}; {fix}"))
+    }
+}
+
+impl Channel for HttpChannel {
+    fn name(&self) -> &str {
+        &self.subscriber.name
+    }
+
+    fn label(&self) -> String {
+        format!("the channel `{}`", self.subscriber.name)
+    }
+
+    fn kind(&self) -> ChannelKind {
+        self.subscriber.kind
+    }
+
+    fn subscriber(&self, _: &JobSettings) -> Option<Subscriber> {
+        Some(self.subscriber.clone())
+    }
+
+    fn send(&mut self, message: &Message) -> Result<Option<MailReceipt>, ChannelError> {
+        self.post(message).map(|()| None)
     }
 }

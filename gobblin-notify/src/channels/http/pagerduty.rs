@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gobblin_alerts::{Kind, Topic};
+use gobblin_alerts::{Kind, PagerKey, Topic};
 use gobblin_core::model::ids;
 use gobblin_core::support::secrets::Secret;
 use gobblin_core::support::text::fingerprint;
@@ -36,8 +36,11 @@ impl Service for PagerDuty {
 
     fn body(&self, message: &Message) -> Value {
         let notice = &message.notice;
-        // A slug is short and plain, but two jobs' may be the same but for a short fingerprint.
-        let key = format!("gobblin/{}/{}/{:016x}", ids::slug(&notice.job), message.kind(), fingerprint(&notice.job));
+        let identity = match notice.key {
+            PagerKey::Alert(id) => id,
+            PagerKey::Released => fingerprint(&notice.job),
+        };
+        let key = format!("gobblin/{}/{}/{identity:016x}", ids::slug(&notice.job), message.kind());
         let routing_key = self.routing_key.expose();
         if message.resolves() {
             return json!({ "routing_key": routing_key, "event_action": "resolve", "dedup_key": key });

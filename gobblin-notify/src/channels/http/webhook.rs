@@ -3,7 +3,7 @@
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
-use gobblin_alerts::Topic;
+use gobblin_alerts::{Resolution, Topic};
 use gobblin_core::model::{ids, report};
 use gobblin_core::support::secrets::Secret;
 use http::{HeaderMap, HeaderValue, Uri};
@@ -12,8 +12,6 @@ use serde_json::{Value, json};
 use super::service::{Service, SettingFault};
 use crate::message::{Message, rfc_3339};
 
-/// The most tasks that a report lists.
-pub(crate) const MAX_TASKS: usize = 20;
 /// The specification advises bodies of under 20 kB, so tasks give way to that.
 const MAX_BYTES: usize = 20_000;
 
@@ -53,8 +51,8 @@ impl Service for Webhook {
         let event = match notice.topic {
             Topic::Alert(_) => "alert",
             Topic::Reminder(_) => "reminder",
-            Topic::Recovery(_) | Topic::Retirement(_) => "recovery",
-            Topic::Notification => "notification",
+            Topic::Recovery(_) => "recovery",
+            Topic::Notification | Topic::Burst { .. } => "notification",
             Topic::Test => "test",
         };
         let usual = notice
@@ -66,6 +64,8 @@ impl Service for Webhook {
             "data": {
                 "job name": notice.job,
                 "alert": notice.topic.alerts().first().map(|alert| alert.name()),
+                "alert id": notice.topic.alerts().first().map(|alert| format!("{:016x}", alert.id)),
+                "resolution": message.resolution().map(Resolution::describe),
                 "summary": message.title(),
                 "cause": message.cause(),
                 "failures": message.failures(),
@@ -76,7 +76,7 @@ impl Service for Webhook {
             },
         });
         let Some(run) = &notice.run else { return body };
-        let mut listed = message.tasks.len().min(MAX_TASKS);
+        let mut listed = message.tasks.len();
         loop {
             body["data"]["report"] = json!(report::with_tasks(run.clone(), message.tasks[..listed].iter().cloned()));
             if listed == 0 || body.to_string().len() < MAX_BYTES {

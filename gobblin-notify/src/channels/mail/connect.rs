@@ -19,8 +19,8 @@ use lettre::transport::smtp::extension::ClientId;
 use rustls::CertificateError;
 
 use super::address::ascii_domain;
-use super::error::MailError;
 use super::oauth::Tokens;
+use crate::channels::channel::ChannelError;
 
 /// The mail server, and the means to log in to it.
 pub(crate) struct Server {
@@ -38,7 +38,7 @@ impl Server {
     }
 
     /// Connects and logs in.
-    pub fn open(&self, timeout: Duration) -> Result<SmtpConnection, MailError> {
+    pub fn open(&self, timeout: Duration) -> Result<SmtpConnection, ChannelError> {
         let server = &self.settings;
         let (user, tokens) = match (&server.login, &self.tokens) {
             (Some((user, _)), Some(tokens)) => (user, &mut *lock(tokens)),
@@ -49,7 +49,7 @@ impl Server {
             let fix = tokens.refusal_fix();
             match open(server, timeout, |connection| log_in_by_token(connection, user, &token, fix)) {
                 // A token may be revoked before its time.
-                Err(MailError::Refused(_)) if !is_new => tokens.forget(),
+                Err(ChannelError::Refused(_)) if !is_new => tokens.forget(),
                 outcome => return outcome.inspect_err(|_| tokens.forget()),
             }
         }
@@ -60,13 +60,13 @@ impl Server {
 fn open(
     server: &MailServer,
     timeout: Duration,
-    log_in: impl FnOnce(&mut SmtpConnection) -> Result<(), MailError>,
-) -> Result<SmtpConnection, MailError> {
+    log_in: impl FnOnce(&mut SmtpConnection) -> Result<(), ChannelError>,
+) -> Result<SmtpConnection, ChannelError> {
     let host = ascii_domain(&server.host);
     let tls = if server.tls == MailTls::None { None } else { Some(Tls::new(server, &host)?) };
     let addresses: Vec<_> = (&*host, server.port)
         .to_socket_addrs()
-        .map_err(|error| MailError::Outage(format!("{error}; check email.host")))?
+        .map_err(|error| ChannelError::Outage(format!("{error}; check email.host")))?
         .collect();
     let hello = client_id(&ids::host(), &addresses);
     let from_the_start = match (&tls, server.tls) {
@@ -128,15 +128,15 @@ struct Tls {
 }
 
 impl Tls {
-    fn new(server: &MailServer, host: &str) -> Result<Self, MailError> {
+    fn new(server: &MailServer, host: &str) -> Result<Self, ChannelError> {
         let verifier = Verifier::new(server.ca_file.as_deref(), Check::Identity)
-            .map_err(|error| MailError::Mismatch(format!("{}; check email.ca.file", text::with_causes(&error))))?;
+            .map_err(|error| ChannelError::Mismatch(format!("{}; check email.ca.file", text::with_causes(&error))))?;
         let parameters = TlsParameters::builder(host.to_owned())
             .certificate_store(CertificateStore::None)
             .dangerous_accept_invalid_certs(true)
             .dangerous_accept_invalid_hostnames(true)
             .build_rustls()
-            .map_err(|error| MailError::Mismatch(text::with_causes(&error)))?;
+            .map_err(|error| ChannelError::Mismatch(text::with_causes(&error)))?;
         Ok(Self { parameters, verifier })
     }
 
@@ -146,17 +146,17 @@ impl Tls {
         server: &MailServer,
         host: &str,
         hello: &ClientId,
-    ) -> Result<(), MailError> {
+    ) -> Result<(), ChannelError> {
         if server.tls == MailTls::StartTls {
             if !connection.can_starttls() {
                 let fix = "use its port 587, or for a trusted relay with no login write email.tls=none";
-                return Err(MailError::Mismatch(format!("the server does not offer STARTTLS; {fix}")));
+                return Err(ChannelError::Mismatch(format!("the server does not offer STARTTLS; {fix}")));
             }
             connection.starttls(&self.parameters, hello).map_err(|error| opening_error(&error, server))?;
         }
         let chain = connection.certificate_chain().map_err(|error| opening_error(&error, server))?;
         self.verifier.verify_chain(&chain, host).map_err(|error| {
-            MailError::Mismatch(format!("{}; {}", text::with_causes(&error), certificate_fix(&error, server)))
+            ChannelError::Mismatch(format!("{}; {}", text::with_causes(&error), certificate_fix(&error, server)))
         })
     }
 }
@@ -179,11 +179,13 @@ fn certificate_fix(error: &TlsError, server: &MailServer) -> &'static str {
     }
 }
 
-fn log_in(connection: &mut SmtpConnection, server: &MailServer) -> Result<(), MailError> {
+fn log_in(connection: &mut SmtpConnection, server: &MailServer) -> Result<(), ChannelError> {
     let Some((user, MailCredential::Password(password))) = &server.login else { return Ok(()) };
     if connection.server_info().get_auth_mechanism(DEFAULT_MECHANISMS).is_none() {
         let fix = if connection.can_starttls() { "write email.tls=starttls" } else { "leave out email.user" };
-        return Err(MailError::Mismatch(format!("the server offers no login by PLAIN or LOGIN on this link; {fix}")));
+        return Err(ChannelError::Mismatch(format!(
+            "the server offers no login by PLAIN or LOGIN on this link; {fix}"
+        )));
     }
     let credentials = Credentials::new(user.clone(), password.expose().into());
     let Err(error) = connection.auth(DEFAULT_MECHANISMS, &credentials) else { return Ok(()) };
@@ -199,40 +201,40 @@ fn log_in(connection: &mut SmtpConnection, server: &MailServer) -> Result<(), Ma
     Err(classify(&error, fix))
 }
 
-fn log_in_by_token(connection: &mut SmtpConnection, user: &str, token: &Secret, fix: &str) -> Result<(), MailError> {
+fn log_in_by_token(connection: &mut SmtpConnection, user: &str, token: &Secret, fix: &str) -> Result<(), ChannelError> {
     if !connection.server_info().supports_auth_mechanism(Mechanism::Xoauth2) {
         let fix = if connection.can_starttls() { "write email.tls=starttls" } else { "log in with email.password" };
-        return Err(MailError::Mismatch(format!("the server offers no login by XOAUTH2 on this link; {fix}")));
+        return Err(ChannelError::Mismatch(format!("the server offers no login by XOAUTH2 on this link; {fix}")));
     }
     let credentials = Credentials::new(user.into(), token.expose().into());
     let Err(error) = connection.auth(&[Mechanism::Xoauth2], &credentials) else { return Ok(()) };
     let said = text::with_causes(&error).replace(token.expose(), MASK);
     // Gmail refuses with a challenge, which lettre takes for an error of its own.
     if error.is_client() {
-        return Err(MailError::Refused(fix.to_owned()));
+        return Err(ChannelError::Refused(fix.to_owned()));
     }
-    Err(if error.is_permanent() { MailError::Refused(format!("{said}; {fix}")) } else { MailError::Outage(said) })
+    Err(if error.is_permanent() { ChannelError::Refused(format!("{said}; {fix}")) } else { ChannelError::Outage(said) })
 }
 
-fn classify(error: &SmtpError, fix: &str) -> MailError {
+fn classify(error: &SmtpError, fix: &str) -> ChannelError {
     let said = format!("{}{fix}", text::with_causes(error));
-    if error.is_permanent() { MailError::Refused(said) } else { MailError::Outage(said) }
+    if error.is_permanent() { ChannelError::Refused(said) } else { ChannelError::Outage(said) }
 }
 
 /// For the steps in which a wrong port or mode shows.
-fn opening_error(error: &SmtpError, server: &MailServer) -> MailError {
+fn opening_error(error: &SmtpError, server: &MailServer) -> ChannelError {
     let said = text::with_causes(error);
     let port = server.port;
     if error.status().is_some() {
         classify(error, "")
     } else if said.contains("corrupt message") {
-        MailError::Mismatch(format!(
+        ChannelError::Mismatch(format!(
             "{said}; port {port} does not start with TLS, so write email.tls=starttls, or use port 465"
         ))
     } else if said.contains("certificate") {
-        MailError::Mismatch(format!("{said}; the server needs a new X.509 version 3 certificate"))
+        ChannelError::Mismatch(format!("{said}; the server needs a new X.509 version 3 certificate"))
     } else if server.tls != MailTls::Tls && is_silence(error) && !said.contains("too large") {
-        MailError::Outage(format!("no greeting came; if port {port} starts with TLS, write email.tls=tls"))
+        ChannelError::Outage(format!("no greeting came; if port {port} starts with TLS, write email.tls=tls"))
     } else {
         classify(error, "; check email.host and email.smtp.port")
     }

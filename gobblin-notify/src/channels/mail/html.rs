@@ -44,6 +44,7 @@ pub(crate) fn render(message: &Message) -> String {
                 @if let Some(cause) = message.cause() {
                     div style={ (CODE) ";padding:12px;background:" (tint) ";border-left:4px solid " (ink) } { (text::clip(&cause, CAUSE_BYTES)) }
                 }
+                @for title in message.gathered() { div style=(ROW) { (title) } }
                 @if let Some(url) = message.page_url().and(message.link()) {
                     p { a href=(url) style=(LINK) { (message.link_label()) } }
                 }

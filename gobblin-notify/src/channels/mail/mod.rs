@@ -3,7 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod compose;
 pub(crate) mod connect;
-pub(crate) mod error;
 mod html;
+pub(crate) mod mailer;
 pub(crate) mod oauth;
 pub(crate) mod smtp;

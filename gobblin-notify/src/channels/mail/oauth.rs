@@ -15,7 +15,7 @@ use http::HeaderMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::error::MailError;
+use crate::channels::channel::ChannelError;
 use crate::channels::endpoint::{self, Endpoint, PostError};
 
 /// Microsoft 365 is the one large service that grants mail to client credentials, and it needs this scope.
@@ -69,7 +69,7 @@ impl Tokens {
     }
 
     /// A token that is believed to be good, and whether it is new.
-    pub fn get(&mut self) -> Result<(Secret, bool), MailError> {
+    pub fn get(&mut self) -> Result<(Secret, bool), ChannelError> {
         match &self.current {
             Some((token, until)) if Instant::now() < *until => Ok((token.clone(), false)),
             _ => Ok((self.fetch()?, true)),
@@ -81,7 +81,7 @@ impl Tokens {
     }
 
     /// Uses a refresh token that has been idle for a week, which keeps it alive or shows that it is not.
-    pub fn keep_alive(&mut self) -> Result<(), MailError> {
+    pub fn keep_alive(&mut self) -> Result<(), ChannelError> {
         let idle = fs::metadata(&self.file).and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
         if self.settings.refresh_token.is_some() && idle.is_none_or(|idle| idle > MAX_IDLE) {
             self.fetch()?;
@@ -100,7 +100,7 @@ impl Tokens {
         }
     }
 
-    fn fetch(&mut self) -> Result<Secret, MailError> {
+    fn fetch(&mut self) -> Result<Secret, ChannelError> {
         let replacement = fs::read_to_string(&self.file).ok().filter(|token| !token.is_empty());
         let first = self.settings.refresh_token.as_ref().map(|token| token.expose().to_owned());
         let refresh_token = first.as_ref().map(|first| replacement.as_ref().unwrap_or(first));
@@ -121,7 +121,7 @@ impl Tokens {
         Ok(token)
     }
 
-    fn ask(&mut self, refresh_token: Option<&str>) -> Result<Response, MailError> {
+    fn ask(&mut self, refresh_token: Option<&str>) -> Result<Response, ChannelError> {
         let OAuth { client_id, client_secret, scope, .. } = &self.settings;
         let fields = [
             ("grant_type", Some(if refresh_token.is_some() { "refresh_token" } else { "client_credentials" })),
@@ -137,22 +137,22 @@ impl Tokens {
         self.endpoint.post("application/x-www-form-urlencoded", HeaderMap::new(), form.as_bytes()).map_err(|error| {
             match error {
                 PostError::Outage(cause) | PostError::Unanswered(cause) => {
-                    MailError::Outage(format!("email.oauth.token.url gave no token: {cause}"))
+                    ChannelError::Outage(format!("email.oauth.token.url gave no token: {cause}"))
                 }
-                PostError::Mismatch(cause) => MailError::Mismatch(format!("no token can be had: {cause}")),
+                PostError::Mismatch(cause) => ChannelError::Mismatch(format!("no token can be had: {cause}")),
             }
         })
     }
 
     /// The mail is kept in either case, as it can go once the settings are mended.
-    fn failure(&self, response: &Response, grant: &Grant, replacement: Option<&str>) -> MailError {
+    fn failure(&self, response: &Response, grant: &Grant, replacement: Option<&str>) -> ChannelError {
         let words = grant.error_description.lines().next().unwrap_or_default();
         let words = replacement.map_or(words.to_owned(), |token| words.replace(token, MASK));
         let said =
             format!("{} {} {}", status_line(response.status), text::clip(&grant.error, 100), text::clip(&words, 400));
         let said = format!("email.oauth.token.url gave no token: {}", said.trim_end());
         let fix = match grant.error.as_str() {
-            _ if response.status == 429 || response.status >= 500 => return MailError::Outage(said),
+            _ if response.status == 429 || response.status >= 500 => return ChannelError::Outage(said),
             "invalid_grant" if self.settings.refresh_token.is_some() => {
                 "the refresh token has expired or was revoked; authorise the application again, and put the new one \
                  in email.oauth.refresh.token"
@@ -163,6 +163,6 @@ impl Tokens {
             "invalid_scope" => "check email.oauth.scope",
             _ => "check email.oauth.token.url and the other email.oauth settings",
         };
-        MailError::Mismatch(format!("{said}; {fix}"))
+        ChannelError::Mismatch(format!("{said}; {fix}"))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gobblin_alerts::MailReceipt;
 use gobblin_core::settings::MailServer;
 use gobblin_core::support::text;
 use lettre::Address;
@@ -9,20 +10,20 @@ use lettre::transport::smtp::Error as SmtpError;
 use lettre::transport::smtp::client::SmtpConnection;
 use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
 use lettre::transport::smtp::extension::{Extension, MailParameter};
-use serde::{Deserialize, Serialize};
 
 use super::connect::{self, Server};
-use super::error::MailError;
+use crate::channels::channel::ChannelError;
 
 /// Some servers hold their greeting back for seconds, to catch spammers.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
+/// The most that the opening of a link or the reply to one command may take in all.
+pub(crate) const STEP_DEADLINE: Duration = Duration::from_secs(30);
 /// A server may scan a mail before it answers, and giving up early would send it twice.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(120);
 /// The reply with which a server closes the connection.
 const CLOSING: u16 = 421;
 
 /// A mail as it goes to the server.
-#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Outgoing {
     pub from: String,
     pub to: Vec<String>,
@@ -30,32 +31,17 @@ pub(crate) struct Outgoing {
     pub content: String,
 }
 
-/// What became of a mail.
-#[derive(Default)]
-pub(crate) struct Receipt {
-    pub has_reached_someone: bool,
-    /// The recipients to try again later.
-    pub deferred: Vec<String>,
-    /// Why they were deferred.
-    pub deferrals: Vec<String>,
-    /// Why other recipients will never have it.
-    pub refusals: Vec<String>,
+/// Is told that a step begins, and how much longer than usual that may take. It says whether anyone still waits.
+pub(crate) type Pace<'a> = &'a dyn Fn(Duration) -> bool;
+
+fn defer(receipt: &mut MailReceipt, recipients: &[String], reason: String) {
+    receipt.deferred.extend_from_slice(recipients);
+    receipt.deferrals.push(reason);
 }
 
-impl Receipt {
-    /// The error to report if the server refused someone for good.
-    pub fn refusal(&self) -> Option<MailError> {
-        if self.refusals.is_empty() {
-            return None;
-        }
-        let others = if self.has_reached_someone { "; the other recipients have the mail" } else { "" };
-        Some(MailError::Refused(format!("{}{others}", self.refusals.join("; "))))
-    }
-
-    fn defer(&mut self, recipients: &[String], reason: String) {
-        self.deferred.extend_from_slice(recipients);
-        self.deferrals.push(reason);
-    }
+fn refuse(receipt: &mut MailReceipt, recipients: &[String], reason: String) {
+    receipt.refused.extend_from_slice(recipients);
+    receipt.refusals.push(reason);
 }
 
 #[derive(Clone, Copy)]
@@ -66,20 +52,21 @@ enum Step<'a> {
 }
 
 /// Fails only if the server cannot be used at all. Any later trouble is this mail's own, and is in the receipt.
-pub(crate) fn send(server: &Server, mail: &Outgoing) -> Result<Receipt, MailError> {
-    let from: Address = mail.from.parse().map_err(MailError::unusable)?;
-    let mut receipt = Receipt::default();
+pub(crate) fn send(server: &Server, mail: &Outgoing, pace: Pace<'_>) -> Result<MailReceipt, ChannelError> {
+    let from: Address = mail.from.parse().map_err(ChannelError::unusable)?;
+    let mut receipt = MailReceipt::default();
     let mut waiting = mail.to.clone();
-    while !waiting.is_empty() {
+    while !waiting.is_empty() && pace(Duration::ZERO) {
         let mut connection = match server.open(REPLY_TIMEOUT) {
             Ok(connection) => connection,
             Err(error) if waiting.len() == mail.to.len() => return Err(error),
             Err(error) => {
-                receipt.defer(&waiting, error.to_string());
+                defer(&mut receipt, &waiting, error.to_string());
                 break;
             }
         };
-        let mut transfer = Transfer { connection: &mut connection, server: &server.settings, receipt: &mut receipt };
+        let mut transfer =
+            Transfer { connection: &mut connection, server: &server.settings, receipt: &mut receipt, pace };
         waiting = transfer.run(&from, &waiting, &mail.content);
         connect::close(&mut connection);
     }
@@ -90,7 +77,8 @@ pub(crate) fn send(server: &Server, mail: &Outgoing) -> Result<Receipt, MailErro
 struct Transfer<'a> {
     connection: &'a mut SmtpConnection,
     server: &'a MailServer,
-    receipt: &'a mut Receipt,
+    receipt: &'a mut MailReceipt,
+    pace: Pace<'a>,
 }
 
 impl Transfer<'_> {
@@ -101,14 +89,20 @@ impl Transfer<'_> {
         if is_international && self.takes_utf8() {
             parameters.push(MailParameter::SmtpUtfEight);
         }
+        if !(self.pace)(Duration::ZERO) {
+            return Vec::new();
+        }
         if let Err(error) = self.connection.command(Mail::new(Some(from.clone()), parameters)) {
             self.note(&error, Step::Sender, recipients);
             return Vec::new();
         }
         let mut accepted = Vec::new();
         for (index, recipient) in recipients.iter().enumerate() {
+            if !(self.pace)(Duration::ZERO) {
+                return Vec::new();
+            }
             let Ok(address) = recipient.parse() else {
-                self.receipt.refusals.push(format!("{recipient} is not a mail address"));
+                refuse(self.receipt, std::slice::from_ref(recipient), format!("{recipient} is not a mail address"));
                 continue;
             };
             let Err(error) = self.connection.command(Rcpt::new(address, Vec::new())) else {
@@ -121,7 +115,7 @@ impl Transfer<'_> {
                 return accepted;
             }
         }
-        if !accepted.is_empty() {
+        if !accepted.is_empty() && (self.pace)(ACCEPT_TIMEOUT) {
             match self.send_content(content) {
                 Ok(()) => self.receipt.has_reached_someone = true,
                 Err(error) => self.note(&error, Step::Content, &accepted),
@@ -151,9 +145,9 @@ impl Transfer<'_> {
         };
         if error.is_permanent() {
             let fix = self.fix(error.status().map_or(0, u16::from), &said.to_ascii_lowercase(), step);
-            self.receipt.refusals.push(format!("{reason}; {fix}"));
+            refuse(self.receipt, recipients, format!("{reason}; {fix}"));
         } else {
-            self.receipt.defer(recipients, reason);
+            defer(self.receipt, recipients, reason);
         }
     }
 

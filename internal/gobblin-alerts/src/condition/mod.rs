@@ -7,12 +7,10 @@ mod tests;
 use std::time::Duration;
 
 use self::syntax::{Comparison, Expression, Operator};
-use super::run_facts::{FEWEST_TO_COMPARE, RunFacts};
-use gobblin_core::model::{AlertRules, Counts, RunRecord, TaskTotals};
+use crate::baseline::{MIN_BASELINE_RUNS, Sample, figure};
+use gobblin_core::model::{AlertRules, RunRecord};
+use gobblin_core::support::statistics::median;
 use gobblin_core::support::text;
-
-/// The names that lists of runs have figures for.
-const LISTED: [&str; 3] = ["records", "bytes", "duration"];
 
 /// A rule that has been read.
 #[derive(Debug)]
@@ -77,17 +75,25 @@ impl Condition {
         [terms_of(&self.left), terms_of(&self.right)].concat()
     }
 
-    pub(super) fn needs_baseline(&self) -> bool {
+    pub(crate) fn needs_baseline(&self) -> bool {
         self.terms().iter().any(|term| matches!(term, Expression::Usual(..)))
     }
 
-    /// Whether it needs more of earlier runs than their records, bytes and durations.
-    pub(super) fn needs_whole_baseline(&self) -> bool {
-        self.names().iter().any(|(name, is_usual)| *is_usual && !LISTED.contains(name))
+    /// The names within `usual(…)`.
+    pub fn usual_names(&self) -> Vec<String> {
+        self.names().into_iter().filter(|(_, is_usual)| *is_usual).map(|(name, _)| name.to_owned()).collect()
+    }
+
+    /// Whether `baseline` has enough runs with the figures that it compares with.
+    pub(crate) fn can_be_judged(&self, baseline: &[&Sample]) -> bool {
+        let has_enough =
+            |name: &String| baseline.iter().filter_map(|sample| sample.figure(name)).count() >= MIN_BASELINE_RUNS;
+        self.usual_names().iter().all(has_enough)
     }
 
     /// The rule with its figures, if it holds of `run`. It does not if it divides by 0, or lacks its baseline.
-    pub fn judge(&self, run: &RunFacts, baseline: &[&RunFacts]) -> Option<String> {
+    pub fn judge(&self, run: &RunRecord, baseline: &[&Sample]) -> Option<String> {
+        let run = &|name: &str| Some(figure(run, name).unwrap_or(0.0));
         let left = value(&self.left, run, baseline)?;
         let right = value(&self.right, run, baseline)?;
         if !(self.comparison)(&left, &right) {
@@ -123,22 +129,15 @@ fn terms_of(expression: &Expression) -> Vec<&Expression> {
     operands.flat_map(terms_of).collect()
 }
 
-fn value(expression: &Expression, run: &RunFacts, baseline: &[&RunFacts]) -> Option<f64> {
+/// `run` gives the figure of each name.
+fn value(expression: &Expression, run: &dyn Fn(&str) -> Option<f64>, baseline: &[&Sample]) -> Option<f64> {
     match expression {
         Expression::Number(number) => Some(*number),
-        Expression::Name(name) => match name.as_str() {
-            "records" => Some(run.figures.records as f64),
-            "bytes" => Some(run.figures.bytes as f64),
-            "duration" => Some(run.figures.duration_ms as f64 / 1000.0),
-            _ => Some(figure(run.record.as_ref()?, name).unwrap_or(0.0)),
-        },
+        Expression::Name(name) => run(name),
         Expression::Usual(_, inside) => {
-            let mut values: Vec<_> = baseline.iter().filter_map(|earlier| value(inside, earlier, &[])).collect();
-            values.sort_unstable_by(f64::total_cmp);
-            if values.len() < FEWEST_TO_COMPARE {
-                return None;
-            }
-            Some(values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]))
+            let values: Vec<_> =
+                baseline.iter().filter_map(|earlier| value(inside, &|name| earlier.figure(name), &[])).collect();
+            if values.len() < MIN_BASELINE_RUNS { None } else { median(values) }
         }
         Expression::Chain(first, steps) => {
             let mut result = value(first, run, baseline)?;
@@ -157,31 +156,6 @@ fn value(expression: &Expression, run: &RunFacts, baseline: &[&RunFacts]) -> Opt
             Some(result)
         }
     }
-}
-
-/// The figure of this name in the run or in one of its stages, unless the run has none.
-fn figure(run: &RunRecord, name: &str) -> Option<f64> {
-    let progress = &run.progress;
-    // Counters and stages may have dots in their own names, so each dot is tried.
-    let of_stage = || {
-        name.match_indices('.').find_map(|(at, _)| {
-            let stage = progress.stage(&name[..at])?;
-            figure_among(&stage.counts, stage.tasks, stage.duration_ms, &name[at + 1..])
-        })
-    };
-    figure_among(&progress.counts, progress.tasks, progress.duration_ms, name).or_else(of_stage)
-}
-
-fn figure_among(counts: &Counts, tasks: TaskTotals, duration_ms: u64, name: &str) -> Option<f64> {
-    let count = match name {
-        "records" => counts.records,
-        "bytes" => counts.bytes,
-        "duration" => return Some(duration_ms as f64 / 1000.0),
-        "tasks" => tasks.started,
-        "failed_tasks" => tasks.failed,
-        _ => *counts.named.get(name)?,
-    };
-    Some(count as f64)
 }
 
 /// `amount` in the unit of the figure called `name`.

@@ -1,8 +1,6 @@
-use std::sync::Arc;
-
 use super::*;
 use crate::examples::{moved, run};
-use gobblin_core::model::{StageRecord, State};
+use gobblin_core::model::{Counts, StageRecord, State, TaskTotals};
 
 /// Half an hour, 1,000 records, and the stages `extract` and `load.eu`.
 fn subject() -> RunRecord {
@@ -18,8 +16,8 @@ fn subject() -> RunRecord {
 }
 
 fn judge(rule: &str, earlier_records: &[u64]) -> Option<String> {
-    let earlier: Vec<_> = earlier_records.iter().map(|records| RunFacts::of(&Arc::new(moved(0, *records)))).collect();
-    Condition::parse(rule).unwrap().judge(&RunFacts::of(&Arc::new(subject())), &Vec::from_iter(&earlier))
+    let earlier: Vec<_> = earlier_records.iter().map(|records| Sample::new(&moved(0, *records), 0, [])).collect();
+    Condition::parse(rule).unwrap().judge(&subject(), &Vec::from_iter(&earlier))
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub enum Expectation {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AlertRules {
-    /// `job.max.failures`, if it is above 1.
+    /// `job.max.failures`, if it is set.
     #[serde(skip_serializing_if = "is_default")]
     pub max_failures: Option<u32>,
     /// `alert.min.records`.
@@ -63,6 +63,15 @@ pub struct AlertRules {
     /// `alert.channels`. `None` stands for all.
     #[serde(skip_serializing_if = "is_default")]
     pub channels: Option<Vec<String>>,
+    /// `alert.repeat.interval`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeat_interval: Option<Duration>,
+    /// `alert.cancelled`, if it is set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cancelled: Option<bool>,
+    /// The keys that have an empty value, and so withdraw what their source has stored.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withdrawn: Vec<String>,
 }
 
 impl AlertRules {
@@ -73,7 +82,9 @@ impl AlertRules {
 
     /// Whether some rule does nothing unless `gobblin check` runs.
     pub fn need_check(&self) -> bool {
-        self.expected.is_some() || self.remind_every.is_some()
+        self.expected.is_some()
+            || self.remind_every.is_some()
+            || self.repeat_interval.is_some_and(|quiet| !quiet.is_zero())
     }
 
     /// Whether the job's alerts go to the channel of this name.
@@ -81,22 +92,50 @@ impl AlertRules {
         self.channels.as_ref().is_none_or(|channels| channels.iter().any(|name| name == channel))
     }
 
-    /// These rules, and those of `stored` where these have none. The schedule is theirs alone, so that the settings
-    /// of `gobblin check` can turn it off.
-    pub fn over(mut self, stored: Self) -> Self {
-        for (name, rule) in stored.when {
+    /// These rules, and those of `beneath` where these have none.
+    pub fn over(mut self, beneath: Self) -> Self {
+        for (name, rule) in beneath.when {
             self.when.entry(name).or_insert(rule);
         }
         Self {
-            max_failures: self.max_failures.or(stored.max_failures),
-            min_records: self.min_records.or(stored.min_records),
-            volume_drop: self.volume_drop.or(stored.volume_drop),
-            max_duration: self.max_duration.or(stored.max_duration),
-            stall_after: self.stall_after.or(stored.stall_after),
-            remind_every: self.remind_every.or(stored.remind_every),
-            usual_by_weekday: self.usual_by_weekday || stored.usual_by_weekday,
-            channels: self.channels.or(stored.channels),
-            ..self
+            max_failures: self.max_failures.or(beneath.max_failures),
+            min_records: self.min_records.or(beneath.min_records),
+            volume_drop: self.volume_drop.or(beneath.volume_drop),
+            max_duration: self.max_duration.or(beneath.max_duration),
+            stall_after: self.stall_after.or(beneath.stall_after),
+            expected: self.expected.or(beneath.expected),
+            zone: self.zone.or(beneath.zone),
+            grace: self.grace.or(beneath.grace),
+            remind_every: self.remind_every.or(beneath.remind_every),
+            usual_by_weekday: self.usual_by_weekday || beneath.usual_by_weekday,
+            channels: self.channels.or(beneath.channels),
+            repeat_interval: self.repeat_interval.or(beneath.repeat_interval),
+            cancelled: self.cancelled.or(beneath.cancelled),
+            when: self.when,
+            withdrawn: Vec::new(),
         }
+    }
+
+    /// What a source has stored once it has brought these rules. A rule that it lacks stays, unless it is withdrawn.
+    ///
+    /// What only keeps alerts quiet does not stay, so that removing it from the settings is enough to hear them again.
+    pub fn updating(self, stored: Self) -> Self {
+        let mut kept = Self { max_failures: None, channels: None, repeat_interval: None, cancelled: None, ..stored };
+        for key in &self.withdrawn {
+            match key.as_str() {
+                "alert.min.records" => kept.min_records = None,
+                "alert.volume.drop" => kept.volume_drop = None,
+                "alert.max.duration" => kept.max_duration = None,
+                "alert.stall.after" => kept.stall_after = None,
+                "alert.expected.every" => drop(kept.expected.take_if(|kept| matches!(kept, Expectation::Every(_)))),
+                "alert.expected.cron" => drop(kept.expected.take_if(|kept| matches!(kept, Expectation::Cron(_)))),
+                "alert.expected.zone" => kept.zone = None,
+                "alert.expected.grace" => kept.grace = None,
+                "alert.remind.every" => kept.remind_every = None,
+                "alert.usual.by" => kept.usual_by_weekday = false,
+                _ => kept.when.retain(|name, _| key.strip_prefix("alert.when.") != Some(name)),
+            }
+        }
+        self.over(kept)
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::alert_rules::AlertRules;
 use super::fields::is_default;
 use super::log::{LogLimits, LogThreshold};
+use super::subscriber::{MailRules, Subscriber};
 
 /// What a task that does not succeed means for its job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,9 +100,9 @@ pub struct JobSettings {
     /// The rules, if any is set. Read them with [`Self::alert_rules`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alerts: Option<AlertRules>,
-    /// The HTTP channels of this process that the job's alerts go to.
-    #[serde(skip)]
-    pub channels: Vec<String>,
+    /// The HTTP channels of this process that the job's alerts go to. Release 0.1 did not store them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channels: Option<Vec<Subscriber>>,
     /// The name of the process's time zone, if it is known and history is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
@@ -114,12 +115,21 @@ impl JobSettings {
 
     /// Whether the job has any rule, mail or channel.
     pub fn has_alerts(&self) -> bool {
-        self.alerts.is_some() || self.mail.is_some() || !self.channels.is_empty()
+        self.alerts.is_some() || self.mail.is_some() || self.has_channel()
+    }
+
+    pub fn has_channel(&self) -> bool {
+        self.channels.as_ref().is_some_and(|channels| !channels.is_empty())
+    }
+
+    /// Mail if it is on, and the channels.
+    pub fn subscribers(&self) -> Vec<Subscriber> {
+        self.mail.iter().map(Subscriber::of_mail).chain(self.channels.iter().flatten().cloned()).collect()
     }
 
     /// Whether anything would read the log that a run keeps: history, or an alert.
     pub fn keeps_log(&self) -> bool {
-        let has_reader = self.history || self.mail.is_some() || !self.channels.is_empty();
+        let has_reader = self.history || self.mail.is_some() || self.has_channel();
         has_reader && !self.disabled && self.log_threshold != LogThreshold::Off
     }
 
@@ -127,22 +137,4 @@ impl JobSettings {
     pub fn lost_after(&self) -> Duration {
         self.heartbeat.saturating_mul(6)
     }
-}
-
-/// When a job mails, and to whom.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct MailRules {
-    /// `email.alert.enabled`.
-    pub alerts: bool,
-    /// `email.notification.enabled`.
-    pub notifications: bool,
-    /// `email.recovery.enabled`.
-    pub recovery: bool,
-    /// `email.from`.
-    pub from: String,
-    /// `email.tos`: mailboxes, with commas between them.
-    pub to: String,
-    /// `email.alert.repeat.interval`.
-    pub repeat_interval: Duration,
 }

@@ -3,7 +3,7 @@
 use super::channel;
 use super::features::Features;
 use super::keys::plain_name;
-use super::values::{self, Values, duration, interval, one_of, whole};
+use super::values::{self, Values, duration, flag, interval, one_of, whole};
 use crate::model::{AlertRules, Expectation, MAIL_CHANNEL};
 
 const WHEN: &str = "alert.when.";
@@ -21,7 +21,7 @@ impl AlertRules {
         let is_own = |key| values.entry(key).is_some_and(|entry| entry.job.is_some());
         let prefers_every = is_own("alert.expected.every") && !is_own("alert.expected.cron");
         let mut rules = Self {
-            max_failures: values.get("job.max.failures", whole).filter(|limit| *limit > 1),
+            max_failures: values.get("job.max.failures", whole).filter(|_| values.entry("job.max.failures").is_some()),
             min_records: values.get("alert.min.records", whole),
             volume_drop: values.get("alert.volume.drop", fraction),
             max_duration: values.get("alert.max.duration", interval),
@@ -32,8 +32,14 @@ impl AlertRules {
             remind_every: values.get("alert.remind.every", interval),
             usual_by_weekday: values.get("alert.usual.by", one_of(&[("run", false), ("weekday", true)])) == Some(true),
             channels: read_channels(values),
+            repeat_interval: values.get("alert.repeat.interval", duration),
+            cancelled: values.get("alert.cancelled", flag).filter(|_| values.entry("alert.cancelled").is_some()),
+            withdrawn: withdrawn(values),
             when: Default::default(),
         };
+        if !rules.usual_by_weekday && values.entry("alert.usual.by").is_some() {
+            rules.withdrawn.push("alert.usual.by".into());
+        }
         let fixed = [
             ("alert.volume.drop", rules.volume_drop.is_some(), true),
             ("alert.expected.every", matches!(rules.expected, Some(Expectation::Every(_))), true),
@@ -67,6 +73,15 @@ impl AlertRules {
         }
         in_use
     }
+}
+
+/// The rules that have an empty value, and the switch of mail if it is turned off in so many words.
+fn withdrawn(values: &Values) -> Vec<String> {
+    const MAIL: &str = "email.alert.enabled";
+    let mut keys = values.index.keys_under(values.section, "alert.");
+    keys.retain(|key| values.entry(key).is_none() && !key.starts_with("alert.channel."));
+    keys.extend(values.entry(MAIL).filter(|entry| flag(&entry.value) == Ok(false)).map(|_| MAIL));
+    keys.into_iter().map(String::from).collect()
 }
 
 /// A name that is not set up is only doubtful, as a channel's secret may be kept from some hosts.

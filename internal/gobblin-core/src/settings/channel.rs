@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::values::{self, Values, one_of};
-use crate::model::MAIL_CHANNEL;
+use crate::model::{ChannelKind, MAIL_CHANNEL, Subscriber};
 use crate::support::secrets::{Secret, Secrets};
 
 const PREFIX: &str = "alert.channel.";
@@ -42,9 +42,13 @@ impl ChannelType {
         TYPES.iter().find(|(_, listed)| *listed == self).map_or("", |(name, _)| name)
     }
 
-    /// Whether it keeps each alert open until it is told otherwise.
-    pub fn is_pager(self) -> bool {
-        matches!(self, Self::PagerDuty | Self::Alertmanager)
+    pub fn kind(self) -> ChannelKind {
+        match self {
+            Self::Slack | Self::Teams | Self::Discord | Self::Ntfy => ChannelKind::Chat,
+            Self::PagerDuty => ChannelKind::Pager,
+            Self::Alertmanager => ChannelKind::Alertmanager,
+            Self::Webhook => ChannelKind::Webhook,
+        }
     }
 }
 
@@ -82,6 +86,28 @@ pub(super) fn names<'a>(values: &Values<'a>) -> BTreeSet<&'a str> {
     keys.filter_map(|key| key[PREFIX.len()..].split('.').next()).collect()
 }
 
+fn subscriber(name: &str, service: ChannelType, on: &[Subscription]) -> Subscriber {
+    let kind = service.kind();
+    Subscriber {
+        name: name.to_owned(),
+        kind,
+        alerts: kind.is_pager() || on.contains(&Subscription::Alert),
+        recoveries: kind.is_pager() || on.contains(&Subscription::Recovery),
+        notifications: !kind.is_pager() && on.contains(&Subscription::Notification),
+        mail: None,
+    }
+}
+
+/// The channels that have a type. Their faults are found where they are read whole.
+pub(super) fn subscribers(values: &Values) -> impl Iterator<Item = Subscriber> {
+    names(values).into_iter().filter(|name| check_name(name).is_ok() && *name != MAIL_CHANNEL).filter_map(|name| {
+        let text = |field: &str| values.entry(&format!("{PREFIX}{name}.{field}")).map(|entry| entry.value.as_str());
+        let on = text("on").and_then(|on| subscriptions(on).ok());
+        let on = on.unwrap_or_else(|| vec![Subscription::Alert, Subscription::Recovery]);
+        Some(subscriber(name, one_of(&TYPES)(text("type")?).ok()?, &on))
+    })
+}
+
 /// What is wrong with the name of a channel or a rule.
 pub(super) fn check_name(name: &str) -> Result<(), String> {
     if name.len() > MAX_NAME_LEN || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
@@ -91,6 +117,10 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
 }
 
 impl ChannelSettings {
+    pub fn subscriber(&self) -> Subscriber {
+        subscriber(&self.name, self.service, &self.on)
+    }
+
     /// Reads every channel, and adds their credentials to `secrets`.
     pub(super) fn read_all(values: &mut Values, secrets: &mut Secrets) -> Vec<Self> {
         let mut channels = Vec::new();
@@ -142,7 +172,7 @@ impl ChannelSettings {
             return None;
         }
         let mut on = values.get(&key("on"), subscriptions)?;
-        if service.is_pager() {
+        if service.kind().is_pager() {
             if on.contains(&Subscription::Notification) || !on.contains(&Subscription::Alert) {
                 values.fault(&key("on"), "a pager takes only alerts and their recoveries; remove this key");
             }

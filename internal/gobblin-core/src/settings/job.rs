@@ -101,7 +101,7 @@ impl JobSettings {
             log_threshold: values.get("job.log.level", log_threshold).unwrap_or_default(),
             log_limits: read_log_limits(values),
             mail: MailRules::read(values, features, &rules),
-            channels: channel::names(values).into_iter().filter(|name| rules.go_to(name)).map(String::from).collect(),
+            channels: Some(channel::subscribers(values).filter(|channel| rules.go_to(&channel.name)).collect()),
             zone: if history { (features.local_zone)() } else { None },
             alerts: None,
         };
@@ -126,10 +126,10 @@ impl JobSettings {
     /// Finds the rules that cannot work, and those that nobody would hear of.
     fn check_rules(&self, values: &mut Values, rules: &AlertRules, mut in_use: Vec<RuleInUse>) {
         let mail = self.mail.clone().unwrap_or_default();
-        let has_channel = !self.channels.is_empty();
+        let has_channel = channel::names(values).iter().any(|name| rules.go_to(name));
         let others = [
             ("email.recovery.enabled", mail.recovery),
-            ("job.max.failures", rules.max_failures.is_some() && (mail.alerts || has_channel)),
+            ("job.max.failures", rules.max_failures > Some(1) && (mail.alerts || has_channel)),
             ("email.alert.repeat.interval", !mail.repeat_interval.is_zero() && mail.alerts),
         ];
         in_use.extend(others.into_iter().filter(|(_, is_in_use)| *is_in_use).map(|(key, _)| (key.to_owned(), true)));

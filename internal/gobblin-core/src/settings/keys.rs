@@ -104,6 +104,8 @@ pub const KEYS: &[Key] = &[
     job("alert.when.<name>", ""),
     job("alert.usual.by", "run"),
     job("alert.remind.every", ""),
+    job("alert.repeat.interval", ""),
+    job("alert.cancelled", "true"),
     job("alert.channels", ""),
     process("alert.channel.<name>.type", ""),
     process("alert.channel.<name>.url", ""),

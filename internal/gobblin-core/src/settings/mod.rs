@@ -225,6 +225,11 @@ impl Settings {
         self.own_jobs.get(name).unwrap_or(&self.any_job)
     }
 
+    /// The HTTP channels, as far as they decide which messages are queued.
+    pub fn subscribers(&self) -> Vec<crate::model::Subscriber> {
+        self.channels.iter().map(ChannelSettings::subscriber).collect()
+    }
+
     /// Whether some job's settings meet `test`.
     pub fn some_job(&self, test: impl Fn(&JobSettings) -> bool) -> bool {
         let jobs = self.own_jobs.values().chain([&self.any_job]);

@@ -74,7 +74,7 @@ impl Sources {
 
     /// Every entry, the weakest first.
     pub(super) fn entries(&self, findings: &mut Findings) -> Vec<Entry> {
-        let mut entries = Vec::new();
+        let mut entries = Vec::from_iter(self.withdrawals());
         for path in [&self.files, &self.listed_files(), &self.files_of_exec(), &self.last_files].into_iter().flatten() {
             entries.extend(files::read(path, &self.environment, findings));
         }
@@ -82,6 +82,13 @@ impl Sources {
         entries.extend(self.code.iter().map(|(key, value)| Entry::new(key, value, Origin::Code)));
         warn_of_slips(&entries, findings);
         entries
+    }
+
+    /// An empty variable overrides nothing, but withdraws a stored rule that nothing else sets.
+    fn withdrawals(&self) -> impl Iterator<Item = Entry> {
+        let is_rule = |name: &&str| name.starts_with("GOBBLIN_ALERT_") && !name.starts_with("GOBBLIN_ALERT_CHANNEL_");
+        let empty = self.environment.names().filter(is_rule).filter(|name| self.environment.get(name).is_none());
+        empty.filter_map(|name| Some(Entry::new(&keys::of_variable(name)?, "", Origin::Variable(name.to_owned()))))
     }
 
     fn variables(&self, findings: &mut Findings) -> Vec<Entry> {

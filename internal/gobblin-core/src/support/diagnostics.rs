@@ -28,6 +28,7 @@ pub enum Loss {
     TaskDetails,
     Endings,
     DeferredMail,
+    DeferredMessages,
     Rejected,
     LateRecords,
     LateBytes,
@@ -42,7 +43,7 @@ pub enum Loss {
 
 impl Loss {
     /// Every kind.
-    pub const ALL: [Self; 19] = {
+    pub const ALL: [Self; 20] = {
         use Loss::*;
         [
             Spans,
@@ -54,6 +55,7 @@ impl Loss {
             TaskDetails,
             Endings,
             DeferredMail,
+            DeferredMessages,
             Rejected,
             LateRecords,
             LateBytes,
@@ -81,6 +83,7 @@ impl Loss {
             Self::TaskDetails => ("task_details", "task", "went unlisted for lack of room (totals include them)"),
             Self::Endings => ("run_endings", "run ending", "could not be queued for lack of room"),
             Self::DeferredMail => ("deferred_mail", "mail", "had to be kept for a later try"),
+            Self::DeferredMessages => ("deferred_messages", "message", "had to be kept for a later try"),
             Self::Rejected => ("rejected", "update", "had to be set aside"),
             Self::LateRecords => ("late_records", "record", LATE),
             Self::LateBytes => ("late_bytes", "byte", LATE),

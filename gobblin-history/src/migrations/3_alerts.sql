@@ -1,0 +1,44 @@
+-- Alerts, and what each channel is owed.
+
+-- One row for each job, which is also the lock of its rows in the next two tables. `state` is JSON: the job's rules
+-- with their sources, its last run, and what each channel has been told. `watched` is false if all is well with it.
+CREATE TABLE IF NOT EXISTS gobblin_otel_alert_jobs (
+    job_key {own_key},
+    job_name TEXT NOT NULL,
+    watched BOOLEAN NOT NULL,
+    state {long_text} NOT NULL,
+    baseline {long_text}
+) {table};
+
+CREATE INDEX gobblin_otel_alert_jobs_watched ON gobblin_otel_alert_jobs (watched);
+
+-- `detail` is the whole alert as JSON. The columns before it are for queries.
+CREATE TABLE IF NOT EXISTS gobblin_otel_job_alerts (
+    job_key BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    job_name TEXT NOT NULL,
+    name VARCHAR(64) NOT NULL,
+    run_id VARCHAR(190),
+    opened_ms BIGINT NOT NULL,
+    resolved_ms BIGINT,
+    detail {long_text} NOT NULL,
+    PRIMARY KEY (job_key, id)
+) {table};
+
+CREATE INDEX gobblin_otel_job_alerts_of_job ON gobblin_otel_job_alerts (job_key, resolved_ms);
+
+CREATE INDEX gobblin_otel_job_alerts_by_end ON gobblin_otel_job_alerts (resolved_ms);
+
+-- `status` is `waiting`, `set_aside` or `sent`. `notice` is what the message says.
+CREATE TABLE IF NOT EXISTS gobblin_otel_deliveries (
+    job_key BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    channel VARCHAR(64) NOT NULL,
+    status VARCHAR(16) NOT NULL,
+    queued_ms BIGINT NOT NULL,
+    detail {long_text} NOT NULL,
+    notice {long_text},
+    PRIMARY KEY (job_key, number)
+) {table};
+
+CREATE INDEX gobblin_otel_deliveries_by_status ON gobblin_otel_deliveries (status, channel, queued_ms);

@@ -1,0 +1,20 @@
+//! One job's rows, and every way in which they change.
+//!
+//! | File | Takes in |
+//! |---|---|
+//! | `runs` | A run that starts, raises an alarm or ends |
+//! | `review` | The time, the settings of `gobblin check`, and what people say |
+//! | `messages` | The channels, which it brings up to date |
+//! | `sending` | What becomes of each message |
+//! | `merge` | What was sent from other rows: during an outage of history, or by an earlier release |
+
+mod merge;
+mod messages;
+mod review;
+mod rows;
+mod runs;
+mod sending;
+#[cfg(test)]
+mod tests;
+
+pub use self::rows::{JobAlerts, JobState, Storage};

@@ -1,0 +1,167 @@
+//! What the passing of time, the settings of `gobblin check` and people do to a job's alerts.
+
+use std::time::Duration;
+
+use gobblin_core::model::{AlertRules, JobSettings, State, Subscriber};
+
+use super::messages::Cause;
+use super::rows::{JobAlerts, Storage};
+use super::runs::milliseconds;
+use crate::alert::{Kind, Occurrence, Reason, Source};
+use crate::notice::PagerKey;
+use crate::rules;
+use crate::run::{CLOCK_TOLERANCE_MS, RunTimes, TimedRun};
+use crate::schedule::{DueStart, Expected};
+
+impl JobAlerts {
+    /// Takes the job's section in the settings of `gobblin check`.
+    pub fn take_section(&mut self, section: &JobSettings) {
+        self.state.is_disabled = section.disabled;
+        if section.disabled {
+            self.resolve_all(|_| true, Reason::Withdrawn, None);
+            return;
+        }
+        if !section.has_alerts() {
+            return;
+        }
+        let before = self.rules();
+        let since_ms = self.state.awaited_since_ms.take().unwrap_or(self.now_ms).min(self.now_ms);
+        let zone = self.state.zone.clone().or(section.zone.clone());
+        self.state.rules.take(Source::Check, &section.alert_rules(), zone.as_deref(), since_ms);
+        let after = self.rules();
+        let has_new_rule = (before.min_records.is_none() && after.min_records.is_some())
+            || (before.volume_drop.is_none() && after.volume_drop.is_some())
+            || after.when.keys().any(|name| !before.when.contains_key(name));
+        self.state.must_judge_last_commit |= has_new_rule && self.state.last_success.is_some();
+        self.resolve_withdrawn();
+    }
+
+    /// For a reader: takes the schedule of `section`, if nobody has stored one.
+    pub fn preview_schedule(&mut self, section: &JobSettings) {
+        let AlertRules { expected, zone, grace, .. } = section.alert_rules();
+        if expected.is_some() && self.state.rules.schedule.is_none() && !section.disabled {
+            let alerts = Some(AlertRules { expected, zone, grace, ..AlertRules::default() });
+            self.take_section(&JobSettings { alerts, ..section.clone() });
+        }
+    }
+
+    /// For a reader: applies an ending that only the passing of a deadline has brought about. It queues no message.
+    pub fn preview_ending(&mut self, run: &TimedRun) {
+        let channels = std::mem::take(&mut self.state.channels);
+        self.observe(run, &[]);
+        self.state.channels = channels;
+    }
+
+    /// Opens what only time opens. `running` are all of the job's runs that are stored as in progress.
+    pub fn pass_time(&mut self, running: &[TimedRun]) {
+        self.rewind(self.now_ms);
+        self.state.snoozed_until_ms = self.snoozed_until_ms();
+        if self.is_retired() || self.state.is_disabled {
+            return;
+        }
+        for at in 0..self.alerts.len() {
+            if self.alerts[at].is_open() && self.alerts[at].kind.is_of_running() {
+                let has_ended = |known: &Occurrence| running.iter().all(|run| !known.is_of_run(&run.record.id));
+                self.clear(at, has_ended, Reason::Ended, None);
+            }
+        }
+        for run in running {
+            // The stored duration is exact but may be old. The clock serves a rule that the run's own process lacks.
+            let by_clock_ms = self.now_ms.saturating_sub(run.times.start_ms) - CLOCK_TOLERANCE_MS;
+            self.judge_progress(run, (run.times.end_ms - run.times.start_ms).max(by_clock_ms));
+        }
+        if self.position_of(&Kind::Overdue, false).is_none()
+            && let Some(missed) = self.missed_start()
+        {
+            self.raise(Kind::Overdue, false, missed);
+        }
+    }
+
+    /// Queues all that `channels` and the job's recipients of mail are owed by now, reminders too.
+    pub fn review(&mut self, channels: &[Subscriber], section: Option<&JobSettings>) {
+        // An alert from before an upgrade may have had a rule that no source has brought since.
+        let stored = self.state.rules.clone();
+        for alert in
+            self.alerts.iter_mut().filter(|alert| alert.is_open() && !alert.is_backfill && alert.rule.is_none())
+        {
+            alert.rule = stored.rule(&alert.kind);
+        }
+        let told = self.state.channels.values().flat_map(|channel| &channel.told);
+        let released: Vec<_> =
+            told.filter(|told| told.keys.contains(&PagerKey::Released)).map(|told| told.alert.kind.clone()).collect();
+        let needs_rule = |kind: &Kind| (kind.is_of_commit() || *kind == Kind::Overdue) && released.contains(kind);
+        if self.storage == Storage::History {
+            self.resolve_all(|alert| alert.rule.is_none() && needs_rule(&alert.kind), Reason::Withdrawn, None);
+        }
+        self.plan(&self.subscribers(channels, section), Cause { reminds: true, ..Cause::default() });
+    }
+
+    /// `channels`, and mail to the recipients in the job's section or else in its runs.
+    pub fn subscribers(&self, channels: &[Subscriber], section: Option<&JobSettings>) -> Vec<Subscriber> {
+        let mail = section.and_then(|section| section.mail.as_ref()).or(self.state.mail.as_ref());
+        mail.map(Subscriber::of_mail).into_iter().chain(channels.iter().cloned()).collect()
+    }
+
+    /// The schedule, the time from which it holds, and the next start that it asks for.
+    fn due_start(&self) -> Option<(Expected, i64, DueStart)> {
+        let held = self.state.rules.schedule.as_ref().filter(|_| !self.is_retired() && !self.state.is_disabled)?;
+        let expected = Expected::new(&held.expected, self.state.rules.zone(), self.rules().grace)?;
+        let from_ms = held.since_ms.max(self.state.excused_until_ms.unwrap_or(i64::MIN));
+        let due = expected.next_start(from_ms, self.last_run().map(|run| run.times.start_ms))?;
+        Some((expected, from_ms, due))
+    }
+
+    /// When the next run should start, or should have.
+    pub fn next_expected_ms(&self) -> Option<i64> {
+        self.due_start().map(|(_, _, due)| due.expected_ms)
+    }
+
+    pub(super) fn missed_start(&self) -> Option<Occurrence> {
+        let (expected, from_ms, due) = self.due_start().filter(|(_, _, due)| due.is_missed(self.now_ms))?;
+        let last = self.last_run();
+        let mut cause = expected.cause(due, from_ms, last.map(|run| run.times.start_ms));
+        if last.is_some_and(|run| run.state == State::Running) {
+            cause.push_str(" Its last run is still running.");
+        }
+        let subject = last.map_or(&self.name, |run| &run.id);
+        Some(Occurrence {
+            id: Occurrence::id_of(subject, &Kind::Overdue.name(false), false, due.expected_ms),
+            run_id: last.map(|run| run.id.clone()),
+            times: RunTimes::at(due.expected_ms),
+            since_ms: due.limit_ms,
+            cause,
+            is_lost: false,
+        })
+    }
+
+    /// Resolves the open alert of this name, or all. Returns their names.
+    pub fn resolve_by_hand(&mut self, name: Option<&str>, note: Option<&str>) -> Vec<String> {
+        let rules = self.rules();
+        let chosen: Vec<_> =
+            self.open().into_iter().filter(|alert| name.is_none_or(|name| alert.name() == name)).cloned().collect();
+        for alert in &chosen {
+            if alert.kind == Kind::Overdue {
+                self.state.excused_until_ms = Some(self.now_ms);
+            } else if rules::compares(&rules, &alert.kind) {
+                // The new level is accepted, or the next run would open the alert again.
+                self.state.baseline_from_ms = Some(alert.first_start_ms);
+                self.state.sampled = None;
+            }
+        }
+        let names = self.resolve_all(|alert| chosen.contains(alert), Reason::ByHand, note);
+        self.plan(&[], Cause::default());
+        names
+    }
+
+    /// Gives up the job's alerts, and stops waiting for it, until it runs again.
+    pub fn retire(&mut self) {
+        self.state.retired_after_ms = Some(self.state.last_start_ms.unwrap_or(-1));
+        self.resolve_all(|_| true, Reason::Retired, None);
+        self.plan(&[], Cause::default());
+    }
+
+    /// Holds the job's messages for so long from now, or no longer.
+    pub fn snooze(&mut self, length: Option<Duration>) {
+        self.state.snoozed_until_ms = length.map(|length| self.now_ms.saturating_add(milliseconds(length)));
+    }
+}

@@ -1,0 +1,339 @@
+//! What a run that starts, raises an alarm or ends does to its job's alerts.
+
+use std::time::Duration;
+
+use gobblin_core::model::{AlertRules, RunRecord, State, Subscriber};
+use gobblin_core::support::text;
+use humantime::format_duration;
+use jiff::tz::TimeZone;
+
+use super::messages::Cause;
+use super::rows::{JobAlerts, Storage};
+use crate::alert::{Alert, Kind, Occurrence, Reason, Rule, Source};
+use crate::baseline::{BASELINE_RUNS, Baseline, Figures};
+use crate::condition;
+use crate::rules::{self, Verdict};
+use crate::run::{RunMark, TimedRun};
+use crate::schedule::zone_or_local;
+
+/// Alerts are kept, listed and sent, so a long error is cut.
+const MAX_CAUSE_BYTES: usize = 2000;
+/// The commits among which those of each weekday are looked for.
+const COMMITS_BY_WEEKDAY: usize = 400;
+
+pub(super) fn milliseconds(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+fn occurrence(run: &TimedRun, kind: &Kind, since_ms: i64, cause: String) -> Occurrence {
+    let record = &run.record;
+    let is_lost = record.lost && *kind == Kind::Failure;
+    let stall = record.progress.stalled_since_ms.filter(|_| *kind == Kind::Stalled).unwrap_or(0);
+    let id = Occurrence::id_of(&record.id, &kind.name(record.settings.backfill), is_lost, stall as i64);
+    Occurrence { id, run_id: Some(record.id.clone()), times: run.times, since_ms, cause, is_lost }
+}
+
+impl JobAlerts {
+    /// Applies `run` as it now stands, and queues what `subscribers` are owed.
+    pub fn observe(&mut self, run: &TimedRun, subscribers: &[Subscriber]) {
+        self.note_run(run);
+        if self.is_retired() {
+            return;
+        }
+        let record = &run.record;
+        let usual = self.usual_for(run);
+        self.end_overdue(run);
+        self.judge_progress(run, run.record.progress.duration_ms as i64);
+        match record.state {
+            State::Running => self.take_back_loss(record),
+            State::Failed => self.raise_ending(run, Kind::Failure, usual),
+            State::Cancelled if self.rules_for(record).cancelled == Some(false) => self.take_back_loss(record),
+            State::Cancelled => {
+                self.raise_ending(run, Kind::Cancelled, usual);
+                self.take_back_loss(record);
+            }
+            _ => self.apply_commit(run),
+        }
+        // News may come after the success that makes it good. It is then told, and so is its end.
+        let success = self.last_success(record.settings.backfill).cloned();
+        let later = success.filter(|success| success.times.start_ms > run.times.end_for(success.times));
+        self.plan(subscribers, Cause { run: Some(record), usual, is_late: later.is_some(), ..Cause::default() });
+        if let Some(success) = later {
+            self.make_good(record, &success);
+            self.plan(subscribers, Cause::default());
+        }
+    }
+
+    /// The first step of [`Self::observe`]: it takes the run's place and its rules, after which
+    /// [`Self::wanted_commits`] knows what they need.
+    pub fn note_run(&mut self, run: &TimedRun) {
+        let TimedRun { record, times } = run;
+        self.rewind(self.now_ms.min(times.start_ms) - 1);
+        let state = &mut self.state;
+        state.last_start_ms = state.last_start_ms.max(Some(times.start_ms));
+        state.retired_after_ms.take_if(|last_ms| times.start_ms > *last_ms);
+        for success in [&mut state.last_success, &mut state.last_backfill_success] {
+            // A worker may fail a run after its commit.
+            success.take_if(|success| success.id == record.id && record.state == State::Failed);
+        }
+        let is_latest = state.last_run.as_ref().is_none_or(|last| {
+            // A journal may bring a start again after the ending.
+            if last.id == record.id {
+                record.state != State::Running || record.progress.sequence > 0
+            } else {
+                times.start_ms >= last.times.start_ms
+            }
+        });
+        if !is_latest || record.settings.backfill {
+            return;
+        }
+        state.awaited_since_ms.take_if(|since_ms| times.start_ms > *since_ms);
+        state.last_run = Some(run.mark());
+        let settings = &record.settings;
+        state.zone.clone_from(&settings.zone);
+        // A run with no process of its own stands in for its owner, and has only a worker's settings.
+        if !settings.has_alerts() || record.pid == 0 {
+            return;
+        }
+        state.mail.clone_from(&settings.mail);
+        state.rules.take(Source::Pipeline, &settings.alert_rules(), settings.zone.as_deref(), times.start_ms);
+        self.resolve_withdrawn();
+    }
+
+    /// Resolves the alerts whose rules no source has any longer.
+    pub(super) fn resolve_withdrawn(&mut self) {
+        let stored = self.state.rules.clone();
+        let is_withdrawn = |alert: &Alert| match alert.kind {
+            Kind::Cancelled => stored.effective().cancelled == Some(false),
+            _ => alert.rule.is_some() && !alert.is_backfill && stored.rule(&alert.kind).is_none(),
+        };
+        self.resolve_all(is_withdrawn, Reason::Withdrawn, None);
+    }
+
+    /// A backfill is often given other limits than the job's regular runs.
+    fn rules_for(&self, run: &RunRecord) -> AlertRules {
+        if run.settings.backfill { run.settings.alert_rules() } else { self.rules() }
+    }
+
+    pub(super) fn last_success(&self, is_backfill: bool) -> Option<&RunMark> {
+        if is_backfill { self.state.last_backfill_success.as_ref() } else { self.state.last_success.as_ref() }
+    }
+
+    fn weekdays(&self, rules: &AlertRules) -> Option<TimeZone> {
+        let zone = rules.zone.as_deref().or(self.state.rules.zone()).or(self.state.zone.as_deref());
+        rules.usual_by_weekday.then(|| zone_or_local(zone))
+    }
+
+    fn usual_for(&self, run: &TimedRun) -> Option<Figures> {
+        let baseline = self.baseline.for_run(run.times.start_ms, self.weekdays(&self.rules()).as_ref());
+        Figures::median(&baseline).filter(|_| !run.record.settings.backfill && self.storage != Storage::Provisional)
+    }
+
+    fn end_overdue(&mut self, run: &TimedRun) {
+        let Some(at) = self.position_of(&Kind::Overdue, false).filter(|_| !run.record.settings.backfill) else {
+            return;
+        };
+        let missed = &self.alerts[at].latest;
+        let is_new = !missed.is_of_run(&run.record.id) && self.last_run().is_some_and(|last| last.id == run.record.id);
+        // A start from a journal may be older than the one that was missed.
+        if is_new && (run.times.start_ms >= missed.times.start_ms || self.missed_start().is_none()) {
+            self.resolve_at(at, Reason::Started, Some(&run.record.id), None);
+        }
+    }
+
+    /// Opens or ends the alerts of a run in progress, which has lasted `elapsed_ms`.
+    pub(super) fn judge_progress(&mut self, run: &TimedRun, elapsed_ms: i64) {
+        let record = &run.record;
+        let is_running = record.state == State::Running;
+        let rules = self.rules_for(record);
+        let too_long = rules.max_duration.filter(|limit| is_running && elapsed_ms > milliseconds(*limit));
+        if let Some(limit) = too_long {
+            let cause = format!("It was still running after {} (alert.max.duration).", format_duration(limit));
+            self.raise_running(run, Kind::TooLong, milliseconds(limit), cause, &rules);
+        } else if !is_running {
+            self.end_running(record, Kind::TooLong, Reason::Ended);
+        }
+        // Only the run's own process sees whether it moves, and it goes by its own limit.
+        let own = record.settings.alert_rules();
+        match (record.progress.stalled_since_ms.filter(|_| is_running), own.stall_after) {
+            (Some(moved_ms), Some(limit)) => {
+                let cause = format!("It had made no progress for {} (alert.stall.after).", format_duration(limit));
+                self.raise_running(
+                    run,
+                    Kind::Stalled,
+                    milliseconds(limit).saturating_add_unsigned(moved_ms),
+                    cause,
+                    &own,
+                );
+            }
+            _ => self.end_running(record, Kind::Stalled, if is_running { Reason::Moved } else { Reason::Ended }),
+        }
+    }
+
+    fn raise_running(&mut self, run: &TimedRun, kind: Kind, after_ms: i64, cause: String, rules: &AlertRules) {
+        let is_backfill = run.record.settings.backfill;
+        let new = occurrence(run, &kind, run.times.start_ms.saturating_add(after_ms), cause);
+        let is_known = match self.position_of(&kind, is_backfill) {
+            Some(at) => self.alerts[at].occurrences().any(|known| known.id == new.id),
+            // Someone has resolved it by hand.
+            None => self.state.resolved.contains(&Alert::new(kind.clone(), is_backfill, new.clone()).id),
+        };
+        if is_known {
+            return;
+        }
+        let usual = self.usual_for(run);
+        let own_rule = rules::setting(rules, &kind).map(|setting| Rule { setting, source: Source::Pipeline });
+        let alert = self.raise(kind, is_backfill, new);
+        alert.usual = usual;
+        if is_backfill {
+            alert.rule = own_rule;
+        }
+    }
+
+    fn end_running(&mut self, run: &RunRecord, kind: Kind, reason: Reason) {
+        if let Some(at) = self.position_of(&kind, run.settings.backfill) {
+            self.clear(at, |occurrence| occurrence.is_of_run(&run.id), reason, Some(&run.id));
+        }
+    }
+
+    /// A run that was taken for lost has been heard from.
+    fn take_back_loss(&mut self, run: &RunRecord) {
+        let Some(at) = self.position_of(&Kind::Failure, run.settings.backfill) else { return };
+        let Some(loss) = self.alerts[at].occurrences().find(|known| known.is_lost && known.is_of_run(&run.id)) else {
+            return;
+        };
+        let id = loss.id;
+        self.clear(at, |occurrence| occurrence.id == id, Reason::Resumed, Some(&run.id));
+        // If it is lost again, that is news.
+        for channel in self.state.channels.values_mut() {
+            channel.known.retain(|known| *known != id);
+        }
+    }
+
+    fn raise_ending(&mut self, run: &TimedRun, kind: Kind, usual: Option<Figures>) {
+        let record = &run.record;
+        let is_backfill = record.settings.backfill;
+        let is_made_good =
+            self.last_success(is_backfill).is_some_and(|later| later.times.start_ms > run.times.end_for(later.times));
+        if is_made_good && self.position_of(&kind, is_backfill).is_some() {
+            return;
+        }
+        // A backfill may never run again, and without earlier runs an alert too many does less harm than one too few.
+        let is_counted = kind == Kind::Failure && !is_backfill && self.storage == Storage::History;
+        let max_failures = if is_counted { self.rules().max_failures.unwrap_or(1) } else { 1 };
+        let was_due = self.position_of(&kind, is_backfill).is_some_and(|at| self.alerts[at].is_due);
+        let cause = text::clip(record.error.as_deref().unwrap_or_default(), MAX_CAUSE_BYTES).into_owned();
+        let new = occurrence(run, &kind, run.times.end_ms, cause);
+        let alert = self.raise(kind, is_backfill, new);
+        alert.is_due = was_due || alert.count() >= max_failures.into();
+        alert.usual = usual;
+    }
+
+    fn apply_commit(&mut self, run: &TimedRun) {
+        let TimedRun { record, times } = run;
+        let is_backfill = record.settings.backfill;
+        let is_repeat = self.last_success(is_backfill).is_some_and(|last| last.id == record.id);
+        let last = if is_backfill { &mut self.state.last_backfill_success } else { &mut self.state.last_success };
+        if last.as_ref().is_none_or(|last| times.start_ms >= last.times.start_ms) {
+            *last = Some(run.mark());
+        }
+        for kind in [Kind::Failure, Kind::Cancelled] {
+            if let Some(at) = self.position_of(&kind, is_backfill) {
+                let is_over =
+                    |known: &Occurrence| known.is_of_run(&record.id) || times.start_ms >= known.times.end_for(*times);
+                self.clear(at, is_over, Reason::Succeeded, Some(&record.id));
+            }
+        }
+        if !is_backfill && self.judge_commit(run) && !is_repeat {
+            self.add_sample(run);
+        }
+    }
+
+    /// Returns whether the run has kept every rule.
+    fn judge_commit(&mut self, run: &TimedRun) -> bool {
+        let rules = self.rules();
+        let mut baseline = self.baseline.for_run(run.times.start_ms, self.weekdays(&rules).as_ref());
+        if self.storage == Storage::Provisional {
+            baseline.clear();
+        }
+        let usual = Figures::median(&baseline);
+        let verdicts = rules::judge(&rules, &run.record, &baseline);
+        self.state.lacks_names = !condition::unknown_names(&rules, &[&run.record]).is_empty();
+        let has_too_few = verdicts.iter().any(|(kind, verdict)| *kind == Kind::FewRecords && *verdict != Verdict::Kept);
+        let is_good = verdicts.iter().all(|(_, verdict)| *verdict == Verdict::Kept);
+        for (kind, verdict) in verdicts {
+            match (verdict, self.position_of(&kind, false)) {
+                // One alert on too little data is enough.
+                (Verdict::Broken(_), None) if kind == Kind::VolumeDrop && has_too_few => {}
+                (Verdict::Broken(cause), _) => {
+                    let new = occurrence(run, &kind, run.times.end_ms, cause);
+                    self.raise(kind, false, new).usual = usual;
+                }
+                (Verdict::Kept, Some(at)) => {
+                    let is_over = |known: &Occurrence| run.times.start_ms >= known.times.start_ms;
+                    self.clear(at, is_over, Reason::Passed, Some(&run.record.id));
+                }
+                (Verdict::Kept, None) => {}
+            }
+        }
+        is_good
+    }
+
+    fn add_sample(&mut self, run: &TimedRun) {
+        let rules = self.rules();
+        self.baseline.add(&run.record, run.times.start_ms, &rules::needs(&rules), self.weekdays(&rules).as_ref());
+    }
+
+    /// Ends what `run` has raised, as the later `success` is stored already.
+    fn make_good(&mut self, run: &RunRecord, success: &RunMark) {
+        for at in 0..self.alerts.len() {
+            let alert = &self.alerts[at];
+            if alert.is_open() && (alert.kind.is_of_ending() || alert.kind.is_of_commit()) {
+                let reason = if alert.kind.is_of_commit() { Reason::Passed } else { Reason::Succeeded };
+                self.clear(at, |occurrence| occurrence.is_of_run(&run.id), reason, Some(&success.id));
+            }
+        }
+    }
+
+    /// While an alert that compares with the baseline is open, that stays as it is.
+    fn is_baseline_frozen(&self, rules: &AlertRules) -> bool {
+        self.alerts.iter().any(|alert| alert.is_open() && rules::compares(rules, &alert.kind))
+    }
+
+    /// How many of the job's latest commits [`Self::take_commits`] needs, if its rules have changed.
+    pub fn wanted_commits(&self) -> Option<usize> {
+        let rules = self.rules();
+        let is_outdated =
+            self.state.sampled.as_ref() != Some(&rules::needs(&rules)) && !self.is_baseline_frozen(&rules);
+        let count = if rules.usual_by_weekday { COMMITS_BY_WEEKDAY } else { 3 * BASELINE_RUNS };
+        (is_outdated || self.state.must_judge_last_commit).then_some(count)
+    }
+
+    /// Takes the baseline from `commits`, which are no backfills and come newest first, and judges the last of them
+    /// by any rule that came after it.
+    pub fn take_commits(&mut self, commits: &[TimedRun]) {
+        let rules = self.rules();
+        let must_judge = std::mem::take(&mut self.state.must_judge_last_commit) && !self.is_retired();
+        let last = commits.first().filter(|_| must_judge);
+        let needs = rules::needs(&rules);
+        let is_taken_anew = self.state.sampled.is_none() || !self.is_baseline_frozen(&rules);
+        if is_taken_anew {
+            let broken = self.alerts.iter().filter(|alert| alert.is_open() && alert.kind.is_of_commit());
+            let good_until_ms = broken.map(|alert| alert.first_start_ms).min().unwrap_or(i64::MAX);
+            let good = self.state.baseline_from_ms.unwrap_or(i64::MIN)..good_until_ms;
+            self.baseline = Baseline::default();
+            self.state.sampled = Some(needs);
+            for run in
+                commits[usize::from(last.is_some())..].iter().rev().filter(|run| good.contains(&run.times.start_ms))
+            {
+                self.add_sample(run);
+            }
+        }
+        if let Some(last) = last
+            && self.judge_commit(last)
+            && is_taken_anew
+        {
+            self.add_sample(last);
+        }
+    }
+}
