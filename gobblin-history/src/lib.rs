@@ -18,7 +18,7 @@ pub use self::query::alerts::checks::LastCheck;
 pub use self::query::alerts::survey::{Survey, SurveyedJob};
 pub use self::query::api::{History, RunQuery, history};
 pub use self::query::failures::Failures;
-pub use self::query::job_runs::{JobRunPage, PageStart};
+pub use self::query::job_runs::{JobRunPage, JobView, PageStart};
 pub use self::query::jobs::{JobSummary, RunSummary};
 pub use self::query::logs::{Log, LogPosition, StoredLine};
 pub use self::query::read::{RunFilter, RunPage, RunRef};

@@ -1,12 +1,12 @@
 //! One job's runs: a page with its position among them, and the figures of many for a chart.
 
-use super::jobs::RunSummary;
-use super::listing::{self, Selection};
+use super::jobs::{JobSummary, RunSummary, summaries};
+use super::listing::{self, Count, PendingList, Selection};
 use super::read::{RunFilter, RunRef, runs_with_keys};
 use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, unsigned};
 use crate::db::store::Store;
-use crate::db::{Db, Result};
+use crate::db::{Db, Pending, Result};
 
 /// Where a page of runs begins.
 #[derive(Clone, Debug)]
@@ -28,27 +28,65 @@ pub struct JobRunPage {
     pub total: u64,
 }
 
-fn page(db: &mut Db, job: &str, filter: &RunFilter, start: &PageStart) -> Result<JobRunPage> {
-    let job_key = job_key(job);
-    let condition = filter.properties_sql(db);
-    let all = Selection { job_key: Some(job_key), ..filter.selection(condition.as_deref()) };
-    let total = listing::request_count(db, &all)?;
-    let size = u64::from(filter.limit.max(1));
-    let (offset, listed) = match start {
-        PageStart::Number(number) => {
-            let mut listed = listing::newest(db, &all, (*number).max(1).saturating_mul(size))?;
-            let offset = listed.len().saturating_sub(1) as u64 / size * size;
-            (offset, listed.split_off(offset as usize))
-        }
-        PageStart::After(start_ms, id) => {
-            let bound = listing::locate(db, id, *start_ms)?;
-            let newer = listing::request_count(db, &Selection { later_than: Some(&bound), ..all.clone() })?;
-            let listed = listing::newest(db, &Selection { earlier_than: Some(&bound), ..all }, size)?;
-            (unsigned(db.row(newer)?.runs) + 1, listed)
-        }
-    };
-    let keys: Vec<_> = listed.iter().map(|run| run.position.key).collect();
-    Ok(JobRunPage { runs: runs_with_keys(db, &keys)?, offset, total: unsigned(db.row(total)?.runs) })
+/// What a job's page shows of its runs.
+#[derive(Debug)]
+pub struct JobView {
+    pub summary: JobSummary,
+    pub page: JobRunPage,
+    /// The figures of the runs to chart, newest first.
+    pub charted: Vec<RunSummary>,
+}
+
+/// A page whose runs and counts have been asked for.
+struct PendingPage {
+    runs: PendingList,
+    total: Pending<Count>,
+    /// How many runs are newer than the one that it follows.
+    newer: Option<Pending<Count>>,
+    size: u64,
+    /// How many runs are listed. The page has the last of them.
+    limit: u64,
+}
+
+impl PendingPage {
+    fn request(db: &mut Db, job: &str, filter: &RunFilter, start: &PageStart) -> Result<Self> {
+        let condition = filter.properties_sql(db);
+        let all = Selection { job_key: Some(job_key(job)), ..filter.selection(condition.as_deref()) };
+        let total = listing::request_count(db, &all)?;
+        let size = u64::from(filter.limit.max(1));
+        let (limit, bound, newer) = match start {
+            PageStart::Number(number) => ((*number).max(1).saturating_mul(size), None, None),
+            PageStart::After(start_ms, id) => {
+                let bound = listing::locate(db, id, *start_ms)?;
+                let newer = listing::request_count(db, &Selection { later_than: Some(&bound), ..all.clone() })?;
+                (size, Some(bound), Some(newer))
+            }
+        };
+        let listed = Selection { earlier_than: bound.as_ref(), ..all };
+        let runs = PendingList::request(db, &listed.newest_parts(db.dialect(), limit))?;
+        Ok(Self { runs, total, newer, size, limit })
+    }
+
+    fn receive(self, db: &mut Db) -> Result<JobRunPage> {
+        let listed = self.runs.receive_newest(db, &Selection::default(), self.limit)?;
+        let skipped = listed.len().saturating_sub(1) as u64 / self.size * self.size;
+        let keys: Vec<_> = listed.iter().skip(skipped as usize).map(|run| run.position.key).collect();
+        let offset = match self.newer {
+            Some(newer) => unsigned(db.row(newer)?.runs) + 1,
+            None => skipped,
+        };
+        Ok(JobRunPage { runs: runs_with_keys(db, &keys)?, offset, total: unsigned(db.row(self.total)?.runs) })
+    }
+}
+
+fn view(db: &mut Db, job: &str, filter: &RunFilter, start: &PageStart, charted: &RunFilter) -> Result<Option<JobView>> {
+    let page = PendingPage::request(db, job, filter, start)?;
+    let condition = charted.properties_sql(db);
+    let selection = Selection { job_key: Some(job_key(job)), ..charted.selection(condition.as_deref()) };
+    let figures = PendingList::request(db, &selection.newest_parts(db.dialect(), charted.limit.into()))?;
+    let Some(summary) = summaries(db, Some(&[job_key(job)]))?.pop() else { return Ok(None) };
+    let figures = figures.receive_newest(db, &selection, charted.limit.into())?;
+    Ok(Some(JobView { summary, page: page.receive(db)?, charted: figures.into_iter().map(RunSummary::from).collect() }))
 }
 
 impl Store {
@@ -59,15 +97,17 @@ impl Store {
         filter: &RunFilter,
         start: &PageStart,
     ) -> Result<JobRunPage, HistoryError> {
-        self.call(|db| page(db, job, filter, start))
+        self.call(|db| PendingPage::request(db, job, filter, start)?.receive(db))
     }
 
-    /// The figures of the runs that `filter` picks, newest first. It reads far less than whole runs would take.
-    pub fn run_summaries(&mut self, filter: &RunFilter) -> Result<Vec<RunSummary>, HistoryError> {
-        self.call(|db| {
-            let condition = filter.properties_sql(db);
-            let listed = listing::newest(db, &filter.selection(condition.as_deref()), filter.limit.into())?;
-            Ok(listed.into_iter().map(RunSummary::from).collect())
-        })
+    /// Such a page with the job's summary and the runs that `charted` picks, in two round trips, unless it has no runs.
+    pub fn job_view(
+        &mut self,
+        job: &str,
+        filter: &RunFilter,
+        start: &PageStart,
+        charted: &RunFilter,
+    ) -> Result<Option<JobView>, HistoryError> {
+        self.call(|db| view(db, job, filter, start, charted))
     }
 }

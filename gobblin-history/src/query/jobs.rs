@@ -194,7 +194,7 @@ pub(super) fn last_regular_runs(
     Ok(runs_with_keys(db, &run_keys)?.into_iter().map(|run| run.record).collect())
 }
 
-fn summaries(db: &mut Db, keys: Option<&[i64]>) -> Result<Vec<JobSummary>> {
+pub(super) fn summaries(db: &mut Db, keys: Option<&[i64]>) -> Result<Vec<JobSummary>> {
     let mut summaries: Vec<_> = read_jobs(db, keys)?.into_iter().filter_map(JobSummary::new).collect();
     summaries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(summaries)

@@ -221,29 +221,46 @@ impl Selection<'_> {
     }
 }
 
-/// Reads the runs of `parts`, in one round trip.
-pub(crate) fn load(db: &mut Db, parts: &[Part]) -> Result<Vec<ListedRun>> {
-    if parts.is_empty() {
-        return Ok(Vec::new());
-    }
-    let dialect = db.dialect();
-    let mut requests = Vec::new();
-    for parts in parts.chunks(PARTS_AT_ONCE) {
-        let parts = parts.iter().map(|part| format!("SELECT * FROM ({}) AS part", part.select(dialect, COLUMNS)));
-        let sql = Vec::from_iter(parts).join(" UNION ALL ");
-        requests.push(request!(db, diesel::sql_query(&sql) => RunFigures)?);
-    }
-    receive(db, requests)
+/// Runs that have been asked for, with the time at which they are read.
+pub(crate) struct PendingList {
+    rows: Vec<Pending<RunFigures>>,
+    now: Pending<i64>,
 }
 
-fn receive(db: &mut Db, requests: Vec<Pending<RunFigures>>) -> Result<Vec<ListedRun>> {
-    let now_ms = db.now()?;
-    let mut runs = Vec::new();
-    for request in requests {
-        runs.extend(db.rows(request)?.into_iter().map(|row| ListedRun::new(row, now_ms)));
+impl PendingList {
+    pub fn request(db: &mut Db, parts: &[Part]) -> Result<Self> {
+        let dialect = db.dialect();
+        let mut rows = Vec::new();
+        for parts in parts.chunks(PARTS_AT_ONCE) {
+            let parts = parts.iter().map(|part| format!("SELECT * FROM ({}) AS part", part.select(dialect, COLUMNS)));
+            let sql = Vec::from_iter(parts).join(" UNION ALL ");
+            rows.push(request!(db, diesel::sql_query(&sql) => RunFigures)?);
+        }
+        Ok(Self { rows, now: db.request_now()? })
     }
-    date_future_runs(db, runs.iter_mut().map(|run| &mut run.position))?;
-    Ok(runs)
+
+    fn receive(self, db: &mut Db) -> Result<Vec<ListedRun>> {
+        let now_ms = db.row(self.now)?;
+        let mut runs = Vec::new();
+        for rows in self.rows {
+            runs.extend(db.rows(rows)?.into_iter().map(|row| ListedRun::new(row, now_ms)));
+        }
+        date_future_runs(db, runs.iter_mut().map(|run| &mut run.position))?;
+        Ok(runs)
+    }
+
+    /// The newest `limit` of the runs that `selection` picks, newest first.
+    pub fn receive_newest(self, db: &mut Db, selection: &Selection<'_>, limit: u64) -> Result<Vec<ListedRun>> {
+        let mut runs = self.receive(db)?;
+        selection.arrange(&mut runs);
+        runs.truncate(limit.try_into().unwrap_or(usize::MAX));
+        Ok(runs)
+    }
+}
+
+/// Reads the runs of `parts`, in one round trip.
+pub(crate) fn load(db: &mut Db, parts: &[Part]) -> Result<Vec<ListedRun>> {
+    PendingList::request(db, parts)?.receive(db)
 }
 
 /// The runs that are in progress or await workers. `+ 0` keeps planners to the small index of deadlines.
@@ -257,7 +274,8 @@ pub(crate) fn locate(db: &mut Db, id: &str, start_ms: i64) -> Result<ListedRun> 
     let placeholder = if db.dialect() == Dialect::Postgres { "$1" } else { "?" };
     let sql = format!("SELECT {COLUMNS} FROM gobblin_otel_runs r WHERE r.id = {placeholder}");
     let request = request!(db, diesel::sql_query(&sql).bind::<Text, _>(id) => RunFigures)?;
-    if let Some(run) = receive(db, vec![request])?.pop() {
+    let list = PendingList { rows: vec![request], now: db.request_now()? };
+    if let Some(run) = list.receive(db)?.pop() {
         return Ok(run);
     }
     Ok(ListedRun {
@@ -276,10 +294,7 @@ pub(crate) fn locate(db: &mut Db, id: &str, start_ms: i64) -> Result<ListedRun> 
 
 /// The newest `limit` of the selected runs, newest first.
 pub(crate) fn newest(db: &mut Db, selection: &Selection<'_>, limit: u64) -> Result<Vec<ListedRun>> {
-    let mut runs = load(db, &selection.newest_parts(db.dialect(), limit))?;
-    selection.arrange(&mut runs);
-    runs.truncate(limit.try_into().unwrap_or(usize::MAX));
-    Ok(runs)
+    PendingList::request(db, &selection.newest_parts(db.dialect(), limit))?.receive_newest(db, selection, limit)
 }
 
 /// For each of `job_keys`, the newest `limit` of its runs that `of_any_job` selects, newest first.

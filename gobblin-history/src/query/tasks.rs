@@ -16,7 +16,7 @@ use crate::db::rows::{ordinal_of, signed};
 use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
 use crate::db::tasks::{TaskRow, whole_tasks};
-use crate::db::{Db, Dialect, Result, run, workers};
+use crate::db::{Db, Dialect, Pending, Result, request, run, workers};
 
 /// A whole report is read this many tasks at a time, so that no one call outlasts its deadline.
 const TASKS_AT_ONCE: usize = 10_000;
@@ -24,9 +24,9 @@ const TASKS_AT_ONCE: usize = 10_000;
 pub(super) const IS_UNSUCCESSFUL: &str = "state IN ('FAILED', 'CANCELLED', 'RUNNING')";
 
 #[derive(QueryableByName)]
-struct Numbered {
+pub(crate) struct Numbered {
     #[diesel(sql_type = BigInt)]
-    number: i64,
+    pub number: i64,
 }
 
 /// Selects the numbers of the run's first `limit` tasks that have not succeeded: the failed, the lost, the cancelled
@@ -55,8 +55,12 @@ pub(crate) fn slowest_sql(run: &RunRef, offset: u64, limit: u64) -> String {
 }
 
 pub(crate) fn load_numbers(db: &mut Db, query: &str) -> Result<Vec<i64>> {
-    let rows = run!(db, diesel::sql_query(query) => load::<Numbered>)?;
-    Ok(rows.into_iter().map(|row| row.number).collect())
+    let request = request_numbers(db, query)?;
+    Ok(db.rows(request)?.into_iter().map(|row| row.number).collect())
+}
+
+pub(crate) fn request_numbers(db: &mut Db, query: &str) -> Result<Pending<Numbered>> {
+    request!(db, diesel::sql_query(query) => Numbered)
 }
 
 pub(crate) fn records_of(db: &mut Db, run: &RunRef, rows: Vec<TaskRow>) -> Result<Vec<Arc<TaskRecord>>> {

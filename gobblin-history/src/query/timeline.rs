@@ -6,7 +6,7 @@ use diesel::prelude::*;
 use gobblin_core::model::State;
 
 use super::read::RunRef;
-use super::tasks::{has_number, load_numbers, slowest_sql, unsuccessful_sql};
+use super::tasks::{has_number, load_numbers, request_numbers, slowest_sql, unsuccessful_sql};
 use crate::db::error::HistoryError;
 use crate::db::rows::{STRIDE, has_passed, ordinal_of, state_of, unsigned};
 use crate::db::schema::{tasks, workers};
@@ -104,10 +104,11 @@ fn bar_rows(db: &mut Db, run: &RunRef, is_large: bool) -> Result<Vec<BarRow>> {
     if !is_large {
         return run!(db, bars.filter(tasks::run_key.eq(run.key)) => load::<BarRow>);
     }
-    let mut numbers = spread(&last_numbers(db, run)?);
     let notable = [slowest_sql(run, 0, NOTABLE_TASKS), unsuccessful_sql(db, run, NOTABLE_TASKS)];
     let notable = notable.map(|sql| format!("SELECT number FROM ({sql}) AS notable"));
-    numbers.extend(load_numbers(db, &notable.join(" UNION ALL "))?);
+    let notable = request_numbers(db, &notable.join(" UNION ALL "))?;
+    let mut numbers = spread(&last_numbers(db, run)?);
+    numbers.extend(db.rows(notable)?.into_iter().map(|task| task.number));
     if numbers.is_empty() {
         return Ok(Vec::new());
     }

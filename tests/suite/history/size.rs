@@ -184,12 +184,12 @@ fn reading_takes_few_round_trips(database: &Database) {
     get(&format!("{url}/api/runs")).ok();
     proxy.set_delay(Duration::from_millis(20));
     let limits = [
-        ("/api/runs", 3),
-        ("/metrics", 14),
-        ("/api/jobs", 15),
-        ("/", 17),
-        ("/job?name=job-0001", 17),
-        (&format!("/runs/{id}"), 10),
+        ("/api/runs", 2),
+        ("/metrics", 4),
+        ("/api/jobs", 4),
+        ("/", 5),
+        ("/job?name=job-0001", 5),
+        (&format!("/runs/{id}"), 9),
     ];
     for (path, limit) in limits {
         proxy.take_round_trips();

@@ -7,7 +7,7 @@ mod trends;
 use axum::extract::State;
 use gobblin_core::model::RunRecord;
 use gobblin_core::support::text;
-use gobblin_history::{JobRunPage, PageStart, RunFilter, Store};
+use gobblin_history::{JobRunPage, JobView, PageStart, RunFilter, Store};
 use maud::{Markup, html};
 
 use super::alerts;
@@ -41,7 +41,12 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
     let attention = site.attention(store, Some(&name))?;
     let status = attention.jobs.get(name.as_str()).ok_or_else(|| Problem::missing("job", &name))?;
     let past = Past::read(store, &site.context, Some(&name), alerts::PAST_SHOWN as u32 + 1)?;
-    let Some(job) = store.job(&name)? else {
+    let start = match parameters.text("after").map(|id| cursor(store, id)).transpose()? {
+        Some((start_ms, id)) => PageStart::After(start_ms, id),
+        None => PageStart::Number(parameters.number("page")?.unwrap_or(1)),
+    };
+    let view = store.job_view(&name, &filter, &start, &trends::filter(parameters)?)?;
+    let Some(JobView { summary: job, page, charted }) = view else {
         if status.concerns.is_empty() && !status.alerts.is_retired() && !status.is_awaited() {
             return Err(Problem::missing("job", &name));
         }
@@ -53,11 +58,6 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
         };
         return Ok(Page::new(&name, Some(&name), REFRESH_SECONDS, content));
     };
-    let start = match parameters.text("after").map(|id| cursor(store, id)).transpose()? {
-        Some((start_ms, id)) => PageStart::After(start_ms, id),
-        None => PageStart::Number(parameters.number("page")?.unwrap_or(1)),
-    };
-    let page = store.page_of_job(&name, &filter, &start)?;
     let description = page.runs.first().and_then(|run| run.record().properties.get("job.description"));
     let content = html! {
         div.title { h1 { (text::printable(&name)) } span { (alerts::job_badge(urls, &job.last, Some(status), false)) } }
@@ -69,7 +69,7 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
         (alerts::check_warning(&attention))
         @for warning in &attention.unknown_names(store)? { (alerts::warning(warning)) }
         (alerts::open(urls, status))
-        (trends::render(urls, store, &name, parameters, &page.runs)?)
+        (trends::render(urls, store, parameters, charted, &page.runs)?)
         (grid::render(urls, store, parameters, &page.runs)?)
         (run_table(urls, &name, parameters, &page))
         (alerts::past(urls, &past))

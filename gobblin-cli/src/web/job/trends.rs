@@ -32,28 +32,29 @@ type Show = fn(f64) -> String;
 const DURATION: Show = |ms| text::milliseconds(ms as u64);
 const COUNT: Show = |count| text::grouped(count as u64);
 
-/// `listed` are some of the job's runs, which show whether it has stages.
+/// The runs to chart.
+pub fn filter(parameters: &Parameters) -> Result<RunFilter, Problem> {
+    let since_ms =
+        parameters.parsed("since", |text| if text == "all" { Ok(i64::MIN + 1) } else { filters::time(text) })?;
+    Ok(RunFilter {
+        since_ms,
+        until_ms: parameters.parsed("until", filters::time)?,
+        properties: parameters.properties()?,
+        limit: if since_ms.is_some() { MAX_RUNS } else { MAX_MARKS as u32 },
+        ..RunFilter::default()
+    })
+}
+
+/// `runs` are those of [`filter`]. `listed` are some of the job's runs, which show whether it has stages.
 pub fn render(
     urls: &Urls,
     store: &mut Store,
-    job: &str,
     parameters: &Parameters,
+    mut runs: Vec<RunSummary>,
     listed: &[RunRef],
 ) -> Result<Markup, Problem> {
-    let since_ms =
-        parameters.parsed("since", |text| if text == "all" { Ok(i64::MIN + 1) } else { filters::time(text) })?;
     let until_ms = parameters.parsed("until", filters::time)?;
     let by_records = parameters.choice("stages", &[("duration", false), ("records", true)])?.unwrap_or(false);
-    let limit = if since_ms.is_some() { MAX_RUNS } else { MAX_MARKS as u32 };
-    let filter = RunFilter {
-        job: Some(job.into()),
-        since_ms,
-        until_ms,
-        properties: parameters.properties()?,
-        limit,
-        ..RunFilter::default()
-    };
-    let mut runs = store.run_summaries(&filter)?;
     let is_cut = runs.len() == MAX_RUNS as usize;
     // A backfill's size would flatten the others, and a run without a known start has no place.
     runs.retain(|run| !run.is_backfill && run.order_ms != 0);
