@@ -1,5 +1,6 @@
 //! Starts the job, stage or task of a function that has one of the attributes.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 use tracing::field::Value;
@@ -83,9 +84,14 @@ impl Call {
         let name = self.name.as_str();
         let attempt = self.attempt.as_ref().map(|attempt| attempt as &dyn Value);
         let joins_inherited = self.joins_inherited.then_some(&true as &dyn Value);
-        let mut values = vec![Some(&name as &dyn Value), attempt, joins_inherited, None];
-        values.extend(fields.iter().copied().map(Some));
-        values.resize(metadata.fields().len(), None);
+        let own_values = [Some(&name as &dyn Value), attempt, joins_inherited, None];
+        let mut values = Cow::Borrowed(&own_values[..]);
+        if metadata.fields().len() > own_values.len() {
+            let values = values.to_mut();
+            values.extend(fields.iter().copied().map(Some));
+            // A future that was never polled has no values for its fields.
+            values.resize(metadata.fields().len(), None);
+        }
         let values = value_set(metadata, &values);
         let span = match caller.filter(|caller| unit_at(caller).is_some()) {
             Some(caller) => Span::child_of(&caller, metadata, &values),

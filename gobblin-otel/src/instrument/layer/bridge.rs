@@ -40,6 +40,8 @@ pub(crate) struct Tracing {
 
 pub(super) struct Bridge<S> {
     pub stock: StockLayer<S>,
+    /// The same without places in the code, for which it would allocate.
+    stock_for_stand_ins: StockLayer<S>,
     tracer: BridgeTracer,
     pub filter: ExportFilter,
     /// The tracer of deferred spans, if there may be any.
@@ -63,6 +65,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Bridge<S> {
         let inherited = engine.services.inherited.span.as_deref().and_then(UnitSpan::from_engine);
         Some(Self {
             stock: stock_layer(BridgeTracer(tracer.clone())),
+            stock_for_stand_ins: stock_layer(BridgeTracer(tracer.clone())).with_location(false),
             tracer: BridgeTracer(tracer.clone()),
             filter: ExportFilter(filter),
             deferring_tracer: is_ours.then(|| Arc::new(tracer)),
@@ -160,7 +163,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Bridge<S> {
     fn start_stand_in(&self, id: &Id, target: Option<OtelContext>, ctx: &Context<'_, S>) {
         let _target_is_current = target.map(OtelContext::attach);
         let no_values = value_set(&stand_in::METADATA, &[]);
-        self.stock.on_new_span(&Attributes::new(&stand_in::METADATA, &no_values), id, ctx.clone());
+        self.stock_for_stand_ins.on_new_span(&Attributes::new(&stand_in::METADATA, &no_values), id, ctx.clone());
     }
 
     /// The span that the stock layer has for `id`, which now stands for a job or a task.
