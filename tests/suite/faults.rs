@@ -159,7 +159,7 @@ impl Trial<'_> {
         }
         for live in &self.live {
             let truth = &mut self.truths[live.number];
-            truth.outlived_deletion = !truth.was_let_go;
+            truth.outlived_deletion = !truth.was_let_go && !truth.was_cancelled;
         }
     }
 

@@ -303,7 +303,9 @@ impl Dispatcher {
             }
             goes_on = next != Next::Stop;
         }
-        for rows in gathered.into_values() {
+        // What a busy mailbox has deferred goes first, so that no recovery overtakes its alert.
+        let mut behind = Vec::new();
+        for rows in gathered.into_values().rev() {
             let first_ms = rows.iter().map(|row| row.queued_ms).min().unwrap_or(now_ms);
             let wait_ms = first_ms + burst::WINDOW_MS - now_ms;
             let has_several_jobs = rows.iter().any(|row| row.job != rows[0].job);
@@ -312,7 +314,7 @@ impl Dispatcher {
                 self.wake_at(self.clock.now_ms() + wait_ms);
                 self.review.in_burst.extend(rows);
             } else if goes_on {
-                goes_on = self.send(place, &rows, &mut Vec::new(), false)? != Next::Stop;
+                goes_on = self.send(place, &rows, &mut behind, false)? != Next::Stop;
             } else {
                 self.review.left.extend(rows);
             }

@@ -200,13 +200,13 @@ impl LocalStore {
         let is_same =
             stored.is_some_and(|stored| JobFile { job: JobAlerts { now_ms, ..stored.job }, ..stored } == file);
         let saved = if is_same { Ok(()) } else { self.save(&file) };
+        let needed = if saved.is_ok() { Vec::new() } else { self.leave_marks(&file.job) };
         // A mark that stays is taken in again, which changes nothing.
-        marks.iter().for_each(|mark| drop(fs::remove_file(mark)));
+        marks.iter().filter(|mark| !needed.contains(mark)).for_each(|mark| drop(fs::remove_file(mark)));
         if let Err(error) = saved {
             let warning =
                 format_args!("alerts cannot be kept in {}, and may be sent twice: {error}", self.0.dir.display());
             self.0.diagnostics.warn_once("alert files", warning);
-            self.leave_marks(&file.job);
             unsaved.insert(job.clone(), file);
         }
         changed
@@ -230,11 +230,12 @@ impl LocalStore {
     }
 
     /// A full disk mostly still takes empty files. By their names, the job's next run resolves what is open.
-    fn leave_marks(&self, job: &JobAlerts) {
-        for mark in job.marks() {
-            // The failure to save has been reported.
-            let _ = File::create(self.0.dir.join(format!("{:016x}+{mark}", fingerprint(&job.name))));
-        }
+    fn leave_marks(&self, job: &JobAlerts) -> Vec<PathBuf> {
+        let path = |mark: &String| self.0.dir.join(format!("{:016x}+{mark}", fingerprint(&job.name)));
+        let paths: Vec<_> = job.marks().iter().map(path).collect();
+        // The failure to save is reported.
+        paths.iter().for_each(|path| drop(File::create(path)));
+        paths
     }
 
     /// Without the lock, a message may at worst go twice.

@@ -192,7 +192,7 @@ fn what_is_refused_is_set_aside_and_can_be_sent_again() {
 #[test]
 fn an_outage_of_many_jobs_gives_a_chat_few_messages_and_a_pager_each_despite_its_rate_limit() {
     let [chat, pager] = [(); 2].map(|()| Receiver::start());
-    pager.limit_rate(20);
+    pager.limit_rate(10);
     let database = Database::new(Kind::Sqlite);
     let sections: String = (0..50).map(|number| format!("jobs.j{number:02}.alert.expected.every = '1h'\n")).collect();
     let sandbox = pager.channel(&chat.channel(&database.sandbox, "slack"), "pagerduty").config("a.toml", sections);

@@ -134,8 +134,10 @@ impl JobAlerts {
                 let id = recovery_id(&self.name, &told.alert, *key);
                 let is_for_it =
                     |row: &Delivery| row.class == Class::Recovery && (ours.is_read_by_people() || row.id == id);
+                // A trigger may have waited, and so reached a pager after the recovery that was sent from here.
                 self.deliveries.iter().any(|row| row.channel == name && row.status == Status::Waiting && is_for_it(row))
-                    || (ours.recovered_ms >= Some(told.told_ms)
+                    || (!ours.is_pager()
+                        && ours.recovered_ms >= Some(told.told_ms)
                         && (ours.is_read_by_people() || ours.known.contains(&id)))
             };
             let keys: Vec<_> = told.keys.iter().copied().filter(|key| !has_recovery(key)).collect();
