@@ -3,8 +3,7 @@
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use gobblin_core::model::State as RunState;
-use gobblin_core::model::report;
+use gobblin_core::model::{State as RunState, report};
 use gobblin_history::{JobSummary, JobTotals};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};

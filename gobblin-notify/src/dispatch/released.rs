@@ -1,8 +1,7 @@
 //! Finds the files that release 0.1 kept of alerts in `work.dir`.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use gobblin_alerts::{JobAlerts, released};
 

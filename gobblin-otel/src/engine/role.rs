@@ -66,7 +66,7 @@ impl Joining {
         }
         let settings = &services.settings.job(name).settings;
         let has_own_rules = settings.has_alerts() || settings.commit_policy != CommitPolicy::Full;
-        let obstacle = if context.database == 0 || context.database != database_of(services, settings) {
+        let reason = if context.database == 0 || context.database != database_of(services, settings) {
             "the two share no history"
         } else if has_own_rules && context.rules != rules_of(settings) {
             "their alert settings or commit policies differ"
@@ -81,7 +81,7 @@ impl Joining {
             services.diagnostics.warn_once(
                 "same job",
                 format_args!(
-                    "`{name}` gets a second run beside that of `gobblin exec`, as {obstacle}; give both the same settings"
+                    "`{name}` gets a second run beside that of `gobblin exec`, as {reason}; give both the same settings"
                 ),
             );
         }
@@ -111,12 +111,12 @@ impl Role {
         let RunContext { run_id, database: theirs, .. } = &joining.context;
         let ours = database_of(services, &record.settings);
         if ours == 0 || *theirs == 0 {
-            let obstacle = if ours == 0 {
+            let reason = if ours == 0 {
                 "this process keeps no history; turn on the Cargo feature `history`, with the job's job.history.store.url"
             } else {
                 "the job keeps no history; turn that on, with one job.history.store.url for the job and its workers"
             };
-            let warning = format_args!("this worker's tasks will not be part of {run_id}, as {obstacle}");
+            let warning = format_args!("this worker's tasks will not be part of {run_id}, as {reason}");
             services.diagnostics.warn_once("not shared", warning);
             Arc::make_mut(&mut record.settings).history = false;
         }

@@ -159,7 +159,7 @@ impl Unit {
         let name = diagnostics.secrets().name(name.trim());
         self.expect_tasks(notes.expected.tasks);
         let work = Work::start(notes, span);
-        let (obstacle, work) = match self.stage() {
+        let (reason, work) = match self.stage() {
             Some(outer) => (NoStage::Nested(outer.name.clone()), Box::new(work)),
             None => match run.start_stage(&name, parent.stage(&name), attempt, work) {
                 Ok(entry) => {
@@ -169,7 +169,7 @@ impl Unit {
                 Err(refusal) => refusal,
             },
         };
-        match obstacle {
+        match reason {
             NoStage::RunEnded => {}
             NoStage::NoRoom => diagnostics.warn_once(
                 "many stages",

@@ -27,10 +27,9 @@ use super::telemetry::Providers;
 use super::wiring::{NamedSink, Setup, Wiring};
 use crate::engine::{Engine, Services};
 use crate::export::otel_env::OtelEnv;
-use crate::instrument::early_job;
-use crate::instrument::handover;
 use crate::instrument::layer::{self, Host, Tracing};
 use crate::instrument::logging::Logging;
+use crate::instrument::{early_job, handover};
 
 /// Gathers settings and sinks. See [`builder`](crate::builder()).
 #[derive(Default)]

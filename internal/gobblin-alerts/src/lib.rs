@@ -18,13 +18,11 @@ mod run;
 pub mod schedule;
 mod store;
 
-pub use self::{
-    alert::{Alert, Kind, Occurrence, Reason, Resolution, Rule, Source},
-    baseline::{Baseline, Figures, Sample},
-    channel::Claim,
-    delivery::{Attempts, Class, Delivery, MailReceipt, Outcome, Owed, Status},
-    job::{JobAlerts, JobState, Storage},
-    notice::{ComposedMail, Envelope, Notice, PagerKey, Topic},
-    run::{RunMark, RunTimes, TimedRun},
-    store::{AlertStore, Change, History, Listing, News, StoreResult, WorkerListing},
-};
+pub use self::alert::{Alert, Kind, Occurrence, Reason, Resolution, Rule, Source};
+pub use self::baseline::{Baseline, Figures, Sample};
+pub use self::channel::Claim;
+pub use self::delivery::{Attempts, Class, Delivery, MailReceipt, Outcome, Owed, Status};
+pub use self::job::{JobAlerts, JobState, Storage};
+pub use self::notice::{ComposedMail, Envelope, Notice, PagerKey, Topic};
+pub use self::run::{RunMark, RunTimes, TimedRun};
+pub use self::store::{AlertStore, Change, History, Listing, News, StoreResult, WorkerListing};

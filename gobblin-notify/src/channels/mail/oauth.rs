@@ -1,9 +1,8 @@
 //! Gets the access tokens of a login by XOAUTH2.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use gobblin_core::settings::{OAuth, is_loopback};
 use gobblin_core::support::environment::Environment;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::engine::watchdog::Watchdog;
 use gobblin_core::model::{Counts, Cursor, Event, Progress, RunRecord, State, Usage, Workers};
 use gobblin_core::support::sync::lock;
 
@@ -13,6 +12,7 @@ use crate::engine::observer::{Change, Sample};
 use crate::engine::stage::StageAttempt;
 use crate::engine::task_table::Snapshot;
 use crate::engine::updates::Updates;
+use crate::engine::watchdog::Watchdog;
 use crate::engine::work::Notes;
 
 impl Run {

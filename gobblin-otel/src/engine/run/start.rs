@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use crate::engine::watchdog::Watchdog;
 use gobblin_core::cluster::handover::RunContext;
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::{Counts, RunRecord, TaskKey, TaskRecord, Usage, Workers};
@@ -24,6 +23,7 @@ use crate::engine::task_table::TaskTable;
 use crate::engine::unconfirmed::Unconfirmed;
 use crate::engine::updates::Updates;
 use crate::engine::warnings::Warnings;
+use crate::engine::watchdog::Watchdog;
 use crate::engine::work::{Notes, RunInfo, TraceSpan, Work};
 
 /// The runs that have not ended.

@@ -6,11 +6,12 @@ mod tests;
 
 use std::time::Duration;
 
-use self::syntax::{Comparison, Expression, Operator};
-use crate::baseline::{MIN_BASELINE_RUNS, Sample, figure};
 use gobblin_core::model::{AlertRules, RunRecord};
 use gobblin_core::support::statistics::median;
 use gobblin_core::support::text;
+
+use self::syntax::{Comparison, Expression, Operator};
+use crate::baseline::{MIN_BASELINE_RUNS, Sample, figure};
 
 /// A rule that has been read.
 #[derive(Debug)]

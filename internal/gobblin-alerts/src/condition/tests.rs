@@ -1,6 +1,7 @@
+use gobblin_core::model::{Counts, StageRecord, State, TaskTotals};
+
 use super::*;
 use crate::examples::{moved, run};
-use gobblin_core::model::{Counts, StageRecord, State, TaskTotals};
 
 /// Half an hour, 1,000 records, and the stages `extract` and `load.eu`.
 fn subject() -> RunRecord {

@@ -13,11 +13,9 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use self::debian::DebianCron;
+pub use self::expected::{DueStart, Expected};
 use self::quartz::QuartzCron;
-pub use self::{
-    expected::{DueStart, Expected},
-    zone::{check_zone, local_time, local_zone, weekday, zone_or_local},
-};
+pub use self::zone::{check_zone, local_time, local_zone, weekday, zone_or_local};
 
 /// A run that starts this much before its time counts for it, as its scheduler's clock may be ahead.
 const MAX_EARLY_MS: i64 = 5 * 60_000;

@@ -7,9 +7,8 @@ use std::path::PathBuf;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::entry::{Entry, Origin};
-use super::files;
 use super::findings::Findings;
-use super::keys;
+use super::{files, keys};
 use crate::support::environment::Environment;
 use crate::support::secrets::Secrets;
 

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use gobblin_core::model::Event;
+
 use super::shedding::Priority;
 use crate::files::Numbered;
-use gobblin_core::model::Event;
 
 /// The weight of a full batch. Weight is roughly bytes of memory.
 pub(super) const BATCH_WEIGHT: usize = 1 << 20;

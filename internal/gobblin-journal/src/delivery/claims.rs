@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::files::{AbandonedJournal, Claim, Disk, Folder};
 use gobblin_core::support::sync::lock;
+
+use crate::files::{AbandonedJournal, Claim, Disk, Folder};
 
 type SharedJournal = Arc<Mutex<AbandonedJournal>>;
 

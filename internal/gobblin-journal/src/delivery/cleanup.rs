@@ -5,12 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::route::{Route, SinkDestination};
-use super::shedding::{Demand, Losses, Priority};
-use crate::files::{self, AbandonedJournal, Claim, Disk, Folder, JournalSettings, LocalDisk, Manifest, segment};
 use gobblin_core::model::ids;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text;
+
+use super::route::{Route, SinkDestination};
+use super::shedding::{Demand, Losses, Priority};
+use crate::files::{self, AbandonedJournal, Claim, Disk, Folder, JournalSettings, LocalDisk, Manifest, segment};
 
 /// A journal that has no owner, and that is not fully delivered.
 #[derive(Debug)]

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::sink::SinkError;
 use gobblin_core::model::Event;
+
+use super::sink::SinkError;
 
 /// Whose events a destination is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gobblin_core::model::{Event, ids};
+
 use super::batches::Batch;
 use super::queue::EventQueue;
 use super::route::Route;
 use super::shedding::{Demand, Losses, Priority, is_essential};
 use super::state::{Phase, QueueState};
 use crate::files::{Disk, JournalSettings, Manifest, Numbered, OwnJournal, Rejection, Segment, Written, segment};
-use gobblin_core::model::{Event, ids};
 
 const WRITE_EVERY: Duration = Duration::from_millis(100);
 /// Most endings are delivered within this time, and never need the wait for a sync.

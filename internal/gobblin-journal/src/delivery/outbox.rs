@@ -5,6 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use gobblin_core::model::{Event, RunRecord};
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::sync::spawn;
+use gobblin_core::support::text;
+
 use super::journal_writer::JournalWriter;
 use super::pending;
 use super::queue::EventQueue;
@@ -13,10 +18,6 @@ use super::route::{Route, SinkDestination};
 use super::state::{Phase, QueueState, Reader};
 use super::worker::DeliveryWorker;
 use crate::files::{JournalSettings, LocalDisk};
-use gobblin_core::model::{Event, RunRecord};
-use gobblin_core::support::diagnostics::Diagnostics;
-use gobblin_core::support::sync::spawn;
-use gobblin_core::support::text;
 
 /// A daemon looks again this often: a destination may be back, or another process may have died.
 const REPLAY_EVERY: Duration = Duration::from_secs(60);

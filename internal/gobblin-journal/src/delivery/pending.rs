@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use super::queue::EventQueue;
-use crate::files::{self, Disk, LocalDisk, Manifest, segment};
 use gobblin_core::model::{Event, State, ids};
 use gobblin_core::support::sync::lock;
+
+use super::queue::EventQueue;
+use crate::files::{self, Disk, LocalDisk, Manifest, segment};
 
 /// This process's journaled queues, each with the root of its journal. A query is made without a
 /// monitor at hand, so this has to be global.

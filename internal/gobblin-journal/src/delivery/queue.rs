@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use gobblin_core::model::Event;
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::sync::{lock, wait_while};
+
 use super::batches::{Batch, Location};
 use super::route::Route;
 use super::shedding::{Demand, Losses, Priority, is_essential};
 use super::state::{MEMORY_LIMIT, MEMORY_RESERVE, Phase, QueueState};
 use crate::files::{DISK_TIMEOUT, DiskWatch};
-use gobblin_core::model::Event;
-use gobblin_core::support::diagnostics::Diagnostics;
-use gobblin_core::support::sync::{lock, wait_while};
 
 /// A pipeline's thread that waits looks this often at whether the disk hangs or a destination is stuck.
 const LOOK_EVERY: Duration = Duration::from_millis(50);

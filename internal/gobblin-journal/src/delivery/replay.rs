@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use gobblin_core::model::{Event, RunRecord, ids};
+use gobblin_core::support::diagnostics::{Diagnostics, Loss};
+use gobblin_core::support::sync::spawn;
+
 use super::claims::{ClaimedJournal, Claims};
 use super::cleanup::Cleanup;
 use super::destination::Origin;
 use super::route::{Offered, Route, early_ending};
 use crate::files::segment::{self, SegmentFile};
 use crate::files::{self, Disk, JournalSettings, LocalDisk, Numbered};
-use gobblin_core::model::{Event, RunRecord, ids};
-use gobblin_core::support::diagnostics::{Diagnostics, Loss};
-use gobblin_core::support::sync::spawn;
 
 /// The endings of a journal larger than this go ahead of its other events. Smaller ones go whole.
 const LARGE_JOURNAL: u64 = 128 << 10;

@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::destination::{Destination, EventFilter, Origin};
-use super::sink::{Sink, SinkError};
-use crate::files::Rejection;
 use gobblin_core::model::{Event, RunRecord, ids, report};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
+
+use super::destination::{Destination, EventFilter, Origin};
+use super::sink::{Sink, SinkError};
+use crate::files::Rejection;
 
 /// The most events in the first batch, and in the first after a failure. So an attempt that is cut
 /// short, or a link that breaks often, still gets something through.

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::route::Route;
-use crate::files::Numbered;
 use gobblin_core::model::{Event, State, TaskRecord};
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
+
+use super::route::Route;
+use crate::files::Numbered;
 
 /// What an event is worth. The lowest is given up first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

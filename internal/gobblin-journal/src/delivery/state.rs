@@ -6,11 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gobblin_core::model::{Event, RunRecord};
+
 use super::batches::{Batch, Batches, Location};
 use super::route::{FIRST_BATCH, Route, early_ending};
 use super::shedding::Demand;
 use crate::files::{DISK_TIMEOUT, Numbered, Rejection, Written};
-use gobblin_core::model::{Event, RunRecord};
 
 /// The weight of pinned events at which a pipeline must make room.
 pub(super) const MEMORY_LIMIT: usize = 24 << 20;

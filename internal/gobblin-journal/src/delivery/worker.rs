@@ -5,16 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gobblin_core::model::{Event, ids};
+use gobblin_core::support::backoff::Backoff;
+use gobblin_core::support::diagnostics::Loss;
+use gobblin_core::support::text;
+
 use super::batches::{Batch, Location};
 use super::destination::Origin;
 use super::queue::EventQueue;
 use super::route::{Offered, Route};
 use super::state::Phase;
 use crate::files::{Disk, Numbered, Rejection, segment};
-use gobblin_core::model::{Event, ids};
-use gobblin_core::support::backoff::Backoff;
-use gobblin_core::support::diagnostics::Loss;
-use gobblin_core::support::text;
 
 const TICK: Duration = Duration::from_millis(200);
 

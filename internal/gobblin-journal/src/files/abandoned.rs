@@ -3,11 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
+use gobblin_core::model::RunRecord;
+
 use super::folder::Folder;
 use super::manifest::Manifest;
 use super::open_runs::OpenRuns;
 use super::segment::{self, Line, Numbered, SegmentFile};
-use gobblin_core::model::RunRecord;
 
 const TASKS_OF_A_LOST_RUN: usize = 10_000;
 

@@ -5,8 +5,9 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::watch::DiskWatch;
 use gobblin_core::model::ids;
+
+use super::watch::DiskWatch;
 
 /// Holds a file's lock until it is dropped.
 pub(crate) type FileLock = Box<dyn Send>;

@@ -5,8 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::disk::{Disk, DiskFile, FileInfo, FileLock};
 use gobblin_core::support::sync::lock;
+
+use super::disk::{Disk, DiskFile, FileInfo, FileLock};
 
 #[derive(Clone, Default)]
 pub(crate) struct FakeFile {

@@ -4,9 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gobblin_core::model::ids;
+
 use super::disk::{Disk, FileLock};
 use super::manifest::{MANIFEST, Manifest, ManifestError};
-use gobblin_core::model::ids;
 
 const LOCK: &str = "lock";
 /// A folder with no manifest may be a journal in the making, but not for this long.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
+use gobblin_core::model::ids;
 use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
-use gobblin_core::model::ids;
 
 /// The version of the format that is written. Every earlier one is read.
 const VERSION: u32 = 2;

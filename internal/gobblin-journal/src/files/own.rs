@@ -7,14 +7,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gobblin_core::model::Event;
+use gobblin_core::support::text;
+
 use super::disk::{Disk, DiskFile};
 use super::folder::{self, Folder};
 use super::manifest::{MANIFEST, Manifest};
 use super::open_runs::OpenRuns;
 use super::segment::{self, Line, Numbered};
 use super::settings::JournalSettings;
-use gobblin_core::model::Event;
-use gobblin_core::support::text;
 
 const LARGEST_SEGMENT: u64 = 4 << 20;
 /// A checkpoint up to this weight is written whenever one is of use.

@@ -3,11 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use gobblin_core::model::{Event, ids};
+use gobblin_core::support::diagnostics::Diagnostics;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{Disk, LocalDisk};
-use gobblin_core::model::{Event, ids};
-use gobblin_core::support::diagnostics::Diagnostics;
 
 const FOLDER: &str = "rejected";
 /// Further refusals are only counted.

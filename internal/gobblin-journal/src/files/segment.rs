@@ -5,11 +5,11 @@ use std::io::{self, BufRead};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use gobblin_core::model::{Event, version_1};
+use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use serde::{Deserialize, Serialize};
 
 use super::disk::Disk;
-use gobblin_core::model::{Event, version_1};
-use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 
 const EXTENSION: &str = "jsonl";
 

@@ -1,8 +1,9 @@
 use std::path::Path;
 
+use gobblin_core::support::diagnostics::Loss;
+
 use super::*;
 use crate::files::Disk;
-use gobblin_core::support::diagnostics::Loss;
 
 /// Opens so many runs and then ends them, with a turn of every thread after each event.
 fn bytes_written_for(machine: &Machine, open_runs: usize) -> usize {

@@ -8,6 +8,10 @@ mod replay;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use gobblin_core::model::{Counts, EncodedSpan, Event, JobSettings, RunRecord, State, TaskRecord, ids};
+use gobblin_core::support::diagnostics::Diagnostics;
+use gobblin_core::support::secrets::Secrets;
+
 use super::journal_writer::JournalWriter;
 use super::queue::EventQueue;
 use super::replay::replay_on;
@@ -16,9 +20,6 @@ use super::worker::DeliveryWorker;
 use super::{Destination, EventFilter, Origin, Replayed, Route, SinkError};
 use crate::files::JournalSettings;
 use crate::files::fake_disk::FakeDisk;
-use gobblin_core::model::{Counts, EncodedSpan, Event, JobSettings, RunRecord, State, TaskRecord, ids};
-use gobblin_core::support::diagnostics::Diagnostics;
-use gobblin_core::support::secrets::Secrets;
 
 const DAY: Duration = Duration::from_secs(86_400);
 

@@ -1,6 +1,7 @@
+use gobblin_core::support::diagnostics::Loss;
+
 use super::*;
 use crate::delivery::state::{LONG_BACKLOG, MEMORY_LIMIT, STUCK_AFTER};
-use gobblin_core::support::diagnostics::Loss;
 
 fn without_a_disk() -> Machine {
     let machine = Machine::roomy();

@@ -1,10 +1,11 @@
 use std::sync::mpsc;
 
+use gobblin_core::support::diagnostics::Loss;
+
 use super::*;
 use crate::delivery::cleanup::stranded_on;
 use crate::delivery::route::FIRST_BATCH;
 use crate::files::{Disk, Manifest, journals};
-use gobblin_core::support::diagnostics::Loss;
 
 /// Leaves a journal with so many runs, of which `servers` got what they were able to take.
 fn leave_journal(machine: &Machine, servers: &[&Server], runs: usize, tasks: u64) {
