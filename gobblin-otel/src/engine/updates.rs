@@ -38,6 +38,7 @@ pub(super) struct Updates {
     progress_tick: u64,
     /// Each running task has its turn once in so many ticks.
     stride: u64,
+    is_ending: bool,
 }
 
 impl Updates {
@@ -51,6 +52,7 @@ impl Updates {
             tick: 0,
             progress_tick: 0,
             stride: 1,
+            is_ending: false,
         }
     }
 
@@ -106,11 +108,18 @@ impl Updates {
             || progress.tasks != last.tasks
             || progress.watermarks != last.watermarks
             || progress.expected != last.expected;
+        if has_moved || self.is_ending {
+            return has_moved;
+        }
         // Memory that climbs is worth an update, as it may be the last that is heard of the process.
         let has_grown = progress.usage.peak_memory > last.usage.peak_memory + last.usage.peak_memory / 20;
-        has_moved
-            || has_grown
+        has_grown
             || self.is_outdated(Duration::from_millis(last.duration_ms), Duration::from_millis(progress.duration_ms))
+    }
+
+    /// From now on the mere passing of time is no news, as the ending is about to follow.
+    pub fn note_ending(&mut self) {
+        self.is_ending = true;
     }
 
     /// Notes that the run has been published with these figures and properties.
@@ -132,6 +141,17 @@ mod tests {
     fn updates() -> Updates {
         let settings = JobSettings { heartbeat: Duration::from_secs(10), ..JobSettings::default() };
         Updates::new(&RunRecord::start("orders", 0, Arc::new(settings)))
+    }
+
+    #[test]
+    fn a_run_that_waits_to_end_is_published_only_if_it_has_moved() {
+        let mut updates = updates();
+        let mut progress = Progress { duration_ms: 5000, ..Progress::default() };
+        assert!(updates.has_new_progress(&progress));
+        updates.note_ending();
+        assert!(!updates.has_new_progress(&progress));
+        progress.counts.records = 1;
+        assert!(updates.has_new_progress(&progress));
     }
 
     #[test]

@@ -110,6 +110,7 @@ impl Run {
         let Services { observer, diagnostics, .. } = &*self.services;
         let start = &self.info.start;
         let source = self.role.worker_source(&self.services)?;
+        lock(&self.publisher).updates.note_ending();
         // History may not have heard of these yet.
         let retries = lock(&self.tasks).as_ref()?.progress(&self.info).retries;
         match source.workers(&start.id, Some(retries), observer.tasks_wanted(start)) {
