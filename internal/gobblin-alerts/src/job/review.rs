@@ -102,24 +102,35 @@ impl JobAlerts {
         mail.map(Subscriber::of_mail).into_iter().chain(channels.iter().cloned()).collect()
     }
 
-    /// The schedule, the time from which it holds, and the next start that it asks for.
-    fn due_start(&self) -> Option<(Expected, i64, DueStart)> {
+    /// The schedule, or why it cannot be read, and the time from which it holds.
+    fn schedule(&self) -> Option<(Result<Expected, String>, i64)> {
         let held = self.state.rules.schedule.as_ref().filter(|_| !self.is_retired() && !self.state.is_disabled)?;
-        let expected = Expected::new(&held.expected, self.state.rules.zone(), self.rules().grace)?;
-        let from_ms = held.since_ms.max(self.state.excused_until_ms.unwrap_or(i64::MIN));
-        let due = expected.next_start(from_ms, self.last_run().map(|run| run.times.start_ms))?;
-        Some((expected, from_ms, due))
+        let expected = Expected::new(&held.expected, self.state.rules.zone(), self.rules().grace);
+        Some((expected, held.since_ms.max(self.state.excused_until_ms.unwrap_or(i64::MIN))))
     }
 
     /// When the next run should start, or should have.
     pub fn next_expected_ms(&self) -> Option<i64> {
-        self.due_start().map(|(_, _, due)| due.expected_ms)
+        let (expected, from_ms) = self.schedule()?;
+        let due = expected.ok()?.next_start(from_ms, self.last_run().map(|run| run.times.start_ms))?;
+        Some(due.expected_ms)
     }
 
     pub(super) fn missed_start(&self) -> Option<Occurrence> {
-        let (expected, from_ms, due) = self.due_start().filter(|(_, _, due)| due.is_missed(self.now_ms))?;
+        let (expected, from_ms) = self.schedule()?;
         let last = self.last_run();
-        let mut cause = expected.cause(due, from_ms, last.map(|run| run.times.start_ms));
+        let last_start_ms = last.map(|run| run.times.start_ms);
+        let (due, mut cause) = match expected {
+            Ok(expected) => {
+                let due = expected.next_start(from_ms, last_start_ms).filter(|due| due.is_missed(self.now_ms))?;
+                (due, expected.cause(due, from_ms, last_start_ms))
+            }
+            // An earlier release has stored it. Without an alert, nobody would know that the job is unwatched.
+            Err(problem) => {
+                let cause = format!("Its schedule cannot be followed: {problem} (alert.expected.cron).");
+                (DueStart { expected_ms: from_ms, limit_ms: from_ms }, cause)
+            }
+        };
         if last.is_some_and(|run| run.state == State::Running) {
             cause.push_str(" Its last run is still running.");
         }

@@ -259,6 +259,18 @@ fn alerts_open_and_resolve_only_by_evidence() {
             [daily(), vec![Check(DAY + 251, none()), Resolve(DAY + 260), Check(3 * DAY, none())]].concat(),
             "overdue:ByHand overdue",
         ),
+        // A stored schedule that cannot be read is no reason for silence.
+        (vec![Rules(cron("0 0 4 1-7 * TUE")), Run(ok(240)), Check(300, none())], "overdue"),
+        (
+            vec![
+                Rules(cron("0 0 4 1-7 * TUE")),
+                Run(ok(240)),
+                Check(300, none()),
+                Rules(cron("0 4 * * *")),
+                Run(ok(400)),
+            ],
+            "overdue:Started",
+        ),
         // A changed schedule misses nothing from before, but two checks that disagree do not keep it new for ever.
         (vec![Rules(cron("0 4 * * 1")), Run(ok(240)), Check(3 * DAY + 720, cron("0 4 * * *"))], ""),
         ((0..6).map(|turn| Check(turn * 60, cron(["0 4 * * *", "5 4 * * *"][turn as usize % 2]))).collect(), "overdue"),

@@ -45,17 +45,17 @@ impl DueStart {
 }
 
 impl Expected {
-    /// With no `zone`, it has this process's. Returns `None` for a stored expression that this version cannot read.
-    pub fn new(expectation: &Expectation, zone: Option<&str>, grace: Option<Duration>) -> Option<Self> {
+    /// With no `zone`, it has this process's. It fails for a stored expression that this version cannot read.
+    pub fn new(expectation: &Expectation, zone: Option<&str>, grace: Option<Duration>) -> Result<Self, String> {
         let zone = zone_or_local(zone);
         let (starts, default_grace) = match expectation {
             Expectation::Every(every) => (Starts::Every(*every), DEFAULT_GRACE.min(*every / 10)),
             Expectation::Cron(text) => {
-                let schedule = Schedule::parse(text, zone.clone()).ok()?;
+                let schedule = Schedule::parse(text, zone.clone())?;
                 (Starts::Cron { schedule, text: text.clone() }, DEFAULT_GRACE)
             }
         };
-        Some(Self { starts, zone, grace: grace.unwrap_or(default_grace) })
+        Ok(Self { starts, zone, grace: grace.unwrap_or(default_grace) })
     }
 
     /// The first start that is owed under a schedule that has held since `holds_from_ms`, if it has any times left.
