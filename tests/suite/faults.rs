@@ -226,7 +226,8 @@ impl Trial<'_> {
                 }
                 Some("outages of a channel")
             }
-            (28, Some(at)) => {
+            // A second signal would mean that nobody wants to wait for the ending.
+            (28, Some(at)) if !self.truths[self.live[at].number].was_cancelled => {
                 self.live[at].process.signal(libc::SIGTERM);
                 self.truths[self.live[at].number].was_cancelled = true;
                 Some("cancellations")
@@ -310,6 +311,13 @@ impl Trial<'_> {
         let mut reports = Vec::new();
         for host in &self.hosts {
             reports.extend(host.run(&["job=last"]).code(0).reports());
+        }
+        if self.is_upgrade {
+            // The release's deferred mail is over five days old, so one more deferral rightly sets it aside.
+            let check = self.strict(0).gobblin(&["check"]);
+            let mut set_aside = check.stdout.lines().filter(|line| line.contains("set aside"));
+            assert!(set_aside.all(|line| line.contains("unsent failed")), "{check:?}");
+            self.strict(0).gobblin(&["check", "--resend"]);
         }
         eventually("a quiet check on each host", || {
             self.database.pass_the_wait_for_unanswered_requests();

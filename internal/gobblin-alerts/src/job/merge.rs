@@ -10,11 +10,16 @@ use gobblin_core::support::text::fingerprint;
 
 use super::messages::recovery_id;
 use super::rows::JobAlerts;
+use super::sending::MAX_TRANSIT_MS;
 use crate::alert::{Alert, Kind, Occurrence, Reason, Resolution};
 use crate::channel::{ChannelState, Told};
 use crate::delivery::{Class, Delivery, Status};
 use crate::notice::{Notice, PagerKey};
 use crate::run::{RunMark, RunTimes};
+
+/// What a mark says has become of its message.
+const SENT: &str = "sent";
+const TRIED: &str = "tried";
 
 impl JobAlerts {
     /// The channels that it has anything on.
@@ -204,18 +209,24 @@ impl JobAlerts {
         Some(Resolution { time_ms: self.now_ms, reason, run_id: evidence.map(|run| run.id.clone()), note: None })
     }
 
-    /// A word for each open alert that has gone out, to name an empty file by where a full disk takes no other.
+    /// A word for each open alert that has gone out or may have, to name an empty file by where a full disk takes no other.
     pub fn marks(&self) -> Vec<String> {
         let mut marks = Vec::new();
         for (name, channel) in &self.state.channels {
             let waits = |id: u64| {
                 self.deliveries.iter().any(|row| row.channel == *name && row.id == id && row.status == Status::Waiting)
             };
-            for told in channel.told.iter().filter(|told| told.alert.is_open() && !waits(told.alert.latest.id)) {
-                if let Some(PagerKey::Alert(key)) = told.keys.first() {
-                    let Occurrence { id, times, .. } = told.alert.latest;
-                    marks.push(format!("{name}+{}+{key:x}+{id:x}+{}", told.alert.name(), times.end_ms));
-                }
+            // The process may die, or give up, before it hears the answer to a request that arrives.
+            let has_tried = channel.claim.is_some() || channel.unanswered_until_ms.is_some();
+            for told in channel.told.iter().filter(|told| told.alert.is_open()) {
+                let Occurrence { id, times, .. } = told.alert.latest;
+                let Some(PagerKey::Alert(key)) = told.keys.first() else { continue };
+                let fate = match (waits(id), has_tried) {
+                    (false, _) => SENT,
+                    (true, true) => TRIED,
+                    (true, false) => continue,
+                };
+                marks.push(format!("{name}+{}+{key:x}+{id:x}+{}+{fate}", told.alert.name(), times.end_ms));
             }
         }
         marks
@@ -223,9 +234,18 @@ impl JobAlerts {
 
     /// Takes in one of [`Self::marks`].
     pub fn merge_mark(&mut self, mark: &str) -> Option<()> {
-        let [channel, name, key, id, time_ms] = Vec::from_iter(mark.split('+')).try_into().ok()?;
+        let [channel, name, key, id, time_ms, fate] = Vec::from_iter(mark.split('+')).try_into().ok()?;
         let (kind, is_backfill) = Kind::parse(name)?;
-        let (key, id) = (u64::from_str_radix(key, 16).ok()?, u64::from_str_radix(id, 16).ok()?);
+        let (key, mut id) = (u64::from_str_radix(key, 16).ok()?, u64::from_str_radix(id, 16).ok()?);
+        let mut unanswered_until_ms = None;
+        if fate == TRIED {
+            if self.state.channels.get(channel).is_some_and(|ours| ours.known.contains(&id)) {
+                return Some(());
+            }
+            // Under another id it calls for a recovery, and the run's own message is still owed.
+            id = fingerprint(&format!("{id} {TRIED}"));
+            unanswered_until_ms = Some(self.now_ms + MAX_TRANSIT_MS);
+        }
         let since_ms = time_ms.parse().ok()?;
         let cause = "It was raised while the disk was full, so nothing more is known of it.".to_owned();
         let first =
@@ -233,10 +253,10 @@ impl JobAlerts {
         let told =
             Told::new(&Alert { id: key, ..Alert::new(kind, is_backfill, first) }, PagerKey::Alert(key), since_ms);
         let mut other = Self::new(self.name.clone(), self.storage, self.now_ms);
-        other
-            .state
-            .channels
-            .insert(channel.into(), ChannelState { told: vec![told], known: vec![id], ..ChannelState::default() });
+        other.state.channels.insert(
+            channel.into(),
+            ChannelState { told: vec![told], known: vec![id], unanswered_until_ms, ..ChannelState::default() },
+        );
         self.merge(&other, channel);
         Some(())
     }

@@ -266,6 +266,11 @@ impl Plan<'_> {
             if !self.subscriber.kind.is_read_by_people() {
                 self.recover_each(|earlier| earlier.has_name_of(alert));
             }
+            // A key from an outage may have been resolved with a lost run. That recovery must not come again now.
+            let recovery = recovery_id(&self.job.name, alert, PagerKey::Alert(alert.id));
+            let name = &self.subscriber.name;
+            let is_repeat = |row: &Delivery| row.id == recovery && row.attempts.repeat_at_ms.is_some();
+            self.job.deliveries.retain(|row| !(row.channel == *name && is_repeat(row)));
             self.note_told(alert);
             if quiet.is_some() {
                 self.channel.quiet_from_ms.insert(alert.name(), now_ms);

@@ -14,7 +14,7 @@ use crate::notice::Notice;
 const LEASE_MS: i64 = 60_000;
 const MAIL_LEASE_MS: i64 = 5 * 60_000;
 /// By then a request that got no answer has arrived, or never will.
-const MAX_TRANSIT_MS: i64 = 60_000;
+pub(super) const MAX_TRANSIT_MS: i64 = 60_000;
 /// How long a message is tried that the channel keeps failing on. RFC 5321 asks for four or five days.
 const GIVE_UP_AFTER_MS: i64 = 5 * 86_400_000;
 

@@ -449,3 +449,41 @@ fn the_name_of_an_empty_file_is_enough_to_resolve_a_pagers_key() {
         ("-failure", trigger.key)
     );
 }
+
+#[test]
+fn an_alert_that_may_have_gone_from_a_full_disk_is_resolved_and_still_owed() {
+    let mut dying = Story::new(Storage::Provisional).then(&[Run(failed(0))]);
+    assert_eq!(dying.job.marks(), [""; 0]);
+    let trigger = dying.waiting("pager").remove(0);
+    dying.job.claim(&trigger, 1, None);
+    let marks = dying.job.marks();
+    let take_marks = |mut story: Story| {
+        marks.iter().for_each(|mark| story.job.merge_mark(mark).unwrap());
+        story
+    };
+
+    let dying = take_marks(dying);
+    assert_eq!((&*dying.alerts(), &*dying.told("pager")), ("failure", "+failure"));
+    let recovered = take_marks(Story::of(&[Check(2, none())])).then(&[Run(ok(4))]);
+    assert_eq!(recovered.told("pager"), "-failure");
+    assert_eq!(recovered.waiting("pager")[0].notice.as_ref().unwrap().key, trigger.notice.unwrap().key);
+    let replayed = take_marks(Story::of(&[Check(2, none())])).then(&[Run(failed(0))]);
+    assert_eq!(replayed.told("pager"), "+failure");
+}
+
+#[test]
+fn the_repeat_of_a_recovery_does_not_close_an_alert_that_has_opened_again() {
+    let mut cut_off = Story::new(Storage::Provisional).then(&[Run(failed(0))]);
+    let key = cut_off.settle("pager", &Outcome::Sent).remove(0).notice.unwrap().key;
+    let mut story = Story::of(&[Run(lost(0, 1))]);
+    story.settle("pager", &Outcome::Unanswered("no answer".into()));
+    story.settle("pager", &Outcome::Sent);
+    story.job.merge(&cut_off.job, "pager");
+    // The journal brings the run's progress, and then its ending.
+    let mut story = story.then(&[Run(running(0, 1, None))]);
+    story.settle("pager", &Outcome::Sent);
+    let story = story.then(&[Run(failed(0))]);
+    let notices = story.waiting("pager").into_iter().filter_map(|row| row.notice);
+    let under_key = Vec::from_iter(notices.filter(|notice| notice.key == key).map(|notice| notice.topic.is_trouble()));
+    assert_eq!(under_key, [true]);
+}
