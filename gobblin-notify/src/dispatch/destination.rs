@@ -15,7 +15,8 @@ use gobblin_core::support::text;
 use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
 
 use super::clock::milliseconds;
-use super::dispatcher::{Bursts, Dispatcher, Review};
+use super::dispatcher::{Bursts, Dispatcher};
+use super::review::Review;
 use super::stores::Place;
 use crate::message::{Message, title_of};
 
@@ -120,7 +121,7 @@ impl ChannelDestination {
             _ if run.alarm.is_some() => Arc::new([]),
             _ => return Ok(()),
         };
-        self.dispatcher.keep_ending(run, &tasks);
+        self.dispatcher.composer.keep_ending(run, &tasks);
         let awaited = Awaited { key: News::key(run), run: run.clone(), tasks };
         let is_urgent = run.state != State::Committed;
         if !run.settings.history || self.dispatcher.stores.history.is_none() {

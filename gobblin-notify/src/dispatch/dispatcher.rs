@@ -1,24 +1,23 @@
 //! Sends one channel what it is owed: it claims a job's next row, sends it, and records what came of that.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_alerts::{Change, Delivery, History, JobAlerts, Notice, Outcome, Owed, Status, Topic};
-use gobblin_core::model::{ChannelKind, RunRecord, TaskRecord, ids};
+use gobblin_alerts::{Change, Delivery, History, JobAlerts, Outcome, Owed, Status};
+use gobblin_core::model::{ChannelKind, ids};
 use gobblin_core::support::backoff::Backoff;
-use gobblin_core::support::diagnostics::Loss;
-use gobblin_core::support::text::fingerprint;
 
 use super::burst;
 use super::clock::{Clock, milliseconds};
+use super::compose::{Composer, recipients_left};
 use super::history::HistoryLink;
+use super::review::{Review, outcome_of};
 use super::sender::Sender;
 use super::setup::Setup;
 use super::stores::{Place, Stores};
 use crate::channels::channel::{Channel, ChannelError};
-use crate::message::{Message, title_of};
 
 /// A rate limit that asks for no wait gets this one.
 const MIN_WAIT: Duration = Duration::from_millis(100);
@@ -26,35 +25,8 @@ const MIN_WAIT: Duration = Duration::from_millis(100);
 const MAX_FAILURES_IN_A_ROW: u32 = 5;
 /// A message that has waited this long untried has lost its own process.
 const LEFT_AFTER_MS: i64 = 60_000;
-/// How many endings are kept at hand, with their tasks, for the messages that tell of them.
-const MAX_ENDINGS: usize = 8;
 /// For what waits although the channel works, such as a mail to a busy mailbox.
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(120));
-
-type Ending = (Arc<RunRecord>, Arc<[Arc<TaskRecord>]>);
-
-/// What a pass has come to.
-#[derive(Debug, Default)]
-pub struct Review {
-    /// The subject or the title of each message that was sent.
-    pub sent: Vec<String>,
-    /// Why others were not.
-    pub failure: Option<String>,
-    /// The messages that are left for a later try.
-    pub(super) left: Vec<Delivery>,
-    /// Those that wait to go as one.
-    pub(super) in_burst: Vec<Delivery>,
-    /// Whether another process is sending some of them.
-    pub(super) is_contended: bool,
-    /// Whether the failure is one that no wait will mend.
-    pub(super) is_hopeless: bool,
-}
-
-impl Review {
-    pub fn failed(cause: &str) -> Self {
-        Self { failure: Some(cause.to_owned()), ..Self::default() }
-    }
-}
 
 /// When the rest of a burst goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,7 +54,7 @@ pub struct Dispatcher {
     sender: Sender,
     /// The jobs that this process has met. It also sends what others have left on its host. `None` stands for all.
     pub(super) own_jobs: Option<HashSet<Arc<str>>>,
-    endings: VecDeque<Ending>,
+    pub(super) composer: Composer,
     /// The jobs with a message that a quiet time holds, and its end.
     held: BTreeMap<Arc<str>, (Place, i64)>,
     /// When the next pass is due.
@@ -102,13 +74,13 @@ impl Dispatcher {
     pub fn new(setup: &Setup, channel: Box<dyn Channel>, history: Option<Box<dyn History>>) -> io::Result<Self> {
         let history = history.map(|store| HistoryLink::start(store, setup.history_timeout)).transpose()?;
         Ok(Self {
+            composer: Composer::new(channel.kind(), setup.serve_url.clone()),
             channel,
             stores: Stores::new(setup.local.clone(), history),
             clock: setup.local.clock(),
             sender: Sender::new(setup.local.senders_dir()),
             setup: setup.clone(),
             own_jobs: None,
-            endings: VecDeque::new(),
             held: BTreeMap::new(),
             due_ms: Some(0),
             paused_until_ms: 0,
@@ -171,13 +143,6 @@ impl Dispatcher {
         if let Some(history) = &self.stores.history {
             history.close();
         }
-    }
-
-    pub(super) fn keep_ending(&mut self, run: &Arc<RunRecord>, tasks: &Arc<[Arc<TaskRecord>]>) {
-        if self.endings.len() == MAX_ENDINGS {
-            self.endings.pop_front();
-        }
-        self.endings.push_back((run.clone(), tasks.clone()));
     }
 
     /// Plans a pass for what a job owes this channel.
@@ -336,12 +301,12 @@ impl Dispatcher {
             if claimed.is_empty() {
                 return Ok(if is_contended { Next::Job } else { Next::Message });
             }
-            let mut message = self.message(place, &claimed);
+            let mut message = self.composer.message(&mut self.stores, place, &claimed);
             message.recipients_behind.clone_from(behind);
             message.ends_series = ends_series;
             let sent = self.channel.send(&message);
-            let outcome = self.outcome_of(&sent);
-            self.report(&message, &outcome);
+            let outcome = outcome_of(&sent, &self.setup.diagnostics);
+            self.review.note(&*self.channel, &message, &outcome, &self.setup.diagnostics, self.own_jobs.is_some());
             let recorded = self.record(place, &claimed, &outcome);
             let error = match sent {
                 Ok(receipt) => {
@@ -434,118 +399,10 @@ impl Dispatcher {
         }
         Ok(())
     }
-
-    fn outcome_of(&self, sent: &Result<Option<gobblin_alerts::MailReceipt>, ChannelError>) -> Outcome {
-        let line = |text: &dyn std::fmt::Display| self.setup.diagnostics.line(text);
-        match sent {
-            Ok(None) => Outcome::Sent,
-            Ok(Some(receipt)) => {
-                let mut receipt = receipt.clone();
-                for reason in receipt.deferrals.iter_mut().chain(&mut receipt.refusals) {
-                    *reason = line(reason);
-                }
-                Outcome::Mailed(receipt)
-            }
-            Err(error @ ChannelError::Refused(_)) => Outcome::Refused(line(error)),
-            Err(error @ ChannelError::Failed(_)) => Outcome::Failed(line(error)),
-            Err(error @ ChannelError::Unanswered(_)) => Outcome::Unanswered(line(error)),
-            Err(error) => Outcome::Unreachable(line(error)),
-        }
-    }
-
-    fn report(&mut self, message: &Message, outcome: &Outcome) {
-        let kind = self.channel.kind();
-        let title = if kind == ChannelKind::Mail { message.subject() } else { message.title() };
-        let is_reminder = matches!(message.notice.topic, Topic::Reminder(_));
-        let (has_gone, refusal) = match outcome {
-            Outcome::Sent => (true, None),
-            Outcome::Mailed(receipt) => (receipt.has_reached_someone, receipt.refusal()),
-            Outcome::Refused(reason) => (false, Some(reason.clone())),
-            Outcome::Unreachable(_) | Outcome::Failed(_) | Outcome::Unanswered(_) => (false, None),
-        };
-        let (label, diagnostics) = (self.label(), &self.setup.diagnostics);
-        match refusal {
-            Some(reason) if is_reminder => {
-                self.review.failure.get_or_insert(format!("it refused \"{title}\", which is dropped: {reason}"));
-            }
-            // `gobblin check` lists what is set aside by itself.
-            Some(reason) if self.own_jobs.is_some() => {
-                diagnostics.lose(Loss::Rejected, 1);
-                let warning =
-                    format!("{label} refused \"{title}\", which is set aside for `gobblin check --resend`: {reason}");
-                diagnostics.warn_once(&format!("refusal by {label}"), warning);
-            }
-            _ => {}
-        }
-        if has_gone {
-            diagnostics.acknowledge();
-            if !(is_reminder && kind == ChannelKind::Alertmanager) {
-                self.review.sent.push(title);
-            }
-        }
-    }
-
-    fn message(&mut self, place: Place, rows: &[Delivery]) -> Message {
-        let notices: Vec<_> = rows.iter().filter_map(|row| row.notice.as_deref()).collect();
-        let notice = match notices[..] {
-            [only] => only.clone(),
-            _ => digest(&notices),
-        };
-        let mut message = Message::new(notice, self.setup.serve_url.clone());
-        message.recipients_left = rows.first().and_then(recipients_left);
-        if message.notice.lacks_history {
-            message.history_error = self.stores.outage().map(str::to_owned);
-        }
-        self.add_detail(place, &mut message);
-        message
-    }
-
-    /// A row holds little of its run. The rest comes from the ending, if that is at hand, or else from history.
-    fn add_detail(&mut self, place: Place, message: &mut Message) {
-        let limit = Message::max_tasks(self.channel.kind());
-        let told = message.notice.run.clone();
-        let is_its = |run: &RunRecord| {
-            told.as_ref().is_some_and(|told| (&told.id, told.state, told.lost) == (&run.id, run.state, run.lost))
-        };
-        // History knows more of a lost run than its journal does.
-        let ending = self.endings.iter().rfind(|(run, _)| is_its(run) && !(run.lost && place == Place::History));
-        if let Some((run, tasks)) = ending {
-            (message.notice.run, message.tasks) = (Some(run.clone()), tasks.to_vec());
-        }
-        let own = message.notice.run.as_ref().and_then(|run| run.explanation.as_deref()).cloned();
-        let is_explained = own.is_some() && !message.notice.run.as_ref().is_some_and(|run| run.has_workers());
-        message.explanation = own.filter(|_| message.needs_explanation()).unwrap_or_default();
-        if let Some(history) = self.stores.history.as_mut().filter(|_| place == Place::History) {
-            if ending.is_none() && (told.is_none() || limit > 0) {
-                history.list(message, limit);
-            }
-            if message.needs_explanation() && !is_explained {
-                history.explain(message);
-            }
-        }
-        message.sort_tasks(limit);
-    }
 }
 
 fn jobs_of(rows: &[Delivery]) -> Vec<Arc<str>> {
     let mut jobs: Vec<_> = rows.iter().map(|row| row.job.clone()).collect();
     jobs.dedup();
     jobs
-}
-
-fn recipients_left(row: &Delivery) -> Option<Vec<String>> {
-    row.attempts.mail.as_ref().map(|receipt| receipt.deferred.clone())
-}
-
-/// One message that stands for several.
-fn digest(notices: &[&Notice]) -> Notice {
-    let id = fingerprint(&notices.iter().map(|notice| format!("{} ", notice.id)).collect::<String>());
-    let titles = notices.iter().map(|notice| title_of(notice)).collect();
-    let is_trouble = notices.iter().any(|notice| notice.topic.is_trouble());
-    let mut envelope = notices.first().and_then(|notice| notice.envelope.clone());
-    if let Some(envelope) = &mut envelope {
-        (envelope.id, envelope.composed) = (format!("burst.{id:016x}"), None);
-    }
-    let time_ms = notices.iter().map(|notice| notice.time_ms).max().unwrap_or(0);
-    Notice { id, topic: Topic::Burst { titles, is_trouble }, time_ms, envelope, ..Notice::default() }
 }

@@ -6,12 +6,14 @@
 
 mod burst;
 mod clock;
+mod compose;
 pub(crate) mod destination;
 pub(crate) mod dispatcher;
 mod files;
 mod history;
 pub(crate) mod local;
 mod released;
+pub(crate) mod review;
 mod sender;
 pub(crate) mod setup;
 mod stores;

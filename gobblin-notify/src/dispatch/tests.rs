@@ -16,8 +16,9 @@ use gobblin_journal::delivery::{Destination, Origin};
 
 use super::clock::Clock;
 use super::destination::{ChannelDestination, Role};
-use super::dispatcher::{Dispatcher, Review};
+use super::dispatcher::Dispatcher;
 use super::local::LocalStore;
+use super::review::Review;
 use super::setup::Setup;
 use crate::channels::channel::{Channel, ChannelError};
 use crate::message::Message;
