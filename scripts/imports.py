@@ -14,7 +14,7 @@ Module = tuple[str, ...]
 
 # Each folder may import only those before it.
 FOLDERS = {
-    "internal/gobblin-core": ["support", "model", "settings", "totals", "cluster"],
+    "internal/gobblin-core": ["support", "model", "totals", "cluster", "settings"],
     "internal/gobblin-net": ["tls", "http"],
     "internal/gobblin-journal": ["files", "delivery"],
     "internal/gobblin-alerts": [],

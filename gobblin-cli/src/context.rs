@@ -8,7 +8,7 @@ use gobblin_alerts::History;
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
-use gobblin_history::{Address, RunRef, Store};
+use gobblin_history::{Address, Store};
 use gobblin_notify::{Dispatcher, LocalStore, Setup};
 
 /// The command line asks for something that cannot be meant.
@@ -85,39 +85,4 @@ impl Context {
         reader.close();
         Ok(exists.then(|| self.editor()))
     }
-}
-
-/// As [`require_job`], but a job that only the settings know will do.
-pub fn require_watched_job(context: &Context, store: &mut Store, name: &str) -> anyhow::Result<()> {
-    if context.settings.own_jobs.contains_key(name) { Ok(()) } else { require_job(store, name, "job") }
-}
-
-/// Fails unless the history has a job called `name`, and suggests what may have been meant.
-pub fn require_job(store: &mut Store, name: &str, kind: &str) -> anyhow::Result<()> {
-    let names = store.job_names()?;
-    if names.iter().any(|known| known == name) {
-        return Ok(());
-    }
-    let likeness = |known: &String| strsim::jaro_winkler(&known.to_lowercase(), &name.to_lowercase());
-    let nearest = names
-        .iter()
-        .map(|known| (likeness(known), known))
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    let hint = nearest.map_or("`gobblin jobs` lists them".to_owned(), |(_, known)| {
-        format!("did you mean `{}`?", gobblin_core::support::text::printable(known))
-    });
-    anyhow::bail!("no {kind} `{name}` is in {}; {hint}", store.address())
-}
-
-/// The run whose id is `name`, or else the latest run of the job `name`.
-pub fn require_run(store: &mut Store, name: &str) -> anyhow::Result<RunRef> {
-    if let Some(run) = store.find_run(name)? {
-        return Ok(run);
-    }
-    if let Some(run) = store.find_last_run(name)? {
-        return Ok(run);
-    }
-    require_job(store, name, "run or job")?;
-    anyhow::bail!("the job `{name}` has no runs")
 }

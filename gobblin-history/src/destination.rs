@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gobblin_alerts::{News, Owed, condition};
-use gobblin_core::model::{Event, JobSettings, RunRecord, State, Subscriber};
+use gobblin_core::model::{Event, JobId, JobSettings, RunRecord, State, Subscriber};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text;
@@ -43,7 +43,7 @@ struct HistoryDestination {
     /// The open runs that have logged.
     logged: HashSet<Arc<str>>,
     /// The jobs whose rules have been checked against their earlier runs.
-    checked_jobs: HashSet<Arc<str>>,
+    checked_jobs: HashSet<JobId>,
     /// This process's channels, which stand in for those of a run from release 0.1.
     channels: Vec<Subscriber>,
     /// What the last write has left channels owed.
@@ -257,18 +257,18 @@ impl HistoryDestination {
     /// A mistyped name in an `alert.when` rule counts as 0, so the rule would stay silent for ever.
     fn warn_of_unknown_names(&mut self, run: &Arc<RunRecord>) {
         let Some(rules) = run.settings.alerts.as_ref().filter(|_| run.state == State::Committed) else { return };
-        if condition::unknown_names(rules, &[run]).is_empty() || !self.checked_jobs.insert(run.name.clone()) {
+        if condition::unknown_names(rules, &[run]).is_empty() || !self.checked_jobs.insert(run.job.clone()) {
             return;
         }
         // A failure here shows with the next write.
-        for warning in self.store.unknown_names(&run.name, rules).unwrap_or_default() {
+        for warning in self.store.unknown_names(&run.job, rules).unwrap_or_default() {
             self.diagnostics.warn(warning);
         }
     }
 
     fn apply_retention(&mut self, run: &RunRecord) {
         let Some(older_than) = run.settings.retention else { return };
-        if let Err(error) = self.store.apply_retention(&run.name, older_than, RETENTION_BUDGET) {
+        if let Err(error) = self.store.apply_retention(&run.job, older_than, RETENTION_BUDGET) {
             self.diagnostics
                 .warn_once("retention", format_args!("old runs are not removed: {}", text::with_causes(&error)));
         }
@@ -283,7 +283,7 @@ impl HistoryDestination {
                 Event::End(run, _) => {
                     let may_have_log = self.logged.remove(&run.id) || run.has_workers() || run.lost;
                     if may_have_log && run.worker.is_none() && run.settings.history {
-                        let (keep, endings) = jobs.entry(&run.name).or_insert((0, 0));
+                        let (keep, endings) = jobs.entry(&run.job).or_insert((0, 0));
                         *keep = run.settings.log_limits.keep;
                         *endings += 1;
                     }
@@ -342,7 +342,7 @@ impl Destination for HistoryDestination {
         }
         self.remove_old_logs(events);
         let ended = self.track(events, origin);
-        let last_of_each_job: BTreeMap<&str, _> = ended.into_iter().map(|run| (&*run.name, run)).collect();
+        let last_of_each_job: BTreeMap<_, _> = ended.into_iter().map(|run| (&run.job, run)).collect();
         for run in last_of_each_job.into_values() {
             self.warn_of_unknown_names(run);
             self.apply_retention(run);

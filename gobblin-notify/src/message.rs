@@ -161,7 +161,7 @@ impl Message {
     }
 
     fn name(&self) -> String {
-        text::clip(&text::printable(&self.notice.job), NAME_IN_SUBJECT).into_owned()
+        text::clip(&self.notice.job.printable(), NAME_IN_SUBJECT).into_owned()
     }
 
     /// Where Gobblin has a subject, this is the same, so that mail filters go on working.
@@ -170,7 +170,7 @@ impl Message {
             return mail.subject.clone();
         }
         // A mail program would decode what follows `=?`.
-        let name = text::printable(&self.notice.job).replace("=?", r"=\?");
+        let name = self.notice.job.printable().replace("=?", r"=\?");
         let name = text::clip(&name, NAME_IN_SUBJECT);
         if let Some(alert) = self.trouble() {
             let what = match &alert.kind {
@@ -352,7 +352,13 @@ impl Message {
         Some(match self.notice.run.as_ref().map(|run| &run.id).or(self.notice.run_id.as_ref()) {
             _ if matches!(self.notice.topic, Topic::Test | Topic::Burst { .. }) => format!("{base}/"),
             Some(id) if !is_overdue => format!("{base}/runs/{}", utf8_percent_encode(id, UNSAFE_IN_PART)),
-            _ => format!("{base}/job?name={}", utf8_percent_encode(&self.notice.job, UNSAFE_IN_PART)),
+            _ => {
+                let encoded = |text| utf8_percent_encode(text, UNSAFE_IN_PART);
+                let job = &self.notice.job;
+                let labels =
+                    job.labels.iter().map(|(key, value)| format!("&label={}%3D{}", encoded(key), encoded(value)));
+                format!("{base}/job?name={}{}", encoded(&job.name), String::from_iter(labels))
+            }
         })
     }
 

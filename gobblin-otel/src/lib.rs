@@ -31,6 +31,8 @@
 //! | Field | On | Meaning |
 //! |---|---|---|
 //! | `gobblin.job`, `gobblin.stage`, `gobblin.task` | span | The span is a job, a stage or a task of that name |
+//! | `gobblin.label.<name>` | job span | Tells this copy of the job from others, such as those of other tenants |
+//! | `gobblin.partition` | job span | The piece of data that the run is for, most often a date |
 //! | `gobblin.attempt` | stage or task span | From 1. A higher attempt replaces the stage, or the failed task of the same name, stage and parent task |
 //! | `gobblin.records`, `gobblin.bytes`, `gobblin.count.<name>` | event | Adds to the nearest task, stage or job |
 //! | `gobblin.expected_records`, `gobblin.expected_bytes`, `gobblin.expected_tasks` | span or event | The size of the whole |
@@ -90,7 +92,8 @@ pub use gobblin_journal::delivery::{Sink, SinkError};
 /// Makes each call of a function a run of a job.
 ///
 /// The name is any expression that has `Display`, and by default the function's name. `fields(…)` gives the
-/// run properties, in the syntax of `tracing`. With `join_inherited`, it does as [`JobBuilder::join_inherited`].
+/// run properties, in the syntax of `tracing`. `labels(tenant = tenant)`, `partition = day` and `join_inherited` do as
+/// [`JobBuilder::label`], [`JobBuilder::partition`] and [`JobBuilder::join_inherited`].
 ///
 /// The function returns `()`, or a `Result` whose error has `Display`. An `Err` fails the run with the error and
 /// its causes, and so does a panic. A future that is dropped cancels the run. The run ends when the function does,

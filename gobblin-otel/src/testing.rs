@@ -77,7 +77,7 @@ impl Reports {
         let hint = format!(
             "while `{}` ran, `counter()` was called on a thread that no capture sees; run thread pools with \
              `Capture::on_thread_start`, as its documentation shows",
-            run.name
+            run.job
         );
         // The test harness shows what `eprintln!` prints beside a test that fails.
         eprintln!("gobblin-otel: {}", self.diagnostics.line(&hint));

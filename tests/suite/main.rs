@@ -21,6 +21,8 @@ mod harmless;
 mod history;
 mod journal;
 #[cfg(unix)]
+mod labels;
+#[cfg(unix)]
 mod logs;
 mod mail;
 mod otlp;

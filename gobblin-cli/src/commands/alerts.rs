@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use gobblin_core::support::text;
 
 use super::Verdict;
-use crate::context::{Context, require_watched_job};
+use super::choice::LabelOptions;
+use crate::context::Context;
 use crate::present::alerts::{AlertList, DEFAULT_PAST, OfJob, Past};
 use crate::present::attention::Attention;
 use crate::present::display::{self, BAD, FAINT, HEADING, WARNING};
@@ -15,6 +16,8 @@ use crate::present::table::{Cell, Table};
 pub struct Options {
     /// Only this job's
     job: Option<String>,
+    #[command(flatten)]
+    labels: LabelOptions,
     /// Also list the alerts that have resolved, the latest first
     #[arg(long)]
     past: bool,
@@ -29,10 +32,10 @@ pub struct Options {
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let settings = &context.settings;
     let mut store = context.reader();
-    let only = options.job.as_deref();
+    let only = &options.labels.filter(context, options.job.as_deref());
     let attention = Attention::read(&mut store, context, only)?;
-    if let Some(job) = only.filter(|job| context.local_alerts().jobs().iter().all(|local| &*local.name != *job)) {
-        require_watched_job(context, &mut store, job)?;
+    if let Some(job) = &options.job {
+        options.labels.jobs(context, &mut store, job)?;
     }
     let mut list = AlertList::read(&mut store, &attention, settings)?;
     if options.past {
@@ -57,7 +60,7 @@ fn print(list: &AlertList) -> io::Result<()> {
     let mut open = Table::new(["JOB", "ALERT", "SINCE", "CAUSE"]);
     for OfJob { job, item } in &list.open {
         open.row([
-            job.into(),
+            job.to_string().into(),
             Cell::styled(BAD, item.heading()),
             display::ago(item.since_ms).into(),
             item.summary().into(),
@@ -91,7 +94,7 @@ fn print(list: &AlertList) -> io::Result<()> {
         writeln!(out)?;
     }
     for OfJob { job, item } in &list.snoozed {
-        writeln!(out, "{} is snoozed until {}.", text::printable(job), display::time(item.until_ms))?;
+        writeln!(out, "{} is snoozed until {}.", job.printable(), display::time(item.until_ms))?;
     }
     for job in &list.retired {
         writeln!(out, "{} is retired.", text::printable(job))?;
@@ -110,7 +113,7 @@ fn print_past(out: &mut impl Write, past: &[OfJob<Past>]) -> io::Result<()> {
     let mut table = Table::new(["JOB", "ALERT", "OPENED", "OPEN FOR", "RESOLUTION"]);
     for OfJob { job, item } in past {
         table.row([
-            job.into(),
+            job.to_string().into(),
             item.concern.heading().into(),
             display::time(item.concern.since_ms).into(),
             Cell::figure(text::milliseconds(item.resolved_ms.abs_diff(item.concern.since_ms))),

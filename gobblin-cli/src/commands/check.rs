@@ -202,7 +202,7 @@ impl Check<'_> {
         let settings = &self.context.settings;
         let channels = settings.subscribers();
         for job in local.jobs().iter().filter(|job| job.storage == Storage::Local && job.is_watched()) {
-            let section = settings.own_jobs.get(&*job.name).map(|section| &*section.settings);
+            let section = settings.section(&job.name);
             local.change_job(&job.name, |job| job.review(&channels, section));
         }
     }

@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
+use gobblin_core::model::{JobFilter, JobId};
 use gobblin_core::support::text;
 
 use super::Verdict;
-use crate::context::{Context, require_run};
+use super::choice::LabelOptions;
+use crate::context::Context;
 use crate::present::diff::{Diff, NO_GOOD_RUN, Outcome, PARTIAL};
 use crate::present::display::{self, FAINT, style_of};
 use crate::present::table::{Cell, Table};
@@ -18,6 +20,8 @@ pub struct Options {
     /// A run's id, or a job's name for its latest run
     #[arg(value_name = "RUN_OR_JOB")]
     name: String,
+    #[command(flatten)]
+    labels: LabelOptions,
     /// The run or the job to compare it with, in place of the last good run before it
     other: Option<String>,
     /// Print JSON
@@ -27,9 +31,15 @@ pub struct Options {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let run = require_run(&mut store, &options.name)?;
+    let run = options.labels.run(context, &mut store, &options.name)?;
     let other = match &options.other {
-        Some(name) => require_run(&mut store, name)?,
+        Some(name) => {
+            match store.find_last_run(&JobFilter::One(JobId::new(&**name, run.record().job.labels.clone())))? {
+                // A bare name means the copy with the first run's labels.
+                Some(other) => other,
+                None => LabelOptions::default().run(context, &mut store, name)?,
+            }
+        }
         None => match store.find_good_run_before(&run)? {
             Some(good) => good,
             None => anyhow::bail!("{NO_GOOD_RUN}; name another: gobblin diff {} OTHER", run.record().id),

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use gobblin_core::model::{JobSettings, MAIL_CHANNEL, ids};
+use gobblin_core::model::{JobFilter, JobSettings, MAIL_CHANNEL, ids};
 use gobblin_core::settings::{Settings, plain_name};
 use gobblin_core::support::text;
 use gobblin_history::Store;
@@ -132,6 +132,7 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         );
         if has_tables {
             warn_of_rules(context, &mut store);
+            warn_of_unmatched_sections(context, &mut store);
         }
         store.close();
     }
@@ -186,7 +187,7 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
 /// Warns of rules that cannot work as they are meant to.
 fn warn_of_rules(context: &Context, store: &mut Store) {
     // The history has just been written to, and its own trial tells of any trouble.
-    let Ok(attention) = Attention::read(store, context, None) else { return };
+    let Ok(attention) = Attention::read(store, context, &JobFilter::All) else { return };
     let unknown = attention.unknown_names(store).unwrap_or_default();
     for warning in attention.check_warning().into_iter().chain(unknown) {
         context.diagnostics.warn(warning);
@@ -225,4 +226,23 @@ fn print(context: &Context, trials: &[Trial], lists_defaults: bool) -> std::io::
         }
     }
     out.flush()
+}
+
+/// A section whose name is mistyped leaves its job without those settings.
+fn warn_of_unmatched_sections(context: &Context, store: &mut Store) {
+    // The trial of the history has already reported what keeps it from being read.
+    let Ok(jobs) = store.job_ids(&JobFilter::All) else { return };
+    let mut names: Vec<_> = jobs.iter().map(|job| &*job.name).collect();
+    names.dedup();
+    if names.is_empty() {
+        return;
+    }
+    for section in context.settings.unmatched_sections(&names) {
+        context.diagnostics.warn(format_args!(
+            "the section `jobs.{section}` matches no job that has run; unless its job is new, check the name with `gobblin jobs`"
+        ));
+    }
+    for conflict in names.iter().filter_map(|name| context.settings.conflict_of_sections(name)) {
+        context.diagnostics.warn(conflict);
+    }
 }

@@ -7,6 +7,7 @@ use gobblin_core::support::text;
 use gobblin_history::{JobSummary, RunSummary};
 
 use super::Verdict;
+use super::choice::{LabelOptions, require_job};
 use crate::context::Context;
 use crate::present::attention::{Attention, AttentionFilter, JobStatus, Reason};
 use crate::present::display::{self, BAD, FAINT, WARNING, style_of};
@@ -19,6 +20,8 @@ const TREND_LEGEND: &str =
 
 #[derive(clap::Args)]
 pub struct Options {
+    #[command(flatten)]
+    labels: LabelOptions,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -32,24 +35,28 @@ pub struct Options {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let attention = Attention::read(&mut store, context, None)?;
+    let filter = options.labels.filter(context, None);
+    let attention = Attention::read(&mut store, context, &filter)?;
     let selection = Selection { awaited: options.awaited, attention: options.attention };
     if options.json {
-        display::print_json(&jobs::to_json(&mut store, &attention, selection)?)?;
+        display::print_json(&jobs::to_json(&mut store, &attention, &filter, selection)?)?;
         return Ok(Verdict::Fine);
     }
-    let mut jobs = store.jobs()?;
+    let mut jobs = store.jobs(&filter)?;
     let mut out = display::stdout();
     if jobs.is_empty() {
+        if attention.jobs.is_empty() {
+            require_job(&mut store, &filter, "job")?;
+        }
         writeln!(out, "No runs yet in {}.", text::printable(&store.address().to_string()))?;
     }
     print_attention(&mut out, &attention, options.attention)?;
-    jobs.retain(|job| selection.takes(&attention, &job.name));
+    jobs.retain(|job| selection.takes(&attention, &job.id));
     let mut table = Table::new(["JOB", "STATE", "LAST RUN", "DURATION", "RECORDS", "LAST SUCCESS", "TREND"]);
     for job in &jobs {
         table.row([
-            Cell::from(&job.name),
-            state(job, attention.jobs.get(job.name.as_str())),
+            Cell::from(job.id.to_string()),
+            state(job, attention.jobs.get(&job.id)),
             Cell::from(display::time(job.last.start_ms)),
             Cell::figure(text::milliseconds(job.last.duration_ms)),
             Cell::figure(text::grouped(job.last.records)),
@@ -59,7 +66,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     }
     for name in attention.awaited().map(|job| job.name()).filter(|name| selection.takes(&attention, name)) {
         table.row([
-            Cell::from(name),
+            Cell::from(name.to_string()),
             Cell::styled(WARNING, "AWAITED"),
             Cell::from("never"),
             Cell::figure(""),
@@ -95,7 +102,7 @@ fn print_attention(out: &mut impl Write, attention: &Attention, filter: Option<A
             let snoozed = if job.snoozed_until_ms().is_some() { " (snoozed)" } else { "" };
             let reason = Cell::styled(BAD, concern.heading()).then(FAINT, snoozed);
             table.row([
-                Cell::from(job.name()),
+                Cell::from(job.name().to_string()),
                 reason,
                 display::ago(concern.since_ms).into(),
                 concern.summary().into(),

@@ -9,7 +9,8 @@ use gobblin_core::support::text;
 use gobblin_history::{HistoryError, Log, LogPosition, RunRef, Store, StoredLine};
 
 use super::Verdict;
-use crate::context::{Context, require_run};
+use super::choice::LabelOptions;
+use crate::context::Context;
 use crate::present::display::{self, BAD, FAINT, HEADING, WARNING};
 use crate::present::echoes::{self, ECHO_DELAY_MS};
 use crate::present::filters;
@@ -24,6 +25,8 @@ pub struct Options {
     /// A run's id, or a job's name for its latest run
     #[arg(value_name = "RUN_OR_JOB")]
     name: String,
+    #[command(flatten)]
+    labels: LabelOptions,
     /// Only the lines of the task of this name
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
@@ -41,9 +44,12 @@ pub struct Options {
     json: bool,
 }
 
-pub fn run(context: &Context, Options { name, task, stage, level, follow, json }: Options) -> anyhow::Result<Verdict> {
+pub fn run(
+    context: &Context,
+    Options { name, labels, task, stage, level, follow, json }: Options,
+) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let run = require_run(&mut store, &name)?;
+    let run = labels.run(context, &mut store, &name)?;
     let filter = LogFilter { task, stage, level };
     let mut printer = Printer { as_json: json, shows_gaps: filter.takes_all(), shows_hosts: false };
     if follow {

@@ -2,6 +2,7 @@
 
 pub mod alerts;
 pub mod check;
+mod choice;
 pub mod diff;
 pub mod doctor;
 pub mod exec;

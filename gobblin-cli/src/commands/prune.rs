@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use gobblin_alerts::{Delivery, JobAlerts};
-use gobblin_core::model::{JobSettings, State, ids};
+use gobblin_core::model::{JobFilter, JobId, JobSettings, State, ids};
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 use gobblin_history::{Pruning, RunFilter, Store};
@@ -16,7 +16,8 @@ use gobblin_journal::files::JournalSettings;
 use serde::Serialize;
 
 use super::Verdict;
-use crate::context::{Context, Usage, require_job};
+use super::choice::{LabelOptions, require_job};
+use crate::context::{Context, Usage};
 use crate::present::display;
 
 #[derive(clap::Args)]
@@ -27,6 +28,8 @@ pub struct Options {
     /// Only this job's runs and logs
     #[arg(long)]
     job: Option<String>,
+    #[command(flatten)]
+    labels: LabelOptions,
     /// Discard stranded journals and updates that were set aside, whatever their age
     #[arg(long)]
     stranded: bool,
@@ -75,13 +78,13 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             removed.tasks += pruned.tasks;
             removed.kept += pruned.kept;
             live = store.runs(&RunFilter {
-                job: Some(job.clone()),
+                jobs: job.into(),
                 state: Some(State::Running),
                 limit: u32::MAX,
                 ..RunFilter::default()
             })?;
         }
-        for folder in log_folders(job.as_deref(), settings) {
+        for folder in log_folders(job.as_ref(), settings) {
             if !visited_folders.insert(folder.clone()) {
                 continue;
             }
@@ -105,27 +108,28 @@ fn jobs_to_prune(
     context: &Context,
     options: &Options,
     mut store: Option<&mut Store>,
-) -> anyhow::Result<Vec<(Option<String>, JobSettings)>> {
-    if let (Some(store), Some(job)) = (&mut store, &options.job) {
-        require_job(store, job, "job")?;
+) -> anyhow::Result<Vec<(Option<JobId>, JobSettings)>> {
+    let filter = options.labels.filter(context, options.job.as_deref());
+    if let Some(store) = &mut store {
+        require_job(store, &filter, "job")?;
     }
+    let mut names =
+        BTreeSet::from_iter(store.as_mut().map(|store| store.job_ids(&filter)).transpose()?.unwrap_or_default());
     let stored = store.map(Store::last_runs).transpose()?.unwrap_or_default();
-    let mut names: BTreeSet<&str> =
-        stored.iter().map(|job| &*job.name).chain(context.settings.own_jobs.keys().map(String::as_str)).collect();
-    if let Some(job) = &options.job {
-        names = [job.as_str()].into();
-    }
-    let of_job = |name: &str| {
+    // Without history, a job is known only by its settings and its logs.
+    let own = options.job.iter().map(|name| context.settings.job_id(name, &options.labels.labels).0);
+    names.extend(context.settings.named_jobs().chain(own).filter(|job| filter.matches(job)));
+    let of_job = |name: JobId| {
         // What is set here wins. The rest is as the job last ran.
-        let mut settings = JobSettings::clone(&context.settings.job(name).settings);
-        if let Ok(at) = stored.binary_search_by_key(&name, |job| &job.name) {
+        let mut settings = JobSettings::clone(&context.settings.job(&name.name).settings);
+        if let Ok(at) = stored.binary_search_by_key(&&name, |run| &run.job) {
             settings.retention = settings.retention.or(stored[at].settings.retention);
             settings.logs = settings.logs.or_else(|| stored[at].settings.logs.clone());
         }
-        (Some(name.to_owned()), settings)
+        (Some(name), settings)
     };
     let mut jobs: Vec<_> = names.into_iter().map(of_job).collect();
-    if options.job.is_none() {
+    if filter == JobFilter::All {
         jobs.push((None, JobSettings::clone(&context.settings.any_job.settings)));
     }
     Ok(jobs)
@@ -139,9 +143,9 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn log_folders(job: Option<&str>, settings: &JobSettings) -> Vec<PathBuf> {
+fn log_folders(job: Option<&JobId>, settings: &JobSettings) -> Vec<PathBuf> {
     let Some(logs) = &settings.logs else { return Vec::new() };
-    job.map_or_else(|| entries(&logs.dir), |job| vec![logs.dir.join(ids::slug(job))])
+    job.map_or_else(|| entries(&logs.dir), |job| vec![logs.dir.join(ids::job_slug(job))])
 }
 
 /// Only files named as ours are, in the folder of their own job.

@@ -8,7 +8,8 @@ use gobblin_core::support::text;
 use gobblin_history::{RunFilter, RunPage};
 
 use super::Verdict;
-use crate::context::{Context, require_job};
+use super::choice::{LabelOptions, require_job};
+use crate::context::Context;
 use crate::present::columns::{CSV_COLUMNS, Columns};
 use crate::present::display::{self, style_of};
 use crate::present::filters;
@@ -18,6 +19,8 @@ use crate::present::table::{Cell, Table};
 pub struct Options {
     /// Only this job's runs
     job: Option<String>,
+    #[command(flatten)]
+    labels: LabelOptions,
     /// Only runs in this state: running, committed, failed or cancelled
     #[arg(long, value_parser = filters::run_state)]
     state: Option<State>,
@@ -45,14 +48,13 @@ pub struct Options {
 }
 
 pub fn run(context: &Context, options: Options) -> anyhow::Result<Verdict> {
-    let Options { job, state, since, until, properties, columns, limit, json, csv } = options;
+    let Options { job, labels, state, since, until, properties, columns, limit, json, csv } = options;
     let mut store = context.reader();
-    let filter = RunFilter { job, state, since_ms: since, until_ms: until, properties, after: None, limit };
+    let jobs = labels.filter(context, job.as_deref());
+    let filter = RunFilter { jobs, state, since_ms: since, until_ms: until, properties, after: None, limit };
     let RunPage { runs, has_more } = store.page_of_runs(&filter)?;
-    if let Some(job) = &filter.job
-        && runs.is_empty()
-    {
-        require_job(&mut store, job, "job")?;
+    if runs.is_empty() {
+        require_job(&mut store, &filter.jobs, "job")?;
     }
     let columns = columns.as_deref().or(csv.then_some(CSV_COLUMNS)).map(|names| Columns::new(names, &runs));
     for name in columns.iter().flat_map(Columns::unknown) {
@@ -79,10 +81,14 @@ pub fn run(context: &Context, options: Options) -> anyhow::Result<Verdict> {
 
 fn print_table(runs: &[Arc<RunRecord>]) -> std::io::Result<()> {
     let mut out = display::stdout();
-    let mut table = Table::new(["RUN", "STATE", "STARTED", "DURATION", "TASKS", "RECORDS", "BYTES", "ERROR"]);
+    let has_labels = runs.iter().any(|run| !run.job.labels.is_empty());
+    let has_partitions = runs.iter().any(|run| run.partition.is_some());
+    let first = ["RUN"].into_iter().chain(has_labels.then_some("LABELS")).chain(has_partitions.then_some("PARTITION"));
+    let mut table = Table::new(first.chain(["STATE", "STARTED", "DURATION", "TASKS", "RECORDS", "BYTES", "ERROR"]));
     for run in runs {
-        table.row([
-            Cell::from(&run.id),
+        let labels = has_labels.then(|| Cell::from(run.job.labels.to_string()));
+        let partition = has_partitions.then(|| Cell::from(run.partition.as_deref().unwrap_or_default()));
+        table.row([Cell::from(&run.id)].into_iter().chain(labels).chain(partition).chain([
             Cell::styled(style_of(run.state), display::state_of(run)),
             Cell::from(display::time(run.start_ms)),
             Cell::figure(text::milliseconds(run.progress.duration_ms)),
@@ -90,7 +96,7 @@ fn print_table(runs: &[Arc<RunRecord>]) -> std::io::Result<()> {
             Cell::figure(text::grouped(run.progress.counts.records)),
             Cell::figure(text::size(run.progress.counts.bytes)),
             Cell::from(display::headline(run.error.as_deref())),
-        ]);
+        ]));
     }
     table.write(&mut out)?;
     out.flush()

@@ -9,7 +9,8 @@ use gobblin_core::support::text;
 use gobblin_history::{Failures, RunRef, Store, TaskQuery, TaskState};
 
 use super::Verdict;
-use crate::context::{Context, require_run};
+use super::choice::LabelOptions;
+use crate::context::Context;
 use crate::present::display::{self, BAD, FAINT, HEADING, WARNING, style_of};
 use crate::present::report_stream::{Layout, ReportStream};
 use crate::present::stragglers::Stragglers;
@@ -32,6 +33,8 @@ pub struct Options {
     /// A run's id, or a job's name for its latest run
     #[arg(value_name = "RUN_OR_JOB")]
     name: String,
+    #[command(flatten)]
+    labels: LabelOptions,
     /// Print JSON: the whole report, with every task
     #[arg(long)]
     json: bool,
@@ -49,7 +52,7 @@ fn print_report(store: &mut Store, run: RunRef) -> anyhow::Result<()> {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let found = require_run(&mut store, &options.name)?;
+    let found = options.labels.run(context, &mut store, &options.name)?;
     if options.json {
         print_report(&mut store, found)?;
         return Ok(Verdict::Fine);
@@ -71,7 +74,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     writeln!(
         out,
         "{HEADING}{}{HEADING:#}  {style}{}{style:#}  {FAINT}{}{FAINT:#}",
-        text::printable(&run.name),
+        run.job.printable(),
         display::state_of(run),
         text::printable(&run.id)
     )?;

@@ -5,7 +5,8 @@ use std::io::Write;
 use gobblin_core::support::text;
 
 use super::Verdict;
-use crate::context::{Context, require_job};
+use super::choice::{LabelOptions, require_job};
+use crate::context::Context;
 use crate::present::display::{self, FAINT};
 use crate::present::stats::{self, Stats};
 use crate::present::table::{Cell, Table};
@@ -15,6 +16,8 @@ use crate::present::{facts, filters};
 pub struct Options {
     /// Only this job
     job: Option<String>,
+    #[command(flatten)]
+    labels: LabelOptions,
     /// Count the runs that started since then: 7d, 2026-03-01, or 2026-03-01T08:00
     #[arg(long, value_parser = filters::time, value_name = "WHEN", default_value = stats::DEFAULT_SINCE)]
     since: i64,
@@ -28,9 +31,10 @@ pub struct Options {
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
-    let stats = Stats::read(&mut store, options.job.as_deref(), options.since, options.until)?;
-    if let Some(job) = options.job.as_ref().filter(|_| stats.jobs.is_empty()) {
-        require_job(&mut store, job, "job")?;
+    let jobs = options.labels.filter(context, options.job.as_deref());
+    let stats = Stats::read(&mut store, &jobs, options.since, options.until)?;
+    if stats.jobs.is_empty() {
+        require_job(&mut store, &jobs, "job")?;
     }
     if options.json {
         display::print_json(&stats)?;
@@ -48,7 +52,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let headings = stats::HEADINGS.map(str::to_uppercase);
     let mut table = Table::new(["JOB"].into_iter().chain(headings.iter().map(String::as_str)));
     for job in &stats.jobs {
-        table.row([Cell::from(&job.name)].into_iter().chain(stats::figures(job).map(Cell::figure)));
+        table.row([Cell::from(job.job.to_string())].into_iter().chain(stats::figures(job).map(Cell::figure)));
     }
     table.write(&mut out)?;
     let mut table = Table::new(["FAILURES", "RETRIES", "JOB", "TASK"]).indented();
@@ -57,7 +61,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         table.row([
             failures,
             retries,
-            Cell::from(&task.job),
+            Cell::from(task.job.to_string()),
             facts::full_name(task.stage.as_deref(), &task.name).into(),
         ]);
     }

@@ -1,6 +1,7 @@
 //! The list of alerts, as `gobblin alerts` and `/api/alerts` share it.
 
 use gobblin_alerts::{Alert, Storage};
+use gobblin_core::model::{JobFilter, JobId};
 use gobblin_core::settings::Settings;
 use gobblin_history::{HistoryError, Store};
 use serde::Serialize;
@@ -13,8 +14,8 @@ pub const DEFAULT_PAST: u32 = 100;
 
 #[derive(Serialize)]
 pub struct OfJob<T> {
-    #[serde(rename = "job name")]
-    pub job: String,
+    #[serde(flatten, serialize_with = "super::display::job_keys")]
+    pub job: JobId,
     #[serde(flatten)]
     pub item: T,
 }
@@ -43,17 +44,17 @@ impl Past {
         Some(Self { alert: alert.name(), concern, resolved_ms: resolution.time_ms, resolution: resolution.describe() })
     }
 
-    /// The latest alerts to resolve, of the job `only` or of all, the latest first.
+    /// The latest alerts to resolve, of the jobs that `only` picks, the latest first.
     pub fn read(
         store: &mut Store,
         context: &Context,
-        only: Option<&str>,
+        only: &JobFilter,
         limit: u32,
     ) -> Result<Vec<OfJob<Self>>, HistoryError> {
         let mut alerts = store.past_alerts(only, limit)?;
         for job in context.local_alerts().jobs() {
-            if job.storage == Storage::Local && only.is_none_or(|only| only == &*job.name) {
-                alerts.extend(job.alerts.into_iter().map(|alert| (job.name.to_string(), alert)));
+            if job.storage == Storage::Local && only.matches(&job.name) {
+                alerts.extend(job.alerts.into_iter().map(|alert| (job.name.clone(), alert)));
             }
         }
         let mut past: Vec<_> =
@@ -80,7 +81,7 @@ pub struct AlertList {
 }
 
 fn of_job<T>(job: &JobStatus, item: T) -> OfJob<T> {
-    OfJob { job: job.name().to_string(), item }
+    OfJob { job: job.name().clone(), item }
 }
 
 impl AlertList {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gobblin_alerts::{Alert, Delivery, JobAlerts, Kind, Source, Status, Storage};
-use gobblin_core::model::State;
+use gobblin_core::model::{JobFilter, JobId, State};
 use gobblin_core::settings::Settings;
 use gobblin_history::{HistoryError, Store, Survey, SurveyedJob};
 use gobblin_notify::title_of;
@@ -200,7 +200,7 @@ impl JobStatus {
         status
     }
 
-    pub fn name(&self) -> &Arc<str> {
+    pub fn name(&self) -> &JobId {
         &self.alerts.name
     }
 
@@ -238,7 +238,7 @@ impl JobStatus {
 
     /// [`Self::unsent`], and the alerts that are held, or that nobody has queued for the channels in `settings` yet.
     pub fn all_unsent(&self, settings: &Settings) -> Vec<Unsent> {
-        let section = settings.own_jobs.get(&**self.name()).map(|section| &*section.settings);
+        let section = settings.section(self.name());
         let unqueued = self.alerts.unqueued(&self.alerts.subscribers(&settings.subscribers(), section));
         let since_ms = |row: &Delivery| Some(row.notice.as_ref()?.topic.alerts().first()?.latest.since_ms);
         let unqueued = unqueued.iter().map(|row| Unsent {
@@ -274,23 +274,22 @@ impl JobStatus {
 
 /// The jobs that may need attention. Any other has committed its last run, and has no schedule.
 pub struct Attention {
-    pub jobs: BTreeMap<Arc<str>, JobStatus>,
+    pub jobs: BTreeMap<JobId, JobStatus>,
     pub last_check_ms: Option<i64>,
     /// Whether some rule needs `gobblin check`, and that has not run lately.
     pub lacks_check: bool,
 }
 
 impl Attention {
-    /// Reads the job `only`, or all.
-    pub fn read(store: &mut Store, context: &Context, only: Option<&str>) -> Result<Self, HistoryError> {
+    /// Reads the jobs that `only` picks.
+    pub fn read(store: &mut Store, context: &Context, only: &JobFilter) -> Result<Self, HistoryError> {
         let Survey { jobs, last_check, now_ms } = store.survey(&context.settings, only)?;
         let needs_check = jobs.iter().any(|job| job.alerts.needs_check());
         let mut statuses = BTreeMap::new();
         for SurveyedJob { alerts, is_running } in jobs {
             statuses.insert(alerts.name.clone(), JobStatus::new(alerts, is_running));
         }
-        for local in context.local_alerts().jobs().into_iter().filter(|job| only.is_none_or(|only| only == &*job.name))
-        {
+        for local in context.local_alerts().jobs().into_iter().filter(|job| only.matches(&job.name)) {
             match statuses.get_mut(&local.name).filter(|status| status.is_stored()) {
                 Some(status) => status.add_unsent(&local.deliveries),
                 None if local.is_watched() => drop(statuses.insert(local.name.clone(), JobStatus::new(local, false))),
@@ -311,7 +310,7 @@ impl Attention {
         jobs
     }
 
-    pub fn is_retired(&self, job: &str) -> bool {
+    pub fn is_retired(&self, job: &JobId) -> bool {
         self.jobs.get(job).is_some_and(|job| job.alerts.is_retired())
     }
 

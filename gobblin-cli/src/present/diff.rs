@@ -257,7 +257,10 @@ fn figures(runs: [&Arc<RunRecord>; 2]) -> Vec<Difference> {
     let of = |name, side: fn(&RunRecord) -> Side| Difference::of(name, runs.map(|run| side(run)));
     let is_visible = |difference: &Difference| difference.before.shown() != difference.after.shown();
     let differences = [
-        of("job name", |run| Side::Text(run.name.to_string())),
+        of("job name", |run| Side::Text(run.job.to_string())),
+        of("partition", |run| {
+            run.partition.as_ref().map_or(Side::Missing, |partition| Side::Text(partition.to_string()))
+        }),
         of("job state", |run| Side::Text(display::state_of(run))),
         of("exception", |run| {
             run.error.as_deref().map_or(Side::Missing, |error| Side::Text(display::headline(Some(error))))

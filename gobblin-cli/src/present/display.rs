@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use gobblin_core::model::{RunRecord, State, ids};
+use gobblin_core::model::{JobId, RunRecord, State, ids};
 use gobblin_core::support::{errors, text};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde::ser::SerializeMap;
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -130,4 +131,12 @@ mod tests {
         let changes = pairs.map(|(before, after)| change(before, after, text::grouped));
         assert_eq!(changes, ["-103 (-0.2%)", "-1 (<0.1%)", "+15 (+150.0%)", "0", "-7 (-100.0%)", "+7"]);
     }
+}
+
+/// Writes a job as the keys `job name` and `labels`, for a field that is flattened.
+pub fn job_keys<S: serde::Serializer>(job: &JobId, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(Some(2))?;
+    map.serialize_entry("job name", &job.name)?;
+    map.serialize_entry("labels", &job.labels)?;
+    map.end()
 }

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use gobblin_core::model::State;
 use gobblin_core::model::report::{self, Report};
+use gobblin_core::model::{JobFilter, JobId, State};
 use gobblin_history::{HistoryError, RunSummary, Store};
 use serde::Serialize;
 
@@ -11,8 +11,8 @@ use super::attention::{Attention, AttentionFilter, Concern};
 
 #[derive(Serialize)]
 pub struct JobJson {
-    #[serde(rename = "job name")]
-    name: String,
+    #[serde(flatten, serialize_with = "super::display::job_keys")]
+    id: JobId,
     /// It is `None` only for an awaited job that has never run.
     #[serde(rename = "last run")]
     last: Option<Report>,
@@ -65,7 +65,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn takes(self, attention: &Attention, job: &str) -> bool {
+    pub fn takes(self, attention: &Attention, job: &JobId) -> bool {
         match self.attention {
             Some(filter) => attention.jobs.get(job).is_some_and(|job| filter.takes(job)),
             None => !attention.is_retired(job),
@@ -74,16 +74,21 @@ impl Selection {
 }
 
 /// The selected jobs, by name.
-pub fn to_json(store: &mut Store, attention: &Attention, selection: Selection) -> Result<Vec<JobJson>, HistoryError> {
-    let mut summaries = store.jobs()?;
-    summaries.retain(|job| selection.takes(attention, &job.name));
+pub fn to_json(
+    store: &mut Store,
+    attention: &Attention,
+    filter: &JobFilter,
+    selection: Selection,
+) -> Result<Vec<JobJson>, HistoryError> {
+    let mut summaries = store.jobs(filter)?;
+    summaries.retain(|job| selection.takes(attention, &job.id));
     let last_ids: Vec<_> = summaries.iter().map(|job| job.last.id.as_str()).collect();
     let mut last_runs: HashMap<_, _> =
-        store.runs_with_ids(&last_ids)?.into_iter().map(|run| (run.name.clone(), run)).collect();
-    let without_runs = |name: &str| {
+        store.runs_with_ids(&last_ids)?.into_iter().map(|run| (run.job.clone(), run)).collect();
+    let without_runs = |name: &JobId| {
         let status = attention.jobs.get(name);
         JobJson {
-            name: name.to_owned(),
+            id: name.clone(),
             last: None,
             last_success_ms: 0,
             recent: Vec::new(),
@@ -96,8 +101,8 @@ pub fn to_json(store: &mut Store, attention: &Attention, selection: Selection) -
     let mut jobs = Vec::new();
     for job in summaries {
         // The run may have been pruned since the summary was read.
-        let Some(last) = last_runs.remove(job.name.as_str()) else { continue };
-        let json = without_runs(&job.name);
+        let Some(last) = last_runs.remove(&job.id) else { continue };
+        let json = without_runs(&job.id);
         jobs.push(JobJson {
             state: json.state.or(Some(last.state)),
             last: Some(report::without_tasks(last)),
@@ -107,9 +112,9 @@ pub fn to_json(store: &mut Store, attention: &Attention, selection: Selection) -
         });
     }
     if selection.awaited || selection.attention.is_some() {
-        let names = attention.awaited().map(|job| &**job.name());
+        let names = attention.awaited().map(|job| job.name());
         jobs.extend(names.filter(|name| selection.takes(attention, name)).map(without_runs));
     }
-    jobs.sort_by(|a, b| a.name.cmp(&b.name));
+    jobs.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(jobs)
 }

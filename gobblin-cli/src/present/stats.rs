@@ -1,5 +1,6 @@
 //! What the runs of a span of time add up to, as `gobblin stats` and the web server share it.
 
+use gobblin_core::model::JobFilter;
 use gobblin_core::support::text;
 use gobblin_history::{HistoryError, JobStats, Spread, Store, TaskTrouble};
 use serde::{Serialize, Serializer};
@@ -25,13 +26,13 @@ pub struct Stats {
 impl Stats {
     pub fn read(
         store: &mut Store,
-        job: Option<&str>,
+        filter: &JobFilter,
         since_ms: i64,
         until_ms: Option<i64>,
     ) -> Result<Self, HistoryError> {
         let end_ms = until_ms.unwrap_or(i64::MAX);
-        let jobs = store.job_stats(job, since_ms, end_ms)?;
-        let troubled = store.troubled_tasks(job, since_ms, end_ms, TASKS_LISTED)?;
+        let jobs = store.job_stats(filter, since_ms, end_ms)?;
+        let troubled = store.troubled_tasks(filter, since_ms, end_ms, TASKS_LISTED)?;
         Ok(Self { since_ms, until_ms, jobs, tasks: troubled.tasks, is_partial: troubled.is_partial })
     }
 }
@@ -58,7 +59,8 @@ impl Serialize for Stats {
             |spread: Option<Spread>| spread.map(|Spread { median, p95 }| json!({ "median": median, "p95": p95 }));
         let job = |job: &JobStats| {
             json!({
-                "job name": job.name,
+                "job name": job.job.name,
+            "labels": job.job.labels,
                 "runs": job.runs(),
                 "committed": job.committed,
                 "failed": job.failed,
@@ -71,7 +73,8 @@ impl Serialize for Stats {
         };
         let task = |task: &TaskTrouble| {
             json!({
-                "job name": task.job,
+                "job name": task.job.name,
+            "labels": task.job.labels,
                 "stage name": task.stage,
                 "task name": task.name,
                 "failures": task.failures,

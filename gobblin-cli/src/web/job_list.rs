@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use gobblin_core::model::State;
+use gobblin_core::model::{JobId, State};
 use gobblin_history::{HistoryError, Store};
 
 use crate::present::attention::{Attention, AttentionFilter, JobStatus};
@@ -39,11 +39,11 @@ pub struct JobList<'a> {
     /// Those that need attention, have ended badly, are running or are awaited, in that order.
     notable: Vec<&'a JobStatus>,
     /// The names that are not among the plain ones: the notable, and the retired.
-    set_apart: HashSet<&'a str>,
+    set_apart: HashSet<&'a JobId>,
     /// How many have simply committed.
     plain: u64,
     /// All their names, if a search has read those.
-    found: Option<Vec<String>>,
+    found: Option<Vec<JobId>>,
     pub has_any_job: bool,
 }
 
@@ -57,10 +57,10 @@ impl<'a> JobList<'a> {
         notable.extend(others().filter(|job| job.is_awaited()));
         let retired = attention.jobs.values().filter(|job| job.alerts.is_retired());
         let apart: Vec<_> = notable.iter().copied().chain(retired).collect();
-        let set_apart: HashSet<_> = apart.iter().map(|job| &*job.alerts.name).collect();
+        let set_apart: HashSet<_> = apart.iter().map(|job| job.name()).collect();
 
         // Databases differ on the case of letters, so a search reads every name.
-        let (all, mut names) = store.first_job_names(if search.is_none() { 0 } else { u64::MAX })?;
+        let (all, mut names) = store.first_job_ids(if search.is_none() { 0 } else { u64::MAX })?;
         let has_any_job = all > 0 || !notable.is_empty();
         let Some(search) = search else {
             let stored_apart = apart.iter().filter(|job| job.is_stored()).count();
@@ -72,8 +72,8 @@ impl<'a> JobList<'a> {
                 has_any_job,
             });
         };
-        notable.retain(|job| search.finds(&job.alerts.name));
-        names.retain(|name| search.finds(name) && !set_apart.contains(name.as_str()));
+        notable.retain(|job| search.finds(&job.name().to_string()));
+        names.retain(|name| search.finds(&name.to_string()) && !set_apart.contains(name));
         Ok(Self { notable, set_apart, plain: names.len() as u64, found: Some(names), has_any_job })
     }
 
@@ -83,16 +83,16 @@ impl<'a> JobList<'a> {
     }
 
     /// The names on page `number`, which counts from 1.
-    pub fn page(&self, store: &mut Store, filter: Filter, number: u64, size: u64) -> Result<Vec<String>, HistoryError> {
+    pub fn page(&self, store: &mut Store, filter: Filter, number: u64, size: u64) -> Result<Vec<JobId>, HistoryError> {
         let end = number * size;
         let mut names: Vec<_> =
-            self.notable.iter().filter(|job| filter.takes(job)).map(|job| job.alerts.name.to_string()).collect();
+            self.notable.iter().filter(|job| filter.takes(job)).map(|job| job.name().clone()).collect();
         if filter.takes_plain_jobs() && (names.len() as u64) < end {
             let by_name = match &self.found {
                 Some(found) => found.clone(),
-                None => store.first_job_names(end + self.set_apart.len() as u64)?.1,
+                None => store.first_job_ids(end + self.set_apart.len() as u64)?.1,
             };
-            names.extend(by_name.into_iter().filter(|name| !self.set_apart.contains(name.as_str())));
+            names.extend(by_name.into_iter().filter(|name| !self.set_apart.contains(name)));
         }
         Ok(names.into_iter().take(end as usize).skip((end - size) as usize).collect())
     }

@@ -1,6 +1,6 @@
 //! The frame of every page. `html!` escapes all that it is given.
 
-use gobblin_core::model::ids;
+use gobblin_core::model::{JobId, ids};
 use gobblin_core::support::text;
 use maud::{DOCTYPE, Markup, html};
 
@@ -10,15 +10,15 @@ use crate::present::display;
 pub struct Page {
     pub title: String,
     /// The job that it lies beneath.
-    pub job: Option<String>,
+    pub job: Option<JobId>,
     /// How often it fetches itself again.
     pub refresh_seconds: Option<u32>,
     pub content: Markup,
 }
 
 impl Page {
-    pub fn new(title: &str, job: Option<&str>, refresh_seconds: u32, content: Markup) -> Self {
-        Self { title: title.into(), job: job.map(String::from), refresh_seconds: Some(refresh_seconds), content }
+    pub fn new(title: &str, job: Option<&JobId>, refresh_seconds: u32, content: Markup) -> Self {
+        Self { title: title.into(), job: job.cloned(), refresh_seconds: Some(refresh_seconds), content }
     }
 
     pub fn render(self, urls: &Urls) -> Markup {
@@ -40,7 +40,7 @@ impl Page {
                     header {
                         nav aria-label="Site" {
                             a.brand href=(urls.to("/")) { img src=(urls.to("/icon.svg")) alt="" width="20" height="20"; "gobblin" }
-                            @if let Some(job) = &self.job { span.faint { "/" } a.crumb href=(urls.job(job)) { (text::printable(job)) } }
+                            @if let Some(job) = &self.job { span.faint { "/" } a.crumb href=(urls.job(job)) { (job.printable()) } }
                             a.aside href=(urls.to("/stats")) { "Statistics" }
                         }
                         noscript { p.cause.cancelled { "Without JavaScript, this page does not update. It shows " (display::time(now_ms)) "." } }

@@ -3,7 +3,7 @@
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use gobblin_core::model::{State as RunState, report};
+use gobblin_core::model::{JobFilter, JobId, State as RunState, report};
 use gobblin_history::{JobSummary, JobTotals};
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
@@ -17,14 +17,14 @@ const ENDINGS: [RunState; 3] = [RunState::Committed, RunState::Failed, RunState:
 
 pub async fn page(State(site): SiteState) -> Result<Response, Problem> {
     let text = site.read(Queue::Metrics, |site, store| {
-        let attention = site.attention(store, None)?;
-        let mut jobs = store.jobs()?;
-        jobs.retain(|job| !attention.is_retired(&job.name));
-        let names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
+        let attention = site.attention(store, &JobFilter::All)?;
+        let mut jobs = store.jobs(&JobFilter::All)?;
+        jobs.retain(|job| !attention.is_retired(&job.id));
+        let names: Vec<_> = jobs.iter().map(|job| &job.id).collect();
         let totals = store.totals(&names)?;
         let mut metrics = Metrics::default();
         for job in &jobs {
-            add_last_runs(&mut metrics, job, attention.jobs.get(job.name.as_str()));
+            add_last_runs(&mut metrics, job, attention.jobs.get(&job.id));
         }
         for (job, totals) in names.into_iter().zip(totals) {
             add_totals(&mut metrics, job, &totals);
@@ -41,7 +41,7 @@ struct Metrics(Vec<MetricFamily>);
 
 impl Metrics {
     /// Adds a sample. A name that ends in `_total` is a counter's.
-    fn add(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: impl Into<f64>) {
+    fn add(&mut self, name: &str, help: &str, of_job: &[LabelPair], more: &[(&str, &str)], value: impl Into<f64>) {
         let is_counter = name.ends_with("_total");
         let index = self.0.iter().position(|family| family.name()[PREFIX.len()..] == *name).unwrap_or(self.0.len());
         if index == self.0.len() {
@@ -51,7 +51,9 @@ impl Metrics {
             family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
             self.0.push(family);
         }
-        let mut metric = Metric::from_label(labels.iter().map(|&(name, value)| label(name, value)).collect());
+        let mut metric = Metric::from_label(
+            of_job.iter().cloned().chain(more.iter().map(|&(name, value)| label(name, value))).collect(),
+        );
         if is_counter {
             let mut counter = Counter::default();
             counter.set_value(value.into());
@@ -72,13 +74,18 @@ fn label(name: &str, value: &str) -> LabelPair {
     pair
 }
 
+fn job_labels(job: &JobId) -> Vec<LabelPair> {
+    let labels = job.labels.for_prometheus().into_iter().map(|(key, value)| label(&format!("label_{key}"), &value));
+    [label("job_name", &job.name)].into_iter().chain(labels).collect()
+}
+
 fn seconds(ms: i64) -> f64 {
     ms as f64 / 1000.0
 }
 
 fn add_last_runs(metrics: &mut Metrics, job: &JobSummary, status: Option<&JobStatus>) {
-    let of_job = ("job_name", job.name.as_str());
-    let mut add = |name, help, value: f64| metrics.add(name, help, &[of_job], value);
+    let of_job = job_labels(&job.id);
+    let mut add = |name, help, value: f64| metrics.add(name, help, &of_job, &[], value);
     let last_success = seconds(job.last_success_ms.unwrap_or(0));
     add("last_success_timestamp_seconds", "When a run last committed, or 0 if none has", last_success);
     if let Some(run) = job.recent().find(|run| !run.is_backfill) {
@@ -106,31 +113,32 @@ fn add_last_runs(metrics: &mut Metrics, job: &JobSummary, status: Option<&JobSta
     let Some(current) = standing.or(last_ended.map(|run| run.state)) else { return };
     for state in ENDINGS {
         let help = "1 for FAILED while a failure stands, or else for the state of the last run that ended";
-        metrics.add("last_run_state", help, &[of_job, ("state", state.as_str())], current == state);
+        metrics.add("last_run_state", help, &of_job, &[("state", state.as_str())], current == state);
     }
 }
 
-fn add_totals(metrics: &mut Metrics, job: &str, totals: &JobTotals) {
-    let of_job = ("job_name", job);
+fn add_totals(metrics: &mut Metrics, job: &JobId, totals: &JobTotals) {
+    let of_job = job_labels(job);
     // Each state is there from the first, so that its first run counts as an increase.
     for state in ENDINGS {
         let runs = *totals.runs.get(&state).unwrap_or(&0) as f64;
         metrics.add(
             "runs_total",
             "The runs that have ended, pruned or not",
-            &[of_job, ("state", state.as_str())],
+            &of_job,
+            &[("state", state.as_str())],
             runs,
         );
     }
-    metrics.add("records_total", "The records of those runs", &[of_job], totals.records as f64);
-    metrics.add("bytes_total", "The bytes of those runs", &[of_job], totals.bytes as f64);
+    metrics.add("records_total", "The records of those runs", &of_job, &[], totals.records as f64);
+    metrics.add("bytes_total", "The bytes of those runs", &of_job, &[], totals.bytes as f64);
     for (name, count) in &totals.counters {
-        let labels = [of_job, ("counter_name", name)];
-        metrics.add("named_counts_total", "The named counters of those runs", &labels, *count as f64);
+        let labels = [("counter_name", name.as_str())];
+        metrics.add("named_counts_total", "The named counters of those runs", &of_job, &labels, *count as f64);
     }
 }
 
-fn add_stages(metrics: &mut Metrics, job: &str, totals: JobTotals) {
+fn add_stages(metrics: &mut Metrics, job: &JobId, totals: JobTotals) {
     let Some(run) = totals.last_staged.map(report::without_tasks) else { return };
     for stage in run.stages() {
         for (name, help, value) in [
@@ -140,7 +148,7 @@ fn add_stages(metrics: &mut Metrics, job: &str, totals: JobTotals) {
             ("last_run_stage_bytes", "A stage's bytes", stage.bytes() as f64),
         ] {
             let help = format!("{help}, in the last run that ended");
-            metrics.add(name, &help, &[("job_name", job), ("stage_name", stage.name())], value);
+            metrics.add(name, &help, &job_labels(job), &[("stage_name", stage.name())], value);
         }
     }
 }
@@ -150,13 +158,13 @@ fn add_attention(metrics: &mut Metrics, attention: &Attention) {
     for job in &troubled {
         for concern in &job.concerns {
             let help = "1 for each open alert, and each channel that has not taken a job's messages";
-            let labels = [("job_name", &*job.alerts.name), ("reason", concern.reason.label()), ("name", &concern.name)];
-            metrics.add("attention", help, &labels, 1);
+            let labels = [("reason", concern.reason.label()), ("name", &concern.name)];
+            metrics.add("attention", help, &job_labels(job.name()), &labels, 1);
         }
     }
-    metrics.add("jobs_needing_attention", "How many jobs need attention", &[], troubled.len() as f64);
+    metrics.add("jobs_needing_attention", "How many jobs need attention", &[], &[], troubled.len() as f64);
     let last_check = seconds(attention.last_check_ms.unwrap_or(0));
-    metrics.add("last_check_timestamp_seconds", "When gobblin check last ran, or 0", &[], last_check);
+    metrics.add("last_check_timestamp_seconds", "When gobblin check last ran, or 0", &[], &[], last_check);
     let help = "Whether rules need gobblin check, and it has not run lately";
-    metrics.add("check_missing", help, &[], attention.lacks_check);
+    metrics.add("check_missing", help, &[], &[], attention.lacks_check);
 }

@@ -2,6 +2,7 @@
 
 use axum::extract::State;
 use gobblin_core::model::State as RunState;
+use gobblin_core::model::{JobFilter, JobId};
 use gobblin_core::support::text;
 use gobblin_history::{JobSummary, Store};
 use maud::{Markup, html};
@@ -36,14 +37,14 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
     let chosen =
         parameters.parsed("state", filters::run_state)?.map(Filter::State).or(by_attention).unwrap_or(Filter::All);
     let number = parameters.number("page")?.unwrap_or(1);
-    let attention = site.attention(store, None)?;
+    let attention = site.attention(store, &JobFilter::All)?;
     let list = JobList::new(store, &attention, parameters.text("q").and_then(Search::new))?;
     if !list.has_any_job {
         return Ok(Page::new("Jobs", None, 5, empty(store)));
     }
     let paging = Paging::of(number, PAGE, list.count(chosen));
     let names = list.page(store, chosen, paging.number(), PAGE)?;
-    let summaries = store.jobs_named(&names.iter().map(String::as_str).collect::<Vec<_>>())?;
+    let summaries = store.jobs_among(&names)?;
     let home = urls.to("/");
     let choice = |filter: Filter, label: &str| {
         let url = format!("{home}{}", with_filter(parameters.only(&["q"]), filter));
@@ -77,9 +78,9 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
             table.cards #jobs {
                 thead { tr { th { "Job" } th { "Last run" } th { "Recent runs" } th.optional { "Trend" } th.figure { "Records" } th.figure { "Duration" } th.figure { "Last success" } } }
                 @for name in &names {
-                    @let status = attention.jobs.get(name.as_str());
-                    tbody id=(widgets::row_id("job", name)) data-keys {
-                        @match summaries.iter().find(|job| job.name == *name) { Some(job) => (row(urls, job, status)), None => (awaited_row(urls, name, status)) }
+                    @let status = attention.jobs.get(name);
+                    tbody id=(widgets::row_id("job", &name.identity())) data-keys {
+                        @match summaries.iter().find(|job| job.id == *name) { Some(job) => (row(urls, job, status)), None => (awaited_row(urls, name, status)) }
                         @if let Some(status) = status { (alerts::reasons_row(urls, status)) }
                     }
                 }
@@ -99,10 +100,10 @@ fn with_filter(parameters: Parameters, filter: Filter) -> Parameters {
 }
 
 /// The row of a job that has no run in the history.
-fn awaited_row(urls: &Urls, name: &str, status: Option<&JobStatus>) -> Markup {
+fn awaited_row(urls: &Urls, name: &JobId, status: Option<&JobStatus>) -> Markup {
     html! {
         tr {
-            td.name { a href=(urls.job(name)) { (text::printable(name)) } }
+            td.name { a href=(urls.job(name)) { (name.printable()) } }
             td.state colspan="2" { (alerts::without_runs(status)) }
             td.optional {}
             td.blank colspan="2" {}
@@ -115,7 +116,7 @@ fn row(urls: &Urls, job: &JobSummary, status: Option<&JobStatus>) -> Markup {
     let last = &job.last;
     html! {
         tr {
-            td.name { a href=(urls.job(&job.name)) { (text::printable(&job.name)) } }
+            td.name { a href=(urls.job(&job.id)) { (job.id.printable()) } }
             td.state { (alerts::job_badge(urls, last, status, true)) " " span.faint { (widgets::ago(last.order_ms)) } }
             td.whole { span.strip {
                 @for run in job.recent().rev() {

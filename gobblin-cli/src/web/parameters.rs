@@ -5,14 +5,16 @@ use std::fmt;
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
+use gobblin_core::model::{JobFilter, JobId, Labels, parse_label};
 use gobblin_core::support::text;
 
 use super::problem::Problem;
 use super::urls::encoded;
 use crate::present::filters;
 
-/// The one parameter that may be given several times.
+/// The parameters that may be given several times.
 const WHERE: &str = "where";
+const LABEL: &str = "label";
 
 #[derive(Clone, Default)]
 pub struct Parameters(Vec<(String, String)>);
@@ -24,7 +26,7 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
         let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&request.uri)
             .map_err(|rejection| Problem::bad_request(rejection.body_text()))?;
         let mut seen = HashSet::new();
-        match pairs.iter().find(|(key, _)| key != WHERE && !seen.insert(key)) {
+        match pairs.iter().find(|(key, _)| key != WHERE && key != LABEL && !seen.insert(key)) {
             Some((key, _)) => {
                 Err(Problem::bad_request(format!("`{}` is given twice; give it once", text::printable(key))))
             }
@@ -42,6 +44,29 @@ impl Parameters {
     /// A job's name, which may be empty.
     pub fn job(&self, key: &str) -> Option<String> {
         self.0.iter().find(|(known, _)| known == key).map(|(_, value)| as_stored(value))
+    }
+
+    /// Each `label=KEY=VALUE`.
+    pub fn labels(&self) -> Result<Labels, Problem> {
+        let mut labels = Vec::new();
+        for (_, pair) in self.0.iter().filter(|(key, value)| key == LABEL && !value.is_empty()) {
+            let (key, _) = parse_label(pair).map_err(|fix| Self::refusal(LABEL, pair, &fix))?;
+            // A value from code may have spaces at its ends, and our own links give it as it is stored.
+            labels.push((key, pair.split_once('=').map_or("", |(_, value)| value)));
+        }
+        Ok(labels.into_iter().collect())
+    }
+
+    /// The jobs that `job` and `label` pick.
+    pub fn jobs(&self) -> Result<JobFilter, Problem> {
+        Ok(JobFilter::new(self.job("job"), self.labels()?))
+    }
+
+    /// These parameters, with the job's name as `key` and with its labels.
+    pub fn with_job(&self, key: &str, job: &JobId) -> Self {
+        let mut changed = self.without(&[LABEL]).with(key, &job.name);
+        changed.0.extend(job.labels.iter().map(|(key, value)| (LABEL.to_owned(), format!("{key}={value}"))));
+        changed
     }
 
     /// A form sends the fields that are left empty too, so those count as not given.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
 use axum::response::Html;
+use gobblin_core::model::{JobFilter, JobId};
 use gobblin_core::support::sync::lock;
 use gobblin_history::{RunRef, Store};
 use tokio::sync::Semaphore;
@@ -53,9 +54,9 @@ impl Site {
         }
     }
 
-    /// What needs attention among all jobs, or of one.
-    pub fn attention(&self, store: &mut Store, job: Option<&str>) -> Result<Attention, Problem> {
-        Ok(Attention::read(store, &self.context, job)?)
+    /// What needs attention among these jobs.
+    pub fn attention(&self, store: &mut Store, jobs: &JobFilter) -> Result<Attention, Problem> {
+        Ok(Attention::read(store, &self.context, jobs)?)
     }
 
     /// Waits for a turn in `queue`, and runs `work` on a thread that may block.
@@ -101,6 +102,12 @@ pub fn cursor(store: &mut Store, id: &str) -> Result<(i64, String), Problem> {
     Ok((run.record().start_ms, run.record().id.to_string()))
 }
 
-pub fn require_job(store: &mut Store, name: &str) -> Result<(), Problem> {
-    store.job(name)?.map(drop).ok_or_else(|| Problem::missing("job", name))
+/// Fails if `filter` names a job that the history lacks.
+pub fn require_job(store: &mut Store, filter: &JobFilter) -> Result<(), Problem> {
+    match filter {
+        JobFilter::Matching { name: Some(name), labels } if store.job_ids(filter)?.is_empty() => {
+            Err(Problem::missing("job", &JobId::new(name.as_str(), labels.clone()).to_string()))
+        }
+        _ => Ok(()),
+    }
 }

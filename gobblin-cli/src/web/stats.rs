@@ -1,6 +1,7 @@
 //! The page of what the runs of a span of time add up to.
 
 use axum::extract::State;
+use gobblin_core::model::JobId;
 use gobblin_core::support::text;
 use gobblin_history::Store;
 use maud::{Markup, html};
@@ -19,14 +20,14 @@ const SPANS: [(&str, &str); 5] =
     [("24h", "24 hours"), ("7d", "7 days"), ("30d", "30 days"), ("90d", "90 days"), ("365d", "1 year")];
 
 pub fn read(store: &mut Store, parameters: &Parameters) -> Result<Stats, Problem> {
-    let job = parameters.job("job");
+    let jobs = parameters.jobs()?;
     let since_ms = match parameters.parsed("since", filters::time)? {
         Some(since_ms) => since_ms,
         None => filters::time(stats::DEFAULT_SINCE).map_err(Problem::bad_request)?,
     };
-    let stats = Stats::read(store, job.as_deref(), since_ms, parameters.parsed("until", filters::time)?)?;
-    if let Some(job) = job.filter(|_| stats.jobs.is_empty()) {
-        require_job(store, &job)?;
+    let stats = Stats::read(store, &jobs, since_ms, parameters.parsed("until", filters::time)?)?;
+    if stats.jobs.is_empty() {
+        require_job(store, &jobs)?;
     }
     Ok(stats)
 }
@@ -34,7 +35,9 @@ pub fn read(store: &mut Store, parameters: &Parameters) -> Result<Stats, Problem
 pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
     site.page(move |site, store| {
         let content = render(&site.urls, &parameters, &read(store, &parameters)?)?;
-        Ok(Page::new("Statistics", parameters.job("job").as_deref(), 30, content))
+        let labels = parameters.labels()?;
+        let job = parameters.job("job").map(|name| JobId::new(name, labels));
+        Ok(Page::new("Statistics", job.as_ref(), 30, content))
     })
     .await
 }
@@ -48,19 +51,19 @@ fn render(urls: &Urls, parameters: &Parameters, stats: &Stats) -> Result<Markup,
         p.faint {
             "Runs since " span.whole { (display::time(stats.since_ms)) }
             @if let Some(until_ms) = stats.until_ms { " and before " span.whole { (display::time(until_ms)) } }
-            ". " (stats::METHOD) " " a href={ (urls.api(&path)) (parameters.only(&["job", "since", "until"])) } { "JSON" }
+            ". " (stats::METHOD) " " a href={ (urls.api(&path)) (parameters.only(&["job", "label", "since", "until"])) } { "JSON" }
         }
         nav.filters aria-label="Span of time" {
             @for (span, label) in SPANS {
-                (widgets::choice(&format!("{path}{}", parameters.only(&["job"]).with("since", span)), since == span, label))
+                (widgets::choice(&format!("{path}{}", parameters.only(&["job", "label"]).with("since", span)), since == span, label))
             }
         }
         @if stats.jobs.is_empty() { p.notice { "No run started in this time." } } @else {
             table.cards #jobs {
                 thead { tr { th { "Job" } @for heading in stats::HEADINGS { th.figure.wraps { (heading) } } } }
                 tbody { @for job in stats.jobs.iter().skip(paging.offset as usize).take(PAGE as usize) {
-                    tr id=(widgets::row_id("job", &job.name)) {
-                        td.name { a href=(urls.job(&job.name)) { (text::printable(&job.name)) } }
+                    tr id=(widgets::row_id("job", &job.job.identity())) {
+                        td.name { a href=(urls.job(&job.job)) { (job.job.printable()) } }
                         @for (label, figure) in stats::HEADINGS.into_iter().zip(stats::figures(job)) { (figure_cell(label, &figure)) }
                     }
                 } }
@@ -73,7 +76,7 @@ fn render(urls: &Urls, parameters: &Parameters, stats: &Stats) -> Result<Markup,
                 thead { tr { th { "Task" } th { "Job" } th.figure { "Failures" } th.figure { "Retries" } } }
                 tbody { @for task in &stats.tasks { tr {
                     td.name { (text::printable(&facts::full_name(task.stage.as_deref(), &task.name))) }
-                    td.text { a href={ (urls.job(&task.job)) "#grid" } { (text::printable(&task.job)) } }
+                    td.text { a href={ (urls.job(&task.job)) "#grid" } { (task.job.printable()) } }
                     (figure_cell("Failures", &text::grouped(task.failures)))
                     (figure_cell("Retries", &text::grouped(task.retries)))
                 } } }

@@ -1,5 +1,6 @@
 //! The addresses of the pages, under the path of `serve.url`.
 
+use gobblin_core::model::JobId;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
@@ -41,8 +42,9 @@ impl Urls {
     }
 
     /// A name may be `..` or empty, which no path can hold.
-    pub fn job(&self, name: &str) -> String {
-        format!("{}/job?name={}", self.prefix, encoded(name))
+    pub fn job(&self, job: &JobId) -> String {
+        let labels = job.labels.iter().map(|(key, value)| format!("&label={}", encoded(&format!("{key}={value}"))));
+        format!("{}/job?name={}{}", self.prefix, encoded(&job.name), String::from_iter(labels))
     }
 
     pub fn run(&self, id: &str) -> String {

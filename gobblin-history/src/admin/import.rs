@@ -256,7 +256,11 @@ impl Execution {
                 ..Progress::default()
             },
             properties,
-            ..RunRecord::start(&secrets.name(self.name.as_deref().unwrap_or_default()), self.start_ms(), Arc::default())
+            ..RunRecord::start(
+                &*secrets.name(self.name.as_deref().unwrap_or_default()),
+                self.start_ms(),
+                Arc::default(),
+            )
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Nullable, Text};
-use gobblin_core::model::State;
+use gobblin_core::model::{JobId, State};
 
 use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, state_of};
@@ -34,7 +34,7 @@ pub(super) fn remove(db: &mut Db, run_keys: &[i64]) -> Result<()> {
     })
 }
 
-fn keep_latest(db: &mut Db, job: &str, keep: usize, endings: usize) -> Result<()> {
+fn keep_latest(db: &mut Db, job: &JobId, keep: usize, endings: usize) -> Result<()> {
     let sql = format!(
         "SELECT l.run_key, r.state FROM (SELECT DISTINCT run_key FROM gobblin_otel_logs WHERE job_key = {}) AS l \
          LEFT JOIN gobblin_otel_runs r ON r.run_key = l.run_key \
@@ -64,7 +64,7 @@ fn keep_latest(db: &mut Db, job: &str, keep: usize, endings: usize) -> Result<()
 
 impl Store {
     /// Keeps the logs of the job's last `keep` good runs, and of as many others, after so many `endings` of its runs.
-    pub(crate) fn keep_latest_logs(&mut self, job: &str, keep: usize, endings: usize) -> Result<(), HistoryError> {
+    pub(crate) fn keep_latest_logs(&mut self, job: &JobId, keep: usize, endings: usize) -> Result<(), HistoryError> {
         self.call(|db| keep_latest(db, job, keep, endings))
     }
 }

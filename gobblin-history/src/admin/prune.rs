@@ -9,7 +9,7 @@ use std::time::Duration;
 use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::Bool;
-use gobblin_core::model::State;
+use gobblin_core::model::{JobId, State};
 use serde::{Deserialize, Serialize};
 
 use super::logs;
@@ -33,7 +33,7 @@ const TASKS_AT_ONCE: i64 = 2000;
 #[derive(Debug)]
 pub struct Pruning<'a> {
     /// The job whose runs they are.
-    pub job: &'a str,
+    pub job: &'a JobId,
     /// Runs that ended longer ago than this.
     pub older_than: Duration,
     /// Only count them.

@@ -14,6 +14,7 @@ use crate::db::rows::{from_json, job_key, to_json};
 use crate::db::schema::jobs;
 use crate::db::store::Store;
 use crate::db::{Db, Dialect, Result, run};
+use gobblin_core::model::JobId;
 
 /// A job that seems to have paused for longer than this, 180 days, may have run under a clock that is ahead.
 const MAX_PAUSE_MS: i64 = 180 * 86_400_000;
@@ -48,7 +49,7 @@ impl Budget {
     }
 }
 
-fn prepare(db: &mut Db, job: &str, older_than: Duration) -> Result<(Pruner, Progress)> {
+fn prepare(db: &mut Db, job: &JobId, older_than: Duration) -> Result<(Pruner, Progress)> {
     let mut pruner = Pruner::new(db, &Pruning { job, older_than, dry_run: false })?;
     // SQLite has no clock but this process's, and one that is a year ahead would find every run old. After so long
     // a pause, age is measured as if there had been none, until the next run confirms the time.
@@ -65,7 +66,7 @@ fn prepare(db: &mut Db, job: &str, older_than: Duration) -> Result<(Pruner, Prog
     Ok((pruner, progress))
 }
 
-fn save(db: &mut Db, job: &str, progress: &Progress) -> Result<()> {
+fn save(db: &mut Db, job: &JobId, progress: &Progress) -> Result<()> {
     let json = to_json(progress);
     run!(db, diesel::update(jobs::table.find(job_key(job))).set(jobs::prune_cursor.eq(&json)) => execute)?;
     Ok(())
@@ -73,7 +74,7 @@ fn save(db: &mut Db, job: &str, progress: &Progress) -> Result<()> {
 
 impl Store {
     /// Prunes `job` for about `budget` at most, and goes on from there the next time. It always takes one step.
-    pub fn apply_retention(&mut self, job: &str, older_than: Duration, budget: Duration) -> Result<(), HistoryError> {
+    pub fn apply_retention(&mut self, job: &JobId, older_than: Duration, budget: Duration) -> Result<(), HistoryError> {
         let mut budget = Budget { deadline: Instant::now() + budget, longest_step: Duration::ZERO };
         let Some((pruner, stored)) = self.call(|db| prepare(db, job, older_than).map(Some))? else { return Ok(()) };
         let mut progress = stored.clone();

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_alerts::{Alert, Delivery, JobAlerts, JobState, Status, Storage, TimedRun};
-use gobblin_core::model::{RunRecord, State};
+use gobblin_core::model::{JobId, RunRecord, State};
 use serde::{Deserialize, Serialize};
 
 use crate::db::order::{CLOCK_TOLERANCE_MS, time_of};
-use crate::db::rows::{RunRow, StoredRun, from_json, job_key, parse_json, signed, to_json};
+use crate::db::rows::{RunRow, StoredRun, from_json, job_key, labels_column, parse_json, signed, to_ascii_json};
 use crate::db::schema::{alert_jobs, deliveries, job_alerts, runs};
 use crate::db::{Db, Pending, Result, defer, request, run};
 
@@ -22,24 +22,14 @@ const BLANK: &str = "{}";
 /// The column `state`. It repeats the name, which a database may have had to store with escapes.
 #[derive(Deserialize)]
 struct StateColumn {
-    name: Arc<str>,
+    name: JobId,
     state: JobState,
 }
 
 #[derive(Serialize)]
 struct StateColumnRef<'a> {
-    name: &'a str,
+    name: &'a JobId,
     state: &'a JobState,
-}
-
-/// JSON in ASCII, which reads back the same whatever the database's encoding.
-fn to_ascii_json(value: &impl Serialize) -> String {
-    let json = to_json(value);
-    if json.is_ascii() {
-        return json;
-    }
-    let escape = |unit: u16| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
-    json.encode_utf16().map(escape).collect()
 }
 
 pub(crate) fn status_name(status: Status) -> &'static str {
@@ -50,9 +40,9 @@ pub(crate) fn status_name(status: Status) -> &'static str {
     }
 }
 
-pub(crate) fn read_job(name: &str, state: &str, now_ms: i64) -> Result<JobAlerts> {
+pub(crate) fn read_job(name: &JobId, state: &str, now_ms: i64) -> Result<JobAlerts> {
     if state == BLANK {
-        return Ok(JobAlerts::new(name.into(), Storage::History, now_ms));
+        return Ok(JobAlerts::new(name.clone(), Storage::History, now_ms));
     }
     let StateColumn { name, state } = parse_json(state, format_args!("the alerts of the job `{name}`"))?;
     Ok(JobAlerts { state, ..JobAlerts::new(name, Storage::History, now_ms) })
@@ -100,7 +90,7 @@ pub(crate) struct LockedJob {
 
 /// The queries for the rows of some jobs.
 pub(crate) struct JobRequests {
-    names: BTreeMap<i64, Arc<str>>,
+    names: BTreeMap<i64, JobId>,
     states: Vec<Pending<(i64, String, Option<String>)>>,
     alerts: Vec<Pending<(i64, String)>>,
     deliveries: Vec<Pending<(i64, String)>>,
@@ -108,16 +98,24 @@ pub(crate) struct JobRequests {
 }
 
 impl JobRequests {
-    pub fn by_name(db: &mut Db, names: impl IntoIterator<Item = Arc<str>>) -> Result<Self> {
+    pub fn by_name(db: &mut Db, names: impl IntoIterator<Item = JobId>) -> Result<Self> {
         Self::queue(db, names.into_iter().map(|name| (job_key(&name), name)).collect())
     }
 
     /// Makes the rows of the jobs with these keys if there are none, and locks them.
-    pub fn queue(db: &mut Db, names: BTreeMap<i64, Arc<str>>) -> Result<Self> {
+    pub fn queue(db: &mut Db, names: BTreeMap<i64, JobId>) -> Result<Self> {
         let (mut states, mut alerts, mut messages) = (Vec::new(), Vec::new(), Vec::new());
         for keys in Vec::from_iter(names.keys().copied()).chunks(JOBS_AT_ONCE) {
-            use alert_jobs::{baseline, job_key, job_name, state, table, watched};
-            let blank = |key: &i64| (job_key.eq(*key), job_name.eq(&*names[key]), watched.eq(false), state.eq(BLANK));
+            use alert_jobs::{baseline, job_key, job_name, labels, state, table, watched};
+            let blank = |key: &i64| {
+                (
+                    job_key.eq(*key),
+                    job_name.eq(&*names[key].name),
+                    labels.eq(labels_column(&names[key])),
+                    watched.eq(false),
+                    state.eq(BLANK),
+                )
+            };
             let rows = Vec::from_iter(keys.iter().map(blank));
             defer!(db, diesel::insert_into(table).values(&rows).on_conflict_do_nothing())?;
             let wanted = table.filter(job_key.eq_any(keys)).order(job_key).select((job_key, state, baseline));
@@ -203,7 +201,8 @@ impl LockedJob {
         let row = (
             job_alerts::job_key.eq(self.key),
             job_alerts::id.eq(alert.id as i64),
-            job_alerts::job_name.eq(&*self.job.name),
+            job_alerts::job_name.eq(&*self.job.name.name),
+            job_alerts::labels.eq(labels_column(&self.job.name)),
             job_alerts::name.eq(alert.name()),
             job_alerts::run_id.eq(alert.opened_by.as_deref()),
             job_alerts::opened_ms.eq(alert.opened_ms),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_core::model::{
-    Counts, Evidence, Expected, Finished, JobSettings, Logged, Progress, RunRecord, Sharing, State, StepAttempt,
+    Counts, Evidence, Expected, Finished, JobId, JobSettings, Logged, Progress, RunRecord, Sharing, State, StepAttempt,
     TaskTotals, Usage, Watermarks, state,
 };
 use gobblin_core::support::text::fingerprint;
@@ -24,9 +24,19 @@ pub(crate) fn ordinal_of(task_number: i64) -> i64 {
     task_number / STRIDE
 }
 
-/// Stands for a job's name in indexes: it is short, and no collation makes two names one.
-pub(crate) fn job_key(job: &str) -> i64 {
-    fingerprint(job) as i64
+/// Stands for a job in indexes: it is short, and no collation makes two jobs one.
+pub(crate) fn job_key(job: &JobId) -> i64 {
+    fingerprint(&job.identity()) as i64
+}
+
+pub(crate) fn labels_column(job: &JobId) -> Option<String> {
+    (!job.labels.is_empty()).then(|| to_ascii_json(&job.labels))
+}
+
+/// The job with these columns.
+pub(crate) fn read_job_id(name: String, labels: Option<&str>) -> Result<JobId> {
+    let labels = from_json(labels, format_args!("the labels of the job `{name}`"))?;
+    Ok(JobId::new(name, labels))
 }
 
 pub(crate) fn signed(number: u64) -> i64 {
@@ -40,6 +50,16 @@ pub(crate) fn unsigned(number: i64) -> u64 {
 pub(crate) fn to_json(value: &impl Serialize) -> String {
     // Our maps have text keys, so this cannot fail.
     serde_json::to_string(value).unwrap_or_default()
+}
+
+/// JSON in ASCII, which reads back the same whatever the database's encoding.
+pub(crate) fn to_ascii_json(value: &impl Serialize) -> String {
+    let json = to_json(value);
+    if json.is_ascii() {
+        return json;
+    }
+    let escape = |unit: u16| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
+    json.encode_utf16().map(escape).collect()
 }
 
 pub(crate) fn map_to_json<K: Serialize, V: Serialize>(map: &BTreeMap<K, V>) -> Option<String> {
@@ -68,6 +88,8 @@ pub(crate) fn state_of(name: &str) -> State {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Detail {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partition: Option<Arc<str>>,
     warnings: Vec<Logged>,
     warnings_omitted: u64,
     expected: Expected,
@@ -103,6 +125,7 @@ pub(crate) struct RunRow {
     id: String,
     job_key: i64,
     job_name: String,
+    labels: Option<String>,
     state: String,
     lost: bool,
     start_ms: i64,
@@ -180,6 +203,7 @@ impl StoredRun {
         let run = &self.record;
         let progress = &run.progress;
         let detail = Detail {
+            partition: run.partition.clone(),
             warnings: run.warnings.clone(),
             warnings_omitted: run.warnings_omitted,
             expected: progress.expected,
@@ -196,8 +220,9 @@ impl StoredRun {
         };
         RunRow {
             id: run.id.to_string(),
-            job_key: job_key(&run.name),
-            job_name: run.name.to_string(),
+            job_key: job_key(&run.job),
+            job_name: run.job.name.to_string(),
+            labels: labels_column(&run.job),
             state: run.state.to_string(),
             lost: run.lost,
             start_ms: run.start_ms,
@@ -260,7 +285,8 @@ impl StoredRun {
         };
         let record = RunRecord {
             id: id.clone(),
-            name: row.job_name.into(),
+            job: read_job_id(row.job_name, row.labels.as_deref())?,
+            partition: detail.partition,
             state: state_of(&row.state),
             start_ms: row.start_ms,
             error: row.error,

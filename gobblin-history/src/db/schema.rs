@@ -5,6 +5,7 @@ diesel::table! {
     jobs (job_key) {
         job_key -> BigInt,
         name -> Text,
+        labels -> Nullable<Text>,
         prune_cursor -> Nullable<Text>,
         recent -> Nullable<Text>,
         last_success -> Nullable<Text>,
@@ -21,6 +22,7 @@ diesel::table! {
         id -> Text,
         job_key -> BigInt,
         job_name -> Text,
+        labels -> Nullable<Text>,
         state -> Text,
         lost -> Bool,
         start_ms -> BigInt,
@@ -136,6 +138,7 @@ diesel::table! {
     alert_jobs (job_key) {
         job_key -> BigInt,
         job_name -> Text,
+        labels -> Nullable<Text>,
         watched -> Bool,
         state -> Text,
         baseline -> Nullable<Text>,
@@ -148,6 +151,7 @@ diesel::table! {
         job_key -> BigInt,
         id -> BigInt,
         job_name -> Text,
+        labels -> Nullable<Text>,
         name -> Text,
         run_id -> Nullable<Text>,
         opened_ms -> BigInt,

@@ -1,7 +1,7 @@
 //! Tasks as rows and back, and the keys under which their resume points are found.
 
 use diesel::prelude::*;
-use gobblin_core::model::{Counts, RunRecord, State, TaskRecord, Watermarks};
+use gobblin_core::model::{Counts, JobId, RunRecord, State, TaskRecord, Watermarks};
 use gobblin_core::support::text::fingerprint;
 
 use crate::db::rows::{
@@ -27,8 +27,8 @@ impl ResumeKind {
 }
 
 /// Stands for a task's name within its job. It is the `watermark_key` of a task that has a watermark and no stage.
-pub(crate) fn name_key(job: &str, task: &str) -> i64 {
-    fingerprint(&format!("{job}\0{task}")) as i64
+pub(crate) fn name_key(job: &JobId, task: &str) -> i64 {
+    fingerprint(&format!("{}\0{task}", job.identity())) as i64
 }
 
 /// The `watermark_key` of a task that holds a resume point.
@@ -41,11 +41,11 @@ fn resume_key(run: &RunRecord, task: &TaskRecord) -> Option<i64> {
         (None, Some(_)) => ResumeKind::Cursor,
         (None, None) => return None,
     };
-    Some(watermark_key(&run.name, task.stage.as_deref(), &task.name, kind))
+    Some(watermark_key(&run.job, task.stage.as_deref(), &task.name, kind))
 }
 
 /// The `watermark_key` of a task that has a watermark, or else only a cursor.
-pub(crate) fn watermark_key(job: &str, stage: Option<&str>, task: &str, kind: ResumeKind) -> i64 {
+pub(crate) fn watermark_key(job: &JobId, stage: Option<&str>, task: &str, kind: ResumeKind) -> i64 {
     if stage.is_none() && kind == ResumeKind::Watermark {
         return name_key(job, task);
     }
@@ -78,8 +78,8 @@ impl ResumeKeyRow {
         let kinds =
             [task.watermarks.high.map(|_| ResumeKind::Watermark), task.cursor.as_ref().map(|_| ResumeKind::Cursor)];
         let row = |kind: ResumeKind| Self {
-            job_key: job_key(&run.name),
-            name_key: name_key(&run.name, &task.name),
+            job_key: job_key(&run.job),
+            name_key: name_key(&run.job, &task.name),
             kind: kind.as_str(),
             watermark_key,
         };

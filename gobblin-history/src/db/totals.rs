@@ -60,7 +60,7 @@ pub(crate) fn add(db: &mut Db, run: &mut StoredRun) -> Result<()> {
     if run.record.state == State::Running {
         return Ok(());
     }
-    add_amounts(db, job_key(&run.record.name), run.key, amounts(&run.record), &mut run.counted)
+    add_amounts(db, job_key(&run.record.job), run.key, amounts(&run.record), &mut run.counted)
 }
 
 pub(super) fn add_amounts(

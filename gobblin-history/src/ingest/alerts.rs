@@ -44,7 +44,7 @@ pub(crate) struct LockedAlerts {
 
 impl AlertRequests {
     pub fn queue(db: &mut Db, of_runs: &[&RunRecord]) -> Result<Self> {
-        let jobs = JobRequests::by_name(db, of_runs.iter().map(|run| run.name.clone()))?;
+        let jobs = JobRequests::by_name(db, of_runs.iter().map(|run| run.job.clone()))?;
         let mut places = Vec::new();
         for runs in of_runs.chunks(RUNS_AT_ONCE) {
             let ids: Vec<&str> = runs.iter().map(|run| &*run.id).collect();
@@ -86,7 +86,7 @@ pub(crate) fn apply_with(db: &mut Db, changed: &[Arc<RunRecord>], early: Option<
     };
     let mut in_order = Vec::new();
     for run in changed {
-        let key = job_key(&run.name);
+        let key = job_key(&run.job);
         let (Some(locked), Some(&(order_key, has_gone_on))) = (jobs.get(&key), stored.get(&*run.id)) else { continue };
         // A journal may bring a start again.
         if !(has_gone_on && run.state == State::Running && run.progress.sequence == 0) {

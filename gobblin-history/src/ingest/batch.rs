@@ -216,7 +216,7 @@ fn lock_jobs_of_endings(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Resu
     let of_workers = groups.values().flat_map(|group| &group.workers).map(|(_, update)| *update);
     let updates = groups.values().filter_map(|group| group.owner).chain(of_workers);
     let records = updates.flat_map(|update| &update.events).filter_map(|event| event.record());
-    let keys: BTreeSet<_> = records.filter(|run| run.state != State::Running).map(|run| job_key(&run.name)).collect();
+    let keys: BTreeSet<_> = records.filter(|run| run.state != State::Running).map(|run| job_key(&run.job)).collect();
     keys.into_iter().try_for_each(|key| lock_job(db, key))
 }
 
@@ -241,13 +241,13 @@ fn stub(id: &str, worker: &RunRecord) -> Option<RunRecord> {
     if !worker.worker.as_ref()?.same_database {
         return None;
     }
-    let start_ms = ids::start_of(id, &worker.name).unwrap_or(worker.start_ms);
+    let start_ms = ids::start_of(id, &worker.job).unwrap_or(worker.start_ms);
     Some(RunRecord {
         id: id.into(),
         host: "an unknown host".into(),
         pid: 0,
         trace_id: worker.trace_id.clone(),
-        ..RunRecord::start(&worker.name, start_ms, worker.settings.clone())
+        ..RunRecord::start(worker.job.clone(), start_ms, worker.settings.clone())
     })
 }
 

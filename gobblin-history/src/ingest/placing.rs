@@ -26,7 +26,7 @@ pub(super) fn order_key_sql(dialect: Dialect, run: &RunRecord, index: usize, own
     let (now, greatest) = (dialect.now(), dialect.greatest());
     let own = own_key(&run.id, run.start_ms);
     let last =
-        format!("COALESCE((SELECT last_order_key FROM gobblin_otel_jobs WHERE job_key = {}), 0)", job_key(&run.name));
+        format!("COALESCE((SELECT last_order_key FROM gobblin_otel_jobs WHERE job_key = {}), 0)", job_key(&run.job));
     let after_last = format!("{last} + {}", index + 1);
     let mut cases = String::new();
 
@@ -59,7 +59,7 @@ pub(super) fn bring_back_future_runs(db: &mut Db, run: &RunRecord, own_now_ms: i
     if db.dialect() != Dialect::Sqlite || !has_just_started(run, own_now_ms) {
         return Ok(());
     }
-    let key = job_key(&run.name);
+    let key = job_key(&run.job);
     let start_key = first_key_at(run.start_ms);
     let of_job = runs::table.filter(runs::job_key.eq(key)).select((runs::run_key, runs::order_key));
     let latest = of_job.order((runs::order_key.desc(), runs::run_key.desc())).limit(RECENT_RUNS as i64 + 1);

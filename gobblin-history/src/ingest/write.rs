@@ -8,7 +8,7 @@ use diesel::sql_types::BigInt;
 use gobblin_core::model::{Progress, RunRecord, State, TaskRecord, ids};
 
 use crate::db::error::Error;
-use crate::db::rows::{Counted, StoredRun, job_key, signed};
+use crate::db::rows::{Counted, StoredRun, job_key, labels_column, signed};
 use crate::db::runs::{lock_job, lock_run};
 use crate::db::schema::{jobs, resume_keys, run_marks, runs, tasks};
 use crate::db::tasks::{ResumeKeyRow, ResumeKind, TaskRow, unfinished_tasks, watermark_key};
@@ -29,11 +29,12 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
     }
     let mut of_jobs = BTreeMap::<i64, Vec<&RunRecord>>::new();
     for record in records {
-        of_jobs.entry(job_key(&record.name)).or_default().push(record);
+        of_jobs.entry(job_key(&record.job)).or_default().push(record);
     }
     // Jobs are locked first, so that of two runs that start at once the second sees the first.
     for (&key, records) in &of_jobs {
-        let job = (jobs::job_key.eq(key), jobs::name.eq(&*records[0].name));
+        let job = &records[0].job;
+        let job = (jobs::job_key.eq(key), jobs::name.eq(&*job.name), jobs::labels.eq(labels_column(job)));
         defer!(db, diesel::insert_into(jobs::table).values(job).on_conflict_do_nothing())?;
         lock_job(db, key)?;
     }
@@ -87,7 +88,7 @@ pub(crate) fn update_run(db: &mut Db, run: &mut StoredRun) -> Result<()> {
 pub(super) fn update_runs(db: &mut Db, changed: &mut [StoredRun]) -> Result<()> {
     // A run that counts in the totals has ended before, although it may be running again.
     let ended = changed.iter().filter(|run| run.record.state != State::Running || !run.counted.is_empty());
-    let job_keys: BTreeSet<_> = ended.map(|run| job_key(&run.record.name)).collect();
+    let job_keys: BTreeSet<_> = ended.map(|run| job_key(&run.record.job)).collect();
     for &key in &job_keys {
         lock_job(db, key)?;
     }
@@ -213,7 +214,7 @@ pub(super) fn withdraw_points_of_failed_names(db: &mut Db, run: &StoredRun) -> R
     let mut keys = BTreeSet::new();
     for (_, stage, name) in unfinished_tasks(db, run.key)? {
         for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
-            keys.insert(watermark_key(&run.record.name, stage.as_deref(), &name, kind));
+            keys.insert(watermark_key(&run.record.job, stage.as_deref(), &name, kind));
         }
     }
     for keys in Vec::from_iter(keys).chunks(ROWS_AT_ONCE) {

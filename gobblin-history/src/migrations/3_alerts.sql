@@ -5,6 +5,7 @@
 CREATE TABLE IF NOT EXISTS gobblin_otel_alert_jobs (
     job_key {own_key},
     job_name TEXT NOT NULL,
+    labels TEXT,
     watched BOOLEAN NOT NULL,
     state {long_text} NOT NULL,
     baseline {long_text}
@@ -17,6 +18,7 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_job_alerts (
     job_key BIGINT NOT NULL,
     id BIGINT NOT NULL,
     job_name TEXT NOT NULL,
+    labels TEXT,
     name VARCHAR(64) NOT NULL,
     run_id VARCHAR(190),
     opened_ms BIGINT NOT NULL,

@@ -2,14 +2,13 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use gobblin_core::model::State;
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::report::{self, Report};
+use gobblin_core::model::{JobFilter, JobId, Labels, State};
 use gobblin_core::settings::Settings;
-use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::signals::without_file_size_signal;
 use gobblin_core::support::sync::lock;
 use gobblin_journal::delivery::WantedTasks;
@@ -34,8 +33,10 @@ use crate::query::resume::points::ResumePoints;
 /// and so does one that waits for this database in a journal under the same `work.dir`, unless it still
 /// awaits workers. A load may resume too early, but never too late. A database that is out of reach is an error.
 pub struct History {
-    store: Mutex<Store>,
-    secrets: Secrets,
+    store: Arc<Mutex<Store>>,
+    settings: Arc<Settings>,
+    /// Those of [`Self::with_label`].
+    labels: Vec<(String, String)>,
     /// Where the journals lie in which runs may wait for the database.
     journals: PathBuf,
 }
@@ -43,17 +44,34 @@ pub struct History {
 /// The history that `settings` name.
 pub fn history(settings: &Settings) -> History {
     History {
-        store: Mutex::new(Store::reader(Address::of(settings))),
-        secrets: settings.secrets.clone(),
+        store: Arc::new(Mutex::new(Store::reader(Address::of(settings)))),
+        settings: Arc::new(settings.clone()),
+        labels: Vec::new(),
         journals: JournalSettings::of(settings).root,
     }
 }
 
 impl History {
-    /// The runs that `query` picks, newest first, without their tasks.
+    /// The history of the jobs that have this label too, besides those of the process. The two share one connection.
+    ///
+    /// A name with its labels is a job of its own. So to learn where a run with a label resumes, ask with that label.
+    #[must_use]
+    pub fn with_label(&self, key: &str, value: impl fmt::Display) -> Self {
+        let mut labels = self.labels.clone();
+        labels.push((key.to_owned(), value.to_string()));
+        Self { store: self.store.clone(), settings: self.settings.clone(), labels, journals: self.journals.clone() }
+    }
+
+    /// The runs that `query` picks among the jobs that have at least this history's labels, newest first, without their tasks.
     pub fn runs(&self, query: &RunQuery) -> Result<Vec<Report>, HistoryError> {
-        let filter =
-            RunFilter { job: query.0.job.as_deref().map(|job| self.secrets.name(job).into()), ..query.0.clone() };
+        let jobs = match &query.0.jobs {
+            JobFilter::Matching { name: Some(name), .. } => {
+                let job = self.job(name);
+                JobFilter::new(Some(job.name.to_string()), job.labels)
+            }
+            _ => JobFilter::new(None, self.settings.labels(&self.labels)),
+        };
+        let filter = RunFilter { jobs, ..query.0.clone() };
         Ok(self.ask(|store| store.runs(&filter))?.into_iter().map(report::without_tasks).collect())
     }
 
@@ -98,15 +116,25 @@ impl History {
         self.points(job, WantedTasks::All)
     }
 
+    /// The run itself warns of labels that had to change.
+    fn job(&self, name: &str) -> JobId {
+        self.settings.job_id(name, &self.labels).0
+    }
+
     fn points_of_task(&self, job: &str, task: &str) -> Result<ResumePoints, HistoryError> {
-        self.points(job, WantedTasks::Named(&self.secrets.name(task)))
+        self.points(job, WantedTasks::Named(&self.settings.secrets.name(task)))
     }
 
     fn points(&self, job: &str, wanted: WantedTasks<'_>) -> Result<ResumePoints, HistoryError> {
-        let job = self.secrets.name(job).into_owned();
+        let job = self.job(job);
         self.ask(|store| {
             let candidates = store.resume_points(&self.journals, &job, wanted)?;
-            Ok(ResumePoints { job, candidates, secrets: self.secrets.clone(), database: store.address().to_string() })
+            Ok(ResumePoints {
+                job,
+                candidates,
+                secrets: self.settings.secrets.clone(),
+                database: store.address().to_string(),
+            })
         })
     }
 
@@ -152,7 +180,7 @@ impl RunQuery {
 
     /// Only runs of this job.
     pub fn job(self, name: impl Into<String>) -> Self {
-        Self(RunFilter { job: Some(name.into()), ..self.0 })
+        Self(RunFilter { jobs: JobFilter::new(Some(name.into()), Labels::default()), ..self.0 })
     }
 
     /// Only runs in this state. A lost run is [`State::Failed`].

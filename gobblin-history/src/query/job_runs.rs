@@ -7,6 +7,7 @@ use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, unsigned};
 use crate::db::store::Store;
 use crate::db::{Db, Pending, Result};
+use gobblin_core::model::JobId;
 
 /// Where a page of runs begins.
 #[derive(Clone, Debug)]
@@ -49,7 +50,7 @@ struct PendingPage {
 }
 
 impl PendingPage {
-    fn request(db: &mut Db, job: &str, filter: &RunFilter, start: &PageStart) -> Result<Self> {
+    fn request(db: &mut Db, job: &JobId, filter: &RunFilter, start: &PageStart) -> Result<Self> {
         let condition = filter.properties_sql(db);
         let all = Selection { job_key: Some(job_key(job)), ..filter.selection(condition.as_deref()) };
         let total = listing::request_count(db, &all)?;
@@ -79,7 +80,13 @@ impl PendingPage {
     }
 }
 
-fn view(db: &mut Db, job: &str, filter: &RunFilter, start: &PageStart, charted: &RunFilter) -> Result<Option<JobView>> {
+fn view(
+    db: &mut Db,
+    job: &JobId,
+    filter: &RunFilter,
+    start: &PageStart,
+    charted: &RunFilter,
+) -> Result<Option<JobView>> {
     let page = PendingPage::request(db, job, filter, start)?;
     let condition = charted.properties_sql(db);
     let selection = Selection { job_key: Some(job_key(job)), ..charted.selection(condition.as_deref()) };
@@ -93,7 +100,7 @@ impl Store {
     /// A page of the runs of `job` that have the state and the properties of `filter`, whose limit is its size.
     pub fn page_of_job(
         &mut self,
-        job: &str,
+        job: &JobId,
         filter: &RunFilter,
         start: &PageStart,
     ) -> Result<JobRunPage, HistoryError> {
@@ -103,7 +110,7 @@ impl Store {
     /// Such a page with the job's summary and the runs that `charted` picks, in two round trips, unless it has no runs.
     pub fn job_view(
         &mut self,
-        job: &str,
+        job: &JobId,
         filter: &RunFilter,
         start: &PageStart,
         charted: &RunFilter,

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::Text;
-use gobblin_core::model::{RunRecord, State};
+use gobblin_core::model::{JobFilter, JobId, RunRecord, State};
 
+use super::job_ids::job_keys;
 use super::listing::{self, ListedRun, Selection};
 use super::order::date_future_runs;
 use super::read::runs_with_keys;
 use crate::db::error::HistoryError;
-use crate::db::rows::{job_key, signed, unsigned};
+use crate::db::rows::{job_key, read_job_id, signed, unsigned};
 use crate::db::schema::jobs;
 use crate::db::store::Store;
 use crate::db::summaries::{RECENT_RUNS, RunFigures};
@@ -62,8 +63,7 @@ impl From<ListedRun> for RunSummary {
 /// A job, in a list of jobs.
 #[derive(Clone, Debug)]
 pub struct JobSummary {
-    /// Its name.
-    pub name: String,
+    pub id: JobId,
     /// Its latest run.
     pub last: RunSummary,
     /// The runs just before that, newest first.
@@ -81,14 +81,14 @@ impl JobSummary {
     fn new(job: ListedJob) -> Option<Self> {
         let last_success_ms = job.last_success.as_ref().map(ListedRun::end_ms);
         let mut runs = job.recent.into_iter().map(RunSummary::from);
-        Some(Self { name: job.name, last: runs.next()?, earlier: runs.collect(), last_success_ms })
+        Some(Self { id: job.id, last: runs.next()?, earlier: runs.collect(), last_success_ms })
     }
 }
 
 /// A job and its latest runs.
 pub(crate) struct ListedJob {
     pub key: i64,
-    pub name: String,
+    pub id: JobId,
     /// Up to [`RECENT_RUNS`], newest first.
     pub recent: Vec<ListedRun>,
     /// Its last committed run that is no backfill.
@@ -99,11 +99,16 @@ pub(crate) struct ListedJob {
 struct JobRow {
     key: i64,
     name: String,
+    labels: Option<String>,
     recent: Option<String>,
     last_success: Option<String>,
 }
 
 impl JobRow {
+    fn id(&self) -> Result<JobId> {
+        read_job_id(self.name.clone(), self.labels.as_deref())
+    }
+
     /// Its latest runs and its last success, unless its summary is missing or does not tell. `unfinished` runs are more recent than it.
     fn runs(&self, unfinished: &HashMap<i64, ListedRun>, now_ms: i64) -> Option<(Vec<ListedRun>, Option<ListedRun>)> {
         let read = |line| {
@@ -124,7 +129,7 @@ impl JobRow {
 
 /// The jobs with these keys, or all, in no order. It takes one round trip.
 pub(crate) fn read_jobs(db: &mut Db, keys: Option<&[i64]>) -> Result<Vec<ListedJob>> {
-    let rows = jobs::table.select((jobs::job_key, jobs::name, jobs::recent, jobs::last_success));
+    let rows = jobs::table.select((jobs::job_key, jobs::name, jobs::labels, jobs::recent, jobs::last_success));
     let mut requests = Vec::new();
     match keys {
         None => requests.push(request!(db, rows => JobRow)?),
@@ -146,7 +151,7 @@ pub(crate) fn read_jobs(db: &mut Db, keys: Option<&[i64]>) -> Result<Vec<ListedJ
         for row in db.rows(request)? {
             match row.runs(&unfinished, now_ms) {
                 Some((recent, last_success)) => {
-                    jobs.push(ListedJob { key: row.key, name: row.name, recent, last_success })
+                    jobs.push(ListedJob { key: row.key, id: row.id()?, recent, last_success })
                 }
                 None => unsummarized.push(row),
             }
@@ -166,7 +171,7 @@ fn list_runs_of(db: &mut Db, rows: Vec<JobRow>) -> Result<Vec<ListedJob>> {
     let successes = listing::newest_of_jobs(db, &keys, &committed, 1)?;
     let mut jobs = Vec::new();
     for ((row, recent), mut successes) in rows.into_iter().zip(recent).zip(successes) {
-        jobs.push(ListedJob { key: row.key, name: row.name, recent, last_success: successes.pop() });
+        jobs.push(ListedJob { key: row.key, id: row.id()?, recent, last_success: successes.pop() });
     }
     Ok(jobs)
 }
@@ -196,50 +201,48 @@ pub(super) fn last_regular_runs(
 
 pub(super) fn summaries(db: &mut Db, keys: Option<&[i64]>) -> Result<Vec<JobSummary>> {
     let mut summaries: Vec<_> = read_jobs(db, keys)?.into_iter().filter_map(JobSummary::new).collect();
-    summaries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    summaries.sort_unstable_by(|a, b| a.id.cmp(&b.id));
     Ok(summaries)
 }
 
 impl Store {
-    /// The name of every job, in order.
-    pub fn job_names(&mut self) -> Result<Vec<String>, HistoryError> {
-        let mut names = self.call(|db| run!(db, jobs::table.select(jobs::name) => load::<String>))?;
-        names.sort_unstable();
-        Ok(names)
-    }
-
-    /// How many jobs have run, and the names of the first `limit` of them, in order.
-    pub fn first_job_names(&mut self, limit: u64) -> Result<(u64, Vec<String>), HistoryError> {
+    /// How many jobs have run, and the first `limit` of them by name.
+    pub fn first_job_ids(&mut self, limit: u64) -> Result<(u64, Vec<JobId>), HistoryError> {
         self.call(|db| {
             let all = request!(db, jobs::table.count() => i64)?;
             // This is the order of bytes, as Rust sorts them.
-            let by_name = if db.dialect() == Dialect::Postgres { "name COLLATE \"C\"" } else { "name" };
-            let first = jobs::table.select(jobs::name).order(sql::<Text>(by_name)).limit(signed(limit));
-            let first = run!(db, first => load::<String>)?;
-            Ok((unsigned(db.row(all)?), first))
+            let collate = if db.dialect() == Dialect::Postgres { " COLLATE \"C\"" } else { "" };
+            let order = format!("name{collate}, COALESCE(labels, ''){collate}");
+            let first = jobs::table.select((jobs::name, jobs::labels)).order(sql::<Text>(&order)).limit(signed(limit));
+            let first = run!(db, first => load::<(String, Option<String>)>)?;
+            let first = first.into_iter().map(|(name, labels)| read_job_id(name, labels.as_deref()));
+            Ok((unsigned(db.row(all)?), first.collect::<Result<_>>()?))
         })
     }
 
-    /// Those of the jobs with these names that have run, by name.
-    pub fn jobs_named(&mut self, names: &[&str]) -> Result<Vec<JobSummary>, HistoryError> {
-        let keys: Vec<_> = names.iter().map(|name| job_key(name)).collect();
+    /// Those of these jobs that have run, in order.
+    pub fn jobs_among(&mut self, jobs: &[JobId]) -> Result<Vec<JobSummary>, HistoryError> {
+        let keys: Vec<_> = jobs.iter().map(job_key).collect();
         self.call(|db| summaries(db, Some(&keys)))
     }
 
-    /// Every job, by name.
-    pub fn jobs(&mut self) -> Result<Vec<JobSummary>, HistoryError> {
-        self.call(|db| summaries(db, None))
+    /// The jobs that `filter` picks, in order.
+    pub fn jobs(&mut self, filter: &JobFilter) -> Result<Vec<JobSummary>, HistoryError> {
+        self.call(|db| {
+            let keys = job_keys(db, filter)?;
+            summaries(db, keys.as_deref())
+        })
     }
 
-    /// The job with this name, unless it has no runs.
-    pub fn job(&mut self, name: &str) -> Result<Option<JobSummary>, HistoryError> {
-        Ok(self.jobs_named(&[name])?.pop())
+    /// This job, unless it has no runs.
+    pub fn job(&mut self, job: &JobId) -> Result<Option<JobSummary>, HistoryError> {
+        Ok(self.jobs(&job.into())?.pop())
     }
 
     /// Every job's latest run that is no backfill, by the job's name.
     pub fn last_runs(&mut self) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
         let mut runs = self.call(|db| last_regular_runs(db, None, false))?;
-        runs.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        runs.sort_unstable_by(|a, b| a.job.cmp(&b.job));
         Ok(runs)
     }
 }

@@ -9,6 +9,7 @@ use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Text};
 use gobblin_core::model::State;
 
+use super::job_ids::keys_sql;
 use super::order::{Basis, Position, date_future_runs};
 use crate::db::order::{first_key_at, own_key};
 use crate::db::rows::{has_passed, state_of, unsigned};
@@ -17,6 +18,8 @@ use crate::db::{Db, Dialect, Pending, Result, request};
 
 /// SQLite allows a union 500 parts.
 const PARTS_AT_ONCE: usize = 480;
+/// Past this many, reading all runs in their order is cheaper than merging the newest of each job.
+const MAX_RUNS_MERGED: u64 = 12_000;
 
 const COLUMNS: &str = "r.run_key, r.id, r.job_key, r.order_key, r.state, r.lost, r.backfill, r.deadline_ms, r.start_ms, \
     r.duration_ms, r.records, r.bytes, r.deadline_state";
@@ -295,6 +298,31 @@ pub(crate) fn locate(db: &mut Db, id: &str, start_ms: i64) -> Result<ListedRun> 
 /// The newest `limit` of the selected runs, newest first.
 pub(crate) fn newest(db: &mut Db, selection: &Selection<'_>, limit: u64) -> Result<Vec<ListedRun>> {
     PendingList::request(db, &selection.newest_parts(db.dialect(), limit))?.receive_newest(db, selection, limit)
+}
+
+/// As [`newest`], among the runs of the jobs with these keys, or of all.
+pub(crate) fn newest_among(
+    db: &mut Db,
+    job_keys: Option<&[i64]>,
+    of_any_job: &Selection<'_>,
+    limit: u64,
+) -> Result<Vec<ListedRun>> {
+    match job_keys {
+        None => newest(db, of_any_job, limit),
+        Some(&[key]) => newest(db, &Selection { job_key: Some(key), ..of_any_job.clone() }, limit),
+        // Each job's own index finds its runs however old they are.
+        Some(keys) if (keys.len() as u64).saturating_mul(limit) <= MAX_RUNS_MERGED => {
+            let mut runs = newest_of_jobs(db, keys, of_any_job, limit)?.concat();
+            of_any_job.arrange(&mut runs);
+            runs.truncate(limit as usize);
+            Ok(runs)
+        }
+        Some(keys) => {
+            let condition =
+                format!("{} AND ({})", keys_sql("r.job_key + 0", Some(keys)), of_any_job.condition.unwrap_or("TRUE"));
+            newest(db, &Selection { condition: Some(&condition), ..of_any_job.clone() }, limit)
+        }
+    }
 }
 
 /// For each of `job_keys`, the newest `limit` of its runs that `of_any_job` selects, newest first.

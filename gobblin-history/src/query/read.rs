@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{RunRecord, State};
+use gobblin_core::model::{JobFilter, RunRecord, State};
 
+use super::job_ids::job_keys;
 use super::listing::{self, Selection};
 use crate::db::error::HistoryError;
 use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key, to_json};
@@ -20,8 +21,8 @@ const RUNS_AT_ONCE: usize = 2000;
 /// Which runs to list, newest first.
 #[derive(Clone, Debug, Default)]
 pub struct RunFilter {
-    /// Only this job's.
-    pub job: Option<String>,
+    /// Only these jobs'.
+    pub jobs: JobFilter,
     /// Only those in this state.
     pub state: Option<State>,
     /// Only those that started at or after this time, in epoch milliseconds.
@@ -52,10 +53,9 @@ impl RunFilter {
         (!self.properties.is_empty()).then(|| Vec::from_iter(self.properties.iter().map(condition)).join(" AND "))
     }
 
-    /// The selection of its runs, given [`Self::properties_sql`].
+    /// The selection of its runs whatever their job, given [`Self::properties_sql`].
     pub(super) fn selection<'a>(&self, condition: Option<&'a str>) -> Selection<'a> {
         Selection {
-            job_key: self.job.as_deref().map(job_key),
             state: self.state,
             since_ms: self.since_ms,
             until_ms: self.until_ms,
@@ -141,7 +141,8 @@ fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<(Vec<RunRef>, bool)> {
     };
     let condition = filter.properties_sql(db);
     let selection = Selection { earlier_than: bound.as_ref(), ..filter.selection(condition.as_deref()) };
-    let listed = listing::newest(db, &selection, u64::from(filter.limit) + 1)?;
+    let keys = job_keys(db, &filter.jobs)?;
+    let listed = listing::newest_among(db, keys.as_deref(), &selection, u64::from(filter.limit) + 1)?;
     let keys: Vec<_> = listed.iter().take(filter.limit as usize).map(|run| run.position.key).collect();
     Ok((runs_with_keys(db, &keys)?, listed.len() > keys.len()))
 }
@@ -168,9 +169,9 @@ impl Store {
         self.call(|db| current_run(db, id))
     }
 
-    /// The latest run of `job`, for reading its tasks.
-    pub fn find_last_run(&mut self, job: &str) -> Result<Option<RunRef>, HistoryError> {
-        let filter = RunFilter { job: Some(job.into()), limit: 1, ..RunFilter::default() };
+    /// The latest run of `jobs`, for reading its tasks.
+    pub fn find_last_run(&mut self, jobs: &JobFilter) -> Result<Option<RunRef>, HistoryError> {
+        let filter = RunFilter { jobs: jobs.clone(), limit: 1, ..RunFilter::default() };
         Ok(self.call(|db| list_runs(db, &filter))?.0.pop())
     }
 
@@ -178,7 +179,7 @@ impl Store {
     pub fn find_good_run_before(&mut self, run: &RunRef) -> Result<Option<RunRef>, HistoryError> {
         let record = &run.record;
         self.call(|db| {
-            let job_key = Some(job_key(&record.name));
+            let job_key = Some(job_key(&record.job));
             let bound = listing::locate(db, &record.id, record.start_ms)?;
             let selection = Selection {
                 job_key,

@@ -5,12 +5,14 @@ use std::collections::{HashMap, HashSet};
 use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Bool, Nullable, Text};
+use gobblin_core::model::{JobFilter, JobId};
 use gobblin_core::support::statistics::{median, percentile};
 
+use super::job_ids::{job_ids, job_keys, keys_sql};
 use super::listing::backfill_sql;
 use crate::db::error::HistoryError;
-use crate::db::rows::{job_key, unsigned};
-use crate::db::schema::{jobs, runs, tasks};
+use crate::db::rows::{job_key, read_job_id, unsigned};
+use crate::db::schema::{runs, tasks};
 use crate::db::store::Store;
 use crate::db::{Db, Dialect, Result, request, run};
 
@@ -39,8 +41,7 @@ impl Spread {
 /// The runs of one job.
 #[derive(Clone, Debug, Default)]
 pub struct JobStats {
-    /// The job's name.
-    pub name: String,
+    pub job: JobId,
     /// Those that committed.
     pub committed: u64,
     /// Those that failed or were lost.
@@ -68,8 +69,8 @@ impl JobStats {
     }
 
     /// Reads what [`figures_sql`] gives for each of a job's runs.
-    fn from_figures(name: String, runs: impl Iterator<Item = [i64; 2]>) -> Self {
-        let mut stats = Self { name, ..Self::default() };
+    fn from_figures(job: JobId, runs: impl Iterator<Item = [i64; 2]>) -> Self {
+        let mut stats = Self { job, ..Self::default() };
         let (mut durations, mut records) = (Vec::new(), Vec::new());
         for [duration_or_state, count] in runs {
             match duration_or_state {
@@ -90,8 +91,7 @@ impl JobStats {
 /// A task that has failed or been retried.
 #[derive(Clone, Debug, Default)]
 pub struct TaskTrouble {
-    /// Its job's name.
-    pub job: String,
+    pub job: JobId,
     /// The name of its stage.
     pub stage: Option<String>,
     /// Its name.
@@ -121,8 +121,8 @@ fn figures_sql(now_ms: i64) -> String {
 
 #[derive(QueryableByName)]
 struct PackedRuns {
-    #[diesel(sql_type = Text)]
-    name: String,
+    #[diesel(sql_type = BigInt)]
+    job_key: i64,
     #[diesel(sql_type = Nullable<Text>)]
     figures: Option<String>,
 }
@@ -137,9 +137,15 @@ struct OneRun {
     records: i64,
 }
 
-fn job_stats(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64) -> Result<Vec<JobStats>> {
-    let figure = figures_sql(db.now()?);
-    let is_wanted = job.map_or("TRUE".into(), |job| format!("j.job_key = {}", job_key(job)));
+fn job_stats(db: &mut Db, jobs: &JobFilter, since_ms: i64, until_ms: i64) -> Result<Vec<JobStats>> {
+    let now = db.request_now()?;
+    let mut ids = match jobs.only() {
+        Some(job) => [(job_key(job), job.clone())].into(),
+        None => job_ids(db, jobs)?,
+    };
+    let figure = figures_sql(db.row(now)?);
+    let keys = (*jobs != JobFilter::All).then(|| Vec::from_iter(ids.keys().copied()));
+    let is_wanted = keys_sql("j.job_key", keys.as_deref());
     let mut is_counted = format!("r.job_key = j.job_key AND r.start_ms >= {since_ms} AND r.start_ms < {until_ms}");
     // The index on a job's runs has all that is needed but this.
     if db.number("COUNT(*)", "FROM gobblin_otel_runs WHERE backfill IS NOT NULL")? > 0 {
@@ -149,13 +155,13 @@ fn job_stats(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64) -> Re
     if db.dialect() == Dialect::Sqlite {
         // One row for each job takes half the time of one for each run. MySQL would cut such a text short.
         let sql = format!(
-            "SELECT j.name, (SELECT group_concat({figure} || ' ' || r.records, ' ') FROM gobblin_otel_runs r \
+            "SELECT j.job_key, (SELECT group_concat({figure} || ' ' || r.records, ' ') FROM gobblin_otel_runs r \
              WHERE {is_counted}) AS figures FROM gobblin_otel_jobs j WHERE {is_wanted}"
         );
-        for PackedRuns { name, figures } in run!(db, diesel::sql_query(&sql) => load::<PackedRuns>)? {
-            let Some(figures) = figures else { continue };
+        for PackedRuns { job_key, figures } in run!(db, diesel::sql_query(&sql) => load::<PackedRuns>)? {
+            let (Some(job), Some(figures)) = (ids.remove(&job_key), figures) else { continue };
             let mut numbers = figures.split(' ').map(|number| number.parse().unwrap_or(0));
-            stats.push(JobStats::from_figures(name, std::iter::from_fn(|| Some([numbers.next()?, numbers.next()?]))));
+            stats.push(JobStats::from_figures(job, std::iter::from_fn(|| Some([numbers.next()?, numbers.next()?]))));
         }
     } else {
         let sql = format!(
@@ -167,27 +173,23 @@ fn job_stats(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64) -> Re
         for run in db.rows(rows)? {
             of_jobs.entry(run.job_key).or_default().push([run.figure, run.records]);
         }
-        let names = match job {
-            Some(job) => vec![job.to_owned()],
-            None => run!(db, jobs::table.select(jobs::name) => load::<String>)?,
-        };
-        for name in names {
-            stats.extend(of_jobs.remove(&job_key(&name)).map(|runs| JobStats::from_figures(name, runs.into_iter())));
+        for (key, job) in ids {
+            stats.extend(of_jobs.remove(&key).map(|runs| JobStats::from_figures(job, runs.into_iter())));
         }
     }
-    stats.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    stats.sort_unstable_by(|a, b| a.job.cmp(&b.job));
     Ok(stats)
 }
 
-fn troubled_tasks(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64, limit: usize) -> Result<TroubledTasks> {
-    let is_of_job = job.map_or("TRUE".into(), |job| format!("job_key = {}", job_key(job)));
+fn troubled_tasks(db: &mut Db, jobs: &JobFilter, since_ms: i64, until_ms: i64, limit: usize) -> Result<TroubledTasks> {
+    let is_of_job = keys_sql("job_key", job_keys(db, jobs)?.as_deref());
     let is_wanted = format!("{is_of_job} AND {}", backfill_sql("gobblin_otel_runs", false));
     let may_have_retries = "CASE WHEN detail LIKE '%\"has_retried_tasks\":true%' THEN tasks ELSE 0 END";
     let latest = run!(db, runs::table
-        .select((runs::run_key, runs::job_name, runs::failed_tasks, sql::<BigInt>(may_have_retries)))
+        .select((runs::run_key, (runs::job_name, runs::labels), runs::failed_tasks, sql::<BigInt>(may_have_retries)))
         .filter(runs::start_ms.ge(since_ms).and(runs::start_ms.lt(until_ms)).and(sql::<Bool>(&is_wanted)))
         .order(runs::start_ms.desc())
-        .limit(MAX_RUNS_SEARCHED) => load::<(i64, String, i64, i64)>)?;
+        .limit(MAX_RUNS_SEARCHED) => load::<(i64, (String, Option<String>), i64, i64)>)?;
     let mut is_partial = latest.len() as i64 == MAX_RUNS_SEARCHED;
     let (mut with_failures, mut with_retries) = (Vec::new(), Vec::new());
     let mut budget = MAX_TASKS_SEARCHED;
@@ -233,35 +235,27 @@ fn troubled_tasks(db: &mut Db, job: Option<&str>, since_ms: i64, until_ms: i64, 
     troubles.sort_unstable_by(|(a, [a_failures, a_retries]), (b, [b_failures, b_retries])| {
         (b_failures + b_retries, b_failures, a).cmp(&(a_failures + a_retries, a_failures, b))
     });
-    let trouble = |((job, stage, name), [failures, retries]): ((&String, _, _), [u64; 2])| TaskTrouble {
-        job: job.clone(),
-        stage,
-        name,
-        failures,
-        retries,
-    };
-    Ok(TroubledTasks { tasks: troubles.into_iter().take(limit).map(trouble).collect(), is_partial })
+    let mut tasks = Vec::new();
+    for (((job, labels), stage, name), [failures, retries]) in troubles.into_iter().take(limit) {
+        tasks.push(TaskTrouble { job: read_job_id(job.clone(), labels.as_deref())?, stage, name, failures, retries });
+    }
+    Ok(TroubledTasks { tasks, is_partial })
 }
 
 impl Store {
-    /// The figures of `job`, or of each job by name, over the runs that started within these times.
-    pub fn job_stats(
-        &mut self,
-        job: Option<&str>,
-        since_ms: i64,
-        until_ms: i64,
-    ) -> Result<Vec<JobStats>, HistoryError> {
-        self.call(|db| job_stats(db, job, since_ms, until_ms))
+    /// The figures of each of `jobs`, in order, over the runs that started within these times.
+    pub fn job_stats(&mut self, jobs: &JobFilter, since_ms: i64, until_ms: i64) -> Result<Vec<JobStats>, HistoryError> {
+        self.call(|db| job_stats(db, jobs, since_ms, until_ms))
     }
 
     /// The `limit` tasks of those runs that failed or were retried most.
     pub fn troubled_tasks(
         &mut self,
-        job: Option<&str>,
+        jobs: &JobFilter,
         since_ms: i64,
         until_ms: i64,
         limit: usize,
     ) -> Result<TroubledTasks, HistoryError> {
-        self.call(|db| troubled_tasks(db, job, since_ms, until_ms, limit))
+        self.call(|db| troubled_tasks(db, jobs, since_ms, until_ms, limit))
     }
 }

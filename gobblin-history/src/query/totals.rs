@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{OTHER_COUNTER, RunRecord, State, state};
+use gobblin_core::model::{JobId, OTHER_COUNTER, RunRecord, State, state};
 
 use super::jobs::last_regular_runs;
 use crate::db::error::HistoryError;
@@ -55,16 +55,16 @@ fn read(db: &mut Db) -> Result<HashMap<i64, JobTotals>> {
         }
     }
     for run in last_regular_runs(db, Some(&staged), true)? {
-        let job = jobs.entry(job_key(&run.name)).or_default();
+        let job = jobs.entry(job_key(&run.job)).or_default();
         job.last_staged = Some(run);
     }
     Ok(jobs)
 }
 
 impl Store {
-    /// The totals of the jobs with these names, in the same order.
-    pub fn totals(&mut self, jobs: &[&str]) -> Result<Vec<JobTotals>, HistoryError> {
+    /// The totals of these jobs, in the same order.
+    pub fn totals(&mut self, jobs: &[&JobId]) -> Result<Vec<JobTotals>, HistoryError> {
         let mut totals = self.call(read)?;
-        Ok(jobs.iter().map(|name| totals.remove(&job_key(name)).unwrap_or_default()).collect())
+        Ok(jobs.iter().map(|job| totals.remove(&job_key(job)).unwrap_or_default()).collect())
     }
 }

@@ -100,7 +100,7 @@ impl ChannelDestination {
         // The first job is the occasion to send what earlier processes have left.
         let is_first = own_jobs.is_empty();
         let has_local_rows =
-            own_jobs.insert(run.name.clone()) && run.settings.history && dispatcher.stores.local.hand_over(&run.name);
+            own_jobs.insert(run.job.clone()) && run.settings.history && dispatcher.stores.local.hand_over(&run.job);
         if is_first || has_local_rows {
             dispatcher.wake_at(0);
         }
@@ -131,17 +131,17 @@ impl ChannelDestination {
         } else {
             self.take_replayed(awaited, is_urgent);
         }
-        let is_unsaved = !self.dispatcher.stores.local.is_saved(&run.name);
+        let is_unsaved = !self.dispatcher.stores.local.is_saved(&run.job);
         if self.role == Role::Pipeline || is_unsaved {
             self.send_if_due();
         }
         // With no room for its row, only the journal can keep a message that has not gone.
         let local = &self.dispatcher.stores.local;
         let is_waiting = |row: &Delivery| {
-            row.job == run.name && row.status == Status::Waiting && row.channel == self.dispatcher.channel.name()
+            row.job == run.job && row.status == Status::Waiting && row.channel == self.dispatcher.channel.name()
         };
         if is_unsaved
-            && !local.is_saved(&run.name)
+            && !local.is_saved(&run.job)
             && local.jobs().iter().flat_map(|job| &job.deliveries).any(is_waiting)
         {
             return Err(SinkError::retry("a message has not gone, and cannot be kept in work.dir"));
@@ -181,12 +181,12 @@ impl ChannelDestination {
         if self.awaited.is_empty() {
             self.silent_since = Instant::now();
         }
-        let (key, job) = (awaited.key, awaited.run.name.clone());
+        let (key, job) = (awaited.key, awaited.run.job.clone());
         self.awaited.push_back(awaited);
         if is_urgent {
             self.wait_for_news(|awaited| awaited.key == key);
             if self.awaited.iter().any(|awaited| awaited.key == key) {
-                self.give_up_on(|awaited| awaited.run.name == job);
+                self.give_up_on(|awaited| awaited.run.job == job);
             }
         }
     }

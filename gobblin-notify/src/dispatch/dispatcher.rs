@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gobblin_alerts::{Change, Delivery, History, JobAlerts, Outcome, Owed, Status};
-use gobblin_core::model::{ChannelKind, ids};
+use gobblin_core::model::{ChannelKind, JobId, ids};
 use gobblin_core::support::backoff::Backoff;
 
 use super::burst;
@@ -53,10 +53,10 @@ pub struct Dispatcher {
     pub(super) clock: Arc<dyn Clock>,
     sender: Sender,
     /// The jobs that this process has met. It also sends what others have left on its host. `None` stands for all.
-    pub(super) own_jobs: Option<HashSet<Arc<str>>>,
+    pub(super) own_jobs: Option<HashSet<JobId>>,
     pub(super) composer: Composer,
     /// The jobs with a message that a quiet time holds, and its end.
-    held: BTreeMap<Arc<str>, (Place, i64)>,
+    held: BTreeMap<JobId, (Place, i64)>,
     /// When the next pass is due.
     pub(super) due_ms: Option<i64>,
     /// The channel is not tried before this time.
@@ -116,7 +116,7 @@ impl Dispatcher {
     }
 
     /// Sends what one job is owed.
-    pub fn send_for(mut self, job: &Arc<str>) -> Review {
+    pub fn send_for(mut self, job: &JobId) -> Review {
         self.own_jobs = Some([job.clone()].into());
         let review = self.pass(Bursts::Flush);
         self.close();
@@ -401,7 +401,7 @@ impl Dispatcher {
     }
 }
 
-fn jobs_of(rows: &[Delivery]) -> Vec<Arc<str>> {
+fn jobs_of(rows: &[Delivery]) -> Vec<JobId> {
     let mut jobs: Vec<_> = rows.iter().map(|row| row.job.clone()).collect();
     jobs.dedup();
     jobs

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use gobblin_alerts::{AlertStore, Change, Delivery, JobAlerts, News, Storage, StoreResult, TimedRun};
-use gobblin_core::model::{RunRecord, Subscriber, TaskRecord};
+use gobblin_core::model::{JobId, RunRecord, Subscriber, TaskRecord};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::signals::without_file_size_signal;
@@ -48,7 +48,7 @@ struct Shared {
     clock: Arc<dyn Clock>,
     diagnostics: Arc<Diagnostics>,
     /// The files that the disk would not take. An alert must go all the same.
-    unsaved: Mutex<HashMap<Arc<str>, JobFile>>,
+    unsaved: Mutex<HashMap<JobId, JobFile>>,
 }
 
 impl LocalStore {
@@ -98,8 +98,8 @@ impl LocalStore {
         }
     }
 
-    fn path(&self, job: &str) -> PathBuf {
-        self.0.dir.join(format!("{:016x}{EXTENSION}", fingerprint(job)))
+    fn path(&self, job: &JobId) -> PathBuf {
+        self.0.dir.join(format!("{:016x}{EXTENSION}", fingerprint(&job.identity())))
     }
 
     fn warn_of_damage(&self, path: &Path, error: &io::Error) {
@@ -135,12 +135,12 @@ impl LocalStore {
     }
 
     /// Whether the job's last change is on the disk.
-    pub(super) fn is_saved(&self, job: &str) -> bool {
+    pub(super) fn is_saved(&self, job: &JobId) -> bool {
         !lock(&self.0.unsaved).contains_key(job)
     }
 
     /// Makes whatever is kept here of a job that has history ready to be taken in there. Returns whether there is any.
-    pub(super) fn hand_over(&self, job: &Arc<str>) -> bool {
+    pub(super) fn hand_over(&self, job: &JobId) -> bool {
         let has_any = self.path(job).exists() || !self.marks(job).is_empty();
         if has_any {
             self.change_file(job, Some(Storage::Provisional), |_| {});
@@ -154,7 +154,7 @@ impl LocalStore {
         subscribers.retain(|subscriber| subscriber.name != own.name);
         subscribers.push(own.clone());
         let storage = if run.settings.history { Storage::Provisional } else { Storage::Local };
-        self.change_file(&run.name, Some(storage), |file| {
+        self.change_file(&run.job, Some(storage), |file| {
             let key = News::key(run);
             file.applied_until_ms = file.applied_until_ms.min(file.job.now_ms);
             let is_forgotten = file.applied.len() == MAX_APPLIED && run.last_ms() < file.applied_until_ms;
@@ -171,11 +171,11 @@ impl LocalStore {
     }
 
     /// Changes a job's rows, which it makes if there are none.
-    pub fn change_job(&self, job: &Arc<str>, change: impl FnOnce(&mut JobAlerts)) -> JobAlerts {
+    pub fn change_job(&self, job: &JobId, change: impl FnOnce(&mut JobAlerts)) -> JobAlerts {
         self.change_file(job, None, |file| change(&mut file.job))
     }
 
-    fn change_file(&self, job: &Arc<str>, storage: Option<Storage>, change: impl FnOnce(&mut JobFile)) -> JobAlerts {
+    fn change_file(&self, job: &JobId, storage: Option<Storage>, change: impl FnOnce(&mut JobFile)) -> JobAlerts {
         let mut unsaved = lock(&self.0.unsaved);
         let _lock = self.lock_folder();
         let now_ms = self.0.clock.now_ms();
@@ -224,14 +224,14 @@ impl LocalStore {
         }
     }
 
-    fn marks(&self, job: &str) -> Vec<PathBuf> {
-        let prefix = format!("{:016x}+", fingerprint(job));
+    fn marks(&self, job: &JobId) -> Vec<PathBuf> {
+        let prefix = format!("{:016x}+", fingerprint(&job.identity()));
         files_named(&self.0.dir, |name| name.starts_with(&prefix))
     }
 
     /// A full disk mostly still takes empty files. By their names, the job's next run resolves what is open.
     fn leave_marks(&self, job: &JobAlerts) -> Vec<PathBuf> {
-        let path = |mark: &String| self.0.dir.join(format!("{:016x}+{mark}", fingerprint(&job.name)));
+        let path = |mark: &String| self.0.dir.join(format!("{:016x}+{mark}", fingerprint(&job.name.identity())));
         let paths: Vec<_> = job.marks().iter().map(path).collect();
         // The failure to save is reported.
         paths.iter().for_each(|path| drop(File::create(path)));
@@ -251,7 +251,7 @@ impl LocalStore {
 }
 
 impl AlertStore for LocalStore {
-    fn change(&mut self, jobs: &[Arc<str>], change: &Change) -> StoreResult<Vec<JobAlerts>> {
+    fn change(&mut self, jobs: &[JobId], change: &Change) -> StoreResult<Vec<JobAlerts>> {
         Ok(jobs.iter().map(|job| self.change_job(job, |job| change(job))).collect())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gobblin_alerts::{AlertStore, Change, Delivery, JobAlerts, Storage};
-use gobblin_core::model::JobSettings;
+use gobblin_core::model::{JobId, JobSettings};
 use gobblin_core::support::text;
 
 use super::history::HistoryLink;
@@ -21,7 +21,7 @@ pub(super) struct Stores {
     pub local: LocalStore,
     pub history: Option<HistoryLink>,
     /// What came of messages just as history failed. Without it, they would go again.
-    unrecorded: Vec<(Vec<Arc<str>>, Change)>,
+    unrecorded: Vec<(Vec<JobId>, Change)>,
 }
 
 impl Stores {
@@ -34,7 +34,7 @@ impl Stores {
         self.history.as_ref().map_or(Some("history is off"), |history| history.outage.as_deref())
     }
 
-    pub fn change(&mut self, place: Place, jobs: Vec<Arc<str>>, change: Change) -> Result<Vec<JobAlerts>, String> {
+    pub fn change(&mut self, place: Place, jobs: Vec<JobId>, change: Change) -> Result<Vec<JobAlerts>, String> {
         match (place, &mut self.history) {
             (Place::History, Some(history)) => history.ask(move |store| store.change(&jobs, &change)),
             _ => self.local.change(&jobs, &change).map_err(|error| text::with_causes(&*error)),
@@ -42,7 +42,7 @@ impl Stores {
     }
 
     /// As [`Self::change`], for one that bears being made twice, and is tried again by [`Self::catch_up`].
-    pub fn record(&mut self, place: Place, jobs: Vec<Arc<str>>, change: Change) -> Result<Vec<JobAlerts>, String> {
+    pub fn record(&mut self, place: Place, jobs: Vec<JobId>, change: Change) -> Result<Vec<JobAlerts>, String> {
         self.change(place, jobs.clone(), change.clone()).inspect_err(|_| self.unrecorded.push((jobs, change)))
     }
 
@@ -55,7 +55,7 @@ impl Stores {
     }
 
     /// Tells history what `channel` has been sent without it. Returns the jobs that this concerns.
-    pub fn catch_up(&mut self, channel: &dyn Channel, sender: &Sender) -> Result<Vec<Arc<str>>, String> {
+    pub fn catch_up(&mut self, channel: &dyn Channel, sender: &Sender) -> Result<Vec<JobId>, String> {
         let (subscriber, channel) = (channel.subscriber(&JobSettings::default()), channel.name());
         while let Some((jobs, change)) = self.unrecorded.last().cloned() {
             self.change(Place::History, jobs, change)?;

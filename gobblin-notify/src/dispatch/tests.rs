@@ -10,7 +10,9 @@ use std::time::Duration;
 use gobblin_alerts::{
     AlertStore, Change, Delivery, History, JobAlerts, Listing, MailReceipt, News, Storage, StoreResult, TimedRun,
 };
-use gobblin_core::model::{AlertRules, ChannelKind, Event, Explanation, JobSettings, RunRecord, State, Subscriber};
+use gobblin_core::model::{
+    AlertRules, ChannelKind, Event, Explanation, JobId, JobSettings, RunRecord, State, Subscriber,
+};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_journal::delivery::{Destination, Origin};
 
@@ -38,7 +40,7 @@ struct World {
     taken: Mutex<Vec<String>>,
     tries: AtomicI64,
     /// `None` while history is down.
-    stored: Mutex<Option<BTreeMap<Arc<str>, JobAlerts>>>,
+    stored: Mutex<Option<BTreeMap<JobId, JobAlerts>>>,
     listeners: Mutex<Vec<Sender<News>>>,
     diagnostics: Arc<Diagnostics>,
 }
@@ -93,10 +95,10 @@ impl Channel for Site {
 }
 
 impl AlertStore for Site {
-    fn change(&mut self, jobs: &[Arc<str>], change: &Change) -> StoreResult<Vec<JobAlerts>> {
+    fn change(&mut self, jobs: &[JobId], change: &Change) -> StoreResult<Vec<JobAlerts>> {
         let mut stored = self.0.stored.lock().unwrap();
         let stored = stored.as_mut().ok_or("it is down")?;
-        let change_one = |name: &Arc<str>| {
+        let change_one = |name: &JobId| {
             let job = stored.entry(name.clone()).or_insert_with(|| JobAlerts::new(name.clone(), Storage::History, 0));
             job.now_ms = self.now_ms();
             change(job);
@@ -123,7 +125,7 @@ impl History for Site {
 
     fn has_stored(&mut self, run: &RunRecord) -> StoreResult<bool> {
         let stored = self.0.stored.lock().unwrap();
-        let job = stored.as_ref().ok_or("it is down")?.get(&run.name);
+        let job = stored.as_ref().ok_or("it is down")?.get(&run.job);
         Ok(job.and_then(JobAlerts::last_run).is_some_and(|last| last.id == run.id))
     }
 
@@ -188,7 +190,7 @@ impl Site {
     fn store(&self, run: &Arc<RunRecord>) {
         let timed = TimedRun::by_own_clock(run.clone());
         let observe: Change = Arc::new(move |job| job.observe(&timed, &timed.record.settings.subscribers()));
-        let news = match self.clone().change(std::slice::from_ref(&run.name), &observe) {
+        let news = match self.clone().change(std::slice::from_ref(&run.job), &observe) {
             Ok(jobs) => News::Stored { keys: vec![News::key(run)], owed: jobs[0].owed() },
             Err(error) => News::Failed(error.to_string()),
         };

@@ -13,6 +13,7 @@ mod run;
 mod services;
 mod stage;
 mod stage_table;
+mod subject;
 mod tally;
 mod task;
 mod task_table;
@@ -47,6 +48,7 @@ pub(crate) use self::run::RunOptions;
 use self::run::{OpenRuns, Run, StoppedRun};
 pub(crate) use self::services::{Inherited, Services, UsageReader, WorkerSource};
 pub(crate) use self::stage::StageEntry;
+use self::subject::RunSubject;
 pub(crate) use self::tally::Tally;
 pub(crate) use self::task::Task;
 use self::unconfirmed::Unconfirmed;
@@ -155,16 +157,17 @@ impl Engine {
             return Unit::Unmonitored;
         }
         self.has_started_own_job.store(true, Relaxed);
-        let name = match &options.joining {
-            Some(joining) => joining.context.job.clone(),
-            None => self.secrets().name(name).into_owned(),
+        let mut subject = match &options.joining {
+            Some(joining) => RunSubject::of(&joining.context),
+            None => RunSubject::checked(&self.services, name, &options.labels, options.partition.as_deref()),
         };
         if options.joining.is_none() {
-            options.joining = Joining::same_job(&self.services, &name, options.backfill);
+            options.joining = Joining::same_job(&self.services, &mut subject, options.backfill);
         }
+        let name = subject.job.name.clone();
         // The program has gone on to the job's next run, so the one before did not end it.
         self.commit_unconfirmed(&name);
-        let run = Run::new(&self.services, &self.open_runs, &name, notes, span, options);
+        let run = Run::new(&self.services, &self.open_runs, subject, notes, span, options);
         let registered = run.announce(|| {
             let mut open_runs = lock(&self.open_runs);
             if open_runs.closed.is_some() {
@@ -187,9 +190,9 @@ impl Engine {
     fn join_implicitly(&self) -> Option<Unit> {
         let Inherited { run, span, .. } = &self.services.inherited;
         let joining = Joining::new(&self.services, run.clone()?, JoinReason::Implicit);
-        let name = joining.context.job.clone();
-        let options = RunOptions { joining: Some(joining), backfill: false };
-        let run = Run::new(&self.services, &self.open_runs, &name, Notes::default(), span.clone(), options);
+        let subject = RunSubject::of(&joining.context);
+        let options = RunOptions { joining: Some(joining), ..RunOptions::default() };
+        let run = Run::new(&self.services, &self.open_runs, subject, Notes::default(), span.clone(), options);
         let registered = run.announce(|| {
             let mut open_runs = lock(&self.open_runs);
             if open_runs.closed.is_some() {
@@ -282,7 +285,7 @@ impl Engine {
     /// Says which jobs are open only because something holds their plain spans, as the program is done with the monitor.
     pub fn warn_of_held_spans(&self) {
         for run in self.running().iter().filter(|run| run.info.work.is_plain_span()) {
-            run.warn_of_held_span("job", &run.info.start.name, "the monitor shut down");
+            run.warn_of_held_span("job", &run.info.start.job.name, "the monitor shut down");
         }
     }
 

@@ -11,6 +11,7 @@ use gobblin_core::model::{CommitPolicy, Cursor, JobSettings, RunRecord, StepAtte
 use gobblin_core::support::sync::lock;
 
 use super::services::{Services, WorkerSource};
+use super::subject::RunSubject;
 
 /// The run to join, and as what.
 pub(crate) struct Joining {
@@ -57,19 +58,23 @@ impl Joining {
     }
 
     /// Joins the run of the same job that `gobblin exec` has started around this program, if there
-    /// is one, and if this job would lose nothing by that.
-    pub(super) fn same_job(services: &Services, name: &str, backfill: bool) -> Option<Self> {
+    /// is one, and if this job would lose nothing by that. Either way, a run with no partition takes that of `exec`.
+    pub(super) fn same_job(services: &Services, subject: &mut RunSubject, backfill: bool) -> Option<Self> {
         let context = services.inherited.run.as_ref()?;
         // A wrapper never joins by name: a job that submits its own next run passes its environment on.
-        if context.job != name || context.rules == 0 || services.inherited.placement.wraps_job() {
+        if context.job != subject.job || context.rules == 0 || services.inherited.placement.wraps_job() {
             return None;
         }
-        let settings = &services.settings.job(name).settings;
+        subject.partition = subject.partition.take().or(context.partition.clone());
+        let job = &subject.job;
+        let settings = &services.settings.job(&job.name).settings;
         let has_own_rules = settings.has_alerts() || settings.commit_policy != CommitPolicy::Full;
         let reason = if context.database == 0 || context.database != database_of(services, settings) {
             "the two share no history"
         } else if has_own_rules && context.rules != rules_of(settings) {
             "their alert settings or commit policies differ"
+        } else if subject.partition != context.partition {
+            "their partitions differ"
         } else if (backfill || settings.backfill) && !context.backfill {
             "only the program's is a backfill"
         } else if settings.records_from.is_some() && context.rules != rules_of(settings) {
@@ -81,7 +86,7 @@ impl Joining {
             services.diagnostics.warn_once(
                 "same job",
                 format_args!(
-                    "`{name}` gets a second run beside that of `gobblin exec`, as {reason}; give both the same settings"
+                    "`{job}` gets a second run beside that of `gobblin exec`, as {reason}; give both the same settings"
                 ),
             );
         }
@@ -195,7 +200,8 @@ impl Role {
         self.is_handed_over.store(run.settings.history, Relaxed);
         RunContext {
             run_id: run.id.to_string(),
-            job: run.name.to_string(),
+            job: run.job.clone(),
+            partition: run.partition.clone(),
             database: database_of(services, &run.settings),
             slot,
             traceparent,

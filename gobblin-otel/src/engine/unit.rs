@@ -132,7 +132,7 @@ impl Unit {
         let error = notes.error.clone();
         self.expect_tasks(notes.expected.tasks);
         let work = Work::start(notes, span);
-        let job = &run.info.start.name;
+        let job = &run.info.start.job.name;
         match run.start_task(name.as_ref().into(), parent.child(&name), self.task(), self.stage(), attempt, work) {
             Ok(task) => return Self::Task(run.clone(), task),
             Err(NoTask::RunEnded) => diagnostics.warn_once(
@@ -205,7 +205,9 @@ impl Unit {
         let Some(Notes { error: Some(error), .. }) = too_late else { return };
         let unattributed = &services.unattributed;
         match self {
-            Self::Job(run) => unattributed.report_failure(format_args!("`{}` had ended", run.info.start.name), &error),
+            Self::Job(run) => {
+                unattributed.report_failure(format_args!("`{}` had ended", run.info.start.job.name), &error)
+            }
             Self::Stage(run, entry) => {
                 unattributed.report_failure(format_args!("the stage `{}` had ended", entry.stage.name), &error);
                 run.keep_logged("ERROR", text::clip(&error, text::VALUE_LIMIT).into_owned());

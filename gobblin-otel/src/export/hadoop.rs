@@ -90,7 +90,7 @@ impl Destination for HadoopCounters {
         for event in events {
             match event {
                 Event::Run(run) => {
-                    self.job_names.insert(run.id.clone(), run.name.clone());
+                    self.job_names.insert(run.id.clone(), run.job.name.clone());
                 }
                 Event::Progress(id, progress) => self.update_job(id, progress, false),
                 Event::Log(_) => {}

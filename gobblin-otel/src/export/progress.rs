@@ -132,7 +132,7 @@ impl Block {
         } else {
             "{prefix:.bold} {spinner} {wide_msg}"
         }));
-        heading.set_prefix(ending(&run.start.name, 18));
+        heading.set_prefix(ending(&run.start.job.to_string(), 18));
         heading.set_position((fraction.unwrap_or(0.0) * STEPS) as u64);
         heading.set_message(
             fraction.and_then(|fraction| time_left(fraction, elapsed)).unwrap_or_else(|| text::duration(elapsed)),

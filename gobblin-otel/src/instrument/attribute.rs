@@ -20,6 +20,8 @@ pub struct Call {
     name: String,
     attempt: Option<u32>,
     joins_inherited: bool,
+    /// The values of the labels and the partition. A future that is never polled is still a run of its own job.
+    identity: Vec<String>,
     /// Set until a future is first polled, to the span that was current when it was made.
     caller: Option<Span>,
     /// Tells the caller's run of the future until then.
@@ -30,12 +32,26 @@ impl Call {
     /// A call of the function at `callsite`.
     pub fn new<N: Display + ?Sized>(callsite: &'static DefaultCallsite, name: &N) -> Self {
         let name = render(format_args!("{name}"));
-        Self { callsite, name, attempt: None, joins_inherited: false, caller: None, expected: None }
+        Self {
+            callsite,
+            name,
+            attempt: None,
+            joins_inherited: false,
+            identity: Vec::new(),
+            caller: None,
+            expected: None,
+        }
     }
 
     /// Takes any type of integer. The layer warns of one that is out of range, as it does of 0.
     pub fn attempt(mut self, attempt: impl TryInto<u32>) -> Self {
         self.attempt = Some(attempt.try_into().unwrap_or(0));
+        self
+    }
+
+    /// Gives the next of the fields that are a job's labels and partition its value.
+    pub fn identity<T: Display + ?Sized>(mut self, value: &T) -> Self {
+        self.identity.push(render(format_args!("{value}")));
         self
     }
 
@@ -88,6 +104,7 @@ impl Call {
         let mut values = Cow::Borrowed(&own_values[..]);
         if metadata.fields().len() > own_values.len() {
             let values = values.to_mut();
+            values.extend(self.identity.iter().map(|text| Some(text as &dyn Value)));
             values.extend(fields.iter().copied().map(Some));
             // A future that was never polled has no values for its fields.
             values.resize(metadata.fields().len(), None);

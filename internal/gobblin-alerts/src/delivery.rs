@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::notice::{Notice, Topic};
+use gobblin_core::model::JobId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,7 +87,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
-    pub job: Arc<str>,
+    pub job: JobId,
     /// Its place among the job's messages.
     pub number: i64,
     pub channel: String,
@@ -107,7 +108,7 @@ pub struct Delivery {
 /// A job's message that waits for a channel, or that a quiet time holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owed {
-    pub job: Arc<str>,
+    pub job: JobId,
     pub channel: String,
     /// How long it is held.
     pub in_ms: i64,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::{Progress, RunRecord, TaskRecord, Workers};
+use gobblin_core::model::{JobId, Progress, RunRecord, TaskRecord, Workers};
 use gobblin_core::support::text;
 use serde::{Deserialize, Serialize};
 
@@ -80,7 +80,7 @@ pub struct ComposedMail {
 pub struct Notice {
     /// It is the same for each try, and for each process that sends the same news.
     pub id: u64,
-    pub job: Arc<str>,
+    pub job: JobId,
     pub topic: Topic,
     pub key: PagerKey,
     /// The run that it tells of. For an overdue job, the last one.

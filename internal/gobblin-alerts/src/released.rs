@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use gobblin_core::model::{MAIL_CHANNEL, RunRecord, State, version_1};
+use gobblin_core::model::{JobId, MAIL_CHANNEL, RunRecord, State, version_1};
 use gobblin_core::support::text::fingerprint;
 use serde::Deserialize;
 
@@ -74,22 +74,22 @@ struct Ledger {
 
 #[derive(Deserialize)]
 struct LedgerFile {
-    job: Arc<str>,
+    job: JobId,
     has_history: bool,
     ledger: Ledger,
 }
 
 impl OldAlert {
-    fn convert(self, job: &str, resolution: Option<Resolution>) -> Alert {
+    fn convert(self, job: &JobId, resolution: Option<Resolution>) -> Alert {
         let Self { kind, is_backfill, run_id, since_ms, cause, failures, is_lost } = self;
-        let id = Occurrence::id_of(run_id.as_deref().unwrap_or(job), &kind.name(is_backfill), is_lost, 0);
+        let id = Occurrence::id_of(run_id.as_deref().unwrap_or(&job.name), &kind.name(is_backfill), is_lost, 0);
         let first = Occurrence { id, run_id, times: RunTimes::at(since_ms), since_ms, cause, is_lost };
         Alert { unlisted: failures.saturating_sub(1), resolution, ..Alert::new(kind, is_backfill, first) }
     }
 }
 
 impl OldNotice {
-    fn convert(self, job: &Arc<str>) -> Notice {
+    fn convert(self, job: &JobId) -> Notice {
         let Self { id, topic, run, usual, lacks_history, time_ms } = self;
         let run_id = run.as_ref().map(|run| run.id.clone());
         let convert = |alerts: Vec<OldAlert>, reason: Option<Reason>| {
@@ -113,7 +113,7 @@ impl OldNotice {
     }
 }
 
-fn rows(job: Arc<str>, has_history: bool) -> JobAlerts {
+fn rows(job: JobId, has_history: bool) -> JobAlerts {
     JobAlerts::new(job, if has_history { Storage::Provisional } else { Storage::Local }, 0)
 }
 
@@ -160,8 +160,8 @@ fn convert_ledger(mut job: JobAlerts, channel: &str, ledger: Ledger) -> JobAlert
 }
 
 /// A ledger from history.
-pub fn ledger(job: &str, channel: &str, json: &str) -> serde_json::Result<JobAlerts> {
-    Ok(convert_ledger(rows(job.into(), true), channel, version_1::from_slice(json.as_bytes())?))
+pub fn ledger(job: &JobId, channel: &str, json: &str) -> serde_json::Result<JobAlerts> {
+    Ok(convert_ledger(rows(job.clone(), true), channel, version_1::from_slice(json.as_bytes())?))
 }
 
 /// A ledger from `work.dir`.
@@ -173,7 +173,7 @@ pub fn ledger_file(channel: &str, json: &[u8]) -> serde_json::Result<JobAlerts> 
 /// Which mail it was.
 #[derive(Clone, Deserialize)]
 pub struct MailKey {
-    pub job: Arc<str>,
+    pub job: JobId,
     pub run_id: Arc<str>,
     pub occasion: String,
     /// The name of an alert, `rule` for any `alert.when`, or `recovery` or `notification`.

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use gobblin_core::model::{Explanation, RunRecord, TaskRecord, Workers};
+use gobblin_core::model::{Explanation, JobId, RunRecord, TaskRecord, Workers};
 use gobblin_core::support::text::fingerprint;
 
 use crate::delivery::{Delivery, Owed};
@@ -24,7 +24,7 @@ pub type Change = Arc<dyn Fn(&mut JobAlerts) + Send + Sync>;
 /// Keeps the rows of alerts.
 pub trait AlertStore: Send {
     /// Changes each of these jobs under its lock, and returns them as changed.
-    fn change(&mut self, jobs: &[Arc<str>], change: &Change) -> StoreResult<Vec<JobAlerts>>;
+    fn change(&mut self, jobs: &[JobId], change: &Change) -> StoreResult<Vec<JobAlerts>>;
     /// A channel's rows with their notices, each job's in their order, and the store's time.
     fn deliveries(&mut self, channel: &str) -> StoreResult<(Vec<Delivery>, i64)>;
 }

@@ -34,6 +34,8 @@ pub(crate) struct Arguments {
     pub name: Option<Expr>,
     pub attempt: Option<Expr>,
     pub joins_inherited: bool,
+    /// The labels and the partition, each with the name of its field. They are read at the call, as the name is.
+    pub identity: Vec<(String, TokenStream)>,
     pub fields: Vec<Field>,
 }
 
@@ -66,6 +68,14 @@ impl Arguments {
                 input.parse::<Token![=]>()?;
                 self.attempt = Some(input.parse()?);
             }
+            "labels" if is_called && kind == Kind::Job => self.parse_labels(input)?,
+            "partition" if is_assigned && kind == Kind::Job => {
+                input.parse::<Ident>()?;
+                input.parse::<Token![=]>()?;
+                input.parse::<Option<Token![%]>>()?;
+                self.add_identity(place, "gobblin.partition".to_owned(), borrow(&input.parse::<Expr>()?))?;
+            }
+            "labels" if is_called => return Err(Error::new(place, "only a job has labels; use `fields(…)` here")),
             "join_inherited" if kind == Kind::Job => {
                 input.parse::<Ident>()?;
                 self.joins_inherited = true;
@@ -78,7 +88,11 @@ impl Arguments {
             }
             _ if is_first && !is_assigned => self.name = Some(input.parse()?),
             _ => {
-                let option = if kind == Kind::Job { "join_inherited" } else { "attempt = …" };
+                let option = if kind == Kind::Job {
+                    "labels(…)`, `partition = …`, `join_inherited"
+                } else {
+                    "attempt = …"
+                };
                 let kind = kind.name();
                 return Err(Error::new(
                     place,
@@ -86,6 +100,24 @@ impl Arguments {
                 ));
             }
         }
+        Ok(())
+    }
+
+    fn parse_labels(&mut self, input: ParseStream<'_>) -> Result<()> {
+        input.parse::<Ident>()?;
+        let list;
+        syn::parenthesized!(list in input);
+        for Field { name, place, text, .. } in Punctuated::<Field, Token![,]>::parse_terminated(&list)? {
+            self.add_identity(place, format!("gobblin.label.{name}"), text)?;
+        }
+        Ok(())
+    }
+
+    fn add_identity(&mut self, place: Span, name: String, text: TokenStream) -> Result<()> {
+        if self.identity.iter().any(|(earlier, _)| *earlier == name) {
+            return Err(Error::new(place, format!("`{name}` is given twice")));
+        }
+        self.identity.push((name, text));
         Ok(())
     }
 
@@ -120,6 +152,8 @@ pub(crate) struct Field {
     place: Span,
     /// An expression that is a reference to a `tracing::Value`.
     pub value: TokenStream,
+    /// The same as a reference to something that has `Display`.
+    text: TokenStream,
 }
 
 enum Format {
@@ -163,11 +197,15 @@ impl Parse for Field {
         let span = expression.span();
         let borrowed = borrow(&expression);
         let value = match format {
-            Format::Value => borrowed,
+            Format::Value => borrowed.clone(),
             Format::Display => quote_spanned!(span=> &::gobblin_otel::__private::display(#borrowed)),
             Format::Debug => quote_spanned!(span=> &::gobblin_otel::__private::debug(#borrowed)),
         };
-        Ok(Self { name, place, value })
+        let text = match format {
+            Format::Debug => quote_spanned!(span=> &::core::format_args!("{:?}", #borrowed)),
+            Format::Value | Format::Display => borrowed,
+        };
+        Ok(Self { name, place, value, text })
     }
 }
 

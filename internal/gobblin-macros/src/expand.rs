@@ -75,7 +75,9 @@ impl Wrapper {
         let variable = Ident::new("scope", Span::mixed_site());
         let span_name = function.sig.ident.unraw().to_string();
         let unit_field = format!("gobblin.{}", kind.name());
-        let field_names = arguments.fields.iter().map(|field| &field.name);
+        let identity_names = arguments.identity.iter().map(|(name, _)| name);
+        let field_names = identity_names.chain(arguments.fields.iter().map(|field| &field.name));
+        let identity = arguments.identity.iter().map(|(_, text)| text);
         let field_values = arguments.fields.iter().map(|field| &field.value);
         let name = match &arguments.name {
             Some(name) => borrow(name),
@@ -87,7 +89,7 @@ impl Wrapper {
             ::gobblin_otel::__private::Call::new(
                 ::gobblin_otel::__attribute_callsite!(#span_name, #unit_field #(, #field_names)*),
                 #name,
-            ) #(#attempt)* #join
+            ) #(#attempt)* #(.identity(#identity))* #join
         };
         let start = quote! {
             #[allow(unused_parens)]

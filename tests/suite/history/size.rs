@@ -227,8 +227,9 @@ fn retention_goes_on_where_it_stopped_and_keeps_only_resume_points(database: &Da
     };
     let dry_run = database.sandbox.query(&["prune", "--job", "job-0001", "--older-than", "1h", "--dry-run"]);
     assert_eq!(fields(&dry_run, &["runs", "tasks", "kept runs"]), "0|3498|500");
-    let apply =
-        |budget: Duration| writer(database).apply_retention("job-0001", Duration::from_secs(3600), budget).unwrap();
+    let apply = |budget: Duration| {
+        writer(database).apply_retention(&"job-0001".into(), Duration::from_secs(3600), budget).unwrap()
+    };
 
     // With no time at all it takes one step, and each goes on from the last.
     let mut left = vec![count("tasks")];

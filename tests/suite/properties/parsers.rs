@@ -9,7 +9,7 @@ use gobblin_alerts::condition::Condition;
 use gobblin_alerts::schedule::{Schedule, zone_or_local};
 use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{Event, RunRecord, ids, report};
+use gobblin_core::model::{Event, JobId, Labels, RunRecord, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::secrets::Secrets;
@@ -39,7 +39,10 @@ fn run_context(input: &[u8], _: &Path) {
         assert!(!context.run_id.contains(['/', '\\']) && ids::parent_of(&context.run_id).is_none());
     }
     let job = Secrets::default().name(&text).into_owned();
-    let made = RunContext { run_id: ids::run_id(&job, ids::now_ms()), job, database: 1, ..RunContext::default() };
+    let partition = Some(job.as_str().into());
+    let job = JobId::new(job.as_str(), Labels::from_iter([(&job, &job)]));
+    let made =
+        RunContext { run_id: ids::run_id(&job, ids::now_ms()), job, partition, database: 1, ..RunContext::default() };
     assert_eq!(made.to_string().parse(), Ok(made));
 }
 

@@ -41,6 +41,8 @@ pub use self::platform::standby;
 use self::secrets::OutputSecrets;
 use super::Verdict;
 
+const LABELS_VARIABLE: &str = "GOBBLIN_JOB_LABELS";
+
 pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
     // This comes first, while the process is still as it was started.
     let program = Program::prepare(&options.command);
@@ -111,6 +113,11 @@ impl<'a> Setup<'a> {
             // Any job of the program's own redoes old work too.
             variables.push(("GOBBLIN_JOB_BACKFILL", "true".into()));
         }
+        if !options.labels.is_empty() {
+            // The program's own jobs, and the resume points that it asks for, are this copy's too.
+            let inherited = environment.get(LABELS_VARIABLE).map(|list| format!("{list},")).unwrap_or_default();
+            variables.push((LABELS_VARIABLE, (inherited + &options.label_list()).into()));
+        }
         let words = secrets.add_from_command(&words);
         let inherited = environment.get(VARIABLE).and_then(|text| text.parse().ok());
         let secrets = OutputSecrets::new(&secrets, &environment, inherited.as_ref());
@@ -127,7 +134,7 @@ impl<'a> Setup<'a> {
         if self.is_disabled {
             return None;
         }
-        let job = self.options.job.as_ref().or(self.inherited.as_ref().map(|run| &run.job));
+        let job = self.options.job.as_deref().or(self.inherited.as_ref().map(|run| &*run.job.name));
         let Some(job) = job else {
             let what = if self.options.task.is_some() { "task" } else { "stage" };
             self.say(format_args!(
@@ -138,7 +145,7 @@ impl<'a> Setup<'a> {
         let secrets = self.secrets.known().clone();
         // Some libraries panic when the system refuses them a thread.
         let cause = match catch_unwind(AssertUnwindSafe(|| install_monitor(config, self.options, secrets))) {
-            Ok(Ok(monitor)) => return Some((monitor, job.clone())),
+            Ok(Ok(monitor)) => return Some((monitor, job.to_owned())),
             Ok(Err(error)) => text::with_causes(error.as_ref()),
             Err(payload) => text::panic_message(&*payload).to_owned(),
         };
@@ -148,9 +155,9 @@ impl<'a> Setup<'a> {
 
     fn span(&self) -> Span {
         let command = command_line::quoted(&self.words);
-        let Options { job, stage, task, attempt, .. } = self.options;
+        let Options { job, stage, task, attempt, partition, .. } = self.options;
         if let Some(job) = job {
-            return tracing::info_span!("job", gobblin.job = job, command);
+            return tracing::info_span!("job", gobblin.job = job, gobblin.partition = partition, command);
         }
         let Some(task) = task else {
             return tracing::info_span!(
@@ -236,6 +243,9 @@ fn install_monitor(config: &[PathBuf], options: &Options, secrets: Secrets) -> a
         .set("job.adopt.orphans", true);
     if let Some(tasks) = options.tasks {
         builder = builder.set("job.required.tasks", tasks);
+    }
+    if !options.labels.is_empty() {
+        builder = builder.set("job.labels", options.label_list());
     }
     if options.backfill {
         builder = builder.set("job.backfill", true);

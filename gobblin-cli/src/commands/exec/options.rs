@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use gobblin_core::cluster::Step;
+use gobblin_core::model::{label_list, parse_label};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("role").required(true).multiple(true))]
@@ -25,6 +26,12 @@ pub struct Options {
     /// Give the job, stage or task a property. It may be repeated
     #[arg(long = "property", value_name = "KEY=VALUE", value_parser = property)]
     pub(super) properties: Vec<(String, String)>,
+    /// Tell this copy of the job from others, such as with tenant=t03. It may be repeated. Jobs beneath get it too
+    #[arg(long = "label", conflicts_with_all = ["stage", "task"], value_name = "KEY=VALUE", value_parser = parse_label)]
+    pub(super) labels: Vec<(String, String)>,
+    /// The piece of data that the run is for, most often a date
+    #[arg(long, conflicts_with_all = ["stage", "task"], value_name = "PARTITION")]
+    pub(super) partition: Option<String>,
     /// Mark the run as one that redoes old work: it moves no cursor or watermark, and enters no baseline
     #[arg(long, conflicts_with_all = ["stage", "task"])]
     pub(super) backfill: bool,
@@ -37,6 +44,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// `--label`, as the setting `job.labels` takes it.
+    pub(super) fn label_list(&self) -> String {
+        label_list(self.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())))
+    }
+
     pub(super) fn step(&self) -> Step {
         if self.job.is_some() {
             return Step::Job;

@@ -3,7 +3,7 @@
 use axum::extract::State;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LINK};
 use axum::response::{AppendHeaders, IntoResponse};
-use gobblin_core::model::report;
+use gobblin_core::model::{JobFilter, report};
 use gobblin_history::RunFilter;
 
 use super::{MAX_LISTED, Reply, json};
@@ -24,26 +24,27 @@ pub async fn jobs(State(site): SiteState, parameters: Parameters) -> Reply {
         attention: parameters.parsed("attention", AttentionFilter::parse)?,
     };
     site.read(Queue::Queries, move |site, store| {
-        let attention = site.attention(store, None)?;
-        json(&jobs::to_json(store, &attention, selection)?)
+        let filter = JobFilter::new(None, parameters.labels()?);
+        let attention = site.attention(store, &filter)?;
+        json(&jobs::to_json(store, &attention, &filter, selection)?)
     })
     .await
 }
 
 pub async fn alerts(State(site): SiteState, parameters: Parameters) -> Reply {
-    parameters.allow_only(&["job", "past", "limit"])?;
+    parameters.allow_only(&["job", "label", "past", "limit"])?;
     let lists_past = parameters.choice("past", &[("true", true), ("false", false)])?.unwrap_or(false);
     let limit = parameters.limit(DEFAULT_PAST, MAX_LISTED)?;
     site.read(Queue::Queries, move |site, store| {
-        let job = parameters.job("job");
-        let attention = site.attention(store, job.as_deref())?;
+        let jobs = parameters.jobs()?;
+        let attention = site.attention(store, &jobs)?;
         let settings = &site.context.settings;
-        if let Some(job) = job.as_ref().filter(|job| !settings.own_jobs.contains_key(*job)) {
-            require_job(store, job)?;
+        if !settings.named_jobs().any(|job| jobs.matches(&job)) {
+            require_job(store, &jobs)?;
         }
         let mut list = AlertList::read(store, &attention, settings)?;
         if lists_past {
-            list.past = Some(Past::read(store, &site.context, job.as_deref(), limit)?);
+            list.past = Some(Past::read(store, &site.context, &jobs, limit)?);
         }
         json(&list)
     })
@@ -51,15 +52,16 @@ pub async fn alerts(State(site): SiteState, parameters: Parameters) -> Reply {
 }
 
 pub async fn stats(State(site): SiteState, parameters: Parameters) -> Reply {
-    parameters.allow_only(&["job", "since", "until"])?;
+    parameters.allow_only(&["job", "label", "since", "until"])?;
     site.read(Queue::Queries, move |_, store| json(&crate::web::stats::read(store, &parameters)?)).await
 }
 
 pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
-    parameters.allow_only(&["job", "state", "since", "until", "where", "after", "limit", "columns", "format"])?;
+    parameters
+        .allow_only(&["job", "label", "state", "since", "until", "where", "after", "limit", "columns", "format"])?;
     let is_csv = parameters.choice("format", &[("json", false), ("csv", true)])?.unwrap_or(false);
     let mut filter = RunFilter {
-        job: parameters.job("job"),
+        jobs: parameters.jobs()?,
         state: parameters.parsed("state", filters::run_state)?,
         since_ms: parameters.parsed("since", filters::time)?,
         until_ms: parameters.parsed("until", filters::time)?,
@@ -70,8 +72,8 @@ pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
     site.read(Queue::Queries, move |site, store| {
         filter.after = parameters.text("after").map(|id| cursor(store, id)).transpose()?;
         let page = store.page_of_runs(&filter)?;
-        if let Some(job) = filter.job.as_ref().filter(|_| page.runs.is_empty()) {
-            require_job(store, job)?;
+        if page.runs.is_empty() {
+            require_job(store, &filter.jobs)?;
         }
         let link = page.continues_after().map(|last| {
             let next = parameters.with("after", &last.id).with("limit", filter.limit);

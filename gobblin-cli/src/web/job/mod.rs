@@ -5,7 +5,7 @@ mod grid;
 mod trends;
 
 use axum::extract::State;
-use gobblin_core::model::RunRecord;
+use gobblin_core::model::{JobFilter, JobId, RunRecord};
 use gobblin_core::support::text;
 use gobblin_history::{JobRunPage, JobView, PageStart, RunFilter, Store};
 use maud::{Markup, html};
@@ -32,15 +32,16 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
     let urls = &site.urls;
     let name =
         parameters.job("name").ok_or_else(|| Problem::bad_request("`name` is missing: write /job?name=NAME".into()))?;
+    let name = JobId::new(name, parameters.labels()?);
     let filter = RunFilter {
         state: parameters.parsed("state", filters::run_state)?,
         properties: parameters.properties()?,
         limit: PAGE,
         ..RunFilter::default()
     };
-    let attention = site.attention(store, Some(&name))?;
-    let status = attention.jobs.get(name.as_str()).ok_or_else(|| Problem::missing("job", &name))?;
-    let past = Past::read(store, &site.context, Some(&name), alerts::PAST_SHOWN as u32 + 1)?;
+    let attention = site.attention(store, &(&name).into())?;
+    let Some(status) = attention.jobs.get(&name) else { return copies(site, store, &name) };
+    let past = Past::read(store, &site.context, &(&name).into(), alerts::PAST_SHOWN as u32 + 1)?;
     let start = match parameters.text("after").map(|id| cursor(store, id)).transpose()? {
         Some((start_ms, id)) => PageStart::After(start_ms, id),
         None => PageStart::Number(parameters.number("page")?.unwrap_or(1)),
@@ -48,23 +49,23 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
     let view = store.job_view(&name, &filter, &start, &trends::filter(parameters)?)?;
     let Some(JobView { summary: job, page, charted }) = view else {
         if status.concerns.is_empty() && !status.alerts.is_retired() && !status.is_awaited() {
-            return Err(Problem::missing("job", &name));
+            return copies(site, store, &name);
         }
         let content = html! {
-            div.title { h1 { (text::printable(&name)) } span { (alerts::without_runs(Some(status))) } }
+            div.title { h1 { (name.printable()) } span { (alerts::without_runs(Some(status))) } }
             (alerts::check_warning(&attention))
             (alerts::open(urls, status))
             (alerts::past(urls, &past))
         };
-        return Ok(Page::new(&name, Some(&name), REFRESH_SECONDS, content));
+        return Ok(Page::new(&name.to_string(), Some(&name), REFRESH_SECONDS, content));
     };
     let description = page.runs.first().and_then(|run| run.record().properties.get("job.description"));
     let content = html! {
-        div.title { h1 { (text::printable(&name)) } span { (alerts::job_badge(urls, &job.last, Some(status), false)) } }
+        div.title { h1 { (name.printable()) } span { (alerts::job_badge(urls, &job.last, Some(status), false)) } }
         p.faint {
             @if let Some(description) = description { (description) " · " }
             "Last success: " @match job.last_success_ms { Some(time) => (widgets::ago_and_time(time)), None => "never" }
-            " · " a href={ (urls.to("/stats")) (Parameters::default().with("job", &name)) } { "Statistics of this job" }
+            " · " a href={ (urls.to("/stats")) (Parameters::default().with_job("job", &name)) } { "Statistics of this job" }
         }
         (alerts::check_warning(&attention))
         @for warning in &attention.unknown_names(store)? { (alerts::warning(warning)) }
@@ -74,16 +75,31 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
         (run_table(urls, &name, parameters, &page))
         (alerts::past(urls, &past))
     };
-    Ok(Page::new(&name, Some(&name), REFRESH_SECONDS, content))
+    Ok(Page::new(&name.to_string(), Some(&name), REFRESH_SECONDS, content))
 }
 
-fn run_table(urls: &Urls, name: &str, parameters: &Parameters, page: &JobRunPage) -> Markup {
+/// The page of a name that has run only with more labels than `job` has.
+fn copies(site: &Site, store: &mut Store, job: &JobId) -> Result<Page, Problem> {
+    let copies = store.job_ids(&JobFilter::new(Some(job.name.to_string()), job.labels.clone()))?;
+    if copies.iter().all(|copy| copy == job) {
+        return Err(Problem::missing("job", &job.to_string()));
+    }
+    let content = html! {
+        div.title { h1 { (job.printable()) } }
+        p.faint { "Each copy of this job has a page of its own." }
+        ul { @for copy in &copies { li { a href=(site.urls.job(copy)) { (copy.printable()) } } } }
+    };
+    Ok(Page::new(&job.to_string(), Some(job), REFRESH_SECONDS, content))
+}
+
+fn run_table(urls: &Urls, name: &JobId, parameters: &Parameters, page: &JobRunPage) -> Markup {
     let path = urls.to("/job");
     let unpaged = parameters.without(&["page", "after"]);
     let paging = Paging { offset: page.offset, size: PAGE.into(), total: page.total };
     // New runs do not shift a page that begins after a given one.
     let older = page.runs.last().map(|last| format!("{path}{}#runs", unpaged.with("after", &last.record().id)));
-    let csv = parameters.only(&["state", "where"]).with("job", name).with("format", "csv").with("limit", RUNS_IN_CSV);
+    let csv =
+        parameters.only(&["state", "where"]).with_job("job", name).with("format", "csv").with("limit", RUNS_IN_CSV);
     html! {
         section #runs {
             h2 { "Runs" }

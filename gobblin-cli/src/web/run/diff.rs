@@ -1,6 +1,7 @@
 //! The page of what differs between a run and another.
 
 use axum::extract::{Path, State};
+use gobblin_core::model::{JobFilter, JobId, Labels};
 use gobblin_core::support::text;
 use gobblin_history::{RunRef, Store};
 use maud::{Markup, html};
@@ -23,7 +24,17 @@ pub fn other_run(store: &mut Store, run: &RunRef, parameters: &Parameters) -> Re
     if let Some(other) = store.find_run(&as_stored(name.trim()))? {
         return Ok(Some(other));
     }
-    store.find_last_run(&as_stored(name))?.map(Some).ok_or_else(|| Problem::missing("run or job", name))
+    // A bare name means the copy with this run's labels.
+    let name_only = as_stored(name);
+    if let Some(other) =
+        store.find_last_run(&JobFilter::One(JobId::new(&*name_only, run.record().job.labels.clone())))?
+    {
+        return Ok(Some(other));
+    }
+    store
+        .find_last_run(&JobFilter::new(Some(name_only), Labels::default()))?
+        .map(Some)
+        .ok_or_else(|| Problem::missing("run or job", name))
 }
 
 pub async fn page(State(site): SiteState, Path(id): Path<String>, parameters: Parameters) -> PageReply {
@@ -40,7 +51,7 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
         @if let Some(other) = other_run(store, &found, parameters)? {
             @let before = other.record();
             p #other {
-                @if parameters.text("with").is_some() { "Before: " (text::printable(&before.name)) " of " } @else { "Before: the last good run, of " }
+                @if parameters.text("with").is_some() { "Before: " (before.job.printable()) " of " } @else { "Before: the last good run, of " }
                 a.whole href=(urls.run(&before.id)) { (display::time(before.start_ms)) } " " (badge(before.state, before.lost))
             }
             (differences(urls, [&before.id, &run.id], &Diff::read(store, &other, &found, TASKS_SHOWN)?))
@@ -48,7 +59,7 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
             p.notice { (NO_GOOD_RUN) "." }
         }
     };
-    let mut page = header::page(&format!("What changed in {}", run.name), run, content);
+    let mut page = header::page(&format!("What changed in {}", run.job), run, content);
     // All the tasks of both runs are read each time.
     page.refresh_seconds = page.refresh_seconds.max(Some(10));
     Ok(page)

@@ -15,14 +15,14 @@ pub fn page(title: &str, run: &RunRecord, content: Markup) -> Page {
         _ if run.lost => 5,
         _ => 30,
     };
-    Page::new(title, Some(&run.name), refresh_seconds, content)
+    Page::new(title, Some(&run.job), refresh_seconds, content)
 }
 
 /// The run's name and state, and the tabs of its pages, of which `current` is the address of one.
 pub fn render(urls: &Urls, run: &RunRecord, current: &str) -> Markup {
     let tabs = [(urls.run(&run.id), "Summary"), (urls.log(&run.id), "Log"), (urls.diff(&run.id), "What changed")];
     html! {
-        div.title #title { h1 { (text::printable(&run.name)) } (badge(run.state, run.lost)) (widgets::backfill_mark(run.settings.backfill)) }
+        div.title #title { h1 { (run.job.printable()) } (badge(run.state, run.lost)) (widgets::backfill_mark(run.settings.backfill)) }
         p.faint #run-id {
             code { (run.id) } " · " a href=(urls.api(current)) { "JSON" }
             @if let Some(url) = run.tracking_url().filter(|url| text::is_web_address(url)) { " · " a href=(url) { "Tracking page" } }

@@ -82,7 +82,7 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
             div #end { (pager("the log, at its end")) }
         }
     };
-    Ok(header::page(&format!("Log of {}", run.name), run, content))
+    Ok(header::page(&format!("Log of {}", run.job), run, content))
 }
 
 pub fn lines(urls: &Urls, run_id: &str, lines: &[Line], shows_hosts: bool, shows_gaps: bool) -> Markup {

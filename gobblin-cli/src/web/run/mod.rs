@@ -62,7 +62,7 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
         }
         (details(run))
     };
-    Ok(header::page(&run.name, run, content))
+    Ok(header::page(&run.job.to_string(), run, content))
 }
 
 fn progress_bar(run: &RunRecord) -> Markup {

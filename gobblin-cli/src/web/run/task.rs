@@ -44,7 +44,7 @@ impl TaskView {
         let record = run.record();
         let filter = RunFilter { limit: EARLIER_RUNS, ..RunFilter::default() };
         let before =
-            store.page_of_job(&record.name, &filter, &PageStart::After(record.start_ms, record.id.to_string()))?.runs;
+            store.page_of_job(&record.job, &filter, &PageStart::After(record.start_ms, record.id.to_string()))?.runs;
         let outcomes = store.task_outcomes(&task, &before)?;
         Ok(Self { earlier: before.into_iter().zip(outcomes).collect(), run, task, log })
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Nullable, Text};
 use gobblin_alerts::released::{self, MailKey, MailOutcome, MailRecord, StoredJob};
+use gobblin_core::model::JobId;
 
 use crate::db::alerts::{JobRequests, LockedJob, PlacedRun, placed_runs, read_timed};
 use crate::db::rows::{job_key, unsigned};
@@ -78,7 +79,7 @@ fn next_jobs(db: &mut Db, source: &str) -> Result<Vec<Job>> {
 }
 
 fn lock(db: &mut Db, jobs: Vec<Job>) -> Result<BTreeMap<i64, LockedJob>> {
-    JobRequests::queue(db, jobs.into_iter().map(|job| (job.job_key, job.name.into())).collect())?.receive(db)
+    JobRequests::queue(db, jobs.into_iter().map(|job| (job.job_key, job.name.as_str().into())).collect())?.receive(db)
 }
 
 /// Converts the next jobs. Returns whether there may be more.
@@ -148,11 +149,11 @@ fn awaited_jobs(db: &mut Db) -> Result<Vec<Job>> {
     let sql = "SELECT w.job_key, SUBSTR(w.run_id, 5) AS name FROM gobblin_otel_alerts w WHERE w.occasion = 'watch' \
                AND NOT EXISTS (SELECT 1 FROM gobblin_otel_alert_jobs a WHERE a.job_key = w.job_key)";
     let mut jobs = run!(db, diesel::sql_query(sql) => load::<Job>)?;
-    jobs.retain(|job| job_key(&job.name) == job.job_key);
+    jobs.retain(|job| job_key(&job.name.as_str().into()) == job.job_key);
     Ok(jobs)
 }
 
-fn mail_record(job: &Arc<str>, Mail { run_id, occasion, kind, claimed_until_ms, sent_ms }: Mail) -> MailRecord {
+fn mail_record(job: &JobId, Mail { run_id, occasion, kind, claimed_until_ms, sent_ms }: Mail) -> MailRecord {
     let outcome = match (sent_ms, claimed_until_ms) {
         (Some(0), _) => MailOutcome::Refused,
         (Some(time_ms), _) => MailOutcome::Delivered { time_ms },
@@ -214,7 +215,7 @@ fn read_runs(db: &mut Db, jobs: &BTreeMap<i64, LockedJob>, order: &str) -> Resul
 
 /// Gives the next jobs whose runs were not stored by a pipeline their rows. Returns whether there may be more.
 pub(crate) fn derive_missing(db: &mut Db) -> Result<bool> {
-    let jobs = next_jobs(db, "SELECT job_key, name FROM gobblin_otel_jobs")?;
+    let jobs = next_jobs(db, "SELECT job_key, name FROM gobblin_otel_jobs WHERE labels IS NULL")?;
     let mut jobs = lock(db, jobs)?;
     // A pipeline may have come first.
     jobs.retain(|_, locked| !locked.job.has_run());

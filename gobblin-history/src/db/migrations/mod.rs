@@ -55,6 +55,7 @@ const MIGRATIONS: [Migration; 3] = [
     Migration {
         prepare: &[
             include_str!("../../migrations/3_prepare.sql"),
+            include_str!("../../migrations/3_labels.sql"),
             include_str!("../../migrations/3_workers.sql"),
             include_str!("../../migrations/3_alerts.sql"),
         ],

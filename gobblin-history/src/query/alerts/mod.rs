@@ -4,5 +4,6 @@ pub(crate) mod checks;
 mod names;
 mod past;
 mod review;
+mod sections;
 mod store;
 pub(crate) mod survey;

@@ -2,13 +2,13 @@
 //!
 //! It first works on rows that it has read with no lock. Only the jobs that this changes are locked and done again.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gobblin_alerts::{JobAlerts, TimedRun};
-use gobblin_core::model::{JobSettings, Subscriber};
+use gobblin_core::model::{JobId, JobSettings, Subscriber};
 use gobblin_core::settings::Settings;
 
+use super::sections::SectionJobs;
 use super::survey::{self, Rows};
 use crate::db::alerts::{JOBS_AT_ONCE, JobRequests};
 use crate::db::error::HistoryError;
@@ -18,15 +18,19 @@ use crate::db::{Db, Result};
 struct Review<'a> {
     settings: &'a Settings,
     channels: Vec<Subscriber>,
+    /// See [`SectionJobs::replaced`].
+    replaced: BTreeSet<JobId>,
 }
 
 impl Review<'_> {
     fn section(&self, job: &JobAlerts) -> Option<&JobSettings> {
-        self.settings.own_jobs.get(&*job.name).map(|section| &*section.settings)
+        self.settings.section(&job.name)
     }
 
     fn take_section(&self, job: &mut JobAlerts) {
-        if let Some(section) = self.section(job) {
+        if self.replaced.contains(&job.name) && !job.has_run() {
+            job.stop_awaiting();
+        } else if let Some(section) = self.section(job) {
             job.take_section(section);
         }
     }
@@ -37,11 +41,11 @@ impl Review<'_> {
     }
 
     /// The keys and names of the jobs whose rows must change.
-    fn changing_jobs(&self, db: &mut Db) -> Result<Vec<(i64, Arc<str>)>> {
+    fn changing_jobs(&mut self, db: &mut Db) -> Result<Vec<(i64, JobId)>> {
         let has_rules = |settings: &JobSettings| settings.alerts.is_some() || settings.disabled;
-        let named =
-            self.settings.own_jobs.iter().filter(|(_, job)| has_rules(&job.settings)).map(|(name, _)| name.as_str());
-        let Rows { jobs, unfinished, now_ms, .. } = survey::read(db, None, named)?;
+        let SectionJobs { covered, replaced } = SectionJobs::read(db, self.settings, has_rules)?;
+        self.replaced = replaced;
+        let Rows { jobs, unfinished, now_ms, .. } = survey::read(db, None, &covered)?;
         let mut changing = Vec::new();
         for (key, (_, stored)) in jobs {
             let mut job = stored.clone();
@@ -54,7 +58,7 @@ impl Review<'_> {
         Ok(changing)
     }
 
-    fn change(&self, db: &mut Db, jobs: BTreeMap<i64, Arc<str>>) -> Result<()> {
+    fn change(&self, db: &mut Db, jobs: BTreeMap<i64, JobId>) -> Result<()> {
         let requests = JobRequests::queue(db, jobs)?;
         let unfinished = survey::request_unfinished(db)?;
         let jobs = requests.receive(db)?;
@@ -73,7 +77,7 @@ impl Review<'_> {
 impl Store {
     /// Stores the rules in the jobs' sections of `settings`, opens what is overdue, and queues what its channels are owed.
     pub fn review_alerts(&mut self, settings: &Settings) -> Result<(), HistoryError> {
-        let review = Review { settings, channels: settings.subscribers() };
+        let mut review = Review { settings, channels: settings.subscribers(), replaced: BTreeSet::new() };
         for jobs in self.call(|db| review.changing_jobs(db))?.chunks(JOBS_AT_ONCE) {
             self.call(|db| db.transaction(|db| review.change(db, jobs.iter().cloned().collect())))?;
         }

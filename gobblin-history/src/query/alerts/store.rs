@@ -7,7 +7,7 @@ use diesel::prelude::*;
 use gobblin_alerts::{
     AlertStore, Change, Delivery, History, JobAlerts, Listing, News, Status, StoreResult, WorkerListing,
 };
-use gobblin_core::model::{Explanation, RunRecord, State, StepAttempt, TaskRecord};
+use gobblin_core::model::{Explanation, JobId, RunRecord, State, StepAttempt, TaskRecord};
 
 use super::survey;
 use crate::db::alerts::{JobRequests, read_delivery, status_name};
@@ -96,7 +96,7 @@ impl Store {
     /// Changes a job's alerts under its lock, once they have all that the passing of time has opened.
     pub fn change_alerts_now(
         &mut self,
-        job: &Arc<str>,
+        job: &JobId,
         mut change: impl FnMut(&mut JobAlerts),
     ) -> Result<JobAlerts, HistoryError> {
         self.call(|db| {
@@ -117,7 +117,7 @@ impl Store {
 }
 
 impl AlertStore for Store {
-    fn change(&mut self, jobs: &[Arc<str>], change: &Change) -> StoreResult<Vec<JobAlerts>> {
+    fn change(&mut self, jobs: &[JobId], change: &Change) -> StoreResult<Vec<JobAlerts>> {
         let change_all = |db: &mut Db| {
             let mut changed = Vec::new();
             for mut locked in JobRequests::by_name(db, jobs.iter().cloned())?.receive(db)?.into_values() {

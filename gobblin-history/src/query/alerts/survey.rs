@@ -7,15 +7,16 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_alerts::{JobAlerts, Status, Storage, TimedRun};
-use gobblin_core::model::{State, ids};
+use gobblin_core::model::{JobFilter, JobId, JobSettings, State, ids};
 use gobblin_core::settings::Settings;
 
 use super::checks::{self, LastCheck};
+use super::sections::SectionJobs;
 use crate::db::alerts::{
     JOBS_AT_ONCE, PlacedRun, placed_runs, read_alert, read_delivery, read_job, status_name, timed,
 };
 use crate::db::error::HistoryError;
-use crate::db::rows::{StoredRun, job_key};
+use crate::db::rows::{StoredRun, job_key, read_job_id};
 use crate::db::schema::{alert_jobs, deliveries, job_alerts, runs};
 use crate::db::store::Store;
 use crate::db::{Db, Pending, Result, request};
@@ -37,12 +38,12 @@ pub struct SurveyedJob {
     pub is_running: bool,
 }
 
-/// A job's key, its name as the database has it, and its state.
-type StateRow = (i64, String, String);
+/// A job's key, its name as the database has it, its labels and its state.
+type StateRow = (i64, String, Option<String>, String);
 
 pub(super) struct Rows {
     /// Each with its name as the database has it. They lack their baselines and the messages that were sent.
-    pub jobs: BTreeMap<i64, (String, JobAlerts)>,
+    pub jobs: BTreeMap<i64, (JobId, JobAlerts)>,
     /// The runs that are in progress or await workers, by their jobs' keys, each with its place in the order.
     pub unfinished: BTreeMap<i64, Vec<(i64, StoredRun)>>,
     pub last_check: Option<LastCheck>,
@@ -69,8 +70,9 @@ pub(super) fn running(unfinished: Option<&Vec<(i64, StoredRun)>>, now_ms: i64) -
 }
 
 /// Reads the job `only`, or else the watched jobs, those with unfinished runs, and those that are `named`.
-pub(super) fn read<'a>(db: &mut Db, only: Option<&str>, named: impl Iterator<Item = &'a str>) -> Result<Rows> {
-    let states = alert_jobs::table.select((alert_jobs::job_key, alert_jobs::job_name, alert_jobs::state));
+pub(super) fn read(db: &mut Db, only: Option<&JobId>, named: &[JobId]) -> Result<Rows> {
+    let states =
+        alert_jobs::table.select((alert_jobs::job_key, alert_jobs::job_name, alert_jobs::labels, alert_jobs::state));
     let open =
         job_alerts::table.filter(job_alerts::resolved_ms.is_null()).select((job_alerts::job_key, job_alerts::detail));
     let owed = deliveries::table.select((deliveries::job_key, deliveries::detail, deliveries::notice));
@@ -96,7 +98,8 @@ pub(super) fn read<'a>(db: &mut Db, only: Option<&str>, named: impl Iterator<Ite
     let unfinished = by_job(db.rows(unfinished)?)?;
     let mut jobs = BTreeMap::new();
     let add = |jobs: &mut BTreeMap<_, _>, rows: Vec<StateRow>| -> Result<()> {
-        for (key, name, state) in rows {
+        for (key, name, labels, state) in rows {
+            let name = read_job_id(name, labels.as_deref())?;
             let job = read_job(&name, &state, now_ms)?;
             jobs.insert(key, (name, job));
         }
@@ -104,8 +107,8 @@ pub(super) fn read<'a>(db: &mut Db, only: Option<&str>, named: impl Iterator<Ite
     };
     add(&mut jobs, db.rows(first)?)?;
 
-    let mut missing: BTreeMap<i64, &str> = named.map(|name| (job_key(name), name)).collect();
-    missing.extend(unfinished.iter().filter_map(|(key, runs)| Some((*key, &*runs.first()?.1.record.name))));
+    let mut missing: BTreeMap<i64, &JobId> = named.iter().map(|name| (job_key(name), name)).collect();
+    missing.extend(unfinished.iter().filter_map(|(key, runs)| Some((*key, &runs.first()?.1.record.job))));
     missing.extend(only_key.zip(only));
     missing.retain(|key, _| !jobs.contains_key(key));
     let mut requests = Vec::new();
@@ -116,7 +119,7 @@ pub(super) fn read<'a>(db: &mut Db, only: Option<&str>, named: impl Iterator<Ite
         add(&mut jobs, db.rows(request)?)?;
     }
     for (key, name) in missing {
-        jobs.entry(key).or_insert_with(|| (name.to_owned(), JobAlerts::new(name.into(), Storage::History, now_ms)));
+        jobs.entry(key).or_insert_with(|| (name.clone(), JobAlerts::new(name.clone(), Storage::History, now_ms)));
     }
     for (key, detail) in db.rows(open)? {
         let Some((_, job)) = jobs.get_mut(&key) else { continue };
@@ -130,25 +133,38 @@ pub(super) fn read<'a>(db: &mut Db, only: Option<&str>, named: impl Iterator<Ite
     Ok(Rows { jobs, unfinished, last_check: db.rows(last_check)?.pop(), now_ms })
 }
 
-/// The jobs that a section of the settings gives a schedule.
-fn scheduled<'a>(settings: &'a Settings, only: Option<&'a str>) -> impl Iterator<Item = &'a str> {
-    let has_schedule =
-        |job: &gobblin_core::settings::Job| job.settings.alerts.as_ref().is_some_and(|rules| rules.expected.is_some());
-    let sections =
-        settings.own_jobs.iter().filter(move |(name, job)| only.is_none_or(|only| only == *name) && has_schedule(job));
-    sections.map(|(name, _)| name.as_str())
+fn has_schedule(section: &JobSettings) -> bool {
+    section.alerts.as_ref().is_some_and(|rules| rules.expected.is_some())
 }
 
 fn preview_schedule(job: &mut JobAlerts, settings: &Settings) {
-    if let Some(section) = settings.own_jobs.get(&*job.name) {
-        job.preview_schedule(&section.settings);
+    if let Some(section) = settings.section(&job.name) {
+        job.preview_schedule(section);
     }
 }
 
-fn survey(db: &mut Db, settings: &Settings, only: Option<&str>) -> Result<Survey> {
-    let Rows { jobs, mut unfinished, last_check, now_ms } = read(db, only, scheduled(settings, only))?;
+fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Result<Survey> {
+    let only = filter.only();
+    let mut sections = SectionJobs::default();
+    if only.is_none() {
+        sections = SectionJobs::read(db, settings, has_schedule)?;
+    }
+    let Rows { jobs, mut unfinished, last_check, now_ms } = read(db, only, &sections.covered)?;
+    if let Some(only) = only
+        && jobs.values().all(|(_, job)| !job.has_run())
+    {
+        sections = SectionJobs::read(db, settings, has_schedule)?;
+        // A pattern holds for jobs that have run, and makes nobody wait for any name that it matches.
+        if !sections.covered.contains(only) && jobs.values().all(|(_, job)| !job.is_watched()) {
+            let jobs = jobs.into_values().map(|(_, alerts)| SurveyedJob { alerts, is_running: false }).collect();
+            return Ok(Survey { jobs, last_check, now_ms });
+        }
+    }
     let mut survey = Survey { jobs: Vec::new(), last_check, now_ms };
     for (key, (shown_name, mut job)) in jobs {
+        if !filter.matches(&job.name) || (sections.replaced.contains(&job.name) && !job.has_run()) {
+            continue;
+        }
         preview_schedule(&mut job, settings);
         let mut running = Vec::new();
         for (order_key, stored) in unfinished.remove(&key).unwrap_or_default() {
@@ -161,26 +177,31 @@ fn survey(db: &mut Db, settings: &Settings, only: Option<&str>) -> Result<Survey
             }
         }
         job.pass_time(&running);
-        job.name = shown_name.into();
+        job.name = shown_name;
         survey.jobs.push(SurveyedJob { alerts: job, is_running: !running.is_empty() });
     }
     Ok(survey)
 }
 
 /// With no tables yet, there are only the jobs of the settings.
-fn without_history(settings: &Settings, only: Option<&str>) -> Survey {
+fn without_history(settings: &Settings, filter: &JobFilter) -> Survey {
     let now_ms = ids::now_ms();
-    let awaited = |name: &str| {
-        let mut alerts = JobAlerts::new(name.into(), Storage::History, now_ms);
-        preview_schedule(&mut alerts, settings);
-        SurveyedJob { alerts, is_running: false }
-    };
-    Survey { jobs: scheduled(settings, only).map(awaited).collect(), last_check: None, now_ms }
+    let mut jobs = Vec::new();
+    for job in SectionJobs::among(Default::default(), settings, has_schedule).covered {
+        if filter.matches(&job) {
+            let mut alerts = JobAlerts::new(job, Storage::History, now_ms);
+            preview_schedule(&mut alerts, settings);
+            jobs.push(SurveyedJob { alerts, is_running: false });
+        }
+    }
+    Survey { jobs, last_check: None, now_ms }
 }
 
 impl Store {
-    /// The job `only`, or else all that may need attention. `settings` adds the schedules that nobody has stored yet.
-    pub fn survey(&mut self, settings: &Settings, only: Option<&str>) -> Result<Survey, HistoryError> {
-        Ok(self.call(|db| survey(db, settings, only).map(Some))?.unwrap_or_else(|| without_history(settings, only)))
+    /// The one job that `filter` names, or else all that it picks and that may need attention. `settings` adds the
+    /// schedules that nobody has stored yet.
+    pub fn survey(&mut self, settings: &Settings, filter: &JobFilter) -> Result<Survey, HistoryError> {
+        let survey = self.call(|db| survey(db, settings, filter).map(Some))?;
+        Ok(survey.unwrap_or_else(|| without_history(settings, filter)))
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod stored;
 
 use std::path::Path;
 
+use gobblin_core::model::JobId;
 use gobblin_journal::delivery::{WantedTasks, pending_events};
 
 use self::candidates::Candidates;
@@ -23,7 +24,7 @@ impl Store {
     pub(crate) fn resume_points(
         &mut self,
         journals: &Path,
-        job: &str,
+        job: &JobId,
         wanted: WantedTasks<'_>,
     ) -> Result<Candidates, HistoryError> {
         let events = pending_events(journals, &self.route_name(), job, wanted);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{Event, RunRecord, State, TaskRecord, ids};
+use gobblin_core::model::{Event, JobId, RunRecord, State, TaskRecord, ids};
 use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
@@ -44,7 +44,7 @@ pub(super) struct PendingRuns(HashMap<Arc<str>, PendingRun>);
 
 impl PendingRuns {
     /// The runs of `job` that `events` show to have committed for good.
-    pub fn new(events: &[Event], job: &str) -> Self {
+    pub fn new(events: &[Event], job: &JobId) -> Self {
         let mut committed: HashMap<Arc<str>, PendingRun> = HashMap::new();
         let mut workers: HashMap<&str, &RunRecord> = HashMap::new();
         for record in events.iter().filter_map(Event::record) {
@@ -54,7 +54,7 @@ impl PendingRuns {
                 if record.progress.sequence > latest.progress.sequence {
                     *latest = record;
                 }
-            } else if &*record.name == job && is_commit && record.moves_resume_points() {
+            } else if record.job == *job && is_commit && record.moves_resume_points() {
                 committed.insert(
                     record.id.clone(),
                     PendingRun { record: record.clone(), tasks: Vec::new(), unfinished: Vec::new() },
@@ -89,7 +89,7 @@ impl PendingRuns {
     }
 
     /// Adds the tasks that have been stored, and takes out the runs of which the database knows worse.
-    pub fn complete_from_database(&mut self, db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<()> {
+    pub fn complete_from_database(&mut self, db: &mut Db, job: &JobId, wanted: WantedTasks<'_>) -> Result<()> {
         let ids: Vec<String> = self.0.keys().map(|id| id.to_string()).collect();
         for ids in ids.chunks(RUNS_AT_ONCE) {
             let mut run_keys = Vec::new();
@@ -159,7 +159,7 @@ fn has_committed(run: &RunRecord) -> bool {
 }
 
 /// The `wanted` tasks of these runs that have resume points.
-fn stored_tasks(db: &mut Db, job: &str, wanted: WantedTasks<'_>, run_keys: Vec<i64>) -> Result<Vec<TaskPoint>> {
+fn stored_tasks(db: &mut Db, job: &JobId, wanted: WantedTasks<'_>, run_keys: Vec<i64>) -> Result<Vec<TaskPoint>> {
     if run_keys.is_empty() || wanted == WantedTasks::None {
         return Ok(Vec::new());
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gobblin_core::model::Cursor;
+use gobblin_core::model::{Cursor, JobId};
 use gobblin_core::support::secrets::Secrets;
 
 use super::candidates::{Candidates, Last, RunRank};
@@ -13,7 +13,7 @@ use crate::db::error::{Error, HistoryError};
 /// Each watermark and each cursor is that of the last committed run that had one. Backfills do not count.
 /// `None` means that there has been no such run.
 pub struct ResumePoints {
-    pub(crate) job: String,
+    pub(crate) job: JobId,
     pub(crate) candidates: Candidates,
     pub(crate) secrets: Secrets,
     pub(crate) database: String,
@@ -30,7 +30,7 @@ impl ResumePoints {
     /// # Errors
     /// If that cursor was over the limit of 4 KiB.
     pub fn job_cursor(&self) -> Result<Option<String>, HistoryError> {
-        self.text_of(&self.job, self.candidates.job.cursor().map(|(_, cursor)| cursor))
+        self.text_of(&self.job.name, self.candidates.job.cursor().map(|(_, cursor)| cursor))
     }
 
     /// The high watermark of the task of this name.

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Nullable, Text};
-use gobblin_core::model::{State, ids};
+use gobblin_core::model::{JobId, State, ids};
 use gobblin_journal::delivery::WantedTasks;
 
 use super::candidates::{Candidates, Offer, RunRank};
@@ -135,7 +135,7 @@ fn find_holders(db: &mut Db, queries: &[(ResumeKind, String)]) -> Result<HashSet
 }
 
 /// Selects the keys under which the `wanted` tasks may have this kind of resume point, unless there can be none.
-pub(super) fn keys_sql(job: &str, wanted: WantedTasks<'_>, kind: ResumeKind) -> Option<String> {
+pub(super) fn keys_sql(job: &JobId, wanted: WantedTasks<'_>, kind: ResumeKind) -> Option<String> {
     let of_name = match wanted {
         WantedTasks::None => return None,
         WantedTasks::Named(task) => format!("AND name_key = {}", name_key(job, task)),
@@ -164,7 +164,7 @@ pub(crate) fn job_holder(db: &mut Db, job_key: i64, kind: ResumeKind) -> Result<
     Ok(listing::newest(db, &selection, 1)?.pop())
 }
 
-fn task_points(db: &mut Db, job: &str, wanted: WantedTasks<'_>) -> Result<Vec<TaskPoint>> {
+fn task_points(db: &mut Db, job: &JobId, wanted: WantedTasks<'_>) -> Result<Vec<TaskPoint>> {
     let kinds = [ResumeKind::Watermark, ResumeKind::Cursor];
     let queries: Vec<_> = kinds.into_iter().filter_map(|kind| Some((kind, keys_sql(job, wanted, kind)?))).collect();
     let holders = holders(db, &queries)?;
@@ -215,7 +215,7 @@ pub(super) fn list_sql(numbers: impl IntoIterator<Item = i64>) -> String {
 }
 
 /// The stored resume points. With `has_rivals`, their times are put into this host's clock, which waiting runs go by.
-pub(super) fn candidates(db: &mut Db, job: &str, wanted: WantedTasks<'_>, has_rivals: bool) -> Result<Candidates> {
+pub(super) fn candidates(db: &mut Db, job: &JobId, wanted: WantedTasks<'_>, has_rivals: bool) -> Result<Candidates> {
     let points = task_points(db, job, wanted)?;
     let now_ms = db.now()?;
     let skew_ms = ids::now_ms() - now_ms;

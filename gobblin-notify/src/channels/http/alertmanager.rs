@@ -50,11 +50,16 @@ impl Service for Alertmanager {
         };
         // The labels are its identity, so all that changes from run to run is in the annotations.
         let mut alert = json!({
-            "labels": { "alertname": "GobblinJob", "gobblin_job": notice.job, "gobblin_alert": message.kind() },
+            "labels": { "alertname": "GobblinJob", "gobblin_job": notice.job.name, "gobblin_alert": message.kind() },
             "annotations": { "summary": message.title(), "description": message.paragraphs().join("\n\n") },
             "startsAt": rfc_3339(since_ms),
             "endsAt": rfc_3339(end_ms),
         });
+        for (key, value) in notice.job.labels.for_prometheus() {
+            // Routes match on a label's own name, unless that is taken or is no name to Alertmanager.
+            let is_free = key.starts_with(char::is_alphabetic) && key != "alertname" && !key.starts_with("gobblin_");
+            alert["labels"][if is_free { key } else { format!("gobblin_label_{key}") }] = value.into();
+        }
         if let PagerKey::Alert(id) = notice.key {
             alert["labels"]["gobblin_id"] = format!("{id:016x}").into();
         }

@@ -38,9 +38,9 @@ impl Service for PagerDuty {
         let notice = &message.notice;
         let identity = match notice.key {
             PagerKey::Alert(id) => id,
-            PagerKey::Released => fingerprint(&notice.job),
+            PagerKey::Released => fingerprint(&notice.job.identity()),
         };
-        let key = format!("gobblin/{}/{}/{identity:016x}", ids::slug(&notice.job), message.kind());
+        let key = format!("gobblin/{}/{}/{identity:016x}", ids::job_slug(&notice.job), message.kind());
         let routing_key = self.routing_key.expose();
         if message.resolves() {
             return json!({ "routing_key": routing_key, "event_action": "resolve", "dedup_key": key });
@@ -70,7 +70,7 @@ impl Service for PagerDuty {
                 "summary": fit(&summary, Syntax::Plain, SUMMARY_LIMIT),
                 "source": if host.is_empty() { "unknown".to_owned() } else { fit(&host, Syntax::Plain, NAME_LIMIT) },
                 "severity": severity,
-                "component": fit(&notice.job, Syntax::Plain, NAME_LIMIT),
+                "component": fit(&notice.job.to_string(), Syntax::Plain, NAME_LIMIT),
                 "class": message.kind(),
                 "custom_details": details,
             },

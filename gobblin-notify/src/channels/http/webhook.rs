@@ -62,7 +62,8 @@ impl Service for Webhook {
             "type": format!("gobblin.{event}"),
             "timestamp": rfc_3339(notice.time_ms),
             "data": {
-                "job name": notice.job,
+                "job name": notice.job.name,
+        "labels": notice.job.labels,
                 "alert": notice.topic.alerts().first().map(|alert| alert.name()),
                 "alert id": notice.topic.alerts().first().map(|alert| format!("{:016x}", alert.id)),
                 "resolution": message.resolution().map(Resolution::describe),

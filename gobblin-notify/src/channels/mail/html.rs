@@ -40,7 +40,7 @@ pub(crate) fn render(message: &Message) -> String {
             }
             body style="margin:0" { div style=(PAGE) {
                 div style={ "font-size:13px;font-weight:700;letter-spacing:.06em;color:" (ink) } { (label) }
-                h1 style="font-size:22px;line-height:1.25;margin:2px 0 12px" { (text::printable(&message.notice.job)) " " (message.headline()) }
+                h1 style="font-size:22px;line-height:1.25;margin:2px 0 12px" { (message.notice.job.printable()) " " (message.headline()) }
                 @if let Some(cause) = message.cause() {
                     div style={ (CODE) ";padding:12px;background:" (tint) ";border-left:4px solid " (ink) } { (text::clip(&cause, CAUSE_BYTES)) }
                 }

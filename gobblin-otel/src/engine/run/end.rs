@@ -87,13 +87,13 @@ impl Run {
         if state != State::Committed {
             return Some(stopped);
         }
-        lock(&open_runs).unconfirmed.hold(stopped, self.info.start.name.clone(), evidence, Instant::now())
+        lock(&open_runs).unconfirmed.hold(stopped, self.info.start.job.name.clone(), evidence, Instant::now())
     }
 
     /// What follows the publishing of the ending, with no lock held.
     fn after_end(&self, ended: &EndedRun) {
         if let Some(open_runs) = self.open_runs.upgrade() {
-            lock(&open_runs).unconfirmed.note_ending(&ended.record.name, ended.record.error.is_none());
+            lock(&open_runs).unconfirmed.note_ending(&ended.record.job.name, ended.record.error.is_none());
         }
         self.warn_of_missing_stage(&ended.record);
         if ended.record.warnings.iter().any(|logged| logged.message == TOO_MANY_STAGES) {

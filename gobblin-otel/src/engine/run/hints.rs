@@ -31,7 +31,7 @@ impl Run {
     /// For a run that commits. `notes` are the job's own.
     pub(super) fn warn_of_withheld_points(&self, notes: &Notes) {
         let parts = &self.info.parts;
-        let job = &self.info.start.name;
+        let job = &self.info.start.job.name;
         if self.info.start.settings.backfill {
             return;
         }
@@ -65,7 +65,7 @@ impl Run {
             let warning = format!(
                 "stages of `{}` run side by side and a task had no span above it, so tasks may be in no stage or in the \
                  wrong one; {IN_A_POOL}",
-                self.info.start.name
+                self.info.start.job.name
             );
             self.hint("unknown stage", warning);
         }
@@ -80,7 +80,7 @@ impl Run {
         let stages: Vec<_> = ended.progress.stages.iter().map(|stage| &*stage.name).collect();
         let fix =
             if stages.is_empty() { "it has no stages".into() } else { format!("name one of {}", stages.join(", ")) };
-        let job = &ended.name;
+        let job = &ended.job;
         let warning = format_args!(
             "job.records.from is `{name}`, which is no stage of `{job}`, so its records are the sum of all work; {fix}"
         );

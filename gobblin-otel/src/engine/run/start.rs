@@ -19,6 +19,7 @@ use crate::engine::role::{JoinReason, Joining, Role};
 use crate::engine::services::{Services, UsageReader};
 use crate::engine::stage::StageAttempt;
 use crate::engine::stage_table::StageTable;
+use crate::engine::subject::RunSubject;
 use crate::engine::task_table::TaskTable;
 use crate::engine::unconfirmed::Unconfirmed;
 use crate::engine::updates::Updates;
@@ -88,6 +89,9 @@ pub(crate) struct RunOptions {
     pub joining: Option<Joining>,
     /// Makes it a backfill, whatever the settings say.
     pub backfill: bool,
+    /// The labels and the partition, as the program gave them.
+    pub labels: Vec<(String, String)>,
+    pub partition: Option<String>,
 }
 
 impl Run {
@@ -95,12 +99,12 @@ impl Run {
     pub fn new(
         services: &Arc<Services>,
         open_runs: &Arc<Mutex<OpenRuns>>,
-        name: &str,
+        RunSubject { job: job_id, partition }: RunSubject,
         mut notes: Notes,
         span: Option<Arc<dyn TraceSpan>>,
-        RunOptions { joining, backfill }: RunOptions,
+        RunOptions { joining, backfill, .. }: RunOptions,
     ) -> Arc<Self> {
-        let job = services.settings.job(name);
+        let job = services.settings.job(&job_id.name);
         let mut properties = BTreeMap::new();
         // A worker's record is rewritten at every heartbeat, and its owner has the job's properties.
         if joining.is_none() {
@@ -115,7 +119,8 @@ impl Run {
 
         let work = Work::start(notes.clone(), span);
         let read_usage = services.start_measuring.map(|start_measuring| start_measuring());
-        let mut record = RunRecord::start(name, epoch_ms(work.start_time), job.settings.clone());
+        let mut record = RunRecord::start(job_id, epoch_ms(work.start_time), job.settings.clone());
+        record.partition = partition;
         record.trace_id = work.span.as_ref().and_then(|span| span.trace_id());
         record.properties = notes.properties;
         record.progress.expected = notes.expected;

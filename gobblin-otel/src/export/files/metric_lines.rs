@@ -16,7 +16,7 @@ use opentelemetry_proto::tonic::metrics::v1::{
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::transform::common::tonic::Attributes;
 
-use crate::export::metrics::{COUNTER_NAME, JOB_NAME, QUANTITIES, STAGE_NAME, TASK_NAME, signed};
+use crate::export::metrics::{COUNTER_NAME, QUANTITIES, STAGE_NAME, TASK_NAME, run_attributes, signed};
 
 /// What a reading is of.
 #[derive(Clone)]
@@ -131,8 +131,8 @@ pub(super) fn otlp(resource: &Resource, run: &RunRecord, readings: &[Reading]) -
 }
 
 fn blank_point(run: &RunRecord, reading: &Reading) -> NumberDataPoint {
-    let mut attributes =
-        vec![KeyValue::new(JOB_NAME, run.name.clone()), KeyValue::new("gobblin.job.id", run.id.clone())];
+    let mut attributes = Vec::from_iter(run_attributes(run));
+    attributes.push(KeyValue::new("gobblin.job.id", run.id.clone()));
     let mut start_ms = run.start_ms;
     if let Source::Stage(name) = &reading.source {
         attributes.push(KeyValue::new(STAGE_NAME, name.clone()));

@@ -215,7 +215,7 @@ impl Writer {
             logs.max_size
         };
         let message = |readings: &[Reading]| metric_lines::otlp(&self.resource, run, readings);
-        let is_written = log_file::append(&logs.metric_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| {
+        let is_written = log_file::append(&logs.metric_log(&run.job, &run.id), max_size, &self.diagnostics, |lines| {
             match logs.metrics {
                 Some(LogFormat::Text) => metric_lines::text(run, readings, lines),
                 _ => readings.chunks(256).try_for_each(|readings| log_file::json_lines(readings, &message, lines)),

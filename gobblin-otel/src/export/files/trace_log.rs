@@ -60,7 +60,7 @@ impl Writer {
             TracesData { resource_spans: group_spans_by_resource_and_scope(spans, &self.resource) }
         };
         let max_size = if spans[0].is_job() { u64::MAX } else { logs.max_size };
-        log_file::append(&logs.trace_log(&run.name, &run.id), max_size, &self.diagnostics, |lines| {
+        log_file::append(&logs.trace_log(&run.job, &run.id), max_size, &self.diagnostics, |lines| {
             log_file::json_lines(spans, &message, lines)
         })
     }

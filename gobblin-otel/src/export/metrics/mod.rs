@@ -61,7 +61,7 @@ impl Metrics {
     fn start_run(&self, run: &Arc<RunInfo>) {
         // Under this lock, the store meets job names in the same order, and so keeps the same ones.
         let mut attributes = lock(&self.attributes);
-        attributes.job_attributes(&run.start.name);
+        attributes.job_attributes(&run.start.job);
         self.store.push(run, Update::RunStarted);
         drop(attributes);
         if let Some(announce) = &self.announce {
@@ -76,7 +76,7 @@ impl Metrics {
         let is_success = state.is_success();
         self.store.push(run, Update::RunEnded { own_counts, duration: ended.duration, is_success, lacks_stage });
         if run.start.worker.is_none() {
-            let mut attributes = lock(&self.attributes).job_attributes(&run.start.name).clone();
+            let mut attributes = lock(&self.attributes).job_attributes(&run.start.job).clone();
             attributes.push(KeyValue::new("gobblin.state", state.as_str()));
             self.duration.record(ended.duration.as_secs_f64(), &attributes);
         }

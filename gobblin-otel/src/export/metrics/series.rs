@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::{HashMap, HashMapExt};
-use gobblin_core::model::{Counts, JobSettings};
+use gobblin_core::model::{Counts, JobId, JobSettings};
 use opentelemetry::KeyValue;
 
-use super::names::{JOB_NAME, STAGE_NAME, TASK_NAME};
+use super::names::{JOB_NAME, STAGE_NAME, TASK_NAME, job_attributes};
 use super::rate::Rate;
 use crate::engine::Tally;
 
-/// The most job names, and the most stage names and task names of a job, that get a series of their own.
+/// The most jobs, and the most stage names and task names of a job, that get a series of their own.
 pub(super) const MAX_NAMES: usize = 200;
 const OVERFLOW_NAME: &str = "_other";
 
@@ -50,9 +50,9 @@ impl<T> Bounded<T> {
 }
 
 impl Bounded<JobSeries> {
-    pub fn job(&mut self, name: &Arc<str>, settings: &JobSettings, first: Phase) -> &mut JobSeries {
-        self.entry(name, |name, overflows| JobSeries {
-            own: Series::new(attributes(&[], KeyValue::new(JOB_NAME, name), overflows)),
+    pub fn job(&mut self, job: &JobId, settings: &JobSettings, first: Phase) -> &mut JobSeries {
+        self.entry(&job.identity(), |_, overflows| JobSeries {
+            own: Series::new(attributes_of_job(job, overflows)),
             tasks: Bounded::default(),
             stages: Bounded::default(),
             stage_entries: Series::new(Vec::new()),
@@ -65,8 +65,16 @@ impl Bounded<JobSeries> {
 }
 
 impl Bounded<Vec<KeyValue>> {
-    pub fn job_attributes(&mut self, name: &Arc<str>) -> &Vec<KeyValue> {
-        self.entry(name, |name, overflows| attributes(&[], KeyValue::new(JOB_NAME, name), overflows))
+    pub fn job_attributes(&mut self, job: &JobId) -> &Vec<KeyValue> {
+        self.entry(&job.identity(), |_, overflows| attributes_of_job(job, overflows))
+    }
+}
+
+fn attributes_of_job(job: &JobId, overflows: bool) -> Vec<KeyValue> {
+    if overflows {
+        attributes(&[], KeyValue::new(JOB_NAME, OVERFLOW_NAME), true)
+    } else {
+        job_attributes(job).collect()
     }
 }
 

@@ -53,7 +53,7 @@ impl SeriesStore {
         let mut jobs = lock(&self.jobs);
         let updates = std::mem::take(&mut *lock(&self.updates));
         for (run, update) in updates {
-            self.apply(jobs.job(&run.start.name, &run.start.settings, self.first_phase), &run, update);
+            self.apply(jobs.job(&run.start.job, &run.start.settings, self.first_phase), &run, update);
         }
         jobs
     }

@@ -12,6 +12,7 @@ use opentelemetry::{Context, KeyValue, Value};
 use opentelemetry_sdk::logs::SdkLogRecord;
 
 use crate::engine::Unit;
+use crate::export::metrics::run_attributes;
 use crate::export::otel_env::OtelEnv;
 use crate::export::queue::{Item, QueueLimits};
 use crate::export::traces::shorten;
@@ -79,10 +80,8 @@ impl WaitingRecord {
     fn identity(&self) -> Vec<KeyValue> {
         let Some(run) = &self.run else { return Vec::new() };
         let parent = ids::parent_of(&run.id);
-        let mut attributes = vec![
-            KeyValue::new("gobblin.job.name", run.name.clone()),
-            KeyValue::new("gobblin.job.id", parent.unwrap_or(&run.id).to_owned()),
-        ];
+        let mut attributes = Vec::from_iter(run_attributes(run));
+        attributes.push(KeyValue::new("gobblin.job.id", parent.unwrap_or(&run.id).to_owned()));
         attributes.extend(parent.map(|_| KeyValue::new("gobblin.worker.id", run.id.clone())));
         attributes.extend(self.stage.clone().map(|stage| KeyValue::new("gobblin.stage.name", stage)));
         if let Some((number, name)) = &self.task {

@@ -98,7 +98,7 @@ impl Finished {
     ) -> Self {
         let context = &span.span_context;
         let is_plain = typed_fields.is_empty() && *context.trace_state() == TraceState::NONE;
-        let weight = BARE_WEIGHT + task.weight() + task.name.len() + run.name.len();
+        let weight = BARE_WEIGHT + task.weight() + task.name.len() + run.job.name.len();
         let bare = BareTask {
             run: run.clone(),
             figures: Figures::of(task),

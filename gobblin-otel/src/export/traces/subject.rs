@@ -6,7 +6,7 @@ use gobblin_core::model::{Counts, Cursor, Event, RunRecord, State, TaskRecord, W
 use opentelemetry::KeyValue;
 use opentelemetry::trace::Status;
 
-use crate::export::metrics::{JOB_NAME, STAGE_NAME, TASK_NAME, signed};
+use crate::export::metrics::{STAGE_NAME, TASK_NAME, run_attributes, signed};
 
 /// Keys from settings files can run to hundreds, and are all in the report.
 const MAX_JOB_PROPERTIES: usize = 64;
@@ -23,8 +23,8 @@ pub(crate) enum Subject {
 impl Subject {
     pub fn span_name(&self) -> String {
         match self {
-            Self::Job(run) if run.worker.is_some() => format!("{} worker", run.name),
-            Self::Job(run) => run.name.to_string(),
+            Self::Job(run) if run.worker.is_some() => format!("{} worker", run.job.name),
+            Self::Job(run) => run.job.name.to_string(),
             Self::Stage(task) | Self::Task(task) => task.name.to_string(),
         }
     }
@@ -41,14 +41,14 @@ impl Subject {
     pub fn weight(&self, run: &RunRecord) -> usize {
         match self {
             Self::Job(ended) => Event::Run(ended.clone()).weight(),
-            Self::Stage(task) | Self::Task(task) => task.weight() + task.name.len() + run.name.len(),
+            Self::Stage(task) | Self::Task(task) => task.weight() + task.name.len() + run.job.name.len(),
         }
     }
 
     /// The attributes of its span. `run` gives the id and the name of its run.
     pub fn attributes(&self, run: &RunRecord) -> Vec<KeyValue> {
         let mut attributes = Vec::with_capacity(12);
-        attributes.push(KeyValue::new(JOB_NAME, run.name.clone()));
+        attributes.extend(run_attributes(run));
         match ids::parent_of(&run.id) {
             Some(shared_run) => {
                 attributes.push(KeyValue::new("gobblin.job.id", shared_run.to_owned()));

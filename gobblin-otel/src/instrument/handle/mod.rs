@@ -48,6 +48,29 @@ impl JobBuilder {
         Self(self.0.property(key, value))
     }
 
+    /// Tells this copy of the job from others, such as those of other tenants. A job has up to 8 labels.
+    ///
+    /// A name with its labels is a job of its own, with its own alerts, schedule, baseline and resume points.
+    ///
+    /// ```
+    /// # let capture = gobblin_otel::testing::capture();
+    /// gobblin_otel::job("load").label("tenant", "t03").partition("2026-12-01").run(|_| anyhow::Ok(()))?;
+    ///
+    /// let report = &capture.reports()[0];
+    /// assert_eq!((report.label("tenant"), report.partition()), (Some("t03"), Some("2026-12-01")));
+    /// # anyhow::Ok(())
+    /// ```
+    pub fn label(self, key: &str, value: impl Display) -> Self {
+        Self(self.0.label(key, value))
+    }
+
+    /// Names the piece of data that the run is for, most often a date.
+    ///
+    /// If the run fails, its alert stays open until a later run of this partition commits.
+    pub fn partition(self, partition: impl Display) -> Self {
+        Self(self.0.partition(partition))
+    }
+
     /// With `true`, marks the run as one that redoes old work, as `job.backfill` does.
     ///
     /// It is stored and alerts if it fails, but moves no cursor or watermark and enters no baseline.

@@ -68,7 +68,7 @@ struct JobPlan {
     parent_in_trace: Option<opentelemetry::Context>,
     /// The name of the worker's share, and its attempt.
     share: Option<(String, u32)>,
-    backfill: bool,
+    options: RunOptions,
 }
 
 impl Plan {
@@ -155,7 +155,15 @@ impl Plan {
     }
 
     pub fn backfill(self, backfill: bool) -> Self {
-        self.change_job(|job| job.backfill = backfill)
+        self.change_job(|job| job.options.backfill = backfill)
+    }
+
+    pub fn label(self, key: &str, value: impl Display) -> Self {
+        self.change_job(|job| job.options.labels.push((key.to_owned(), render(format_args!("{value}")))))
+    }
+
+    pub fn partition(self, partition: impl Display) -> Self {
+        self.change_job(|job| job.options.partition = Some(render(format_args!("{partition}"))))
     }
 
     pub fn property(mut self, key: &str, value: impl Display) -> Self {
@@ -196,7 +204,7 @@ impl Plan {
                 })
             }
             Kind::Job(plan) => {
-                let JobPlan { joins, parent_in_trace, share, backfill } = *plan;
+                let JobPlan { joins, parent_in_trace, share, options } = *plan;
                 let joining = joins.map(|context| match share {
                     Some((share, attempt)) => {
                         Joining { slots: Slots::named(&share, attempt, &context), context, reason: JoinReason::Asked }
@@ -206,7 +214,7 @@ impl Plan {
                 let parent_is_current = parent_in_trace.map(opentelemetry::Context::attach);
                 let span = callsites::job(&dispatch, &name);
                 drop(parent_is_current);
-                let options = RunOptions { joining, backfill };
+                let options = RunOptions { joining, ..options };
                 start_unit(&dispatch, span, |traced| engine.start_job(&name, notes, traced, options))
             }
         }

@@ -9,9 +9,11 @@ use tracing::Metadata;
 use tracing::field::{Field, Visit};
 
 use super::filter::PREFIX;
-use crate::engine::{Engine, Notes};
+use crate::engine::{Engine, Notes, RunOptions};
 use crate::instrument::logging::FieldValue;
 use crate::instrument::render::render;
+
+const LABEL: &str = "label.";
 
 enum Value<'a> {
     Integer(i128),
@@ -114,6 +116,8 @@ pub(super) struct Fields {
     pub task: Option<String>,
     pub attempt: Option<u32>,
     pub joins_inherited: bool,
+    /// A job's labels and partition.
+    pub options: Option<Box<RunOptions>>,
     pub records_and_bytes: [u64; 2],
     pub named: Vec<(&'static str, u64)>,
     pub notes: Option<Notes>,
@@ -163,6 +167,7 @@ impl Fields {
                 _ => return Err("attempts are numbered from 1"),
             },
             "join_inherited" if !is_event => self.joins_inherited = true,
+            "partition" if !is_event => self.options.get_or_insert_default().partition = Some(value.text()),
             "expected_records" => self.notes().expected.records = Some(count()?),
             "expected_bytes" => self.notes().expected.bytes = Some(count()?),
             "expected_tasks" => self.notes().expected.tasks = Some(count()?),
@@ -170,7 +175,11 @@ impl Fields {
             "high_watermark" => self.notes().watermarks.high = watermark()?,
             "cursor" => self.notes().cursor = Some(engine.cursor(&value.text())),
             "error" => self.notes().error = Some(engine.secrets().clean(&value.error_text(), ERROR_LIMIT).into_owned()),
-            "job" | "stage" | "task" | "attempt" => return Err("it belongs on a span, not on an event"),
+            "job" | "stage" | "task" | "attempt" | "partition" => return Err("it belongs on a span, not on an event"),
+            _ if ours.starts_with(LABEL) && is_event => return Err("it belongs on a job's span, not on an event"),
+            _ if ours.starts_with(LABEL) => {
+                self.options.get_or_insert_default().labels.push((ours[LABEL.len()..].to_owned(), value.text()));
+            }
             _ => match ours.strip_prefix("count.") {
                 Some(counter) if is_event => self.named.push((counter, count()?)),
                 None if !matches!(ours, "records" | "bytes") => {

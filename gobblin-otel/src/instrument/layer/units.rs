@@ -43,6 +43,10 @@ pub(super) fn start_unit<'a, R: LookupSpan<'a>>(
     plain: Option<PlainSpan>,
 ) {
     let notes = fields.notes.take().unwrap_or_default();
+    if fields.job.is_none() {
+        warn_of_ignored_options(engine, &fields);
+    }
+    let options = fields.options.take();
     let trace_span = traced.span.map(|span| span as Arc<dyn TraceSpan>);
     let attempt = fields.attempt.unwrap_or(1);
     let above = || above.unwrap_or_else(|| adopter_of(engine, &fields));
@@ -58,7 +62,7 @@ pub(super) fn start_unit<'a, R: LookupSpan<'a>>(
         }
         let inherited = engine.services.inherited.run.as_ref().filter(|_| fields.joins_inherited);
         let joining = inherited.map(|run| Joining::new(&engine.services, run.clone(), JoinReason::Asked));
-        engine.start_job(job, notes, trace_span, RunOptions { joining, ..RunOptions::default() })
+        engine.start_job(job, notes, trace_span, RunOptions { joining, ..*options.unwrap_or_default() })
     } else if let Some(stage) = &fields.stage {
         if fields.task.is_some() {
             warn_of_both("stage", "task");
@@ -77,8 +81,18 @@ pub(super) fn start_unit<'a, R: LookupSpan<'a>>(
     span.extensions_mut().replace(Marker { unit: Some(unit), plain, span: None, is_deferred: traced.is_deferred });
 }
 
+fn warn_of_ignored_options(engine: &Engine, fields: &Fields) {
+    if fields.options.is_some() {
+        engine.diagnostics().warn_once(
+            "lone label",
+            "a label or a partition is ignored: give it together with `gobblin.job`, as it cannot change once the run has started",
+        );
+    }
+}
+
 /// Passes the fields of a span to the nearest job or task at or above it.
 pub(super) fn note_fields<'a, R: LookupSpan<'a>>(engine: &Engine, span: &SpanRef<'a, R>, fields: Fields) {
+    warn_of_ignored_options(engine, &fields);
     if fields.attempt.is_some() {
         engine.diagnostics().warn_once(
             "lone attempt",

@@ -40,7 +40,7 @@ pub fn unknown_names(rules: &AlertRules, runs: &[&RunRecord]) -> Vec<String> {
             warnings.push(format!(
                 "alert.when.{rule} uses `{name}`, which no recent run of `{}` has had, so it counts as 0; \
                  check it against the job's counters and stages",
-                first.name
+                first.job
             ));
         }
     }

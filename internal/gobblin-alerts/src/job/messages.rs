@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_core::model::{AlertRules, ChannelKind, RunRecord, State, Subscriber, TaskRecord, ids};
+use gobblin_core::model::{AlertRules, ChannelKind, JobId, RunRecord, State, Subscriber, TaskRecord, ids};
 use gobblin_core::support::text::fingerprint;
 
 use super::rows::{JobAlerts, Storage};
@@ -171,7 +171,7 @@ fn held_until_ms(channel: &ChannelState, alert: &Alert, quiet: Option<Duration>)
 }
 
 /// The id of the message that resolves `alert` under `key`.
-pub(super) fn recovery_id(job: &str, alert: &Alert, key: PagerKey) -> u64 {
+pub(super) fn recovery_id(job: &JobId, alert: &Alert, key: PagerKey) -> u64 {
     match key {
         PagerKey::Alert(id) => fingerprint(&format!("{id} resolves")),
         PagerKey::Released => fingerprint(&format!("{job} {} resolves", alert.name())),

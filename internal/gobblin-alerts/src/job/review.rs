@@ -36,6 +36,12 @@ impl JobAlerts {
         self.resolve_withdrawn();
     }
 
+    /// Drops the rules of a job that has never run, as its section has turned out to be for copies with labels.
+    pub fn stop_awaiting(&mut self) {
+        self.state.rules = Default::default();
+        self.resolve_all(|_| true, Reason::Withdrawn, None);
+    }
+
     /// For a reader: takes the schedule of `section`, if nobody has stored one.
     pub fn preview_schedule(&mut self, section: &JobSettings) {
         let AlertRules { expected, zone, grace, .. } = section.alert_rules();
@@ -134,9 +140,9 @@ impl JobAlerts {
         if last.is_some_and(|run| run.state == State::Running) {
             cause.push_str(" Its last run is still running.");
         }
-        let subject = last.map_or(&self.name, |run| &run.id);
+        let subject = last.map_or_else(|| self.name.identity(), |run| run.id.clone());
         Some(Occurrence {
-            id: Occurrence::id_of(subject, &Kind::Overdue.name(false), false, due.expected_ms),
+            id: Occurrence::id_of(&subject, &Kind::Overdue.name(false), false, due.expected_ms),
             run_id: last.map(|run| run.id.clone()),
             times: RunTimes::at(due.expected_ms),
             since_ms: due.limit_ms,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gobblin_core::model::{AlertRules, MailRules, State};
+use gobblin_core::model::{AlertRules, JobId, MailRules, State};
 use gobblin_core::support::text::{self, fingerprint};
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,7 @@ pub struct JobState {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobAlerts {
-    pub name: Arc<str>,
+    pub name: JobId,
     pub storage: Storage,
     pub state: JobState,
     pub baseline: Baseline,
@@ -99,7 +99,7 @@ pub struct JobAlerts {
 
 impl JobAlerts {
     /// A job of which nothing is stored.
-    pub fn new(name: Arc<str>, storage: Storage, now_ms: i64) -> Self {
+    pub fn new(name: JobId, storage: Storage, now_ms: i64) -> Self {
         let state = JobState { sampled: Some(Needs::default()), ..JobState::default() };
         Self { name, storage, state, now_ms, ..Self::default() }
     }

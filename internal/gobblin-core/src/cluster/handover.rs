@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::model::{JobSettings, ShardAttempt, StepAttempt, TaskKey, ids};
+use crate::model::{JobId, JobSettings, Labels, ShardAttempt, StepAttempt, TaskKey, ids};
 use crate::support::text;
 
 /// The variable that carries it.
@@ -17,13 +18,15 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// `1/<run id>/<job name>/<database>/<slot>/<traceparent>/<task>/<step>/<attempt>/<rules>`, and where
 /// they say anything, `/<backfill>/<stage>/<stage's attempt>/<within>/<last cursor's time>`.
 ///
+/// The job's name is followed by `:<key>:<value>` for each label, and by `@<partition>` if there is one.
+///
 /// A later release may add fields, and an earlier one leaves out those after the `traceparent`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RunContext {
     /// The run's id.
     pub run_id: String,
-    /// The job's name.
-    pub job: String,
+    pub job: JobId,
+    pub partition: Option<Arc<str>>,
     /// Stands for the owner's history, or is 0 if it keeps none.
     pub database: u64,
     /// Stands for the share that the environment gave the handing process, or is 0. A child that
@@ -53,10 +56,22 @@ pub fn rules_of(settings: &JobSettings) -> u64 {
     text::fingerprint(&serde_json::to_string(&rules).unwrap_or_default())
 }
 
+fn job_field(job: &JobId, partition: Option<&str>) -> String {
+    let encoded = |text| utf8_percent_encode(text, ESCAPED);
+    let mut field = encoded(&job.name).to_string();
+    for (key, value) in job.labels.iter() {
+        field += &format!(":{}:{}", encoded(key), encoded(value));
+    }
+    if let Some(partition) = partition {
+        field += &format!("@{}", encoded(partition));
+    }
+    field
+}
+
 impl fmt::Display for RunContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { run_id, job, database, slot, traceparent, task: TaskKey(task), step, rules, .. } = self;
-        let job = utf8_percent_encode(job, ESCAPED);
+        let job = job_field(job, self.partition.as_deref());
         let (step, attempt) = match step {
             Some(ShardAttempt { key, attempt: Some(attempt) }) => (*key, *attempt),
             _ => (0, 0),
@@ -95,6 +110,18 @@ fn name(field: &str) -> Result<String, &'static str> {
         return Err(DAMAGED);
     }
     Ok(name.into_owned())
+}
+
+fn job_and_partition(field: &str) -> Result<(JobId, Option<Arc<str>>), &'static str> {
+    let (job, partition) = match field.split_once('@') {
+        Some((job, partition)) => (job, Some(name(partition)?.into())),
+        None => (field, None),
+    };
+    let texts: Vec<_> = job.split(':').map(name).collect::<Result<_, _>>()?;
+    let (job_name, labels) = texts.split_first().ok_or(DAMAGED)?;
+    let (labels, []) = labels.as_chunks::<2>() else { return Err(DAMAGED) };
+    let labels = Labels::from_iter(labels.iter().map(|[key, value]| (key, value)));
+    Ok((JobId::new(job_name.as_str(), labels), partition))
 }
 
 fn step_attempt(field: &str) -> Result<StepAttempt, &'static str> {
@@ -142,7 +169,7 @@ impl FromStr for RunContext {
             Ok(_) => return Err("it comes from a later release; upgrade gobblin-otel"),
             Err(_) => return Err(DAMAGED),
         }
-        let job = name(job)?;
+        let (job, partition) = job_and_partition(job)?;
         let is_whole = ids::start_of(run_id, &job).is_some();
         if !is_whole || !traceparent.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
             return Err(DAMAGED);
@@ -150,6 +177,7 @@ impl FromStr for RunContext {
         let mut context = Self {
             run_id: run_id.into(),
             job,
+            partition,
             database: hex(database)?,
             slot: hex(slot)?,
             traceparent: traceparent.into(),

@@ -4,9 +4,12 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::job::JobId;
 use crate::support::text::fingerprint;
 
 const SLUG_LIMIT: usize = 64;
+/// The most characters of the labels' values in an id.
+const LABELS_IN_SLUG: usize = 24;
 
 /// A name made safe as a file name on every platform. A name that had to change gains a
 /// fingerprint, so that two jobs never share a folder.
@@ -24,6 +27,17 @@ pub fn slug(name: &str) -> String {
     let mut stem: String = words.flat_map(|word| word.chars().chain(['-'])).take(SLUG_LIMIT - 8).collect();
     stem.push_str(&format!("{:08x}", fingerprint(name) as u32));
     stem
+}
+
+/// The [`slug`] of a job. Its labels add their values and a fingerprint, so that its copies share no id and no folder.
+pub fn job_slug(job: &JobId) -> String {
+    if job.labels.is_empty() {
+        return slug(&job.name);
+    }
+    let words = job.labels.iter().flat_map(|(_, value)| value.split(|c: char| !c.is_ascii_alphanumeric()));
+    let words = words.filter(|word| !word.is_empty()).flat_map(|word| word.chars().chain(['-']));
+    let values: String = words.take(LABELS_IN_SLUG).collect();
+    format!("{}_{values}{:08x}", slug(&job.name), fingerprint(&job.identity()) as u32)
 }
 
 fn is_windows_device(name: &str) -> bool {
@@ -45,7 +59,7 @@ pub fn unique_number(start_ms: i64) -> String {
 pub const NUMBERS_PER_MS: i64 = 1_000_000;
 
 /// A new `job_<name>_<number>`. Of two runs that this process starts in one millisecond, the second has the greater number.
-pub fn run_id(job: &str, start_ms: i64) -> String {
+pub fn run_id(job: &JobId, start_ms: i64) -> String {
     static LAST_NUMBER: AtomicI64 = AtomicI64::new(0);
     let random = (std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), start_ms) >> 1) as i64;
     let first = start_ms.saturating_mul(NUMBERS_PER_MS);
@@ -64,17 +78,17 @@ pub fn run_id(job: &str, start_ms: i64) -> String {
         }
         Some(first.saturating_add(digits))
     });
-    format!("job_{}_{start_ms}{digits:06}", slug(job))
+    format!("job_{}_{start_ms}{digits:06}", job_slug(job))
 }
 
 /// Stands for a run's id where a job has never run.
-pub fn no_run_id(job: &str) -> String {
-    format!("job_{}", slug(job))
+pub fn no_run_id(job: &JobId) -> String {
+    format!("job_{}", job_slug(job))
 }
 
 /// The start that the id of a run of `job` holds, if it is one.
-pub fn start_of(run_id: &str, job: &str) -> Option<i64> {
-    let number = run_id.strip_prefix(&format!("job_{}_", slug(job)))?;
+pub fn start_of(run_id: &str, job: &JobId) -> Option<i64> {
+    let number = run_id.strip_prefix(&format!("job_{}_", job_slug(job)))?;
     let is_number = number.len() == 19 && number.bytes().all(|byte| byte.is_ascii_digit());
     if !is_number {
         return None;

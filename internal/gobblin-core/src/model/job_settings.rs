@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::alert_rules::AlertRules;
 use super::fields::is_default;
+use super::job::JobId;
 use super::log::{LogLimits, LogThreshold};
 use super::subscriber::{MailRules, Subscriber};
 
@@ -50,13 +51,13 @@ pub struct LogSettings {
 
 impl LogSettings {
     /// The metric log of a run.
-    pub fn metric_log(&self, job: &str, run_id: &str) -> PathBuf {
-        self.dir.join(crate::model::ids::slug(job)).join(format!("{run_id}{}.metrics.log", self.suffix))
+    pub fn metric_log(&self, job: &JobId, run_id: &str) -> PathBuf {
+        self.dir.join(crate::model::ids::job_slug(job)).join(format!("{run_id}{}.metrics.log", self.suffix))
     }
 
     /// The trace log of a run.
-    pub fn trace_log(&self, job: &str, run_id: &str) -> PathBuf {
-        self.dir.join(crate::model::ids::slug(job)).join(format!("{run_id}.traces.log"))
+    pub fn trace_log(&self, job: &JobId, run_id: &str) -> PathBuf {
+        self.dir.join(crate::model::ids::job_slug(job)).join(format!("{run_id}.traces.log"))
     }
 }
 

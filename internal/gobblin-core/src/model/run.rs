@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::failures::Explanation;
 use super::fields::Properties;
+use super::job::JobId;
 use super::job_settings::{CommitPolicy, JobSettings};
 use super::logged::Logged;
 use super::progress::Progress;
@@ -44,8 +45,9 @@ pub enum Evidence {
 pub struct RunRecord {
     /// `job_<name>_<number>`.
     pub id: Arc<str>,
-    /// The job's name.
-    pub name: Arc<str>,
+    pub job: JobId,
+    /// The piece of data that it is for, most often a date.
+    pub partition: Option<Arc<str>>,
     /// Where it stands.
     pub state: State,
     /// The start, in epoch milliseconds.
@@ -87,10 +89,12 @@ pub struct RunRecord {
 
 impl RunRecord {
     /// A run that has just started in this process.
-    pub fn start(name: &str, start_ms: i64, settings: Arc<JobSettings>) -> Self {
+    pub fn start(job: impl Into<JobId>, start_ms: i64, settings: Arc<JobSettings>) -> Self {
+        let job = job.into();
         Self {
-            id: crate::model::ids::run_id(name, start_ms).into(),
-            name: name.into(),
+            id: crate::model::ids::run_id(&job, start_ms).into(),
+            job,
+            partition: None,
             state: State::Running,
             start_ms,
             error: None,

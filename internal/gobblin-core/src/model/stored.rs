@@ -9,7 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::failures::Explanation;
 use super::fields::{Properties, is_default};
+use super::job::JobId;
 use super::job_settings::JobSettings;
+use super::labels::Labels;
 use super::logged::Logged;
 use super::progress::Progress;
 use super::run::{Alarm, Evidence, RunRecord};
@@ -21,6 +23,10 @@ use super::workers::{Finished, Sharing, Worker};
 struct StoredRecord<'a> {
     id: Cow<'a, Arc<str>>,
     name: Cow<'a, Arc<str>>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    labels: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    partition: Option<Arc<str>>,
     state: State,
     start_ms: i64,
     error: Cow<'a, Option<String>>,
@@ -54,7 +60,8 @@ impl Serialize for RunRecord {
         // Every field is named, so that a new one is neither stored nor left out by oversight.
         let Self {
             id,
-            name,
+            job,
+            partition,
             state,
             start_ms,
             error,
@@ -77,7 +84,9 @@ impl Serialize for RunRecord {
         } = self;
         let stored = StoredRecord {
             id: Cow::Borrowed(id),
-            name: Cow::Borrowed(name),
+            name: Cow::Borrowed(&job.name),
+            labels: job.labels.clone(),
+            partition: partition.clone(),
             state: *state,
             start_ms: *start_ms,
             error: Cow::Borrowed(error),
@@ -107,7 +116,8 @@ impl<'de> Deserialize<'de> for RunRecord {
         let stored = StoredRecord::deserialize(deserializer)?;
         Ok(Self {
             id: stored.id.into_owned(),
-            name: stored.name.into_owned(),
+            job: JobId::new(stored.name.into_owned(), stored.labels),
+            partition: stored.partition,
             state: stored.state,
             start_ms: stored.start_ms,
             error: stored.error.into_owned(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::entry::{Entry, Origin};
 use super::findings::Findings;
 use super::{keys, properties, references};
-use crate::model::CRON_SEPARATOR;
+use crate::model::{CRON_SEPARATOR, label_list};
 use crate::support::environment::Environment;
 use crate::support::text;
 
@@ -142,7 +142,9 @@ fn flatten(
         if key.len() > MAX_KEY_LEN {
             return Err(format!("has a key of more than {MAX_KEY_LEN} bytes; shorten it"));
         }
-        if let toml::Value::Table(inner) = value {
+        if let toml::Value::Table(inner) = value
+            && !key.eq_ignore_ascii_case(keys::LABELS)
+        {
             flatten(&format!("{key}."), inner, path, job, entries)?;
         } else {
             let text = setting_text(&key, value);
@@ -154,6 +156,10 @@ fn flatten(
 }
 
 fn setting_text(key: &str, value: &toml::Value) -> String {
+    if let Some(labels) = value.as_table() {
+        let values: Vec<_> = labels.values().map(plain).collect();
+        return label_list(labels.keys().zip(&values).map(|(key, value)| (key.as_str(), value.as_str())));
+    }
     match (key.to_ascii_lowercase().as_str(), value.as_array()) {
         // An empty value stands for the default, which here would be every channel.
         ("alert.channels", Some(items)) if items.is_empty() => "none".to_owned(),

@@ -4,14 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::Entry;
 use super::keys::{self, Scope};
+use super::pattern;
 
 /// The entries of one job's own settings, or of the general ones.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Section<'a> {
     /// The strongest entry for each of our keys.
     ours: BTreeMap<&'a str, &'a Entry>,
     /// The entries whose keys are not ours, the weakest first.
     pub foreign: Vec<&'a Entry>,
+    /// Every entry of `job.labels`, the weakest first. They add up, so that none can make two jobs one.
+    pub labels: Vec<&'a Entry>,
+}
+
+impl Section<'_> {
+    /// Takes what `weaker` has and this lacks.
+    fn inherit(&mut self, weaker: &Self) {
+        for (key, entry) in &weaker.ours {
+            self.ours.entry(key).or_insert(entry);
+        }
+        self.foreign.splice(..0, weaker.foreign.iter().copied());
+        self.labels.splice(..0, weaker.labels.iter().copied());
+    }
 }
 
 #[derive(Default)]
@@ -37,6 +51,9 @@ impl<'a> Index<'a> {
                 section.foreign.push(entry);
                 continue;
             };
+            if key.name == keys::LABELS {
+                section.labels.push(entry);
+            }
             let weaker = section.ours.insert(&entry.key, entry);
             if let Some(weaker) = weaker
                 && entry.job.is_none()
@@ -47,7 +64,20 @@ impl<'a> Index<'a> {
                 index.of_process.insert(&entry.key, entry);
             }
         }
+        index.apply_patterns();
         index
+    }
+
+    /// Gives each section the entries of the patterns that cover its name.
+    fn apply_patterns(&mut self) {
+        let mut names: Vec<&str> = self.jobs.keys().copied().filter(|name| pattern::is_pattern(name)).collect();
+        pattern::sort(&mut names);
+        let patterns: Vec<_> = names.into_iter().map(|name| (name, self.jobs[name].clone())).collect();
+        for (name, section) in &mut self.jobs {
+            for (_, wider) in patterns.iter().filter(|(wider, _)| wider != name && pattern::matches(wider, name)) {
+                section.inherit(wider);
+            }
+        }
     }
 
     /// The entry that wins for `key`, as the job with the section `own` sees it.

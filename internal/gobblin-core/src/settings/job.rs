@@ -6,10 +6,12 @@ use super::alerts::RuleInUse;
 use super::channel;
 use super::entry::Entry;
 use super::features::Features;
+use super::findings::Findings;
+use super::index::Section;
 use super::values::{self, Values, flag, interval, one_of};
 use crate::model::{
     AlertRules, CommitPolicy, Expectation, JobSettings, Level, LogFormat, LogLimits, LogSettings, LogThreshold,
-    MailRules, Properties,
+    MailRules, Properties, parse_label, split_label_list,
 };
 use crate::support::secrets::{MASK, Secrets};
 
@@ -24,6 +26,8 @@ pub struct Job {
     /// Keys that are not ours, from the general settings. All jobs share one copy.
     general_properties: Arc<Properties>,
     own_properties: Properties,
+    /// `job.labels` as it is written, the weakest first.
+    pub(super) labels: Vec<(String, String)>,
 }
 
 impl Job {
@@ -40,25 +44,47 @@ impl Job {
             settings: Arc::new(JobSettings::read(values, features)),
             general_properties: Arc::new(masked(&values.index.general.foreign, secrets)),
             own_properties: descriptions(values, secrets),
+            labels: read_labels(&values.index.general.labels, values.findings),
         }
     }
 
-    /// Reads the settings of the job that `values` is for, given its entries whose keys are not ours.
+    /// Reads the settings of the job that `values` is for, whose own entries are `section`.
     pub(super) fn read_own(
         values: &mut Values,
-        foreign: &[&Entry],
+        section: &Section<'_>,
         general: &Self,
         features: Features,
         secrets: &Secrets,
     ) -> Self {
-        let mut own_properties = masked(foreign, secrets);
+        let mut own_properties = masked(&section.foreign, secrets);
         own_properties.extend(descriptions(values, secrets));
         Self {
             settings: Arc::new(JobSettings::read(values, features)),
             general_properties: general.general_properties.clone(),
             own_properties,
+            labels: [general.labels.clone(), read_labels(&section.labels, values.findings)].concat(),
         }
     }
+}
+
+fn read_labels(entries: &[&Entry], findings: &mut Findings) -> Vec<(String, String)> {
+    let mut labels = Vec::new();
+    for entry in entries {
+        if let Some(problem) = entry.flaw() {
+            findings.fault(entry.job.as_deref(), format!("{entry}: {problem}"));
+        }
+        for item in split_label_list(&entry.value) {
+            match parse_label(&item) {
+                Ok(label) => labels.push(label),
+                Err(fix) => {
+                    findings.fault(entry.job.as_deref(), format!("{entry}: `{item}` is no label; {fix}"));
+                    // A program that goes on past the fault must not share a job with one that has no such label.
+                    labels.push(("unreadable".to_owned(), item));
+                }
+            }
+        }
+    }
+    labels
 }
 
 fn masked(entries: &[&Entry], secrets: &Secrets) -> Properties {

@@ -28,6 +28,7 @@ const fn job(name: &'static str, default: &'static str) -> Key {
     Key { name, scope: Scope::Job, default }
 }
 
+pub(super) const LABELS: &str = "job.labels";
 const NAME: &str = "<name>";
 
 /// All settings.
@@ -45,6 +46,7 @@ pub const KEYS: &[Key] = &[
     job("job.required.tasks", ""),
     job("job.records.from", ""),
     job("job.backfill", "false"),
+    job(LABELS, ""),
     job("job.group", ""),
     job("job.description", ""),
     job("job.tracking.url", ""),

@@ -11,6 +11,7 @@ mod index;
 mod job;
 mod keys;
 mod mail;
+mod pattern;
 mod properties;
 mod references;
 mod sources;
@@ -36,7 +37,8 @@ pub use self::mail::{MailCredential, MailServer, MailTls, OAuth};
 pub use self::sources::Sources;
 use self::values::Values;
 pub use self::values::{address as parse_address, duration as parse_duration, is_loopback, path as parse_path};
-use crate::model::JobSettings;
+use crate::cluster::handover::{self, RunContext};
+use crate::model::{JobId, JobSettings, Labels};
 use crate::support::environment::Environment;
 use crate::support::secrets::{Secret, Secrets};
 
@@ -90,8 +92,12 @@ pub struct Settings {
     pub channels: Vec<ChannelSettings>,
     /// For jobs with no settings of their own.
     pub any_job: Job,
-    /// For jobs with settings of their own, by name.
+    /// For jobs with settings of their own, by the name of their section, which may have `*`.
     pub own_jobs: BTreeMap<String, Job>,
+    /// Those names that have `*`, the one that spells out most first.
+    patterns: Vec<String>,
+    /// The job of the run that this process was started beneath.
+    inherited_job: Option<JobId>,
     /// The passwords among the settings, and the values of secret variables.
     pub secrets: Secrets,
     /// The faults that reading went on past. The values that have them are not in force.
@@ -151,6 +157,7 @@ impl Settings {
             values.findings.warn(warning);
         }
 
+        let inherited = sources.environment.get(handover::VARIABLE).and_then(|text| text.parse::<RunContext>().ok());
         let mut settings = Self {
             disabled: entries.iter().any(|entry| entry.job.is_none() && turns_off(entry)),
             work_dir: values.get("work.dir", values::path).unwrap_or_else(default_work_dir),
@@ -172,6 +179,8 @@ impl Settings {
             channels,
             any_job: Job::read_general(&mut values, features, &secrets),
             own_jobs: BTreeMap::new(),
+            patterns: Vec::new(),
+            inherited_job: inherited.map(|run| run.job),
             effective: effective(&values, &secrets),
             faults: Vec::new(),
             warnings: Vec::new(),
@@ -188,10 +197,12 @@ impl Settings {
         for (name, section) in &index.jobs {
             values.job = Some(name);
             values.section = Some(section);
-            let job = Job::read_own(&mut values, &section.foreign, &settings.any_job, features, &settings.secrets);
+            let job = Job::read_own(&mut values, section, &settings.any_job, features, &settings.secrets);
             settings.own_jobs.insert(settings.secrets.name(name).into_owned(), job);
             settings.effective.extend(effective(&values, &settings.secrets));
         }
+        settings.patterns = settings.own_jobs.keys().filter(|name| pattern::is_pattern(name)).cloned().collect();
+        pattern::sort(&mut settings.patterns);
         settings.spell_out_defaults();
         (settings, findings)
     }
@@ -220,11 +231,6 @@ impl Settings {
         self.work_dir.join("history.db")
     }
 
-    /// The settings of the job called `name`.
-    pub fn job(&self, name: &str) -> &Job {
-        self.own_jobs.get(name).unwrap_or(&self.any_job)
-    }
-
     /// The HTTP channels, as far as they decide which messages are queued.
     pub fn subscribers(&self) -> Vec<crate::model::Subscriber> {
         self.channels.iter().map(ChannelSettings::subscriber).collect()
@@ -239,6 +245,67 @@ impl Settings {
     /// Whether `key` has a value other than by default, for jobs with none of their own.
     pub fn is_set(&self, key: &str) -> bool {
         self.effective.iter().any(|value| value.key == key && value.job.is_none() && value.source != DEFAULT)
+    }
+}
+
+/// Which section holds for a job, and which labels the job gets from the settings.
+impl Settings {
+    /// The name and the settings of the section that holds for jobs called `name`.
+    fn section_named(&self, name: &str) -> Option<(&String, &Job)> {
+        if let Some(own) = self.own_jobs.get_key_value(name) {
+            return Some(own);
+        }
+        self.own_jobs.get_key_value(self.patterns.iter().find(|section| pattern::matches(section, name))?)
+    }
+
+    /// The settings of the jobs called `name`.
+    pub fn job(&self, name: &str) -> &Job {
+        self.section_named(name).map_or(&self.any_job, |(_, job)| job)
+    }
+
+    /// The job that `name` means in this process with these `labels`, and a sentence on each label that had to change.
+    pub fn job_id(&self, name: &str, labels: &[(String, String)]) -> (JobId, Vec<String>) {
+        let name = self.secrets.name(name);
+        // A worker must find the resume points of the copy that it works for.
+        let inherited = self.inherited_job.iter().filter(|job| *job.name == *name).flat_map(|job| job.labels.iter());
+        let own = self.job(&name).labels.iter().chain(labels).map(|(key, value)| (key.as_str(), value.as_str()));
+        let (labels, problems) = Labels::checked(inherited.chain(own), &self.secrets);
+        (JobId::new(name, labels), problems)
+    }
+
+    /// The labels that every job of this process has, with `more`.
+    pub fn labels(&self, more: &[(String, String)]) -> Labels {
+        let pairs = self.any_job.labels.iter().chain(more).map(|(key, value)| (key.as_str(), value.as_str()));
+        Labels::checked(pairs, &self.secrets).0
+    }
+
+    /// The section that `gobblin check` applies to `job`. A check for staging leaves production's jobs alone.
+    pub fn section(&self, job: &JobId) -> Option<&JobSettings> {
+        let (_, section) = self.section_named(&job.name)?;
+        let agrees = section.labels.is_empty() || self.job_id(&job.name, &[]).0.labels.agrees_with(&job.labels);
+        agrees.then_some(&*section.settings)
+    }
+
+    /// The job that each section without a `*` names, whether or not it has run.
+    pub fn named_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.own_jobs.keys().filter(|name| !pattern::is_pattern(name)).map(|name| self.job_id(name, &[]).0)
+    }
+
+    /// The sections that hold for none of the jobs with these names.
+    pub fn unmatched_sections(&self, names: &[&str]) -> Vec<&str> {
+        let sections = self.own_jobs.keys().map(String::as_str);
+        sections.filter(|section| !names.iter().any(|name| pattern::matches(section, name))).collect()
+    }
+
+    /// What to say if a pattern matches `name` and yet does not hold for it.
+    pub fn conflict_of_sections(&self, name: &str) -> Option<String> {
+        let (chosen, _) = self.section_named(name)?;
+        let is_left_out = |other: &&String| pattern::matches(other, name) && !pattern::matches(other, chosen);
+        let other = self.patterns.iter().find(is_left_out)?;
+        Some(format!(
+            "the job `{name}` takes the section `{chosen}`, and not `{other}`, which matches it too; give it a section \
+             of its own, which takes both"
+        ))
     }
 }
 

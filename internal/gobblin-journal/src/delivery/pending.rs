@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use gobblin_core::model::{Event, State, ids};
+use gobblin_core::model::{Event, JobId, State, ids};
 use gobblin_core::support::sync::lock;
 
 use super::queue::EventQueue;
@@ -44,9 +44,9 @@ pub enum WantedTasks<'a> {
 /// They come in no order, and some may come twice. An event that was queued before this call and is
 /// not among them has been delivered, or was dropped or refused. So a caller that asks the
 /// destination *afterwards* misses nothing. Journals are only read, and those that cannot be are skipped.
-pub fn pending_events(root: &Path, destination: &str, job: &str, tasks: WantedTasks<'_>) -> Vec<Event> {
+pub fn pending_events(root: &Path, destination: &str, job: &JobId, tasks: WantedTasks<'_>) -> Vec<Event> {
     if let Some(flush) = BEFORE_READING.get() {
-        flush(job);
+        flush(&job.name);
     }
     let mut roots = BTreeSet::from([root.to_owned()]);
     let mut queues = Vec::new();
@@ -76,7 +76,7 @@ pub fn pending_events(root: &Path, destination: &str, job: &str, tasks: WantedTa
 
 struct Search<'a> {
     destination: &'a str,
-    job: &'a str,
+    job: &'a JobId,
     /// What the ids of the job's runs start with.
     id_prefix: String,
     tasks: WantedTasks<'a>,
@@ -86,7 +86,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn consider(&mut self, event: &Event) {
         let is_wanted = match event {
-            Event::Run(run) | Event::End(run, _) => &*run.name == self.job,
+            Event::Run(run) | Event::End(run, _) => run.job == *self.job,
             Event::Task(task) => {
                 let has_point = task.watermarks.high.is_some() || task.cursor.is_some();
                 let has_name = [WantedTasks::All, WantedTasks::Named(&task.name)].contains(&self.tasks);
@@ -122,7 +122,7 @@ impl Search<'_> {
         let Ok(manifest) = Manifest::read(disk, folder) else { return };
         let Some(&position) = manifest.positions.get(self.destination) else { return };
         // Looking for the names first spares most lines the parser.
-        let mut quoted = vec![serde_json::Value::from(self.job).to_string()];
+        let mut quoted = vec![serde_json::Value::from(&*self.job.name).to_string()];
         match self.tasks {
             WantedTasks::None => {}
             WantedTasks::Named(name) => quoted.push(serde_json::Value::from(name).to_string()),

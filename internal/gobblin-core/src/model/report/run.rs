@@ -38,7 +38,22 @@ pub fn without_tasks(run: Arc<RunRecord>) -> Report {
 impl Report {
     /// The job's name.
     pub fn job_name(&self) -> &str {
-        &self.run.name
+        &self.run.job.name
+    }
+
+    /// The labels that tell this copy of the job from others, in the order of their names.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.run.job.labels.iter()
+    }
+
+    /// The value of one label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.run.job.labels.get(key)
+    }
+
+    /// The piece of data that the run is for, such as a date.
+    pub fn partition(&self) -> Option<&str> {
+        self.run.partition.as_deref()
     }
 
     /// The run's id, `job_<name>_<number>`.
@@ -211,7 +226,7 @@ impl Report {
     /// Where the run's metric log is written, if it has one.
     pub fn metric_log(&self) -> Option<PathBuf> {
         let logs = self.run.settings.logs.as_ref()?;
-        logs.metrics.is_some().then(|| logs.metric_log(&self.run.name, &self.run.id))
+        logs.metrics.is_some().then(|| logs.metric_log(&self.run.job, &self.run.id))
     }
 
     /// How many tasks the run had. Retries do not add to it.
@@ -246,7 +261,7 @@ impl Serialize for Report {
         let run = &self.run;
         let progress = &run.progress;
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("job name", &run.name)?;
+        map.serialize_entry("job name", &run.job.name)?;
         map.serialize_entry("job id", &run.id)?;
         map.serialize_entry("job state", &run.state)?;
         serialize_times(&mut map, run.state, run.start_ms, progress.duration_ms)?;
@@ -282,6 +297,8 @@ impl Serialize for Report {
         map.serialize_entry("backfill", &self.is_backfill())?;
         map.serialize_entry("replaced workers", &self.replaced_workers())?;
         map.serialize_entry("confirmed", &self.is_confirmed())?;
+        map.serialize_entry("labels", &run.job.labels)?;
+        map.serialize_entry("partition", &run.partition)?;
         map.end()
     }
 }

@@ -193,6 +193,14 @@ impl Secrets {
         fit(identity::tagged(&masked, &identity).into(), NAME_LIMIT)
     }
 
+    /// The value of the label `key`, as it is stored. Like a name, it stays apart from any other.
+    pub fn label<'a>(&self, key: &str, value: &'a str) -> Cow<'a, str> {
+        if is_secret_key(key) && !value.is_empty() && identity::untagged(value) != Some(MASK) {
+            return identity::tagged(MASK, value).into();
+        }
+        self.name(value)
+    }
+
     /// The name of a counter or the key of a property, as it is stored. It is no identity, so any long secret is masked.
     pub fn key<'a>(&self, key: &'a str) -> Cow<'a, str> {
         let mut found = self.in_name(key);

@@ -1,0 +1,5 @@
+-- A job's labels, as a JSON object in ASCII. It is NULL if there are none. `job_key` stands for the name with the labels.
+
+ALTER TABLE gobblin_otel_jobs ADD COLUMN labels TEXT;
+
+ALTER TABLE gobblin_otel_runs ADD COLUMN labels TEXT;
