@@ -320,12 +320,13 @@ impl Message {
             value: show(value),
             usual: self.notice.usual.map(of).map(show),
         };
-        let mut facts = vec![
-            figure("Records", run.progress.counts.records, |usual| usual.records, text::grouped),
-            figure("Bytes", run.progress.counts.bytes, |usual| usual.bytes, text::size),
-            figure("Duration", run.progress.duration_ms, |usual| usual.duration_ms, text::milliseconds),
-        ];
-        facts.extend(stage_facts(run));
+        let mut records = figure("Records", run.progress.counts.records, |usual| usual.records, text::grouped);
+        records.value += &run.progress.sum_note(|counts| counts.records);
+        let mut bytes = figure("Bytes", run.progress.counts.bytes, |usual| usual.bytes, text::size);
+        bytes.value += &run.progress.sum_note(|counts| counts.bytes);
+        let duration = figure("Duration", run.progress.duration_ms, |usual| usual.duration_ms, text::milliseconds);
+        let mut facts = stage_facts(run);
+        facts.extend([records, bytes, duration]);
         facts.extend([
             plain("Tasks", run.progress.task_outcomes()),
             plain("Started", time(run.start_ms)),

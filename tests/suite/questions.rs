@@ -51,11 +51,16 @@ fn diff_says_what_has_changed_since_the_last_good_run(database: &Database) {
     );
     let tasks = |key: &str| each(&diff[key]["tasks"], &["stage name", "task name"]).join(" ");
     assert_eq!(
-        ["failed tasks", "new tasks", "gone tasks"].map(tasks),
-        ["null|part-3", "load|part null|part-3", "check|part"]
+        ["failed tasks", "smaller tasks", "new tasks", "gone tasks", "unstarted tasks"].map(tasks),
+        ["null|part-3", "extract|part", "load|part null|part-3", "", "check|part"]
     );
     assert!(tasks("slower tasks").starts_with("null|part-0"));
-    assert_has(sandbox.gobblin(&["diff", id_of(&bad)]).code(0).stdout, "116 → 91  -25 (-21.6%)");
+    let printed = sandbox.gobblin(&["diff", id_of(&bad)]).code(0).stdout;
+    for part in
+        ["The stage \"extract\" has 70 records against 100", "SUCCESSFUL → (not started)", "116 → 91  -25 (-21.6%)"]
+    {
+        assert_has(&printed, part);
+    }
     assert_has(sandbox.gobblin(&["diff", id_of(&good), id_of(&good)]).code(0).stdout, "Nothing differs");
 
     let (_server, url) = serve(sandbox);
@@ -151,6 +156,30 @@ fn csv_has_the_chosen_columns_and_no_formula() {
     assert_eq!(get(&format!("{url}/api/runs?format=csv")).ok(), sandbox.gobblin(&["runs", "--csv"]).stdout);
 }
 
+#[test]
+fn csv_has_every_run_unless_it_is_given_a_limit() {
+    let database = Database::new(Kind::Sqlite);
+    let sandbox = &database.sandbox;
+    sandbox.run(&["tasks=1", "counter=rare"]).quiet();
+    sandbox.run(&["tasks=0"]).quiet();
+    let copied = "job_key, job_name, state, lost, start_ms, duration_ms, last_sequence, records, bytes, tasks, succeeded_tasks, \
+        failed_tasks, cancelled_tasks, peak_memory, cpu_ms, host, pid, detail, order_key";
+    // The copies share one place in the order, so the chunks meet among equals.
+    database.execute(&format!(
+        "INSERT INTO gobblin_otel_runs (id, {copied}) WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < 2100)
+         SELECT 'copy-' || n, {copied} FROM copies, gobblin_otel_runs WHERE run_key = 2"
+    ));
+    let printed = sandbox.gobblin(&["runs", "--csv", "--columns", "id,rare"]).quiet().stdout;
+    let lines: std::collections::HashSet<_> = printed.lines().collect();
+    assert_eq!((printed.lines().count(), lines.len()), (2103, 2103));
+    assert!(printed.starts_with("\u{feff}\"id\",\"rare\"\n") && printed.ends_with(",1\n"));
+    let (_server, url) = serve(sandbox);
+    assert_eq!(get(&format!("{url}/api/runs?format=csv&since=30d&columns=id,rare")).ok(), printed);
+    assert_eq!(get(&format!("{url}/api/runs?format=csv&limit=5")).ok().lines().count(), 6);
+    assert_eq!(get(&format!("{url}/api/runs?format=csv&job=x")).status, 404);
+    assert_has(sandbox.gobblin(&["runs", "--csv", "--limit", "5"]).code(0).stderr, "more runs than these 5");
+}
+
 fn tasks_are_searched_filtered_and_sorted(database: &Database) {
     let sandbox = &database.sandbox;
     let report = sandbox
@@ -172,6 +201,7 @@ fn tasks_are_searched_filtered_and_sorted(database: &Database) {
         format!("{} of {}", each(&found["tasks"], &["task name"]).join(" "), found["total"])
     };
     assert_eq!(found("q=TACHE-1&sort=start"), "Tâche-1 Tâche-10 Tâche-11 of 3");
+    assert_eq!([found("q=Load/pa"), found("sort=name&order=desc&limit=2")], ["part of 1", "part Tâche-9 of 13"]);
     assert_eq!(found("sort=start&order=desc&limit=2"), "part Tâche-11 of 13");
     assert_eq!(found("state=failed&sort=start&offset=1"), "Tâche-10 Tâche-11 of 3");
     assert_eq!(found(&format!("stage=load&host={}", report["host"].as_str().unwrap())), "part of 1");

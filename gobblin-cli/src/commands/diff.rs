@@ -8,7 +8,7 @@ use gobblin_core::support::text;
 use super::Verdict;
 use super::choice::LabelOptions;
 use crate::context::Context;
-use crate::present::diff::{Diff, NO_GOOD_RUN, Outcome, PARTIAL};
+use crate::present::diff::{Diff, Difference, NO_GOOD_RUN, Outcome, PARTIAL, Section, TaskList};
 use crate::present::display::{self, FAINT, style_of};
 use crate::present::table::{Cell, Table};
 
@@ -58,26 +58,17 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         table.row([Cell::styled(FAINT, label), Cell::from(&run.id), state, display::time(run.start_ms).into()]);
     }
     table.write(&mut out)?;
-    for (title, differences) in diff.sections() {
-        let mut table = Table::list();
-        for difference in differences {
-            let [before, after] = [&difference.before, &difference.after].map(|side| side.shown());
-            let sides = format!("{} → {}", text::clip(&before, 300), text::clip(&after, 300));
-            table.row([
-                Cell::styled(FAINT, difference.label()),
-                Cell::from(sides).then(FAINT, format!("  {}", difference.change())),
-            ]);
-        }
-        table.write_section(&mut out, title)?;
+    if !diff.summary.is_empty() {
+        writeln!(out)?;
     }
-    for (title, list) in diff.task_lists() {
-        let mut table = Table::new(["TASK", "BEFORE", "AFTER"]).indented();
-        for task in &list.tasks {
-            let [before, after] =
-                [&task.before, &task.after].map(|side| side.as_ref().map_or("-".into(), Outcome::shown));
-            table.row([task.full_name(), before, after].map(Cell::from));
+    for finding in &diff.summary {
+        writeln!(out, "  {}", text::printable(finding))?;
+    }
+    for (title, section) in diff.sections() {
+        match section {
+            Section::Differences(differences) => difference_table(&differences).write_section(&mut out, title)?,
+            Section::Tasks(list) => task_table(list).write_section(&mut out, &format!("{title} ({})", list.share()))?,
         }
-        table.write_section(&mut out, &format!("{title} ({})", list.share()))?;
     }
     if diff.is_partial {
         writeln!(out, "\n{PARTIAL}")?;
@@ -86,4 +77,26 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     }
     out.flush()?;
     Ok(Verdict::Fine)
+}
+
+fn difference_table(differences: &[&Difference]) -> Table {
+    let mut table = Table::list();
+    for difference in differences {
+        let [before, after] = [&difference.before, &difference.after].map(|side| side.shown());
+        let sides = format!("{} → {}", text::clip(&before, 300), text::clip(&after, 300));
+        table.row([
+            Cell::styled(FAINT, difference.label()),
+            Cell::from(sides).then(FAINT, format!("  {}", difference.change())),
+        ]);
+    }
+    table
+}
+
+fn task_table(list: &TaskList) -> Table {
+    let mut table = Table::new(["TASK", "BEFORE", "AFTER"]).indented();
+    for task in &list.tasks {
+        let [before, after] = [&task.before, &task.after].map(|side| side.as_ref().map_or("-".into(), Outcome::shown));
+        table.row([task.full_name(), before, after].map(Cell::from));
+    }
+    table
 }

@@ -5,15 +5,19 @@ use std::sync::Arc;
 
 use gobblin_core::model::{RunRecord, State, report};
 use gobblin_core::support::text;
-use gobblin_history::{RunFilter, RunPage};
+use gobblin_history::{RunFilter, RunPage, Store};
 
 use super::Verdict;
 use super::choice::{LabelOptions, require_job};
 use crate::context::Context;
 use crate::present::columns::{CSV_COLUMNS, Columns};
 use crate::present::display::{self, style_of};
-use crate::present::filters;
+use crate::present::run_stream::RunStream;
+use crate::present::stream::TextStream;
 use crate::present::table::{Cell, Table};
+use crate::present::{csv, filters};
+
+const DEFAULT_RUNS: u32 = 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -25,7 +29,7 @@ pub struct Options {
     #[arg(long, value_parser = filters::run_state)]
     state: Option<State>,
     /// Only runs that started since then: 7d, 2026-03-01, or 2026-03-01T08:00
-    #[arg(long, value_parser = filters::time, value_name = "WHEN")]
+    #[arg(long, value_parser = filters::since, value_name = "WHEN")]
     since: Option<i64>,
     /// Only runs that started before then
     #[arg(long, value_parser = filters::time, value_name = "WHEN")]
@@ -36,9 +40,9 @@ pub struct Options {
     /// The columns: keys of the report, properties and counters, such as start_time,records,region
     #[arg(long, value_name = "NAME,...")]
     columns: Option<String>,
-    /// The most runs to list
-    #[arg(long, default_value_t = 20)]
-    limit: u32,
+    /// The most runs to list [default: 20, or all in CSV]
+    #[arg(long)]
+    limit: Option<u32>,
     /// Print JSON: an array of reports without their tasks
     #[arg(long)]
     json: bool,
@@ -51,25 +55,28 @@ pub fn run(context: &Context, options: Options) -> anyhow::Result<Verdict> {
     let Options { job, labels, state, since, until, properties, columns, limit, json, csv } = options;
     let mut store = context.reader();
     let jobs = labels.filter(context, job.as_deref());
+    let is_streamed = csv && limit.is_none();
+    let limit = limit.unwrap_or(DEFAULT_RUNS);
     let filter = RunFilter { jobs, state, since_ms: since, until_ms: until, properties, after: None, limit };
+    if is_streamed {
+        return print_all(context, &mut store, filter, columns.as_deref().unwrap_or(CSV_COLUMNS));
+    }
     let RunPage { runs, has_more } = store.page_of_runs(&filter)?;
     if runs.is_empty() {
         require_job(&mut store, &filter.jobs, "job")?;
     }
     let columns = columns.as_deref().or(csv.then_some(CSV_COLUMNS)).map(|names| Columns::new(names, &runs));
-    for name in columns.iter().flat_map(Columns::unknown) {
-        context.diagnostics.warn(format_args!(
-            "the column `{name}` is empty: it is no key of a report, and no property or counter of these runs"
-        ));
+    if let Some(columns) = &columns {
+        warn_of_unknown(context, columns);
     }
     match columns {
-        Some(columns) if csv => columns.write_csv(&mut std::io::stdout().lock())?,
-        Some(columns) if json => display::print_json(&columns.to_json())?,
+        Some(columns) if csv => std::io::stdout().write_all(csv::file(columns.csv(&runs)?).as_bytes())?,
+        Some(columns) if json => display::print_json(&columns.to_json(&runs))?,
         None if json => display::print_json(&Vec::from_iter(runs.iter().cloned().map(report::without_tasks)))?,
         _ if runs.is_empty() && !has_more => {
             writeln!(std::io::stdout(), "No such runs in {}.", text::printable(&store.address().to_string()))?;
         }
-        Some(columns) => print_columns(&columns)?,
+        Some(columns) => print_columns(&columns, &runs)?,
         None => print_table(&runs)?,
     }
     if has_more {
@@ -77,6 +84,24 @@ pub fn run(context: &Context, options: Options) -> anyhow::Result<Verdict> {
         writeln!(std::io::stderr(), "There are more runs than these {limit}; raise --limit to list them.")?;
     }
     Ok(Verdict::Fine)
+}
+
+fn print_all(context: &Context, store: &mut Store, filter: RunFilter, columns: &str) -> anyhow::Result<Verdict> {
+    require_job(store, &filter.jobs, "job")?;
+    let mut runs = RunStream::new(filter, columns);
+    while !runs.is_finished() {
+        std::io::stdout().write_all(runs.next_chunk(store)?.as_bytes())?;
+    }
+    warn_of_unknown(context, &runs.columns);
+    Ok(Verdict::Fine)
+}
+
+fn warn_of_unknown(context: &Context, columns: &Columns) {
+    for name in columns.unknown() {
+        context.diagnostics.warn(format_args!(
+            "the column `{name}` is empty: it is no key of a report, and no property or counter of these runs"
+        ));
+    }
 }
 
 fn print_table(runs: &[Arc<RunRecord>]) -> std::io::Result<()> {
@@ -102,10 +127,10 @@ fn print_table(runs: &[Arc<RunRecord>]) -> std::io::Result<()> {
     out.flush()
 }
 
-fn print_columns(columns: &Columns<'_>) -> std::io::Result<()> {
+fn print_columns(columns: &Columns, runs: &[Arc<RunRecord>]) -> std::io::Result<()> {
     let mut out = display::stdout();
     let mut table = Table::new(columns.names());
-    for cells in columns.cells() {
+    for cells in columns.cells(runs) {
         table.row(
             cells.into_iter().map(|(text, is_figure)| if is_figure { Cell::figure(text) } else { Cell::from(text) }),
         );

@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::present::display::{self, BAD, FAINT, HEADING, WARNING, style_of};
 use crate::present::report_stream::{Layout, ReportStream};
 use crate::present::stragglers::Stragglers;
+use crate::present::stream::TextStream;
 use crate::present::table::{Cell, Table};
 use crate::present::{facts, log, stages};
 
@@ -91,7 +92,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     write_failures(&mut out, &failures)?;
     write_log(&mut out, &explanation)?;
     if let Some((running, stragglers)) = running {
-        write_tasks(&mut out, "Tasks that are running", run, &running.tasks, running.total, Some(stragglers))?;
+        write_tasks(&mut out, "Tasks that are running", run, &running.tasks, running.total, Some(&stragglers))?;
     }
     write_earlier_attempts(&mut out, &retried)?;
     write_warnings(&mut out, run)?;
@@ -203,7 +204,7 @@ fn write_tasks(
     run: &RunRecord,
     tasks: &[Arc<TaskRecord>],
     total: u64,
-    stragglers: Option<Stragglers>,
+    stragglers: Option<&Stragglers>,
 ) -> io::Result<()> {
     let mut table = Table::new(["STATE", "DURATION", "RECORDS", "TASK"]).indented();
     for task in tasks {
@@ -211,7 +212,7 @@ fn write_tasks(
         if task.attempt > 1 {
             text += &format!(" (attempt {})", task.attempt);
         }
-        if stragglers.is_some_and(|stragglers| stragglers.include(task.duration_us)) {
+        if stragglers.is_some_and(|stragglers| stragglers.include(task.stage.as_deref(), task.duration_us)) {
             text += " (straggler)";
         }
         if task.error.is_some() {

@@ -1,13 +1,13 @@
 //! Chosen columns of a list of runs, for a table, CSV or JSON.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 
 use gobblin_core::model::{RunRecord, report};
 use gobblin_core::support::text;
 use serde_json::{Map, Value};
 
-use super::display;
+use super::{csv, display};
 
 pub const CSV_COLUMNS: &str = "job id,job name,job state,lost,start time,duration,tasks,records,bytes,host,exception";
 /// Short names for keys of the report. A property or a counter of such a name comes first.
@@ -77,40 +77,51 @@ impl Source {
     }
 }
 
-pub struct Columns<'a> {
-    columns: Vec<(&'a str, Source)>,
-    runs: &'a [Arc<RunRecord>],
+pub struct Columns {
+    columns: Vec<(String, Source)>,
+    has_seen_runs: bool,
 }
 
-impl<'a> Columns<'a> {
-    /// `names` are separated by commas. Each is a key of the report, or else a property, or else a counter.
-    pub fn new(names: &'a str, runs: &'a [Arc<RunRecord>]) -> Self {
-        let report = runs.first().map(report_of).unwrap_or_default();
+impl Columns {
+    /// `names` are separated by commas. Each is a key of the report, or else a property or a counter of `runs`.
+    pub fn new(names: &str, runs: &[Arc<RunRecord>]) -> Self {
         let names = names.split(',').map(str::trim).filter(|name| !name.is_empty());
-        Self { columns: names.map(|name| (name, Source::of(name, runs, &report))).collect(), runs }
+        let mut columns =
+            Self { columns: names.map(|name| (name.into(), Source::Unknown)).collect(), has_seen_runs: false };
+        columns.look_among(runs);
+        columns
+    }
+
+    /// Looks for the names that no run has had so far.
+    pub fn look_among(&mut self, runs: &[Arc<RunRecord>]) {
+        let Some(report) = runs.first().map(report_of) else { return };
+        self.has_seen_runs = true;
+        for (name, source) in self.columns.iter_mut().filter(|(_, source)| matches!(source, Source::Unknown)) {
+            *source = Source::of(name, runs, &report);
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.columns.iter().map(|(name, _)| *name)
+        self.columns.iter().map(|(name, _)| name.as_str())
     }
 
     /// The names that none of the runs has.
     pub fn unknown(&self) -> impl Iterator<Item = &str> {
-        let is_unknown = |source: &Source| matches!(source, Source::Unknown) && !self.runs.is_empty();
-        self.columns.iter().filter(move |(_, source)| is_unknown(source)).map(|(name, _)| *name)
+        let unknown = self.columns.iter().filter(|(_, source)| matches!(source, Source::Unknown) && self.has_seen_runs);
+        unknown.map(|(name, _)| name.as_str())
     }
 
-    pub fn to_json(&self) -> Vec<Map<String, Value>> {
+    pub fn to_json(&self, runs: &[Arc<RunRecord>]) -> Vec<Map<String, Value>> {
         let row =
-            |report: Value| self.columns.iter().map(|(name, source)| ((*name).into(), source.value(&report))).collect();
-        self.runs.iter().map(report_of).map(row).collect()
+            |report: Value| self.columns.iter().map(|(name, source)| (name.clone(), source.value(&report))).collect();
+        runs.iter().map(report_of).map(row).collect()
     }
 
     /// For each run, the text of each cell as people read it, and whether that is a figure.
-    pub fn cells(&self) -> impl Iterator<Item = Vec<(String, bool)>> {
-        self.runs.iter().map(|run| {
+    pub fn cells(&self, runs: &[Arc<RunRecord>]) -> impl Iterator<Item = Vec<(String, bool)>> {
+        runs.iter().map(|run| {
             let report = report_of(run);
-            let cell = |(_, source): &(&str, Source)| {
+            let cell = |(_, source): &(String, Source)| {
                 let value = source.value(&report);
                 match (source.key(), value.as_u64()) {
                     ("job state", _) => (display::state_of(run), false),
@@ -127,39 +138,16 @@ impl<'a> Columns<'a> {
         })
     }
 
-    pub fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {
-        let time = |epoch_ms| display::local(epoch_ms, "%Y-%m-%dT%H:%M:%S%.3f%:z");
-        let mut table = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
-        table.write_record(self.names().map(as_text))?;
-        for report in self.runs.iter().map(report_of) {
-            table.write_record(
-                self.columns.iter().map(|(_, source)| as_text(&source.plain_text(source.value(&report), time))),
-            )?;
-        }
-        let bytes = table.into_inner().map_err(csv::IntoInnerError::into_error)?;
-        // Without the mark, Excel takes UTF-8 for its locale's code page.
-        if !bytes.is_ascii() {
-            out.write_all("\u{feff}".as_bytes())?;
-        }
-        out.write_all(&bytes)
+    /// A line of CSV for each run.
+    pub fn csv_rows(&self, runs: &[Arc<RunRecord>]) -> io::Result<String> {
+        let row = |report: Value| {
+            Vec::from_iter(self.columns.iter().map(|(_, source)| source.plain_text(source.value(&report), csv::time)))
+        };
+        csv::lines(runs.iter().map(report_of).map(row))
     }
-}
 
-/// A cell that no spreadsheet takes for a formula, and no terminal for a command.
-fn as_text(cell: &str) -> String {
-    let cell = Vec::from_iter(display::lines(cell)).join("\n");
-    let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
-    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) && !is_number;
-    if is_formula { format!("'{cell}") } else { cell }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_cell_is_a_formula_and_numbers_stay_numbers() {
-        let cells = ["=1+1", "\t@SUM(A1)", "\r=1", "\n+A1", "-2+3", "-inf", "-1", "a=b"].map(as_text);
-        assert_eq!(cells, ["'=1+1", "'    @SUM(A1)", "\\r=1", "'\n+A1", "'-2+3", "'-inf", "-1", "a=b"]);
+    /// The names and those lines.
+    pub fn csv(&self, runs: &[Arc<RunRecord>]) -> io::Result<String> {
+        Ok(csv::lines([self.names()])? + &self.csv_rows(runs)?)
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gobblin_core::model::report::{self, Report, StageReport};
-use gobblin_core::model::{RunRecord, State};
+use gobblin_core::model::{Counts, RunRecord, State};
 use gobblin_core::support::text;
-use gobblin_history::{ChangedTasks, HistoryError, RunRef, Store, TaskOutcome};
+use gobblin_history::{ChangedTasks, HistoryError, MIN_SLOWDOWN_US, RunRef, Store, TaskOutcome};
 use serde::{Serialize, Serializer};
 
-use super::{display, facts};
+use super::{display, facts, findings};
 
 pub const NO_GOOD_RUN: &str = "No committed run of this job comes before this one";
 pub const PARTIAL: &str = "The history lacks tasks of these runs, so none is called new or gone.";
@@ -17,11 +17,15 @@ pub const PARTIAL: &str = "The history lacks tasks of these runs, so none is cal
 /// `gobblin exec` gives a stage these properties, which are never the same twice.
 const MEASUREMENTS: [&str; 2] = ["cpu.ms", "peak.memory"];
 
+const NOISE_MS: u64 = MIN_SLOWDOWN_US / 1000;
+
 type Show = fn(u64) -> String;
 
 /// What one of the runs has.
 pub enum Side {
     Missing,
+    /// A stage that the run has not come to.
+    NotStarted,
     Text(String),
     Number(u64, Show),
 }
@@ -47,6 +51,7 @@ impl Side {
     pub fn shown(&self) -> String {
         match self {
             Self::Missing => "(none)".into(),
+            Self::NotStarted => "(not started)".into(),
             Self::Text(text) => text.clone(),
             Self::Number(number, show) => show(*number),
         }
@@ -56,7 +61,7 @@ impl Side {
 impl Serialize for Side {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Missing => serializer.serialize_none(),
+            Self::Missing | Self::NotStarted => serializer.serialize_none(),
             Self::Text(text) => serializer.serialize_str(text),
             Self::Number(number, _) => serializer.serialize_u64(*number),
         }
@@ -70,15 +75,35 @@ pub struct Difference {
     name: String,
     pub before: Side,
     pub after: Side,
+    /// What follows its name.
+    #[serde(skip)]
+    note: &'static str,
+    /// Whether it is a measurement that differs no more than it does between any two runs.
+    #[serde(skip)]
+    is_small: bool,
 }
 
 impl Difference {
     fn of(name: &str, [before, after]: [Side; 2]) -> Option<Self> {
-        (!before.is_same(&after)).then(|| Self { stage: None, name: name.into(), before, after })
+        (!before.is_same(&after)).then(|| Self {
+            stage: None,
+            name: name.into(),
+            before,
+            after,
+            note: "",
+            is_small: false,
+        })
+    }
+
+    /// Marks it as small if it is under a quarter, or under `noise`.
+    fn measured(self, noise: u64) -> Self {
+        let (&Side::Number(before, _), &Side::Number(after, _)) = (&self.before, &self.after) else { return self };
+        Self { is_small: before.abs_diff(after) < noise.max(before / 4), ..self }
     }
 
     pub fn label(&self) -> String {
-        self.stage.as_ref().map_or(self.name.clone(), |stage| format!("{stage}: {}", self.name))
+        let stage = self.stage.as_ref().map(|stage| format!("{stage}: ")).unwrap_or_default();
+        format!("{stage}{}{}", self.name, self.note)
     }
 
     /// How much a figure has changed.
@@ -139,6 +164,16 @@ impl TaskDifference {
     pub fn full_name(&self) -> String {
         facts::full_name(self.stage.as_deref(), &self.name)
     }
+
+    /// It is empty unless both runs have the task, and their records differ.
+    pub fn change_in_records(&self) -> String {
+        match (&self.before, &self.after) {
+            (Some(before), Some(after)) if before.records != after.records => {
+                display::change(before.records, after.records, text::grouped)
+            }
+            _ => String::new(),
+        }
+    }
 }
 
 /// The tasks that have changed in one way.
@@ -169,24 +204,36 @@ impl TaskList {
     }
 }
 
+/// What lies under one title.
+pub enum Section<'a> {
+    Differences(Vec<&'a Difference>),
+    Tasks(&'a TaskList),
+}
+
 #[derive(Serialize)]
 pub struct Diff {
     #[serde(rename = "job id")]
     run_id: Arc<str>,
     #[serde(rename = "other job id")]
     other_id: Arc<str>,
+    /// What matters most, in sentences.
+    pub summary: Vec<String>,
     figures: Vec<Difference>,
     stages: Vec<Difference>,
     counters: Vec<Difference>,
     properties: Vec<Difference>,
     #[serde(rename = "failed tasks")]
     failed: TaskList,
+    #[serde(rename = "smaller tasks")]
+    smaller: TaskList,
     #[serde(rename = "slower tasks")]
     slower: TaskList,
     #[serde(rename = "new tasks")]
     new: TaskList,
     #[serde(rename = "gone tasks")]
     gone: TaskList,
+    #[serde(rename = "unstarted tasks")]
+    unstarted: TaskList,
     #[serde(rename = "partial")]
     pub is_partial: bool,
 }
@@ -202,6 +249,7 @@ impl Diff {
         Ok(Self {
             run_id: run.record().id.clone(),
             other_id: other.record().id.clone(),
+            summary: findings::of(other.record(), run.record(), &tasks),
             figures: figures([other.record(), run.record()]),
             stages: stages(reports),
             counters: counters
@@ -211,37 +259,43 @@ impl Diff {
                 .filter_map(|key| Difference::of(key, reports.map(|run| Side::text(run.property(key)))))
                 .collect(),
             failed: tasks.failed.into(),
+            smaller: tasks.smaller.into(),
             slower: tasks.slower.into(),
             new: tasks.new.into(),
             gone: tasks.gone.into(),
+            unstarted: tasks.unstarted.into(),
             is_partial: tasks.is_partial,
         })
     }
 
-    /// Its differences, under their titles.
-    pub fn sections(&self) -> impl Iterator<Item = (&'static str, &Vec<Difference>)> {
-        let all = [
-            ("Figures", &self.figures),
-            ("Stages", &self.stages),
-            ("Counters", &self.counters),
-            ("Properties", &self.properties),
+    /// All that differs under its titles, the gravest first.
+    pub fn sections(&self) -> Vec<(&'static str, Section<'_>)> {
+        fn notable(differences: &[Difference]) -> Section<'_> {
+            Section::Differences(differences.iter().filter(|difference| !difference.is_small).collect())
+        }
+        let small = self.figures.iter().chain(&self.stages).filter(|difference| difference.is_small);
+        let mut sections = vec![
+            ("Tasks that did not succeed", Section::Tasks(&self.failed)),
+            ("Tasks with fewer records", Section::Tasks(&self.smaller)),
+            ("Tasks that are gone", Section::Tasks(&self.gone)),
+            ("Stages", notable(&self.stages)),
+            ("Properties", notable(&self.properties)),
+            ("Counters", notable(&self.counters)),
+            ("Much slower tasks", Section::Tasks(&self.slower)),
+            ("Figures", notable(&self.figures)),
+            ("New tasks", Section::Tasks(&self.new)),
+            ("Tasks that have not started", Section::Tasks(&self.unstarted)),
+            ("Small changes", Section::Differences(small.collect())),
         ];
-        all.into_iter().filter(|(_, differences)| !differences.is_empty())
-    }
-
-    /// Its tasks, under their titles.
-    pub fn task_lists(&self) -> impl Iterator<Item = (&'static str, &TaskList)> {
-        let all = [
-            ("Tasks that did not succeed", &self.failed),
-            ("Much slower tasks", &self.slower),
-            ("New tasks", &self.new),
-            ("Tasks that are gone", &self.gone),
-        ];
-        all.into_iter().filter(|(_, list)| list.count > 0)
+        sections.retain(|(_, section)| match section {
+            Section::Differences(differences) => !differences.is_empty(),
+            Section::Tasks(list) => list.count > 0,
+        });
+        sections
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sections().count() + self.task_lists().count() == 0
+        self.sections().is_empty()
     }
 }
 
@@ -256,6 +310,11 @@ fn names<'a, T, I: IntoIterator<Item = &'a str>>(
 fn figures(runs: [&Arc<RunRecord>; 2]) -> Vec<Difference> {
     let of = |name, side: fn(&RunRecord) -> Side| Difference::of(name, runs.map(|run| side(run)));
     let is_visible = |difference: &Difference| difference.before.shown() != difference.after.shown();
+    let timed = |difference: Difference| difference.measured(NOISE_MS);
+    let summed = |figure: fn(&Counts) -> u64| {
+        let is_sum = runs.iter().any(|run| !run.progress.summed_stages(figure).is_empty());
+        move |difference| Difference { note: if is_sum { ", the sum of the stages" } else { "" }, ..difference }
+    };
     let differences = [
         of("job name", |run| Side::Text(run.job.to_string())),
         of("partition", |run| {
@@ -266,9 +325,9 @@ fn figures(runs: [&Arc<RunRecord>; 2]) -> Vec<Difference> {
             run.error.as_deref().map_or(Side::Missing, |error| Side::Text(display::headline(Some(error))))
         }),
         of("host", |run| Side::Text(run.host.clone())),
-        of("duration", |run| Side::Number(run.progress.duration_ms, text::milliseconds)),
-        of("records", |run| Side::count(run.progress.counts.records)),
-        of("bytes", |run| Side::Number(run.progress.counts.bytes, text::size)),
+        of("duration", |run| Side::Number(run.progress.duration_ms, text::milliseconds)).map(timed),
+        of("records", |run| Side::count(run.progress.counts.records)).map(summed(|counts| counts.records)),
+        of("bytes", |run| Side::Number(run.progress.counts.bytes, text::size)).map(summed(|counts| counts.bytes)),
         of("tasks", |run| Side::count(run.progress.tasks.started)),
         of("failed tasks", |run| Side::count(run.progress.tasks.failed)),
         of("cancelled tasks", |run| Side::count(run.progress.tasks.cancelled)),
@@ -276,8 +335,10 @@ fn figures(runs: [&Arc<RunRecord>; 2]) -> Vec<Difference> {
         of("warnings", |run| {
             Side::count(run.warnings.iter().map(|logged| logged.count).sum::<u64>() + run.warnings_omitted)
         }),
-        of("peak memory", |run| Side::Number(run.progress.usage.peak_memory, text::size)).filter(is_visible),
-        of("cpu time", |run| Side::Number(run.progress.usage.cpu_ms, text::milliseconds)),
+        of("peak memory", |run| Side::Number(run.progress.usage.peak_memory, text::size))
+            .filter(is_visible)
+            .map(|difference| difference.measured(0)),
+        of("cpu time", |run| Side::Number(run.progress.usage.cpu_ms, text::milliseconds)).map(timed),
     ];
     differences.into_iter().flatten().collect()
 }
@@ -289,14 +350,20 @@ fn stages(reports: [&Report; 2]) -> Vec<Difference> {
     for name in after.stages().iter().chain(gone).map(StageReport::name) {
         let sides = reports.map(|run| run.stage(name));
         let of = |key, side: &dyn Fn(&StageReport) -> Side| {
-            Difference::of(key, sides.map(|stage| stage.map_or(Side::Missing, side)))
+            let of_run = |run: &Report| match run.stage(name) {
+                Some(stage) => side(stage),
+                None if run.state() == State::Committed => Side::Missing,
+                None => Side::NotStarted,
+            };
+            Difference::of(key, reports.map(of_run))
         };
         // A stage that succeeded is the same whether or not its run went on to commit.
         let state = |stage: &StageReport| if stage.state().is_success() { State::Successful } else { stage.state() };
         let mut of_stage = vec![of("state", &|stage| Side::Text(state(stage).to_string()))];
         if let [Some(before), Some(after)] = sides {
             of_stage.extend([
-                of("duration", &|stage| Side::Number(stage.duration().as_millis() as u64, text::milliseconds)),
+                of("duration", &|stage| Side::Number(stage.duration().as_millis() as u64, text::milliseconds))
+                    .map(|difference| difference.measured(NOISE_MS)),
                 of("records", &|stage| Side::count(stage.records())),
                 of("bytes", &|stage| Side::Number(stage.bytes(), text::size)),
                 of("tasks", &|stage| Side::count(stage.task_count())),

@@ -52,8 +52,10 @@ pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
         };
         facts.push(("Awaiting", awaited));
     }
-    facts.push(("Records", amount(counts.records, expected.records, text::grouped, records_a_second(&run.progress))));
-    facts.push(("Bytes", amount(counts.bytes, expected.bytes, text::size, bytes_a_second(&run.progress))));
+    let records = amount(counts.records, expected.records, text::grouped, records_a_second(&run.progress));
+    facts.push(("Records", records + &run.progress.sum_note(|counts| counts.records)));
+    let bytes = amount(counts.bytes, expected.bytes, text::size, bytes_a_second(&run.progress));
+    facts.push(("Bytes", bytes + &run.progress.sum_note(|counts| counts.bytes)));
     if let (Some(stage), Some([records, _])) = (&run.settings.records_from, run.progress.all_work) {
         facts.push(("Counted in", format!("the stage {stage}; all work had {}", text::counted(records, "record"))));
     }

@@ -31,6 +31,11 @@ pub fn time(text: &str) -> Result<i64, String> {
     Err("write a duration such as 7d or 12h, a date such as 2026-03-01, or a time such as 2026-03-01T08:00".into())
 }
 
+/// As [`time`], with `all` for a time before every run.
+pub fn since(text: &str) -> Result<i64, String> {
+    if text == "all" { Ok(i64::MIN + 1) } else { time(text) }
+}
+
 /// Parses `KEY=VALUE`, and shortens each as it would have been when it was stored.
 pub fn property(pair: &str) -> Result<(String, String), String> {
     match pair.split_once('=') {

@@ -82,9 +82,8 @@ pub fn to_json(
 ) -> Result<Vec<JobJson>, HistoryError> {
     let mut summaries = store.jobs(filter)?;
     summaries.retain(|job| selection.takes(attention, &job.id));
-    let last_ids: Vec<_> = summaries.iter().map(|job| job.last.id.as_str()).collect();
-    let mut last_runs: HashMap<_, _> =
-        store.runs_with_ids(&last_ids)?.into_iter().map(|run| (run.job.clone(), run)).collect();
+    let whole = store.whole_runs(&Vec::from_iter(summaries.iter().map(|job| &job.last)))?;
+    let mut last_runs: HashMap<_, _> = whole.iter().map(|run| (&*run.record().id, run.record().clone())).collect();
     let without_runs = |name: &JobId| {
         let status = attention.jobs.get(name);
         JobJson {
@@ -101,7 +100,7 @@ pub fn to_json(
     let mut jobs = Vec::new();
     for job in summaries {
         // The run may have been pruned since the summary was read.
-        let Some(last) = last_runs.remove(&job.id) else { continue };
+        let Some(last) = last_runs.remove(job.last.id.as_str()) else { continue };
         let json = without_runs(&job.id);
         jobs.push(JobJson {
             state: json.state.or(Some(last.state)),

@@ -4,24 +4,16 @@
 //! is written, so the text of a stream that fails is never valid JSON.
 
 use gobblin_core::model::report;
-use gobblin_history::{HistoryError, RunRef, Store};
+use gobblin_history::{RunRef, Store};
 use serde::Serialize;
 use serde_json::{Map, Value};
+
+use super::stream::{StreamError, TextStream};
 
 const TASKS_KEY: &str = "task states";
 const OMITTED_KEY: &str = "omitted tasks";
 /// The size of tasks is unknown at first, so the first query asks for few.
 const FIRST_PAGE: usize = 64;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StreamError {
-    #[error(transparent)]
-    History(#[from] HistoryError),
-    #[error("cannot write the report as JSON")]
-    Json(#[from] serde_json::Error),
-    #[error("the run was pruned while its report was being read")]
-    Pruned,
-}
 
 /// How the JSON is laid out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,42 +48,6 @@ impl ReportStream {
             listed: 0,
             is_finished: false,
         }
-    }
-
-    /// Whether the last chunk has been given.
-    pub fn is_finished(&self) -> bool {
-        self.is_finished
-    }
-
-    /// Reads one page of tasks, and returns the next part of the text.
-    pub fn next_chunk(&mut self, store: &mut Store) -> Result<String, StreamError> {
-        let tasks = store.tasks_after(&self.run, self.last_number, self.page_size)?.ok_or(StreamError::Pruned)?;
-        let mut chunk = String::new();
-        if self.tail.is_none() {
-            self.write_head(&mut chunk)?;
-        }
-        let page = report::with_tasks(self.run.record().clone(), tasks.iter().cloned());
-        for (written, (task, record)) in page.tasks().iter().zip(&tasks).enumerate() {
-            if self.listed > 0 {
-                chunk.push(',');
-            }
-            self.start_line(&mut chunk, 2);
-            self.write_value(&mut chunk, task, 2)?;
-            self.last_number = Some(record.number);
-            self.listed += 1;
-            if chunk.len() >= self.chunk_size {
-                // The tasks that did not fit are read again.
-                self.page_size = written + 1;
-                return Ok(chunk);
-            }
-        }
-        if tasks.len() < self.page_size {
-            self.write_tail(&mut chunk)?;
-            self.is_finished = true;
-        } else {
-            self.page_size = self.page_size.saturating_mul(self.chunk_size) / chunk.len();
-        }
-        Ok(chunk)
     }
 
     /// Writes the report up to the opening bracket of its tasks, and keeps its other keys for later.
@@ -155,5 +111,42 @@ impl ReportStream {
             chunk.push('\n');
             chunk.extend(std::iter::repeat_n(' ', 2 * depth));
         }
+    }
+}
+
+impl TextStream for ReportStream {
+    fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// Reads one page of tasks, and returns the next part of the text.
+    fn next_chunk(&mut self, store: &mut Store) -> Result<String, StreamError> {
+        let tasks = store.tasks_after(&self.run, self.last_number, self.page_size)?.ok_or(StreamError::Pruned)?;
+        let mut chunk = String::new();
+        if self.tail.is_none() {
+            self.write_head(&mut chunk)?;
+        }
+        let page = report::with_tasks(self.run.record().clone(), tasks.iter().cloned());
+        for (written, (task, record)) in page.tasks().iter().zip(&tasks).enumerate() {
+            if self.listed > 0 {
+                chunk.push(',');
+            }
+            self.start_line(&mut chunk, 2);
+            self.write_value(&mut chunk, task, 2)?;
+            self.last_number = Some(record.number);
+            self.listed += 1;
+            if chunk.len() >= self.chunk_size {
+                // The tasks that did not fit are read again.
+                self.page_size = written + 1;
+                return Ok(chunk);
+            }
+        }
+        if tasks.len() < self.page_size {
+            self.write_tail(&mut chunk)?;
+            self.is_finished = true;
+        } else {
+            self.page_size = self.page_size.saturating_mul(self.chunk_size) / chunk.len();
+        }
+        Ok(chunk)
     }
 }

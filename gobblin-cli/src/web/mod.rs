@@ -14,6 +14,7 @@ mod replies;
 mod run;
 mod site;
 mod stats;
+mod streaming;
 mod task_search;
 mod urls;
 mod widgets;

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use gobblin_core::support::text;
 use gobblin_history::HistoryError;
 
-use crate::present::report_stream::StreamError;
+use crate::present::stream::StreamError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
@@ -53,7 +53,7 @@ impl From<StreamError> for Problem {
     fn from(error: StreamError) -> Self {
         match error {
             StreamError::History(error) => error.into(),
-            StreamError::Json(_) => Self::internal(error),
+            StreamError::Json(_) | StreamError::Csv(_) => Self::internal(error),
             StreamError::Pruned => Self { status: StatusCode::NOT_FOUND, cause: error.to_string() },
         }
     }

@@ -22,7 +22,7 @@ use crate::present::attention::Attention;
 pub enum Queue {
     /// Pages and lists.
     Queries,
-    /// One chunk of a run's report.
+    /// One chunk of a run's report, or of another download.
     Reports,
     Metrics,
 }

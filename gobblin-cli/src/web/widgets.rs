@@ -100,11 +100,24 @@ pub fn pairs<'a>(title: &str, pairs: impl IntoIterator<Item = (&'a str, String)>
     }
 }
 
-/// Large figures, each with a label and a note.
-pub fn tiles(tiles: &[(&str, String, String)]) -> Markup {
+/// A large figure.
+pub struct Tile {
+    pub id: String,
+    pub label: String,
+    pub value: String,
+    pub note: String,
+}
+
+impl Tile {
+    pub fn new(label: &str, value: String, note: String) -> Self {
+        Self { id: label.to_lowercase().replace(' ', "-"), label: label.into(), value, note }
+    }
+}
+
+pub fn tiles(tiles: &[Tile]) -> Markup {
     html! {
-        dl.tiles #tiles { @for (label, value, note) in tiles {
-            div { dt { (label) } dd.value id={ "total-" (label.to_lowercase()) } { (value) } dd.faint { (phrases(note)) } }
+        dl.tiles #tiles { @for Tile { id, label, value, note } in tiles {
+            div { dt.text { (label) } dd.value id={ "total-" (id) } { (value) } dd.faint { (phrases(note)) } }
         } }
     }
 }

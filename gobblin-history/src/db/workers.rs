@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_core::model::{
-    AttemptRecord, MAX_EARLIER_ATTEMPTS, RunRecord, ShardAttempt, StepAttempt, TaskRecord, Workers,
+    AttemptRecord, MAX_EARLIER_ATTEMPTS, RunRecord, ShardAttempt, State, StepAttempt, TaskRecord, Workers,
 };
+use gobblin_core::support::text;
 
 use crate::db::rows::{SILENT, from_json, has_passed, list_to_json, ordinal_of, parse_json, signed, to_json};
 use crate::db::schema::workers;
@@ -185,7 +186,7 @@ fn earlier_attempts<'a>(
     db: &mut Db,
     run_key: i64,
     counted: impl Iterator<Item = &'a StoredWorker>,
-) -> Result<HashMap<i64, Vec<AttemptRecord>>> {
+) -> Result<HashMap<i64, Vec<RunRecord>>> {
     let keys: BTreeSet<_> = counted.filter_map(StoredWorker::work_key).collect();
     let mut requests = Vec::new();
     for keys in Vec::from_iter(keys).chunks(1000) {
@@ -199,7 +200,7 @@ fn earlier_attempts<'a>(
     let mut attempts = HashMap::<_, Vec<_>>::new();
     for request in requests {
         for (key, row) in db.rows(request)? {
-            StoredWorker::read(row)?.record.as_earlier_attempt().add_to(attempts.entry(key).or_default());
+            attempts.entry(key).or_default().push(StoredWorker::read(row)?.record);
         }
     }
     Ok(attempts)
@@ -237,16 +238,29 @@ pub(crate) fn complete(db: &mut Db, run_key: i64, sum: Option<&Workers>, tasks: 
         for (key, value) in placement.chain([(&"host".to_owned(), &record.host)]) {
             task.properties.entry(key.clone()).or_insert_with(|| value.clone());
         }
-        for attempt in worker.work_key().and_then(|key| earlier.get(&key)).into_iter().flatten() {
-            of_task(attempt, task).add_to(&mut task.earlier);
+        for replaced in worker.work_key().and_then(|key| earlier.get(&key)).into_iter().flatten() {
+            of_task(replaced, task).add_to(&mut task.earlier);
         }
         task.attempt = task.attempt.saturating_add(AttemptRecord::number(&mut task.earlier));
     }
     Ok(())
 }
 
-/// A worker's attempt as one of `task`. A worker's error starts with the name of the task that caused it.
-fn of_task(attempt: &AttemptRecord, task: &TaskRecord) -> AttemptRecord {
-    let own_error = attempt.error.as_ref().and_then(|error| error.strip_prefix(&format!("{}: ", task.full_name())));
-    AttemptRecord { error: own_error.map(String::from).or_else(|| attempt.error.clone()), ..attempt.clone() }
+/// A replaced worker's attempt as one of `task`.
+///
+/// The worker's tasks are gone, and its error starts with the name of one that failed. Any other may have succeeded,
+/// or never started, so it only says what became of the worker.
+fn of_task(worker: &RunRecord, task: &TaskRecord) -> AttemptRecord {
+    let attempt = worker.as_earlier_attempt();
+    let Some(error) = attempt.error.as_deref().filter(|_| worker.state != State::Running) else { return attempt };
+    if let Some(own) = error.strip_prefix(&format!("{}: ", task.full_name())) {
+        return AttemptRecord { error: Some(own.into()), ..attempt };
+    }
+    let tasks = worker.progress.tasks;
+    let error = match tasks.failed + tasks.cancelled {
+        _ if worker.lost => "redone, as its worker was lost".into(),
+        0 => format!("redone, as its worker did not succeed: {error}"),
+        count => format!("redone with its worker, in which {}", text::shortfall(count, tasks.started, "task", None)),
+    };
+    AttemptRecord { error: Some(error), is_of_whole_worker: true, ..attempt }
 }

@@ -1,6 +1,6 @@
 //! Each job's latest runs, from the summary in its row.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use diesel::dsl::sql;
@@ -11,7 +11,7 @@ use gobblin_core::model::{JobFilter, JobId, RunRecord, State};
 use super::job_ids::job_keys;
 use super::listing::{self, ListedRun, Selection};
 use super::order::date_future_runs;
-use super::read::runs_with_keys;
+use super::read::{RunRef, runs_with_keys};
 use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, read_job_id, signed, unsigned};
 use crate::db::schema::jobs;
@@ -24,6 +24,7 @@ const KEYS_AT_ONCE: usize = 5000;
 /// A run, in a list of jobs.
 #[derive(Clone, Debug)]
 pub struct RunSummary {
+    key: i64,
     /// Its id.
     pub id: String,
     /// Its state.
@@ -47,6 +48,7 @@ pub struct RunSummary {
 impl From<ListedRun> for RunSummary {
     fn from(run: ListedRun) -> Self {
         Self {
+            key: run.position.key,
             id: run.id,
             state: run.state,
             start_ms: run.start_ms,
@@ -237,6 +239,16 @@ impl Store {
     /// This job, unless it has no runs.
     pub fn job(&mut self, job: &JobId) -> Result<Option<JobSummary>, HistoryError> {
         Ok(self.jobs(&job.into())?.pop())
+    }
+
+    /// The whole records of these runs, in the same order. Any that has been pruned since is left out.
+    pub fn whole_runs(&mut self, runs: &[&RunSummary]) -> Result<Vec<RunRef>, HistoryError> {
+        let keys: Vec<_> = runs.iter().map(|run| run.key).collect();
+        let mut found = self.call(|db| runs_with_keys(db, &keys))?;
+        // A new run may have got the key of a pruned one.
+        let ids: HashSet<_> = runs.iter().map(|run| run.id.as_str()).collect();
+        found.retain(|run| ids.contains(&*run.record.id));
+        Ok(found)
     }
 
     /// Every job's latest run that is no backfill, by the job's name.

@@ -8,6 +8,7 @@ use gobblin_core::model::State;
 use super::read::RunRef;
 use crate::db::rows::{STRIDE, unsigned};
 use crate::db::schema::tasks;
+use crate::db::tasks::NamedTask;
 use crate::db::{Db, Result, run};
 
 /// So many tasks are read at a time, so that no one call outlasts its deadline or holds them all.
@@ -120,10 +121,10 @@ pub(super) fn each_outcome(
     }
 }
 
-/// The names and the numbers of the run's tasks that meet `condition`, in the order `order_by`.
-pub(super) fn names_in_order(db: &mut Db, condition: &str, order_by: &str) -> Result<Vec<(i64, String)>> {
+/// The numbers, the stages and the names of the run's tasks that meet `condition`, in the order `order_by`.
+pub(super) fn names_in_order(db: &mut Db, condition: &str, order_by: &str) -> Result<Vec<NamedTask>> {
     run!(db, tasks::table
-        .select((tasks::number, tasks::name))
+        .select((tasks::number, tasks::stage, tasks::name))
         .filter(sql::<Bool>(condition))
-        .order(sql::<Text>(order_by)) => load::<(i64, String)>)
+        .order(sql::<Text>(order_by)) => load::<NamedTask>)
 }

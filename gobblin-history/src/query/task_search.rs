@@ -42,7 +42,7 @@ pub enum TaskState {
 /// Which of a run's tasks to list, and how.
 #[derive(Clone, Copy, Default)]
 pub struct TaskQuery<'a> {
-    /// Only those whose names this accepts.
+    /// Only those whose names this accepts. A name follows that of its stage, as in `load/part-17`.
     pub name: Option<&'a dyn Fn(&str) -> bool>,
     /// Only those in this state.
     pub state: Option<TaskState>,
@@ -103,7 +103,8 @@ impl TaskQuery<'_> {
         let direction = if self.is_descending { "DESC" } else { "ASC" };
         let column = match self.sort {
             TaskSort::Start => "start_ms".into(),
-            TaskSort::Name => "name".into(),
+            // The tasks without a stage come first, wherever a database puts NULL.
+            TaskSort::Name => format!("COALESCE(stage, '') {direction}, name"),
             TaskSort::State => rank_sql(db, run),
             TaskSort::Duration => "duration_us".into(),
             TaskSort::Records => "records".into(),
@@ -136,11 +137,15 @@ impl TaskQuery<'_> {
         }
         // Databases differ on accents and on the case of letters, so a search reads every name.
         let mut found = names_in_order(db, &condition, &order_by)?;
-        found.retain(|(number, name)| {
-            (self.cause.is_none() || of_cause.contains(number)) && self.name.is_none_or(|accepts| accepts(name))
-        });
+        found.retain(|(number, ..)| self.cause.is_none() || of_cause.contains(number));
+        if let Some(accepts) = self.name {
+            found.retain(|(_, stage, name)| match stage {
+                Some(stage) => accepts(&format!("{stage}/{name}")),
+                None => accepts(name),
+            });
+        }
         let page = found.iter().skip(offset as usize).take(limit as usize);
-        Ok((page.map(|(number, _)| *number).collect(), found.len() as u64))
+        Ok((page.map(|(number, ..)| *number).collect(), found.len() as u64))
     }
 }
 

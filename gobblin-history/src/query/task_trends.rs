@@ -1,22 +1,24 @@
 //! How the tasks of a job went from run to run. A task is known by its stage and its name.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Nullable, Text};
-use gobblin_core::model::{State, TaskRecord};
+use gobblin_core::model::TaskRecord;
 
 use super::read::RunRef;
 use super::task_scan::{TaskName, TaskOutcome, rank_sql, state_of_rank};
 use crate::db::error::HistoryError;
 use crate::db::rows::unsigned;
 use crate::db::store::Store;
-use crate::db::{Db, Result, run};
+use crate::db::{Db, Result, request};
 
 /// No index finds a task by its name, so a search goes through so many tasks at most.
 const MAX_SEARCHED: u64 = 500_000;
 /// A grid reads so many tasks at most.
-const MAX_IN_GRID: u64 = 100_000;
+pub const MAX_TASKS_IN_GRID: u64 = 100_000;
+/// SQLite allows a union 500 parts.
+const RUNS_AT_ONCE: usize = 250;
 
 /// One task in several runs.
 #[derive(Debug)]
@@ -25,8 +27,8 @@ pub struct TaskTrend {
     pub stage: Option<String>,
     /// Its name.
     pub name: String,
-    /// How it went in each run, if it was there.
-    pub outcomes: Vec<Option<TaskOutcome>>,
+    /// How it went in each run that had it, by that run's place among those that were asked about.
+    pub outcomes: BTreeMap<usize, TaskOutcome>,
 }
 
 /// Tasks by runs.
@@ -79,14 +81,19 @@ fn grid(db: &mut Db, runs: &[RunRef], condition: &str) -> Result<TaskGrid> {
         )
     };
     let parts: Vec<_> = runs.iter().filter(|run| run.record.progress.tasks.started > 0).map(part).collect();
-    let rows = if parts.is_empty() {
-        Vec::new()
-    } else {
-        run!(db, diesel::sql_query(parts.join(" UNION ALL ")) => load::<Row>)?
-    };
-    let mut outcomes = HashMap::<TaskName, Vec<Option<TaskOutcome>>>::new();
+    let mut requests = Vec::new();
+    for parts in parts.chunks(RUNS_AT_ONCE) {
+        let sql = parts.join(" UNION ALL ");
+        requests.push(request!(db, diesel::sql_query(&sql) => Row)?);
+    }
+    let mut rows = Vec::new();
+    for request in requests {
+        rows.extend(db.rows(request)?);
+    }
+    let columns: HashMap<_, _> = runs.iter().enumerate().map(|(column, run)| (run.key, column)).collect();
+    let mut outcomes = HashMap::<TaskName, BTreeMap<_, _>>::new();
     for row in rows {
-        let Some(column) = runs.iter().position(|run| run.key == row.run_key) else { continue };
+        let Some(&column) = columns.get(&row.run_key) else { continue };
         let (state, is_lost) = state_of_rank(row.state_rank);
         let task = TaskOutcome {
             number: unsigned(row.number),
@@ -96,25 +103,17 @@ fn grid(db: &mut Db, runs: &[RunRef], condition: &str) -> Result<TaskGrid> {
             duration_us: unsigned(row.duration_us),
             records: unsigned(row.records),
         };
-        let of_task = outcomes.entry((row.stage, row.name)).or_insert_with(|| vec![None; runs.len()]);
-        of_task[column].get_or_insert(task).keep_worse(task);
+        let of_task = outcomes.entry((row.stage, row.name)).or_default();
+        of_task.entry(column).or_insert(task).keep_worse(task);
     }
     let trends = outcomes.into_iter().map(|((stage, name), outcomes)| TaskTrend { stage, name, outcomes }).collect();
     Ok(TaskGrid { runs: runs.len(), trends })
 }
 
-impl TaskTrend {
-    /// In how many runs it failed, and in how many it needed another attempt.
-    pub fn failures_and_retries(&self) -> (usize, usize) {
-        let count = |test: fn(&TaskOutcome) -> bool| self.outcomes.iter().flatten().filter(|task| test(task)).count();
-        (count(|task| task.state == State::Failed), count(|task| task.attempt > 1))
-    }
-}
-
 impl Store {
-    /// The tasks of the first of `runs`, which are some dozens at most.
+    /// The tasks of the first of `runs`.
     pub fn task_grid(&mut self, runs: &[RunRef]) -> Result<TaskGrid, HistoryError> {
-        self.call(|db| grid(db, within(runs, MAX_IN_GRID), "TRUE"))
+        self.call(|db| grid(db, within(runs, MAX_TASKS_IN_GRID), "TRUE"))
     }
 
     /// How the task of the same stage and name as `task` went in each of the first of `runs`.
@@ -126,6 +125,7 @@ impl Store {
         let runs = within(runs, MAX_SEARCHED);
         let found = self.call(|db| grid(db, runs, &db.dialect().equals("name", &task.name)))?;
         let same = found.trends.into_iter().find(|trend| trend.stage.as_deref() == task.stage.as_deref());
-        Ok(same.map_or_else(|| vec![None; runs.len()], |trend| trend.outcomes))
+        let outcomes = same.map(|trend| trend.outcomes).unwrap_or_default();
+        Ok((0..runs.len()).map(|column| outcomes.get(&column).copied()).collect())
     }
 }

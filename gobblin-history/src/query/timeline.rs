@@ -21,10 +21,12 @@ const STRETCH_LENGTH: i64 = 8;
 const NOTABLE_TASKS: u64 = 200;
 
 /// When a task ran.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Bar {
     /// The task's number.
     pub number: u64,
+    /// The name of its stage.
+    pub stage: Option<String>,
     /// Its place in [`Timeline::hosts`].
     pub host: usize,
     /// Its start, in epoch milliseconds.
@@ -57,6 +59,7 @@ struct BarRow {
     duration_us: i64,
     attempt: i64,
     state: String,
+    stage: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -99,7 +102,7 @@ fn spread(last_numbers: &[i64]) -> BTreeSet<i64> {
 }
 
 fn bar_rows(db: &mut Db, run: &RunRef, is_large: bool) -> Result<Vec<BarRow>> {
-    let columns = (tasks::number, tasks::start_ms, tasks::duration_us, tasks::attempt, tasks::state);
+    let columns = (tasks::number, tasks::start_ms, tasks::duration_us, tasks::attempt, tasks::state, tasks::stage);
     let bars = tasks::table.select(columns).order(tasks::number);
     if !is_large {
         return run!(db, bars.filter(tasks::run_key.eq(run.key)) => load::<BarRow>);
@@ -152,6 +155,7 @@ fn timeline(db: &mut Db, run: &RunRef) -> Result<Timeline> {
         let is_lost = process.is_lost && state_of(&row.state) == State::Running;
         timeline.bars.push(Bar {
             number: unsigned(row.number),
+            stage: row.stage,
             host: process.host,
             start_ms: row.start_ms,
             duration_us: unsigned(row.duration_us),

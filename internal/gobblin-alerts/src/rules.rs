@@ -151,7 +151,7 @@ pub(crate) fn judge(rules: &AlertRules, run: &RunRecord, baseline: &[&Sample]) -
     let records = run.progress.counts.records;
     let mut verdicts = Vec::new();
     if let Some(least) = rules.min_records {
-        let moved = text::counted(records, "record");
+        let moved = text::counted(records, "record") + &run.progress.sum_note(|counts| counts.records);
         let cause = format!("It moved {moved}, and should move at least {} (alert.min.records).", text::grouped(least));
         verdicts.push((Kind::FewRecords, verdict((records < least).then_some(cause))));
     }
@@ -174,7 +174,9 @@ fn drop_in_volume(drop: f64, run: &RunRecord, baseline: &[&Sample]) -> Option<St
             format!("{subject} moved {moved}, against the usual {usual} (alert.volume.drop is {drop}).")
         })
     };
-    let of_whole = describe("It", run.progress.counts.records, Figures::median(baseline)?.records);
+    let whole =
+        if run.progress.summed_stages(|counts| counts.records).is_empty() { "It" } else { "Its stages together" };
+    let of_whole = describe(whole, run.progress.counts.records, Figures::median(baseline)?.records);
     let stages: BTreeSet<_> = baseline.iter().flat_map(|sample| sample.stages.keys()).collect();
     of_whole.or_else(|| {
         stages.into_iter().find_map(|name| {

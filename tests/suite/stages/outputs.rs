@@ -92,6 +92,7 @@ mod mail {
         for part in ["load/part: timed out", "extract: SUCCESSFUL, 1,000 records", "load: FAILED, 200 records"] {
             assert_has(&mail.text, part);
         }
+        assert_has(mail.text.split("Stage: load").nth(1).unwrap(), "Records: 1,200, the sum of 2 stages");
         assert_eq!(mail.report()["stages"][1]["failed tasks"], 1);
     }
 }

@@ -1,22 +1,24 @@
 //! The routes that list jobs, alerts, runs and their statistics.
 
 use axum::extract::State;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LINK};
+use axum::http::header::LINK;
 use axum::response::{AppendHeaders, IntoResponse};
 use gobblin_core::model::{JobFilter, report};
 use gobblin_history::RunFilter;
 
-use super::{MAX_LISTED, Reply, json};
+use super::{MAX_LISTED, Reply, csv_file, json, wants_csv};
 use crate::present::alerts::{AlertList, DEFAULT_PAST, Past};
 use crate::present::attention::AttentionFilter;
 use crate::present::columns::{CSV_COLUMNS, Columns};
 use crate::present::jobs::Selection;
-use crate::present::{filters, jobs};
+use crate::present::run_stream::RunStream;
+use crate::present::{csv, filters, jobs};
 use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
 use crate::web::site::{Queue, SiteState, cursor, require_job};
+use crate::web::streaming;
 
-const BASELINE_RUNS: u32 = 20;
+const DEFAULT_RUNS: u32 = 20;
 
 pub async fn jobs(State(site): SiteState, parameters: Parameters) -> Reply {
     let selection = Selection {
@@ -59,16 +61,24 @@ pub async fn stats(State(site): SiteState, parameters: Parameters) -> Reply {
 pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
     parameters
         .allow_only(&["job", "label", "state", "since", "until", "where", "after", "limit", "columns", "format"])?;
-    let is_csv = parameters.choice("format", &[("json", false), ("csv", true)])?.unwrap_or(false);
+    let is_csv = wants_csv(&parameters)?;
     let mut filter = RunFilter {
         jobs: parameters.jobs()?,
         state: parameters.parsed("state", filters::run_state)?,
-        since_ms: parameters.parsed("since", filters::time)?,
+        since_ms: parameters.parsed("since", filters::since)?,
         until_ms: parameters.parsed("until", filters::time)?,
         properties: parameters.properties()?,
         after: None,
-        limit: parameters.limit(BASELINE_RUNS, MAX_LISTED)?,
+        limit: parameters.limit(DEFAULT_RUNS, MAX_LISTED)?,
     };
+    if is_csv && parameters.text("limit").is_none() {
+        let runs = streaming::body(site, move |store| {
+            filter.after = parameters.text("after").map(|id| cursor(store, id)).transpose()?;
+            require_job(store, &filter.jobs)?;
+            Ok(RunStream::new(filter, parameters.text("columns").unwrap_or(CSV_COLUMNS)))
+        });
+        return Ok(csv_file("runs", runs.await?));
+    }
     site.read(Queue::Queries, move |site, store| {
         filter.after = parameters.text("after").map(|id| cursor(store, id)).transpose()?;
         let page = store.page_of_runs(&filter)?;
@@ -81,14 +91,8 @@ pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
         });
         let names = parameters.text("columns").or(is_csv.then_some(CSV_COLUMNS));
         let body = match names.map(|names| Columns::new(names, &page.runs)) {
-            Some(columns) if is_csv => {
-                let mut csv = Vec::new();
-                columns.write_csv(&mut csv).map_err(Problem::internal)?;
-                let headers =
-                    [(CONTENT_TYPE, "text/csv; charset=utf-8"), (CONTENT_DISPOSITION, "attachment; filename=runs.csv")];
-                (headers, csv).into_response()
-            }
-            Some(columns) => json(&columns.to_json())?,
+            Some(columns) if is_csv => csv_file("runs", csv::file(columns.csv(&page.runs).map_err(Problem::internal)?)),
+            Some(columns) => json(&columns.to_json(&page.runs))?,
             None => json(&Vec::from_iter(page.runs.iter().cloned().map(report::without_tasks)))?,
         };
         Ok((AppendHeaders(link), body).into_response())

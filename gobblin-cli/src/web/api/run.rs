@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use futures_util::{StreamExt, stream};
 use gobblin_core::model::{FailureGroup, TaskRecord, report};
 use gobblin_history::RunRef;
 use serde_json::{Value, json};
@@ -19,7 +17,8 @@ use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
 use crate::web::run::task::TaskView;
 use crate::web::run::{diff as diff_page, log as log_page};
-use crate::web::site::{Queue, Site, SiteState, find_run};
+use crate::web::site::{Queue, SiteState, find_run};
+use crate::web::streaming;
 use crate::web::task_search::{self, TaskSearch, cause_id};
 
 const DEFAULT_TASKS: u32 = 50;
@@ -103,32 +102,7 @@ pub async fn task(State(site): SiteState, Path((id, number)): Path<(String, u64)
 }
 
 pub async fn report(State(site): SiteState, Path(id): Path<String>) -> Reply {
-    Ok(([(CONTENT_TYPE, JSON)], report_body(site, id).await?).into_response())
-}
-
-/// Reads the first chunk of a report now, so that a failure has its status, and the others as the client takes them.
-async fn report_body(site: Arc<Site>, id: String) -> Result<Body, Problem> {
-    let start = site.clone().read(Queue::Reports, move |_, store| {
-        let run = find_run(store, &id)?;
-        let mut report = ReportStream::new(run, Layout::Compact, CHUNK_SIZE);
-        Ok((report.next_chunk(store)?, report))
-    });
-    let (first, report) = start.await?;
-    if report.is_finished() {
-        return Ok(Body::from(first));
-    }
-    let rest = stream::try_unfold(report, move |report| next_chunk(site.clone(), report));
-    Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)))
-}
-
-/// An error here breaks the connection off without HTTP's last chunk, which tells the client that the body is cut.
-async fn next_chunk(site: Arc<Site>, mut report: ReportStream) -> Result<Option<(String, ReportStream)>, Problem> {
-    if report.is_finished() {
-        return Ok(None);
-    }
-    let outcome = site.clone().read(Queue::Reports, move |_, store| Ok((report.next_chunk(store)?, report))).await;
-    if let Err(problem) = &outcome {
-        site.context.diagnostics.warn(format_args!("a run's report was broken off: {problem}"));
-    }
-    outcome.map(Some)
+    let report =
+        streaming::body(site, move |store| Ok(ReportStream::new(find_run(store, &id)?, Layout::Compact, CHUNK_SIZE)));
+    Ok(([(CONTENT_TYPE, JSON)], report.await?).into_response())
 }

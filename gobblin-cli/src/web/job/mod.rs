@@ -21,7 +21,6 @@ use crate::present::alerts::Past;
 use crate::present::{display, filters};
 
 const PAGE: u32 = 30;
-const RUNS_IN_CSV: u32 = 1000;
 const REFRESH_SECONDS: u32 = 10;
 
 pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
@@ -33,12 +32,8 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
     let name =
         parameters.job("name").ok_or_else(|| Problem::bad_request("`name` is missing: write /job?name=NAME".into()))?;
     let name = JobId::new(name, parameters.labels()?);
-    let filter = RunFilter {
-        state: parameters.parsed("state", filters::run_state)?,
-        properties: parameters.properties()?,
-        limit: PAGE,
-        ..RunFilter::default()
-    };
+    let span = trends::filter(parameters)?;
+    let filter = RunFilter { state: parameters.parsed("state", filters::run_state)?, limit: PAGE, ..span.clone() };
     let attention = site.attention(store, &(&name).into())?;
     let Some(status) = attention.jobs.get(&name) else { return copies(site, store, &name) };
     let past = Past::read(store, &site.context, &(&name).into(), alerts::PAST_SHOWN as u32 + 1)?;
@@ -46,7 +41,7 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
         Some((start_ms, id)) => PageStart::After(start_ms, id),
         None => PageStart::Number(parameters.number("page")?.unwrap_or(1)),
     };
-    let view = store.job_view(&name, &filter, &start, &trends::filter(parameters)?)?;
+    let view = store.job_view(&name, &filter, &start, &span)?;
     let Some(JobView { summary: job, page, charted }) = view else {
         if status.concerns.is_empty() && !status.alerts.is_retired() && !status.is_awaited() {
             return copies(site, store, &name);
@@ -70,8 +65,9 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
         (alerts::check_warning(&attention))
         @for warning in &attention.unknown_names(store)? { (alerts::warning(warning)) }
         (alerts::open(urls, status))
+        @let grid = grid::render(urls, store, parameters, &page.runs, &charted)?;
         (trends::render(urls, store, parameters, charted, &page.runs)?)
-        (grid::render(urls, store, parameters, &page.runs)?)
+        (grid)
         (run_table(urls, &name, parameters, &page))
         (alerts::past(urls, &past))
     };
@@ -98,8 +94,7 @@ fn run_table(urls: &Urls, name: &JobId, parameters: &Parameters, page: &JobRunPa
     let paging = Paging { offset: page.offset, size: PAGE.into(), total: page.total };
     // New runs do not shift a page that begins after a given one.
     let older = page.runs.last().map(|last| format!("{path}{}#runs", unpaged.with("after", &last.record().id)));
-    let csv =
-        parameters.only(&["state", "where"]).with_job("job", name).with("format", "csv").with("limit", RUNS_IN_CSV);
+    let csv = parameters.only(&["state", "where", "since", "until"]).with_job("job", name).with("format", "csv");
     html! {
         section #runs {
             h2 { "Runs" }
@@ -108,9 +103,7 @@ fn run_table(urls: &Urls, name: &JobId, parameters: &Parameters, page: &JobRunPa
                 (widgets::search_field(parameters, "where", "property=value"))
                 (widgets::select(parameters, "state", "Any state", ["committed", "failed", "cancelled", "running"]))
                 button { "Filter" }
-                a.aside href={ (urls.to("/api/runs")) (csv) } {
-                    "CSV" @if page.total > RUNS_IN_CSV.into() { " of the latest " (text::grouped(RUNS_IN_CSV.into())) }
-                }
+                a.aside #csv href={ (urls.to("/api/runs")) (csv) } { "CSV of " (text::counted(page.total, "run")) }
             }
             @if page.runs.is_empty() { p.notice { "No run matches." } } @else {
                 table.cards {

@@ -34,8 +34,7 @@ const COUNT: Show = |count| text::grouped(count as u64);
 
 /// The runs to chart.
 pub fn filter(parameters: &Parameters) -> Result<RunFilter, Problem> {
-    let since_ms =
-        parameters.parsed("since", |text| if text == "all" { Ok(i64::MIN + 1) } else { filters::time(text) })?;
+    let since_ms = parameters.parsed("since", filters::since)?;
     Ok(RunFilter {
         since_ms,
         until_ms: parameters.parsed("until", filters::time)?,
@@ -62,8 +61,9 @@ pub fn render(
     let mut staged = Vec::new();
     if listed.iter().any(|run| !run.record().progress.stages.is_empty()) {
         let chosen: Vec<_> = runs.iter().rev().step_by(runs.len().div_ceil(MAX_STAGED_RUNS).max(1)).rev().collect();
-        let records = store.runs_with_ids(&Vec::from_iter(chosen.iter().map(|run| run.id.as_str())))?;
-        let record_of = |run: &RunSummary| records.iter().find(|record| *record.id == *run.id).cloned();
+        let whole = store.whole_runs(&chosen)?;
+        let record_of =
+            |run: &RunSummary| whole.iter().map(RunRef::record).find(|record| *record.id == *run.id).cloned();
         staged.extend(chosen.into_iter().filter_map(|run| Some((run.order_ms, record_of(run)?))));
     }
     let chart = |title, value: fn(&RunSummary) -> f64, show| {
@@ -77,7 +77,7 @@ pub fn render(
         chart::render(urls, title, &Vec::from_iter(points), show)
     };
     let path = urls.to("/job");
-    let others = parameters.without(&["since", "until"]);
+    let others = parameters.without(&["since", "until", "page", "after"]);
     let date = |key| parameters.text(key).filter(|text| text.parse::<jiff::civil::Date>().is_ok());
     Ok(html! {
         section #trends {

@@ -7,7 +7,7 @@ use gobblin_history::{RunRef, Store};
 use maud::{Markup, html};
 
 use super::header;
-use crate::present::diff::{Diff, NO_GOOD_RUN, PARTIAL, Side};
+use crate::present::diff::{Diff, Difference, NO_GOOD_RUN, PARTIAL, Section, Side, TaskList};
 use crate::present::display;
 use crate::web::layout::Page;
 use crate::web::parameters::{Parameters, as_stored};
@@ -66,37 +66,47 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
 }
 
 fn differences(urls: &Urls, run_ids: [&str; 2], diff: &Diff) -> Markup {
-    let side = |label: &str, side: &Side| html! { td.side.whole[matches!(side, Side::Number(..))] data-label=(label) { (side.shown()) } };
     html! {
-        @for (title, differences) in diff.sections() {
-            section id=(title.to_lowercase()) {
-                h2 { (title) }
-                table.cards.diff {
-                    thead { tr { th { "Name" } th { "Before" } th { "This run" } th.figure { "Change" } } }
-                    tbody { @for difference in differences { tr {
-                        th.name scope="row" { (text::printable(&difference.label())) }
-                        (side("Before", &difference.before)) (side("This run", &difference.after))
-                        td.figure data-label="Change" { (difference.change()) }
-                    } } }
-                }
-            }
+        @if !diff.summary.is_empty() {
+            ul.panel.findings #summary { @for finding in &diff.summary { li.entry.text { (text::printable(finding)) } } }
         }
-        @for (title, list) in diff.task_lists() {
-            section id=(widgets::row_id("tasks", title)) {
-                h2 { (title) span.faint { " " (list.share()) } }
-                table.cards.diff {
-                    thead { tr { th { "Task" } th { "Before" } th { "This run" } } }
-                    tbody { @for task in &list.tasks { tr data-keys {
-                        th.name scope="row" { (text::printable(&task.full_name())) }
-                        @for (label, run_id, outcome, is_stop) in [("Before", run_ids[0], &task.before, task.after.is_none()), ("This run", run_ids[1], &task.after, true)] {
-                            td.side data-label=(label) {
-                                @if let Some(outcome) = outcome { a href=(urls.task(run_id, outcome.number)) tabindex=[(!is_stop).then_some(-1)] { (widgets::phrases(&outcome.shown())) } }
-                            }
-                        }
-                    } } }
-                }
-            }
+        @for (title, section) in diff.sections() {
+            section id=(title.to_lowercase().replace(' ', "-")) { @match section {
+                Section::Differences(differences) => { h2 { (title) } (difference_table(&differences)) }
+                Section::Tasks(list) => { h2 { (title) span.faint { " " (list.share()) } } (task_table(urls, run_ids, list)) }
+            } }
         }
         @if diff.is_partial { p.faint { (PARTIAL) } } @else if diff.is_empty() { p.notice { "Nothing differs." } }
+    }
+}
+
+fn difference_table(differences: &[&Difference]) -> Markup {
+    let side = |label: &str, side: &Side| html! { td.side.whole[matches!(side, Side::Number(..))] data-label=(label) { (side.shown()) } };
+    html! {
+        table.cards.diff {
+            thead { tr { th { "Name" } th { "Before" } th { "This run" } th.figure { "Change" } } }
+            tbody { @for difference in differences { tr {
+                th.name scope="row" { (text::printable(&difference.label())) }
+                (side("Before", &difference.before)) (side("This run", &difference.after))
+                td.figure data-label="Change" { (difference.change()) }
+            } } }
+        }
+    }
+}
+
+fn task_table(urls: &Urls, run_ids: [&str; 2], list: &TaskList) -> Markup {
+    html! {
+        table.cards.diff {
+            thead { tr { th { "Task" } th { "Before" } th { "This run" } th.figure { "Change in records" } } }
+            tbody { @for task in &list.tasks { tr data-keys {
+                th.name scope="row" { (text::printable(&task.full_name())) }
+                @for (label, run_id, outcome, is_stop) in [("Before", run_ids[0], &task.before, task.after.is_none()), ("This run", run_ids[1], &task.after, true)] {
+                    td.side data-label=(label) {
+                        @if let Some(outcome) = outcome { a href=(urls.task(run_id, outcome.number)) tabindex=[(!is_stop).then_some(-1)] { (widgets::phrases(&outcome.shown())) } }
+                    }
+                }
+                td.figure data-label="Change in records" { (task.change_in_records()) }
+            } } }
+        }
     }
 }

@@ -12,7 +12,7 @@ mod timeline;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use gobblin_core::model::{RunRecord, State as RunState, report};
+use gobblin_core::model::{RunRecord, StageRecord, State as RunState, report};
 use gobblin_core::support::text;
 use gobblin_history::{Store, Timeline};
 use maud::{Markup, html};
@@ -24,7 +24,7 @@ use super::problem::Problem;
 use super::site::{PageReply, SiteState, find_run};
 use super::task_search::TaskSearch;
 use super::urls::Urls;
-use super::widgets;
+use super::widgets::{self, Tile};
 use crate::present::stragglers::Stragglers;
 use crate::present::{display, facts};
 
@@ -42,7 +42,7 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
     let has_tasks = run.progress.tasks.started > 0;
     let failures = store.failures(&found)?;
     let timeline = if has_tasks { store.timeline(&found)? } else { Timeline::default() };
-    let stragglers = Stragglers::among(run, &timeline.bars);
+    let stragglers = &Stragglers::among(run, &timeline.bars);
     let hosts = timeline.hosts.clone();
     let table =
         TaskTable { urls, run: &found, parameters, search, hosts: &hosts, groups: &failures.groups, stragglers };
@@ -80,18 +80,55 @@ fn progress_bar(run: &RunRecord) -> Markup {
     }
 }
 
+/// The same rows may pass through several stages, so the first and the last of those stand in the place of their sum.
 fn figures(run: &RunRecord) -> Markup {
     let progress = &run.progress;
-    widgets::tiles(&[
-        ("Records", text::grouped(progress.counts.records), format!("{} a second", facts::records_a_second(progress))),
-        ("Bytes", text::size(progress.counts.bytes), format!("{} a second", facts::bytes_a_second(progress))),
-        ("Duration", text::milliseconds(progress.duration_ms), format!("started {}", display::ago(run.start_ms))),
-        ("Tasks", text::grouped(progress.tasks.started), progress.task_outcomes()),
-    ])
+    let mut tiles = Vec::new();
+    if let [first, .., last] = progress.summed_stages(|counts| counts.records)[..] {
+        tiles.extend([stage_tile("first-stage", first), stage_tile("last-stage", last)]);
+    } else {
+        let from = run.settings.records_from.as_ref().filter(|_| progress.all_work.is_some());
+        let label =
+            |figure: &str| from.map_or(figure.into(), |stage| format!("{figure} in {}", text::printable(stage)));
+        let records_note = format!("{} a second", facts::records_a_second(progress));
+        let bytes_note =
+            format!("{} a second{}", facts::bytes_a_second(progress), progress.sum_note(|counts| counts.bytes));
+        tiles.extend([
+            Tile {
+                label: label("Records"),
+                ..Tile::new("Records", text::grouped(progress.counts.records), records_note)
+            },
+            Tile { label: label("Bytes"), ..Tile::new("Bytes", text::size(progress.counts.bytes), bytes_note) },
+        ]);
+    }
+    tiles.extend([
+        Tile::new(
+            "Duration",
+            text::milliseconds(progress.duration_ms),
+            format!("started {}", display::ago(run.start_ms)),
+        ),
+        Tile::new("Tasks", text::grouped(progress.tasks.started), progress.task_outcomes()),
+    ]);
+    widgets::tiles(&tiles)
+}
+
+fn stage_tile(id: &str, stage: &StageRecord) -> Tile {
+    let rate = text::rate(stage.counts.records as f64 * 1000.0 / stage.duration_ms.max(1) as f64);
+    let bytes = if stage.counts.bytes > 0 { format!("{}, ", text::size(stage.counts.bytes)) } else { String::new() };
+    Tile {
+        id: id.into(),
+        label: format!("Records in {}", text::printable(&stage.name)),
+        value: text::grouped(stage.counts.records),
+        note: format!("{bytes}{rate} records a second"),
+    }
 }
 
 fn details(run: &Arc<RunRecord>) -> Markup {
-    let is_on_a_tile = |label: &str| matches!(label, "Records" | "Bytes" | "Duration" | "Tasks");
+    let is_sum = !run.progress.summed_stages(|counts| counts.records).is_empty();
+    let is_on_a_tile = |label: &str| match label {
+        "Records" | "Bytes" => !is_sum,
+        _ => matches!(label, "Duration" | "Tasks"),
+    };
     html! {
         @if !run.warnings.is_empty() {
             section #warnings {

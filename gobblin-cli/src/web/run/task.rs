@@ -15,7 +15,7 @@ use crate::web::layout::Page;
 use crate::web::problem::Problem;
 use crate::web::site::{PageReply, SiteState, find_run};
 use crate::web::urls::{Urls, encoded};
-use crate::web::widgets::{self, badge, figure_cell};
+use crate::web::widgets::{self, Tile, badge, figure_cell};
 
 const EARLIER_RUNS: u32 = 20;
 const LINES_SHOWN: usize = 200;
@@ -71,10 +71,10 @@ fn render(urls: &Urls, view: &TaskView) -> Page {
         }
         @if let Some(error) = &task.error { div #error { (widgets::error(error, task.state)) } }
         (widgets::tiles(&[
-            ("Records", text::grouped(task.counts.records), format!("{} a second", text::rate(rate(task.counts.records)))),
-            ("Bytes", text::size(task.counts.bytes), String::new()),
-            ("Duration", text::milliseconds(task.duration_us / 1000), format!("started {}", display::ago(task.start_ms))),
-            ("Attempt", task.attempt.to_string(), String::new()),
+            Tile::new("Records", text::grouped(task.counts.records), format!("{} a second", text::rate(rate(task.counts.records)))),
+            Tile::new("Bytes", text::size(task.counts.bytes), String::new()),
+            Tile::new("Duration", text::milliseconds(task.duration_us / 1000), format!("started {}", display::ago(task.start_ms))),
+            Tile::new("Attempt", task.attempt.to_string(), String::new()),
         ]))
         (own_log(urls, view))
         (attempts(view))

@@ -22,7 +22,7 @@ pub struct TaskTable<'a> {
     pub search: TaskSearch,
     pub hosts: &'a [String],
     pub groups: &'a [FailureGroup],
-    pub stragglers: Stragglers,
+    pub stragglers: &'a Stragglers,
 }
 
 impl TaskTable<'_> {
@@ -115,7 +115,7 @@ impl TaskTable<'_> {
                 }
                 td.state {
                     (badge(state::within(task.state, run.state), task.is_lost()))
-                    @if self.stragglers.include(task.duration_us) { " " span.badge.straggler { span aria-hidden="true" { "◆ " } "straggler" } }
+                    @if self.stragglers.include(task.stage.as_deref(), task.duration_us) { " " span.badge.straggler { span aria-hidden="true" { "◆ " } "straggler" } }
                 }
                 (figure_cell("Start", &format!("+{}", text::milliseconds((task.start_ms - run.start_ms).max(0) as u64))))
                 (figure_cell("Duration", &text::milliseconds(task.duration_us / 1000)))

@@ -9,6 +9,7 @@ use gobblin_core::model::{AttemptRecord, RunRecord, State, TaskRecord};
 use gobblin_core::support::text;
 use gobblin_history::{Bar, RunRef, Store, Timeline};
 use maud::{Markup, html};
+use unicode_width::UnicodeWidthStr;
 
 use super::stages;
 use crate::present::display;
@@ -31,17 +32,23 @@ const NARROWEST: f64 = 0.002;
 const SHORT: f64 = 0.04;
 /// In a sample, a gap narrower than this share of the width may hold tasks that were not read, so it is filled.
 const SAMPLE_GAP: f64 = 0.01;
+/// The widths of the picture, in pixels, from which the style sheet shows the names that have these classes.
+const NAME_CLASSES: [(f64, &str); 4] =
+    [(280.0, "from-280"), (560.0, "from-560"), (820.0, "from-820"), (1080.0, "from-1080")];
+/// The width of a character of those names, and the room beside them, in pixels.
+const CHARACTER_WIDTH: f64 = 6.7;
+const NAME_MARGIN: f64 = 8.0;
 
-struct Scale {
+struct Scale<'a> {
     start_ms: i64,
     length_ms: f64,
-    stragglers: Stragglers,
+    stragglers: &'a Stragglers,
     /// Ordinary tasks that are closer than this share of the width are drawn as one.
     merged_gap: f64,
 }
 
-impl Scale {
-    fn new(run: &RunRecord, bars: &[Bar], is_sample: bool, stragglers: Stragglers) -> Self {
+impl<'a> Scale<'a> {
+    fn new(run: &RunRecord, bars: &[Bar], is_sample: bool, stragglers: &'a Stragglers) -> Self {
         let start_ms = bars.iter().map(|bar| bar.start_ms).fold(run.start_ms, i64::min);
         let end_ms = bars
             .iter()
@@ -65,7 +72,7 @@ impl Scale {
     }
 
     fn is_straggler(&self, bar: &Bar) -> bool {
-        self.stragglers.include(bar.duration_us)
+        self.stragglers.include(bar.stage.as_deref(), bar.duration_us)
     }
 
     fn signs(&self, bar: &Bar) -> String {
@@ -79,7 +86,7 @@ pub fn render(
     store: &mut Store,
     run: &RunRef,
     timeline: Timeline,
-    stragglers: Stragglers,
+    stragglers: &Stragglers,
 ) -> Result<Markup, Problem> {
     let Timeline { mut hosts, mut bars, is_sample } = timeline;
     let scale = Scale::new(run.record(), &bars, is_sample, stragglers);
@@ -141,6 +148,19 @@ fn mark(lane: usize, pitch: usize, place: (f64, f64), signs: &str) -> Markup {
     }
 }
 
+/// A task's signs and name within its bar, at the widths where they fit. A name that is cut could be another's.
+fn name_within(lane: usize, place: (f64, f64), signs: &str, name: &str) -> Markup {
+    let (from, width) = drawn(place);
+    let shown = format!("{signs} {}", text::printable(name));
+    // A sign may come from a wider font.
+    let needed = (shown.trim().width() + signs.width()) as f64 * CHARACTER_WIDTH + NAME_MARGIN;
+    html! {
+        @if let Some((_, class)) = NAME_CLASSES.iter().find(|(picture, _)| picture * width >= needed) {
+            text.within.(class) x=(percent(from)) dx="4" y=(lane * PITCH + PITCH / 2) { (shown.trim()) }
+        }
+    }
+}
+
 /// A name in a lane, on the side of `from` that has more room.
 fn label(lane: usize, from: f64, name: &str) -> Markup {
     let (anchor, offset) = if from > 0.75 { ("end", -4) } else { ("start", 4) };
@@ -152,17 +172,17 @@ fn label(lane: usize, from: f64, name: &str) -> Markup {
 }
 
 /// Ordinary tasks that are drawn as one.
-struct Stretch {
+struct Stretch<'a> {
     place: (f64, f64),
     count: u64,
     /// The one that gives it its colour and its link.
-    shown: Bar,
+    shown: &'a Bar,
 }
 
 struct Picture<'a> {
     urls: &'a Urls,
     run: &'a RunRecord,
-    scale: Scale,
+    scale: Scale<'a>,
     /// The tasks that are drawn one by one, by their numbers.
     named: HashMap<u64, Arc<TaskRecord>>,
 }
@@ -181,7 +201,8 @@ impl Picture<'_> {
                 @let place = self.scale.place_time(earlier.start_ms, earlier.duration_ms);
                 @let error = earlier.error.as_deref().map(|error| format!(": {}", display::headline(Some(error)))).unwrap_or_default();
                 @let tip = format!("{name}: attempt {}, {} on {}{error}", earlier.attempt, text::milliseconds(earlier.duration_ms), earlier.host);
-                a.earlier.(if earlier.error.is_some() { "failed" } else { "good" }) href=(url) tabindex=[(at > 0 || !has_tab_stop).then_some(-1)] data-tip aria-label=(tip) {
+                @let state = if earlier.is_of_whole_worker { State::Cancelled } else if earlier.error.is_some() { State::Failed } else { State::Successful };
+                a.earlier.(widgets::class(state)) href=(url) tabindex=[(at > 0 || !has_tab_stop).then_some(-1)] data-tip aria-label=(tip) {
                     (rectangle(lane, PITCH, place))
                     (mark(lane, PITCH, place, "↻"))
                 }
@@ -237,10 +258,12 @@ impl Picture<'_> {
         let scale = &self.scale;
         let mut free_from = BinaryHeap::<Reverse<(i64, usize)>>::new();
         let mut singles = Vec::new();
-        let mut stretches: Vec<Vec<Stretch>> = Vec::new();
+        let mut stretches: Vec<Vec<Stretch<'_>>> = Vec::new();
+        let mut has_overlaps = false;
         for bar in bars {
             let lane = match free_from.peek() {
                 Some(&Reverse((end_ms, lane))) if end_ms <= bar.start_ms || stretches.len() == most_lanes => {
+                    has_overlaps |= end_ms > bar.start_ms;
                     free_from.pop();
                     lane
                 }
@@ -260,10 +283,10 @@ impl Picture<'_> {
                     *count += 1;
                     // Where tasks are too close to tell apart, the one that did not succeed gives the colour.
                     if !bar.state.is_success() {
-                        *shown = *bar;
+                        *shown = bar;
                     }
                 }
-                (None, _) => stretches[lane].push(Stretch { place: (from, to), count: 1, shown: *bar }),
+                (None, _) => stretches[lane].push(Stretch { place: (from, to), count: 1, shown: bar }),
             }
         }
         let pitch = if stretches.len() > 24 { 11 } else { PITCH };
@@ -284,6 +307,7 @@ impl Picture<'_> {
                     a.(widgets::class(bar.state)).straggler[scale.is_straggler(bar)].retried[bar.is_retry] id={ "bar-" (bar.number) }
                         href=(self.urls.task(&self.run.id, bar.number)) tabindex=[(at + 1 < singles.len()).then_some(-1)] data-tip aria-label=(self.tip(bar, task)) {
                         (rectangle(*lane, pitch, scale.place(bar)))
+                        @if pitch == PITCH && !has_overlaps { (name_within(*lane, scale.place(bar), &scale.signs(bar), &task.name)) }
                         (mark(*lane, pitch, scale.place(bar), &scale.signs(bar)))
                     }
                 }

@@ -24,13 +24,16 @@ pub struct AttemptRecord {
     pub duration_ms: u64,
     /// The machine.
     pub host: String,
+    /// Whether it stands for a task's attempt of which only the worker's outcome is known.
+    #[serde(skip)]
+    pub is_of_whole_worker: bool,
 }
 
 impl AttemptRecord {
     /// The record of an attempt, with the start of its error.
     pub fn new(attempt: u32, error: Option<&str>, start_ms: i64, duration_ms: u64, host: &str) -> Self {
         let error = error.map(|error| text::clip(error, EARLIER_ERROR_LIMIT).into_owned());
-        Self { attempt, error, start_ms, duration_ms, host: host.into() }
+        Self { attempt, error, start_ms, duration_ms, host: host.into(), is_of_whole_worker: false }
     }
 
     /// Adds it to the last attempts in `kept`, in the place of any earlier news of it.

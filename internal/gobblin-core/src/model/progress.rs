@@ -69,6 +69,20 @@ impl Progress {
         Counts { records, bytes, named: self.counts.named.clone() }
     }
 
+    /// The stages that add to this figure of the run, if they are several. They may have counted the same rows.
+    pub fn summed_stages(&self, figure: fn(&Counts) -> u64) -> Vec<&StageRecord> {
+        let counting = Vec::from_iter(self.stages.iter().filter(|stage| figure(&stage.counts) > 0));
+        if counting.len() > 1 && self.all_work.is_none() { counting } else { Vec::new() }
+    }
+
+    /// What follows this figure of the run in a text: `, the sum of 2 stages`, or nothing.
+    pub fn sum_note(&self, figure: fn(&Counts) -> u64) -> String {
+        match self.summed_stages(figure).len() {
+            0 => String::new(),
+            count => format!(", the sum of {count} stages"),
+        }
+    }
+
     /// Makes the records and bytes those of `stage`, which has none until it starts, or else those of all work.
     pub fn take_records_from(&mut self, stage: Option<&str>) {
         if let Some([records, bytes]) = self.all_work.take() {

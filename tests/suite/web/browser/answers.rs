@@ -61,7 +61,8 @@ fn walk_from_an_alerts_link(database: &Database) -> Browser {
     browser.click("#tabs a:last-child");
     browser.wait_for("#properties", "source");
     assert_eq!(browser.texts("#properties .side"), ["s3", "ftp"]);
-    assert_has(browser.texts("h2").join("|"), "Tasks that did not succeed 40|New tasks 1");
+    assert_eq!(browser.texts("h2")[0], "Tasks that did not succeed 40");
+    assert_eq!(browser.texts("#new-tasks h2"), ["New tasks 1"]);
     browser
 }
 
@@ -95,7 +96,8 @@ fn users_text_stays_text_on_every_page() {
 #[test]
 #[ignore = "needs Chromium"]
 fn tasks_are_found_sorted_and_reached_from_the_timeline() {
-    let sandbox = Database::new(Kind::Sqlite).sandbox;
+    let database = Database::new(Kind::Sqlite);
+    let sandbox = database.sandbox.clone();
     sandbox
         .run(&[
             "task=Zu\u{308}rich  Süd",
@@ -106,6 +108,8 @@ fn tasks_are_found_sorted_and_reached_from_the_timeline() {
             "stages=load:1:x,load:2",
         ])
         .quiet();
+    // On a busy machine the failed task's bar could be too long to need a disc.
+    database.execute("UPDATE gobblin_otel_tasks SET duration_us = 100 WHERE state = 'FAILED'");
     let ((_server, url), browser) = (serve(&sandbox), Browser::start());
     browser.open(&format!("{url}/runs/{}", last_id(&sandbox, "orders")));
     let first_task = || browser.texts("#tasks td.name a").remove(0);
@@ -113,7 +117,7 @@ fn tasks_are_found_sorted_and_reached_from_the_timeline() {
     assert_eq!(browser.texts("#tasks tr:first-child .straggler"), ["◆ straggler"]);
 
     let offset = "const middle = shape => { const box = document.querySelector(`.timeline a.failed[id] ${shape}`).getBoundingClientRect(); return box.x + box.width / 2 };
-        return Math.abs(middle('text') - middle('rect'))";
+        return Math.abs(middle('.mark') - middle('rect'))";
     assert!(browser.run(offset, json!([])).as_f64().unwrap() < 1.5);
 
     browser.click("#field-q");
@@ -150,7 +154,7 @@ fn a_lost_workers_task_and_a_running_straggler_show_while_the_run_goes_on() {
     browser.open(&format!("{url}/runs/{}", last_id(&sandbox, "orders")));
     browser.wait_for("#failures", "FAILED (lost) last");
     browser.wait_for("#task-5 .state", "RUNNING ◆ straggler");
-    assert_eq!(browser.texts(".timeline .running.straggler text"), ["▸◆"]);
+    assert!(browser.texts(".timeline .running.straggler text").concat().starts_with("▸◆"));
     let shown = sandbox.gobblin(&["show", "orders"]).code(0).stdout;
     ["FAILED (lost)  last: lost with its process", "last (straggler)"].iter().for_each(|part| assert_has(&shown, part));
 }
@@ -165,7 +169,7 @@ fn a_slow_doubling_a_flaky_task_and_a_slowing_one_stand_out() {
         "UPDATE gobblin_otel_runs SET start_ms = start_ms - (151 - run_key) * 86400000 + 3600000, duration_ms = 600000 + run_key * 4000;
          UPDATE gobblin_otel_runs SET order_key = start_ms * 1000000;
          UPDATE gobblin_otel_jobs SET recent = NULL;
-         UPDATE gobblin_otel_tasks SET duration_us = CASE name WHEN 'part-7' THEN (run_key - 100) * 1000000 ELSE 1000 END WHERE run_key > 100;
+         UPDATE gobblin_otel_tasks SET duration_us = CASE name WHEN 'part-7' THEN MAX(1000, (run_key - 100) * 1000000) ELSE 1000 END;
          UPDATE gobblin_otel_tasks SET state = 'FAILED' WHERE name = 'part-13' AND run_key % 5 = 0",
     );
     let ((_server, url), browser) = (serve(sandbox), Browser::start());
@@ -178,13 +182,19 @@ fn a_slow_doubling_a_flaky_task_and_a_slowing_one_stand_out() {
     );
     assert_has(browser.texts("#trends figure:last-child figcaption").concat(), "usually 0.088 to 0.15");
     assert_eq!(browser.texts("#stage-trends figcaption b"), ["Stage load"]);
-    assert_eq!(
-        browser.texts("#grid .notable :is(th, .note)"),
-        ["part-13", "failed in 6 of 30", "part-7", "slower: 25.5s → 45.5s"]
-    );
+    let notable = || browser.texts("#grid .notable :is(th, .note)");
+    assert_eq!(notable(), ["part-13", "failed in 30 of 150", "part-7", "slower: 1ms → 25.5s"]);
+    let lines_of_csv = || {
+        browser.run("return fetch(document.querySelector('#csv').href).then(reply => reply.text()).then(text => text.trim().split('\\n').length)", json!([]))
+    };
+    assert_eq!(lines_of_csv(), 151);
     browser.click("#trends .filters a:nth-child(4)");
     browser.wait_for("#trends [aria-current]", "30 days");
-    assert_eq!(dots(), 30);
+    assert_eq!((dots(), lines_of_csv()), (30, json!(31)));
+    assert_eq!(notable(), ["part-13", "failed in 6 of 30", "part-7", "slower: 25.5s → 45.5s"]);
+    browser.click("#trends .filters a:last-child");
+    browser.wait_for("#csv", "CSV of 150 runs");
+    assert_eq!(lines_of_csv(), 151);
 
     for (link, position) in
         [("[rel=next]", "31 to 60"), ("[rel=next] + a", "121 to 150"), ("[rel=prev]", "91 to 120"), ("a", "1 to 30")]

@@ -2,6 +2,7 @@
 
 mod answers;
 mod live;
+mod runs;
 mod screens;
 
 use crate::support::eventually;
