@@ -7,6 +7,7 @@
 //! | `stages` | | Attempts of stages, each with one task, as `name:records` or `name:records:error` with commas between |
 //! | `counter` | | A named counter, to which each task adds 1 |
 //! | `cursor` | | The cursor of the job |
+//! | `checkpoints` | 0 | The job makes so many checkpoints, and so does the open task of `end=wait` |
 //! | `fail` | 0 | How many of the last tasks fail |
 //! | `error`, `error_repeat` | `disk full`, 1 | The text of errors: `head`, this so many times, `tail` |
 //! | `causes` | | Errors for the failing tasks to take in turn, with `;` between. `#` stands for the task's number |
@@ -123,6 +124,9 @@ fn work(script: &Script) -> anyhow::Result<()> {
     if let Some(cursor) = script.0.get("cursor") {
         tracing::info!(gobblin.cursor = cursor);
     }
+    let make_checkpoints =
+        || (1..=script.number("checkpoints", 0)).for_each(|page| tracing::info!(gobblin.checkpoint = page));
+    make_checkpoints();
     stages(script.text("stages", ""))?;
     let tasks = script.number("tasks", 2);
     for number in 0..tasks {
@@ -135,7 +139,10 @@ fn work(script: &Script) -> anyhow::Result<()> {
     match script.text("end", "ok") {
         "ok" => Ok(()),
         "err" => Err(script.error().context("cannot publish")),
-        other => tracing::info_span!("last", gobblin.task = "last").in_scope(|| last_task(other)),
+        other => tracing::info_span!("last", gobblin.task = "last").in_scope(|| {
+            make_checkpoints();
+            last_task(other)
+        }),
     }
 }
 

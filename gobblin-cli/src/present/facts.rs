@@ -62,6 +62,9 @@ pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
     if let Some(cursor) = &run.progress.cursor {
         facts.push(("Cursor", cursor.shown()));
     }
+    if let Some(checkpoint) = &run.progress.checkpoint {
+        facts.push(("Checkpoint", checkpoint.shown()));
+    }
     if watermarks.low.is_some() || watermarks.high.is_some() {
         let show = |mark: Option<i64>| mark.map_or("?".into(), |mark| mark.to_string());
         facts.push(("Watermarks", format!("{} to {}", show(watermarks.low), show(watermarks.high))));

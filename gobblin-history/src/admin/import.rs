@@ -212,6 +212,7 @@ impl Execution {
             span: None,
             stage: None,
             cursor: None,
+            checkpoint: None,
             earlier: Vec::new(),
         }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod alerts;
+pub(crate) mod checkpoints;
 mod connection;
 mod dialect;
 pub(crate) mod error;

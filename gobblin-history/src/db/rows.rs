@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use diesel::prelude::*;
 use gobblin_core::model::{
-    Counts, Evidence, Expected, Finished, JobId, JobSettings, Logged, Progress, RunRecord, Sharing, State, StepAttempt,
-    TaskTotals, Usage, Watermarks, state,
+    Counts, Cursor, Evidence, Expected, Finished, JobId, JobSettings, Logged, Progress, RunRecord, Sharing, State,
+    StepAttempt, TaskTotals, Usage, Watermarks, state,
 };
 use gobblin_core::support::text::fingerprint;
 use serde::de::DeserializeOwned;
@@ -103,6 +103,8 @@ struct Detail {
     stalled_since_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     all_work: Option<[u64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    checkpoint: Option<Cursor>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_retried_tasks: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -213,6 +215,7 @@ impl StoredRun {
             sharing: run.sharing.clone(),
             stalled_since_ms: progress.stalled_since_ms,
             all_work: progress.all_work,
+            checkpoint: progress.checkpoint.clone(),
             has_retried_tasks: progress.has_retried_tasks,
             has_doubtful_work: progress.has_doubtful_work,
             retries: progress.retries.clone(),
@@ -276,6 +279,7 @@ impl StoredRun {
             expected: detail.expected,
             usage: Usage { peak_memory: unsigned(row.peak_memory), cpu_ms: unsigned(row.cpu_ms) },
             all_work: detail.all_work,
+            checkpoint: detail.checkpoint,
             stages: from_json(row.stages.as_deref(), what)?,
             cursor: from_json(row.resume_cursor.as_deref(), what)?,
             has_retried_tasks: detail.has_retried_tasks,

@@ -85,6 +85,7 @@ diesel::table! {
         properties -> Nullable<Text>,
         stage -> Nullable<Text>,
         resume_cursor -> Nullable<Text>,
+        last_checkpoint -> Nullable<Text>,
         earlier_attempts -> Nullable<Text>,
     }
 }
@@ -120,6 +121,23 @@ diesel::table! {
         start_ms -> BigInt,
         ordinal -> BigInt,
         clock_key -> BigInt,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_checkpoints"]
+    checkpoints (job_key, name_key, owner_key, run_key, time_us) {
+        job_key -> BigInt,
+        name_key -> BigInt,
+        owner_key -> BigInt,
+        run_key -> BigInt,
+        time_us -> BigInt,
+        run_id -> Text,
+        start_ms -> BigInt,
+        order_key -> BigInt,
+        stage -> Nullable<Text>,
+        task -> Nullable<Text>,
+        resume_cursor -> Text,
     }
 }
 

@@ -116,6 +116,7 @@ pub(crate) struct TaskRow {
     properties: Option<String>,
     stage: Option<String>,
     resume_cursor: Option<String>,
+    last_checkpoint: Option<String>,
     earlier_attempts: Option<String>,
 }
 
@@ -140,6 +141,7 @@ impl TaskRow {
             properties: map_to_json(&task.properties),
             stage: task.stage.as_deref().map(String::from),
             resume_cursor: task.cursor.as_ref().map(to_json),
+            last_checkpoint: task.checkpoint.as_ref().map(to_json),
             earlier_attempts: list_to_json(&task.earlier),
         }
     }
@@ -168,6 +170,7 @@ impl TaskRow {
             span: None,
             stage: self.stage.map(Into::into),
             cursor: from_json(self.resume_cursor.as_deref(), what)?,
+            checkpoint: from_json(self.last_checkpoint.as_deref(), what)?,
             earlier: from_json(self.earlier_attempts.as_deref(), what)?,
         };
         if run.lost && ordinal_of(self.number) == 0 {

@@ -4,8 +4,8 @@
 //!
 //! 1. Insert the runs that start, and lock and read all runs. For a lone ending, do so with its job's alerts too.
 //! 2. If some were missing, insert and lock those.
-//! 3. If the batch has workers, read them.
-//! 4. Write tasks and workers, and read what the outcome of a shared run needs, if anything.
+//! 3. If the batch has workers, read them. If it has checkpoints, read the places of their runs.
+//! 4. Write tasks, workers and checkpoints, and read what the outcome of a shared run needs, if anything.
 //! 5. Write the runs. If any has started, ended or raised an alarm, lock and read the alerts of its job.
 //! 6. Write those, and commit.
 //!
@@ -23,6 +23,7 @@ use crate::db::rows::{StoredRun, WholeRun, job_key};
 use crate::db::runs::{lock_job, request_locked};
 use crate::db::{Db, Pending, Result};
 use crate::ingest::alerts::{self, AlertRequests, LockedAlerts, Phase};
+use crate::ingest::checkpoints::NewCheckpoints;
 use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries, silence_limit_ms};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
@@ -98,23 +99,28 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
         if !group.workers.is_empty() {
             requests = Some(WorkerRequests::queue(db, run.key, &group.workers)?);
         }
-        locked.push((run, group, requests));
+        let updates = group.owner.into_iter().chain(group.workers.iter().map(|(_, update)| *update));
+        let checkpoints = NewCheckpoints::queue(db, run.key, updates.flat_map(|update| &update.events).copied())?;
+        locked.push((run, group, requests, checkpoints));
     }
 
     let mut changed = Vec::new();
     let mut for_alerts = Vec::new();
-    for (run, group, requests) in locked {
+    for (run, group, requests, checkpoints) in locked {
         let alarms = group.owner.map(|update| update.new_alarms(&run.record)).unwrap_or_default();
         let is_new = run.record.state == State::Running && run.deadline_ms.is_none();
         let before = (!is_new && alarms.is_empty()).then(|| Phase::of(&run.record));
         for_alerts.extend(alarms);
-        let mut change = RunChange::new(run, now_ms);
+        let mut change = RunChange::new(run, checkpoints, now_ms);
         if let Some(update) = group.owner {
             change.apply_owner(db, update, &mut exceptions)?;
         }
         if let Some(requests) = requests {
             let set = requests.receive(db)?;
             change.apply_workers(db, set, &group.workers, &mut exceptions)?;
+        }
+        if let Some(checkpoints) = change.checkpoints.take() {
+            checkpoints.store(db, &change.run)?;
         }
         if !change.is_changed {
             // Tasks may come after their run's ending.
@@ -264,13 +270,14 @@ struct RunChange {
     /// The attempts that the batch tells of for the first time, and that replace workers.
     retries: Vec<StepAttempt>,
     speculative_slots: BTreeSet<i64>,
+    checkpoints: Option<NewCheckpoints>,
     must_recount: bool,
     is_changed: bool,
     now_ms: i64,
 }
 
 impl RunChange {
-    fn new(mut run: StoredRun, now_ms: i64) -> Self {
+    fn new(mut run: StoredRun, checkpoints: Option<NewCheckpoints>, now_ms: i64) -> Self {
         let mut sum = run.record.unshare();
         if let Some(sum) = &mut sum {
             sum.stop_awaiting_at(now_ms);
@@ -284,6 +291,7 @@ impl RunChange {
             sum,
             retries: Vec::new(),
             speculative_slots: BTreeSet::new(),
+            checkpoints,
             must_recount: false,
             is_changed: false,
             now_ms,
@@ -292,6 +300,9 @@ impl RunChange {
 
     fn apply_owner(&mut self, db: &mut Db, update: &RunUpdate<'_>, exceptions: &mut Exceptions) -> Result<()> {
         let run = &mut self.run;
+        if let Some(checkpoints) = &mut self.checkpoints {
+            checkpoints.add(&run.record, &update.events);
+        }
         let was_final = is_final(&run.record);
         if !was_final
             && is_stub(&run.record)
@@ -357,6 +368,9 @@ impl RunChange {
                     exceptions.restored.push(id.to_owned());
                 }
                 set.register(record, sum);
+            }
+            if let (Some(checkpoints), Some(worker)) = (&mut self.checkpoints, set.record(id)) {
+                checkpoints.add(worker, &update.events);
             }
             set.apply(db, &self.run, (id, update), sum, self.now_ms)?;
         }

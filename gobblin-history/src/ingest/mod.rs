@@ -2,6 +2,7 @@
 
 mod alerts;
 pub(crate) mod batch;
+mod checkpoints;
 pub(crate) mod ending;
 pub(crate) mod fold;
 pub(crate) mod logs;

@@ -6,7 +6,7 @@ use gobblin_core::model::ids::NUMBERS_PER_MS;
 
 use crate::db::order::{CLOCK_TOLERANCE_MS, digits_of, first_key_at, last_key_at, own_key, time_of};
 use crate::db::rows::job_key;
-use crate::db::schema::runs;
+use crate::db::schema::{checkpoints, runs};
 use crate::db::summaries::{self, RECENT_RUNS};
 use crate::db::{Db, Dialect, Result, defer, run};
 
@@ -73,6 +73,8 @@ pub(super) fn bring_back_future_runs(db: &mut Db, run: &RunRecord, own_now_ms: i
     }
     for ((run_key, _), distance) in ahead.iter().zip(1..) {
         defer!(db, diesel::update(runs::table.find(run_key)).set(runs::order_key.eq(start_key - distance)))?;
+        let of_run = checkpoints::table.filter(checkpoints::job_key.eq(key).and(checkpoints::run_key.eq(run_key)));
+        defer!(db, diesel::update(of_run).set(checkpoints::order_key.eq(start_key - distance)))?;
     }
     summaries::renew(db, key)
 }

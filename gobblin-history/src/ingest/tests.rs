@@ -51,6 +51,7 @@ fn attempt(sequence: u64, number: u64, attempt: u32, state: State) -> Event {
         span: None,
         stage: None,
         cursor: None,
+        checkpoint: None,
         earlier: Vec::new(),
     }))
 }

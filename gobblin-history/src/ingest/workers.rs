@@ -123,6 +123,10 @@ impl WorkerSet {
         self.ordinals.contains_key(id)
     }
 
+    pub fn record(&self, id: &str) -> Option<&RunRecord> {
+        Some(&self.by_ordinal.get(self.ordinals.get(id)?)?.record)
+    }
+
     /// Adds a new worker, and settles which attempts at its work count in `sum`.
     pub fn register(&mut self, mut record: RunRecord, sum: &mut Workers) {
         sum.place_after_the_ended(&mut record, ids::now_us());

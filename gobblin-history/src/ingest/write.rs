@@ -15,7 +15,7 @@ use crate::db::tasks::{ResumeKeyRow, ResumeKind, TaskRow, unfinished_tasks, wate
 use crate::db::{Db, Result, defer, order, summaries, totals};
 use crate::ingest::placing;
 
-/// With 19 columns, this stays under every database's limit on bound values.
+/// With 20 columns, this stays under every database's limit on bound values.
 const ROWS_AT_ONCE: usize = 1000;
 /// The most that the tasks of one statement may weigh.
 const WEIGHT_AT_ONCE: usize = 1 << 20;

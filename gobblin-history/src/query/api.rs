@@ -32,6 +32,9 @@ use crate::query::resume::points::ResumePoints;
 /// there has been no such run. Backfills do not count. A run counts as soon as this process has ended it,
 /// and so does one that waits for this database in a journal under the same `work.dir`, unless it still
 /// awaits workers. A load may resume too early, but never too late. A database that is out of reach is an error.
+///
+/// The calls for cursors give the last checkpoint instead if that is later, whatever has become of its run. They find
+/// it in those journals too, 200 ms after it was made at the latest.
 pub struct History {
     store: Arc<Mutex<Store>>,
     settings: Arc<Settings>,

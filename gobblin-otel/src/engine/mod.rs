@@ -112,11 +112,11 @@ impl Engine {
         self.services.diagnostics.secrets()
     }
 
-    /// A cursor that the pipeline records now.
+    /// A cursor or a checkpoint that the pipeline records now.
     pub fn cursor(&self, text: &str) -> Cursor {
         if text.len() > CURSOR_LIMIT {
             let warning = format_args!(
-                "a cursor of {} bytes is over the limit of {CURSOR_LIMIT} and is not kept, so reading it back is an error; \
+                "a cursor or checkpoint of {} bytes is over the limit of {CURSOR_LIMIT} and is not kept, so reading it back is an error; \
                  store it elsewhere, and record its name",
                 text.len()
             );

@@ -255,6 +255,7 @@ impl StageTable {
             counts,
             watermarks: notes.watermarks,
             cursor: notes.cursor,
+            checkpoint: None,
             earlier: Vec::new(),
             error: error.or(of_tasks),
             properties: notes.properties,

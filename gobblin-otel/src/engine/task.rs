@@ -58,6 +58,7 @@ impl Task {
             duration_us: self.work.started.elapsed().as_micros() as u64,
             counts,
             watermarks: notes.watermarks,
+            checkpoint: run.checkpoint_of(&notes),
             cursor: notes.cursor,
             earlier: self.earlier.clone(),
             error: if state == State::Running { None } else { notes.error },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{Evidence, Expected, Level, MAX_STAGES, TaskKey, ids};
+use gobblin_core::model::{Cursor, Evidence, Expected, Level, MAX_STAGES, TaskKey, ids};
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_core::support::text;
 use gobblin_core::totals::Ending;
@@ -164,6 +164,7 @@ impl Unit {
             None => match run.start_stage(&name, parent.stage(&name), attempt, work) {
                 Ok(entry) => {
                     self.note_detached_work();
+                    give_checkpoint_to_job(run, entry.work.checkpoint());
                     return Self::Stage(run.clone(), entry);
                 }
                 Err(refusal) => refusal,
@@ -202,7 +203,17 @@ impl Unit {
             Some(work) => work.add_notes(notes),
             None => Some(notes),
         };
-        let Some(Notes { error: Some(error), .. }) = too_late else { return };
+        let Some(Notes { error, checkpoint, .. }) = too_late else {
+            if let Self::Stage(run, entry) = self {
+                give_checkpoint_to_job(run, entry.work.checkpoint());
+            }
+            return;
+        };
+        if checkpoint.is_some() {
+            let warning = "a checkpoint is not kept, as it was made outside any running job, stage or task";
+            services.diagnostics.warn_once("late checkpoint", warning);
+        }
+        let Some(error) = error else { return };
         let unattributed = &services.unattributed;
         match self {
             Self::Job(run) => {
@@ -285,5 +296,12 @@ impl Unit {
             Self::Task(run, task) => run.end_task(task, ending),
             _ => {}
         }
+    }
+}
+
+/// A stage's checkpoint is the job's at once, whatever becomes of the stage.
+fn give_checkpoint_to_job(run: &Run, checkpoint: Option<Cursor>) {
+    if checkpoint.is_some() {
+        run.info.work.add_notes(Notes { checkpoint, ..Notes::default() });
     }
 }

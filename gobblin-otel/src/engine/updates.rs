@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use gobblin_core::model::{Counts, Progress, Properties, RunRecord};
+use gobblin_core::model::{Counts, Cursor, Progress, Properties, RunRecord};
 
 /// How many running tasks get fresh figures on each tick, on average.
 const TASKS_PER_TICK: u64 = 20;
+/// The same for those that have a new checkpoint.
+const CHECKPOINTS_PER_TICK: u64 = 200;
 /// A duration that has grown by less than this is never the only reason for an update.
 const MIN_GROWTH: Duration = Duration::from_millis(500);
 /// The same for a worker. Each update of an idle one takes a connection that all workers share.
@@ -21,6 +23,7 @@ pub(super) type AttemptId = (u64, u32);
 /// What was last published of a running task.
 struct PublishedTask {
     counts: Counts,
+    checkpoint: Option<Cursor>,
     duration: Duration,
     /// The last tick at which it was running.
     seen: u64,
@@ -36,8 +39,7 @@ pub(super) struct Updates {
     tick: u64,
     /// The tick at which the run's figures were last published.
     progress_tick: u64,
-    /// Each running task has its turn once in so many ticks.
-    stride: u64,
+    running: u64,
     is_ending: bool,
 }
 
@@ -51,7 +53,7 @@ impl Updates {
             tasks: HashMap::new(),
             tick: 0,
             progress_tick: 0,
-            stride: 1,
+            running: 0,
             is_ending: false,
         }
     }
@@ -61,7 +63,12 @@ impl Updates {
         let last_tick = self.tick;
         self.tasks.retain(|_, task| task.seen == last_tick);
         self.tick += 1;
-        self.stride = (running as u64).div_ceil(TASKS_PER_TICK).max(1);
+        self.running = running as u64;
+    }
+
+    /// Whether the task with this number is among those of this tick, if about `per_tick` take their turns at each.
+    fn has_turn(&self, number: u64, per_tick: u64) -> bool {
+        (number + self.tick).is_multiple_of(self.running.div_ceil(per_tick).max(1))
     }
 
     /// Work that counts nothing still gets older, and may be killed at any moment. Its stored
@@ -71,16 +78,23 @@ impl Updates {
     }
 
     /// Whether to publish a running task now. If so, it counts as published.
-    pub fn take_task(&mut self, id: AttemptId, counts: &Counts, duration: Duration) -> bool {
-        let has_turn = (id.0 + self.tick).is_multiple_of(self.stride);
+    pub fn take_task(
+        &mut self,
+        id: AttemptId,
+        counts: &Counts,
+        checkpoint: Option<Cursor>,
+        duration: Duration,
+    ) -> bool {
         let is_due = match self.tasks.get(&id) {
             None => true,
+            Some(published) if published.checkpoint != checkpoint => self.has_turn(id.0, CHECKPOINTS_PER_TICK),
             Some(published) => {
-                has_turn && (published.counts != *counts || self.is_outdated(published.duration, duration))
+                self.has_turn(id.0, TASKS_PER_TICK)
+                    && (published.counts != *counts || self.is_outdated(published.duration, duration))
             }
         };
         if is_due {
-            self.tasks.insert(id, PublishedTask { counts: counts.clone(), duration, seen: self.tick });
+            self.tasks.insert(id, PublishedTask { counts: counts.clone(), checkpoint, duration, seen: self.tick });
         } else if let Some(published) = self.tasks.get_mut(&id) {
             published.seen = self.tick;
         }
@@ -96,6 +110,9 @@ impl Updates {
         let states =
             |progress: &Progress| Vec::from_iter(progress.stages.iter().map(|stage| (stage.attempt, stage.own_state)));
         if progress.retries != last.retries || progress.stalled_since_ms != last.stalled_since_ms {
+            return true;
+        }
+        if progress.checkpoint != last.checkpoint {
             return true;
         }
         if self.tick - self.progress_tick < (progress.detail_weight() / BYTES_PER_TICK) as u64 {
@@ -161,7 +178,7 @@ mod tests {
         for tick in 1..=6000 {
             let duration = Duration::from_millis(100 * tick);
             updates.begin_tick(1);
-            if updates.take_task((0, 1), &Counts::default(), duration) {
+            if updates.take_task((0, 1), &Counts::default(), None, duration) {
                 published.push(duration);
             }
             let behind = duration - *published.last().unwrap();
@@ -176,8 +193,24 @@ mod tests {
         let mut tick = |records, attempt| {
             updates.begin_tick(1000);
             let counts = Counts { records, ..Counts::default() };
-            (0..1000).filter(|&number| updates.take_task((number, attempt), &counts, Duration::ZERO)).count()
+            (0..1000).filter(|&number| updates.take_task((number, attempt), &counts, None, Duration::ZERO)).count()
         };
         assert_eq!([tick(1, 1), tick(2, 1), tick(3, 1), tick(3, 2)], [1000, 20, 20, 1000]);
+    }
+
+    #[test]
+    fn a_new_checkpoint_is_published_at_the_next_tick_unless_hundreds_of_tasks_run() {
+        for (running, expected) in [(200, [200, 200, 200]), (1000, [1000, 200, 200])] {
+            let mut updates = updates();
+            let mut tick = || {
+                updates.begin_tick(running);
+                let checkpoint = Some(Cursor::new("page", &Default::default()));
+                let is_due = |&number: &u64| {
+                    updates.take_task((number, 1), &Counts::default(), checkpoint.clone(), Duration::ZERO)
+                };
+                (0..running as u64).filter(is_due).count()
+            };
+            assert_eq!([tick(), tick(), tick()], expected);
+        }
     }
 }

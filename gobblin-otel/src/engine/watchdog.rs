@@ -10,6 +10,7 @@ struct Movement {
     succeeded_tasks: u64,
     watermarks: Watermarks,
     cursor: Option<String>,
+    checkpoint: Option<String>,
     stages: Vec<(u32, State)>,
 }
 
@@ -51,6 +52,7 @@ impl Watchdog {
             succeeded_tasks: progress.tasks.succeeded,
             watermarks: progress.watermarks,
             cursor: progress.cursor.as_ref().map(Cursor::shown),
+            checkpoint: progress.checkpoint.as_ref().map(Cursor::shown),
             stages: progress.stages.iter().map(|stage| (stage.attempt, stage.own_state)).collect(),
         };
         let is_done = std::mem::replace(&mut self.figures, figures) != self.figures;

@@ -21,6 +21,7 @@ pub(crate) struct Notes {
     pub error: Option<String>,
     pub watermarks: Watermarks,
     pub cursor: Option<Cursor>,
+    pub checkpoint: Option<Cursor>,
     pub expected: Expected,
     pub properties: Properties,
     pub evidence: Evidence,
@@ -35,6 +36,7 @@ impl Notes {
         }
         self.watermarks.widen(later.watermarks);
         Cursor::keep_later(&mut self.cursor, later.cursor.as_ref());
+        Cursor::keep_later(&mut self.checkpoint, later.checkpoint.as_ref());
         self.expected = later.expected.or(self.expected);
         if self.properties.len() >= MAX_PROPERTIES {
             later.properties.retain(|key, _| self.properties.contains_key(key));
@@ -100,6 +102,10 @@ impl Work {
         lock(&self.notes).as_deref().cloned().unwrap_or_default()
     }
 
+    pub(super) fn checkpoint(&self) -> Option<Cursor> {
+        lock(&self.notes).as_ref()?.checkpoint.clone()
+    }
+
     /// Takes in what was said later, or gives it back if the work has ended.
     pub(super) fn add_notes(&self, later: Notes) -> Option<Notes> {
         let mut notes = lock(&self.notes);
@@ -122,6 +128,13 @@ pub(crate) struct RunInfo {
     pub start: Arc<RunRecord>,
     pub work: Work,
     pub(super) parts: PartEvidence,
+}
+
+impl RunInfo {
+    /// The checkpoint to publish of those that were noted. A backfill makes none.
+    pub(super) fn checkpoint_of(&self, notes: &Notes) -> Option<Cursor> {
+        notes.checkpoint.clone().filter(|_| !self.start.settings.backfill)
+    }
 }
 
 /// What a run's stages and tasks have shown that bears on its resume points.

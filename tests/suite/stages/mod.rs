@@ -1,6 +1,7 @@
 //! Stages, attempts, cursors and backfills.
 
 mod backfills;
+mod checkpoints;
 #[cfg(unix)]
 mod exec;
 mod in_process;

@@ -20,7 +20,7 @@ fn stop_at(task: &Task, cursor: impl std::fmt::Display) -> Outcome {
 }
 
 /// Runs `work` as a job, and then `check`: at once, and when all is stored.
-fn run_and_check(database: &Database, work: impl FnOnce(&Job) -> Outcome, check: impl Fn(&History)) {
+pub(super) fn run_and_check(database: &Database, work: impl FnOnce(&Job) -> Outcome, check: impl Fn(&History)) {
     let history = builder(database).history().unwrap();
     monitored(builder(database), || {
         let _ = job("orders").run(work);

@@ -202,6 +202,7 @@ impl Database {
             "job_alerts",
             "step_attempts",
             "resume_keys",
+            "checkpoints",
             "deliveries",
             "checks",
             "logs",

@@ -61,6 +61,7 @@ fn render(urls: &Urls, view: &TaskView) -> Page {
     let host = task.properties.get("host").unwrap_or(&run.host);
     let mut details = vec![("Id", task.id()), ("Started", display::time(task.start_ms)), ("Host", host.clone())];
     details.extend(task.cursor.as_ref().map(|cursor| ("Cursor", cursor.shown())));
+    details.extend(task.checkpoint.as_ref().map(|checkpoint| ("Checkpoint", checkpoint.shown())));
     details.extend(task.watermarks.low.map(|mark| ("Low watermark", mark.to_string())));
     details.extend(task.watermarks.high.map(|mark| ("High watermark", mark.to_string())));
     let content = html! {

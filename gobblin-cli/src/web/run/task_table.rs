@@ -105,6 +105,7 @@ impl TaskTable<'_> {
         }
         notes.extend(task.properties.get("host").map(|host| format!("on {host}")));
         notes.extend(task.cursor.as_ref().map(|cursor| format!("cursor: {}", text::clip(&cursor.shown(), 100))));
+        notes.extend(task.checkpoint.as_ref().map(|last| format!("checkpoint: {}", text::clip(&last.shown(), 100))));
         notes.extend(task.counts.named.iter().map(|(name, count)| format!("{name}: {}", text::grouped(*count))));
         html! {
             tr id={ "task-" (task.number) } {

@@ -1,4 +1,4 @@
-//! Finds the resume points of runs that have committed, but whose endings the database has yet to take.
+//! Finds the resume points that the database has yet to take: checkpoints, and those of runs that have committed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -7,9 +7,8 @@ use diesel::prelude::*;
 use gobblin_core::model::{Event, JobId, RunRecord, State, TaskRecord, ids};
 use gobblin_journal::delivery::WantedTasks;
 
-use super::candidates::{Candidates, Offer, RunRank};
+use super::candidates::{Candidates, Offer, RunRank, WaitingRuns};
 use super::stored::{TaskPoint, keys_sql, list_sql, request_points};
-use crate::db::order::{CLOCK_TOLERANCE_MS, own_key};
 use crate::db::rows::{StoredRun, WholeRun, unsigned};
 use crate::db::runs::whole_runs;
 use crate::db::schema::runs;
@@ -84,10 +83,6 @@ impl PendingRuns {
         Self(committed)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Adds the tasks that have been stored, and takes out the runs of which the database knows worse.
     pub fn complete_from_database(&mut self, db: &mut Db, job: &JobId, wanted: WantedTasks<'_>) -> Result<()> {
         let ids: Vec<String> = self.0.keys().map(|id| id.to_string()).collect();
@@ -134,12 +129,11 @@ impl PendingRuns {
         Ok(())
     }
 
-    pub fn add_to(self, candidates: &mut Candidates) {
-        let horizon_ms = ids::now_ms() + CLOCK_TOLERANCE_MS;
+    pub fn add_to(self, candidates: &mut Candidates, waiting: &mut WaitingRuns) {
         for run in self.0.values() {
             let record = &run.record;
-            let tie = own_key(&record.id, record.start_ms);
-            let rank = RunRank { is_plausible: record.start_ms <= horizon_ms, start_ms: record.start_ms, tie };
+            let rank = RunRank::of_waiting(&record.id, record.start_ms);
+            waiting.insert(record.id.clone(), rank);
             candidates.job.consider(rank, Offer::of_job(record));
             for task in run.tasks_with_points() {
                 let offer = Offer {
@@ -150,6 +144,17 @@ impl PendingRuns {
                 candidates.task(task.stage.clone(), task.name.clone()).consider(rank, offer);
             }
         }
+    }
+}
+
+/// Adds the checkpoints of `job` that are among `events`.
+pub(super) fn add_checkpoints(events: &[Event], job: &JobId, candidates: &mut Candidates, waiting: &mut WaitingRuns) {
+    for event in events {
+        let Some((owner, checkpoint)) = event.checkpoint() else { continue };
+        let run_id = ids::parent_of(event.run_id()).unwrap_or(event.run_id());
+        let Some(start_ms) = ids::start_of(run_id, job) else { continue };
+        let rank = *waiting.entry(run_id.into()).or_insert_with(|| RunRank::of_waiting(run_id, start_ms));
+        candidates.consider_checkpoint(rank, owner, checkpoint.clone());
     }
 }
 

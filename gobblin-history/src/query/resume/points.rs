@@ -10,8 +10,8 @@ use crate::db::error::{Error, HistoryError};
 
 /// Where a job and each of its tasks resume. See [`History::resume_points`](crate::History::resume_points).
 ///
-/// Each watermark and each cursor is that of the last committed run that had one. Backfills do not count.
-/// `None` means that there has been no such run.
+/// Each watermark and each cursor is that of the last committed run that had one, and a later checkpoint takes the
+/// place of a cursor. Backfills do not count. `None` means that there is no such point.
 pub struct ResumePoints {
     pub(crate) job: JobId,
     pub(crate) candidates: Candidates,
@@ -25,7 +25,7 @@ impl ResumePoints {
         self.candidates.job.watermark().map(|(_, watermark)| watermark)
     }
 
-    /// The last cursor that the job or a stage recorded outside any task, exactly as it was given.
+    /// The last cursor or checkpoint that the job or a stage recorded outside any task, exactly as it was given.
     ///
     /// # Errors
     /// If that cursor was over the limit of 4 KiB.

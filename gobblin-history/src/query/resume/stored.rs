@@ -5,14 +5,16 @@
 
 use std::collections::HashSet;
 
-use diesel::QueryableByName;
+use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Nullable, Text};
 use gobblin_core::model::{JobId, State, ids};
 use gobblin_journal::delivery::WantedTasks;
 
-use super::candidates::{Candidates, Offer, RunRank};
+use super::candidates::{Candidates, Offer, RunRank, WaitingRuns};
+use crate::db::checkpoints::{CheckpointRow, OF_JOB};
 use crate::db::order::{CLOCK_TOLERANCE_MS, time_of};
-use crate::db::rows::{from_json, job_key};
+use crate::db::rows::{from_json, job_key, parse_json};
+use crate::db::schema::checkpoints;
 use crate::db::tasks::{ResumeKind, name_key};
 use crate::db::{Db, Dialect, Pending, Result, request};
 use crate::query::listing::{self, ListedRun, Selection, backfill_sql};
@@ -214,14 +216,36 @@ pub(super) fn list_sql(numbers: impl IntoIterator<Item = i64>) -> String {
     numbers.into_iter().map(|number| number.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// The stored resume points. With `has_rivals`, their times are put into this host's clock, which waiting runs go by.
-pub(super) fn candidates(db: &mut Db, job: &JobId, wanted: WantedTasks<'_>, has_rivals: bool) -> Result<Candidates> {
+/// Asks for the checkpoints of the `wanted` tasks, and for the job's own unless one task is wanted.
+fn request_checkpoints(db: &mut Db, job: &JobId, wanted: WantedTasks<'_>) -> Result<Pending<CheckpointRow>> {
+    let (first, last) = match wanted {
+        WantedTasks::None => (OF_JOB, OF_JOB),
+        WantedTasks::Named(task) => (name_key(job, task), name_key(job, task)),
+        WantedTasks::All => (i64::MIN, i64::MAX),
+    };
+    let condition = checkpoints::job_key.eq(job_key(job)).and(checkpoints::name_key.between(first, last));
+    request!(db, checkpoints::table.filter(condition).select(CheckpointRow::as_select()) => CheckpointRow)
+}
+
+/// Adds the stored resume points. If any runs are `waiting`, times are put into this host's clock, which those go by.
+pub(super) fn add_candidates(
+    db: &mut Db,
+    job: &JobId,
+    wanted: WantedTasks<'_>,
+    waiting: &WaitingRuns,
+    candidates: &mut Candidates,
+) -> Result<()> {
     let points = task_points(db, job, wanted)?;
+    let checkpoints = request_checkpoints(db, job, wanted)?;
     let now_ms = db.now()?;
     let skew_ms = ids::now_ms() - now_ms;
     let rank = |run_id: &str, position: Position| {
+        // A run must have one place, or its stored and its waiting points could not be compared by their times.
+        if let Some(rank) = waiting.get(run_id) {
+            return *rank;
+        }
         let mut start_ms = time_of(position.order_key);
-        if has_rivals {
+        if !waiting.is_empty() {
             start_ms += skew_ms;
             // That conversion is only roughly right. If the run's own clock agrees with ours, its own start is exact.
             if let Some(own_start_ms) = ids::start_of(run_id, job)
@@ -233,19 +257,24 @@ pub(super) fn candidates(db: &mut Db, job: &JobId, wanted: WantedTasks<'_>, has_
         RunRank { is_plausible: true, start_ms, tie: position.order_key }
     };
 
-    let mut candidates = Candidates::default();
+    for row in db.rows(checkpoints)? {
+        let run = rank(&row.run_id, Position::new(row.run_key, row.order_key, row.start_ms, now_ms));
+        let checkpoint = parse_json(&row.resume_cursor, format_args!("a checkpoint of {}", row.run_id))?;
+        let owner = row.task.map(|task| (task.into(), row.stage.map(Into::into)));
+        candidates.consider_checkpoint(run, owner, checkpoint);
+    }
     for point in points {
         let run = rank(&point.id, Position::new(point.run_key, point.order_key, point.start_ms, now_ms));
         let offer = point.offer()?;
         candidates.task(point.stage.map(Into::into), point.name.into()).consider(run, offer);
     }
     if matches!(wanted, WantedTasks::Named(_)) {
-        return Ok(candidates);
+        return Ok(());
     }
     for kind in [ResumeKind::Watermark, ResumeKind::Cursor] {
         let Some(holder) = job_holder(db, job_key(job), kind)? else { continue };
         let Some(run) = runs_with_keys(db, &[holder.position.key])?.pop() else { continue };
         candidates.job.consider(rank(&holder.id, holder.position), Offer::of_job(&run.record));
     }
-    Ok(candidates)
+    Ok(())
 }

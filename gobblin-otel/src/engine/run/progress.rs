@@ -52,7 +52,8 @@ impl Run {
         for task in &running {
             let counts = task.work.tally.read();
             add_counts(&mut progress, task.stage.as_deref(), &counts);
-            if updates.take_task((task.number, task.attempt), &counts, task.work.started.elapsed()) {
+            let id = (task.number, task.attempt);
+            if updates.take_task(id, &counts, task.work.checkpoint(), task.work.started.elapsed()) {
                 let record = task.record(&self.info, progress.sequence, State::Running, counts, task.work.notes());
                 self.publish(Change::Updated(&Event::Task(record)));
                 progress.sequence += 1;
@@ -70,6 +71,7 @@ impl Run {
             stage.counts.add(own_counts);
         }
         Cursor::keep_later(&mut progress.cursor, notes.cursor.as_ref());
+        progress.checkpoint = self.info.checkpoint_of(notes);
         progress.retries.extend(&self.info.start.progress.retries);
         progress.duration_ms = self.info.work.started.elapsed().as_millis() as u64;
         progress.watermarks.widen(notes.watermarks);

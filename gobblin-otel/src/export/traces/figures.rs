@@ -17,6 +17,7 @@ impl Figures {
             && task.attempt == 1
             && task.stage.is_none()
             && task.cursor.is_none()
+            && task.checkpoint.is_none()
             && task.watermarks == Watermarks::default()
             && task.counts.named.is_empty()
             && task.properties.is_empty();

@@ -61,7 +61,7 @@ impl Subject {
             Self::Job(ended) => {
                 attributes.push(KeyValue::new("gobblin.tasks", signed(ended.progress.tasks.started)));
                 add_figures(&mut attributes, ended.state, &ended.progress.counts, ended.progress.watermarks);
-                add_cursor(&mut attributes, ended.progress.cursor.as_ref());
+                add_cursors(&mut attributes, ended.progress.cursor.as_ref(), ended.progress.checkpoint.as_ref());
                 if ended.settings.backfill {
                     attributes.push(KeyValue::new("gobblin.backfill", true));
                 }
@@ -77,7 +77,7 @@ impl Subject {
                 }
                 attributes.push(KeyValue::new("gobblin.attempt", i64::from(task.attempt)));
                 add_figures(&mut attributes, task.state, &task.counts, task.watermarks);
-                add_cursor(&mut attributes, task.cursor.as_ref());
+                add_cursors(&mut attributes, task.cursor.as_ref(), task.checkpoint.as_ref());
                 attributes.extend(task.properties.iter().map(property));
             }
         }
@@ -85,7 +85,8 @@ impl Subject {
     }
 }
 
-fn add_cursor(attributes: &mut Vec<KeyValue>, cursor: Option<&Cursor>) {
+fn add_cursors(attributes: &mut Vec<KeyValue>, cursor: Option<&Cursor>, checkpoint: Option<&Cursor>) {
+    attributes.extend(checkpoint.map(|checkpoint| KeyValue::new("gobblin.checkpoint", checkpoint.shown())));
     attributes.extend(cursor.map(|cursor| KeyValue::new("gobblin.cursor", cursor.shown())));
 }
 

@@ -228,7 +228,7 @@ impl StageBuilder {
 
 /// A running stage. Clones may go to other threads, and do not keep the stage open.
 ///
-/// Its watermarks and its cursor become the job's once it has succeeded.
+/// Its watermarks and its cursor become the job's once it has succeeded, and its checkpoints at once.
 #[derive(Clone)]
 pub struct Stage(Scope);
 

@@ -41,6 +41,14 @@ macro_rules! setters {
             note(&self.0, |engine, notes| notes.cursor = Some(engine.cursor(&render(format_args!("{cursor}")))));
         }
 
+        #[doc = concat!("Records a cursor that holds even if the ", $what, " then fails, or its process is killed.")]
+        ///
+        /// Call it only once the work before it is safely done. It touches only memory, and is on disk within
+        /// 200 ms. `History` gives it back as it does a cursor, until a later checkpoint or a committed cursor follows.
+        pub fn checkpoint(&self, cursor: impl Display) {
+            note(&self.0, |engine, notes| notes.checkpoint = Some(engine.cursor(&render(format_args!("{cursor}")))));
+        }
+
         #[doc = concat!("Says how many records the ", $what, " has in all, for its progress.")]
         pub fn set_expected_records(&self, records: u64) {
             note(&self.0, |_, notes| notes.expected.records = Some(records));

@@ -174,6 +174,7 @@ impl Fields {
             "low_watermark" => self.notes().watermarks.low = watermark()?,
             "high_watermark" => self.notes().watermarks.high = watermark()?,
             "cursor" => self.notes().cursor = Some(engine.cursor(&value.text())),
+            "checkpoint" => self.notes().checkpoint = Some(engine.cursor(&value.text())),
             "error" => self.notes().error = Some(engine.secrets().clean(&value.error_text(), ERROR_LIMIT).into_owned()),
             "job" | "stage" | "task" | "attempt" | "partition" => return Err("it belongs on a span, not on an event"),
             _ if ours.starts_with(LABEL) && is_event => return Err("it belongs on a job's span, not on an event"),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::cursor::Cursor;
 use super::fields::map_weight;
 use super::log::LogBatch;
 use super::progress::Progress;
@@ -27,6 +28,9 @@ pub enum Event {
     End(Arc<RunRecord>, Arc<[Arc<TaskRecord>]>),
 }
 
+/// The name and the stage of the task that a checkpoint is of, or `None` for the job.
+pub type CheckpointOwner = Option<(Arc<str>, Option<Arc<str>>)>;
+
 impl Event {
     /// The id of the run that it tells of.
     pub fn run_id(&self) -> &Arc<str> {
@@ -43,6 +47,19 @@ impl Event {
         match self {
             Self::Run(run) | Self::End(run, _) => Some(run),
             _ => None,
+        }
+    }
+
+    /// The checkpoint that it carries, of its task or else of its job.
+    pub fn checkpoint(&self) -> Option<(CheckpointOwner, &Cursor)> {
+        match self {
+            Self::Run(run) | Self::End(run, _) => Some((None, run.progress.checkpoint.as_ref()?)),
+            Self::Progress(_, progress) => Some((None, progress.checkpoint.as_ref()?)),
+            Self::Task(task) => {
+                let checkpoint = task.checkpoint.as_ref()?;
+                Some((Some((task.name.clone(), task.stage.clone())), checkpoint))
+            }
+            Self::Log(_) => None,
         }
     }
 

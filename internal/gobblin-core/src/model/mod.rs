@@ -32,7 +32,7 @@ mod workers;
 pub use self::alert_rules::{AlertRules, CRON_SEPARATOR, Expectation, MAIL_CHANNEL};
 pub use self::attempts::{AttemptRecord, MAX_EARLIER_ATTEMPTS, StepAttempt};
 pub use self::cursor::{CURSOR_LIMIT, Cursor};
-pub use self::event::Event;
+pub use self::event::{CheckpointOwner, Event};
 pub use self::failures::{EXCERPT_LINES, Explanation, FailedTask, FailureGroup, FailureGroups, MAX_GROUPED};
 pub use self::fields::Properties;
 pub use self::figures::{Counts, Expected, MAX_COUNTERS, OTHER_COUNTER, TaskTotals, Usage, Watermarks};

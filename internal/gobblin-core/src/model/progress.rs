@@ -43,6 +43,9 @@ pub struct Progress {
     /// The last cursor that the job or a stage recorded outside any task.
     #[serde(skip_serializing_if = "is_default")]
     pub cursor: Option<Cursor>,
+    /// The same for checkpoints, which hold whatever becomes of the work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Cursor>,
     /// Whether some work may be undone although no task or stage has failed. See [`Self::has_unfinished_work`].
     #[serde(skip_serializing_if = "is_default")]
     pub has_doubtful_work: bool,
@@ -115,9 +118,10 @@ impl Progress {
         self.stages.iter_mut().for_each(StageRecord::lose);
     }
 
-    /// Roughly the bytes that its stages and its cursor hold in memory.
+    /// Roughly the bytes that its stages and its cursors hold in memory.
     pub fn detail_weight(&self) -> usize {
-        self.stages.iter().map(StageRecord::weight).sum::<usize>() + Cursor::weight(self.cursor.as_ref())
+        let cursors = Cursor::weight(self.cursor.as_ref()) + Cursor::weight(self.checkpoint.as_ref());
+        self.stages.iter().map(StageRecord::weight).sum::<usize>() + cursors
     }
 
     /// The tasks in words, such as `7 succeeded, 1 failed`.

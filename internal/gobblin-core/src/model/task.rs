@@ -68,6 +68,9 @@ pub struct TaskRecord {
     /// The last cursor that this attempt recorded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cursor: Option<Cursor>,
+    /// Its last checkpoint, which holds whatever becomes of the task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Cursor>,
     /// The attempts that it has replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier: Vec<AttemptRecord>,
@@ -99,6 +102,7 @@ impl TaskRecord {
             counts: Counts::default(),
             watermarks: Watermarks::default(),
             cursor: None,
+            checkpoint: None,
             earlier: Vec::new(),
             error: None,
             properties: Properties::new(),
@@ -138,7 +142,8 @@ impl TaskRecord {
         let span = EncodedSpan::weight(self.span.as_ref());
         let names = self.name.len() + self.stage.as_ref().map_or(0, |stage| stage.len());
         let maps = map_weight(&self.properties, self.counts.named.len());
-        let rare = span + Cursor::weight(self.cursor.as_ref()) + AttemptRecord::weight(&self.earlier);
+        let cursors = Cursor::weight(self.cursor.as_ref()) + Cursor::weight(self.checkpoint.as_ref());
+        let rare = span + cursors + AttemptRecord::weight(&self.earlier);
         size_of::<Self>() + 64 + names + error + maps + rare
     }
 }

@@ -102,6 +102,9 @@ pub struct Workers {
     /// The keys of the speculative slots in which several attempts still count.
     #[serde(skip_serializing_if = "is_default")]
     pub contested_slots: BTreeSet<i64>,
+    /// The last checkpoint that any has made outside its tasks, even one that was replaced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Cursor>,
     /// The properties of workers that are the whole job.
     #[serde(skip_serializing_if = "is_default")]
     pub properties: Properties,

@@ -5,7 +5,7 @@
 
 use super::tasks::with_retry_hint;
 use crate::model::outcome::failure;
-use crate::model::{CommitPolicy, Finished, Logged, Progress, RunRecord, Sharing, State, Workers};
+use crate::model::{CommitPolicy, Cursor, Finished, Logged, Progress, RunRecord, Sharing, State, Workers};
 use crate::support::text;
 
 /// The warning of a run whose processes have too many stages between them.
@@ -45,6 +45,8 @@ impl Workers {
         self.counts.add(&worker.progress.counts);
         self.stages.add(worker);
         self.add_cursor(worker);
+        let checkpoint = worker.progress.checkpoint.as_ref().map(|checkpoint| worker.placed(checkpoint));
+        Cursor::keep_later(&mut self.checkpoint, checkpoint.as_ref());
         self.replaced.add(&worker.progress.replaced);
         self.watermarks.widen(worker.progress.watermarks);
         for logged in &worker.warnings {
@@ -68,7 +70,7 @@ impl Workers {
         self.stages.blame(worker);
     }
 
-    /// Takes back what [`Self::add`] added. Watermarks and properties stay.
+    /// Takes back what [`Self::add`] added. Watermarks, checkpoints and properties stay.
     pub fn remove(&mut self, worker: &RunRecord) {
         self.combine(worker, u64::saturating_sub);
         self.counts.subtract(&worker.progress.counts);
@@ -101,6 +103,7 @@ impl Workers {
         self.is_unknown = before.is_unknown;
         self.awaited_until_ms = before.awaited_until_ms;
         self.contested_slots = before.contested_slots;
+        self.checkpoint = before.checkpoint;
         self.stages.earlier = before.stages.earlier;
         self.stages.earlier_of_stages = before.stages.earlier_of_stages;
         self.stages.failures_in_stages = before.stages.failures_in_stages;
@@ -150,6 +153,7 @@ impl RunRecord {
         self.progress.replaced.add(&workers.replaced);
         self.progress.tasks = self.progress.tasks.combined(workers.tasks, u64::saturating_add);
         self.progress.watermarks.widen(workers.watermarks);
+        Cursor::keep_later(&mut self.progress.checkpoint, workers.checkpoint.as_ref());
         self.progress.has_doubtful_work |= workers.doubtful > 0 || workers.unsuccessful > 0;
         self.properties.extend(workers.properties.clone());
         self.warnings_omitted += workers.warnings_omitted;

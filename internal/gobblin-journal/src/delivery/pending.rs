@@ -1,10 +1,10 @@
 //! Finds the events that a destination has yet to take, in this process and in any journal.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use gobblin_core::model::{Event, JobId, State, ids};
+use gobblin_core::model::{CheckpointOwner, Event, JobId, State, ids};
 use gobblin_core::support::sync::lock;
 
 use super::queue::EventQueue;
@@ -38,8 +38,15 @@ pub enum WantedTasks<'a> {
     All,
 }
 
-/// The starts and endings of `job`, and its wanted tasks that have resume points, that `destination` has yet to take: this
-/// process's, and those in the journals under `root`, whether or not their owners live.
+impl WantedTasks<'_> {
+    /// Whether the task of this name is among them.
+    pub fn includes(self, task: &str) -> bool {
+        self == Self::All || self == WantedTasks::Named(task)
+    }
+}
+
+/// The starts and endings of `job`, its wanted tasks that have resume points, and each run's last checkpoints, that
+/// `destination` has yet to take: this process's, and those in the journals under `root`, whether or not their owners live.
 ///
 /// They come in no order, and some may come twice. An event that was queued before this call and is
 /// not among them has been delivered, or was dropped or refused. So a caller that asks the
@@ -60,8 +67,14 @@ pub fn pending_events(root: &Path, destination: &str, job: &JobId, tasks: Wanted
         }
     }
 
-    let mut search =
-        Search { destination, job, id_prefix: format!("{}_", ids::no_run_id(job)), tasks, found: Vec::new() };
+    let mut search = Search {
+        destination,
+        job,
+        id_prefix: format!("{}_", ids::no_run_id(job)),
+        tasks,
+        found: Vec::new(),
+        checkpoints: HashMap::new(),
+    };
     // Events move from memory to the disk, and back when the journal is full, so memory is read twice.
     search.read_memory(&queues);
     let disk = LocalDisk::default();
@@ -71,6 +84,7 @@ pub fn pending_events(root: &Path, destination: &str, job: &JobId, tasks: Wanted
         }
     }
     search.read_memory(&queues);
+    search.found.extend(search.checkpoints.into_values());
     search.found
 }
 
@@ -81,6 +95,8 @@ struct Search<'a> {
     id_prefix: String,
     tasks: WantedTasks<'a>,
     found: Vec<Event>,
+    /// By the id of a run or a worker. An outage leaves ten a second, of which only the last matters.
+    checkpoints: HashMap<(Arc<str>, CheckpointOwner), Event>,
 }
 
 impl Search<'_> {
@@ -89,7 +105,7 @@ impl Search<'_> {
             Event::Run(run) | Event::End(run, _) => run.job == *self.job,
             Event::Task(task) => {
                 let has_point = task.watermarks.high.is_some() || task.cursor.is_some();
-                let has_name = [WantedTasks::All, WantedTasks::Named(&task.name)].contains(&self.tasks);
+                let has_name = self.tasks.includes(&task.name);
                 // A failure holds back the points of its name, unless a later attempt has succeeded.
                 let bears_on_points = task.attempt > 1 || matches!(task.state, State::Failed | State::Cancelled);
                 (has_point || bears_on_points) && has_name && task.run.starts_with(&self.id_prefix)
@@ -99,6 +115,19 @@ impl Search<'_> {
         if is_wanted {
             // An ending's list of tasks may be long, and adds nothing.
             self.found.push(event.without_detail().unwrap_or_else(|| event.clone()));
+        } else {
+            self.keep_last_checkpoint(event);
+        }
+    }
+
+    fn keep_last_checkpoint(&mut self, event: &Event) {
+        let Some((owner, _)) = event.checkpoint() else { return };
+        let is_wanted = owner.as_ref().is_none_or(|(task, _)| self.tasks.includes(task));
+        if is_wanted && event.run_id().starts_with(&self.id_prefix) {
+            let last = self.checkpoints.entry((event.run_id().clone(), owner)).or_insert_with(|| event.clone());
+            if last.sequence() < event.sequence() {
+                *last = event.clone();
+            }
         }
     }
 
@@ -124,7 +153,7 @@ impl Search<'_> {
         // Looking for the names first spares most lines the parser.
         let mut quoted = vec![serde_json::Value::from(&*self.job.name).to_string()];
         match self.tasks {
-            WantedTasks::None => {}
+            WantedTasks::None => quoted.push(r#""checkpoint":"#.to_owned()),
             WantedTasks::Named(name) => quoted.push(serde_json::Value::from(name).to_string()),
             WantedTasks::All => quoted.push(self.id_prefix.clone()),
         }

@@ -16,7 +16,7 @@ pub(super) enum Priority {
     Log,
     /// Progress, and tasks that run or have succeeded.
     Detail,
-    /// A successful task with a watermark.
+    /// A successful task with a watermark or a cursor, or a checkpoint.
     ResumePoint,
     FailedTask,
     /// A start, or the ending of a run that committed.
@@ -37,6 +37,7 @@ impl Priority {
             Event::Run(run) if run.progress.sequence == 0 => Self::Run,
             Event::End(run, _) if run.state.is_success() => Self::Run,
             Event::End(..) => Self::FailedRun,
+            Event::Run(_) | Event::Progress(..) if event.checkpoint().is_some() => Self::ResumePoint,
             Event::Run(_) | Event::Progress(..) => Self::Detail,
         }
     }
@@ -45,6 +46,7 @@ impl Priority {
         match task.state {
             State::Failed | State::Cancelled => Self::FailedTask,
             State::Successful if task.watermarks.high.is_some() || task.cursor.is_some() => Self::ResumePoint,
+            _ if task.checkpoint.is_some() => Self::ResumePoint,
             _ => Self::Detail,
         }
     }

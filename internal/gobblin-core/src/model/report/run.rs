@@ -150,6 +150,11 @@ impl Report {
         self.run.progress.cursor.as_ref().map(Cursor::shown)
     }
 
+    /// As [`Self::cursor`], for the last checkpoint.
+    pub fn checkpoint(&self) -> Option<String> {
+        self.run.progress.checkpoint.as_ref().map(Cursor::shown)
+    }
+
     /// Whether the run redoes old work.
     pub fn is_backfill(&self) -> bool {
         self.run.settings.backfill
@@ -299,6 +304,7 @@ impl Serialize for Report {
         map.serialize_entry("confirmed", &self.is_confirmed())?;
         map.serialize_entry("labels", &run.job.labels)?;
         map.serialize_entry("partition", &run.partition)?;
+        map.serialize_entry("checkpoint", &self.checkpoint())?;
         map.end()
     }
 }

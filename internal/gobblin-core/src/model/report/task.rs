@@ -110,6 +110,11 @@ impl TaskReport {
         self.task.cursor.as_ref().map(Cursor::shown)
     }
 
+    /// As [`Self::cursor`], for the attempt's last checkpoint.
+    pub fn checkpoint(&self) -> Option<String> {
+        self.task.checkpoint.as_ref().map(Cursor::shown)
+    }
+
     /// The least `gobblin.low_watermark` that the attempt gave.
     pub fn low_watermark(&self) -> Option<i64> {
         self.task.watermarks.low
@@ -140,6 +145,7 @@ impl Serialize for TaskReport {
         map.serialize_entry("stage name", &self.stage_name())?;
         map.serialize_entry("cursor", &self.cursor())?;
         map.serialize_entry("earlier attempts", &self.earlier_attempts())?;
+        map.serialize_entry("checkpoint", &self.checkpoint())?;
         map.end()
     }
 }

@@ -276,6 +276,7 @@ fn task(run: &RunRecord, number: u64, state: State) -> Arc<TaskRecord> {
         span: None,
         stage: None,
         cursor: None,
+        checkpoint: None,
         earlier: Vec::new(),
     })
 }
