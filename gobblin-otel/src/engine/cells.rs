@@ -1,9 +1,9 @@
 //! Sums that each thread adds to without waiting for another.
 
 use std::mem::MaybeUninit;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use gobblin_core::support::fork::Generation;
 use thread_local::ThreadLocal;
@@ -54,13 +54,39 @@ fn saturate(sum: &AtomicU64) {
 #[derive(Default)]
 pub(crate) struct Cells<const N: usize> {
     /// The cells of the threads that have an index, by that index.
-    blocks: [OnceLock<Box<[Cell<N>; BLOCK]>>; MAX_THREADS / BLOCK],
+    blocks: [OnceLock<Arc<[Cell<N>; BLOCK]>>; MAX_THREADS / BLOCK],
     /// The cells of any other threads, which take a few nanoseconds longer to find.
     overflow: OnceLock<Box<ThreadLocal<Cell<N>>>>,
     pub(super) generation: Generation,
 }
 
+/// The cells of the first threads, held beside their [`Cells`]. That spares a hot loop two loads in a row.
+#[derive(Clone, Default)]
+pub(crate) struct FirstCells<const N: usize>(Arc<[Cell<N>]>);
+
+impl<const N: usize> FirstCells<N> {
+    /// Returns whether this thread is one of the first, and has added.
+    #[inline]
+    pub fn try_add(&self, amounts: [u64; N]) -> bool {
+        let Some(cell) = self.0.get(thread_index::current()) else { return false };
+        cell.add(amounts);
+        true
+    }
+}
+
 impl<const N: usize> Cells<N> {
+    fn new_block() -> Arc<[Cell<N>; BLOCK]> {
+        Arc::new([const { Cell::new() }; BLOCK])
+    }
+
+    pub fn first(&self) -> FirstCells<N> {
+        // In a forked child, the thread that was making the block may be gone.
+        if self.generation.is_forked() {
+            return FirstCells::default();
+        }
+        FirstCells(self.blocks[0].get_or_init(Self::new_block).clone())
+    }
+
     #[inline]
     pub fn add(&self, amounts: [u64; N]) {
         let index = thread_index::current();
@@ -78,7 +104,7 @@ impl<const N: usize> Cells<N> {
         }
         let index = thread_index::assign();
         let cell = match self.blocks.get(index / BLOCK) {
-            Some(block) => &block.get_or_init(|| Box::new([const { Cell::new() }; BLOCK]))[index % BLOCK],
+            Some(block) => &block.get_or_init(Self::new_block)[index % BLOCK],
             None => self.overflow.get_or_init(Box::default).get_or(Cell::new),
         };
         cell.add(amounts);

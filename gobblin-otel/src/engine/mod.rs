@@ -38,7 +38,7 @@ use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::sync::{lock, spawn};
 use gobblin_core::totals::Ending;
 
-pub(crate) use self::cells::Cells;
+pub(crate) use self::cells::{Cells, FirstCells};
 pub(crate) use self::expected_work::ExpectedWork;
 #[cfg(feature = "progress")]
 pub(crate) use self::observer::Sample;

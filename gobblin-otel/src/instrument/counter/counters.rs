@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gobblin_core::support::diagnostics::Diagnostics;
 
-use crate::engine::{Cells, Tally, Unit};
+use crate::engine::{Cells, FirstCells, Tally, Unit};
 use crate::instrument::lookup::current_unit;
 
 /// The counter of the nearest task, else of the nearest job.
@@ -33,11 +33,16 @@ pub fn counter() -> Counter {
 /// After a thread's first use, adding takes no lock, shared cache line, clock or allocation.
 /// Clones add to the same totals. The default counter does nothing.
 #[derive(Clone, Default)]
-pub struct Counter(Option<(Arc<Tally>, Arc<Diagnostics>)>);
+pub struct Counter {
+    first_cells: FirstCells<2>,
+    owner: Option<(Arc<Tally>, Arc<Diagnostics>)>,
+}
 
 impl Counter {
     pub(crate) fn of(unit: &Unit) -> Self {
-        Self(unit.tally().cloned().zip(unit.services().map(|services| services.diagnostics.clone())))
+        let owner = unit.tally().cloned().zip(unit.services().map(|services| services.diagnostics.clone()));
+        let first_cells = owner.as_ref().map(|(tally, _)| tally.records_and_bytes.first()).unwrap_or_default();
+        Self { first_cells, owner }
     }
 
     /// Adds one record of `bytes` bytes.
@@ -60,7 +65,9 @@ impl Counter {
 
     #[inline]
     fn add(&self, records: u64, bytes: u64) {
-        if let Some((tally, _)) = &self.0 {
+        if !self.first_cells.try_add([records, bytes])
+            && let Some((tally, _)) = &self.owner
+        {
             tally.records_and_bytes.add([records, bytes]);
         }
     }
@@ -78,7 +85,7 @@ impl Counter {
     /// # assert_eq!(capture.reports()[0].counter("rejected"), 1);
     /// ```
     pub fn named(&self, name: &str) -> NamedCounter {
-        let Some((tally, diagnostics)) = &self.0 else { return NamedCounter(None) };
+        let Some((tally, diagnostics)) = &self.owner else { return NamedCounter(None) };
         let cells = tally.named(&diagnostics.secrets().key(name));
         NamedCounter(cells.map(|cells| (cells, tally.clone())))
     }
