@@ -65,6 +65,7 @@
 //! | `opentelemetry-0_33` | | Our providers or yours, and the crates themselves. Tied to that version |
 
 #![deny(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 // With no exporter compiled in, the parts that would feed one are idle.
 #![cfg_attr(not(all(feature = "otlp", feature = "files")), allow(dead_code))]
 
@@ -77,8 +78,8 @@ mod runtime;
 #[cfg(feature = "testing")]
 pub mod testing;
 
-pub use gobblin_core::model::State;
 pub use gobblin_core::model::report::{EarlierAttempt, Report, StageReport, TaskReport};
+pub use gobblin_core::model::{ParseStateError, State};
 pub use gobblin_core::settings::SettingsError;
 #[cfg(feature = "history")]
 pub use gobblin_history::History;
@@ -173,7 +174,7 @@ pub use self::export::process::CountingAllocator;
 pub use self::instrument::counter::{Counted, Counter, NamedCounter, counter};
 pub use self::instrument::handle::{Job, JobBuilder, Stage, StageBuilder, Task, TaskBuilder, job};
 pub use self::instrument::handover::{Handover, handover};
-pub use self::runtime::builder::Builder;
+pub use self::runtime::builder::{Builder, MonitorLayer};
 pub use self::runtime::error::InitError;
 pub use self::runtime::monitor::Monitor;
 pub use self::runtime::shutdown::ShutdownError;

@@ -49,6 +49,9 @@ impl fmt::Debug for Builder {
     }
 }
 
+/// The layer that [`Builder::build`] gives, for a subscriber `S` such as `tracing_subscriber::Registry`.
+pub type MonitorLayer<S> = Box<dyn Layer<S> + Send + Sync>;
+
 /// What [`Builder::start`] has started.
 struct Started {
     /// `None` if monitoring is disabled.
@@ -161,12 +164,12 @@ impl Builder {
     /// assert!(monitor.sees_spans_of(module_path!()));
     /// # Ok::<(), gobblin_otel::InitError>(())
     /// ```
-    pub fn build<S>(self) -> Result<(impl Layer<S> + Send + Sync, Monitor), InitError>
+    pub fn build<S>(self) -> Result<(MonitorLayer<S>, Monitor), InitError>
     where
         S: Subscriber + for<'span> LookupSpan<'span> + Send + Sync,
     {
         let Started { engine, tracing, logging, monitor, .. } = self.start(&Environment::of_process(), false)?;
-        Ok((layer::new(engine, tracing, logging, Host::Theirs), monitor))
+        Ok((layer::new(engine, tracing, logging, Host::Theirs).boxed(), monitor))
     }
 
     /// `owns_process` says whether the subscriber, and so the log, is ours.

@@ -60,12 +60,28 @@ impl Closing {
 
 /// What a monitor did not deliver, and why.
 #[derive(Debug)]
-pub struct ShutdownError(Vec<String>);
+pub struct ShutdownError {
+    losses: Vec<(&'static str, u64)>,
+    messages: Vec<String>,
+}
+
+impl ShutdownError {
+    /// Each kind of thing that was not delivered, and how many. The kinds are those of the metric
+    /// `gobblin.monitor.losses`, such as `spans`. What waits in the journal is not lost, and has only a message.
+    pub fn losses(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.losses.iter().map(|&(kind, count)| (kind, count))
+    }
+
+    /// A sentence on each loss, and on each destination that did not take everything.
+    pub fn messages(&self) -> impl Iterator<Item = &str> {
+        self.messages.iter().map(String::as_str)
+    }
+}
 
 impl fmt::Display for ShutdownError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("monitoring did not deliver everything:")?;
-        self.0.iter().try_for_each(|line| write!(f, "\n  - {line}"))
+        self.messages().try_for_each(|line| write!(f, "\n  - {line}"))
     }
 }
 
@@ -117,13 +133,18 @@ impl Running {
         }
         let undelivered: Vec<_> =
             diagnostics.totals(Loss::is_undelivered).iter().chain(&causes).map(|line| diagnostics.line(line)).collect();
-        if undelivered.is_empty() { Ok(()) } else { Err(ShutdownError(undelivered)) }
+        if undelivered.is_empty() {
+            return Ok(());
+        }
+        let kinds = Loss::ALL.into_iter().filter(|&loss| loss.is_undelivered() && diagnostics.lost(loss) > 0);
+        let losses = kinds.map(|loss| (loss.label(), diagnostics.lost(loss))).collect();
+        Err(ShutdownError { losses, messages: undelivered })
     }
 
     /// As [`Self::shut_down`], for callers that can only say what went wrong.
     pub fn shut_down_and_warn(&self, closing: &Closing) {
-        if let Err(ShutdownError(lines)) = self.shut_down(closing) {
-            lines.iter().for_each(|line| self.engine.diagnostics().warn(line));
+        if let Err(error) = self.shut_down(closing) {
+            error.messages().for_each(|line| self.engine.diagnostics().warn(line));
         }
     }
 

@@ -303,6 +303,20 @@ impl TaskBuilder {
 pub struct Task(Scope);
 
 impl Task {
+    /// Prepares a task beneath this one. It may run on any thread.
+    ///
+    /// ```
+    /// # let capture = gobblin_otel::testing::capture();
+    /// gobblin_otel::job("orders").run(|job| {
+    ///     job.task("eu").run(|region| region.task("page-1").run(|page| anyhow::Ok(page.counter().add_records(50))))
+    /// })?;
+    /// assert_eq!((capture.reports()[0].task_count(), capture.reports()[0].records()), (2, 50));
+    /// # anyhow::Ok(())
+    /// ```
+    pub fn task(&self, name: impl Display) -> TaskBuilder {
+        TaskBuilder(Plan::part(Part::Task, &self.0, name))
+    }
+
     /// The task's counter.
     pub fn counter(&self) -> Counter {
         Counter::of(&self.0.unit)

@@ -45,7 +45,7 @@ pub use self::progress::Progress;
 pub use self::run::{Alarm, Evidence, RunRecord};
 pub use self::span::EncodedSpan;
 pub use self::stage::{MAX_STAGES, StageRecord};
-pub use self::state::State;
+pub use self::state::{ParseStateError, State};
 pub use self::subscriber::{ChannelKind, MailRules, Subscriber};
 pub use self::task::{LOST_TASK, TaskKey, TaskRecord};
 pub use self::task_list::TaskList;

@@ -1,6 +1,7 @@
 //! The states of runs and tasks.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,12 +46,32 @@ impl fmt::Display for State {
     }
 }
 
-/// The state with this name, in any letter case.
+/// Reads a state's name, in any letter case.
+impl FromStr for State {
+    type Err = ParseStateError;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let all = [Self::Running, Self::Successful, Self::Committed, Self::Failed, Self::Cancelled];
+        all.into_iter().find(|state| state.as_str().eq_ignore_ascii_case(name.trim())).ok_or(ParseStateError)
+    }
+}
+
+/// A text that names no [`State`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ParseStateError;
+
+impl fmt::Display for ParseStateError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a state is running, successful, committed, failed or cancelled")
+    }
+}
+
+impl std::error::Error for ParseStateError {}
+
+/// The state with this name, if there is one.
 pub fn parse(name: &str) -> Option<State> {
-    use State::*;
-    [Running, Successful, Committed, Failed, Cancelled]
-        .into_iter()
-        .find(|state| state.as_str().eq_ignore_ascii_case(name))
+    name.parse().ok()
 }
 
 /// The state of a task or a stage whose own is `own`, in a run whose state is `of_run`.
