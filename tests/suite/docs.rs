@@ -30,7 +30,19 @@ fn the_settings_page_lists_every_key_with_its_default_and_no_other() {
 
 #[test]
 fn the_readmes_example_is_the_one_that_is_compiled() {
-    assert_has(read("README.md"), &format!("```rust\n{}```", read("examples/minimal.rs")));
+    for readme in ["README.md", "gobblin-otel/README.md"] {
+        assert_has(read(readme), &format!("```rust\n{}```", read("examples/minimal.rs")));
+    }
+}
+
+#[test]
+fn the_links_of_the_crates_readme_hold_outside_the_checkout() {
+    for link in read("gobblin-otel/README.md").split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+        assert!(link.starts_with("https://docs.rs/"), "{link}");
+        if let Some((_, packaged)) = link.split_once("/latest/source/") {
+            assert!(project_file("gobblin-otel").join(packaged).exists(), "{link}");
+        }
+    }
 }
 
 #[test]
