@@ -28,6 +28,23 @@ from_debian() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
+# from_debian_13 PACKAGE: prints the path of the package's program, which it unpacks and does not install.
+from_debian_13() {
+    local prefix=$tools/$1
+    local program=$prefix/usr/bin/$1
+    if [[ ! -x $program ]]; then
+        command -v apt-get >/dev/null || return
+        echo "unpacking $1" >&2
+        mkdir -p "$prefix/apt/lists/partial"
+        echo 'deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian trixie main' >"$prefix/apt/list"
+        local apt=(apt-get -qq -o "Dir::Etc::SourceList=$prefix/apt/list" -o Dir::Etc::SourceParts=/dev/null
+            -o "Dir::State::Lists=$prefix/apt/lists" -o "Dir::Cache=$prefix/apt" -o "APT::Sandbox::User=$(id -un)")
+        (cd "$prefix/apt" && "${apt[@]}" update && "${apt[@]}" download "$1" && dpkg-deb -x "$1"_*.deb "$prefix") >&2 || return
+        rm -rf "$prefix/apt"
+    fi
+    echo "$program"
+}
+
 # from_conda PACKAGE [PROGRAM]: prints the program's path, after installing it from conda-forge if need be.
 from_conda() {
     local prefix=$tools/${1%%[=<>]*}

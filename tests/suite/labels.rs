@@ -68,7 +68,7 @@ fn copies_have_their_own_runs_alerts_and_cursors(database: &Database) {
     of("zürich").run(&["job=load", "cursor=page-2"]).quiet();
     load(&sandbox, "t03", "false").code(1);
     load(&sandbox, "t04", "true").quiet();
-    assert_eq!(receiver.titles(), ["load{environment=prod,tenant=t03} has failed"]);
+    assert_eq!(receiver.titles(), ["load{environment=prod,tenant=t03} failed"]);
 
     let builder =
         database.settings().into_iter().fold(gobblin_otel::builder(), |all, (key, value)| all.set(key, value));

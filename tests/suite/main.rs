@@ -15,6 +15,8 @@ mod exec;
 mod faults;
 mod files;
 mod formats;
+#[cfg(unix)]
+mod guides;
 mod handles;
 #[cfg(unix)]
 mod harmless;

@@ -1,9 +1,9 @@
 //! Both `/metrics`, as a real Prometheus sees them.
 
 use crate::support::database::{Database, Kind};
-use crate::support::http::{get, request};
+use crate::support::http::{get, request, try_get};
 use crate::support::pipeline::Sandbox;
-use crate::support::{assert_has, code_blocks, eventually, free_port, project_file};
+use crate::support::{assert_has, code_blocks, eventually, free_port, project_file, provided};
 
 #[test]
 fn a_port_that_is_taken_is_a_warning() {
@@ -50,7 +50,7 @@ fn prometheus_scrapes_the_pipeline_and_the_history() {
         ("sum(gobblin_history_running)", "1"),
         ("sum(gobblin_history_last_run_state%7Bgobblin_state=%22FAILED%22%7D)", "1"),
     ];
-    let recipes = code_blocks("docs/metrics.md", "promql").concat();
+    let recipes = code_blocks("docs/metrics.md", "promql").remove(1);
     let recipes: Vec<_> = recipes.lines().filter(|line| !line.starts_with('#')).collect();
     assert_eq!(recipes.len(), 4);
     let ask = |query: &str| {
@@ -92,4 +92,41 @@ fn prometheus_scrapes_the_pipeline_and_the_history() {
 fn the_example_alert_rules_pass_their_tests() {
     let (sandbox, tests) = (Sandbox::new().with_path(), project_file("examples/prometheus/alerts_test.yml"));
     sandbox.launch(sandbox.command("promtool", &["test", "rules", tests.to_str().unwrap()])).finish().code(0);
+}
+
+#[test]
+#[ignore = "needs VictoriaMetrics"]
+fn the_documented_queries_are_exact_in_victoria_metrics() {
+    let (sandbox, address) = (Sandbox::new(), format!("127.0.0.1:{}", free_port()));
+    let flags = [
+        "-opentelemetry.usePrometheusNaming",
+        "-search.latencyOffset=0s",
+        "-search.disableCache",
+        "-loggerLevel=ERROR",
+    ];
+    let mut store = sandbox.command(provided("TEST_VICTORIA_METRICS"), &flags);
+    store.args([format!("-httpListenAddr={address}"), "-storageDataPath=data".to_owned()]);
+    let _store = sandbox.launch(store);
+    eventually("the store", || try_get(&format!("http://{address}/health")));
+
+    let sending =
+        sandbox.env("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", format!("http://{address}/opentelemetry/v1/metrics"));
+    for stages in
+        ["stages=load:100", "stages=load:100", "stages=load:7:broken", "stages=load:7:broken", "stages=load:500"]
+    {
+        sending.run(&["tasks=0", stages]);
+    }
+    let ask = |query: &str| {
+        get(&format!("http://{address}/internal/force_flush")).ok();
+        let headers = [("content-type", "application/x-www-form-urlencoded")];
+        let answer = request("POST", &format!("http://{address}/api/v1/query"), &headers, format!("query={query}"))?;
+        answer.json()["data"]["result"][0]["value"][1].as_str()?.parse::<f64>().ok()
+    };
+    let queries = code_blocks("docs/metrics.md", "promql").remove(0);
+    let queries: Vec<_> = queries.lines().filter(|line| !line.starts_with('#')).collect();
+    let expected = [714.0..=714.0, 7140.0..=7140.0, 2.0..=2.0, -1.0..=120.0];
+    assert_eq!(queries.len(), expected.len());
+    for (query, range) in queries.into_iter().zip(expected) {
+        eventually(query, || ask(query).filter(|value| range.contains(value)));
+    }
 }
