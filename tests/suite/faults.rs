@@ -255,8 +255,7 @@ impl Trial<'_> {
         if has_ended && has_ended_badly && !truth.has_recovered && self.recoveries.len() < 3 {
             truth.has_recovered = true;
             truth.may_be_pruned = self.random.bool();
-            // Only its own host knows of what was sent while the disk was full.
-            let host = if truth.had_full_disk { truth.host } else { self.random.usize(..HOSTS.len()) };
+            let host = self.random.usize(..HOSTS.len());
             let sandbox = self.hosts[host].set("job.history.retention", if truth.may_be_pruned { "10ms" } else { "" });
             self.recoveries.push(sandbox.spawn(&[&format!("job=r{number}"), "source=recovery", "sink=none"]));
         }
@@ -462,11 +461,7 @@ impl Truth {
         let paged: BTreeSet<_> = told.incidents.iter().filter_map(|key| key.split('/').next()).collect();
         assert_eq!(paged, BTreeSet::from_iter(open), "{context}");
         for titles in &told.titles {
-            // A request that got no answer may have come again after later ones.
-            let last_new =
-                titles.iter().enumerate().rfind(|(at, title)| !titles[..*at].contains(title)).map(|(_, title)| title);
-            let agrees = |last: Option<&String>| last.is_some_and(is_trouble) == open.is_some();
-            assert!(agrees(titles.last()) || agrees(last_new), "{context}");
+            assert_eq!(titles.last().is_some_and(is_trouble), open.is_some(), "{context}");
         }
     }
 

@@ -257,7 +257,7 @@ impl Dispatcher {
                 } else if next != Next::Message {
                     self.review.left.push(row.clone());
                 } else if place_in_burst(row) >= burst::MAX_JOBS {
-                    for row in &queue[at..] {
+                    for row in queue[at..].iter().filter(|row| row.is_due(now_ms)) {
                         gathered.entry((row.audience, recipients_left(row))).or_default().push(row.clone());
                     }
                     break;
@@ -389,6 +389,12 @@ impl Dispatcher {
             }
         });
         for job in self.stores.record(place, jobs_of(rows), settle)? {
+            // A message that went out of its turn calls for another.
+            if job.deliveries.last().is_some_and(|row| {
+                row.status == Status::Waiting && row.attempts.count == 0 && row.queued_ms == job.now_ms
+            }) {
+                self.wake_at(0);
+            }
             for row in rows.iter().filter(|row| row.job == job.name) {
                 match job.waiting(row.number).map(|current| &current.attempts) {
                     Some(attempts) if attempts.failure.is_none() => self.wake_at(0),

@@ -1,6 +1,6 @@
 //! The rows of alerts in `work.dir`, where history is off or out of reach. Each job has one file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, SystemClock};
 use super::files::files_named;
-use super::released;
+use super::{marks, released};
 
 /// No channel's name has a dot, and an earlier release kept a folder for each channel beside this one.
 const FOLDER: &str = "jobs.v2";
@@ -38,6 +38,29 @@ struct JobFile {
     applied_until_ms: i64,
 }
 
+impl JobFile {
+    fn merge(&mut self, rows: &JobAlerts) {
+        rows.channels().iter().for_each(|name| self.job.merge(rows, name));
+    }
+}
+
+/// What the names of a job's files start with.
+fn stem_of(job: &JobId) -> String {
+    format!("{:016x}", fingerprint(&job.identity()))
+}
+
+/// Rows that the disk would not take. An alert must go all the same.
+struct Unsaved {
+    file: JobFile,
+    /// What the disk had then, to tell whether another process has written since.
+    stored: Option<JobFile>,
+    /// The marks that were left for them.
+    marks: BTreeSet<String>,
+}
+
+/// Replaces a file whole, or not at all.
+pub(super) type WriteFile = Box<dyn Fn(&Path, &[u8]) -> io::Result<()> + Send + Sync>;
+
 /// A handle to the files.
 #[derive(Clone)]
 pub struct LocalStore(Arc<Shared>);
@@ -47,22 +70,29 @@ struct Shared {
     dir: PathBuf,
     clock: Arc<dyn Clock>,
     diagnostics: Arc<Diagnostics>,
-    /// The files that the disk would not take. An alert must go all the same.
-    unsaved: Mutex<HashMap<JobId, JobFile>>,
+    write: WriteFile,
+    unsaved: Mutex<HashMap<JobId, Unsaved>>,
 }
 
 impl LocalStore {
     pub fn new(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Self {
-        Self::with_clock(&settings.work_dir, Arc::new(SystemClock), diagnostics)
+        let write = |path: &Path, json: &[u8]| without_file_size_signal(|| replace_private_file(path, json));
+        Self::with(&settings.work_dir, Arc::new(SystemClock), Box::new(write), diagnostics)
     }
 
-    pub(super) fn with_clock(work_dir: &Path, clock: Arc<dyn Clock>, diagnostics: &Arc<Diagnostics>) -> Self {
+    pub(super) fn with(
+        work_dir: &Path,
+        clock: Arc<dyn Clock>,
+        write: WriteFile,
+        diagnostics: &Arc<Diagnostics>,
+    ) -> Self {
         let dir = work_dir.join("alerts").join(FOLDER);
         Self(Arc::new(Shared {
             work_dir: work_dir.into(),
             dir,
             clock,
             diagnostics: diagnostics.clone(),
+            write,
             unsaved: Mutex::default(),
         }))
     }
@@ -75,17 +105,20 @@ impl LocalStore {
         self.0.dir.with_file_name("senders.v2")
     }
 
-    /// Makes the folder while there is room for one, and takes in the files of an earlier release.
+    /// Makes the folder while there is room for one, and takes in marks and the files of an earlier release.
     pub fn prepare(&self) {
         // A folder that cannot be made shows with the first file.
         let _ = private_dir(&self.0.dir);
+        for (stem, marks) in marks::read(&self.0.dir) {
+            if let Some(job) = marks::job_of(&marks).filter(|job| stem_of(job) == stem) {
+                self.hand_over(&job);
+            }
+        }
         for (path, rows) in released::files(&self.0.work_dir) {
             match rows {
                 Ok(rows) => {
                     let merge = |rows: &JobAlerts| {
-                        let merge_all =
-                            |file: &mut JobFile| rows.channels().iter().for_each(|name| file.job.merge(rows, name));
-                        self.change_file(&rows.name, Some(rows.storage), merge_all);
+                        self.change_file(&rows.name, Some(rows.storage), |file| file.merge(rows));
                         self.is_saved(&rows.name)
                     };
                     if rows.as_ref().is_none_or(merge) {
@@ -99,7 +132,7 @@ impl LocalStore {
     }
 
     fn path(&self, job: &JobId) -> PathBuf {
-        self.0.dir.join(format!("{:016x}{EXTENSION}", fingerprint(&job.identity())))
+        self.0.dir.join(stem_of(job) + EXTENSION)
     }
 
     fn warn_of_damage(&self, path: &Path, error: &io::Error) {
@@ -110,10 +143,7 @@ impl LocalStore {
     fn read(&self, path: &Path) -> Option<JobFile> {
         let read = fs::read(path).and_then(|json| Ok(serde_json::from_slice::<JobFile>(&json)?));
         match read {
-            Ok(mut file) => {
-                file.job.now_ms = self.0.clock.now_ms();
-                Some(file)
-            }
+            Ok(file) => Some(file),
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => None,
             Err(error) => {
                 self.warn_of_damage(path, &error);
@@ -127,7 +157,7 @@ impl LocalStore {
         let paths = files_named(&self.0.dir, |name| name.ends_with(EXTENSION));
         let mut files: HashMap<_, _> =
             paths.iter().filter_map(|path| self.read(path)).map(|file| (file.job.name.clone(), file)).collect();
-        files.extend(lock(&self.0.unsaved).clone());
+        files.extend(lock(&self.0.unsaved).iter().map(|(job, unsaved)| (job.clone(), unsaved.file.clone())));
         let now_ms = self.0.clock.now_ms();
         let mut jobs: Vec<_> = files.into_values().map(|file| JobAlerts { now_ms, ..file.job }).collect();
         jobs.sort_by(|a, b| a.name.cmp(&b.name));
@@ -177,7 +207,7 @@ impl LocalStore {
 
     fn change_file(&self, job: &JobId, storage: Option<Storage>, change: impl FnOnce(&mut JobFile)) -> JobAlerts {
         let mut unsaved = lock(&self.0.unsaved);
-        let _lock = self.lock_folder();
+        let folder_lock = self.lock_folder();
         let now_ms = self.0.clock.now_ms();
         let stored = self.read(&self.path(job));
         let blank = || JobFile {
@@ -185,29 +215,35 @@ impl LocalStore {
             applied: Vec::new(),
             applied_until_ms: 0,
         };
-        let mut file = unsaved.remove(job).or(stored.clone()).unwrap_or_else(blank);
+        let own = unsaved.remove(job);
+        let mut file = own.as_ref().map(|own| &own.file).or(stored.as_ref()).cloned().unwrap_or_else(blank);
         file.job.now_ms = now_ms;
         file.job.storage = storage.unwrap_or(file.job.storage);
-        let marks = self.marks(job);
-        for mark in marks.iter().filter_map(|path| path.file_name()?.to_str()?.split_once('+')) {
-            file.job.merge_mark(mark.1);
+        if let Some(theirs) = stored.as_ref().filter(|_| own.as_ref().is_some_and(|own| own.stored != stored)) {
+            file.merge(&theirs.job);
         }
+        let found = self.marks(job);
+        let own_marks = own.map(|own| own.marks).unwrap_or_default();
+        file.job.merge_marks(found.difference(&own_marks).map(String::as_str));
         change(&mut file);
         let past = file.job.alerts.iter().filter(|alert| !alert.is_open()).count();
         file.job.alerts.extract_if(.., |alert| !alert.is_open()).take(past.saturating_sub(MAX_PAST)).for_each(drop);
 
         let changed = file.job.clone();
-        let is_same =
-            stored.is_some_and(|stored| JobFile { job: JobAlerts { now_ms, ..stored.job }, ..stored } == file);
-        let saved = if is_same { Ok(()) } else { self.save(&file) };
-        let needed = if saved.is_ok() { Vec::new() } else { self.leave_marks(&file.job) };
-        // A mark that stays is taken in again, which changes nothing.
-        marks.iter().filter(|mark| !needed.contains(mark)).for_each(|mark| drop(fs::remove_file(mark)));
+        // The time is not stored.
+        file.job.now_ms = 0;
+        let saved = match &folder_lock {
+            _ if stored.as_ref() == Some(&file) => Ok(()),
+            Ok(_) => self.save(&file),
+            Err(cause) => Err(io::Error::other(*cause)),
+        };
+        let marks = if saved.is_ok() { BTreeSet::new() } else { marks_for(&file.job, stored.as_ref()) };
+        marks::replace(&self.0.dir, &stem_of(job), &found, &marks);
         if let Err(error) = saved {
             let warning =
                 format_args!("alerts cannot be kept in {}, and may be sent twice: {error}", self.0.dir.display());
             self.0.diagnostics.warn_once("alert files", warning);
-            unsaved.insert(job.clone(), file);
+            unsaved.insert(job.clone(), Unsaved { file, stored, marks });
         }
         changed
     }
@@ -215,8 +251,7 @@ impl LocalStore {
     fn save(&self, file: &JobFile) -> io::Result<()> {
         let path = self.path(&file.job.name);
         if file.job.storage == Storage::Local || !file.job.channels().is_empty() {
-            let json = serde_json::to_vec(file)?;
-            return without_file_size_signal(|| replace_private_file(&path, &json));
+            return (self.0.write)(&path, &serde_json::to_vec(file)?);
         }
         match fs::remove_file(path) {
             Err(error) if !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Err(error),
@@ -224,30 +259,34 @@ impl LocalStore {
         }
     }
 
-    fn marks(&self, job: &JobId) -> Vec<PathBuf> {
-        let prefix = format!("{:016x}+", fingerprint(&job.identity()));
-        files_named(&self.0.dir, |name| name.starts_with(&prefix))
+    fn marks(&self, job: &JobId) -> BTreeSet<String> {
+        marks::read(&self.0.dir).remove(&stem_of(job)).unwrap_or_default()
     }
 
-    /// A full disk mostly still takes empty files. By their names, the job's next run resolves what is open.
-    fn leave_marks(&self, job: &JobAlerts) -> Vec<PathBuf> {
-        let path = |mark: &String| self.0.dir.join(format!("{:016x}+{mark}", fingerprint(&job.name.identity())));
-        let paths: Vec<_> = job.marks().iter().map(path).collect();
-        // The failure to save is reported.
-        paths.iter().for_each(|path| drop(File::create(path)));
-        paths
-    }
-
-    /// Without the lock, a message may at worst go twice.
-    fn lock_folder(&self) -> Option<File> {
-        private_dir(&self.0.dir).ok()?;
-        let file = File::create(self.0.dir.join("lock")).ok()?;
+    /// Fails if another process holds the lock, as that will overwrite whatever is saved now.
+    fn lock_folder(&self) -> Result<Option<File>, &'static str> {
+        // Where there can be no lock, a message may at worst go twice.
+        let Ok(file) = private_dir(&self.0.dir).and_then(|()| File::create(self.0.dir.join("lock"))) else {
+            return Ok(None);
+        };
         let began = Instant::now();
-        while matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) && began.elapsed() < LOCK_WAIT {
+        while matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+            if began.elapsed() >= LOCK_WAIT {
+                return Err("a process that has been paused holds their lock");
+            }
             std::thread::sleep(Duration::from_millis(5));
         }
-        Some(file)
+        Ok(Some(file))
     }
+}
+
+/// The marks for what `job` has and `stored` lacks.
+fn marks_for(job: &JobAlerts, stored: Option<&JobFile>) -> BTreeSet<String> {
+    let mut marks = &job.marks() - &stored.map(|stored| stored.job.marks()).unwrap_or_default();
+    if job.storage == Storage::Provisional && !marks.is_empty() {
+        marks.extend(marks::spell(&job.name));
+    }
+    marks
 }
 
 impl AlertStore for LocalStore {

@@ -12,10 +12,13 @@ pub(crate) mod dispatcher;
 mod files;
 mod history;
 pub(crate) mod local;
+mod marks;
 mod released;
 pub(crate) mod review;
 mod sender;
 pub(crate) mod setup;
+#[cfg(test)]
+mod simulation;
 mod stores;
 #[cfg(test)]
 mod tests;

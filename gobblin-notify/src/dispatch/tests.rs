@@ -1,8 +1,10 @@
 //! Dispatchers in one process, with a clock that moves by hand, a scripted channel and a history in memory.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicI64;
+use std::io;
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,11 +17,12 @@ use gobblin_core::model::{
 };
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_journal::delivery::{Destination, Origin};
+use gobblin_journal::files::replace_private_file;
 
 use super::clock::Clock;
 use super::destination::{ChannelDestination, Role};
 use super::dispatcher::Dispatcher;
-use super::local::LocalStore;
+use super::local::{LocalStore, WriteFile};
 use super::review::Review;
 use super::setup::Setup;
 use crate::channels::channel::{Channel, ChannelError};
@@ -156,8 +159,12 @@ impl Site {
     }
 
     fn dispatcher(&self) -> Dispatcher {
+        self.dispatcher_with(Box::new(replace_private_file))
+    }
+
+    fn dispatcher_with(&self, write: WriteFile) -> Dispatcher {
         let diagnostics = self.0.diagnostics.clone();
-        let local = LocalStore::with_clock(self.0.work_dir.path(), Arc::new(self.clone()), &diagnostics);
+        let local = LocalStore::with(self.0.work_dir.path(), Arc::new(self.clone()), write, &diagnostics);
         // No test waits this out: history answers, or says that it has failed.
         let history_timeout = Duration::from_secs(600);
         let setup = Setup { local, diagnostics, serve_url: None, history_timeout, patience: Duration::from_secs(3) };
@@ -382,4 +389,25 @@ fn a_claim_holds_others_off_until_it_has_run_out() {
     site.sleep(Duration::from_secs(61));
     assert_eq!(site.check().sent, [RECOVERED]);
     assert_eq!(site.check().sent, NONE);
+}
+
+#[test]
+fn a_process_whose_disk_was_full_overwrites_nothing_that_another_has_saved() {
+    let site = Site::new(ChannelKind::Pager);
+    let stored = site.0.stored.lock().unwrap().take();
+    let is_full = Arc::new(AtomicBool::new(true));
+    let disk = is_full.clone();
+    let write = move |path: &Path, json: &[u8]| {
+        if disk.load(Relaxed) { Err(io::ErrorKind::StorageFull.into()) } else { replace_private_file(path, json) }
+    };
+    let mut daemon = ChannelDestination::new(site.dispatcher_with(Box::new(write)), Role::Pipeline);
+    site.end(&mut daemon, "orders", State::Failed);
+    site.run("orders", State::Cancelled);
+    is_full.store(false, Relaxed);
+    site.end(&mut daemon, "orders", State::Failed);
+    assert_eq!(site.take(), [FAILED, "orders was cancelled", "orders failed: 2 failures in a row"]);
+
+    *site.0.stored.lock().unwrap() = stored;
+    site.run("orders", State::Committed);
+    assert_eq!(site.take(), [RECOVERED; 2]);
 }

@@ -6,6 +6,7 @@ use gobblin_core::model::Subscriber;
 use serde::{Deserialize, Serialize};
 
 use crate::alert::Alert;
+use crate::delivery::Heard;
 use crate::notice::PagerKey;
 
 /// News that comes by a second way after this many later messages of its job is sent again.
@@ -24,11 +25,14 @@ pub(crate) struct Told {
     pub streak: u32,
     /// Whether the channel has refused every message on it.
     pub is_refused: bool,
+    /// Whether it must be told again, as it is open and may not be the channel's last word.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_overtaken: bool,
 }
 
 impl Told {
     pub fn new(alert: &Alert, key: PagerKey, told_ms: i64) -> Self {
-        Self { alert: alert.summary(), keys: vec![key], told_ms, streak: 1, is_refused: false }
+        Self { alert: alert.summary(), keys: vec![key], told_ms, streak: 1, is_refused: false, is_overtaken: false }
     }
 }
 
@@ -51,10 +55,9 @@ pub(crate) struct ChannelState {
     /// When each alert's last message was queued, by its name, while a quiet time is set.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub quiet_from_ms: BTreeMap<String, i64>,
-    /// When the last recovery was sent.
-    pub recovered_ms: Option<i64>,
-    /// Until then, a request that got no answer may yet arrive.
-    pub unanswered_until_ms: Option<i64>,
+    /// The messages that may be the last on their subjects, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub heard: Vec<Heard>,
     pub claim: Option<Claim>,
     /// How many messages have been dropped since the last one was queued.
     pub dropped: u64,
@@ -81,8 +84,13 @@ impl ChannelState {
         self.subscriber.as_ref().is_some_and(|subscriber| subscriber.kind.is_pager())
     }
 
+    /// One that takes only recoveries hears them one after another.
+    pub fn takes_alerts(&self) -> bool {
+        self.subscriber.as_ref().is_none_or(|subscriber| subscriber.alerts)
+    }
+
     pub fn is_blank(&self) -> bool {
-        self.told.is_empty() && self.known.is_empty() && self.quiet_from_ms.is_empty()
+        self.told.is_empty() && self.known.is_empty() && self.heard.is_empty() && self.quiet_from_ms.is_empty()
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use gobblin_core::model::JobId;
 use serde::{Deserialize, Serialize};
 
-use crate::notice::{Notice, Topic};
-use gobblin_core::model::JobId;
+use crate::alert::{Alert, Kind};
+use crate::notice::{Notice, PagerKey, Topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,6 +38,41 @@ pub enum Status {
     Sent,
 }
 
+/// What a message is about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subject {
+    pub(crate) kind: Kind,
+    pub(crate) is_backfill: bool,
+    pub(crate) key: PagerKey,
+}
+
+impl Subject {
+    pub(crate) fn of(alert: &Alert, key: PagerKey) -> Self {
+        Self { kind: alert.kind.clone(), is_backfill: alert.is_backfill, key }
+    }
+
+    pub(crate) fn of_notice(notice: &Notice) -> Option<Self> {
+        notice.topic.alerts().first().map(|alert| Self::of(alert, notice.key))
+    }
+}
+
+/// A message that has reached a channel, or may have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Heard {
+    pub subject: Subject,
+    pub is_trouble: bool,
+    /// When its try began. `None` if the try got no answer.
+    pub began_ms: Option<i64>,
+    pub ended_ms: i64,
+}
+
+impl Heard {
+    /// `None` for a message on no alert.
+    pub fn of(row: &Delivery, began_ms: Option<i64>, ended_ms: i64) -> Option<Self> {
+        Some(Self { subject: row.subject.clone()?, is_trouble: row.class != Class::Recovery, began_ms, ended_ms })
+    }
+}
+
 /// What has come of the tries so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -44,7 +80,9 @@ pub struct Attempts {
     pub count: u32,
     /// Why the last one failed.
     pub failure: Option<String>,
-    /// A pager that has this recovery gets it again at this time, as a late alert may have overtaken it.
+    /// When the try began of which no outcome is known yet.
+    pub claimed_ms: Option<i64>,
+    /// The channel has this message, and gets it again at this time, as a late one may have overtaken it.
     pub repeat_at_ms: Option<i64>,
     /// Set once a mail server has answered for each recipient.
     pub mail: Option<MailReceipt>,
@@ -94,6 +132,7 @@ pub struct Delivery {
     /// [`Notice::id`].
     pub id: u64,
     pub class: Class,
+    pub subject: Option<Subject>,
     pub status: Status,
     pub queued_ms: i64,
     /// Where its run ran, if that is known.

@@ -10,6 +10,7 @@ pub mod condition;
 mod delivery;
 #[cfg(test)]
 mod examples;
+mod heard;
 mod job;
 mod notice;
 pub mod released;
@@ -21,7 +22,7 @@ mod store;
 pub use self::alert::{Alert, Kind, Occurrence, Reason, Resolution, Rule, Source};
 pub use self::baseline::{Baseline, Figures, Sample};
 pub use self::channel::Claim;
-pub use self::delivery::{Attempts, Class, Delivery, MailReceipt, Outcome, Owed, Status};
+pub use self::delivery::{Attempts, Class, Delivery, MailReceipt, Outcome, Owed, Status, Subject};
 pub use self::job::{JobAlerts, JobState, Storage};
 pub use self::notice::{ComposedMail, Envelope, Notice, PagerKey, Topic};
 pub use self::run::{RunMark, RunTimes, TimedRun};

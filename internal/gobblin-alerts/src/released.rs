@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::alert::{Alert, Kind, Occurrence, Reason, Resolution};
 use crate::baseline::Figures;
 use crate::channel::{ChannelState, Told};
-use crate::delivery::{Attempts, Class, Delivery, MailReceipt, Status};
+use crate::delivery::{Attempts, Class, Delivery, Heard, MailReceipt, Status, Subject};
 use crate::job::{JobAlerts, Storage};
 use crate::notice::{ComposedMail, Envelope, Notice, PagerKey, Topic, shortened};
 use crate::run::{RunTimes, TimedRun};
@@ -124,6 +124,7 @@ fn push(job: &mut JobAlerts, channel: &str, notice: Notice, status: Status, atte
         channel: channel.to_owned(),
         id: notice.id,
         class: Class::of(&notice.topic),
+        subject: Subject::of_notice(&notice),
         status,
         queued_ms: notice.time_ms,
         host: String::new(),
@@ -272,7 +273,7 @@ pub fn deferred_mail(bytes: &[u8]) -> serde_json::Result<JobAlerts> {
         deferrals: vec![status.reason.clone()],
         ..MailReceipt::default()
     };
-    let attempts = Attempts { count: 1, failure: Some(status.reason), mail: Some(receipt), repeat_at_ms: None };
+    let attempts = Attempts { count: 1, failure: Some(status.reason), mail: Some(receipt), ..Attempts::default() };
     push(&mut job, MAIL_CHANNEL, notice, Status::Waiting, attempts);
     Ok(job)
 }
@@ -373,9 +374,6 @@ impl StoredJob {
         let mut state = ChannelState::default();
         for (time_ms, key) in &delivered {
             state.remember(fingerprint(&key.mail_id()));
-            if key.kind == "recovery" {
-                state.recovered_ms = Some(*time_ms);
-            }
             let of_open = job.open().into_iter().filter(|alert| key.is_of(alert)).map(Alert::name);
             state
                 .quiet_from_ms
@@ -407,6 +405,11 @@ impl StoredJob {
                     state.told.push(Told::new(&alert, PagerKey::Released, *time_ms));
                 }
             }
+        }
+        let recovery = delivered.iter().rfind(|(_, key)| key.kind == "recovery");
+        if let Some(&(time_ms, _)) = recovery.filter(|_| state.told.is_empty()) {
+            let subject = Subject { kind: Kind::Failure, is_backfill: false, key: PagerKey::Released };
+            state.heard.push(Heard { subject, is_trouble: false, began_ms: Some(time_ms), ended_ms: time_ms });
         }
         if !state.is_blank() {
             job.state.channels.insert(MAIL_CHANNEL.to_owned(), state);

@@ -222,3 +222,22 @@ fn an_alert_that_was_sent_while_the_disk_was_full_is_resolved() {
         assert_eq!((&resolve["event_action"], &resolve["dedup_key"]), (&"resolve".into(), &trigger["dedup_key"]));
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn a_check_hands_over_what_was_sent_from_a_full_disk_so_that_a_run_on_any_host_resolves_it() {
+    let (database, pager) = (Database::new(Kind::Sqlite), Receiver::start());
+    let sandbox = pager.channel(&database.sandbox, "pagerduty").with_path();
+    let sandbox = sandbox.set("job.history.store.url", format!("sqlite:{}", sandbox.path("history.db").display()));
+    // The name takes several files to spell.
+    let job = format!("job={}", "é".repeat(60));
+    sandbox.run(&[&job]).quiet();
+    let full = sandbox.set("work.dir", sandbox.path("second")).set("shutdown.timeout", "5s");
+    full.launch(full.command("sh", &["-c", &format!("ulimit -f 0; exec pipeline {job} fail=1")])).finish().code(0);
+    let trigger = pager.only().json();
+    full.gobblin(&["check"]);
+    assert_eq!(crate::history::each(&sandbox.query(&["alerts"])["open"], &["name"]), ["failure"]);
+    sandbox.run(&[&job]).quiet();
+    let resolve = pager.only().json();
+    assert_eq!((&resolve["event_action"], &resolve["dedup_key"]), (&"resolve".into(), &trigger["dedup_key"]));
+}

@@ -260,7 +260,7 @@ impl Database {
         self.execute(
             r#"UPDATE gobblin_otel_deliveries SET detail = REPLACE(detail, '"repeat_at_ms":1', '"repeat_at_ms":-1');
                UPDATE gobblin_otel_alert_jobs
-               SET state = REPLACE(REPLACE(state, '"until_ms":1', '"until_ms":-1'), 'answered_until_ms":1', 'answered_until_ms":-1')"#,
+               SET state = REPLACE(state, '"until_ms":1', '"until_ms":-1')"#,
         );
     }
 

@@ -1,25 +1,28 @@
 //! Takes in what a channel was told from other rows: while history was out of reach, or by an earlier release.
 //!
-//! The runs behind those messages reach history by their journals, before this, after it, or never. In each case
-//! the alert is open until a success, the channel hears of it once, and a pager's key is resolved.
-
-use std::sync::Arc;
+//! The runs behind those messages reach history by their journals, before this, after it, or never, and both sides may
+//! have sent at the same time. So a merge assumes no order, and has three steps:
+//!
+//! 1. It joins what both sides know: successes, open alerts, and what the channel has heard.
+//! 2. It joins the messages that wait, but for those that would only say the same again.
+//! 3. Where the channel's last word may then be false, it queues the true one.
 
 use gobblin_core::model::{State, Subscriber};
 use gobblin_core::support::text::fingerprint;
 
-use super::messages::recovery_id;
 use super::rows::JobAlerts;
-use super::sending::MAX_TRANSIT_MS;
 use crate::alert::{Alert, Kind, Occurrence, Reason, Resolution};
 use crate::channel::{ChannelState, Told};
-use crate::delivery::{Class, Delivery, Status};
+use crate::delivery::{Attempts, Class, Delivery, Heard, Status, Subject};
+use crate::heard::LastWord;
 use crate::notice::{Notice, PagerKey};
-use crate::run::{RunMark, RunTimes};
+use crate::run::RunMark;
 
-/// What a mark says has become of its message.
-const SENT: &str = "sent";
-const TRIED: &str = "tried";
+/// Whether `row` is a recovery that would pass for the end of an alert that is open.
+fn is_outdated(row: &Delivery, channel: &ChannelState) -> bool {
+    let is_about = |told: &Told| told.keys.iter().any(|key| channel.is_about(row, &Subject::of(&told.alert, *key)));
+    row.class == Class::Recovery && channel.told.iter().any(|told| told.alert.is_open() && is_about(told))
+}
 
 impl JobAlerts {
     /// The channels that it has anything on.
@@ -27,65 +30,53 @@ impl JobAlerts {
         self.state.channels.keys().cloned().collect()
     }
 
-    /// Takes in what `other` has on the channel `name`. A second time changes nothing.
+    /// Takes in what `other` has on the channel `name`. A second time does no harm, however late.
     pub fn merge(&mut self, other: &Self, name: &str) {
         let Some(theirs) = other.state.channels.get(name) else { return };
+        self.take_success(other.last_success(false), false);
+        self.take_success(other.last_success(true), true);
         let mut ours = self.state.channels.remove(name).unwrap_or_default();
         ours.subscriber = theirs.subscriber.clone().or(ours.subscriber.take());
-        self.take_successes(other);
-        let unsent: Vec<_> =
-            other.deliveries.iter().filter(|row| row.channel == name && row.status != Status::Sent).collect();
+        for heard in other.all_heard(name, self.now_ms) {
+            ours.hear(heard, self.now_ms);
+        }
 
-        // People who have had an older recovery after the alert must be told of the alert again.
-        let is_recovery =
-            |row: &Delivery| row.channel == name && row.class == Class::Recovery && row.status == Status::Waiting;
-        let is_overtaken = |told: &&Told| {
-            let has_recovery = self.deliveries.iter().any(is_recovery) || ours.recovered_ms >= Some(told.told_ms);
-            ours.is_read_by_people() && has_recovery && told.alert.is_open() && self.end_of(&told.alert).is_none()
-        };
-        let overtaken: Vec<_> = theirs.told.iter().filter(is_overtaken).map(|told| told.alert.latest.id).collect();
-        let has_gone = |id: u64| {
-            let is_unsent = unsent.iter().any(|row| row.id == id && !row.has_reached_someone());
-            theirs.known.contains(&id) && !is_unsent && !overtaken.contains(&id)
-        };
-        self.deliveries.retain(|row| !(row.channel == name && row.holds_up_others() && has_gone(row.id)));
-        // An alert that was queued on both sides, and has not gone from there, is seen to its end here.
-        let is_ours = |alert: &Alert| ours.known.contains(&alert.latest.id) && !has_gone(alert.latest.id);
-        let ends_ours = |row: &Delivery| {
-            row.class == Class::Recovery && row.notice.iter().all(|notice| notice.topic.alerts().iter().all(is_ours))
-        };
-        let new_rows: Vec<_> = unsent.iter().filter(|row| !overtaken.contains(&row.id) && !ends_ours(row)).collect();
-        let may_have_arrived = theirs.unanswered_until_ms.is_some() || theirs.claim.is_some();
-        let is_needed =
-            |told: &&Told| !is_ours(&told.alert) || may_have_arrived || overtaken.contains(&told.alert.latest.id);
-        let new_told: Vec<_> = theirs.told.iter().filter(is_needed).collect();
-        for row in new_rows {
+        let unsent =
+            Vec::from_iter(other.deliveries.iter().filter(|row| row.channel == name && row.status != Status::Sent));
+        let has_gone =
+            |id: u64| theirs.known.contains(&id) && unsent.iter().all(|row| row.id != id || row.has_reached_someone());
+        let can_go = |row: &Delivery| row.channel == name && row.holds_up_others() && row.attempts.claimed_ms.is_none();
+        for row in std::mem::take(&mut self.deliveries) {
+            if !(can_go(&row) && self.says_nothing_new(&row, has_gone(row.id), &ours)) {
+                self.deliveries.push(row);
+            }
+        }
+        for row in &unsent {
             self.take_delivery(row, &mut ours);
         }
-        for told in new_told {
-            self.take_told(told, name, &mut ours, overtaken.contains(&told.alert.latest.id));
+
+        for told in &theirs.told {
+            self.take_told(told.clone(), name, &mut ours);
         }
-        for id in theirs.known.iter().filter(|id| !overtaken.contains(id)) {
+        self.deliveries.retain(|row| !(can_go(row) && has_gone(row.id) && is_outdated(row, &ours)));
+        for id in theirs.known.iter().chain(unsent.iter().map(|row| &row.id)) {
             ours.remember(*id);
         }
         for (alert, from_ms) in &theirs.quiet_from_ms {
-            ours.quiet_from_ms
-                .entry(alert.clone())
-                .and_modify(|own_ms| *own_ms = (*own_ms).max(*from_ms))
-                .or_insert(*from_ms);
+            let own_ms = ours.quiet_from_ms.entry(alert.clone()).or_insert(*from_ms);
+            *own_ms = (*own_ms).max(*from_ms);
         }
-        let unanswered_ms = theirs.unanswered_until_ms.max(theirs.claim.map(|claim| claim.until_ms));
-        ours.unanswered_until_ms = ours.unanswered_until_ms.max(unanswered_ms);
-        let subscribers = Vec::from_iter(ours.subscriber.clone().filter(|_| !overtaken.is_empty()));
         self.state.channels.insert(name.to_owned(), ours);
-        self.catch_up(&subscribers);
+        self.correct(name);
     }
 
-    /// Says what a channel is, if its rows have come without that, and queues the recoveries that it is owed.
+    /// Says what a channel is, if its rows have come without that, and queues what it is owed.
     pub fn introduce(&mut self, subscriber: &Subscriber) {
-        if let Some(channel) = self.state.channels.get_mut(&subscriber.name) {
-            channel.subscriber.get_or_insert_with(|| subscriber.clone());
-            self.catch_up(&[]);
+        if let Some(channel) =
+            self.state.channels.get_mut(&subscriber.name).filter(|channel| channel.subscriber.is_none())
+        {
+            channel.subscriber = Some(subscriber.clone());
+            self.correct(&subscriber.name);
         }
     }
 
@@ -97,66 +88,128 @@ impl JobAlerts {
         }
     }
 
-    /// With them, the failures before them are known to be over when they reach history.
-    fn take_successes(&mut self, other: &Self) {
-        let start = |success: &Option<RunMark>| success.as_ref().map(|run| run.times.start_ms);
-        let (ours, theirs) = (&mut self.state, &other.state);
-        for (own, other) in [
-            (&mut ours.last_success, &theirs.last_success),
-            (&mut ours.last_backfill_success, &theirs.last_backfill_success),
-        ] {
-            if start(other) > start(own) {
-                own.clone_from(other);
+    /// Makes the channel's last word true. An alert that is over has its entry, and so gets its recovery. One that is
+    /// open is told again, unless it is sure to be the last word.
+    pub(super) fn correct(&mut self, name: &str) {
+        let Some(channel) = self.state.channels.get_mut(name) else { return };
+        let (mut open, mut over): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut channel.told).into_iter().partition(|told| told.alert.is_open());
+        for told in &mut open {
+            let last_word = |key: &PagerKey| channel.last_word(&Subject::of(&told.alert, *key), name, &self.deliveries);
+            // A trigger that was dropped as a duplicate has opened nothing under its key.
+            if told.keys.iter().any(|key| last_word(key) != LastWord::Nothing) {
+                told.keys.retain(|key| last_word(key) != LastWord::Nothing);
             }
+            // An earlier release has kept no record of what it has said.
+            let is_released = |key: &PagerKey| *key == PagerKey::Released && last_word(key) == LastWord::Nothing;
+            let stands = told.keys.iter().any(|key| last_word(key) == LastWord::Trouble || is_released(key));
+            told.is_overtaken = !stands && !told.is_refused && channel.takes_alerts();
+            // The recovery of an earlier alert must not pass for the end of this one.
+            for earlier in over.iter_mut().filter(|earlier| earlier.alert.has_name_of(&told.alert)) {
+                let subject = |key: &PagerKey| Subject::of(&told.alert, *key);
+                earlier
+                    .keys
+                    .retain(|key| told.keys.iter().all(|own| !channel.is_same_subject(&subject(key), &subject(own))));
+            }
+        }
+        over.retain(|told| !told.keys.is_empty());
+        channel.told = [over, open].concat();
+        self.catch_up_channel(name);
+    }
+
+    /// What the channel has heard from these rows, and what it may have by `now_ms`.
+    fn all_heard(&self, name: &str, now_ms: i64) -> Vec<Heard> {
+        let Some(channel) = self.state.channels.get(name) else { return Vec::new() };
+        let mut all = channel.heard.clone();
+        let claimed = self.deliveries.iter().filter(|row| row.channel == name && row.attempts.claimed_ms.is_some());
+        all.extend(claimed.filter_map(|row| Heard::of(row, None, now_ms)));
+        // Of an earlier release, only this is known.
+        for told in channel.told.iter().filter(|told| told.keys.contains(&PagerKey::Released)) {
+            let subject = Subject::of(&told.alert, PagerKey::Released);
+            if channel.last_word(&subject, name, &self.deliveries) == LastWord::Nothing {
+                all.push(Heard { subject, is_trouble: true, began_ms: Some(told.told_ms), ended_ms: told.told_ms });
+            }
+        }
+        all
+    }
+
+    /// It ends the failures before it, whether they are stored already or come later.
+    pub(super) fn take_success(&mut self, success: Option<&RunMark>, is_backfill: bool) {
+        let own = if is_backfill { &mut self.state.last_backfill_success } else { &mut self.state.last_success };
+        let own_start_ms = own.as_ref().map(|own| own.times.start_ms);
+        let Some(success) = success.filter(|success| Some(success.times.start_ms) > own_start_ms) else { return };
+        *own = Some(success.clone());
+        // A worker may have failed that run since.
+        let is_over = |known: &Occurrence| {
+            !known.is_of_run(&success.id) && success.times.start_ms >= known.times.end_for(success.times)
+        };
+        for at in 0..self.alerts.len() {
+            let alert = &self.alerts[at];
+            if alert.is_open() && alert.kind.is_of_ending() && alert.is_backfill == is_backfill {
+                self.clear(at, is_over, Reason::Succeeded, Some(&success.id));
+            }
+        }
+    }
+
+    /// Whether `row` would tell the channel nothing behind the rows that are here. A recovery that has gone once is
+    /// news again after an alert, so it is judged by the last word.
+    fn says_nothing_new(&self, row: &Delivery, is_duplicate: bool, channel: &ChannelState) -> bool {
+        match &row.subject {
+            Some(subject) if row.class == Class::Recovery && channel.takes_alerts() => {
+                channel.last_word(subject, &row.channel, &self.deliveries) == LastWord::Recovery
+            }
+            _ => is_duplicate,
         }
     }
 
     fn take_delivery(&mut self, row: &Delivery, ours: &mut ChannelState) {
         let Some(notice) = &row.notice else { return };
         let has_mail = notice.envelope.as_ref().is_some_and(|mail| ours.known.contains(&fingerprint(&mail.id)));
-        // A notification of the same run has the same id as its recovery.
-        let has_recovered = notice.run.as_ref().is_some_and(|run| ours.recovered_ms >= Some(run.last_ms()));
-        let is_known = ours.known.contains(&row.id) || (has_mail && (row.class != Class::Recovery || has_recovered));
-        let is_queued = self
-            .deliveries
-            .iter()
-            .any(|own| own.channel == row.channel && own.id == row.id && own.status != Status::Sent);
-        // What is left of a message that has reached someone is known only here.
-        if is_queued || (is_known && !row.has_reached_someone()) {
+        let is_known = ours.known.contains(&row.id) || has_mail;
+        let is_queued = |own: &Delivery| own.channel == row.channel && own.id == row.id && own.status != Status::Sent;
+        let is_needless = if row.has_reached_someone() {
+            // What is left of it is known only there.
+            self.deliveries.iter().any(is_queued)
+        } else {
+            self.says_nothing_new(row, is_known, ours) || is_outdated(row, ours)
+        };
+        if is_needless {
             return;
         }
-        self.enqueue(&row.channel, ours, Notice::clone(notice), row.attempts.clone());
+        self.enqueue(&row.channel, ours, Notice::clone(notice), Attempts { claimed_ms: None, ..row.attempts.clone() });
         if let Some(new) = self.deliveries.last_mut() {
             (new.status, new.queued_ms) = (row.status, row.queued_ms.min(self.now_ms));
         }
     }
 
-    fn take_told(&mut self, theirs: &Told, name: &str, ours: &mut ChannelState, is_overtaken: bool) {
-        let mut told = theirs.clone();
-        told.alert.resolution = told.alert.resolution.take().or_else(|| self.end_of(&theirs.alert));
-        if !told.alert.is_open() {
-            let has_recovery = |key: &PagerKey| {
-                let id = recovery_id(&self.name, &told.alert, *key);
-                let is_for_it =
-                    |row: &Delivery| row.class == Class::Recovery && (ours.is_read_by_people() || row.id == id);
-                // A trigger may have waited, and so reached a pager after the recovery that was sent from here.
-                self.deliveries.iter().any(|row| row.channel == name && row.status == Status::Waiting && is_for_it(row))
-                    || (!ours.is_pager()
-                        && ours.recovered_ms >= Some(told.told_ms)
-                        && (ours.is_read_by_people() || ours.known.contains(&id)))
-            };
-            let keys: Vec<_> = told.keys.iter().copied().filter(|key| !has_recovery(key)).collect();
-            if !keys.is_empty() && ours.told.iter().all(|own| own.alert.is_open() || own.keys != keys) {
-                ours.told.push(Told { keys, ..told });
-            }
-            return;
+    /// Gives `ours` an entry for an alert that was told elsewhere, and opens that here unless it is over.
+    pub(super) fn take_told(&mut self, mut told: Told, name: &str, ours: &mut ChannelState) {
+        let alert = &mut told.alert;
+        alert.resolution = alert.resolution.take().or_else(|| self.end_of(alert));
+        let has_stood_here = self.state.resolved.contains(&alert.id) || ours.known.contains(&alert.latest.id);
+        if alert.is_open() && has_stood_here && self.position_of(&alert.kind, alert.is_backfill).is_none() {
+            alert.resolution =
+                Some(Resolution { time_ms: self.now_ms, reason: Reason::Ended, run_id: None, note: None });
         }
-        self.adopt(&told.alert);
-        match ours.told_of(&told.alert) {
+        if alert.is_open() {
+            self.adopt(alert);
+        }
+        // A pager needs no recovery for a key that it has never had.
+        let is_unused = |key: &PagerKey| {
+            ours.is_pager()
+                && ours.takes_alerts()
+                && ours.last_word(&Subject::of(&told.alert, *key), name, &self.deliveries) == LastWord::Nothing
+        };
+        told.keys.retain(|key| !is_unused(key));
+        let is_alike =
+            |own: &&mut Told| own.alert.has_name_of(&told.alert) && own.alert.is_open() == told.alert.is_open();
+        match ours.told.iter_mut().find(is_alike) {
             Some(own) => {
-                own.keys.extend(told.keys.iter().filter(|key| !own.keys.contains(key)).copied().collect::<Vec<_>>())
+                told.keys.retain(|key| !own.keys.contains(key));
+                own.keys.append(&mut told.keys);
+                own.is_refused &= told.is_refused;
             }
-            None if is_overtaken => {}
+            None if told.keys.is_empty() => {}
             None => ours.told.push(told),
         }
     }
@@ -170,7 +223,10 @@ impl JobAlerts {
         };
         let own = &mut self.alerts[at];
         own.is_due = true;
-        let is_listed = own.occurrences().any(|known| known.run_id == theirs.latest.run_id);
+        // What a run has said of its own ending takes the place of its loss.
+        let is_listed = own
+            .occurrences()
+            .any(|known| known.run_id == theirs.latest.run_id && (!known.is_lost || theirs.latest.is_lost));
         let may_be_counted =
             own.unlisted > 0 && own.occurrences().all(|known| known.times.start_ms > theirs.latest.times.start_ms);
         if !is_listed && !may_be_counted && theirs.kind != Kind::Overdue {
@@ -189,11 +245,7 @@ impl JobAlerts {
             kind if kind.is_of_ending() => {
                 let makes_good =
                     |run: &&RunMark| latest.is_of_run(&run.id) || run.times.start_ms >= latest.times.end_for(run.times);
-                match success.filter(makes_good) {
-                    Some(success) => (Reason::Succeeded, Some(success)),
-                    None if !is_open && self.state.resolved.contains(&alert.id) => (Reason::Ended, None),
-                    None => return None,
-                }
+                (Reason::Succeeded, Some(success.filter(makes_good)?))
             }
             _ if is_open => return None,
             kind if kind.is_of_commit() => {
@@ -207,57 +259,5 @@ impl JobAlerts {
             }
         };
         Some(Resolution { time_ms: self.now_ms, reason, run_id: evidence.map(|run| run.id.clone()), note: None })
-    }
-
-    /// A word for each open alert that has gone out or may have, to name an empty file by where a full disk takes no other.
-    pub fn marks(&self) -> Vec<String> {
-        let mut marks = Vec::new();
-        for (name, channel) in &self.state.channels {
-            let waits = |id: u64| {
-                self.deliveries.iter().any(|row| row.channel == *name && row.id == id && row.status == Status::Waiting)
-            };
-            // The process may die, or give up, before it hears the answer to a request that arrives.
-            let has_tried = channel.claim.is_some() || channel.unanswered_until_ms.is_some();
-            for told in channel.told.iter().filter(|told| told.alert.is_open()) {
-                let Occurrence { id, times, .. } = told.alert.latest;
-                let Some(PagerKey::Alert(key)) = told.keys.first() else { continue };
-                let fate = match (waits(id), has_tried) {
-                    (false, _) => SENT,
-                    (true, true) => TRIED,
-                    (true, false) => continue,
-                };
-                marks.push(format!("{name}+{}+{key:x}+{id:x}+{}+{fate}", told.alert.name(), times.end_ms));
-            }
-        }
-        marks
-    }
-
-    /// Takes in one of [`Self::marks`].
-    pub fn merge_mark(&mut self, mark: &str) -> Option<()> {
-        let [channel, name, key, id, time_ms, fate] = Vec::from_iter(mark.split('+')).try_into().ok()?;
-        let (kind, is_backfill) = Kind::parse(name)?;
-        let (key, mut id) = (u64::from_str_radix(key, 16).ok()?, u64::from_str_radix(id, 16).ok()?);
-        let mut unanswered_until_ms = None;
-        if fate == TRIED {
-            if self.state.channels.get(channel).is_some_and(|ours| ours.known.contains(&id)) {
-                return Some(());
-            }
-            // Under another id it calls for a recovery, and the run's own message is still owed.
-            id = fingerprint(&format!("{id} {TRIED}"));
-            unanswered_until_ms = Some(self.now_ms + MAX_TRANSIT_MS);
-        }
-        let since_ms = time_ms.parse().ok()?;
-        let cause = "It was raised while the disk was full, so nothing more is known of it.".to_owned();
-        let first =
-            Occurrence { id, run_id: None::<Arc<str>>, times: RunTimes::at(since_ms), since_ms, cause, is_lost: false };
-        let told =
-            Told::new(&Alert { id: key, ..Alert::new(kind, is_backfill, first) }, PagerKey::Alert(key), since_ms);
-        let mut other = Self::new(self.name.clone(), self.storage, self.now_ms);
-        other.state.channels.insert(
-            channel.into(),
-            ChannelState { told: vec![told], known: vec![id], unanswered_until_ms, ..ChannelState::default() },
-        );
-        self.merge(&other, channel);
-        Some(())
     }
 }

@@ -10,7 +10,8 @@ use super::rows::{JobAlerts, Storage};
 use crate::alert::{Alert, Kind, Reason};
 use crate::baseline::Figures;
 use crate::channel::{ChannelState, Told};
-use crate::delivery::{Attempts, Class, Delivery, Owed, Status};
+use crate::delivery::{Attempts, Class, Delivery, Owed, Status, Subject};
+use crate::heard::LastWord;
 use crate::notice::{Envelope, Notice, PagerKey, Topic, shortened, shortened_task};
 
 /// With no quiet time set, a chat gets this many messages on one open alert in a row, and then a pause.
@@ -50,7 +51,11 @@ impl JobAlerts {
     pub fn held_until_ms(&self, channel: &str) -> Option<i64> {
         let state = self.state.channels.get(channel)?;
         let quiet = quiet_time(state.subscriber.as_ref()?, &self.rules());
-        let untold = self.open().into_iter().filter(|alert| alert.is_due && !state.known.contains(&alert.latest.id));
+        let is_untold = |alert: &Alert| {
+            !state.known.contains(&alert.latest.id)
+                || state.told.iter().any(|told| told.is_overtaken && told.alert.has_name_of(alert))
+        };
+        let untold = self.open().into_iter().filter(|alert| alert.is_due && is_untold(alert));
         untold.filter_map(|alert| held_until_ms(state, alert, quiet)).filter(|until_ms| *until_ms > self.now_ms).min()
     }
 
@@ -137,6 +142,12 @@ impl JobAlerts {
                 channel.dropped += 1;
             }
         }
+        let subject = Subject::of_notice(&notice);
+        if let Some(subject) = &subject {
+            // The repeat of an earlier message would come after this one.
+            let is_repeat = |row: &Delivery| row.attempts.repeat_at_ms.is_some() && row.attempts.claimed_ms.is_none();
+            self.deliveries.retain(|row| !(row.channel == name && is_repeat(row) && channel.is_about(row, subject)));
+        }
         notice.dropped = channel.dropped;
         self.state.last_number += 1;
         self.deliveries.push(Delivery {
@@ -145,6 +156,7 @@ impl JobAlerts {
             channel: name.to_owned(),
             id: notice.id,
             class: Class::of(&notice.topic),
+            subject,
             status: Status::Waiting,
             queued_ms: self.now_ms,
             host: notice.run.as_ref().map(|run| run.host.clone()).unwrap_or_default(),
@@ -167,11 +179,11 @@ fn held_until_ms(channel: &ChannelState, alert: &Alert, quiet: Option<Duration>)
     // Only repeats are held by default, so the chat's last message is true even if nobody comes to send them.
     let is_chat = channel.subscriber.as_ref()?.kind == ChannelKind::Chat;
     let told = channel.told.iter().find(|told| told.alert.is_open() && told.alert.has_name_of(alert))?;
-    (is_chat && told.streak >= MAX_STREAK).then_some(told.told_ms + STREAK_PAUSE_MS)
+    (is_chat && told.streak >= MAX_STREAK && !told.is_overtaken).then_some(told.told_ms + STREAK_PAUSE_MS)
 }
 
 /// The id of the message that resolves `alert` under `key`.
-pub(super) fn recovery_id(job: &JobId, alert: &Alert, key: PagerKey) -> u64 {
+fn recovery_id(job: &JobId, alert: &Alert, key: PagerKey) -> u64 {
     match key {
         PagerKey::Alert(id) => fingerprint(&format!("{id} resolves")),
         PagerKey::Released => fingerprint(&format!("{job} {} resolves", alert.name())),
@@ -262,22 +274,27 @@ impl Plan<'_> {
             let is_held = held_until_ms(self.channel, alert, quiet).is_some_and(|until_ms| now_ms < until_ms);
             self.is_news(alert) && (!is_held || self.cause.ignores_holds)
         });
+        let mut told_again = Vec::new();
         for alert in &owed {
             if !self.subscriber.kind.is_read_by_people() {
                 self.recover_each(|earlier| earlier.has_name_of(alert));
             }
-            // A key from an outage may have been resolved with a lost run. That recovery must not come again now.
-            let recovery = recovery_id(&self.job.name, alert, PagerKey::Alert(alert.id));
-            let name = &self.subscriber.name;
-            let is_repeat = |row: &Delivery| row.id == recovery && row.attempts.repeat_at_ms.is_some();
-            self.job.deliveries.retain(|row| !(row.channel == *name && is_repeat(row)));
+            let is_known = self.channel.known.contains(&alert.latest.id);
+            if is_known && self.channel.told_of(alert).is_some() {
+                told_again.push(alert.id);
+            }
             self.note_told(alert);
             if quiet.is_some() {
                 self.channel.quiet_from_ms.insert(alert.name(), now_ms);
             }
         }
         if self.subscriber.alerts && !owed.is_empty() {
-            self.queue_trouble(&owed, Topic::Alert, |alert| alert.latest.id);
+            // A receiver may drop a message whose id it has had.
+            let id_of = |alert: &Alert| {
+                let id = alert.latest.id;
+                if told_again.contains(&alert.id) { fingerprint(&format!("{id} again at {now_ms}")) } else { id }
+            };
+            self.queue_trouble(&owed, Topic::Alert, id_of);
             self.has_news = true;
         }
     }
@@ -286,6 +303,9 @@ impl Plan<'_> {
         let is_known = self.channel.known.contains(&alert.latest.id);
         let is_late = self.cause.is_late && self.cause.run.is_some_and(|run| alert.latest.is_of_run(&run.id));
         let Some(told) = self.channel.told_of(alert) else { return !(is_known && is_late) };
+        if told.is_overtaken {
+            return true;
+        }
         // A pager has its incident. Only a further failure is worth opening that again, if someone has closed it there.
         let takes_repeats = !self.subscriber.kind.is_pager() || alert.kind.is_of_ending();
         // A job is overdue once, whichever start was found missing first.
@@ -298,7 +318,8 @@ impl Plan<'_> {
         match self.channel.told_of(alert) {
             Some(told) => {
                 told.streak = if now_ms - told.told_ms < STREAK_PAUSE_MS { told.streak + 1 } else { 1 };
-                (told.alert, told.told_ms, told.is_refused) = (alert.clone(), now_ms, false);
+                (told.alert, told.told_ms) = (alert.clone(), now_ms);
+                (told.is_refused, told.is_overtaken) = (false, false);
             }
             None => {
                 self.channel.told.retain(|told| !told.alert.has_name_of(alert));
@@ -364,7 +385,9 @@ impl Plan<'_> {
     }
 
     fn queue_recovery(&mut self, id: u64, alerts: Vec<Alert>, key: PagerKey) {
-        if !self.subscriber.recoveries {
+        let last_word =
+            self.channel.last_word(&Subject::of(&alerts[0], key), &self.subscriber.name, &self.job.deliveries);
+        if !self.subscriber.recoveries || (self.subscriber.alerts && last_word == LastWord::Recovery) {
             return;
         }
         let evidence = alerts[0].resolution.as_ref().and_then(|resolution| resolution.run_id.clone());

@@ -7,7 +7,9 @@
 //! | `messages` | The channels, which it brings up to date |
 //! | `sending` | What becomes of each message |
 //! | `merge` | What was sent from other rows: during an outage of history, or by an earlier release |
+//! | `marks` | The same from the names of empty files, which is all that a full disk takes |
 
+mod marks;
 mod merge;
 mod messages;
 mod review;

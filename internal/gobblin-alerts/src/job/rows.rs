@@ -257,7 +257,7 @@ impl JobAlerts {
         }
         for channel in state.channels.values_mut() {
             times.extend(channel.told.iter_mut().map(|told| &mut told.told_ms));
-            times.extend(channel.quiet_from_ms.values_mut().chain(&mut channel.recovered_ms));
+            times.extend(channel.quiet_from_ms.values_mut());
         }
         times.extend(state.rules.schedule.as_mut().map(|schedule| &mut schedule.since_ms));
         let others = [

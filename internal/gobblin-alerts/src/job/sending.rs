@@ -4,17 +4,16 @@
 
 use gobblin_core::model::ChannelKind;
 
-use super::rows::JobAlerts;
+use super::rows::{JobAlerts, Storage};
 use crate::alert::{Alert, Reason, Resolution};
 use crate::channel::{Claim, Told, is_to_come};
-use crate::delivery::{Attempts, Class, Delivery, MailReceipt, Outcome, Status};
+use crate::delivery::{Attempts, Class, Delivery, Heard, MailReceipt, Outcome, Status};
+use crate::heard::MAX_TRANSIT_MS;
 use crate::notice::Notice;
 
 /// How long a claim stands if its process dies on another host. It outlasts any one request, or talk with a mail server.
 const LEASE_MS: i64 = 60_000;
 const MAIL_LEASE_MS: i64 = 5 * 60_000;
-/// By then a request that got no answer has arrived, or never will.
-pub(super) const MAX_TRANSIT_MS: i64 = 60_000;
 /// How long a message is tried that the channel keeps failing on. RFC 5321 asks for four or five days.
 const GIVE_UP_AFTER_MS: i64 = 5 * 86_400_000;
 
@@ -47,12 +46,16 @@ impl JobAlerts {
         let is_held = self
             .standing_claim(&delivery.channel)
             .is_some_and(|claim| claim.holder != sender && Some(claim.holder) != dead);
-        if is_held || self.waiting(delivery.number).is_none_or(|waiting| waiting.id != delivery.id) {
-            return;
-        }
+        let is_same = |row: &&mut Delivery| {
+            row.number == delivery.number && row.id == delivery.id && row.status == Status::Waiting
+        };
+        let Some(row) = self.deliveries.iter_mut().find(is_same).filter(|_| !is_held) else { return };
         let channel = self.state.channels.entry(delivery.channel.clone()).or_default();
-        if channel.claim.is_some_and(|claim| claim.holder != sender) {
-            channel.unanswered_until_ms = Some(self.now_ms + MAX_TRANSIT_MS);
+        // An earlier holder has died or fallen silent, perhaps after sending it.
+        if row.attempts.claimed_ms.replace(self.now_ms).is_some()
+            && let Some(heard) = Heard::of(row, None, self.now_ms)
+        {
+            channel.hear(heard, self.now_ms);
         }
         let is_mail = channel.subscriber.as_ref().is_none_or(|subscriber| subscriber.kind == ChannelKind::Mail);
         channel.claim =
@@ -66,23 +69,34 @@ impl JobAlerts {
         }
     }
 
-    /// Notes what a try at sending `tried` has come to. `tried` has its notice.
+    /// Notes what a try at sending `tried` has come to. `tried` is the row as it was claimed, with its notice.
     pub fn settle(&mut self, tried: &Delivery, outcome: &Outcome) {
         let now_ms = self.now_ms;
         let channel = self.state.channels.entry(tried.channel.clone()).or_default();
-        if matches!(outcome, Outcome::Unanswered(_)) {
-            channel.unanswered_until_ms = Some(now_ms + MAX_TRANSIT_MS);
+        let began_ms = Some(tried.attempts.claimed_ms.unwrap_or(now_ms));
+        let heard = match outcome {
+            Outcome::Sent => Heard::of(tried, began_ms, now_ms),
+            Outcome::Mailed(receipt) if receipt.has_reached_someone => Heard::of(tried, began_ms, now_ms),
+            Outcome::Unanswered(_) => Heard::of(tried, None, now_ms),
+            Outcome::Mailed(_) | Outcome::Refused(_) | Outcome::Unreachable(_) | Outcome::Failed(_) => None,
+        };
+        let may_have_arrived = heard.is_some();
+        if let Some(heard) = heard {
+            channel.hear(heard, now_ms);
         }
-        let is_same =
-            |row: &Delivery| row.number == tried.number && row.id == tried.id && row.status == Status::Waiting;
+        let is_same = |row: &Delivery| {
+            (row.number, row.id, row.status) == (tried.number, tried.id, Status::Waiting)
+                && row.attempts.claimed_ms == tried.attempts.claimed_ms
+        };
         let Some(at) = self.deliveries.iter().position(is_same) else {
-            // Its claim ran out and another has sent it, so this copy may have come after the recovery.
-            if channel.is_pager() && !matches!(outcome, Outcome::Refused(_) | Outcome::Unreachable(_)) {
-                self.recover_again(tried);
+            // Its claim ran out and others have gone on, so this copy may have come after later messages.
+            if may_have_arrived {
+                self.follow_up(tried);
             }
             return;
         };
         let row = &mut self.deliveries[at];
+        row.attempts.claimed_ms = None;
         row.attempts.count += 1;
         let is_expired = now_ms - row.queued_ms > GIVE_UP_AFTER_MS;
         match outcome {
@@ -99,19 +113,17 @@ impl JobAlerts {
     }
 
     fn note_sent(&mut self, at: usize) {
-        let now_ms = self.now_ms;
         let mut row = self.deliveries.remove(at);
         let channel = self.state.channels.entry(row.channel.clone()).or_default();
-        channel.unanswered_until_ms.take_if(|until_ms| !is_to_come(*until_ms, now_ms, MAX_TRANSIT_MS));
         if self.deliveries.iter().all(|other| other.channel != row.channel || other.status != Status::Waiting) {
             channel.dropped = 0;
         }
-        if row.class == Class::Recovery {
-            channel.recovered_ms = Some(now_ms);
-        }
-        let may_be_overtaken =
-            row.class == Class::Recovery && row.attempts.repeat_at_ms.is_none() && channel.is_pager();
-        if let Some(until_ms) = channel.unanswered_until_ms.filter(|_| may_be_overtaken) {
+        let follows = |later: &Delivery| {
+            let is_alike = row.subject.as_ref().is_some_and(|subject| channel.is_about(later, subject));
+            later.channel == row.channel && later.status == Status::Waiting && is_alike
+        };
+        let may_be_repeated = row.attempts.repeat_at_ms.is_none() && !self.deliveries[at..].iter().any(follows);
+        if let Some(until_ms) = channel.contradicted_until_ms(&row).filter(|_| may_be_repeated) {
             row.attempts = Attempts { repeat_at_ms: Some(until_ms), ..Attempts::default() };
             self.deliveries.insert(at, row);
         } else if channel.is_read_by_people() && matches!(row.class, Class::Alert | Class::Recovery) {
@@ -166,25 +178,31 @@ impl JobAlerts {
         }
     }
 
-    /// Queues the recovery of what `delivery` tells of, if that is over and none is to come.
-    fn recover_again(&mut self, delivery: &Delivery) {
-        let Some(notice) = delivery.notice.as_ref().filter(|notice| notice.topic.is_trouble()) else { return };
-        let channel = self.state.channels.entry(delivery.channel.clone()).or_default();
-        for alert in notice.topic.alerts() {
-            let is_for_people = channel.is_read_by_people();
-            let covers =
-                |told: &Told| told.alert.has_name_of(alert) && (is_for_people || told.keys.contains(&notice.key));
-            match channel.told.iter_mut().find(|told| covers(told)) {
-                Some(told) => told.is_refused = false,
-                None => {
+    /// Queues what must follow `delivery`, which reaches its channel out of its turn.
+    fn follow_up(&mut self, delivery: &Delivery) {
+        let mut channel = self.state.channels.remove(&delivery.channel).unwrap_or_default();
+        if let Some(notice) = delivery.notice.as_ref().filter(|notice| notice.topic.is_trouble()) {
+            for alert in notice.topic.alerts() {
+                let is_for_people = channel.is_read_by_people();
+                let covers = |told: &&mut Told| {
+                    told.alert.has_name_of(alert) && (is_for_people || told.keys.contains(&notice.key))
+                };
+                if let Some(told) = channel.told.iter_mut().find(covers) {
+                    told.is_refused = false;
+                    continue;
+                }
+                // Provisional rows forget a channel once history has it, so there the alert may still be open.
+                let resolution = (self.storage != Storage::Provisional).then(|| {
                     let run_id = self.state.last_success.as_ref().map(|run| run.id.clone());
                     let reason = if run_id.is_some() { Reason::Succeeded } else { Reason::Ended };
-                    let resolution = Some(Resolution { time_ms: self.now_ms, reason, run_id, note: None });
-                    channel.told.push(Told::new(&Alert { resolution, ..alert.clone() }, notice.key, self.now_ms));
-                }
+                    Resolution { time_ms: self.now_ms, reason, run_id, note: None }
+                });
+                let told = Told::new(&Alert { resolution, ..alert.clone() }, notice.key, self.now_ms);
+                self.take_told(told, &delivery.channel, &mut channel);
             }
         }
-        self.catch_up(&[]);
+        self.state.channels.insert(delivery.channel.clone(), channel);
+        self.correct(&delivery.channel);
     }
 
     /// Queues again the messages that are set aside among `refused`, which have their notices.
@@ -220,7 +238,7 @@ impl JobAlerts {
             self.state.channels.insert(row.channel, channel);
         }
         for old in resent.into_iter().filter(|old| !old.has_reached_someone()) {
-            self.recover_again(old);
+            self.follow_up(old);
         }
     }
 

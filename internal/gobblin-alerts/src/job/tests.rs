@@ -1,5 +1,7 @@
 //! Stories of one job, told a minute at a time.
 
+mod merges;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -391,99 +393,4 @@ fn a_recovery_outlasts_a_full_queue_and_what_is_dropped_is_counted() {
     let rows = story.waiting("pager");
     assert!(story.told("pager").starts_with("-few_records +failure"));
     assert_eq!((rows.len(), rows[99].notice.as_ref().unwrap().dropped), (100, 49));
-}
-
-#[test]
-fn what_was_sent_without_history_is_merged_whenever_its_run_is_stored() {
-    let [earlier, good, bad, later] = [failed(0), ok(2), failed(4), ok(6)].map(Run);
-    // What history has stored before the merge and after it, and what the chat and the pager are then owed.
-    let table = [
-        (vec![], vec![bad.clone()], "failure", ["", ""]),
-        (vec![bad.clone()], vec![], "failure", ["", ""]),
-        (vec![], vec![bad.clone(), later.clone()], "failure:Succeeded", ["-failure"; 2]),
-        (vec![bad.clone(), later.clone()], vec![], "failure:Succeeded", ["-failure"; 2]),
-        (vec![later.clone()], vec![bad.clone()], "failure:Succeeded", ["-failure"; 2]),
-        // Its journal was lost.
-        (vec![], vec![later.clone()], "failure:Succeeded", ["-failure"; 2]),
-        // The pager has two incidents.
-        (
-            vec![earlier.clone()],
-            vec![good.clone(), bad.clone(), later],
-            "failure:Succeeded",
-            ["+failure -failure", "+failure -failure -failure"],
-        ),
-        // The chat's last message must not be the older recovery.
-        (
-            vec![earlier, good],
-            vec![bad.clone()],
-            "failure:Succeeded failure",
-            ["+failure -failure +failure", "+failure -failure"],
-        ),
-    ];
-    for (row, (before, after, alerts, told)) in table.into_iter().enumerate() {
-        let mut local = Story::new(Storage::Provisional).then(std::slice::from_ref(&bad));
-        let mut stored = Story::of(&before);
-        stored.job.now_ms = stored.job.now_ms.max(at(5));
-        for channel in ["chat", "pager"] {
-            local.settle(channel, &Outcome::Sent);
-            (0..2).for_each(|_| stored.job.merge(&local.job, channel));
-        }
-        let stored = stored.then(&after);
-        assert_eq!(
-            (&*stored.alerts(), ["chat", "pager"].map(|channel| stored.told(channel))),
-            (alerts, told.map(String::from)),
-            "row {row}"
-        );
-    }
-}
-
-#[test]
-fn the_name_of_an_empty_file_is_enough_to_resolve_a_pagers_key() {
-    let mut forgotten = Story::new(Storage::Provisional).then(&[Run(failed(0))]);
-    let trigger = forgotten.settle("pager", &Outcome::Sent).remove(0).notice.unwrap();
-    let mut next = Story::of(&[Check(2, none())]);
-    forgotten.job.marks().iter().for_each(|mark| next.job.merge_mark(mark).unwrap());
-    let next = next.then(&[Run(ok(4))]);
-    assert_eq!(
-        (&*next.told("pager"), next.waiting("pager")[0].notice.as_ref().unwrap().key),
-        ("-failure", trigger.key)
-    );
-}
-
-#[test]
-fn an_alert_that_may_have_gone_from_a_full_disk_is_resolved_and_still_owed() {
-    let mut dying = Story::new(Storage::Provisional).then(&[Run(failed(0))]);
-    assert_eq!(dying.job.marks(), [""; 0]);
-    let trigger = dying.waiting("pager").remove(0);
-    dying.job.claim(&trigger, 1, None);
-    let marks = dying.job.marks();
-    let take_marks = |mut story: Story| {
-        marks.iter().for_each(|mark| story.job.merge_mark(mark).unwrap());
-        story
-    };
-
-    let dying = take_marks(dying);
-    assert_eq!((&*dying.alerts(), &*dying.told("pager")), ("failure", "+failure"));
-    let recovered = take_marks(Story::of(&[Check(2, none())])).then(&[Run(ok(4))]);
-    assert_eq!(recovered.told("pager"), "-failure");
-    assert_eq!(recovered.waiting("pager")[0].notice.as_ref().unwrap().key, trigger.notice.unwrap().key);
-    let replayed = take_marks(Story::of(&[Check(2, none())])).then(&[Run(failed(0))]);
-    assert_eq!(replayed.told("pager"), "+failure");
-}
-
-#[test]
-fn the_repeat_of_a_recovery_does_not_close_an_alert_that_has_opened_again() {
-    let mut cut_off = Story::new(Storage::Provisional).then(&[Run(failed(0))]);
-    let key = cut_off.settle("pager", &Outcome::Sent).remove(0).notice.unwrap().key;
-    let mut story = Story::of(&[Run(lost(0, 1))]);
-    story.settle("pager", &Outcome::Unanswered("no answer".into()));
-    story.settle("pager", &Outcome::Sent);
-    story.job.merge(&cut_off.job, "pager");
-    // The journal brings the run's progress, and then its ending.
-    let mut story = story.then(&[Run(running(0, 1, None))]);
-    story.settle("pager", &Outcome::Sent);
-    let story = story.then(&[Run(failed(0))]);
-    let notices = story.waiting("pager").into_iter().filter_map(|row| row.notice);
-    let under_key = Vec::from_iter(notices.filter(|notice| notice.key == key).map(|notice| notice.topic.is_trouble()));
-    assert_eq!(under_key, [true]);
 }
