@@ -11,6 +11,7 @@ mod pipelines;
 mod proxy;
 mod queries;
 mod servers;
+mod steps;
 mod storing;
 mod workloads;
 
@@ -27,7 +28,7 @@ impl Table {
 
 type Section = fn(&mut Table) -> anyhow::Result<()>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("counting", counting::run),
     ("events", pipelines::events),
     ("logs", pipelines::logs),
@@ -37,6 +38,7 @@ const SECTIONS: [(&str, Section); 12] = [
     ("ingest", pipelines::ingest),
     ("start", pipelines::start),
     ("memory", pipelines::memory),
+    ("steps", steps::run),
     ("queries", queries::run),
     ("jobs", queries::many_jobs),
     ("schedules", queries::schedules_on_postgres),

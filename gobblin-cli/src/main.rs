@@ -14,8 +14,8 @@ use gobblin_core::settings::SettingsError;
 use gobblin_core::support::text;
 
 use self::commands::{
-    Verdict, alerts, check, diff, doctor, exec, import, jobs, logs, migrate, prune, resolve, retire, runs, serve, show,
-    snooze, stats,
+    Verdict, alerts, check, cursor, diff, doctor, exec, import, jobs, logs, migrate, prune, resolve, retire, runs,
+    serve, show, snooze, stats,
 };
 use self::context::{Context, Usage};
 use self::present::display;
@@ -60,6 +60,8 @@ enum Command {
     Check(check::Options),
     /// Runs any program as a job, or as a task of the job that started it
     Exec(exec::Options),
+    /// Prints where a job or a task resumes: its cursor or checkpoint, or nothing if it has none
+    Cursor(cursor::Options),
     /// Serves web pages, a JSON API and /metrics from the history
     Serve(serve::Options),
     /// Lists what has been set, and tries each destination
@@ -89,6 +91,7 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
         Command::Retire(options) => retire::run(&context()?, &options),
         Command::Check(options) => check::run(&Context::load_for_findings(&config)?, &options),
         Command::Exec(options) => Ok(exec::run(&config, &options)),
+        Command::Cursor(options) => cursor::run(&context()?, &options),
         Command::Serve(options) => serve::run(context()?, &options),
         Command::Doctor(options) => doctor::run(&Context::load_for_findings(&config)?, &options),
         Command::Prune(options) => prune::run(&context()?, &options),

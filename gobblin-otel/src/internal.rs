@@ -9,6 +9,7 @@ pub use crate::export::otlp::try_collector;
 #[cfg(unix)]
 pub use crate::export::process::{children_usage, usage_from};
 pub use crate::export::process::{report_usage, usage_of_tree};
+pub use crate::instrument::handle::reported::ReportedWork;
 use crate::instrument::lookup::{current_logging, current_unit};
 use crate::runtime::builder::Builder;
 pub use crate::runtime::features::features;

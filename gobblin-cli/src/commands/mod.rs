@@ -3,6 +3,7 @@
 pub mod alerts;
 pub mod check;
 mod choice;
+pub mod cursor;
 pub mod diff;
 pub mod doctor;
 pub mod exec;

@@ -168,6 +168,7 @@ fn evidence_to_column(evidence: Evidence) -> Option<String> {
         Evidence::Confirmed => None,
         Evidence::SpanClosed => Some("span_closed".into()),
         Evidence::FutureClosed => Some("future_closed".into()),
+        Evidence::LinesUnread => Some("lines_unread".into()),
     }
 }
 
@@ -176,6 +177,7 @@ fn evidence_of(column: Option<&str>) -> Evidence {
     match column {
         None => Evidence::Confirmed,
         Some("span_closed") => Evidence::SpanClosed,
+        Some("lines_unread") => Evidence::LinesUnread,
         Some(_) => Evidence::FutureClosed,
     }
 }

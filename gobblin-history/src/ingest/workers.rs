@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{Evidence, RunRecord, State, StepAttempt, TaskRecord, Workers, ids};
+use gobblin_core::model::{RunRecord, State, StepAttempt, TaskRecord, Workers, ids};
 
 use crate::db::rows::{STRIDE, StoredRun, unsigned};
 use crate::db::schema::workers;
@@ -220,7 +220,7 @@ impl WorkerSet {
         replace_tasks(db, run, &new.iter().collect::<Vec<_>>())?;
         let late = renumbered(tasks.late, worker);
         merge_tasks(db, run, &late.iter().collect::<Vec<_>>())?;
-        if worker.record.evidence == Evidence::FutureClosed {
+        if !worker.record.evidence.allows_resuming() {
             // Readers look only at the run's own evidence.
             withdraw_resume_points(db, run.key, worker.ordinal * STRIDE, (worker.ordinal + 1) * STRIDE - 1)?;
         }

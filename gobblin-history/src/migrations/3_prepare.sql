@@ -14,7 +14,7 @@ ALTER TABLE gobblin_otel_jobs ADD COLUMN last_order_key BIGINT;
 
 ALTER TABLE gobblin_otel_jobs ADD COLUMN run_count BIGINT;
 
--- NULL, or why the run's success is unconfirmed: `span_closed` or `future_closed`.
+-- NULL, or why the run's success is in doubt: `span_closed`, `future_closed` or `lines_unread`.
 ALTER TABLE gobblin_otel_runs ADD COLUMN evidence VARCHAR(16);
 
 {sqlite} DROP TRIGGER IF EXISTS gobblin_otel_job_inserted;

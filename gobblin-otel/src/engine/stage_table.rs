@@ -225,7 +225,8 @@ impl StageTable {
         let own_counts = unattributed.close(&entry.work.tally);
         let mut notes = entry.work.take_notes();
         let (state, error) = notes.take_ending(ending).into_outcome();
-        let now = Instant::now();
+        let now =
+            notes.duration.and_then(|duration| entry.work.started.checked_add(duration)).unwrap_or_else(Instant::now);
         let stage = &mut self.stages[entry.stage.index];
         stage.close(now, state, error.as_ref());
         stage.record.counts.add(&own_counts);

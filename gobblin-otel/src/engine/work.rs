@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use gobblin_core::model::{Cursor, Evidence, Expected, Properties, RunRecord, Watermarks};
 use gobblin_core::support::sync::lock;
@@ -25,6 +25,9 @@ pub(crate) struct Notes {
     pub expected: Expected,
     pub properties: Properties,
     pub evidence: Evidence,
+    /// The times of work that another program has done and measured.
+    pub start: Option<SystemTime>,
+    pub duration: Option<Duration>,
 }
 
 impl Notes {
@@ -37,6 +40,8 @@ impl Notes {
         self.watermarks.widen(later.watermarks);
         Cursor::keep_later(&mut self.cursor, later.cursor.as_ref());
         Cursor::keep_later(&mut self.checkpoint, later.checkpoint.as_ref());
+        self.start = later.start.or(self.start);
+        self.duration = later.duration.or(self.duration);
         self.expected = later.expected.or(self.expected);
         if self.properties.len() >= MAX_PROPERTIES {
             later.properties.retain(|key, _| self.properties.contains_key(key));
@@ -78,9 +83,15 @@ pub(crate) struct Work {
 
 impl Work {
     pub fn start(notes: Notes, span: Option<Arc<dyn TraceSpan>>) -> Self {
+        let mut started = Instant::now();
+        let mut start_time = SystemTime::now();
+        if let Some(start) = notes.start {
+            started = started.checked_sub(start_time.duration_since(start).unwrap_or_default()).unwrap_or(started);
+            start_time = start;
+        }
         Self {
-            started: Instant::now(),
-            start_time: SystemTime::now(),
+            started,
+            start_time,
             tally: Arc::default(),
             notes: Mutex::new((notes != Notes::default()).then(|| Box::new(notes))),
             span,

@@ -7,8 +7,8 @@ use std::time::Duration;
 use gobblin_alerts::Sample;
 use gobblin_alerts::condition::Condition;
 use gobblin_alerts::schedule::{Schedule, zone_or_local};
-use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::RunContext;
+use gobblin_core::cluster::{hadoop, report_line};
 use gobblin_core::model::{Event, JobId, Labels, RunRecord, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
@@ -21,9 +21,10 @@ pub type Parser = (fn(&[u8], &Path), &'static [u8]);
 
 pub const JOURNAL: &[u8] = include_bytes!("../../fixtures/v1/journal/1-1/00000000000000000000.jsonl");
 
-pub const PARSERS: [Parser; 7] = [
+pub const PARSERS: [Parser; 8] = [
     (run_context, b"1/job_orders_1798220389933072434/orders/9f/0/00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
     (counter_line, b"reporter:counter:JOB,JOB.orders.records,17\r\n"),
+    (line_of_report, br#"{"task":"eu","state":"failed","start":1798233901822,"duration":1.5,"counts":{"a":3},"cursor":7}"#),
     (url, b"jdbc:postgresql://etl:p%40ss@[::1]:5432/db?sslmode=verify-full&sslrootcert=ca.pem&password=\"x\""),
     (properties, b"job.name = a\\u00e9\n! note\nbase:5\\\n  0\njob.max.failures ${base}\r\nx=${env:HOME}${x}\njournal.max.size=1GiB"),
     (journal_lines, JOURNAL),
@@ -53,6 +54,17 @@ fn counter_line(input: &[u8], _: &Path) {
     }
     let name = format!("{}.records", hadoop::stem("TASK", &text));
     assert!(name.len() <= 63 && hadoop::parse(&format!("{}TASK,{name},1", hadoop::PREFIX)) == Some(("TASK", &name, 1)));
+}
+
+fn line_of_report(input: &[u8], _: &Path) {
+    let parsed = report_line::parse(input);
+    if let Ok(Some(line)) = &parsed {
+        assert!(line.start.unwrap_or(std::time::UNIX_EPOCH).checked_add(line.duration.unwrap_or_default()).is_some());
+        assert!(line.attempt != Some(0) && line.task.as_deref() != Some(""));
+    }
+    if parsed.is_ok() && input.len() < report_line::MAX_LINE_BYTES - 4 {
+        assert_eq!(report_line::parse(&[b"\xef\xbb\xbf", input, b"\r"].concat()), parsed);
+    }
 }
 
 fn url(input: &[u8], _: &Path) {

@@ -12,6 +12,7 @@ mod outcome;
 #[cfg_attr(unix, path = "unix/mod.rs")]
 #[cfg_attr(not(unix), path = "portable.rs")]
 mod platform;
+mod report_file;
 mod secrets;
 
 use std::ffi::OsString;
@@ -19,8 +20,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gobblin_core::cluster::hadoop;
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
+use gobblin_core::cluster::{hadoop, report_line};
 use gobblin_core::model::Usage;
 use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::environment::Environment;
@@ -38,6 +39,7 @@ use self::outcome::Outcome;
 use self::platform::Program;
 #[cfg(unix)]
 pub use self::platform::standby;
+use self::report_file::ReportFile;
 use self::secrets::OutputSecrets;
 use super::Verdict;
 
@@ -69,7 +71,11 @@ pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
         #[cfg(unix)]
         let _listener = setup.secrets.listen(&mut setup.variables);
         let lines = setup.counter_lines(&job);
+        let report_file = setup.create_report_file();
         let outcome = program.run(&setup.variables, Some(lines), |usage| record_usage(&span, usage));
+        if let Some(report_file) = report_file {
+            report_file.finish();
+        }
         setup.record(&outcome);
         outcome
     });
@@ -86,6 +92,7 @@ struct Setup<'a> {
     /// The run of the job above this process.
     inherited: Option<RunContext>,
     is_disabled: bool,
+    work_dir: Option<PathBuf>,
     secrets: Arc<OutputSecrets>,
     /// The command's words, without secrets.
     words: Vec<String>,
@@ -105,10 +112,12 @@ impl<'a> Setup<'a> {
         let settings = Settings::load(&sources, crate::context::features()).ok();
         let has_faults = settings.as_ref().is_none_or(|settings| !settings.faults.is_empty());
         let is_disabled = settings.as_ref().is_some_and(|settings| settings.disabled);
+        let work_dir = settings.as_ref().map(|settings| settings.work_dir.clone());
         let mut secrets = settings.map(|settings| settings.secrets).unwrap_or_default();
         let words: Vec<_> = options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         // Workers need the same database, wherever they start.
         let mut variables = Vec::from_iter(sources.variable_for_child(has_faults));
+        report_file::set_variable(&mut variables, report_file::null_device());
         if options.backfill {
             // Any job of the program's own redoes old work too.
             variables.push(("GOBBLIN_JOB_BACKFILL", "true".into()));
@@ -121,7 +130,7 @@ impl<'a> Setup<'a> {
         let words = secrets.add_from_command(&words);
         let inherited = environment.get(VARIABLE).and_then(|text| text.parse().ok());
         let secrets = OutputSecrets::new(&secrets, &environment, inherited.as_ref());
-        Self { options, inherited, is_disabled, words, secrets, variables, environment }
+        Self { options, inherited, is_disabled, work_dir, words, secrets, variables, environment }
     }
 
     fn say(&self, message: impl std::fmt::Display) {
@@ -178,6 +187,22 @@ impl<'a> Setup<'a> {
             cpu.ms = Empty,
             peak.memory = Empty
         )
+    }
+
+    fn create_report_file(&mut self) -> Option<ReportFile> {
+        match ReportFile::create(self.work_dir.as_deref()) {
+            Ok(file) => {
+                report_file::set_variable(&mut self.variables, file.path());
+                Some(file)
+            }
+            Err(error) => {
+                let variable = report_line::VARIABLE;
+                let warning = format!("any lines in {variable} go unread, as no file can be made in TMPDIR: {error}");
+                self.say(&warning);
+                tracing::warn!("{warning}");
+                None
+            }
+        }
     }
 
     fn counter_lines(&self, job: &str) -> CounterLines {

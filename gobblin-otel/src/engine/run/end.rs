@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use gobblin_core::model::{CommitPolicy, Evidence, Explanation, Finished, Progress, State, TaskRecord, Workers, ids};
+use gobblin_core::model::{CommitPolicy, Explanation, Finished, Progress, State, TaskRecord, Workers, ids};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 use gobblin_core::totals::{Ending, TOO_MANY_STAGES};
@@ -79,7 +79,7 @@ impl Run {
     /// Leaves a run that would commit to wait for the process's exit, if its success is unconfirmed. Gives any other back.
     fn hold_if_unconfirmed(&self, stopped: StoppedRun) -> Option<StoppedRun> {
         let evidence = stopped.notes.evidence;
-        let Some(open_runs) = self.open_runs.upgrade().filter(|_| evidence != Evidence::Confirmed) else {
+        let Some(open_runs) = self.open_runs.upgrade().filter(|_| !evidence.is_confirmed()) else {
             return Some(stopped);
         };
         let (state, _) =

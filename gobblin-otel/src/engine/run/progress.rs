@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use gobblin_core::model::{Counts, Cursor, Event, Progress, RunRecord, State, Usage, Workers};
+use gobblin_core::model::{Counts, Cursor, Event, Evidence, Progress, RunRecord, State, Usage, Workers};
 use gobblin_core::support::sync::lock;
 
 use super::start::{Publisher, Run};
@@ -115,6 +115,10 @@ impl Run {
     pub(super) fn record(&self, progress: Progress, notes: &Notes) -> RunRecord {
         let mut record =
             RunRecord { progress, properties: notes.properties.clone(), ..RunRecord::clone(&self.info.start) };
+        // Under a lenient policy, even a worker that fails or is lost leaves the points of its tasks.
+        if notes.evidence == Evidence::LinesUnread {
+            record.evidence = notes.evidence;
+        }
         lock(&self.warnings).publish_in(&mut record);
         record
     }

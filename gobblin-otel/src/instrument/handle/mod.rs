@@ -1,6 +1,7 @@
 //! Jobs, stages and tasks whose outcome is a closure's `Result`.
 
 mod plan;
+pub(crate) mod reported;
 mod setters;
 
 use std::fmt::{self, Display};

@@ -174,12 +174,16 @@ impl Plan {
         self
     }
 
+    pub fn notes(self, notes: Notes) -> Self {
+        Self { notes, ..self }
+    }
+
     fn make_current(&self) -> Option<DefaultGuard> {
         make_current(&self.dispatch)
     }
 
     /// Starts the job or task. Its subscriber must be the current one.
-    fn start(self) -> Scope {
+    pub fn start(self) -> Scope {
         let Self { name, dispatch, notes, kind } = self;
         let Some(engine) = engine_of(&dispatch).filter(|engine| !engine.warn_if_forked()) else {
             // Without a monitor the span still serves the log.

@@ -4,5 +4,6 @@ mod engines;
 pub mod hadoop;
 pub mod handover;
 mod placement;
+pub mod report_line;
 
 pub use self::placement::{Placement, Slots, Step};

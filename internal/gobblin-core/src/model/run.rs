@@ -38,6 +38,20 @@ pub enum Evidence {
     SpanClosed,
     /// The same for the span of a future, which looks no different if the future was dropped.
     FutureClosed,
+    /// Its result was seen, but some of what its program reported could not be read.
+    LinesUnread,
+}
+
+impl Evidence {
+    /// Whether the result was seen.
+    pub fn is_confirmed(self) -> bool {
+        matches!(self, Self::Confirmed | Self::LinesUnread)
+    }
+
+    /// Whether it is enough to take the work as done, and resume after it.
+    pub fn allows_resuming(self) -> bool {
+        matches!(self, Self::Confirmed | Self::SpanClosed)
+    }
 }
 
 /// A run at one moment. It is stored and reported through other types, so it may change freely.
@@ -124,7 +138,7 @@ impl RunRecord {
 
     /// Whether its cursors and watermarks, and those of its tasks, are places to resume at once it has committed.
     pub fn moves_resume_points(&self) -> bool {
-        !self.settings.backfill && self.evidence != Evidence::FutureClosed
+        !self.settings.backfill && self.evidence.allows_resuming()
     }
 
     /// Whether it has committed, or may by a deadline, although some of its tasks have not succeeded.

@@ -11,7 +11,7 @@ use super::json::serialize_times;
 use super::stage::StageReport;
 use super::task::TaskReport;
 use crate::model::ids::system_time;
-use crate::model::{AttemptRecord, Cursor, Evidence, RunRecord, State, TaskRecord};
+use crate::model::{AttemptRecord, Cursor, RunRecord, State, TaskRecord};
 
 /// One run of a job: its outcome, its totals, its stages and its tasks.
 ///
@@ -74,7 +74,7 @@ impl Report {
     /// Whether the job's result was seen. It was not if the job is a plain span that closed with no error and no
     /// return value.
     pub fn is_confirmed(&self) -> bool {
-        self.run.evidence == Evidence::Confirmed
+        self.run.evidence.is_confirmed()
     }
 
     /// Why the run failed or was cancelled.
