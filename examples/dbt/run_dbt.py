@@ -21,7 +21,6 @@ def report(event: Any) -> None:
 
 
 def end(task: gobblin.Task, result: Any) -> None:
-    print(result, file=sys.stderr)
     if "rows_affected" in result.adapter_response:
         task.add_records(max(int(result.adapter_response["rows_affected"]), 0))
     if result.num_failures:

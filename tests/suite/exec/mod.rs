@@ -1,6 +1,7 @@
 //! `gobblin exec` as a wrapper. `workers/exec.rs` has its tasks and counters.
 
 mod causes;
+mod python;
 mod report_file;
 mod secrets;
 mod signals;

@@ -183,3 +183,25 @@ fn the_checkpoints_of_a_worker_hold_although_it_fails_and_is_replaced() {
     assert_eq!(reports[0].checkpoint().as_deref(), Some("9"));
     assert_eq!(of_pipeline(&database), both("9"));
 }
+
+#[cfg(unix)]
+#[test]
+fn the_consumer_of_the_guide_goes_on_where_it_was() {
+    use crate::support::{code_blocks, project_file};
+
+    let page = "docs/guides/consumer.md";
+    assert_eq!(code_blocks(page, "rust"), [std::fs::read_to_string(project_file("examples/consumer.rs")).unwrap()]);
+    let sandbox = Database::new(Kind::Sqlite).sandbox.with_path().config("a.toml", code_blocks(page, "toml").concat());
+    let mut topic = String::new();
+    for (message, signal) in [("a", libc::SIGTERM), ("b", libc::SIGKILL), ("c", libc::SIGINT)] {
+        topic += &format!("{message}\n");
+        std::fs::write(sandbox.path("topic"), &topic).unwrap();
+        let mut running = sandbox.launch(sandbox.command("consumer", &["topic"]));
+        assert_eq!(running.line(), message);
+        let offset = format!("{}\n", topic.len());
+        eventually("the checkpoint", || (sandbox.gobblin(&["cursor", "consumer"]).stdout == offset).then_some(()));
+        running.signal(signal);
+        running.wait();
+    }
+    assert_eq!(each(&sandbox.query(&["runs"]), &["job state", "records"]), ["CANCELLED|1", "FAILED|1", "CANCELLED|1"]);
+}

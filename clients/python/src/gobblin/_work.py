@@ -177,7 +177,7 @@ class _Part(Work):
         self._started = 0.0
         self._outer: Work | None = None
 
-    def start(self: _AnyPart) -> _AnyPart:
+    def start(self: _AnyPart) -> _AnyPart:  # noqa: PYI019 - `Self` needs Python 3.11.
         """Starts the work where `with` does not fit, as in a callback. It fails unless `end` follows."""
         with _process.lock:
             if not self._is_running:
