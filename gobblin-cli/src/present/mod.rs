@@ -3,6 +3,7 @@
 pub mod alerts;
 pub mod attention;
 pub mod columns;
+pub mod command_line;
 pub mod csv;
 pub mod diff;
 pub mod display;

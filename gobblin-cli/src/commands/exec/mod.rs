@@ -4,7 +4,6 @@
 //! start returns an error: each warns, and leaves out what it could not set up.
 
 mod cause;
-mod command_line;
 mod filter;
 mod log;
 mod options;
@@ -42,6 +41,7 @@ pub use self::platform::standby;
 use self::report_file::ReportFile;
 use self::secrets::OutputSecrets;
 use super::Verdict;
+use crate::present::command_line;
 
 const LABELS_VARIABLE: &str = "GOBBLIN_JOB_LABELS";
 
