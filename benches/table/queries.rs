@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use diesel::connection::SimpleConnection;
 use diesel::{Connection, SqliteConnection};
+use gobblin_core::model::JobId;
 use gobblin_core::support::text::fingerprint;
 
 use crate::Table;
@@ -34,20 +35,24 @@ fn execute(dir: &Path, sql: &str) -> anyhow::Result<()> {
     Ok(connection.batch_execute(&format!("PRAGMA cache_size = -1000000; BEGIN; {sql}; COMMIT"))?)
 }
 
-/// SQL for any database that copies the first run `runs` times for each of `names`, `step_ms` apart.
+/// SQL for any database that copies the first run `runs` times for each of `jobs`, `step_ms` apart.
 /// Every 23rd copy has failed. `gobblin migrate` then gives the jobs their summaries.
-fn fill_sql(names: &[String], runs: u64, step_ms: u64) -> String {
-    let jobs: Vec<_> = names.iter().map(|name| format!("({}, '{name}')", fingerprint(name) as i64)).collect();
+fn fill_sql(jobs: &[JobId], runs: u64, step_ms: u64) -> String {
+    let row = |job: &JobId| {
+        let labels = Vec::from_iter(job.labels.iter().map(|(key, value)| format!("{key:?}:{value:?}"))).join(",");
+        format!("({}, '{}', NULLIF('{{{labels}}}', '{{}}'))", fingerprint(&job.identity()) as i64, job.name)
+    };
+    let jobs: Vec<_> = jobs.iter().map(row).collect();
     let start = format!("r.start_ms - 7200000 - n * {step_ms} + j.job_key % 3600000");
     format!(
         "DELETE FROM gobblin_otel_jobs;
-         INSERT INTO gobblin_otel_jobs (job_key, name) VALUES {};
-         INSERT INTO gobblin_otel_runs (id, job_key, job_name, state, start_ms, order_key, duration_ms, records, bytes,
+         INSERT INTO gobblin_otel_jobs (job_key, name, labels) VALUES {};
+         INSERT INTO gobblin_otel_runs (id, job_key, job_name, labels, state, start_ms, order_key, duration_ms, records, bytes,
              tasks, succeeded_tasks, failed_tasks, cancelled_tasks, {COPIED})
          WITH RECURSIVE steps (n) AS (
              SELECT run_key * {runs} FROM gobblin_otel_runs WHERE run_key = 1 UNION ALL SELECT n - 1 FROM steps WHERE n > 1
          )
-         SELECT CONCAT('job_', j.name, '_', {start}, '000000'), j.job_key, j.name,
+         SELECT CONCAT('job_', j.job_key, '_', {start}, '000000'), j.job_key, j.name, j.labels,
              CASE (j.job_key % 23 + 23 + n) % 23 WHEN 0 THEN 'FAILED' ELSE 'COMMITTED' END,
              {start}, ({start}) * 1000000, 60000 + n % 100, 1000000 + n * 999, 90000000, 0, 0, 0, 0, {COPIED}
          FROM steps CROSS JOIN gobblin_otel_jobs j CROSS JOIN gobblin_otel_runs r WHERE r.run_key = 1;
@@ -58,7 +63,7 @@ fn fill_sql(names: &[String], runs: u64, step_ms: u64) -> String {
     )
 }
 
-fn fill(dir: &Path, names: &[String], runs: u64, step_ms: u64) -> anyhow::Result<()> {
+fn fill(dir: &Path, names: &[JobId], runs: u64, step_ms: u64) -> anyhow::Result<()> {
     execute(dir, &fill_sql(names, runs, step_ms))?;
     measure(command(&built("gobblin")?, dir, &[]).arg("migrate")).map(drop)
 }
@@ -122,7 +127,7 @@ impl History {
     /// `jobs` jobs of 100 daily runs, and one run of `tasks` tasks. All have the settings in `variables`.
     fn new(jobs: u64, tasks: u64, variables: &[(&str, &str)]) -> anyhow::Result<Self> {
         let dir = tempfile::tempdir()?;
-        let names: Vec<_> = (0..jobs).map(|number| format!("job-{number}")).collect();
+        let names: Vec<_> = (0..jobs).map(|number| JobId::from(&*format!("job-{number}"))).collect();
         workload("run", tasks, dir.path(), variables)?;
         fill(dir.path(), &names, 100, 86_400_000)?;
         let shown = measure(command(&built("gobblin")?, dir.path(), &[]).args(["show", "orders"]))?.output;
@@ -192,6 +197,25 @@ fn schedules(table: &mut Table) -> anyhow::Result<()> {
     let history = History::new(10_000 / SHRINK, 1, &SCHEDULE)?;
     row_with_limit(table, &history, "`check`, with a schedule for each of those jobs", "check", 1000.0)?;
     row_with_limit(table, &history, "The overview, with those schedules", "/", 1000.0)
+}
+
+/// 20 jobs with 500 tenants each, where each copy has 20 runs.
+fn copies(table: &mut Table) -> anyhow::Result<()> {
+    let dir = tempfile::tempdir()?;
+    let copy = |number: u64| {
+        JobId::new(format!("job-{}", number % 20), [("tenant", format!("t{}", number / 20))].into_iter().collect())
+    };
+    workload("run", 1, dir.path(), &[])?;
+    fill(dir.path(), &Vec::from_iter((0..10_000 / SHRINK).map(copy)), 20, 86_400_000)?;
+    let history = History { server: Server::start(dir.path(), &[])?, run_id: String::new(), dir };
+    for (work, path) in [
+        ("The overview of 10,000 labelled jobs", "/"),
+        ("The 500 copies of one of them", "/?job=job-7"),
+        ("Those that have one label", "/?label=tenant%3Dt3"),
+    ] {
+        row_with_limit(table, &history, work, path, 300.0)?;
+    }
+    Ok(())
 }
 
 /// Reads `stream` until it ends or `is_over`, with a pause after each 64 KiB.
@@ -283,6 +307,7 @@ fn retention(table: &mut Table) -> anyhow::Result<()> {
 pub fn run(table: &mut Table) -> anyhow::Result<()> {
     answers(table)?;
     schedules(table)?;
+    copies(table)?;
     reports(table)?;
     retention(table)
 }
@@ -290,7 +315,7 @@ pub fn run(table: &mut Table) -> anyhow::Result<()> {
 /// The lists of all jobs on each database, where each of 10,000 jobs has 20 runs.
 pub fn many_jobs(table: &mut Table) -> anyhow::Result<()> {
     const LIMIT_MS: f64 = 500.0;
-    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| format!("job-{number}")).collect();
+    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| JobId::from(&*format!("job-{number}"))).collect();
     let sql = fill_sql(&names, 20, 86_400_000);
     let mut databases = vec![("SQLite", None)];
     for (name, scheme, variable) in SERVERS {
@@ -326,7 +351,7 @@ pub fn schedules_on_postgres(table: &mut Table) -> anyhow::Result<()> {
     let dir = tempfile::tempdir()?;
     let database = [("GOBBLIN_JOB_HISTORY_STORE_URL", &*url)];
     workload("run", 1, dir.path(), &[&database[..], &SCHEDULE].concat())?;
-    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| format!("job-{number}")).collect();
+    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| JobId::from(&*format!("job-{number}"))).collect();
     servers::execute(&url, &fill_sql(&names, 100, 86_400_000))?;
     servers::execute(&url, "ANALYZE")?;
     let gobblin = |subcommand: &str| measure(command(&built("gobblin")?, dir.path(), &database).arg(subcommand));

@@ -18,6 +18,7 @@ pub use self::query::alerts::checks::LastCheck;
 pub use self::query::alerts::survey::{Survey, SurveyedJob};
 pub use self::query::api::{History, RunQuery, history};
 pub use self::query::failures::Failures;
+pub use self::query::job_names::JobNames;
 pub use self::query::job_runs::{JobRunPage, JobView, PageStart};
 pub use self::query::jobs::{JobSummary, RunSummary};
 pub use self::query::logs::{Log, LogPosition, StoredLine};

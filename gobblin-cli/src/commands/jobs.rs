@@ -10,11 +10,14 @@ use super::Verdict;
 use super::choice::{LabelOptions, require_job};
 use crate::context::Context;
 use crate::present::attention::{Attention, AttentionFilter, JobStatus, Reason};
+use crate::present::copies::{self, SharedReason};
 use crate::present::display::{self, BAD, FAINT, WARNING, style_of};
 use crate::present::jobs::{self, Selection};
 use crate::present::table::{Cell, Table};
 
 const TROUBLED_SHOWN: usize = 20;
+/// If more copies of a job need attention, they share a row for each reason.
+const COPIES_SHOWN: usize = 3;
 const TREND_LEGEND: &str =
     "TREND has the recent runs, oldest first: ▁▄█ records of a committed run, x failed, ? lost, - cancelled, … running";
 
@@ -31,13 +34,24 @@ pub struct Options {
     /// Only the jobs that need attention, for any reason or for one such as overdue
     #[arg(long, value_name = "REASON", num_args = 0..=1, default_missing_value = "any", value_parser = AttentionFilter::parse)]
     attention: Option<AttentionFilter>,
+    /// Only the jobs that are snoozed
+    #[arg(long)]
+    snoozed: bool,
+    /// Only the jobs that are retired, which are otherwise left out
+    #[arg(long, conflicts_with = "attention")]
+    retired: bool,
 }
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut store = context.reader();
     let filter = options.labels.filter(context, None);
     let attention = Attention::read(&mut store, context, &filter)?;
-    let selection = Selection { awaited: options.awaited, attention: options.attention };
+    let selection = Selection {
+        awaited: options.awaited,
+        attention: options.attention,
+        snoozed: options.snoozed,
+        retired: options.retired,
+    };
     if options.json {
         display::print_json(&jobs::to_json(&mut store, &attention, &filter, selection)?)?;
         return Ok(Verdict::Fine);
@@ -50,7 +64,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         }
         writeln!(out, "No runs yet in {}.", text::printable(&store.address().to_string()))?;
     }
-    print_attention(&mut out, &attention, options.attention)?;
+    print_attention(&mut out, &attention, selection)?;
     jobs.retain(|job| selection.takes(&attention, &job.id));
     let mut table = Table::new(["JOB", "STATE", "LAST RUN", "DURATION", "RECORDS", "LAST SUCCESS", "TREND"]);
     for job in &jobs {
@@ -64,10 +78,10 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             trend(job),
         ]);
     }
-    for name in attention.awaited().map(|job| job.name()).filter(|name| selection.takes(&attention, name)) {
+    for name in selection.without_runs(&attention) {
         table.row([
             Cell::from(name.to_string()),
-            Cell::styled(WARNING, "AWAITED"),
+            Cell::styled(WARNING, if selection.retired { "RETIRED" } else { "AWAITED" }),
             Cell::from("never"),
             Cell::figure(""),
             Cell::figure(""),
@@ -76,6 +90,9 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
         ]);
     }
     table.write(&mut out)?;
+    if jobs.is_empty() && selection.without_runs(&attention).next().is_none() && (options.snoozed || options.retired) {
+        writeln!(out, "No job is {}.", if options.retired { "retired" } else { "snoozed" })?;
+    }
     if !jobs.is_empty() {
         writeln!(out, "\n{FAINT}{TREND_LEGEND}{FAINT:#}")?;
     }
@@ -84,43 +101,71 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
 }
 
 /// Says what needs attention and why. Without a filter, a long list is cut.
-fn print_attention(out: &mut impl Write, attention: &Attention, filter: Option<AttentionFilter>) -> io::Result<()> {
+fn print_attention(out: &mut impl Write, attention: &Attention, selection: Selection) -> io::Result<()> {
+    let filter = selection.attention;
     if let Some(warning) = attention.check_warning() {
         writeln!(out, "{WARNING}warning:{WARNING:#} {warning}\n")?;
     }
     let mut troubled = attention.troubled();
-    troubled.retain(|job| filter.is_none_or(|filter| filter.takes(job)));
+    troubled.retain(|job| selection.takes(attention, job.name()));
     if troubled.is_empty() {
         return if filter.is_some() { writeln!(out, "No job needs such attention.") } else { Ok(()) };
     }
     let verb = if troubled.len() == 1 { "needs" } else { "need" };
     writeln!(out, "{BAD}{} {verb} attention{BAD:#}", text::counted(troubled.len() as u64, "job"))?;
-    let shown = if filter.is_some() { troubled.len() } else { TROUBLED_SHOWN };
+    let groups = copies::by_name(troubled);
+    let shown = if filter.is_some() { groups.len() } else { TROUBLED_SHOWN };
     let mut table = Table::new(["JOB", "REASON", "SINCE", "CAUSE"]).indented();
-    for job in troubled.iter().take(shown) {
-        for concern in &job.concerns {
-            let snoozed = if job.snoozed_until_ms().is_some() { " (snoozed)" } else { "" };
-            let reason = Cell::styled(BAD, concern.heading()).then(FAINT, snoozed);
-            table.row([
-                Cell::from(job.name().to_string()),
-                reason,
-                display::ago(concern.since_ms).into(),
-                concern.summary().into(),
-            ]);
+    let mut is_shortened = false;
+    for jobs in groups.iter().take(shown) {
+        if filter.is_none() && jobs.len() > COPIES_SHOWN {
+            is_shortened = true;
+            add_shared_reasons(&mut table, jobs);
+        } else {
+            jobs.iter().for_each(|job| add_concerns(&mut table, job));
         }
     }
     table.write(out)?;
-    if troubled.len() > shown {
-        writeln!(out, "  {FAINT}and {} more; --attention lists all{FAINT:#}", troubled.len() - shown)?;
+    match groups.iter().skip(shown).map(Vec::len).sum::<usize>() {
+        0 if is_shortened => writeln!(out, "  {FAINT}--attention lists each copy{FAINT:#}")?,
+        0 => {}
+        more => writeln!(out, "  {FAINT}and {more} more; --attention lists all{FAINT:#}")?,
     }
     writeln!(out)
 }
 
-/// A failure that stands comes before whatever the last run did.
+fn add_concerns(table: &mut Table, job: &JobStatus) {
+    let snoozed = if job.snoozed_until_ms().is_some() { " (snoozed)" } else { "" };
+    for concern in &job.concerns {
+        table.row([
+            Cell::from(job.name().to_string()),
+            Cell::styled(BAD, concern.heading()).then(FAINT, snoozed),
+            display::ago(concern.since_ms).into(),
+            concern.summary().into(),
+        ]);
+    }
+}
+
+fn add_shared_reasons(table: &mut Table, jobs: &[&JobStatus]) {
+    for SharedReason { copies, job, concern } in copies::reasons(jobs) {
+        table.row([
+            Cell::from(&job.name().name).then(FAINT, format!(" ({})", copies::counted(copies))),
+            Cell::styled(BAD, concern.reason.label()),
+            display::ago(concern.since_ms).into(),
+            format!("{}: {}", job.name(), concern.summary()).into(),
+        ]);
+    }
+}
+
+/// What is wrong with a job comes before whatever its last run did.
 fn state(job: &JobSummary, status: Option<&JobStatus>) -> Cell {
     let last = &job.last;
     let backfill = if last.is_backfill { " (backfill)" } else { "" };
     let Some(failure) = status.and_then(JobStatus::failure) else {
+        if let Some(concern) = status.and_then(|status| status.concern_despite(last.state)) {
+            return Cell::styled(BAD, concern.heading().to_uppercase())
+                .then(FAINT, format!(", last run {}{backfill}", last.state));
+        }
         return Cell::styled(style_of(last.state), display::state(last.state, last.is_lost)).then(FAINT, backfill);
     };
     let cell = Cell::styled(BAD, display::state(State::Failed, failure.reason == Reason::Lost));

@@ -224,6 +224,12 @@ impl JobStatus {
         self.concerns.iter().find(|concern| concern.failures > 0 && !concern.is_backfill)
     }
 
+    /// The gravest of its concerns, if a last run in this state would hide that the job has any.
+    pub fn concern_despite(&self, last_state: State) -> Option<&Concern> {
+        let looks_well = matches!(last_state, State::Committed | State::Running);
+        self.concerns.iter().min_by_key(|concern| concern.reason).filter(|_| looks_well)
+    }
+
     pub fn is_running(&self) -> bool {
         self.is_running
     }
@@ -312,10 +318,6 @@ impl Attention {
 
     pub fn is_retired(&self, job: &JobId) -> bool {
         self.jobs.get(job).is_some_and(|job| job.alerts.is_retired())
-    }
-
-    pub fn awaited(&self) -> impl Iterator<Item = &JobStatus> {
-        self.jobs.values().filter(|job| job.is_awaited())
     }
 
     /// A sentence on each name in the jobs' rules that none of their latest runs has had.

@@ -7,7 +7,7 @@ use gobblin_core::model::{JobFilter, JobId, State};
 use gobblin_history::{HistoryError, RunSummary, Store};
 use serde::Serialize;
 
-use super::attention::{Attention, AttentionFilter, Concern};
+use super::attention::{Attention, AttentionFilter, Concern, JobStatus};
 
 #[derive(Serialize)]
 pub struct JobJson {
@@ -56,20 +56,30 @@ impl From<&RunSummary> for RunJson {
     }
 }
 
-/// Which jobs to list. Retired ones never are.
+/// Which jobs to list.
 #[derive(Clone, Copy)]
 pub struct Selection {
     /// Whether to list the awaited jobs that have never run. A filter for attention does so anyway.
     pub awaited: bool,
     pub attention: Option<AttentionFilter>,
+    /// Whether to list only those that are snoozed.
+    pub snoozed: bool,
+    /// Whether to list those that are retired, in the place of the others.
+    pub retired: bool,
 }
 
 impl Selection {
+    /// The selected jobs that have never run.
+    pub fn without_runs(self, attention: &Attention) -> impl Iterator<Item = &JobId> {
+        let is_listed = |job: &&JobStatus| job.is_awaited() || (job.alerts.is_retired() && !job.alerts.has_run());
+        attention.jobs.values().filter(is_listed).map(JobStatus::name).filter(move |job| self.takes(attention, job))
+    }
+
     pub fn takes(self, attention: &Attention, job: &JobId) -> bool {
-        match self.attention {
-            Some(filter) => attention.jobs.get(job).is_some_and(|job| filter.takes(job)),
-            None => !attention.is_retired(job),
-        }
+        let status = attention.jobs.get(job);
+        attention.is_retired(job) == self.retired
+            && (!self.snoozed || status.is_some_and(|job| job.snoozed_until_ms().is_some()))
+            && self.attention.is_none_or(|filter| status.is_some_and(|job| filter.takes(job)))
     }
 }
 
@@ -110,9 +120,8 @@ pub fn to_json(
             ..json
         });
     }
-    if selection.awaited || selection.attention.is_some() {
-        let names = attention.awaited().map(|job| job.name());
-        jobs.extend(names.filter(|name| selection.takes(attention, name)).map(without_runs));
+    if selection.awaited || selection.attention.is_some() || selection.snoozed || selection.retired {
+        jobs.extend(selection.without_runs(attention).map(without_runs));
     }
     jobs.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(jobs)

@@ -4,6 +4,7 @@ pub mod alerts;
 pub mod attention;
 pub mod columns;
 pub mod command_line;
+pub mod copies;
 pub mod csv;
 pub mod diff;
 pub mod display;

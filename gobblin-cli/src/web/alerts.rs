@@ -11,7 +11,7 @@ use crate::present::alerts::{OfJob, Past};
 use crate::present::attention::{Attention, Concern, JobStatus, Reason};
 use crate::present::display;
 
-/// The characters of a cause that a row has. Its cell shows fewer.
+/// The most bytes of a cause that a row has.
 const EXCERPT: usize = 300;
 pub const PAST_SHOWN: usize = 10;
 
@@ -23,7 +23,7 @@ pub fn check_warning(attention: &Attention) -> Markup {
     html! { @if let Some(text) = attention.check_warning() { (warning(&text)) } }
 }
 
-fn class(concern: &Concern) -> &'static str {
+pub fn class(concern: &Concern) -> &'static str {
     if matches!(concern.reason, Reason::Cancelled | Reason::NeverRun | Reason::Undelivered) {
         "cancelled"
     } else {
@@ -45,17 +45,24 @@ fn label(urls: &Urls, concern: &Concern, is_in_row: bool) -> Markup {
     run_link(urls, concern.run_id.as_deref(), is_in_row, html! { span.badge.(class(concern)) { (concern.heading()) } })
 }
 
-fn excerpt(concern: &Concern) -> String {
-    text::printable(&concern.summary()).chars().take(EXCERPT).collect()
+pub fn excerpt(concern: &Concern) -> String {
+    text::clip(&text::printable(&concern.summary()), EXCERPT).into_owned()
 }
 
 fn snooze(job: &JobStatus) -> Markup {
     html! { @if let Some(until_ms) = job.snoozed_until_ms() { span.badge.backfill { "snoozed until " (display::time(until_ms)) } } }
 }
 
-/// The state of a job's `last` run, after any failure that it has not made good.
+/// The state of a job's `last` run, after anything wrong that it has not made good.
 pub fn job_badge(urls: &Urls, last: &RunSummary, status: Option<&JobStatus>, is_in_row: bool) -> Markup {
     let failure = status.and_then(JobStatus::failure);
+    if let Some(concern) = status.and_then(|status| status.concern_despite(last.state)).filter(|_| failure.is_none()) {
+        let of_last = html! { span.whole { @if last.state == State::Running { "running" } @else { "last run" } } };
+        return html! {
+            span.badge.(class(concern)) { span aria-hidden="true" { "! " } (concern.heading().to_uppercase()) }
+            " " (run_link(urls, Some(&last.id), is_in_row, of_last))
+        };
+    }
     let is_last = failure.is_some_and(|failure| failure.run_id.as_deref() == Some(&last.id));
     let of_last = html! {
         // A success that makes nothing good must not look like one that does.
@@ -76,10 +83,11 @@ pub fn job_badge(urls: &Urls, last: &RunSummary, status: Option<&JobStatus>, is_
 /// Why a job needs attention, in the row beneath its own.
 pub fn reasons_row(urls: &Urls, job: &JobStatus) -> Markup {
     html! {
-        @if !job.concerns.is_empty() {
+        @if !job.concerns.is_empty() || job.snoozed_until_ms().is_some() || job.alerts.is_retired() {
             tr.reasons { td colspan="7" {
                 @for concern in &job.concerns { div { (label(urls, concern, true)) span.why { (excerpt(concern)) } } }
                 @if job.snoozed_until_ms().is_some() { div { (snooze(job)) } }
+                @if job.alerts.is_retired() { div { span.badge.backfill { "retired" } span.why { "It is not awaited until it runs again." } } }
             } }
         }
     }
@@ -88,7 +96,7 @@ pub fn reasons_row(urls: &Urls, job: &JobStatus) -> Markup {
 /// What is open, and when the job should next start.
 pub fn open(urls: &Urls, job: &JobStatus) -> Markup {
     html! {
-        @if job.alerts.is_retired() { (warning("This job is retired: it is not awaited or listed until it runs again.")) }
+        @if job.alerts.is_retired() { (warning("This job is retired: it is not awaited, and is left out of lists, until it runs again.")) }
         @if let Some(expected_ms) = job.next_expected_ms() {
             p.faint { "Next expected start: " span.whole { (display::time(expected_ms)) } @if expected_ms < job.alerts.now_ms { ", which has passed" } }
         }
@@ -130,6 +138,7 @@ pub fn past(urls: &Urls, alerts: &[OfJob<Past>]) -> Markup {
 pub fn without_runs(job: Option<&JobStatus>) -> Markup {
     html! {
         @if job.is_some_and(|job| job.alerts.has_run()) { span.faint { "has no run in the history" } }
+        @else if job.is_some_and(|job| job.alerts.is_retired()) { span.faint { "has never run" } }
         @else { span.badge.cancelled { "AWAITED" } " " span.faint { "has never run" } }
     }
 }

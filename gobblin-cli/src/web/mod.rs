@@ -4,7 +4,6 @@ mod alerts;
 mod api;
 mod guard;
 mod job;
-mod job_list;
 mod layout;
 mod metrics;
 mod overview;

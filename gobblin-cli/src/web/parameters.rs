@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use gobblin_core::model::{JobFilter, JobId, Labels, parse_label};
+use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 
 use super::problem::Problem;
@@ -17,7 +19,16 @@ const WHERE: &str = "where";
 const LABEL: &str = "label";
 
 #[derive(Clone, Default)]
-pub struct Parameters(Vec<(String, String)>);
+pub struct Parameters {
+    pairs: Vec<(String, String)>,
+    /// For a page, the values that could not be read so far. The API refuses them instead.
+    ignored: Option<Arc<Mutex<Vec<Ignored>>>>,
+}
+
+struct Ignored {
+    pair: (String, String),
+    cause: String,
+}
 
 impl<S: Sync> FromRequestParts<S> for Parameters {
     type Rejection = Problem;
@@ -30,7 +41,7 @@ impl<S: Sync> FromRequestParts<S> for Parameters {
             Some((key, _)) => {
                 Err(Problem::bad_request(format!("`{}` is given twice; give it once", text::printable(key))))
             }
-            None => Ok(Self(pairs)),
+            None => Ok(Self { pairs, ignored: None }),
         }
     }
 }
@@ -41,16 +52,27 @@ pub fn as_stored(text: &str) -> String {
 }
 
 impl Parameters {
+    /// Makes a value that cannot be read count as not given, so that a typo does not cost the page.
+    pub fn lenient(self) -> Self {
+        Self { ignored: Some(Arc::default()), ..self }
+    }
+
+    /// Why each such value could not be read.
+    pub fn causes_of_ignoring(&self) -> Vec<String> {
+        let Some(ignored) = &self.ignored else { return Vec::new() };
+        lock(ignored).iter().map(|ignored| ignored.cause.clone()).collect()
+    }
+
     /// A job's name, which may be empty.
     pub fn job(&self, key: &str) -> Option<String> {
-        self.0.iter().find(|(known, _)| known == key).map(|(_, value)| as_stored(value))
+        self.pairs.iter().find(|(known, _)| known == key).map(|(_, value)| as_stored(value))
     }
 
     /// Each `label=KEY=VALUE`.
     pub fn labels(&self) -> Result<Labels, Problem> {
         let mut labels = Vec::new();
-        for (_, pair) in self.0.iter().filter(|(key, value)| key == LABEL && !value.is_empty()) {
-            let (key, _) = parse_label(pair).map_err(|fix| Self::refusal(LABEL, pair, &fix))?;
+        for (_, pair) in self.pairs.iter().filter(|(key, value)| key == LABEL && !value.is_empty()) {
+            let Some((key, _)) = self.parse(LABEL, pair, parse_label)? else { continue };
             // A value from code may have spaces at its ends, and our own links give it as it is stored.
             labels.push((key, pair.split_once('=').map_or("", |(_, value)| value)));
         }
@@ -65,13 +87,13 @@ impl Parameters {
     /// These parameters, with the job's name as `key` and with its labels.
     pub fn with_job(&self, key: &str, job: &JobId) -> Self {
         let mut changed = self.without(&[LABEL]).with(key, &job.name);
-        changed.0.extend(job.labels.iter().map(|(key, value)| (LABEL.to_owned(), format!("{key}={value}"))));
+        changed.pairs.extend(job.labels.iter().map(|(key, value)| (LABEL.to_owned(), format!("{key}={value}"))));
         changed
     }
 
     /// A form sends the fields that are left empty too, so those count as not given.
     pub fn text(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(known, value)| known == key && !value.is_empty()).map(|(_, value)| &**value)
+        self.pairs.iter().find(|(known, value)| known == key && !value.is_empty()).map(|(_, value)| &**value)
     }
 
     pub fn name(&self, key: &str) -> Option<String> {
@@ -79,11 +101,35 @@ impl Parameters {
     }
 
     pub fn parsed<T>(&self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Problem> {
-        self.text(key).map(|value| parse(value).map_err(|fix| Self::refusal(key, value, &fix))).transpose()
+        self.text(key).map_or(Ok(None), |value| self.parse(key, value, parse))
     }
 
-    fn refusal(key: &str, value: &str, fix: &str) -> Problem {
-        Problem::bad_request(format!("`{key}` cannot be `{}`: {fix}", text::printable(&text::clip(value, 100))))
+    fn parse<T>(
+        &self,
+        key: &str,
+        value: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        let fix = match parse(value) {
+            Ok(parsed) => return Ok(Some(parsed)),
+            Err(fix) => fix,
+        };
+        let cause = format!("`{key}` cannot be `{}`: {fix}", text::printable(&text::clip(value, 100)));
+        let Some(ignored) = &self.ignored else { return Err(Problem::bad_request(cause)) };
+        let pair = (key.to_owned(), value.to_owned());
+        if !self.is_ignored(&pair) {
+            lock(ignored).push(Ignored { pair, cause });
+        }
+        Ok(None)
+    }
+
+    fn is_ignored(&self, pair: &(String, String)) -> bool {
+        self.ignored.as_ref().is_some_and(|ignored| lock(ignored).iter().any(|ignored| ignored.pair == *pair))
+    }
+
+    /// Whether `key` is `true`.
+    pub fn flag(&self, key: &str) -> Result<bool, Problem> {
+        Ok(self.choice(key, &[("true", true), ("false", false)])?.unwrap_or(false))
     }
 
     pub fn number(&self, key: &str) -> Result<Option<u64>, Problem> {
@@ -109,40 +155,59 @@ impl Parameters {
 
     /// Each `where=KEY=VALUE`.
     pub fn properties(&self) -> Result<Vec<(String, String)>, Problem> {
-        let pairs = self.0.iter().filter(|(key, value)| key == WHERE && !value.is_empty());
-        pairs.map(|(_, pair)| filters::property(pair).map_err(|fix| Self::refusal(WHERE, pair, &fix))).collect()
+        let pairs = self.pairs.iter().filter(|(key, value)| key == WHERE && !value.is_empty());
+        pairs.filter_map(|(_, pair)| self.parse(WHERE, pair, filters::property).transpose()).collect()
     }
 
     /// A misspelt filter must not pass for one that everything meets.
     pub fn allow_only(&self, keys: &[&str]) -> Result<(), Problem> {
-        let Some((key, _)) = self.0.iter().find(|(key, _)| !keys.contains(&&**key)) else { return Ok(()) };
+        let Some((key, _)) = self.pairs.iter().find(|(key, _)| !keys.contains(&&**key)) else { return Ok(()) };
         let known = if keys.is_empty() { "none".into() } else { keys.join(", ") };
         Err(Problem::bad_request(format!("there is no parameter `{}`; this route takes {known}", text::printable(key))))
     }
 
     pub fn without(&self, keys: &[&str]) -> Self {
-        Self(self.0.iter().filter(|(key, _)| !keys.contains(&&**key)).cloned().collect())
+        self.retaining(|key, _| !keys.contains(&key))
     }
 
     pub fn only(&self, keys: &[&str]) -> Self {
-        Self(self.0.iter().filter(|(key, value)| keys.contains(&&**key) && !value.is_empty()).cloned().collect())
+        self.retaining(|key, value| keys.contains(&key) && !value.is_empty())
+    }
+
+    /// These parameters, without the label that has the name of `label`.
+    pub fn without_label(&self, label: &str) -> Self {
+        let name_of = |label: &str| parse_label(label).map(|(name, _)| name);
+        self.retaining(|key, value| key != LABEL || name_of(value) != name_of(label))
+    }
+
+    /// These parameters, and one more label.
+    pub fn with_label(&self, label: &str) -> Self {
+        let mut changed = self.without_label(label);
+        changed.pairs.push((LABEL.into(), label.into()));
+        changed
+    }
+
+    /// No link passes on a value that has been ignored.
+    fn retaining(&self, is_kept: impl Fn(&str, &str) -> bool) -> Self {
+        let pairs = self.pairs.iter().filter(|pair| is_kept(&pair.0, &pair.1) && !self.is_ignored(pair));
+        Self { pairs: pairs.cloned().collect(), ignored: self.ignored.clone() }
     }
 
     pub fn with(&self, key: &str, value: impl fmt::Display) -> Self {
         let mut changed = self.without(&[key]);
-        changed.0.push((key.into(), value.to_string()));
+        changed.pairs.push((key.into(), value.to_string()));
         changed
     }
 
     pub fn pairs(&self) -> &[(String, String)] {
-        &self.0
+        &self.pairs
     }
 }
 
 /// The query string with its question mark, if there is any.
 impl fmt::Display for Parameters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, (key, value)) in self.0.iter().enumerate() {
+        for (index, (key, value)) in self.pairs.iter().enumerate() {
             write!(f, "{}{}={}", if index == 0 { '?' } else { '&' }, encoded(key), encoded(value))?;
         }
         Ok(())

@@ -8,12 +8,14 @@ use axum::response::Html;
 use gobblin_core::model::{JobFilter, JobId};
 use gobblin_core::support::sync::lock;
 use gobblin_history::{RunRef, Store};
+use maud::html;
 use tokio::sync::Semaphore;
 
 use super::layout::Page;
-use super::parameters::as_stored;
+use super::parameters::{Parameters, as_stored};
 use super::problem::Problem;
 use super::urls::Urls;
+use super::widgets;
 use crate::context::Context;
 use crate::present::attention::Attention;
 
@@ -89,6 +91,21 @@ impl Site {
         make: impl FnOnce(&Self, &mut Store) -> Result<Page, Problem> + Send + 'static,
     ) -> PageReply {
         self.read(Queue::Queries, |site, store| Ok(Html(make(site, store)?.render(&site.urls).into_string()))).await
+    }
+
+    /// As [`Self::page`], for a page with filters. One that cannot be read is ignored, and the page says so.
+    pub async fn filtered_page(
+        self: Arc<Self>,
+        parameters: Parameters,
+        make: impl FnOnce(&Self, &mut Store, &Parameters) -> Result<Page, Problem> + Send + 'static,
+    ) -> PageReply {
+        self.page(move |site, store| {
+            let parameters = parameters.lenient();
+            let page = make(site, store, &parameters)?;
+            let notes = widgets::ignored_filters(&parameters.causes_of_ignoring());
+            Ok(Page { content: html! { (notes) (page.content) }, ..page })
+        })
+        .await
     }
 }
 

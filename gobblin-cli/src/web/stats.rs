@@ -33,8 +33,8 @@ pub fn read(store: &mut Store, parameters: &Parameters) -> Result<Stats, Problem
 }
 
 pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
-    site.page(move |site, store| {
-        let content = render(&site.urls, &parameters, &read(store, &parameters)?)?;
+    site.filtered_page(parameters, |site, store, parameters| {
+        let content = render(&site.urls, parameters, &read(store, parameters)?)?;
         let labels = parameters.labels()?;
         let job = parameters.job("job").map(|name| JobId::new(name, labels));
         Ok(Page::new("Statistics", job.as_ref(), 30, content))

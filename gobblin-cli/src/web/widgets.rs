@@ -8,6 +8,7 @@ use gobblin_core::support::text;
 use maud::{Markup, html};
 
 use super::parameters::Parameters;
+use super::problem::Problem;
 use crate::present::display;
 
 /// A phrase that is no longer than this fits the narrowest column of prose.
@@ -143,13 +144,44 @@ pub fn choice(url: &str, is_current: bool, label: impl maud::Render) -> Markup {
     html! { a href=(url) aria-current=[is_current.then_some("true")] { (label) } }
 }
 
+/// It stays in view, as a form may lie far down its page.
+pub fn ignored_filters(causes: &[String]) -> Markup {
+    html! {
+        @if !causes.is_empty() {
+            div.cause.cancelled #ignored role="alert" { @for cause in causes { p { (with_code(cause)) ". The page is shown without it." } } }
+        }
+    }
+}
+
 /// Fields that carry these parameters through a form.
 pub fn hidden_fields(parameters: &Parameters) -> Markup {
     html! { @for (key, value) in parameters.pairs() { input type="hidden" name=(key) value=(value); } }
 }
 
 pub fn search_field(parameters: &Parameters, key: &str, label: &str) -> Markup {
-    html! { input type="search" id={ "field-" (key) } name=(key) value=[parameters.text(key)] placeholder=(label) aria-label=(label); }
+    text_field(key, parameters.text(key), label)
+}
+
+/// With `autocomplete`, Back would bring back what was typed last, above a list that has not been filtered by it.
+pub fn text_field(key: &str, value: Option<&str>, label: &str) -> Markup {
+    html! { input type="search" id={ "field-" (key) } name=(key) value=[value] placeholder=(label) aria-label=(label) autocomplete="off"; }
+}
+
+/// The labels that the page at `path` is filtered by, each a link that drops it, and a field for one more.
+/// `shown` are those of its `parameters` that stay.
+pub fn label_filter(path: &str, parameters: &Parameters, shown: &Parameters) -> Result<Markup, Problem> {
+    let labels = parameters.labels()?;
+    let typo = parameters.pairs().iter().find(|pair| pair.0 == "label" && !shown.pairs().contains(pair));
+    Ok(html! {
+        form.controls #labels action=(path) {
+            (hidden_fields(shown))
+            (text_field("label", typo.map(|(_, value)| value.as_str()), "label=value")) button { "Filter" }
+            @for (key, value) in labels.iter() {
+                @let label = format!("{key}={value}");
+                a.label href={ (path) (shown.without_label(&label)) } aria-label={ "Drop the filter " (text::printable(&label)) } { (text::printable(&label)) " ✕" }
+            }
+        }
+    })
 }
 
 /// A list to choose from, whose first entry is `any`. What has been chosen is always in it.
@@ -163,7 +195,7 @@ pub fn select<'a>(
     let mut options = Vec::from_iter(options);
     options.extend(chosen.filter(|chosen| !options.contains(chosen)));
     html! {
-        select id={ "field-" (key) } name=(key) aria-label=(key) {
+        select id={ "field-" (key) } name=(key) aria-label=(key) autocomplete="off" {
             option value="" { (any) }
             @for option in options { option value=(option) selected[chosen == Some(option)] { (text::printable(option)) } }
         }

@@ -3,3 +3,8 @@
 ALTER TABLE gobblin_otel_jobs ADD COLUMN labels TEXT;
 
 ALTER TABLE gobblin_otel_runs ADD COLUMN labels TEXT;
+
+-- Lists of jobs then pass over the summaries, which are most of the table.
+{sqlite} DROP INDEX gobblin_otel_jobs_by_name;
+
+{sqlite} CREATE INDEX gobblin_otel_jobs_by_name ON gobblin_otel_jobs (name, labels);

@@ -3,9 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use diesel::dsl::sql;
 use diesel::prelude::*;
-use diesel::sql_types::Text;
 use gobblin_core::model::{JobFilter, JobId, RunRecord, State};
 
 use super::job_ids::job_keys;
@@ -13,11 +11,11 @@ use super::listing::{self, ListedRun, Selection};
 use super::order::date_future_runs;
 use super::read::{RunRef, runs_with_keys};
 use crate::db::error::HistoryError;
-use crate::db::rows::{job_key, read_job_id, signed, unsigned};
+use crate::db::rows::{job_key, read_job_id};
 use crate::db::schema::jobs;
 use crate::db::store::Store;
 use crate::db::summaries::{RECENT_RUNS, RunFigures};
-use crate::db::{Db, Dialect, Result, request, run};
+use crate::db::{Db, Result, request};
 
 const KEYS_AT_ONCE: usize = 5000;
 
@@ -208,20 +206,6 @@ pub(super) fn summaries(db: &mut Db, keys: Option<&[i64]>) -> Result<Vec<JobSumm
 }
 
 impl Store {
-    /// How many jobs have run, and the first `limit` of them by name.
-    pub fn first_job_ids(&mut self, limit: u64) -> Result<(u64, Vec<JobId>), HistoryError> {
-        self.call(|db| {
-            let all = request!(db, jobs::table.count() => i64)?;
-            // This is the order of bytes, as Rust sorts them.
-            let collate = if db.dialect() == Dialect::Postgres { " COLLATE \"C\"" } else { "" };
-            let order = format!("name{collate}, COALESCE(labels, ''){collate}");
-            let first = jobs::table.select((jobs::name, jobs::labels)).order(sql::<Text>(&order)).limit(signed(limit));
-            let first = run!(db, first => load::<(String, Option<String>)>)?;
-            let first = first.into_iter().map(|(name, labels)| read_job_id(name, labels.as_deref()));
-            Ok((unsigned(db.row(all)?), first.collect::<Result<_>>()?))
-        })
-    }
-
     /// Those of these jobs that have run, in order.
     pub fn jobs_among(&mut self, jobs: &[JobId]) -> Result<Vec<JobSummary>, HistoryError> {
         let keys: Vec<_> = jobs.iter().map(job_key).collect();

@@ -4,6 +4,7 @@ pub(crate) mod alerts;
 pub(crate) mod api;
 pub(crate) mod failures;
 pub(crate) mod job_ids;
+pub(crate) mod job_names;
 pub(crate) mod job_runs;
 pub(crate) mod jobs;
 pub(crate) mod listing;

@@ -65,7 +65,7 @@ fn every_view_says_what_needs_attention_with_no_channel(database: &Database) {
     assert_eq!(page("/api/jobs?attention=broken-rule").json(), sandbox.query(&["jobs", "--attention", "broken-rule"]));
     assert_eq!(
         ["/api/jobs?attention=x", "/?attention=x", "/api/alerts?job=x"].map(|path| page(path).status),
-        [400, 400, 404]
+        [400, 200, 404]
     );
 
     let listed = sandbox.gobblin(&["jobs"]).code(0).stdout;

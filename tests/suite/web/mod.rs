@@ -9,7 +9,7 @@ use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::http::{get, request};
 use crate::support::pipeline::{Running, Sandbox};
 
-on_each_database!(pages_and_the_api_show_what_the_command_line_does);
+on_each_database!(pages_and_the_api_show_what_the_command_line_does, the_overview_counts_copies_by_their_exact_name);
 
 /// The server, and its URL without the last slash.
 pub fn serve(sandbox: &Sandbox) -> (Running, String) {
@@ -93,6 +93,44 @@ fn pages_and_the_api_show_what_the_command_line_does(database: &Database) {
     }
 }
 
+fn the_overview_counts_copies_by_their_exact_name(database: &Database) {
+    let sandbox = &database.sandbox;
+    for (job, labels, fail) in [
+        ("b", "", 0),
+        ("b", "n=1", 0),
+        ("b", "n=2", 0),
+        ("b ", "n=1", 0),
+        ("B", "", 0),
+        ("z", "n=1", 0),
+        ("z", "n=2", 1),
+    ] {
+        sandbox.set("job.labels", labels).run(&[&format!("job={job}"), &format!("fail={fail}")]).quiet();
+    }
+    let (_server, url) = serve(sandbox);
+    let links = |query: &str| {
+        let page = get(&format!("{url}/{query}")).ok();
+        Vec::from_iter(
+            page.split("<td class=\"name\"><a href=\"").skip(1).map(|row| row.split('"').next().unwrap().to_owned()),
+        )
+        .join(" ")
+    };
+    assert_eq!(links(""), "/?job=z /job?name=B /?job=b /job?name=b%20&amp;label=n%3D1");
+    assert_has(get(&url).ok(), "3 copies");
+    assert_eq!(links("?state=failed"), "/job?name=z&amp;label=n%3D2");
+    assert_eq!(links("?label=n%3D2"), "/job?name=z&amp;label=n%3D2 /job?name=b&amp;label=n%3D2");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_first_command_has_a_servers_login_and_no_password() {
+    let database = Database::new(Kind::Postgres);
+    let (_server, url) = serve(&database.sandbox);
+    let page = get(&url).ok();
+    assert_has(&page, "GOBBLIN_JOB_HISTORY_STORE_URL=");
+    assert_has(&page, "Put the password in the place of");
+    assert!(!page.contains(&crate::support::provided("TEST_DATABASE_PASSWORD")));
+}
+
 #[test]
 fn only_loopback_names_are_answered_and_other_addresses_need_a_token() {
     let sandbox = Database::new(Kind::Sqlite).sandbox;
@@ -128,14 +166,16 @@ fn a_bad_address_gets_a_page_or_json_that_names_the_fault() {
     let id = sandbox.run(&[]).report()["job id"].as_str().unwrap().to_owned();
     let (_server, url) = serve(&sandbox);
     for (path, status, cause) in [
-        ("/?page=abc", 400, "write a whole number"),
-        ("/?state=x", 400, "a run is running"),
+        ("/?page=abc", 200, "write a whole number"),
+        ("/?state=x", 200, "a run is running"),
         ("/?q=a&q=b", 400, "given twice"),
         ("/job", 400, "is missing"),
-        ("/job?name=orders&since=soon", 400, "write a duration"),
-        ("/job?name=orders&where=x", 400, "write KEY=VALUE"),
-        ("/runs/ID?sort=x", 400, "write one of task, state"),
-        ("/runs/ID/logs?level=x", 400, "a level is"),
+        ("/job?name=orders&since=soon", 200, "write a duration"),
+        ("/job?name=orders&where=x", 200, "write KEY=VALUE"),
+        ("/runs/ID?sort=x", 200, "write one of task, state"),
+        ("/runs/ID/logs?level=x", 200, "a level is"),
+        ("/runs/ID/diff?with=x", 200, "No run or job"),
+        ("/api/runs/ID/diff?with=x", 404, "No run or job"),
         ("/runs/ID/tasks/x", 400, "malformed"),
         ("/runs/ID/tasks/18446744073709551615", 404, "has no task"),
         ("/runs/%FF", 400, "malformed"),

@@ -22,7 +22,9 @@ const DEFAULT_RUNS: u32 = 20;
 
 pub async fn jobs(State(site): SiteState, parameters: Parameters) -> Reply {
     let selection = Selection {
-        awaited: parameters.choice("awaited", &[("true", true), ("false", false)])?.unwrap_or(false),
+        awaited: parameters.flag("awaited")?,
+        snoozed: parameters.flag("snoozed")?,
+        retired: parameters.flag("retired")?,
         attention: parameters.parsed("attention", AttentionFilter::parse)?,
     };
     site.read(Queue::Queries, move |site, store| {
@@ -35,7 +37,7 @@ pub async fn jobs(State(site): SiteState, parameters: Parameters) -> Reply {
 
 pub async fn alerts(State(site): SiteState, parameters: Parameters) -> Reply {
     parameters.allow_only(&["job", "label", "past", "limit"])?;
-    let lists_past = parameters.choice("past", &[("true", true), ("false", false)])?.unwrap_or(false);
+    let lists_past = parameters.flag("past")?;
     let limit = parameters.limit(DEFAULT_PAST, MAX_LISTED)?;
     site.read(Queue::Queries, move |site, store| {
         let jobs = parameters.jobs()?;

@@ -85,6 +85,11 @@ async function refresh() {
 }
 
 document.addEventListener("visibilitychange", refresh);
-addEventListener("pageshow", (event) => event.persisted && refresh());
+addEventListener("pageshow", (event) => {
+  if (!event.persisted) return;
+  // The browser has kept what was typed to leave this page, which its lists know nothing of.
+  for (const form of document.forms) form.reset();
+  refresh();
+});
 addEventListener("online", refresh);
 timer = setTimeout(refresh, intervalMs());

@@ -10,13 +10,13 @@ use gobblin_core::support::text;
 use gobblin_history::{JobRunPage, JobView, PageStart, RunFilter, Store};
 use maud::{Markup, html};
 
-use super::alerts;
 use super::layout::Page;
 use super::parameters::Parameters;
 use super::problem::Problem;
 use super::site::{PageReply, Site, SiteState, cursor};
 use super::urls::Urls;
 use super::widgets::{self, Paging, badge, figure_cell};
+use super::{alerts, overview};
 use crate::present::alerts::Past;
 use crate::present::{display, filters};
 
@@ -24,7 +24,7 @@ const PAGE: u32 = 30;
 const REFRESH_SECONDS: u32 = 10;
 
 pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
-    site.page(move |site, store| render(site, store, &parameters)).await
+    site.filtered_page(parameters, render).await
 }
 
 fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Page, Problem> {
@@ -80,12 +80,7 @@ fn copies(site: &Site, store: &mut Store, job: &JobId) -> Result<Page, Problem> 
     if copies.iter().all(|copy| copy == job) {
         return Err(Problem::missing("job", &job.to_string()));
     }
-    let content = html! {
-        div.title { h1 { (job.printable()) } }
-        p.faint { "Each copy of this job has a page of its own." }
-        ul { @for copy in &copies { li { a href=(site.urls.job(copy)) { (copy.printable()) } } } }
-    };
-    Ok(Page::new(&job.to_string(), Some(job), REFRESH_SECONDS, content))
+    overview::render(site, store, &Parameters::default().with_job("job", job))
 }
 
 fn run_table(urls: &Urls, name: &JobId, parameters: &Parameters, page: &JobRunPage) -> Markup {

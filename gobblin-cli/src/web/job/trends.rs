@@ -87,7 +87,7 @@ pub fn render(
                     @let is_current = parameters.text("since").unwrap_or_default() == span && until_ms.is_none();
                     (widgets::choice(&format!("{path}{}#trends", others.with("since", span)), is_current, label))
                 } }
-                form.controls action={ (path) "#trends" } {
+                form.controls action={ (path) "#trends" } autocomplete="off" {
                     (widgets::hidden_fields(&others))
                     label { "From " input #field-since type="date" name="since" value=[date("since")]; }
                     label { "Before " input #field-until type="date" name="until" value=[date("until")]; }

@@ -1,6 +1,7 @@
 //! The page of what differs between a run and another.
 
 use axum::extract::{Path, State};
+use axum::http::StatusCode;
 use gobblin_core::model::{JobFilter, JobId, Labels};
 use gobblin_core::support::text;
 use gobblin_history::{RunRef, Store};
@@ -45,10 +46,16 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
     let found = find_run(store, id)?;
     let run = found.record();
     let path = urls.diff(&run.id);
+    let (other, notice) = match other_run(store, &found, parameters) {
+        Ok(other) => (other, format!("{NO_GOOD_RUN}.")),
+        // A typo must not cost the form in which to mend it.
+        Err(problem) if problem.status == StatusCode::NOT_FOUND => (None, problem.cause),
+        Err(problem) => return Err(problem),
+    };
     let content = html! {
         (header::render(urls, run, &path))
         form.controls #controls action=(path) { (widgets::search_field(parameters, "with", "Another run's id, or a job")) button { "Compare" } }
-        @if let Some(other) = other_run(store, &found, parameters)? {
+        @if let Some(other) = other {
             @let before = other.record();
             p #other {
                 @if parameters.text("with").is_some() { "Before: " (before.job.printable()) " of " } @else { "Before: the last good run, of " }
@@ -56,7 +63,7 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
             }
             (differences(urls, [&before.id, &run.id], &Diff::read(store, &other, &found, TASKS_SHOWN)?))
         } @else {
-            p.notice { (NO_GOOD_RUN) "." }
+            p.notice { (widgets::with_code(&notice)) }
         }
     };
     let mut page = header::page(&format!("What changed in {}", run.job), run, content);

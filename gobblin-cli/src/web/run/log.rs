@@ -34,7 +34,7 @@ pub fn filter(parameters: &Parameters) -> Result<impl Fn(&StoredLine) -> bool + 
 }
 
 pub async fn page(State(site): SiteState, Path(id): Path<String>, parameters: Parameters) -> PageReply {
-    site.page(move |site, store| render(&site.urls, store, &id, &parameters)).await
+    site.filtered_page(parameters, move |site, store, parameters| render(&site.urls, store, &id, parameters)).await
 }
 
 pub fn line_id(line: &Line) -> String {

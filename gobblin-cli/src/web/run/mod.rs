@@ -29,7 +29,7 @@ use crate::present::stragglers::Stragglers;
 use crate::present::{display, facts};
 
 pub async fn page(State(site): SiteState, Path(id): Path<String>, parameters: Parameters) -> PageReply {
-    site.page(move |site, store| render(&site.urls, store, &id, &parameters)).await
+    site.filtered_page(parameters, move |site, store, parameters| render(&site.urls, store, &id, parameters)).await
 }
 
 fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> Result<Page, Problem> {

@@ -57,6 +57,7 @@ fn every_page_is_accessible_and_whole_at_each_width_in_light_and_dark() {
         "/runs/ID/tasks/5",
         "/runs/LIVE",
         "/?page=x",
+        "/job",
     ] {
         browser.open(&format!("{url}{}", path.replace("ID", &id).replace("LIVE", &last_id(&sandbox, job))));
         for width in [390, 920, 1400] {
