@@ -128,6 +128,7 @@ impl Message {
         let has_committed = self.notice.run.as_ref().is_some_and(|run| run.state == State::Committed);
         self.resolution().is_some_and(|resolution| match resolution.reason {
             Reason::Succeeded | Reason::Passed => true,
+            Reason::InTime => false,
             Reason::Started | Reason::Moved | Reason::Ended | Reason::Resumed => has_committed,
             Reason::ByHand | Reason::Retired | Reason::Withdrawn => false,
         })
@@ -181,7 +182,7 @@ impl Message {
                 Kind::FewRecords => "has completed with too few records".into(),
                 Kind::VolumeDrop => "has completed with far fewer records than usual".into(),
                 Kind::Rule(rule) => format!("has broken the rule {rule}"),
-                Kind::TooLong | Kind::Stalled | Kind::Overdue => trouble_in_words(alert),
+                Kind::TooLong | Kind::Stalled | Kind::Overdue | Kind::Deadline | Kind::Stale => trouble_in_words(alert),
             };
             return format!("Gobblin alert: job {name} {what}");
         }
@@ -236,6 +237,7 @@ impl Message {
             _ if self.has_succeeded() => "has succeeded again",
             (_, state) => match (self.resolution().map(|resolution| resolution.reason), state) {
                 (Some(Reason::ByHand), _) => "has had its alert resolved by hand",
+                (Some(Reason::InTime), _) => "was on time after all",
                 (Some(Reason::Retired), _) => "is no longer watched",
                 (Some(Reason::Withdrawn), _) => "has had the rule of its alert withdrawn",
                 (_, State::Cancelled) => "was cancelled, which ends its alert",
@@ -256,8 +258,9 @@ impl Message {
     pub fn cause(&self) -> Option<String> {
         let Notice { topic, run, .. } = &self.notice;
         let cause = match (self.trouble().map(|alert| &alert.kind), topic) {
-            (Some(Kind::Overdue), _) if run.is_some() => {
-                format!("{} What follows tells of that last run.", self.trouble()?.latest.cause)
+            (Some(kind), _) if kind.is_of_delay() && run.is_some() => {
+                let which = if *kind == Kind::Overdue { "that" } else { "its" };
+                format!("{} What follows tells of {which} last run.", self.trouble()?.latest.cause)
             }
             (Some(_), _) => topic.alerts().iter().map(|alert| &*alert.latest.cause).collect::<Vec<_>>().join("\n"),
             (None, Topic::Test) => "This is a test, sent by `gobblin doctor`.".into(),
@@ -349,10 +352,10 @@ impl Message {
     /// The page of the run or the job under `serve.url`.
     pub fn page_url(&self) -> Option<String> {
         let base = self.serve_url.as_ref()?;
-        let is_overdue = self.trouble().is_some_and(|alert| alert.kind == Kind::Overdue);
+        let is_of_delay = self.trouble().is_some_and(|alert| alert.kind.is_of_delay());
         Some(match self.notice.run.as_ref().map(|run| &run.id).or(self.notice.run_id.as_ref()) {
             _ if matches!(self.notice.topic, Topic::Test | Topic::Burst { .. }) => format!("{base}/"),
-            Some(id) if !is_overdue => format!("{base}/runs/{}", utf8_percent_encode(id, UNSAFE_IN_PART)),
+            Some(id) if !is_of_delay => format!("{base}/runs/{}", utf8_percent_encode(id, UNSAFE_IN_PART)),
             _ => {
                 let encoded = |text| utf8_percent_encode(text, UNSAFE_IN_PART);
                 let job = &self.notice.job;
@@ -452,5 +455,8 @@ fn trouble_in_words(alert: &Alert) -> String {
         Kind::TooLong => "is running for too long".into(),
         Kind::Stalled => "has stalled".into(),
         Kind::Overdue => "has not run".into(),
+        Kind::Deadline if alert.count() > 1 => format!("has missed {} deadlines in a row", alert.count()),
+        Kind::Deadline => "has missed its deadline".into(),
+        Kind::Stale => "has not succeeded for too long".into(),
     }
 }

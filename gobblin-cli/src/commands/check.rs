@@ -185,7 +185,7 @@ impl Check<'_> {
     fn tend_history(&mut self) -> anyhow::Result<Option<Store>> {
         // A job that is expected and has never run is the one case in which this makes the tables.
         let settings = &self.context.settings;
-        let awaits_a_job = settings.own_jobs.values().any(|job| job.settings.alert_rules().expected.is_some());
+        let awaits_a_job = settings.own_jobs.values().any(|job| job.settings.alert_rules().await_runs());
         let mut store = match self.context.existing_history()? {
             Some(store) => store,
             None if awaits_a_job => self.context.editor(),

@@ -21,6 +21,8 @@ pub enum Reason {
     Lost,
     Cancelled,
     Overdue,
+    MissedDeadline,
+    Stale,
     Stalled,
     TooLong,
     BrokenRule,
@@ -29,9 +31,9 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 11] = {
         use Reason::*;
-        [Failed, Lost, Cancelled, Overdue, Stalled, TooLong, BrokenRule, Undelivered, NeverRun]
+        [Failed, Lost, Cancelled, Overdue, MissedDeadline, Stale, Stalled, TooLong, BrokenRule, Undelivered, NeverRun]
     };
 
     pub fn of(alert: &Alert) -> Self {
@@ -41,6 +43,8 @@ impl Reason {
             Kind::Cancelled => Self::Cancelled,
             Kind::Overdue if alert.opened_by.is_none() => Self::NeverRun,
             Kind::Overdue => Self::Overdue,
+            Kind::Deadline => Self::MissedDeadline,
+            Kind::Stale => Self::Stale,
             Kind::Stalled => Self::Stalled,
             Kind::TooLong => Self::TooLong,
             Kind::FewRecords | Kind::VolumeDrop | Kind::Rule(_) => Self::BrokenRule,
@@ -54,6 +58,8 @@ impl Reason {
             Self::Lost => "lost",
             Self::Cancelled => "cancelled",
             Self::Overdue => "overdue",
+            Self::MissedDeadline => "missed deadline",
+            Self::Stale => "stale",
             Self::Stalled => "stalled",
             Self::TooLong => "too long",
             Self::BrokenRule => "broken rule",
@@ -211,7 +217,7 @@ impl JobStatus {
 
     /// Whether it has a schedule, and has never run.
     pub fn is_awaited(&self) -> bool {
-        !self.alerts.has_run() && (self.alerts.next_expected_ms().is_some() || !self.alerts.open().is_empty())
+        !self.alerts.has_run() && (self.alerts.awaits_run() || !self.alerts.open().is_empty())
     }
 
     /// `FAILED` while a failure stands, and else the state of its last run that is no backfill.
@@ -335,7 +341,7 @@ impl Attention {
             self.last_check_ms.map_or("has never run".to_owned(), |time| format!("last ran {}", display::ago(time)));
         self.lacks_check.then(|| {
             format!(
-                "`gobblin check` {when}, so nobody is told of a missed start, reminded, or told after a snooze or a quiet time. \
+                "`gobblin check` {when}, so nobody is told of a missed start or deadline, reminded, or told after a snooze or a quiet time. \
                  Run it from cron, or keep `gobblin check --every 1m` running."
             )
         })

@@ -26,6 +26,8 @@ pub struct JobJson {
     attention: Vec<Concern>,
     #[serde(rename = "next expected start time")]
     next_expected_ms: Option<i64>,
+    #[serde(rename = "next deadline time")]
+    next_deadline_ms: Option<i64>,
     #[serde(rename = "snoozed until time")]
     snoozed_until_ms: Option<i64>,
 }
@@ -104,6 +106,7 @@ pub fn to_json(
             state: status.and_then(|job| job.state()),
             attention: status.map(|job| job.concerns.clone()).unwrap_or_default(),
             next_expected_ms: status.and_then(|job| job.next_expected_ms()),
+            next_deadline_ms: status.and_then(|job| job.alerts.next_deadline_ms()),
             snoozed_until_ms: status.and_then(|job| job.snoozed_until_ms()),
         }
     };

@@ -100,6 +100,7 @@ pub fn open(urls: &Urls, job: &JobStatus) -> Markup {
         @if let Some(expected_ms) = job.next_expected_ms() {
             p.faint { "Next expected start: " span.whole { (display::time(expected_ms)) } @if expected_ms < job.alerts.now_ms { ", which has passed" } }
         }
+        @if let Some(due_ms) = job.alerts.next_deadline_ms() { p.faint { "Next deadline: " span.whole { (display::time(due_ms)) } } }
         @if job.snoozed_until_ms().is_some() { p { (snooze(job)) } }
         @if !job.concerns.is_empty() {
             h2 { "Open alerts" }

@@ -18,7 +18,7 @@ use crate::db::error::HistoryError;
 use crate::db::order::{CLOCK_TOLERANCE_MS, first_key_at};
 use crate::db::rows::job_key;
 use crate::db::runs::lock_job;
-use crate::db::schema::{job_alerts, jobs, runs, step_attempts, tasks, workers};
+use crate::db::schema::{deadlines, job_alerts, jobs, runs, step_attempts, tasks, workers};
 use crate::db::store::Store;
 use crate::db::tasks::ResumeKind;
 use crate::db::{Db, Result, defer, run, summaries};
@@ -211,7 +211,8 @@ impl Pruner {
         Ok(step)
     }
 
-    /// Removes the workers of the `finished` runs, all of those among them that have `removed_keys`, and old past alerts.
+    /// Removes the workers of the `finished` runs, all of those among them that have `removed_keys`, and old past alerts
+    /// and deadlines.
     fn remove(&self, db: &mut Db, finished: &[OldRun], removed_keys: &[i64]) -> Result<()> {
         if finished.is_empty() {
             return Ok(());
@@ -219,6 +220,8 @@ impl Pruner {
         let keys: Vec<_> = finished.iter().map(|run| run.key).collect();
         let past = job_alerts::job_key.eq(self.job_key).and(job_alerts::resolved_ms.lt(self.cutoff_ms));
         defer!(db, diesel::delete(job_alerts::table.filter(past)))?;
+        let passed = deadlines::job_key.eq(self.job_key).and(deadlines::due_ms.lt(self.cutoff_ms));
+        defer!(db, diesel::delete(deadlines::table.filter(passed)))?;
         defer!(db, diesel::delete(workers::table.filter(workers::run_key.eq_any(&keys))))?;
         defer!(db, diesel::delete(step_attempts::table.filter(step_attempts::run_key.eq_any(&keys))))?;
         if !removed_keys.is_empty() {

@@ -12,10 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::db::order::{CLOCK_TOLERANCE_MS, time_of};
 use crate::db::rows::{RunRow, StoredRun, from_json, job_key, labels_column, parse_json, signed, to_ascii_json};
-use crate::db::schema::{alert_jobs, deliveries, job_alerts, runs};
+use crate::db::schema::{alert_jobs, deadlines, deliveries, job_alerts, runs};
 use crate::db::{Db, Pending, Result, defer, request, run};
 
 pub(crate) const JOBS_AT_ONCE: usize = 500;
+const DEADLINES_AT_ONCE: usize = 500;
 /// The `state` of a row that has only just been made, to be locked.
 const BLANK: &str = "{}";
 
@@ -194,7 +195,27 @@ impl LockedJob {
         for alert in job.alerts.iter().filter(|alert| !stored.alerts.contains(alert)) {
             self.save_alert(db, alert)?;
         }
+        self.save_deadlines(db)?;
         self.save_deliveries(db)
+    }
+
+    fn save_deadlines(&self, db: &mut Db) -> Result<()> {
+        use deadlines::{due_ms, job_key, met, table};
+        let of_job = table.filter(job_key.eq(self.key));
+        if self.stored.rules().deadline.is_some() && self.job.next_deadline_ms() != self.stored.next_deadline_ms() {
+            // A deadline to come may no longer be one, or a worker may have failed the run that had met it.
+            let is_void = due_ms.gt(self.job.now_ms).and(due_ms.ne(self.job.met_deadline_ms().unwrap_or(0)));
+            defer!(db, diesel::delete(of_job.filter(is_void)))?;
+        }
+        for judged in Vec::from_iter(&self.job.deadlines).chunks(DEADLINES_AT_ONCE) {
+            let times = Vec::from_iter(judged.iter().map(|(time_ms, _)| **time_ms));
+            let row =
+                |(time_ms, is_met): &(&i64, &bool)| (job_key.eq(self.key), due_ms.eq(**time_ms), met.eq(**is_met));
+            let rows = Vec::from_iter(judged.iter().map(row));
+            defer!(db, diesel::delete(of_job.filter(due_ms.eq_any(&times))))?;
+            defer!(db, diesel::insert_into(table).values(&rows))?;
+        }
+        Ok(())
     }
 
     fn save_alert(&self, db: &mut Db, alert: &Alert) -> Result<()> {

@@ -192,6 +192,15 @@ diesel::table! {
 }
 
 diesel::table! {
+    #[sql_name = "gobblin_otel_deadlines"]
+    deadlines (job_key, due_ms) {
+        job_key -> BigInt,
+        due_ms -> BigInt,
+        met -> Bool,
+    }
+}
+
+diesel::table! {
     #[sql_name = "gobblin_otel_checks"]
     checks (id) {
         id -> BigInt,

@@ -44,3 +44,11 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_deliveries (
 ) {table};
 
 CREATE INDEX gobblin_otel_deliveries_by_status ON gobblin_otel_deliveries (status, channel, queued_ms);
+
+-- One row for each deadline of each job. A commit writes that of the coming deadline, so `due_ms` may be in the future.
+CREATE TABLE IF NOT EXISTS gobblin_otel_deadlines (
+    job_key BIGINT NOT NULL,
+    due_ms BIGINT NOT NULL,
+    met BOOLEAN NOT NULL,
+    PRIMARY KEY (job_key, due_ms)
+) {table};

@@ -23,6 +23,10 @@ pub enum Kind {
     TooLong,
     /// No run has started when one was expected.
     Overdue,
+    /// No run has committed between two times of `alert.deadline.cron`.
+    Deadline,
+    /// No run has committed for `alert.success.within`.
+    Stale,
     /// A run committed with fewer records than `alert.min.records`.
     FewRecords,
     /// A run committed with far fewer records than is usual, in all or in a stage.
@@ -47,6 +51,11 @@ impl Kind {
         matches!(self, Self::Failure | Self::Cancelled)
     }
 
+    /// Whether it is raised by the passing of time, for want of a run.
+    pub fn is_of_delay(&self) -> bool {
+        matches!(self, Self::Overdue | Self::Deadline | Self::Stale)
+    }
+
     pub fn name(&self, is_backfill: bool) -> String {
         let prefix = if is_backfill { BACKFILL } else { "" };
         let name = match self {
@@ -58,6 +67,8 @@ impl Kind {
             Self::TooLong => "duration",
             Self::Stalled => "stall",
             Self::Overdue => "overdue",
+            Self::Deadline => "deadline",
+            Self::Stale => "stale",
         };
         format!("{prefix}{name}")
     }
@@ -70,7 +81,7 @@ impl Kind {
             return Some((Self::Rule(rule.to_owned()), is_backfill));
         }
         use Kind::*;
-        let kinds = [Failure, Cancelled, Stalled, TooLong, Overdue, FewRecords, VolumeDrop];
+        let kinds = [Failure, Cancelled, Stalled, TooLong, Overdue, Deadline, Stale, FewRecords, VolumeDrop];
         kinds.into_iter().find(|kind| kind.name(false) == bare).map(|kind| (kind, is_backfill))
     }
 }
@@ -92,12 +103,12 @@ pub struct Rule {
     pub source: Source,
 }
 
-/// One run's part in an alert, or the start that an overdue job has missed.
+/// One run's part in an alert, or a time that the job has missed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Occurrence {
     /// Every process arrives at the same one, so a channel hears of an occurrence once.
     pub id: u64,
-    /// For an overdue job it is the last run, if there is one.
+    /// For a time that was missed it is the last run, if there is one.
     pub run_id: Option<Arc<str>>,
     pub times: RunTimes,
     /// When the trouble began.
@@ -131,6 +142,8 @@ pub enum Reason {
     Ended,
     /// A run that was taken for lost is alive.
     Resumed,
+    /// The commit that was missed had happened, and history has heard of it only now.
+    InTime,
     ByHand,
     Retired,
     Withdrawn,
@@ -155,6 +168,7 @@ impl Resolution {
             Reason::Moved => "The run has moved again",
             Reason::Ended => "The run has ended",
             Reason::Resumed => "The run was only silent, and has gone on",
+            Reason::InTime => "The commit that was missed had come in time, and was reported late",
             Reason::ByHand => "It was resolved by hand",
             Reason::Retired => "The job was retired",
             Reason::Withdrawn => "Its rule was withdrawn",
@@ -224,7 +238,7 @@ impl Alert {
         self.kind == other.kind && self.is_backfill == other.is_backfill
     }
 
-    /// How many runs stand in it.
+    /// How many runs, or missed deadlines, stand in it.
     pub fn count(&self) -> u64 {
         1 + self.earlier.len() as u64 + self.unlisted
     }

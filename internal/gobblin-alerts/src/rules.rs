@@ -31,6 +31,9 @@ pub(crate) struct HeldSchedule {
     /// `alert.expected.zone`.
     pub zone: Option<String>,
     pub since_ms: i64,
+    /// The schedule before this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replaced: Option<Box<HeldSchedule>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,12 +45,32 @@ pub(crate) struct StoredRules {
     check: Option<SourceRules>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<HeldSchedule>,
-    /// The schedule before this one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    replaced: Option<HeldSchedule>,
-    /// The zone of whoever first brought a schedule.
+    pub deadline: Option<HeldSchedule>,
+    /// Since when `alert.success.within` has had any value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub success_awaited_ms: Option<i64>,
+    /// The zone of whoever first brought a rule that awaits runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     first_zone: Option<String>,
+}
+
+impl HeldSchedule {
+    /// What holds once `expected` has come at `time_ms`, in the place of `held`.
+    fn after(held: Option<Self>, expected: Option<Expectation>, zone: Option<String>, time_ms: i64) -> Option<Self> {
+        let mut new = Self { expected: expected?, zone, since_ms: time_ms, replaced: None };
+        let Some(mut held) = held else { return Some(new) };
+        let is_same = |other: &Self| other.expected == new.expected && other.zone == new.zone;
+        if is_same(&held) {
+            return Some(held);
+        }
+        let is_brief = time_ms - held.since_ms < MAX_INTERRUPTION_MS;
+        if let Some(resumed) = held.replaced.take().filter(|replaced| is_brief && is_same(replaced)) {
+            new.since_ms = resumed.since_ms;
+        }
+        new.replaced = Some(Box::new(held));
+        Some(new)
+    }
 }
 
 impl StoredRules {
@@ -58,7 +81,8 @@ impl StoredRules {
     }
 
     pub fn zone(&self) -> Option<&str> {
-        self.schedule.as_ref().and_then(|schedule| schedule.zone.as_deref()).or(self.first_zone.as_deref())
+        let named = [&self.check, &self.pipeline].into_iter().flatten().find_map(|source| source.rules.zone.as_deref());
+        named.or(self.first_zone.as_deref())
     }
 
     /// Takes in what `source` has brought at `time_ms`, from `zone`.
@@ -70,26 +94,26 @@ impl StoredRules {
             return;
         }
         *stored = (rules != AlertRules::default()).then_some(SourceRules { rules, since_ms: time_ms });
-        self.hold_schedule(zone, time_ms);
+        self.hold_times(zone, time_ms);
     }
 
-    fn hold_schedule(&mut self, own_zone: Option<&str>, time_ms: i64) {
-        let AlertRules { expected, zone, .. } = self.effective();
-        let Some(expected) = expected else {
-            (self.schedule, self.replaced, self.first_zone) = (None, None, None);
-            return;
-        };
-        let is_same = |held: &&HeldSchedule| held.expected == expected && held.zone == zone;
-        if self.schedule.as_ref().filter(is_same).is_some() {
-            return;
-        }
-        let is_brief = self.schedule.as_ref().is_some_and(|held| time_ms - held.since_ms < MAX_INTERRUPTION_MS);
-        let resumed = self.replaced.as_ref().filter(is_same).filter(|_| is_brief);
-        let since_ms = resumed.map_or(time_ms, |held| held.since_ms);
-        self.replaced = self.schedule.replace(HeldSchedule { expected, zone, since_ms });
-        if self.first_zone.is_none() {
+    fn hold_times(&mut self, own_zone: Option<&str>, time_ms: i64) {
+        let rules = self.effective();
+        if !rules.await_runs() {
+            self.first_zone = None;
+        } else if self.first_zone.is_none() {
             self.first_zone = own_zone.map(str::to_owned);
         }
+        let deadline = rules.deadline.map(Expectation::Cron);
+        self.schedule = HeldSchedule::after(self.schedule.take(), rules.expected, rules.zone.clone(), time_ms);
+        self.deadline = HeldSchedule::after(self.deadline.take(), deadline, rules.zone, time_ms);
+        self.success_awaited_ms = rules.success_within.map(|_| self.success_awaited_ms.unwrap_or(time_ms));
+    }
+
+    /// The times from which its rules hold.
+    pub fn times_mut(&mut self) -> impl Iterator<Item = &mut i64> {
+        let schedules = [&mut self.schedule, &mut self.deadline].into_iter().flatten();
+        schedules.map(|held| &mut held.since_ms).chain(&mut self.success_awaited_ms)
     }
 
     /// The rule behind alerts of this kind, if one holds.
@@ -111,6 +135,8 @@ pub(crate) fn setting(rules: &AlertRules, kind: &Kind) -> Option<String> {
             Expectation::Every(every) => of_duration("alert.expected.every", *every),
             Expectation::Cron(text) => format!("alert.expected.cron = {text}"),
         },
+        Kind::Deadline => format!("alert.deadline.cron = {}", rules.deadline.as_ref()?),
+        Kind::Stale => of_duration("alert.success.within", rules.success_within?),
         Kind::FewRecords => format!("alert.min.records = {}", rules.min_records?),
         Kind::VolumeDrop => format!("alert.volume.drop = {}", rules.volume_drop?),
         Kind::Rule(name) => format!("alert.when.{name} = {}", rules.when.get(name)?),

@@ -1,12 +1,17 @@
 //! Where a run stands in time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use gobblin_core::model::{RunRecord, State};
 use serde::{Deserialize, Serialize};
 
 /// Two clocks may differ by this much unnoticed.
 pub(crate) const CLOCK_TOLERANCE_MS: i64 = 60_000;
+
+pub(crate) fn milliseconds(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
 
 /// A run's start and its end or last sign of life, by the store's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

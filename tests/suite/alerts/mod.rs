@@ -1,6 +1,7 @@
 //! Alerts on channels other than mail, their rules, and what shows of them.
 
 mod calendar;
+mod deadlines;
 mod delivery;
 mod formats;
 mod quartz;

@@ -200,6 +200,7 @@ impl Database {
             "workers",
             "alert_jobs",
             "job_alerts",
+            "deadlines",
             "step_attempts",
             "resume_keys",
             "checkpoints",
@@ -239,6 +240,7 @@ impl Database {
         self.move_runs_back(ms);
         self.execute(&format!(
             "UPDATE gobblin_otel_job_alerts SET opened_ms = opened_ms - {ms}, resolved_ms = resolved_ms - {ms};
+             UPDATE gobblin_otel_deadlines SET due_ms = due_ms - {ms};
              UPDATE gobblin_otel_deliveries SET queued_ms = queued_ms - {ms}"
         ));
         for (table, column) in [("alert_jobs", "state"), ("job_alerts", "detail"), ("deliveries", "detail")] {

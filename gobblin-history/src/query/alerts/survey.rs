@@ -134,7 +134,7 @@ pub(super) fn read(db: &mut Db, only: Option<&JobId>, named: &[JobId]) -> Result
 }
 
 fn has_schedule(section: &JobSettings) -> bool {
-    section.alerts.as_ref().is_some_and(|rules| rules.expected.is_some())
+    section.alerts.as_ref().is_some_and(|rules| rules.await_runs())
 }
 
 fn preview_schedule(job: &mut JobAlerts, settings: &Settings) {

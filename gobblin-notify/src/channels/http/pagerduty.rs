@@ -47,7 +47,7 @@ impl Service for PagerDuty {
         }
         let severity = match notice.topic.alerts().first().map(|alert| &alert.kind) {
             _ if notice.topic == Topic::Test => "info",
-            Some(Kind::Failure | Kind::Overdue | Kind::Stalled) => "critical",
+            Some(Kind::Failure | Kind::Overdue | Kind::Deadline | Kind::Stale | Kind::Stalled) => "critical",
             _ => "error",
         };
         let cause = message.cause();

@@ -195,6 +195,8 @@ fn mail_occasion(topic: &Topic, run: Option<&RunRecord>) -> &'static str {
     let trouble = topic.alerts().first().filter(|_| topic.is_trouble());
     match (trouble.map(|alert| &alert.kind), run.map(|run| run.state)) {
         (Some(Kind::Overdue), _) => "overdue",
+        (Some(Kind::Deadline), _) => "deadline",
+        (Some(Kind::Stale), _) => "stale",
         (Some(Kind::TooLong), _) => "duration",
         (Some(Kind::Stalled), _) => "stall",
         (Some(Kind::Failure), _) if trouble.is_some_and(|alert| alert.latest.is_lost) => "lost",

@@ -2,20 +2,22 @@
 
 use std::time::Duration;
 
-use gobblin_core::model::{AlertRules, JobSettings, State, Subscriber};
+use gobblin_core::model::{AlertRules, JobSettings, Subscriber};
 
 use super::messages::Cause;
 use super::rows::{JobAlerts, Storage};
-use super::runs::milliseconds;
 use crate::alert::{Kind, Occurrence, Reason, Source};
 use crate::notice::PagerKey;
 use crate::rules;
-use crate::run::{CLOCK_TOLERANCE_MS, RunTimes, TimedRun};
+use crate::run::{CLOCK_TOLERANCE_MS, TimedRun, milliseconds};
 use crate::schedule::{DueStart, Expected};
 
 impl JobAlerts {
     /// Takes the job's section in the settings of `gobblin check`.
     pub fn take_section(&mut self, section: &JobSettings) {
+        if self.state.is_disabled && !section.disabled {
+            self.excuse_commits(self.now_ms);
+        }
         self.state.is_disabled = section.disabled;
         if section.disabled {
             self.resolve_all(|_| true, Reason::Withdrawn, None);
@@ -42,12 +44,19 @@ impl JobAlerts {
         self.resolve_all(|_| true, Reason::Withdrawn, None);
     }
 
-    /// For a reader: takes the schedule of `section`, if nobody has stored one.
+    /// For a reader: takes the rules of `section` that await runs, if nobody has stored their like.
     pub fn preview_schedule(&mut self, section: &JobSettings) {
-        let AlertRules { expected, zone, grace, .. } = section.alert_rules();
-        if expected.is_some() && self.state.rules.schedule.is_none() && !section.disabled {
-            let alerts = Some(AlertRules { expected, zone, grace, ..AlertRules::default() });
-            self.take_section(&JobSettings { alerts, ..section.clone() });
+        let (brought, stored) = (section.alert_rules(), self.rules());
+        let rules = AlertRules {
+            expected: brought.expected.filter(|_| stored.expected.is_none()),
+            deadline: brought.deadline.filter(|_| stored.deadline.is_none()),
+            success_within: brought.success_within.filter(|_| stored.success_within.is_none()),
+            zone: brought.zone.filter(|_| !stored.await_runs()),
+            grace: brought.grace.filter(|_| stored.expected.is_none()),
+            ..AlertRules::default()
+        };
+        if rules.await_runs() && !section.disabled {
+            self.take_section(&JobSettings { alerts: Some(rules), ..section.clone() });
         }
     }
 
@@ -81,6 +90,8 @@ impl JobAlerts {
         {
             self.raise(Kind::Overdue, false, missed);
         }
+        self.miss_deadlines(self.now_ms);
+        self.raise_stale();
     }
 
     /// Queues all that `channels` and the job's recipients of mail are owed by now, reminders too.
@@ -122,11 +133,15 @@ impl JobAlerts {
         Some(due.expected_ms)
     }
 
+    /// Whether the passing of time will open an alert, unless a run comes first.
+    pub fn awaits_run(&self) -> bool {
+        self.next_expected_ms().or_else(|| self.next_deadline_ms()).or_else(|| self.stale_from_ms()).is_some()
+    }
+
     pub(super) fn missed_start(&self) -> Option<Occurrence> {
         let (expected, from_ms) = self.schedule()?;
-        let last = self.last_run();
-        let last_start_ms = last.map(|run| run.times.start_ms);
-        let (due, mut cause) = match expected {
+        let last_start_ms = self.last_run().map(|run| run.times.start_ms);
+        let (due, cause) = match expected {
             Ok(expected) => {
                 let due = expected.next_start(from_ms, last_start_ms).filter(|due| due.is_missed(self.now_ms))?;
                 (due, expected.cause(due, from_ms, last_start_ms))
@@ -137,18 +152,7 @@ impl JobAlerts {
                 (DueStart { expected_ms: from_ms, limit_ms: from_ms }, cause)
             }
         };
-        if last.is_some_and(|run| run.state == State::Running) {
-            cause.push_str(" Its last run is still running.");
-        }
-        let subject = last.map_or_else(|| self.name.identity(), |run| run.id.clone());
-        Some(Occurrence {
-            id: Occurrence::id_of(&subject, &Kind::Overdue.name(false), false, due.expected_ms),
-            run_id: last.map(|run| run.id.clone()),
-            times: RunTimes::at(due.expected_ms),
-            since_ms: due.limit_ms,
-            cause,
-            is_lost: false,
-        })
+        Some(self.delay(&Kind::Overdue, due.expected_ms, due.limit_ms, cause))
     }
 
     /// Resolves the open alert of this name, or all. Returns their names.
@@ -159,6 +163,8 @@ impl JobAlerts {
         for alert in &chosen {
             if alert.kind == Kind::Overdue {
                 self.state.excused_until_ms = Some(self.now_ms);
+            } else if alert.kind == Kind::Stale {
+                self.state.stale_excused_ms = Some(self.now_ms);
             } else if rules::compares(&rules, &alert.kind) {
                 // The new level is accepted, or the next run would open the alert again.
                 self.state.baseline_from_ms = Some(alert.first_start_ms);

@@ -46,6 +46,9 @@ pub struct JobState {
     pub(crate) last_success: Option<RunMark>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) last_backfill_success: Option<RunMark>,
+    /// The latest end of any other regular run that has committed. It counts if a worker fails `last_success`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) other_commit_ms: Option<i64>,
     /// The latest start of any run.
     pub(crate) last_start_ms: Option<i64>,
     /// What the baseline's samples hold. `None` if they are to be taken anew from stored runs.
@@ -65,6 +68,12 @@ pub struct JobState {
     /// When someone last resolved an overdue alert by hand. Only later starts are owed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) excused_until_ms: Option<i64>,
+    /// No deadline up to this time is owed: it has been missed, or nobody awaited the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) deadlines_judged_ms: Option<i64>,
+    /// `alert.success.within` counts from no earlier than this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stale_excused_ms: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) snoozed_until_ms: Option<i64>,
     /// While the job is retired, the start of its last run.
@@ -92,6 +101,9 @@ pub struct JobAlerts {
     pub alerts: Vec<Alert>,
     /// In the order of their numbers.
     pub deliveries: Vec<Delivery>,
+    /// The deadlines that have been judged since the rows were read, and whether each was met.
+    #[serde(skip)]
+    pub deadlines: BTreeMap<i64, bool>,
     /// The store's clock, in epoch milliseconds.
     #[serde(skip)]
     pub now_ms: i64,
@@ -259,11 +271,14 @@ impl JobAlerts {
             times.extend(channel.told.iter_mut().map(|told| &mut told.told_ms));
             times.extend(channel.quiet_from_ms.values_mut());
         }
-        times.extend(state.rules.schedule.as_mut().map(|schedule| &mut schedule.since_ms));
+        times.extend(state.rules.times_mut());
         let others = [
             &mut state.last_start_ms,
             &mut state.retired_after_ms,
             &mut state.excused_until_ms,
+            &mut state.deadlines_judged_ms,
+            &mut state.stale_excused_ms,
+            &mut state.other_commit_ms,
             &mut state.baseline_from_ms,
         ];
         times.extend(others.into_iter().flatten());

@@ -1,7 +1,5 @@
 //! What a run that starts, raises an alarm or ends does to its job's alerts.
 
-use std::time::Duration;
-
 use gobblin_core::model::{AlertRules, RunRecord, State, Subscriber};
 use gobblin_core::support::text;
 use humantime::format_duration;
@@ -13,17 +11,13 @@ use crate::alert::{Alert, Kind, Occurrence, Reason, Rule, Source};
 use crate::baseline::{BASELINE_RUNS, Baseline, Figures};
 use crate::condition;
 use crate::rules::{self, Verdict};
-use crate::run::{RunMark, TimedRun};
+use crate::run::{RunMark, TimedRun, milliseconds};
 use crate::schedule::zone_or_local;
 
 /// Alerts are kept, listed and sent, so a long error is cut.
 const MAX_CAUSE_BYTES: usize = 2000;
 /// The commits among which those of each weekday are looked for.
 const COMMITS_BY_WEEKDAY: usize = 400;
-
-pub(super) fn milliseconds(duration: Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
-}
 
 fn occurrence(run: &TimedRun, kind: &Kind, since_ms: i64, cause: String) -> Occurrence {
     let record = &run.record;
@@ -43,6 +37,14 @@ impl JobAlerts {
         let record = &run.record;
         let usual = self.usual_for(run);
         self.end_overdue(run);
+        if record.state == State::Committed && !record.settings.backfill {
+            // It may have come after a deadline, and before `gobblin check` has seen that pass.
+            let judged_ms = self.state.deadlines_judged_ms;
+            self.miss_deadlines(run.times.end_ms.min(self.now_ms));
+            if self.state.deadlines_judged_ms != judged_ms {
+                self.plan(subscribers, Cause::default());
+            }
+        }
         self.judge_progress(run, run.record.progress.duration_ms as i64);
         match record.state {
             State::Running => self.take_back_loss(record),
@@ -69,9 +71,11 @@ impl JobAlerts {
     pub fn note_run(&mut self, run: &TimedRun) {
         let TimedRun { record, times } = run;
         self.rewind(self.now_ms.min(times.start_ms) - 1);
+        if self.state.retired_after_ms.take_if(|last_ms| times.start_ms > *last_ms).is_some() {
+            self.excuse_commits(times.start_ms);
+        }
         let state = &mut self.state;
         state.last_start_ms = state.last_start_ms.max(Some(times.start_ms));
-        state.retired_after_ms.take_if(|last_ms| times.start_ms > *last_ms);
         for success in [&mut state.last_success, &mut state.last_backfill_success] {
             // A worker may fail a run after its commit.
             success.take_if(|success| success.id == record.id && record.state == State::Failed);
@@ -234,8 +238,12 @@ impl JobAlerts {
         let is_backfill = record.settings.backfill;
         let is_repeat = self.last_success(is_backfill).is_some_and(|last| last.id == record.id);
         let last = if is_backfill { &mut self.state.last_backfill_success } else { &mut self.state.last_success };
-        if last.as_ref().is_none_or(|last| times.start_ms >= last.times.start_ms) {
-            *last = Some(run.mark());
+        let is_latest = last.as_ref().is_none_or(|last| times.start_ms >= last.times.start_ms);
+        let other = if is_latest { last.replace(run.mark()) } else { Some(run.mark()) };
+        if !is_backfill {
+            let other_ms = other.filter(|_| !is_repeat).map(|other| other.times.end_ms);
+            self.state.other_commit_ms = self.state.other_commit_ms.max(other_ms);
+            self.meet_deadlines(run);
         }
         for kind in [Kind::Failure, Kind::Cancelled] {
             if let Some(at) = self.position_of(&kind, is_backfill) {

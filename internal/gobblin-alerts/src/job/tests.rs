@@ -297,6 +297,75 @@ fn alerts_open_and_resolve_only_by_evidence() {
     }
 }
 
+fn by_six() -> Step {
+    Rules(AlertRules { deadline: Some("0 6 * * *".into()), ..none() })
+}
+
+#[test]
+fn a_deadline_is_met_by_a_commit_since_the_one_before() {
+    let check = |minute| Check(minute, none());
+    let section = AlertRules { deadline: Some("0 7 * * *".into()), ..none() };
+    // What follows a commit at 04:00 on the first day, the alerts, and whether each deadline was met.
+    let table = [
+        (vec![check(DAY + 360)], "", "+"),
+        (vec![check(DAY + 361), check(DAY + 400)], "deadline", "+-"),
+        (vec![Run(ok(361)), check(DAY + 361)], "", "++"),
+        (vec![Run(ok(DAY + 359)), check(DAY + 361)], "", "++"),
+        (vec![Run(failed(DAY)), Run(backfill(ok(DAY + 9))), check(DAY + 361)], "failure deadline", "+-"),
+        (vec![check(DAY + 361), check(4 * DAY)], "deadline*3", "+---"),
+        (vec![check(DAY + 361), Run(ok(DAY + 400)), check(3 * DAY)], "deadline:Succeeded", "+-+"),
+        // It starts in time and ends late, with no check in between.
+        (vec![Run(run(State::Committed, DAY + 300, DAY + 362))], "deadline:Succeeded", "+-+"),
+        // A journal brings a commit late.
+        (vec![check(DAY + 361), Run(ok(DAY + 300))], "deadline:InTime", "++"),
+        (vec![check(2 * DAY + 361), Run(ok(DAY + 300))], "deadline*2", "++-"),
+        // A worker fails the run that had met it.
+        (vec![Run(ok(DAY)), Run(failed(DAY)), check(DAY + 361)], "failure deadline", "+-"),
+        (vec![check(DAY + 361), Resolve(DAY + 400), check(2 * DAY)], "deadline:ByHand", "+-"),
+        (vec![check(DAY + 361), Resolve(DAY + 400), check(3 * DAY)], "deadline:ByHand deadline", "+--"),
+        (vec![Retire, check(5 * DAY), Run(ok(9 * DAY)), check(9 * DAY + 361)], "", "++"),
+        (vec![Check(DAY + 430, section), check(2 * DAY + 419)], "", "+"),
+        (
+            vec![check(DAY + 361), Rules(without("alert.deadline.cron")), Run(failed(2 * DAY))],
+            "deadline:Withdrawn failure",
+            "+-",
+        ),
+    ];
+    for (row, (steps, alerts, met)) in table.iter().enumerate() {
+        let story = Story::of(&[by_six(), Run(ok(240))]).then(steps);
+        let signs = String::from_iter(story.job.deadlines.values().map(|is_met| if *is_met { '+' } else { '-' }));
+        assert_eq!((&*story.alerts(), &*signs), (*alerts, *met), "row {row}");
+    }
+    let late = Story::of(&[by_six(), Run(ok(240)), Run(ok(DAY + 361))]);
+    assert_eq!(["chat", "pager", "email"].map(|channel| late.told(channel)), ["+deadline -deadline"; 3]);
+    let twice = Story::of(&[by_six(), Run(ok(240)), check(2 * DAY), check(2 * DAY + 9), check(3 * DAY)]);
+    assert_eq!(["chat", "pager"].map(|channel| twice.told(channel)), ["+deadline +deadline", "+deadline"]);
+    assert_eq!(Story::of(&[by_six(), Run(ok(240)), check(9999 * DAY), check(9999 * DAY)]).alerts(), "deadline*1000");
+}
+
+#[test]
+fn a_job_is_stale_once_its_last_commit_is_too_old() {
+    let within = || AlertRules { success_within: minutes(60), ..none() };
+    let check = |minute| Check(minute, within());
+    let table = [
+        (vec![check(0), check(60)], ""),
+        (vec![check(0), check(61)], "stale"),
+        (vec![Run(ok(0)), check(61)], ""),
+        (vec![Run(ok(0)), check(62), check(999)], "stale"),
+        (vec![Run(ok(0)), Run(failed(30)), Run(backfill(ok(40))), check(62)], "failure stale"),
+        (vec![Run(ok(0)), check(62), Run(ok(70)), check(131)], "stale:Succeeded"),
+        (vec![Run(ok(0)), check(62), Run(ok(50))], "stale:InTime"),
+        (vec![Run(ok(0)), check(200), Run(ok(50))], "stale"),
+        (vec![Run(ok(9)), Run(run(State::Committed, 0, 50)), check(100)], ""),
+        (vec![Run(ok(0)), check(62), Resolve(70), check(130)], "stale:ByHand"),
+        (vec![Run(ok(0)), check(62), Resolve(70), check(131)], "stale:ByHand stale"),
+        (vec![Run(ok(0)), check(9), Retire, check(999), Run(running(1000, 1000, None)), check(1001)], ""),
+    ];
+    for (row, (steps, alerts)) in table.iter().enumerate() {
+        assert_eq!(Story::of(steps).alerts(), *alerts, "row {row}");
+    }
+}
+
 #[test]
 fn each_channel_is_told_in_its_own_way() {
     let quiet = || Rules(AlertRules { repeat_interval: minutes(60), ..none() });

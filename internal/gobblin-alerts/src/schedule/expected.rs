@@ -9,6 +9,7 @@ use jiff::{Span, Timestamp};
 
 use super::Schedule;
 use super::zone::{local_time, zone_or_local};
+use crate::run::milliseconds;
 
 /// An interval's default grace is a tenth of it, if that is less.
 const DEFAULT_GRACE: Duration = Duration::from_secs(600);
@@ -104,8 +105,4 @@ impl Expected {
         let never = if last_start_ms.is_none() { " It has never run." } else { "" };
         format!("{rule}, and no run has started since {since}.{never}")
     }
-}
-
-fn milliseconds(duration: Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
 }

@@ -51,6 +51,12 @@ pub struct AlertRules {
     /// `alert.expected.grace`.
     #[serde(skip_serializing_if = "is_default")]
     pub grace: Option<Duration>,
+    /// `alert.deadline.cron`, in the form of [`Expectation::Cron`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<String>,
+    /// `alert.success.within`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub success_within: Option<Duration>,
     /// `alert.remind.every`.
     #[serde(skip_serializing_if = "is_default")]
     pub remind_every: Option<Duration>,
@@ -80,11 +86,14 @@ impl AlertRules {
         self.min_records.is_some() || self.volume_drop.is_some() || !self.when.is_empty()
     }
 
+    /// Whether the passing of time alone can break one of them.
+    pub fn await_runs(&self) -> bool {
+        self.expected.is_some() || self.deadline.is_some() || self.success_within.is_some()
+    }
+
     /// Whether some rule does nothing unless `gobblin check` runs.
     pub fn need_check(&self) -> bool {
-        self.expected.is_some()
-            || self.remind_every.is_some()
-            || self.repeat_interval.is_some_and(|quiet| !quiet.is_zero())
+        self.await_runs() || self.remind_every.is_some() || self.repeat_interval.is_some_and(|quiet| !quiet.is_zero())
     }
 
     /// Whether the job's alerts go to the channel of this name.
@@ -106,6 +115,8 @@ impl AlertRules {
             expected: self.expected.or(beneath.expected),
             zone: self.zone.or(beneath.zone),
             grace: self.grace.or(beneath.grace),
+            deadline: self.deadline.or(beneath.deadline),
+            success_within: self.success_within.or(beneath.success_within),
             remind_every: self.remind_every.or(beneath.remind_every),
             usual_by_weekday: self.usual_by_weekday || beneath.usual_by_weekday,
             channels: self.channels.or(beneath.channels),
@@ -131,6 +142,8 @@ impl AlertRules {
                 "alert.expected.cron" => drop(kept.expected.take_if(|kept| matches!(kept, Expectation::Cron(_)))),
                 "alert.expected.zone" => kept.zone = None,
                 "alert.expected.grace" => kept.grace = None,
+                "alert.deadline.cron" => kept.deadline = None,
+                "alert.success.within" => kept.success_within = None,
                 "alert.remind.every" => kept.remind_every = None,
                 "alert.usual.by" => kept.usual_by_weekday = false,
                 _ => kept.when.retain(|name, _| key.strip_prefix("alert.when.") != Some(name)),

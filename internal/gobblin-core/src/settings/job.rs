@@ -139,9 +139,13 @@ impl JobSettings {
 
     /// Asks for the zone of a cron schedule, if no other host could follow this one's.
     fn check_zone(&self, values: &mut Values, rules: &AlertRules) {
-        let needs_zone = self.history && matches!(rules.expected, Some(Expectation::Cron(_)));
+        let key = match (&rules.expected, &rules.deadline) {
+            (Some(Expectation::Cron(_)), _) => "alert.expected.cron",
+            (_, Some(_)) => "alert.deadline.cron",
+            _ => return,
+        };
         let has_zone = rules.zone.is_some() || self.zone.is_some();
-        if let Some(entry) = values.entry("alert.expected.cron").filter(|_| needs_zone && !has_zone) {
+        if let Some(entry) = values.entry(key).filter(|_| self.history && !has_zone) {
             values.findings.warn(format!(
                 "{entry} may be read in the wrong time zone, as this system's has no name; set alert.expected.zone to \
                  an IANA name, such as Europe/Berlin"

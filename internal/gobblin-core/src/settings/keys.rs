@@ -103,6 +103,8 @@ pub const KEYS: &[Key] = &[
     job("alert.expected.cron", ""),
     job("alert.expected.zone", ""),
     job("alert.expected.grace", ""),
+    job("alert.deadline.cron", ""),
+    job("alert.success.within", ""),
     job("alert.when.<name>", ""),
     job("alert.usual.by", "run"),
     job("alert.remind.every", ""),
