@@ -146,6 +146,9 @@ impl HistoryDestination {
                     live.written = Instant::now();
                 }
             }
+            for warning in &exceptions.warnings {
+                self.diagnostics.warn_once(warning, warning);
+            }
             for id in &exceptions.restored {
                 self.report_restored(id);
             }

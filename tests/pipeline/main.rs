@@ -3,6 +3,7 @@
 //! | Key | Default | |
 //! |---|---|---|
 //! | `job`, `task` | `orders`, `part` | Names. A task's gets its number |
+//! | `partition` | | The partition of the run |
 //! | `runs`, `tasks`, `records` | 1, 2, 5 | Each task counts its records, of 10 bytes each |
 //! | `stages` | | Attempts of stages, each with one task, as `name:records` or `name:records:error` with commas between |
 //! | `counter` | | A named counter, to which each task adds 1 |
@@ -109,7 +110,7 @@ fn sink(behaviour: &str, report: &Report) -> Result<(), SinkError> {
     Ok(())
 }
 
-#[tracing::instrument(skip_all, fields(gobblin.job = script.text("job", "orders"), source = script.text("source", "s3"), api_key = "k-123456"), err)]
+#[tracing::instrument(skip_all, fields(gobblin.job = script.text("job", "orders"), gobblin.partition = script.0.get("partition"), source = script.text("source", "s3"), api_key = "k-123456"), err)]
 fn job(script: &Script) -> anyhow::Result<()> {
     work(script)
 }

@@ -38,7 +38,7 @@ async fn attributes_handles_and_spans_give_labels_and_a_partition() {
     );
     assert_eq!(reports[1]["labels"], json!({ "environment": "prod", "team.name": "data", "tenant": "t02" }));
     assert_eq!([&reports[2]["labels"]["tenant"], &reports[3]["labels"]["tenant"]], ["3", "t04"]);
-    assert_eq!(reports[0]["properties"], json!({ "day": "2026-12-01" }));
+    assert_eq!(reports[0]["properties"], json!({ "day": "2026-12-01", "service.version": env!("CARGO_PKG_VERSION") }));
     assert_eq!(capture.warnings(), [""; 0]);
 }
 

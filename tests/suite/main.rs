@@ -28,6 +28,8 @@ mod labels;
 mod logs;
 mod mail;
 mod otlp;
+#[cfg(unix)]
+mod partitions;
 mod progress;
 mod prometheus;
 mod properties;

@@ -133,6 +133,7 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
         if has_tables {
             warn_of_rules(context, &mut store);
             warn_of_unmatched_sections(context, &mut store);
+            warn_of_mixed_environments(context, &mut store);
         }
         store.close();
     }
@@ -226,6 +227,13 @@ fn print(context: &Context, trials: &[Trial], lists_defaults: bool) -> std::io::
         }
     }
     out.flush()
+}
+
+fn warn_of_mixed_environments(context: &Context, store: &mut Store) {
+    // The trial of the history has already reported what keeps it from being read.
+    for mixed in store.mixed_environments().unwrap_or_default() {
+        context.diagnostics.warn(mixed);
+    }
 }
 
 /// A section whose name is mistyped leaves its job without those settings.

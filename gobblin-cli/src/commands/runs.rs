@@ -28,6 +28,12 @@ pub struct Options {
     /// Only runs in this state: running, committed, failed or cancelled
     #[arg(long, value_parser = filters::run_state)]
     state: Option<State>,
+    /// Only the runs of this partition. A date also finds its hours, and a month its dates
+    #[arg(long, value_parser = filters::partition)]
+    partition: Option<String>,
+    /// Only the runs that this run started
+    #[arg(long, value_name = "RUN")]
+    parent: Option<String>,
     /// Only runs that started since then: 7d, 2026-03-01, or 2026-03-01T08:00
     #[arg(long, value_parser = filters::since, value_name = "WHEN")]
     since: Option<i64>,
@@ -52,12 +58,23 @@ pub struct Options {
 }
 
 pub fn run(context: &Context, options: Options) -> anyhow::Result<Verdict> {
-    let Options { job, labels, state, since, until, properties, columns, limit, json, csv } = options;
+    let Options { job, labels, state, partition, parent, since, until, properties, columns, limit, json, csv } =
+        options;
     let mut store = context.reader();
     let jobs = labels.filter(context, job.as_deref());
     let is_streamed = csv && limit.is_none();
     let limit = limit.unwrap_or(DEFAULT_RUNS);
-    let filter = RunFilter { jobs, state, since_ms: since, until_ms: until, properties, after: None, limit };
+    let filter = RunFilter {
+        jobs,
+        state,
+        since_ms: since,
+        until_ms: until,
+        properties,
+        partition,
+        parent_id: parent,
+        after: None,
+        limit,
+    };
     if is_streamed {
         return print_all(context, &mut store, filter, columns.as_deref().unwrap_or(CSV_COLUMNS));
     }

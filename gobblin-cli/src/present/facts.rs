@@ -34,6 +34,9 @@ pub fn of(run: &Arc<RunRecord>) -> Vec<(&'static str, String)> {
         ("Started", format!("{} ({})", display::time(run.start_ms), display::ago(run.start_ms))),
         (if run.lost { "Last heard after" } else { "Duration" }, text::milliseconds(*duration_ms)),
     ];
+    if let Some(parent_id) = &run.parent_id {
+        facts.insert(1, ("Started by", parent_id.to_string()));
+    }
     if let Some(partition) = &run.partition {
         facts.insert(0, ("Partition", partition.to_string()));
     }

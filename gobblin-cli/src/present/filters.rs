@@ -1,6 +1,6 @@
 //! Parses the filters that the command line and the web server share.
 
-use gobblin_core::model::{Level, State, ids, state};
+use gobblin_core::model::{Level, MAX_LABEL_VALUE_LEN, State, ids, state};
 use gobblin_core::settings::parse_duration;
 use gobblin_core::support::text;
 use jiff::Timestamp;
@@ -43,6 +43,14 @@ pub fn property(pair: &str) -> Result<(String, String), String> {
             Ok((text::clip(key.trim(), text::KEY_LIMIT).into(), text::clip(value, text::VALUE_LIMIT).into()))
         }
         _ => Err("write KEY=VALUE, such as region=eu or host=etl-2".into()),
+    }
+}
+
+/// Shortens a partition as it would have been when it was stored.
+pub fn partition(name: &str) -> Result<String, String> {
+    match name.trim() {
+        "" => Err("write a date or a name, such as 2026-12-01".into()),
+        name => Ok(text::clip(name, MAX_LABEL_VALUE_LEN).into()),
     }
 }
 

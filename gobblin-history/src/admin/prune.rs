@@ -16,6 +16,7 @@ use super::logs;
 use crate::db::alerts::read_alert;
 use crate::db::error::HistoryError;
 use crate::db::order::{CLOCK_TOLERANCE_MS, first_key_at};
+use crate::db::partitions::OldCommits;
 use crate::db::rows::job_key;
 use crate::db::runs::lock_job;
 use crate::db::schema::{deadlines, job_alerts, jobs, runs, step_attempts, tasks, workers};
@@ -178,6 +179,7 @@ impl Pruner {
 
         let resumed = cursor.unfinished.filter(|unfinished| unfinished.key == first.key && fitting == 1);
         let limit = if fitting == 1 { TASKS_AT_ONCE } else { i64::MAX };
+        let commits = OldCommits::request(db, &Vec::from_iter(old.iter().map(|run| run.key)))?;
         let old_tasks = tasks_of(db, &old, resumed.map_or(-1, |resumed| resumed.last_number), limit)?;
         let of_runs = split_tasks(db, &old_tasks)?;
         step.pruned.tasks = of_runs.values().map(|tasks| tasks.removed.len() as u64).sum();
@@ -204,6 +206,7 @@ impl Pruner {
             logs::remove(db, &keys)?;
             db.transaction(|db| {
                 lock_job(db, self.job_key)?;
+                commits.remember(db, self.job_key, &removed)?;
                 trim_tasks(db, &of_runs, &removed)?;
                 self.remove(db, finished, &removed)
             })?;

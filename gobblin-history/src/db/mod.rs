@@ -5,6 +5,7 @@ pub(crate) mod alerts;
 pub(crate) mod checkpoints;
 mod connection;
 mod dialect;
+pub(crate) mod environments;
 pub(crate) mod error;
 mod file;
 #[cfg(feature = "_server")]
@@ -13,7 +14,9 @@ mod migrations;
 #[cfg(feature = "mysql")]
 mod mysql;
 pub(crate) mod order;
+pub(crate) mod partitions;
 mod pending;
+pub(crate) mod period;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub(crate) mod rows;

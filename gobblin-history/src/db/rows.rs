@@ -79,6 +79,11 @@ pub(crate) fn parse_json<T: DeserializeOwned>(json: &str, what: impl std::fmt::D
     serde_json::from_str(json).map_err(|source| Error::Unreadable { what: what.to_string(), source })
 }
 
+/// Whether `id` has the form of the ids that runs are given here. Such an id fits its columns, and needs no escapes in SQL.
+pub(crate) fn is_plain_id(id: &str) -> bool {
+    id.len() <= 190 && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
 /// A state from a later release must not pass for a success.
 pub(crate) fn state_of(name: &str) -> State {
     state::parse(name).unwrap_or(State::Failed)
@@ -90,6 +95,8 @@ pub(crate) fn state_of(name: &str) -> State {
 struct Detail {
     #[serde(skip_serializing_if = "Option::is_none")]
     partition: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent_id: Option<Arc<str>>,
     warnings: Vec<Logged>,
     warnings_omitted: u64,
     expected: Expected,
@@ -208,6 +215,7 @@ impl StoredRun {
         let progress = &run.progress;
         let detail = Detail {
             partition: run.partition.clone(),
+            parent_id: run.parent_id.clone(),
             warnings: run.warnings.clone(),
             warnings_omitted: run.warnings_omitted,
             expected: progress.expected,
@@ -293,6 +301,7 @@ impl StoredRun {
             id: id.clone(),
             job: read_job_id(row.job_name, row.labels.as_deref())?,
             partition: detail.partition,
+            parent_id: detail.parent_id,
             state: state_of(&row.state),
             start_ms: row.start_ms,
             error: row.error,

@@ -12,6 +12,11 @@ diesel::table! {
         last_run_key -> Nullable<BigInt>,
         last_order_key -> Nullable<BigInt>,
         run_count -> Nullable<BigInt>,
+        partitions_cron -> Nullable<Text>,
+        partitions_cron_ms -> Nullable<BigInt>,
+        environment -> Nullable<Text>,
+        earlier_environment -> Nullable<Text>,
+        environment_changed_ms -> Nullable<BigInt>,
     }
 }
 
@@ -61,6 +66,26 @@ diesel::table! {
         id -> Text,
         backfill -> Nullable<Bool>,
         deadline_state -> Nullable<Text>,
+        state -> Text,
+        partition_name -> Nullable<Text>,
+        partition_key -> Nullable<BigInt>,
+        version -> Nullable<Text>,
+        parent_id -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_partitions"]
+    partitions (job_key, partition_key) {
+        job_key -> BigInt,
+        partition_key -> BigInt,
+        partition_name -> Text,
+        run_id -> Text,
+        state -> Text,
+        lost -> Bool,
+        order_key -> BigInt,
+        committed_run_id -> Nullable<Text>,
+        pruned_commit_id -> Nullable<Text>,
     }
 }
 

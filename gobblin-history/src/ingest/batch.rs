@@ -18,17 +18,19 @@ use std::sync::Arc;
 use gobblin_alerts::Owed;
 use gobblin_core::model::{Logged, RunRecord, State, StepAttempt, Workers, ids};
 
+use crate::db::environments::PendingChanges;
 use crate::db::error::Error;
 use crate::db::rows::{StoredRun, WholeRun, job_key};
 use crate::db::runs::{lock_job, request_locked};
-use crate::db::{Db, Pending, Result};
+use crate::db::{Db, Pending, Result, partitions};
 use crate::ingest::alerts::{self, AlertRequests, LockedAlerts, Phase};
 use crate::ingest::checkpoints::NewCheckpoints;
 use crate::ingest::fold::{RunUpdate, applied_progress, deadline, fold, is_final, new_retries, silence_limit_ms};
 use crate::ingest::outcome::SharedOutcome;
 use crate::ingest::workers::{WorkerRequests, WorkerSet, WorkerUpdate};
 use crate::ingest::write::{
-    delete_replaced_tasks, insert_runs, merge_tasks, replace_tasks, update_runs, withdraw_points_of_failed_names,
+    delete_replaced_tasks, describe, insert_runs, merge_tasks, replace_tasks, update_runs,
+    withdraw_points_of_failed_names,
 };
 use crate::ingest::{retries, speculation, starts};
 
@@ -50,6 +52,8 @@ pub(crate) struct Exceptions {
     pub restored: Vec<String>,
     /// The messages that the batch's jobs have waiting or held.
     pub owed: Vec<Owed>,
+    /// What history has added to the warnings of the runs that end.
+    pub warnings: Vec<String>,
 }
 
 /// What a batch says of one run and its workers.
@@ -90,7 +94,8 @@ fn only_starts(batch: &Batch<'_>) -> Option<Vec<RunRecord>> {
 fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Exceptions> {
     let mut exceptions = Exceptions::default();
     let mut runs = HashMap::new();
-    let (now_ms, alerts) = lock_or_insert(db, groups, &mut runs, &mut exceptions)?;
+    let (now_ms, alerts, environments) = lock_or_insert(db, groups, &mut runs, &mut exceptions)?;
+    let environments = environments.receive(db)?;
 
     let mut locked = Vec::new();
     for (id, group) in groups {
@@ -114,6 +119,12 @@ fn apply_groups(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<Excep
         let mut change = RunChange::new(run, checkpoints, now_ms);
         if let Some(update) = group.owner {
             change.apply_owner(db, update, &mut exceptions)?;
+            let record = &mut change.run.record;
+            if let Some(mixed) = environments.during(record).filter(|_| change.is_changed && is_final(record)) {
+                let warning = Logged { level: "WARN".into(), message: mixed.to_string(), count: 1 };
+                warning.add_to(&mut record.warnings, &mut record.warnings_omitted);
+                exceptions.warnings.push(mixed.to_string());
+            }
         }
         if let Some(requests) = requests {
             let set = requests.receive(db)?;
@@ -161,19 +172,20 @@ fn lone_ending<'a>(groups: &BTreeMap<&str, Group<'a>>) -> Option<&'a RunRecord> 
 }
 
 /// Locks the runs of `groups`, after inserting those that can be, and adds them to `runs`. Returns the database's
-/// time, and the alerts of a lone ending's job.
+/// time, the alerts of a lone ending's job, and the environments of the jobs of endings.
 fn lock_or_insert(
     db: &mut Db,
     groups: &BTreeMap<&str, Group<'_>>,
     runs: &mut HashMap<Arc<str>, StoredRun>,
     exceptions: &mut Exceptions,
-) -> Result<(i64, Option<LockedAlerts>)> {
+) -> Result<(i64, Option<LockedAlerts>, PendingChanges)> {
     lock_jobs_of_endings(db, groups)?;
     let owners = groups.values().filter_map(|group| group.owner);
     let starting: Vec<_> = owners.filter(|update| update.has_start()).filter_map(RunUpdate::first_record).collect();
     insert_runs(db, &starting)?;
     let requests = request_runs(db, &groups.keys().copied().collect::<Vec<_>>())?;
     let alerts = lone_ending(groups).map(|run| AlertRequests::queue(db, &[run])).transpose()?;
+    let environments = request_environments(db, groups)?;
     let now_ms = receive_runs(db, requests, runs)?;
     let alerts = alerts.map(|requests| requests.receive(db)).transpose()?;
 
@@ -204,16 +216,17 @@ fn lock_or_insert(
         }
     }
     if missing.is_empty() {
-        return Ok((now_ms, alerts));
+        return Ok((now_ms, alerts, environments));
     }
 
     insert_runs(db, &missing)?;
     let ids: Vec<&str> = missing.iter().map(|record| &*record.id).collect();
     let requests = request_runs(db, &ids)?;
+    let environments = request_environments(db, groups)?;
     let now_ms = receive_runs(db, requests, runs)?;
     match ids.iter().find(|id| !runs.contains_key(**id)) {
         Some(id) => Err(Error::NotInserted(id.to_string())),
-        None => Ok((now_ms, None)),
+        None => Ok((now_ms, None, environments)),
     }
 }
 
@@ -224,6 +237,12 @@ fn lock_jobs_of_endings(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Resu
     let records = updates.flat_map(|update| &update.events).filter_map(|event| event.record());
     let keys: BTreeSet<_> = records.filter(|run| run.state != State::Running).map(|run| job_key(&run.job)).collect();
     keys.into_iter().try_for_each(|key| lock_job(db, key))
+}
+
+fn request_environments(db: &mut Db, groups: &BTreeMap<&str, Group<'_>>) -> Result<PendingChanges> {
+    let events = groups.values().filter_map(|group| group.owner).flat_map(|update| &update.events);
+    let endings = events.filter_map(|event| event.record()).filter(|run| is_final(run) && run.environment().is_some());
+    PendingChanges::request(db, Some(&Vec::from_iter(endings.map(|run| job_key(&run.job)))))
 }
 
 fn request_runs(db: &mut Db, ids: &[&str]) -> Result<Vec<Pending<WholeRun>>> {
@@ -250,6 +269,7 @@ fn stub(id: &str, worker: &RunRecord) -> Option<RunRecord> {
     let start_ms = ids::start_of(id, &worker.job).unwrap_or(worker.start_ms);
     Some(RunRecord {
         id: id.into(),
+        partition: worker.partition.clone(),
         host: "an unknown host".into(),
         pid: 0,
         trace_id: worker.trace_id.clone(),
@@ -315,6 +335,8 @@ impl RunChange {
             run.record.pid = whole.pid;
             run.record.settings = whole.settings.clone();
             run.record.properties = whole.properties.clone();
+            run.record.parent_id = whole.parent_id.clone();
+            describe(db, &run.record)?;
         }
         let before = applied_progress(&run.record);
         let tasks = fold(&mut run.record, &update.events);
@@ -366,6 +388,9 @@ impl RunChange {
                 };
                 if update.known.is_some() {
                     exceptions.restored.push(id.to_owned());
+                }
+                if record.worker.as_ref().is_some_and(|worker| worker.is_whole_job) {
+                    partitions::store_cron(db, &record)?;
                 }
                 set.register(record, sum);
             }

@@ -8,11 +8,12 @@ use diesel::sql_types::BigInt;
 use gobblin_core::model::{Progress, RunRecord, State, TaskRecord, ids};
 
 use crate::db::error::Error;
-use crate::db::rows::{Counted, StoredRun, job_key, labels_column, signed};
+use crate::db::period::partition_key;
+use crate::db::rows::{Counted, StoredRun, is_plain_id, job_key, labels_column, signed};
 use crate::db::runs::{lock_job, lock_run};
 use crate::db::schema::{jobs, resume_keys, run_marks, runs, tasks};
 use crate::db::tasks::{ResumeKeyRow, ResumeKind, TaskRow, unfinished_tasks, watermark_key};
-use crate::db::{Db, Result, defer, order, summaries, totals};
+use crate::db::{Db, Result, defer, environments, order, partitions, summaries, totals};
 use crate::ingest::placing;
 
 /// With 20 columns, this stays under every database's limit on bound values.
@@ -42,14 +43,19 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
         records.sort_by_key(|record| order::own_key(&record.id, record.start_ms));
         count_new_runs(db, key, &records)?;
         placing::bring_back_future_runs(db, records[0], ids::now_ms())?;
-        for (index, record) in records.into_iter().enumerate() {
-            let row = StoredRun { key: 0, record: record.clone(), deadline_ms: None, counted: Counted::new() }.to_row();
+        for (index, record) in records.iter().enumerate() {
+            environments::note(db, record)?;
+            partitions::store_cron(db, record)?;
+            let row =
+                StoredRun { key: 0, record: (*record).clone(), deadline_ms: None, counted: Counted::new() }.to_row();
             let place = placing::order_key_sql(db.dialect(), record, index, ids::now_ms());
             let order_key = runs::order_key.eq(sql::<BigInt>(&place));
             defer!(db, diesel::insert_into(runs::table).values((&row, order_key)).on_conflict_do_nothing())?;
             mark_if_backfill(db, record)?;
+            describe(db, record)?;
         }
         summaries::renew(db, key)?;
+        renew_partitions(db, records)?;
     }
     Ok(())
 }
@@ -73,6 +79,27 @@ fn mark_if_backfill(db: &mut Db, record: &RunRecord) -> Result<()> {
     defer!(db, diesel::update(unmarked).set(run_marks::backfill.eq(true)))
 }
 
+/// Writes the columns that say what a run is of. One that a record lacks stays, as a replayed start may know less.
+pub(super) fn describe(db: &mut Db, record: &RunRecord) -> Result<()> {
+    let partition = record.partition.as_deref();
+    let parent_id = record.parent_id.as_deref().filter(|id| is_plain_id(id));
+    if partition.or(parent_id).or(record.version()).is_none() {
+        return Ok(());
+    }
+    let columns = (
+        partition.map(|name| run_marks::partition_name.eq(name)),
+        partition.map(|name| run_marks::partition_key.eq(partition_key(name))),
+        record.version().map(|version| run_marks::version.eq(version)),
+        parent_id.map(|id| run_marks::parent_id.eq(id)),
+    );
+    defer!(db, diesel::update(run_marks::table.filter(run_marks::id.eq(&*record.id))).set(columns))
+}
+
+fn renew_partitions<'a>(db: &mut Db, records: impl IntoIterator<Item = &'a RunRecord>) -> Result<()> {
+    let of_runs = records.into_iter().filter_map(|run| Some((job_key(&run.job), run.partition.as_deref()?)));
+    BTreeSet::from_iter(of_runs).into_iter().try_for_each(|(job_key, name)| partitions::renew(db, job_key, name))
+}
+
 /// Stores a run that was not there, unless another process does so first, and locks it.
 pub(crate) fn insert_run(db: &mut Db, record: &RunRecord) -> Result<StoredRun> {
     insert_runs(db, std::slice::from_ref(record))?;
@@ -87,18 +114,23 @@ pub(crate) fn update_run(db: &mut Db, run: &mut StoredRun) -> Result<()> {
 /// As [`update_run`], but each job's summary is renewed once.
 pub(super) fn update_runs(db: &mut Db, changed: &mut [StoredRun]) -> Result<()> {
     // A run that counts in the totals has ended before, although it may be running again.
-    let ended = changed.iter().filter(|run| run.record.state != State::Running || !run.counted.is_empty());
-    let job_keys: BTreeSet<_> = ended.map(|run| job_key(&run.record.job)).collect();
+    let has_ended = |run: &&StoredRun| run.record.state != State::Running || !run.counted.is_empty();
+    let job_keys: BTreeSet<_> = changed.iter().filter(has_ended).map(|run| job_key(&run.record.job)).collect();
     for &key in &job_keys {
         lock_job(db, key)?;
     }
-    for run in changed {
+    for run in &mut *changed {
         totals::add(db, run)?;
         withdraw_points_of_failed_names(db, run)?;
         let row = run.to_row();
         mark_if_backfill(db, &run.record)?;
         defer!(db, diesel::update(runs::table.find(run.key)).set(&row))?;
     }
+    let ended = Vec::from_iter(changed.iter().filter(has_ended).map(|run| &run.record));
+    for record in &ended {
+        describe(db, record)?;
+    }
+    renew_partitions(db, ended)?;
     job_keys.into_iter().try_for_each(|key| summaries::renew(db, key))
 }
 

@@ -4,6 +4,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use diesel::QueryableByName;
 use diesel::sql_types::{BigInt, Text};
@@ -12,7 +13,8 @@ use gobblin_core::model::State;
 use super::job_ids::keys_sql;
 use super::order::{Basis, Position, date_future_runs};
 use crate::db::order::{first_key_at, own_key};
-use crate::db::rows::{has_passed, state_of, unsigned};
+use crate::db::period::keys_within;
+use crate::db::rows::{has_passed, is_plain_id, state_of, unsigned};
 use crate::db::summaries::RunFigures;
 use crate::db::{Db, Dialect, Pending, Result, request};
 
@@ -43,6 +45,40 @@ pub(crate) struct Selection<'a> {
     pub condition: Option<&'a str>,
     /// Whether that condition is on properties. An index has them beside the order, but not beside the states.
     pub searches_properties: bool,
+    /// Only runs that are in each of these. The first is searched.
+    pub subsets: Vec<Subset>,
+}
+
+/// Runs that have an index of their own.
+#[derive(Clone)]
+pub(crate) struct Subset {
+    index: &'static str,
+    column: &'static str,
+    /// What the column is compared with. A run passes one of these at most.
+    comparisons: Vec<String>,
+}
+
+impl Subset {
+    /// The runs of a partition, and of those within it.
+    pub fn of_partition(partition: &str) -> Self {
+        let comparison = |keys: RangeInclusive<i64>| match keys.into_inner() {
+            (first, last) if first == last => format!("= {first}"),
+            (first, last) => format!("BETWEEN {first} AND {last}"),
+        };
+        let comparisons = keys_within(partition).into_iter().map(comparison).collect();
+        Self { index: "gobblin_otel_runs_of_partition", column: "r.partition_key", comparisons }
+    }
+
+    /// The runs that the run `id` has started.
+    pub fn of_parent(id: &str) -> Self {
+        // No other id is stored in that column, and none is empty.
+        let id = if is_plain_id(id) { id } else { "" };
+        Self { index: "gobblin_otel_runs_of_parent", column: "r.parent_id", comparisons: vec![format!("= '{id}'")] }
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = String> {
+        self.comparisons.iter().map(|comparison| format!("{} {comparison}", self.column))
+    }
 }
 
 /// The condition that the run called `alias` is a backfill, or that it is none.
@@ -154,6 +190,9 @@ impl Selection<'_> {
         if self.is_regular {
             terms.push(backfill_sql("r", false));
         }
+        // The form keeps planners from searching by it.
+        let test = |subset: &Subset| Vec::from_iter(subset.conditions()).join(" OR ");
+        terms.extend(self.subsets.iter().map(|subset| format!("COALESCE({}, FALSE)", test(subset))));
         terms.extend(self.condition.map(|condition| format!("({condition})")));
         terms.join(" AND ")
     }
@@ -172,6 +211,12 @@ impl Selection<'_> {
                 None => String::new(),
             },
         };
+        if let Some(subset) = self.subsets.first() {
+            let of_job = self.job_key.map(|key| format!(" AND r.job_key = {key}")).unwrap_or_default();
+            let of_state = self.state.map(|state| format!(" AND r.state = '{state}'")).unwrap_or_default();
+            let of_subset = |condition| part(subset.index, format!("{condition}{of_job}{of_state}"), "");
+            return subset.conditions().map(of_subset).collect();
+        }
         let Some(key) = self.job_key else {
             return vec![match self.state {
                 None => part("gobblin_otel_runs_in_order", "TRUE".into(), ""),
@@ -364,6 +409,7 @@ pub(crate) fn request_count(db: &mut Db, selection: &Selection<'_>) -> Result<Pe
     let parts = selection.ordered_parts(dialect, None).into_iter().chain(selection.overdue_part(dialect));
     let mut sum = Vec::from_iter(parts.map(|part| format!("({})", part.select(dialect, "COUNT(*)")))).join(" + ");
     if let Selection { job_key: Some(key), state: None, is_regular: false, condition: None, .. } = selection
+        && selection.subsets.is_empty()
         && selection.range() == (-i64::MAX, i64::MAX)
     {
         sum = format!("COALESCE((SELECT run_count FROM gobblin_otel_jobs WHERE job_key = {key}), {sum})");

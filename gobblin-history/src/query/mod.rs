@@ -10,6 +10,7 @@ pub(crate) mod jobs;
 pub(crate) mod listing;
 pub(crate) mod logs;
 pub(crate) mod order;
+pub(crate) mod partitions;
 pub(crate) mod read;
 pub(crate) mod resume;
 pub(crate) mod stats;

@@ -7,7 +7,7 @@ use diesel::prelude::*;
 use gobblin_core::model::{JobFilter, RunRecord, State};
 
 use super::job_ids::job_keys;
-use super::listing::{self, Selection};
+use super::listing::{self, Selection, Subset};
 use crate::db::error::HistoryError;
 use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key, to_json};
 use crate::db::runs::{stored_run, whole_runs};
@@ -31,6 +31,10 @@ pub struct RunFilter {
     pub until_ms: Option<i64>,
     /// Only those that have each of these properties. The key `host` also stands for the run's own.
     pub properties: Vec<(String, String)>,
+    /// Only those of this partition. A date also stands for its hours, and a month for its dates and their hours.
+    pub partition: Option<String>,
+    /// Only those that the run with this id has started.
+    pub parent_id: Option<String>,
     /// Only those that are listed after the run with this start and id.
     pub after: Option<(i64, String)>,
     /// How many at most.
@@ -55,7 +59,9 @@ impl RunFilter {
 
     /// The selection of its runs whatever their job, given [`Self::properties_sql`].
     pub(super) fn selection<'a>(&self, condition: Option<&'a str>) -> Selection<'a> {
+        let of_parent = self.parent_id.as_deref().map(Subset::of_parent);
         Selection {
+            subsets: of_parent.into_iter().chain(self.partition.as_deref().map(Subset::of_partition)).collect(),
             state: self.state,
             since_ms: self.since_ms,
             until_ms: self.until_ms,

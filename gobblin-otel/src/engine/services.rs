@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gobblin_core::cluster::Placement;
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::{StepAttempt, TaskRecord, Usage, Workers};
+use gobblin_core::model::{Properties, StepAttempt, TaskRecord, Usage, Workers};
 use gobblin_core::settings::Settings;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::fork::Generation;
@@ -45,6 +45,8 @@ pub(crate) struct Services {
     pub diagnostics: Arc<Diagnostics>,
     pub observer: Box<dyn Observer>,
     pub inherited: Inherited,
+    /// The attributes of the resource that each run has as properties.
+    pub resource: Properties,
     pub worker_source: Option<Box<dyn WorkerSource>>,
     /// Called at the start of each run, if memory and CPU time are wanted.
     pub start_measuring: Option<fn() -> UsageReader>,
@@ -61,6 +63,7 @@ impl Services {
             diagnostics,
             observer: Box::new(observer),
             inherited: Inherited::default(),
+            resource: Properties::new(),
             worker_source: None,
             start_measuring: None,
             generation: Generation::default(),

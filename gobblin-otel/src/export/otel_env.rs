@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use gobblin_core::model::ids;
+use gobblin_core::model::{Properties, RESOURCE_PROPERTIES, ids};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
 use opentelemetry::KeyValue;
@@ -126,6 +126,14 @@ impl OtelEnv<'_> {
     #[cfg(feature = "otlp")]
     pub fn given_attribute(&self, key: &str) -> Option<String> {
         self.given_attributes().into_iter().rfind(|(given, _)| given == key).map(|(_, value)| value)
+    }
+
+    /// The attributes of the resource that each run has as properties.
+    pub fn run_properties(&self) -> Properties {
+        let is_wanted =
+            |(key, value): &(String, String)| RESOURCE_PROPERTIES.contains(&key.as_str()) && !value.is_empty();
+        let wanted = self.given_attributes().into_iter().filter(is_wanted);
+        wanted.map(|(key, value)| self.diagnostics.secrets().property(&key, &value)).collect()
     }
 
     /// What this process is. The user's attributes win, and the service is otherwise the program's name.

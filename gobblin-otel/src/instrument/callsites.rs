@@ -67,6 +67,12 @@ pub(super) fn is_of_attribute(metadata: &Metadata<'_>) -> bool {
     metadata.fields().field(ATTRIBUTE_FIELD).is_some()
 }
 
+/// The version of the package in which a job's attribute stands. It is the end of the name of a field that never has
+/// a value, so it shows in no log.
+pub(super) fn package_version(metadata: &'static Metadata<'static>) -> Option<&'static str> {
+    metadata.fields().iter().find_map(|field| field.name().strip_prefix("gobblin.package."))
+}
+
 /// `dispatch` must be the current one.
 pub(super) fn job(dispatch: &Dispatch, name: &str) -> Span {
     consult_filters(JOB, dispatch);

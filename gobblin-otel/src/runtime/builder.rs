@@ -210,6 +210,7 @@ impl Builder {
         }
         let mut services = Services::new(settings, diagnostics.clone(), wiring.observers);
         services.inherited = handover::inherited(environment, step, &diagnostics);
+        services.resource = OtelEnv { environment, diagnostics: &diagnostics }.run_properties();
         services.worker_source = wiring.worker_source;
         services.start_measuring = wiring.start_measuring;
         let engine = Engine::new(services);

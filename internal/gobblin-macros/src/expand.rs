@@ -58,6 +58,14 @@ fn returned_future(function: &mut ItemFn) -> Option<&mut ExprAsync> {
     }
 }
 
+/// For a job, the name of the field that tells its package's version. A build without Cargo may have none, and 0.0.0
+/// is what a package gets that states none.
+fn version_field(kind: Kind) -> Option<String> {
+    let version = std::env::var("CARGO_PKG_VERSION").ok()?;
+    let is_stated = !matches!(version.as_str(), "" | "0.0.0");
+    (matches!(kind, Kind::Job) && is_stated).then(|| format!("gobblin.package.{version}"))
+}
+
 /// The pieces of code that each kind of function is wrapped with.
 struct Wrapper {
     /// The variable that holds the call, and then its scope. The user's code cannot see it.
@@ -77,6 +85,7 @@ impl Wrapper {
         let unit_field = format!("gobblin.{}", kind.name());
         let identity_names = arguments.identity.iter().map(|(name, _)| name);
         let field_names = identity_names.chain(arguments.fields.iter().map(|field| &field.name));
+        let version_field = version_field(kind).into_iter();
         let identity = arguments.identity.iter().map(|(_, text)| text);
         let field_values = arguments.fields.iter().map(|field| &field.value);
         let name = match &arguments.name {
@@ -87,7 +96,7 @@ impl Wrapper {
         let join = arguments.joins_inherited.then(|| quote!(.join_inherited()));
         let call = quote! {
             ::gobblin_otel::__private::Call::new(
-                ::gobblin_otel::__attribute_callsite!(#span_name, #unit_field #(, #field_names)*),
+                ::gobblin_otel::__attribute_callsite!(#span_name, #unit_field #(, #field_names)* #(, #version_field)*),
                 #name,
             ) #(#attempt)* #(.identity(#identity))* #join
         };

@@ -42,7 +42,10 @@ fn an_empty_job_takes_few_round_trips(database: &Database) {
     database.sandbox.run(&["tasks=0"]).quiet();
     let of_pipeline = proxy.take_round_trips();
     // `exec` also asks for the run's workers.
-    database.sandbox.with_path().gobblin(&["exec", "--job", "orders", "--", "true"]).quiet();
+    let resource = "service.version=1.0,deployment.environment.name=prod";
+    let sandbox = database.sandbox.with_path().env("OTEL_RESOURCE_ATTRIBUTES", resource);
+    let sandbox = sandbox.set("job.partitions.cron", "@daily");
+    sandbox.gobblin(&["exec", "--job", "orders", "--partition", "2026-12-01", "--", "true"]).quiet();
     let of_exec = proxy.take_round_trips();
 
     println!("{of_pipeline} round trips, and {of_exec} under exec");

@@ -61,8 +61,20 @@ pub async fn stats(State(site): SiteState, parameters: Parameters) -> Reply {
 }
 
 pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
-    parameters
-        .allow_only(&["job", "label", "state", "since", "until", "where", "after", "limit", "columns", "format"])?;
+    parameters.allow_only(&[
+        "job",
+        "label",
+        "state",
+        "partition",
+        "parent",
+        "since",
+        "until",
+        "where",
+        "after",
+        "limit",
+        "columns",
+        "format",
+    ])?;
     let is_csv = wants_csv(&parameters)?;
     let mut filter = RunFilter {
         jobs: parameters.jobs()?,
@@ -70,6 +82,8 @@ pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {
         since_ms: parameters.parsed("since", filters::since)?,
         until_ms: parameters.parsed("until", filters::time)?,
         properties: parameters.properties()?,
+        partition: parameters.parsed("partition", filters::partition)?,
+        parent_id: parameters.text("parent").map(String::from),
         after: None,
         limit: parameters.limit(DEFAULT_RUNS, MAX_LISTED)?,
     };

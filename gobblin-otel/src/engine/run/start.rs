@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use gobblin_core::cluster::handover::RunContext;
-use gobblin_core::model::ids::epoch_ms;
-use gobblin_core::model::{Counts, RunRecord, TaskKey, TaskRecord, Usage, Workers};
+use gobblin_core::model::ids::{epoch_ms, parent_of};
+use gobblin_core::model::{Counts, Properties, RunRecord, TaskKey, TaskRecord, Usage, VERSION, Workers};
+use gobblin_core::settings::Job;
 use gobblin_core::support::sync::lock;
 use gobblin_core::totals::Ending;
 
@@ -92,6 +93,10 @@ pub(crate) struct RunOptions {
     /// The labels and the partition, as the program gave them.
     pub labels: Vec<(String, String)>,
     pub partition: Option<String>,
+    /// The run of this process that it starts within.
+    pub outer: Option<Arc<Run>>,
+    /// The version of the package in which the job's attribute stands.
+    pub package_version: Option<&'static str>,
 }
 
 impl Run {
@@ -102,7 +107,7 @@ impl Run {
         RunSubject { job: job_id, partition }: RunSubject,
         mut notes: Notes,
         span: Option<Arc<dyn TraceSpan>>,
-        RunOptions { joining, backfill, .. }: RunOptions,
+        RunOptions { joining, backfill, outer, package_version, .. }: RunOptions,
     ) -> Arc<Self> {
         let job = services.settings.job(&job_id.name);
         let mut properties = BTreeMap::new();
@@ -110,6 +115,9 @@ impl Run {
         if joining.is_none() {
             properties = job.properties();
             notes.expected.tasks = notes.expected.tasks.or(job.settings.required_tasks);
+        }
+        if joining.as_ref().is_none_or(|joining| joining.reason == JoinReason::SameJob) {
+            properties.append(&mut deployment(services, job, package_version));
         }
         for (key, value) in services.inherited.placement.properties() {
             properties.extend([services.diagnostics.secrets().property(key, value)]);
@@ -121,6 +129,12 @@ impl Run {
         let read_usage = services.start_measuring.map(|start_measuring| start_measuring());
         let mut record = RunRecord::start(job_id, epoch_ms(work.start_time), job.settings.clone());
         record.partition = partition;
+        if joining.is_none() {
+            record.parent_id = match outer {
+                Some(outer) => Some(outer.whole_id().into()),
+                None => services.inherited.run.as_ref().map(|context| context.run_id.as_str().into()),
+            };
+        }
         record.trace_id = work.span.as_ref().and_then(|span| span.trace_id());
         record.properties = notes.properties;
         record.progress.expected = notes.expected;
@@ -180,6 +194,12 @@ impl Run {
         self.services.observer.observe(&self.info, change);
     }
 
+    /// Its id, or for a worker that of the run which it is a part of.
+    fn whole_id(&self) -> &str {
+        let id = &self.info.start.id;
+        parent_of(id).unwrap_or(id)
+    }
+
     pub fn is_implicit(&self) -> bool {
         self.role.join_reason() == Some(JoinReason::Implicit)
     }
@@ -210,4 +230,12 @@ impl Run {
         usage.peak_memory = self.peak_memory.fetch_max(usage.peak_memory, Relaxed).max(usage.peak_memory);
         usage
     }
+}
+
+/// The properties that say which release runs where. The job's settings win over the resource, and that over the package.
+fn deployment(services: &Services, job: &Job, package_version: Option<&str>) -> Properties {
+    let mut properties = Properties::from_iter(package_version.map(|version| (VERSION.into(), version.into())));
+    properties.extend(services.resource.clone());
+    properties.retain(|key, _| !job.has_property(key));
+    properties
 }

@@ -16,7 +16,7 @@ use crate::instrument::callsites::{self, Part};
 use crate::instrument::early_job;
 use crate::instrument::handover::remote_parent;
 use crate::instrument::layer::LayerFilter;
-use crate::instrument::lookup::{engine_of, make_current};
+use crate::instrument::lookup::{engine_of, make_current, nearest_unit};
 use crate::instrument::marker::Marker;
 use crate::instrument::outcome::describe;
 use crate::instrument::render::render;
@@ -218,7 +218,8 @@ impl Plan {
                 let parent_is_current = parent_in_trace.map(opentelemetry::Context::attach);
                 let span = callsites::job(&dispatch, &name);
                 drop(parent_is_current);
-                let options = RunOptions { joining, ..options };
+                let above = span.id().and_then(|id| nearest_unit(&dispatch, &id));
+                let options = RunOptions { joining, outer: above.and_then(|unit| unit.run().cloned()), ..options };
                 start_unit(&dispatch, span, |traced| engine.start_job(&name, notes, traced, options))
             }
         }

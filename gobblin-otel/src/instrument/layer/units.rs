@@ -10,6 +10,7 @@ use tracing_subscriber::registry::{LookupSpan, SpanRef};
 use super::fields::{self, Fields};
 use super::filter::{has_our_fields, is_bare_error, is_bare_return};
 use crate::engine::{Engine, JoinReason, Joining, RunOptions, TraceSpan, Unit};
+use crate::instrument::callsites;
 use crate::instrument::marker::{Marker, with_nearest};
 use crate::instrument::panics;
 use crate::instrument::plain_span::PlainSpan;
@@ -62,7 +63,10 @@ pub(super) fn start_unit<'a, R: LookupSpan<'a>>(
         }
         let inherited = engine.services.inherited.run.as_ref().filter(|_| fields.joins_inherited);
         let joining = inherited.map(|run| Joining::new(&engine.services, run.clone(), JoinReason::Asked));
-        engine.start_job(job, notes, trace_span, RunOptions { joining, ..*options.unwrap_or_default() })
+        let outer = with_nearest(span.parent(), |unit| unit.run().cloned()).flatten();
+        let package_version = callsites::package_version(span.metadata());
+        let options = RunOptions { joining, outer, package_version, ..*options.unwrap_or_default() };
+        engine.start_job(job, notes, trace_span, options)
     } else if let Some(stage) = &fields.stage {
         if fields.task.is_some() {
             warn_of_both("stage", "task");

@@ -78,6 +78,9 @@ pub struct JobSettings {
     /// `job.backfill`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub backfill: bool,
+    /// `job.partitions.cron`. It is empty where that is withdrawn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions_cron: Option<String>,
     /// `metrics.enabled`.
     pub metrics: bool,
     /// `metrics.report.interval`.

@@ -42,7 +42,7 @@ pub use self::labels::{Labels, MAX_LABEL_VALUE_LEN, MAX_LABELS, label_list, pars
 pub use self::log::{Level, LogBatch, LogLimits, LogLine, LogThreshold};
 pub use self::logged::{Kept, Logged};
 pub use self::progress::Progress;
-pub use self::run::{Alarm, Evidence, RunRecord};
+pub use self::run::{Alarm, Evidence, RESOURCE_PROPERTIES, RunRecord, VERSION};
 pub use self::span::EncodedSpan;
 pub use self::stage::{MAX_STAGES, StageRecord};
 pub use self::state::{ParseStateError, State};

@@ -16,6 +16,10 @@ use super::workers::{Finished, Sharing, Worker};
 use crate::support::text;
 
 const TRACKING_URL: &str = "job.tracking.url";
+pub const VERSION: &str = "service.version";
+const ENVIRONMENT: &str = "deployment.environment.name";
+/// The attributes of the resource that are properties of each run.
+pub const RESOURCE_PROPERTIES: [&str; 3] = [VERSION, ENVIRONMENT, "vcs.ref.head.revision"];
 
 /// What is wrong with a running job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +66,8 @@ pub struct RunRecord {
     pub job: JobId,
     /// The piece of data that it is for, most often a date.
     pub partition: Option<Arc<str>>,
+    /// The id of the run that started it.
+    pub parent_id: Option<Arc<str>>,
     /// Where it stands.
     pub state: State,
     /// The start, in epoch milliseconds.
@@ -109,6 +115,7 @@ impl RunRecord {
             id: crate::model::ids::run_id(&job, start_ms).into(),
             job,
             partition: None,
+            parent_id: None,
             state: State::Running,
             start_ms,
             error: None,
@@ -208,7 +215,7 @@ impl RunRecord {
 
     /// Keeps only so many properties, and so many bytes of each and of each warning.
     pub fn shorten(&mut self, properties: usize, bytes: usize) {
-        let link = self.properties.remove_entry(TRACKING_URL);
+        let kept = [TRACKING_URL, VERSION, ENVIRONMENT].map(|key| self.properties.remove_entry(key));
         let omitted = self.properties.len().saturating_sub(properties);
         self.properties = std::mem::take(&mut self.properties).into_iter().take(properties).collect();
         if omitted > 0 {
@@ -217,12 +224,22 @@ impl RunRecord {
         for text in self.properties.values_mut().chain(self.warnings.iter_mut().map(|logged| &mut logged.message)) {
             *text = text::clip(text, bytes).into_owned();
         }
-        self.properties.extend(link);
+        self.properties.extend(kept.into_iter().flatten());
     }
 
     /// `job.tracking.url`.
     pub fn tracking_url(&self) -> Option<&str> {
         self.properties.get(TRACKING_URL).map(String::as_str)
+    }
+
+    /// `service.version`.
+    pub fn version(&self) -> Option<&str> {
+        self.properties.get(VERSION).map(String::as_str)
+    }
+
+    /// `deployment.environment.name`.
+    pub fn environment(&self) -> Option<&str> {
+        self.properties.get(ENVIRONMENT).map(String::as_str)
     }
 
     /// The outcome in one sentence.

@@ -27,6 +27,8 @@ struct StoredRecord<'a> {
     labels: Labels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     partition: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parent_id: Option<Arc<str>>,
     state: State,
     start_ms: i64,
     error: Cow<'a, Option<String>>,
@@ -62,6 +64,7 @@ impl Serialize for RunRecord {
             id,
             job,
             partition,
+            parent_id,
             state,
             start_ms,
             error,
@@ -87,6 +90,7 @@ impl Serialize for RunRecord {
             name: Cow::Borrowed(&job.name),
             labels: job.labels.clone(),
             partition: partition.clone(),
+            parent_id: parent_id.clone(),
             state: *state,
             start_ms: *start_ms,
             error: Cow::Borrowed(error),
@@ -118,6 +122,7 @@ impl<'de> Deserialize<'de> for RunRecord {
             id: stored.id.into_owned(),
             job: JobId::new(stored.name.into_owned(), stored.labels),
             partition: stored.partition,
+            parent_id: stored.parent_id,
             state: stored.state,
             start_ms: stored.start_ms,
             error: stored.error.into_owned(),

@@ -38,6 +38,10 @@ impl Job {
         properties
     }
 
+    pub fn has_property(&self, key: &str) -> bool {
+        self.own_properties.contains_key(key) || self.general_properties.contains_key(key)
+    }
+
     /// Reads the settings for jobs that have none of their own.
     pub(super) fn read_general(values: &mut Values, features: Features, secrets: &Secrets) -> Self {
         Self {
@@ -118,6 +122,7 @@ impl JobSettings {
             required_tasks: values.get("job.required.tasks", values::whole),
             records_from: values.text("job.records.from"),
             backfill: values.is_on("job.backfill"),
+            partitions_cron: read_partitions_cron(values, features),
             metrics,
             report_interval: values.get("metrics.report.interval", milliseconds_or_interval).unwrap_or_default(),
             logs: read_logs(values, metrics, features),
@@ -177,6 +182,12 @@ impl JobSettings {
             }
         }
     }
+}
+
+fn read_partitions_cron(values: &mut Values, features: Features) -> Option<String> {
+    const KEY: &str = "job.partitions.cron";
+    let is_withdrawn = values.entry(KEY).is_none() && !values.index.keys_under(values.section, KEY).is_empty();
+    if is_withdrawn { Some(String::new()) } else { values.get(KEY, features.check_cron) }
 }
 
 fn history_is_on(values: &mut Values, features: Features) -> bool {

@@ -46,6 +46,7 @@ pub const KEYS: &[Key] = &[
     job("job.required.tasks", ""),
     job("job.records.from", ""),
     job("job.backfill", "false"),
+    job("job.partitions.cron", ""),
     job(LABELS, ""),
     job("job.group", ""),
     job("job.description", ""),

@@ -85,7 +85,10 @@ impl Sources {
 
     /// An empty variable overrides nothing, but withdraws a stored rule that nothing else sets.
     fn withdrawals(&self) -> impl Iterator<Item = Entry> {
-        let is_rule = |name: &&str| name.starts_with("GOBBLIN_ALERT_") && !name.starts_with("GOBBLIN_ALERT_CHANNEL_");
+        let is_rule = |name: &&str| {
+            (name.starts_with("GOBBLIN_ALERT_") && !name.starts_with("GOBBLIN_ALERT_CHANNEL_"))
+                || *name == "GOBBLIN_JOB_PARTITIONS_CRON"
+        };
         let empty = self.environment.names().filter(is_rule).filter(|name| self.environment.get(name).is_none());
         empty.filter_map(|name| Some(Entry::new(&keys::of_variable(name)?, "", Origin::Variable(name.to_owned()))))
     }

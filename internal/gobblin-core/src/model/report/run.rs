@@ -56,6 +56,11 @@ impl Report {
         self.run.partition.as_deref()
     }
 
+    /// The id of the run that started this one, if another did.
+    pub fn parent_job_id(&self) -> Option<&str> {
+        self.run.parent_id.as_deref()
+    }
+
     /// The run's id, `job_<name>_<number>`.
     pub fn job_id(&self) -> &str {
         &self.run.id
@@ -305,6 +310,7 @@ impl Serialize for Report {
         map.serialize_entry("labels", &run.job.labels)?;
         map.serialize_entry("partition", &run.partition)?;
         map.serialize_entry("checkpoint", &self.checkpoint())?;
+        map.serialize_entry("parent job id", &run.parent_id)?;
         map.end()
     }
 }
