@@ -368,7 +368,8 @@ impl Dispatcher {
         let mut is_contended = false;
         for row in rows {
             let Some(job) = jobs.get(&row.job) else { continue };
-            let Some(current) = job.waiting(row.number).filter(|current| current.id == row.id) else { continue };
+            let is_same = |current: &&Delivery| current.id == row.id && current.is_due(job.now_ms);
+            let Some(current) = job.waiting(row.number).filter(is_same) else { continue };
             if job.claim_on(&row.channel).is_some_and(|claim| claim.holder == self.sender.id) {
                 claimed.push(Delivery { attempts: current.attempts.clone(), ..row.clone() });
             } else {

@@ -25,6 +25,11 @@ fn latest_arrival_ms(heard: &Heard) -> i64 {
     heard.ended_ms.saturating_add(if heard.began_ms.is_none() { MAX_TRANSIT_MS } else { 0 })
 }
 
+fn rewind(heard: &mut Heard, now_ms: i64) {
+    heard.began_ms = heard.began_ms.min(Some(now_ms));
+    heard.ended_ms = heard.ended_ms.min(now_ms);
+}
+
 impl ChannelState {
     /// Whether a message on one takes the place of a message on the other.
     pub fn is_same_subject(&self, a: &Subject, b: &Subject) -> bool {
@@ -54,13 +59,15 @@ impl ChannelState {
         }
     }
 
+    /// Moves back the times that a wrong clock has put in the future, as they would outdate all that follows.
+    pub fn rewind_heard(&mut self, now_ms: i64) {
+        self.heard.iter_mut().for_each(|heard| rewind(heard, now_ms));
+    }
+
     pub fn hear(&mut self, mut new: Heard, now_ms: i64) {
+        self.rewind_heard(now_ms);
+        rewind(&mut new, now_ms);
         let mut all = std::mem::take(&mut self.heard);
-        // A time from a wrong clock would outdate all that follows.
-        for heard in all.iter_mut().chain([&mut new]) {
-            heard.began_ms = heard.began_ms.min(Some(now_ms));
-            heard.ended_ms = heard.ended_ms.min(now_ms);
-        }
         self.add(&mut all, new);
         all.sort_by_key(|heard| heard.ended_ms);
         all.drain(..all.len().saturating_sub(MAX_HEARD));

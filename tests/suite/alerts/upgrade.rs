@@ -75,8 +75,10 @@ fn an_upgrade_neither_repeats_nor_drops_an_alert(database: &Database) {
     checker.gobblin(&["check"]).code(1);
     assert_eq!(pager.titles(), NONE);
     assert_eq!(chat.titles(), ["unsent failed", "unsent has succeeded again"]);
-    // The release mailed nothing on a rule from a section of `check`.
-    assert_eq!(mail.take(), ["oncall@example.com: alert: job checked", "busy@example.com: alert: job unsent"]);
+    // The release mailed nothing on a rule from a section of `check`. An alert that it deferred comes after its
+    // recovery, so whoever gets that late gets the recovery once more.
+    let late = ["busy@example.com: alert: job unsent", "busy@example.com: recovery: job unsent"];
+    assert_eq!(mail.take(), [&["oncall@example.com: alert: job checked"][..], &late].concat());
     checker.gobblin(&["check"]).code(0);
     let open = each(&sandbox.query(&["alerts"])["open"], &["job name", "name", "failures"]);
     let expected = [

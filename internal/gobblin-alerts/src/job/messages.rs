@@ -1,5 +1,6 @@
 //! Queues the messages that bring each channel up to date with a job's alerts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::rows::{JobAlerts, Storage};
 use crate::alert::{Alert, Kind, Reason};
 use crate::baseline::Figures;
 use crate::channel::{ChannelState, Told};
-use crate::delivery::{Attempts, Class, Delivery, Owed, Status, Subject};
+use crate::delivery::{Attempts, Class, Delivery, MailReceipt, Owed, Status, Subject};
 use crate::heard::LastWord;
 use crate::notice::{Envelope, Notice, PagerKey, Topic, shortened, shortened_task};
 
@@ -387,9 +388,8 @@ impl Plan<'_> {
     }
 
     fn queue_recovery(&mut self, id: u64, alerts: Vec<Alert>, key: PagerKey) {
-        let last_word =
-            self.channel.last_word(&Subject::of(&alerts[0], key), &self.subscriber.name, &self.job.deliveries);
-        if !self.subscriber.recoveries || (self.subscriber.alerts && last_word == LastWord::Recovery) {
+        let subject = Subject::of(&alerts[0], key);
+        if !self.subscriber.recoveries || self.has_recovery(&subject, &self.job.deliveries) {
             return;
         }
         let evidence = alerts[0].resolution.as_ref().and_then(|resolution| resolution.run_id.clone());
@@ -399,9 +399,36 @@ impl Plan<'_> {
         } else {
             evidence
         };
+        let mail = self.recipients_without_recovery(&subject);
         self.channel.remember(id);
         self.queue(id, Topic::Recovery(alerts), key, run_id);
+        if let Some(row) = self.job.deliveries.last_mut() {
+            row.attempts.mail = mail;
+        }
         self.has_news = true;
+    }
+
+    fn has_recovery(&self, subject: &Subject, rows: &[Delivery]) -> bool {
+        self.subscriber.alerts && self.channel.last_word(subject, &self.subscriber.name, rows) == LastWord::Recovery
+    }
+
+    /// Those for whom an alert still waits, if all others have had both that and its recovery.
+    fn recipients_without_recovery(&self, subject: &Subject) -> Option<MailReceipt> {
+        let is_partly_sent = |row: &&Delivery| {
+            let is_alert = row.class == Class::Alert && row.status == Status::Waiting;
+            is_alert && row.attempts.mail.is_some() && row.has_reached_someone() && self.channel.is_about(row, subject)
+        };
+        let mut deferred = BTreeSet::new();
+        for receipt in self.job.deliveries.iter().filter(is_partly_sent).filter_map(|row| row.attempts.mail.as_ref()) {
+            deferred.extend(receipt.deferred.iter().cloned());
+        }
+        if deferred.is_empty() {
+            return None;
+        }
+        let others = Vec::from_iter(self.job.deliveries.iter().filter(|row| !is_partly_sent(row)).cloned());
+        let receipt =
+            MailReceipt { has_reached_someone: true, deferred: Vec::from_iter(deferred), ..MailReceipt::default() };
+        self.has_recovery(subject, &others).then_some(receipt)
     }
 
     fn remind(&mut self, may_tell: bool) {

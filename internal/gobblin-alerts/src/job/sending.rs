@@ -41,16 +41,17 @@ impl JobAlerts {
         self.deliveries.iter().find(|delivery| delivery.number == number && delivery.status == Status::Waiting)
     }
 
-    /// Gives `sender` the right to send `delivery`, if that still waits, and nobody but a `dead` sender has the right.
+    /// Gives `sender` the right to send `delivery`, if that is still due, and nobody but a `dead` sender has the right.
     pub fn claim(&mut self, delivery: &Delivery, sender: u64, dead: Option<u64>) {
         let is_held = self
             .standing_claim(&delivery.channel)
             .is_some_and(|claim| claim.holder != sender && Some(claim.holder) != dead);
-        let is_same = |row: &&mut Delivery| {
-            row.number == delivery.number && row.id == delivery.id && row.status == Status::Waiting
-        };
+        // Since it was read, it may have gone and become a repeat that is not due.
+        let is_same =
+            |row: &&mut Delivery| (row.number, row.id) == (delivery.number, delivery.id) && row.is_due(self.now_ms);
         let Some(row) = self.deliveries.iter_mut().find(is_same).filter(|_| !is_held) else { return };
         let channel = self.state.channels.entry(delivery.channel.clone()).or_default();
+        channel.rewind_heard(self.now_ms);
         // An earlier holder has died or fallen silent, perhaps after sending it.
         if row.attempts.claimed_ms.replace(self.now_ms).is_some()
             && let Some(heard) = Heard::of(row, None, self.now_ms)

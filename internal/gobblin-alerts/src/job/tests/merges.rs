@@ -192,3 +192,16 @@ fn marks_keep_a_recovery_that_has_not_gone_and_the_success_behind_it() {
     let stored = Story::of(&[named(Run(failed(0)), 0)]).sent_at(1).with_marks_of(&full.sent_at(4));
     assert_eq!((stored.alerts(), stored.all_told()), ("failure:Succeeded".into(), [""; 3].map(String::from)));
 }
+
+#[test]
+fn a_row_that_has_become_a_repeat_since_it_was_read_waits_for_its_time() {
+    let mut story = Story::of(&[Run(failed(0))]);
+    story.settle("chat", &Outcome::Unanswered("no answer".into()));
+    let mut story = story.then(&[Run(run(State::Committed, 1, 1))]);
+    let recovery = story.settle("chat", &Outcome::Sent).remove(1);
+    story.job.claim(&recovery, 2, None);
+    assert_eq!((story.job.claim_on("chat"), &*story.told("chat")), (None, "-failure"));
+    story.job.now_ms = at(2);
+    story.job.claim(&recovery, 2, None);
+    assert!(story.job.claim_on("chat").is_some());
+}
