@@ -46,7 +46,7 @@ enum Command {
     Logs(logs::Options),
     /// What differs from the last good run, or from another
     Diff(diff::Options),
-    /// Successes, usual durations and records, and the tasks that fail most
+    /// Successes, missed starts, deadlines and recoveries, the worst job first
     Stats(stats::Options),
     /// The open alerts, and what each channel has yet to take
     Alerts(alerts::Options),

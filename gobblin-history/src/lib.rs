@@ -33,4 +33,5 @@ pub use self::query::task_scan::TaskOutcome;
 pub use self::query::task_search::{FoundTasks, TaskQuery, TaskSort, TaskState};
 pub use self::query::task_trends::{MAX_TASKS_IN_GRID, TaskGrid, TaskTrend};
 pub use self::query::timeline::{Bar, Timeline};
+pub use self::query::timeliness::Deadlines;
 pub use self::query::totals::JobTotals;

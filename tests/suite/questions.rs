@@ -11,6 +11,7 @@ use crate::web::serve;
 on_each_database!(
     diff_says_what_has_changed_since_the_last_good_run,
     stats_and_the_sql_recipes_add_up_a_span_of_time,
+    stats_count_missed_starts_and_recoveries_but_no_pruned_run,
     runs_are_picked_by_properties_exactly,
     tasks_are_searched_filtered_and_sorted,
     totals_outlast_pruning_and_count_each_run_once,
@@ -114,6 +115,30 @@ fn stats_and_the_sql_recipes_add_up_a_span_of_time(database: &Database) {
     assert_eq!(answers[1], ["orders|3|66", "other|1|10"]);
     assert_eq!((answers.len(), answers[2].len()), (3, 4));
     assert_has(&answers[2][0], "|part-1|disk full");
+}
+
+fn stats_count_missed_starts_and_recoveries_but_no_pruned_run(database: &Database) {
+    const DAY: u64 = 86_400_000;
+    let sandbox = database.sandbox.set("alert.expected.every", "1d");
+    sandbox.run(&["fail=1"]).quiet();
+    database.let_time_pass(3 * DAY);
+    sandbox.run(&[]).quiet();
+    database.let_time_pass(2 * DAY);
+    sandbox.set("job.backfill", "true").run(&[]).quiet();
+    let figures = |span: &[&str]| {
+        each(
+            &sandbox.query(&[&["stats"], span].concat())["jobs"],
+            &["runs", "missed starts", "success share", "recoveries"],
+        )
+    };
+    assert_eq!(figures(&[]), ["2|3|0.2|1"]);
+    assert_eq!([figures(&["--since", "84h", "--until", "60h"]), figures(&["--since", "36h"])], [["0|1|0.0|0"]; 2]);
+    let recovery = sandbox.query(&["stats"])["total"]["time to recover"]["median"].as_u64().unwrap();
+    assert_eq!(recovery / DAY, 3);
+
+    sandbox.run(&[]).quiet();
+    assert_eq!(sandbox.query(&["prune", "--older-than", "1d"])["runs"], 2);
+    assert_eq!(figures(&[]), ["1|1|0.5|0"]);
 }
 
 fn runs_are_picked_by_properties_exactly(database: &Database) {

@@ -298,7 +298,7 @@ impl Attention {
         let Survey { jobs, last_check, now_ms } = store.survey(&context.settings, only)?;
         let needs_check = jobs.iter().any(|job| job.alerts.needs_check());
         let mut statuses = BTreeMap::new();
-        for SurveyedJob { alerts, is_running } in jobs {
+        for SurveyedJob { alerts, is_running, .. } in jobs {
             statuses.insert(alerts.name.clone(), JobStatus::new(alerts, is_running));
         }
         for local in context.local_alerts().jobs().into_iter().filter(|job| only.matches(&job.name)) {

@@ -5,6 +5,7 @@ use gobblin_history::{FoundTasks, RunRef, Store, TaskQuery, TaskSort, TaskState}
 
 use super::parameters::Parameters;
 use super::problem::Problem;
+use super::widgets;
 use crate::present::search::Search;
 
 pub const FILTERS: [&str; 5] = ["q", "state", "stage", "host", "cause"];
@@ -59,9 +60,7 @@ impl TaskSearch {
             host: parameters.name("host"),
             cause: parameters.parsed("cause", cause)?,
             sort,
-            is_descending: parameters
-                .choice("order", &[("asc", false), ("desc", true)])?
-                .unwrap_or(starts_descending(sort)),
+            is_descending: parameters.choice("order", &widgets::ORDERS)?.unwrap_or(starts_descending(sort)),
         })
     }
 

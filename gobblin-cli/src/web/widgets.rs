@@ -14,6 +14,9 @@ use crate::present::display;
 /// A phrase that is no longer than this fits the narrowest column of prose.
 const MAX_UNBROKEN_LEN: usize = 30;
 
+/// The values of `order`, and whether each descends.
+pub const ORDERS: [(&str, bool); 2] = [("asc", false), ("desc", true)];
+
 /// An id by which a refresh knows a row again, wherever that has moved.
 pub fn row_id(kind: &str, name: &str) -> String {
     format!("{kind}-{:x}", text::fingerprint(name))
@@ -182,6 +185,19 @@ pub fn label_filter(path: &str, parameters: &Parameters, shown: &Parameters) -> 
             }
         }
     })
+}
+
+/// Asks for the dates of a span of time, and passes the other `parameters` on.
+pub fn date_form(action: &str, parameters: &Parameters, button: &str) -> Markup {
+    let date = |key| parameters.text(key).filter(|text| text.parse::<jiff::civil::Date>().is_ok());
+    html! {
+        form.controls action=(action) autocomplete="off" {
+            (hidden_fields(&parameters.without(&["since", "until", "page", "after"])))
+            label { "From " input #field-since type="date" name="since" value=[date("since")]; }
+            label { "Before " input #field-until type="date" name="until" value=[date("until")]; }
+            button { (button) }
+        }
+    }
 }
 
 /// A list to choose from, whose first entry is `any`. What has been chosen is always in it.

@@ -233,6 +233,15 @@ impl Pruner {
             let left = jobs::run_count - removed.clone().count().single_value();
             defer!(db, diesel::update(jobs::table.find(self.job_key)).set(jobs::run_count.eq(left)))?;
             defer!(db, diesel::delete(removed))?;
+            // A run from a wrong clock may have a start in the future.
+            let starts_ms = finished.iter().filter(|run| removed_keys.contains(&run.key)).map(|run| run.start_ms);
+            let latest_ms = starts_ms.max().map_or(self.cutoff_ms, |start_ms| start_ms.min(self.cutoff_ms));
+            let is_earlier = jobs::pruned_start_ms.is_null().or(jobs::pruned_start_ms.lt(latest_ms));
+            defer!(
+                db,
+                diesel::update(jobs::table.find(self.job_key).filter(is_earlier))
+                    .set(jobs::pruned_start_ms.eq(latest_ms))
+            )?;
             summaries::renew(db, self.job_key)?;
         }
         Ok(())

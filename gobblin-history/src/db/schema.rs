@@ -17,6 +17,7 @@ diesel::table! {
         environment -> Nullable<Text>,
         earlier_environment -> Nullable<Text>,
         environment_changed_ms -> Nullable<BigInt>,
+        pruned_start_ms -> Nullable<BigInt>,
     }
 }
 

@@ -20,4 +20,5 @@ pub(crate) mod task_search;
 pub(crate) mod task_trends;
 pub(crate) mod tasks;
 pub(crate) mod timeline;
+pub(crate) mod timeliness;
 pub(crate) mod totals;

@@ -1,15 +1,19 @@
 //! What the runs of a span of time add up to. Backfills are left out.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 
 use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Bool, Nullable, Text};
 use gobblin_core::model::{JobFilter, JobId};
+use gobblin_core::settings::Settings;
 use gobblin_core::support::statistics::{median, percentile};
 
+use super::alerts::survey::survey;
 use super::job_ids::{job_ids, job_keys, keys_sql};
 use super::listing::backfill_sql;
+use super::timeliness::{self, Deadlines};
 use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, read_job_id, unsigned};
 use crate::db::schema::{runs, tasks};
@@ -33,7 +37,7 @@ pub struct Spread {
 
 impl Spread {
     /// `None` if there are no figures.
-    fn of(figures: &[u64]) -> Option<Self> {
+    pub fn of(figures: &[u64]) -> Option<Self> {
         Some(Self { median: median(figures.iter().copied())?, p95: percentile(figures.iter().copied(), 95)? })
     }
 }
@@ -54,6 +58,11 @@ pub struct JobStats {
     pub duration_ms: Option<Spread>,
     /// Their records.
     pub records: Option<Spread>,
+    /// The expected starts that no run has made, if it has a schedule.
+    pub missed_starts: Option<u64>,
+    pub deadlines: Option<Deadlines>,
+    /// The milliseconds from each failure to the commit that made it good.
+    pub recoveries_ms: Vec<u64>,
 }
 
 impl JobStats {
@@ -62,15 +71,15 @@ impl JobStats {
         self.committed + self.failed + self.cancelled + self.running
     }
 
-    /// The share of those that have ended which committed, from 0 to 1.
+    /// The share that committed, from 0 to 1, of the runs that have ended and the starts that were missed.
     pub fn success_share(&self) -> Option<f64> {
-        let ended = self.runs() - self.running;
+        let ended = self.runs() - self.running + self.missed_starts.unwrap_or(0);
         (ended > 0).then(|| self.committed as f64 / ended as f64)
     }
 
     /// Reads what [`figures_sql`] gives for each of a job's runs.
-    fn from_figures(job: JobId, runs: impl Iterator<Item = [i64; 2]>) -> Self {
-        let mut stats = Self { job, ..Self::default() };
+    fn from_figures(runs: impl Iterator<Item = [i64; 2]>) -> Self {
+        let mut stats = Self::default();
         let (mut durations, mut records) = (Vec::new(), Vec::new());
         for [duration_or_state, count] in runs {
             match duration_or_state {
@@ -137,21 +146,47 @@ struct OneRun {
     records: i64,
 }
 
-fn job_stats(db: &mut Db, jobs: &JobFilter, since_ms: i64, until_ms: i64) -> Result<Vec<JobStats>> {
-    let now = db.request_now()?;
+fn job_stats(db: &mut Db, settings: &Settings, jobs: &JobFilter, span: &Range<i64>) -> Result<Vec<JobStats>> {
+    let survey = survey(db, settings, jobs)?;
     let mut ids = match jobs.only() {
         Some(job) => [(job_key(job), job.clone())].into(),
         None => job_ids(db, jobs)?,
     };
-    let figure = figures_sql(db.row(now)?);
+    // A job that has never run may have missed its starts.
+    ids.extend(survey.jobs.iter().map(|job| (job.key, job.alerts.name.clone())));
     let keys = (*jobs != JobFilter::All).then(|| Vec::from_iter(ids.keys().copied()));
-    let is_wanted = keys_sql("j.job_key", keys.as_deref());
+    let mut of_runs = stats_of_runs(db, keys.as_deref(), span, survey.now_ms)?;
+    let missed_starts = timeliness::missed_starts(db, &survey, span)?;
+    let deadlines = timeliness::deadlines(db, keys.as_deref(), &survey, span)?;
+    let mut recoveries = timeliness::recoveries(db, keys.as_deref(), span)?;
+    let mut stats = Vec::new();
+    for (key, job) in ids {
+        stats.push(JobStats {
+            job,
+            missed_starts: missed_starts.get(&key).copied(),
+            deadlines: deadlines.get(&key).copied(),
+            recoveries_ms: recoveries.remove(&key).unwrap_or_default(),
+            ..of_runs.remove(&key).unwrap_or_default()
+        });
+    }
+    stats.retain(|job| {
+        job.runs() > 0 || job.missed_starts > Some(0) || job.deadlines.is_some() || !job.recoveries_ms.is_empty()
+    });
+    stats.sort_unstable_by(|a, b| a.job.cmp(&b.job));
+    Ok(stats)
+}
+
+/// What the runs themselves say, by their jobs' keys.
+fn stats_of_runs(db: &mut Db, keys: Option<&[i64]>, span: &Range<i64>, now_ms: i64) -> Result<BTreeMap<i64, JobStats>> {
+    let Range { start: since_ms, end: until_ms } = span;
+    let figure = figures_sql(now_ms);
+    let is_wanted = keys_sql("j.job_key", keys);
     let mut is_counted = format!("r.job_key = j.job_key AND r.start_ms >= {since_ms} AND r.start_ms < {until_ms}");
     // The index on a job's runs has all that is needed but this.
     if db.number("COUNT(*)", "FROM gobblin_otel_runs WHERE backfill IS NOT NULL")? > 0 {
         is_counted += " AND r.run_key NOT IN (SELECT run_key FROM gobblin_otel_runs WHERE backfill IS NOT NULL)";
     }
-    let mut stats = Vec::new();
+    let mut stats = BTreeMap::new();
     if db.dialect() == Dialect::Sqlite {
         // One row for each job takes half the time of one for each run. MySQL would cut such a text short.
         let sql = format!(
@@ -159,9 +194,12 @@ fn job_stats(db: &mut Db, jobs: &JobFilter, since_ms: i64, until_ms: i64) -> Res
              WHERE {is_counted}) AS figures FROM gobblin_otel_jobs j WHERE {is_wanted}"
         );
         for PackedRuns { job_key, figures } in run!(db, diesel::sql_query(&sql) => load::<PackedRuns>)? {
-            let (Some(job), Some(figures)) = (ids.remove(&job_key), figures) else { continue };
+            let Some(figures) = figures else { continue };
             let mut numbers = figures.split(' ').map(|number| number.parse().unwrap_or(0));
-            stats.push(JobStats::from_figures(job, std::iter::from_fn(|| Some([numbers.next()?, numbers.next()?]))));
+            stats.insert(
+                job_key,
+                JobStats::from_figures(std::iter::from_fn(|| Some([numbers.next()?, numbers.next()?]))),
+            );
         }
     } else {
         let sql = format!(
@@ -173,11 +211,8 @@ fn job_stats(db: &mut Db, jobs: &JobFilter, since_ms: i64, until_ms: i64) -> Res
         for run in db.rows(rows)? {
             of_jobs.entry(run.job_key).or_default().push([run.figure, run.records]);
         }
-        for (key, job) in ids {
-            stats.extend(of_jobs.remove(&key).map(|runs| JobStats::from_figures(job, runs.into_iter())));
-        }
+        stats.extend(of_jobs.into_iter().map(|(key, runs)| (key, JobStats::from_figures(runs.into_iter()))));
     }
-    stats.sort_unstable_by(|a, b| a.job.cmp(&b.job));
     Ok(stats)
 }
 
@@ -243,9 +278,15 @@ fn troubled_tasks(db: &mut Db, jobs: &JobFilter, since_ms: i64, until_ms: i64, l
 }
 
 impl Store {
-    /// The figures of each of `jobs`, in order, over the runs that started within these times.
-    pub fn job_stats(&mut self, jobs: &JobFilter, since_ms: i64, until_ms: i64) -> Result<Vec<JobStats>, HistoryError> {
-        self.call(|db| job_stats(db, jobs, since_ms, until_ms))
+    /// The figures of each of `jobs` that has any within these times, in order. For `settings`, see [`Self::survey`].
+    pub fn job_stats(
+        &mut self,
+        settings: &Settings,
+        jobs: &JobFilter,
+        since_ms: i64,
+        until_ms: i64,
+    ) -> Result<Vec<JobStats>, HistoryError> {
+        self.call(|db| job_stats(db, settings, jobs, &(since_ms..until_ms)))
     }
 
     /// The `limit` tasks of those runs that failed or were retried most.

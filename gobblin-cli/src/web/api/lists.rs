@@ -16,7 +16,7 @@ use crate::present::{csv, filters, jobs};
 use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
 use crate::web::site::{Queue, SiteState, cursor, require_job};
-use crate::web::streaming;
+use crate::web::{stats as stats_page, streaming};
 
 const DEFAULT_RUNS: u32 = 20;
 
@@ -56,8 +56,13 @@ pub async fn alerts(State(site): SiteState, parameters: Parameters) -> Reply {
 }
 
 pub async fn stats(State(site): SiteState, parameters: Parameters) -> Reply {
-    parameters.allow_only(&["job", "label", "since", "until"])?;
-    site.read(Queue::Queries, move |_, store| json(&crate::web::stats::read(store, &parameters)?)).await
+    parameters.allow_only(&[&stats_page::FILTERS[..], &["format"]].concat())?;
+    let is_csv = wants_csv(&parameters)?;
+    site.read(Queue::Queries, move |site, store| {
+        let stats = stats_page::read(site, store, &parameters)?;
+        if is_csv { Ok(csv_file("stats", stats.to_csv().map_err(Problem::internal)?)) } else { json(&stats) }
+    })
+    .await
 }
 
 pub async fn runs(State(site): SiteState, parameters: Parameters) -> Reply {

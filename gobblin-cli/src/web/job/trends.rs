@@ -78,7 +78,6 @@ pub fn render(
     };
     let path = urls.to("/job");
     let others = parameters.without(&["since", "until", "page", "after"]);
-    let date = |key| parameters.text(key).filter(|text| text.parse::<jiff::civil::Date>().is_ok());
     Ok(html! {
         section #trends {
             h2 { "Over time" }
@@ -87,12 +86,7 @@ pub fn render(
                     @let is_current = parameters.text("since").unwrap_or_default() == span && until_ms.is_none();
                     (widgets::choice(&format!("{path}{}#trends", others.with("since", span)), is_current, label))
                 } }
-                form.controls action={ (path) "#trends" } autocomplete="off" {
-                    (widgets::hidden_fields(&others))
-                    label { "From " input #field-since type="date" name="since" value=[date("since")]; }
-                    label { "Before " input #field-until type="date" name="until" value=[date("until")]; }
-                    button { "Chart" }
-                }
+                (widgets::date_form(&format!("{path}#trends"), parameters, "Chart"))
             }
             @if runs.is_empty() { p.notice { "No run started in this time." } } @else {
                 div.charts {

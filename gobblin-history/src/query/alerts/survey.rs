@@ -34,6 +34,7 @@ pub struct Survey {
 
 #[derive(Debug)]
 pub struct SurveyedJob {
+    pub(crate) key: i64,
     pub alerts: JobAlerts,
     pub is_running: bool,
 }
@@ -143,7 +144,7 @@ fn preview_schedule(job: &mut JobAlerts, settings: &Settings) {
     }
 }
 
-fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Result<Survey> {
+pub(crate) fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Result<Survey> {
     let only = filter.only();
     let mut sections = SectionJobs::default();
     if only.is_none() {
@@ -156,7 +157,8 @@ fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Result<Survey
         sections = SectionJobs::read(db, settings, has_schedule)?;
         // A pattern holds for jobs that have run, and makes nobody wait for any name that it matches.
         if !sections.covered.contains(only) && jobs.values().all(|(_, job)| !job.is_watched()) {
-            let jobs = jobs.into_values().map(|(_, alerts)| SurveyedJob { alerts, is_running: false }).collect();
+            let jobs =
+                jobs.into_iter().map(|(key, (_, alerts))| SurveyedJob { key, alerts, is_running: false }).collect();
             return Ok(Survey { jobs, last_check, now_ms });
         }
     }
@@ -178,7 +180,7 @@ fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Result<Survey
         }
         job.pass_time(&running);
         job.name = shown_name;
-        survey.jobs.push(SurveyedJob { alerts: job, is_running: !running.is_empty() });
+        survey.jobs.push(SurveyedJob { key, alerts: job, is_running: !running.is_empty() });
     }
     Ok(survey)
 }
@@ -191,7 +193,7 @@ fn without_history(settings: &Settings, filter: &JobFilter) -> Survey {
         if filter.matches(&job) {
             let mut alerts = JobAlerts::new(job, Storage::History, now_ms);
             preview_schedule(&mut alerts, settings);
-            jobs.push(SurveyedJob { alerts, is_running: false });
+            jobs.push(SurveyedJob { key: job_key(&alerts.name), alerts, is_running: false });
         }
     }
     Survey { jobs, last_check: None, now_ms }

@@ -126,6 +126,11 @@ impl JobAlerts {
         Some((expected, held.since_ms.max(self.state.excused_until_ms.unwrap_or(i64::MIN))))
     }
 
+    /// The schedule, if it can be read, and the time from which it holds. Resolving an alert undoes no missed start.
+    pub fn held_schedule(&self) -> Option<(Expected, i64)> {
+        Some((self.schedule()?.0.ok()?, self.state.rules.schedule.as_ref()?.since_ms))
+    }
+
     /// When the next run should start, or should have.
     pub fn next_expected_ms(&self) -> Option<i64> {
         let (expected, from_ms) = self.schedule()?;

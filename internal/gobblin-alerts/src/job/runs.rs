@@ -73,6 +73,10 @@ impl JobAlerts {
         self.rewind(self.now_ms.min(times.start_ms) - 1);
         if self.state.retired_after_ms.take_if(|last_ms| times.start_ms > *last_ms).is_some() {
             self.excuse_commits(times.start_ms);
+            // No start was missed while it was retired.
+            if let Some(schedule) = &mut self.state.rules.schedule {
+                schedule.since_ms = schedule.since_ms.max(times.start_ms);
+            }
         }
         let state = &mut self.state;
         state.last_start_ms = state.last_start_ms.max(Some(times.start_ms));

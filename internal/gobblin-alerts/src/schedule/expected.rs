@@ -18,13 +18,13 @@ const DAY_MS: i64 = 86_400_000;
 /// A job's `alert.expected.*` settings, parsed.
 #[derive(Debug)]
 pub struct Expected {
-    starts: Starts,
+    pub(super) starts: Starts,
     zone: TimeZone,
-    grace: Duration,
+    pub(super) grace: Duration,
 }
 
 #[derive(Debug)]
-enum Starts {
+pub(super) enum Starts {
     Every(Duration),
     Cron { schedule: Schedule, text: String },
 }

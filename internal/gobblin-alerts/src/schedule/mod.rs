@@ -2,6 +2,7 @@
 
 mod debian;
 mod expected;
+mod missed;
 mod quartz;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use jiff::tz::TimeZone;
 
 use self::debian::DebianCron;
 pub use self::expected::{DueStart, Expected};
+pub use self::missed::MissedStarts;
 use self::quartz::QuartzCron;
 pub use self::zone::{check_zone, local_time, local_zone, weekday, zone_or_local};
 

@@ -5,6 +5,7 @@ mod live;
 mod overview;
 mod runs;
 mod screens;
+mod stats;
 
 use crate::support::eventually;
 use crate::support::pipeline::Sandbox;
