@@ -13,7 +13,7 @@ use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key, to_json};
 use crate::db::runs::{stored_run, whole_runs};
 use crate::db::schema::runs;
 use crate::db::store::Store;
-use crate::db::{Db, Dialect, Result, request, run, workers};
+use crate::db::{Db, Dialect, Result, run, workers};
 
 /// Whole runs are read this many at a time, so that no one call outlasts its deadline.
 const RUNS_AT_ONCE: usize = 2000;
@@ -124,19 +124,19 @@ pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<RunRef>> {
 
 /// The runs with these keys, in the same order. Any that has just been pruned is left out.
 pub(crate) fn runs_with_keys(db: &mut Db, keys: &[i64]) -> Result<Vec<RunRef>> {
-    let mut found = Vec::new();
-    for keys in keys.chunks(RUNS_AT_ONCE) {
+    // In the order of the table, a server reads each page once. MySQL's cache may be far smaller than the table.
+    let mut sorted = keys.to_vec();
+    sorted.sort_unstable();
+    let mut found = HashMap::new();
+    for keys in sorted.chunks(RUNS_AT_ONCE) {
         let now = db.request_now()?;
         let rows = run!(db, whole_runs!().filter(runs::run_key.eq_any(keys)) => load::<WholeRun>)?;
         let now_ms = db.row(now)?;
-        let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.0, row)).collect();
-        for key in keys {
-            if let Some(row) = rows.remove(key) {
-                found.push(as_of(db, now_ms, StoredRun::read(row)?)?);
-            }
+        for row in rows {
+            found.insert(row.0, as_of(db, now_ms, StoredRun::read(row)?)?);
         }
     }
-    Ok(found)
+    Ok(keys.iter().filter_map(|key| found.remove(key)).collect())
 }
 
 /// The runs that `filter` picks, and whether there are more.
@@ -196,21 +196,6 @@ impl Store {
             };
             let keys = Vec::from_iter(listing::newest(db, &selection, 1)?.iter().map(|run| run.position.key));
             Ok(runs_with_keys(db, &keys)?.pop())
-        })
-    }
-
-    /// The runs with these ids, in no order.
-    pub fn runs_with_ids(&mut self, ids: &[&str]) -> Result<Vec<Arc<RunRecord>>, HistoryError> {
-        self.call(|db| {
-            let mut found = Vec::new();
-            for ids in ids.chunks(RUNS_AT_ONCE) {
-                let rows = request!(db, whole_runs!().filter(runs::id.eq_any(ids)) => WholeRun)?;
-                let now_ms = db.now()?;
-                for row in db.rows(rows)? {
-                    found.push(as_of(db, now_ms, StoredRun::read(row)?)?.record);
-                }
-            }
-            Ok(found)
         })
     }
 }
