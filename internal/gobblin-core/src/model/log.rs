@@ -1,56 +1,14 @@
 //! The lines of a run's log.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::fields::is_default;
+use crate::support::level::Level;
 
 /// What a line's time, level and host count for in `job.log.max.size`.
 const LINE_OVERHEAD: usize = 48;
-
-/// How grave a line is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-#[allow(missing_docs, reason = "they are the levels of `tracing`")]
-pub enum Level {
-    Trace,
-    Debug,
-    Info,
-    Warn,
-    Error,
-}
-
-impl Level {
-    /// All levels, the least grave first.
-    pub const ALL: [Self; 5] = [Self::Trace, Self::Debug, Self::Info, Self::Warn, Self::Error];
-
-    /// The name in capitals.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Trace => "TRACE",
-            Self::Debug => "DEBUG",
-            Self::Info => "INFO",
-            Self::Warn => "WARN",
-            Self::Error => "ERROR",
-        }
-    }
-
-    /// The level with this name, in any letter case. It takes the names that Python and Java have too.
-    pub fn parse(name: &str) -> Option<Self> {
-        let others =
-            [("WARNING", Self::Warn), ("FATAL", Self::Error), ("CRITICAL", Self::Error), ("SEVERE", Self::Error)];
-        let mut names = Self::ALL.map(|level| (level.as_str(), level)).into_iter().chain(others);
-        names.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, level)| level)
-    }
-}
-
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
 
 /// `job.log.level`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -39,7 +39,7 @@ pub use self::figures::{Counts, Expected, MAX_COUNTERS, OTHER_COUNTER, TaskTotal
 pub use self::job::{JobFilter, JobId};
 pub use self::job_settings::{CommitPolicy, JobSettings, LogFormat, LogSettings};
 pub use self::labels::{Labels, MAX_LABEL_VALUE_LEN, MAX_LABELS, label_list, parse_label, split_label_list};
-pub use self::log::{Level, LogBatch, LogLimits, LogLine, LogThreshold};
+pub use self::log::{LogBatch, LogLimits, LogLine, LogThreshold};
 pub use self::logged::{Kept, Logged};
 pub use self::progress::Progress;
 pub use self::run::{Alarm, Evidence, RESOURCE_PROPERTIES, RunRecord, VERSION};
@@ -50,3 +50,4 @@ pub use self::subscriber::{ChannelKind, MailRules, Subscriber};
 pub use self::task::{LOST_TASK, TaskKey, TaskRecord};
 pub use self::task_list::TaskList;
 pub use self::workers::{Finished, ShardAttempt, Sharing, StageSum, Worker, WorkerStages, Workers};
+pub use crate::support::level::Level;

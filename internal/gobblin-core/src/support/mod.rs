@@ -6,6 +6,7 @@ pub mod diagnostics;
 pub mod environment;
 pub mod errors;
 pub mod fork;
+pub mod level;
 pub mod secrets;
 pub mod signals;
 pub mod statistics;
