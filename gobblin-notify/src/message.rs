@@ -291,7 +291,8 @@ impl Message {
         let Some(run) = self.notice.run.as_ref().filter(|_| grouped > 1) else { return Vec::new() };
         let mut lines = Vec::new();
         for group in groups {
-            let line = format!("{}: {} ({})", text::counted(group.count, "task"), group.headline, group.names());
+            let errors = group.error_lines(usize::MAX).join("; ");
+            let line = format!("{}: {errors} ({})", text::counted(group.count, "task"), group.names());
             lines.push(text::printable(&line).into_owned());
         }
         let others = (run.progress.tasks.failed + run.progress.tasks.cancelled).saturating_sub(grouped);
@@ -366,7 +367,7 @@ impl Message {
         })
     }
 
-    pub fn tracking_url(&self) -> Option<&str> {
+    pub fn tracking_url(&self) -> Option<String> {
         self.notice.run.as_ref()?.tracking_url()
     }
 
@@ -382,7 +383,7 @@ impl Message {
 
     /// The one link of a short message.
     pub fn link(&self) -> Option<String> {
-        let own = self.tracking_url().filter(|url| text::is_web_address(url)).map(str::to_owned);
+        let own = self.tracking_url().filter(|url| text::is_web_address(url));
         let links = self.page_url().into_iter().chain(own);
         links.map(|link| utf8_percent_encode(&link, UNSAFE_IN_LINK).to_string()).find(|link| link.len() <= MAX_LINK_LEN)
     }

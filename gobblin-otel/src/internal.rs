@@ -1,15 +1,19 @@
 //! What the `gobblin` program needs of this crate. It is released in lockstep: this is no API.
 
+use std::sync::Arc;
+
 use gobblin_core::cluster::Step;
 use gobblin_core::model::Level;
 use gobblin_core::support::secrets::Secrets;
 
+use crate::engine::Unit;
 #[cfg(feature = "otlp")]
 pub use crate::export::otlp::try_collector;
 #[cfg(unix)]
 pub use crate::export::process::{children_usage, usage_from};
 pub use crate::export::process::{report_usage, usage_of_tree};
 pub use crate::instrument::handle::reported::ReportedWork;
+use crate::instrument::logging::Logging;
 use crate::instrument::lookup::{current_logging, current_unit};
 use crate::runtime::builder::Builder;
 pub use crate::runtime::features::features;
@@ -36,13 +40,40 @@ pub fn confirm_outcome() {
     current_unit().confirm_outcome();
 }
 
-/// A function that adds a line of a program's stderr to the log of the current job, stage or task, on any thread.
-pub fn stderr_log() -> impl Fn(Level, String) + Send + 'static {
-    let unit = current_unit();
-    let logging = current_logging();
-    move |level, text| {
-        if let Some(logging) = &logging {
-            logging.keep_stderr(&unit, level, text);
+/// The log of a job, a stage or a task, as it takes a program's output on any thread.
+#[derive(Clone)]
+pub struct OutputLog {
+    unit: Unit,
+    logging: Option<Arc<Logging>>,
+}
+
+impl OutputLog {
+    /// That of the current job, stage or task.
+    pub fn current() -> Self {
+        Self { unit: current_unit(), logging: current_logging() }
+    }
+
+    /// Adds a line.
+    pub fn keep(&self, level: Level, text: String) {
+        if let Some(logging) = &self.logging {
+            logging.keep_stderr(&self.unit, level, text);
+        }
+    }
+
+    /// Replaces the line that the program has begun and not ended.
+    pub fn set_unfinished(&self, line: Option<(Level, String)>) {
+        self.unit.set_unfinished_line(line);
+    }
+
+    /// The id of the run, if the lines are stored with those of its other processes.
+    pub fn shared_with(&self) -> Option<String> {
+        self.unit.run_id().filter(|_| self.unit.run().is_some_and(|run| run.shares_log()))
+    }
+
+    /// Notes that no other process of the run logs these lines again.
+    pub fn rule_out_echoes(&self) {
+        if let Some(run) = self.unit.run() {
+            run.rule_out_echoes();
         }
     }
 }

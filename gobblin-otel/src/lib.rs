@@ -172,7 +172,7 @@ pub use tracing_opentelemetry;
 #[cfg(feature = "process")]
 pub use self::export::process::CountingAllocator;
 pub use self::instrument::counter::{Counted, Counter, NamedCounter, counter};
-pub use self::instrument::handle::{Job, JobBuilder, Stage, StageBuilder, Task, TaskBuilder, job};
+pub use self::instrument::handle::{Job, JobBuilder, Stage, StageBuilder, Task, TaskBuilder, job, run_id};
 pub use self::instrument::handover::{Handover, handover};
 pub use self::runtime::builder::{Builder, MonitorLayer};
 pub use self::runtime::error::InitError;

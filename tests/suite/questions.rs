@@ -238,10 +238,11 @@ fn tasks_are_searched_filtered_and_sorted(database: &Database) {
 
     let groups = get(&format!("{route}/failures")).json()["groups"].take();
     assert_eq!(each(&groups, &["count", "exception"]), ["2|row 9 is bad", "1|no file"]);
+    assert_eq!(each(&groups[0]["variants"], &["count", "exception"]), ["1|row 9 is bad", "1|row 10 is bad"]);
     assert_eq!(found(&format!("cause={}&sort=start", groups[0]["cause"].as_str().unwrap())), "Tâche-9 Tâche-10 of 2");
     assert_has(
         sandbox.gobblin(&["show", "orders"]).code(0).stdout,
-        "2  FAILED  row 9 is bad\n             Tâche-9, Tâche-10\n  1  FAILED  Tâche-11: no file\n",
+        "2  FAILED  1× row 9 is bad\n             1× row 10 is bad\n             Tâche-9, Tâche-10\n  1  FAILED  Tâche-11: no file\n",
     );
     let task = get(&format!("{route}/tasks/12")).json();
     assert_eq!(

@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use anstyle::Style;
 use gobblin_core::model::Level;
 use gobblin_core::support::text;
 use gobblin_history::{HistoryError, Log, LogPosition, RunRef, Store, StoredLine};
@@ -11,10 +10,10 @@ use gobblin_history::{HistoryError, Log, LogPosition, RunRef, Store, StoredLine}
 use super::Verdict;
 use super::choice::LabelOptions;
 use crate::context::Context;
-use crate::present::display::{self, BAD, FAINT, HEADING, WARNING};
 use crate::present::echoes::{self, ECHO_DELAY_MS};
-use crate::present::filters;
 use crate::present::log::{self, Line, LogFilter, RunLog};
+use crate::present::log_text::TextFormat;
+use crate::present::{display, filters};
 
 const POLL: Duration = Duration::from_millis(500);
 /// A line of stderr waits so long for another process to deliver the line that it may echo.
@@ -51,7 +50,8 @@ pub fn run(
     let mut store = context.reader();
     let run = labels.run(context, &mut store, &name)?;
     let filter = LogFilter { task, stage, level };
-    let mut printer = Printer { as_json: json, shows_gaps: filter.takes_all(), shows_hosts: false };
+    let mut printer =
+        Printer { as_json: json, format: TextFormat { shows_gaps: filter.takes_all(), shows_hosts: false } };
     if follow {
         follow_run(context, &mut store, run, &filter, &mut printer)?;
         return Ok(Verdict::Fine);
@@ -61,7 +61,7 @@ pub fn run(
         display::print_json(&log)?;
         return Ok(Verdict::Fine);
     }
-    printer.shows_hosts = log.has_several_hosts();
+    printer.format.shows_hosts = log.has_several_hosts();
     printer.print(&log.lines)?;
     if log.lines.is_empty() {
         writeln!(io::stderr(), "{}", log.reason_for_none)?;
@@ -76,8 +76,7 @@ fn report_shortfall(omitted: u64) -> io::Result<()> {
 
 struct Printer {
     as_json: bool,
-    shows_gaps: bool,
-    shows_hosts: bool,
+    format: TextFormat,
 }
 
 impl Printer {
@@ -88,32 +87,10 @@ impl Printer {
                 display::write_json(&mut out, &serde_json::to_string(line)?)?;
                 writeln!(out)?;
             } else {
-                self.write_text(&mut out, line)?;
+                self.format.write(&mut out, line)?;
             }
         }
         out.flush()
-    }
-
-    fn write_text(&self, out: &mut impl Write, line: &Line) -> io::Result<()> {
-        if self.shows_gaps && line.omitted_before > 0 {
-            writeln!(out, "{WARNING}{}{WARNING:#}", log::gap(line.omitted_before))?;
-        }
-        let style = match line.level {
-            Level::Error => BAD,
-            Level::Warn => WARNING,
-            Level::Info => Style::new(),
-            Level::Debug | Level::Trace => FAINT,
-        };
-        write!(out, "{FAINT}{}{FAINT:#} {style}{:5}{style:#} ", line.time(), line.level)?;
-        if self.shows_hosts {
-            write!(out, "{FAINT}{}{FAINT:#} ", text::printable(&line.host))?;
-        }
-        let origin = line.origin();
-        if !origin.is_empty() {
-            write!(out, "{HEADING}{}:{HEADING:#} ", text::printable(&origin))?;
-        }
-        // Further lines are indented, so that none can pass for a line of its own.
-        writeln!(out, "{}", Vec::from_iter(display::lines(&line.message)).join("\n    "))
     }
 }
 
@@ -169,15 +146,19 @@ fn follow_run(
         let had_ended = !run.record().is_live();
         match poll(store, &run.record().id, &position) {
             Ok(None) => anyhow::bail!("the run has been pruned"),
-            Ok(Some((current, log))) => {
-                (run, position, is_in_outage) = (current, log.end, false);
+            Ok(Some((current, mut log))) => {
+                (run, position, is_in_outage) = (current, log.end.clone(), false);
                 omitted += log.omitted;
                 let record = run.record();
-                printer.shows_hosts |= log.lines.iter().any(|line| *line.host != record.host);
+                let is_last = had_ended && !record.is_live();
+                if is_last {
+                    log::add_unfinished(&mut log);
+                }
+                printer.format.shows_hosts |= log.lines.iter().any(|line| *line.host != record.host);
                 let may_echo = record.has_workers() && log.lines.iter().any(|stored| stored.line.is_stderr);
                 let wait = if may_echo { ECHO_WAIT } else { Duration::ZERO };
                 recent.add(log.lines.into_iter().filter(|line| filter.takes(line)), wait);
-                if had_ended && !record.is_live() {
+                if is_last {
                     printer.print(&recent.take_due(Instant::now() + ECHO_WAIT))?;
                     report_shortfall(omitted)?;
                     return Ok(writeln!(io::stderr(), "The run has ended as {}.", display::state_of(record))?);

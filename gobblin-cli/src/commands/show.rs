@@ -22,6 +22,7 @@ use crate::present::{facts, log, stages};
 const ERROR_LINES: usize = 10;
 const ERROR_BYTES: usize = 800;
 const CAUSES: usize = 10;
+const VARIANTS: usize = 5;
 const SLOW_TASKS: u64 = 5;
 const RETRIED_TASKS: u64 = 5;
 /// The bar of the longest stage has this many characters.
@@ -105,7 +106,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     write_pairs(
         &mut out,
         "Properties",
-        run.properties.iter().map(|(key, value)| [Cell::styled(FAINT, key), Cell::from(value)]),
+        retried.properties().map(|(key, value)| [Cell::styled(FAINT, key), Cell::from(value)]),
     )?;
     out.flush()?;
     Ok(Verdict::Fine)
@@ -176,7 +177,11 @@ fn write_failures(out: &mut impl Write, Failures { groups, ungrouped }: &Failure
         if group.count == 1 {
             table.row([count, state, format!("{}: {}", group.names(), group.headline).into()]);
         } else {
-            table.row([count, state, Cell::from(&group.headline)]);
+            let mut lines = group.error_lines(VARIANTS).into_iter();
+            table.row([count, state, Cell::from(lines.next().unwrap_or_default())]);
+            for line in lines {
+                table.row([Cell::default(), Cell::default(), Cell::from(line)]);
+            }
             table.row([Cell::default(), Cell::default(), Cell::styled(FAINT, group.names())]);
         }
     }

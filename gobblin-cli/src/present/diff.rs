@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use gobblin_core::model::report::{self, Report, StageReport};
-use gobblin_core::model::{Counts, RunRecord, State};
+use gobblin_core::model::{Counts, RunRecord, State, TRACKING_URL};
 use gobblin_core::support::text;
 use gobblin_history::{ChangedTasks, HistoryError, MIN_SLOWDOWN_US, RunRef, Store, TaskOutcome};
 use serde::{Serialize, Serializer};
@@ -245,7 +245,8 @@ impl Diff {
         let reports = [other, run].map(|run| report::without_tasks(run.record().clone()));
         let reports = reports.each_ref();
         let counters = names(reports, |run| run.counters().map(|(name, _)| name));
-        let keys = names(reports, |run| run.properties().map(|(key, _)| key));
+        // Each run has a link of its own.
+        let keys = names(reports, |run| run.properties().map(|(key, _)| key).filter(|key| *key != TRACKING_URL));
         Ok(Self {
             run_id: run.record().id.clone(),
             other_id: other.record().id.clone(),

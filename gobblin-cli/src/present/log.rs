@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use gobblin_core::model::{Explanation, Level, State};
 use gobblin_core::support::text;
-use gobblin_history::{Failures, HistoryError, LogPosition, RunRef, Store, StoredLine};
+use gobblin_history::{Failures, HistoryError, Log, LogPosition, RunRef, Store, StoredLine};
 use serde::Serialize;
 
 use super::{display, echoes, facts};
 
+/// What is said of a program that has failed with nothing on stderr.
+pub const STDOUT_HINT: &str =
+    "It wrote nothing to stderr. If it reports on stdout, give `gobblin exec` the flag `--log-stdout`.";
+const NO_OUTPUT: &str = "This run has no log, as its program wrote nothing to stderr. To keep stdout too, give `gobblin exec` the flag `--log-stdout`.";
 pub const NO_LINES: &str =
     "This run has no log. It logged nothing at job.log.level, or job.log.keep has made room for later runs.";
 
@@ -60,7 +64,7 @@ pub struct Line {
 }
 
 impl From<StoredLine> for Line {
-    fn from(StoredLine { line, process, host, omitted_before }: StoredLine) -> Self {
+    fn from(StoredLine { line, process, host, omitted_before, .. }: StoredLine) -> Self {
         let (task_number, task) = line.task.unzip();
         Self {
             time_ms: line.time_ms,
@@ -109,22 +113,43 @@ impl RunLog {
         is_wanted: impl Fn(&StoredLine) -> bool,
     ) -> Result<Self, HistoryError> {
         let mut log = store.log(run, &LogPosition::default())?;
+        add_unfinished(&mut log);
         let reason_for_none = if !log.lines.is_empty() {
             "No line of the log matches."
         } else if run.record().is_live() {
             "This run has logged nothing so far."
+        } else if run.record().error.as_ref().is_some_and(|error| error.contains(STDOUT_HINT)) {
+            NO_OUTPUT
         } else {
             NO_LINES
         };
         log.lines.retain(is_wanted);
-        let is_echo = echoes::find(&log.lines);
-        let lines = log.lines.into_iter().zip(is_echo).filter(|(_, is_echo)| !is_echo).map(|(line, _)| line.into());
-        Ok(Self { run_id: run.record().id.clone(), lines: lines.collect(), omitted: log.omitted, reason_for_none })
+        Ok(Self {
+            run_id: run.record().id.clone(),
+            lines: without_echoes(log.lines),
+            omitted: log.omitted,
+            reason_for_none,
+        })
     }
 
     pub fn has_several_hosts(&self) -> bool {
         self.lines.iter().any(|line| line.host != self.lines[0].host)
     }
+}
+
+/// Puts the lines that programs have not ended among the others, by their times.
+pub fn add_unfinished(log: &mut Log) {
+    for unfinished in std::mem::take(&mut log.unfinished) {
+        let is_before =
+            |other: &StoredLine| other.process == unfinished.process || other.line.time_ms <= unfinished.line.time_ms;
+        let place = log.lines.iter().rposition(is_before).map_or(0, |at| at + 1);
+        log.lines.insert(place, unfinished);
+    }
+}
+
+pub fn without_echoes(lines: Vec<StoredLine>) -> Vec<Line> {
+    let is_echo = echoes::find(&lines);
+    lines.into_iter().zip(is_echo).filter(|(_, is_echo)| !is_echo).map(|(line, _)| line.into()).collect()
 }
 
 /// The last lines of a failed task or of a run that went wrong, unless the run's error has them already.

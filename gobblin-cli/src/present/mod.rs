@@ -14,6 +14,7 @@ pub mod filters;
 pub mod findings;
 pub mod jobs;
 pub mod log;
+pub mod log_text;
 pub mod report_stream;
 pub mod run_stream;
 pub mod search;

@@ -8,10 +8,12 @@ pub enum StreamError {
     History(#[from] HistoryError),
     #[error("cannot write the report as JSON")]
     Json(#[from] serde_json::Error),
-    #[error("cannot write the runs as CSV")]
-    Csv(#[from] std::io::Error),
+    #[error("cannot write the text")]
+    Text(#[from] std::io::Error),
     #[error("the run was pruned while its report was being read")]
     Pruned,
+    #[error("the log was removed while it was being read")]
+    LogRemoved,
 }
 
 pub trait TextStream {

@@ -57,7 +57,7 @@ pub fn router(context: Context, address: SocketAddr) -> Router {
         .route("/api/stats", get(api::lists::stats))
         .route("/api/runs", get(api::lists::runs))
         .route("/api/runs/{id}", get(api::run::report))
-        .route("/api/runs/{id}/logs", get(api::run::logs))
+        .route("/api/runs/{id}/logs", get(api::log::log))
         .route("/api/runs/{id}/diff", get(api::run::diff))
         .route("/api/runs/{id}/failures", get(api::run::failures))
         .route("/api/runs/{id}/tasks", get(api::run::tasks))

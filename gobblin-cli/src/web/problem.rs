@@ -53,8 +53,10 @@ impl From<StreamError> for Problem {
     fn from(error: StreamError) -> Self {
         match error {
             StreamError::History(error) => error.into(),
-            StreamError::Json(_) | StreamError::Csv(_) => Self::internal(error),
-            StreamError::Pruned => Self { status: StatusCode::NOT_FOUND, cause: error.to_string() },
+            StreamError::Json(_) | StreamError::Text(_) => Self::internal(error),
+            StreamError::Pruned | StreamError::LogRemoved => {
+                Self { status: StatusCode::NOT_FOUND, cause: error.to_string() }
+            }
         }
     }
 }

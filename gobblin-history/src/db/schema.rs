@@ -243,6 +243,8 @@ diesel::table! {
         job_key -> BigInt,
         host -> Text,
         total_lines -> BigInt,
+        unfinished -> Nullable<Text>,
+        has_no_echoes -> Nullable<Bool>,
     }
 }
 

@@ -96,10 +96,19 @@ fn find_processes(db: &mut Db, ids: &[&str]) -> Result<HashMap<String, Process>>
 }
 
 fn insert(db: &mut Db, process: &Process, batches: &[&LogBatch]) -> Result<()> {
-    let total_lines = signed(batches.iter().map(|batch| batch.total_lines).max().unwrap_or(0));
+    let Some(latest) = batches.iter().max_by_key(|batch| batch.total_lines) else { return Ok(()) };
+    let total_lines = signed(latest.total_lines);
+    let unfinished = latest.unfinished.as_ref().and_then(|line| serde_json::to_string(line).ok());
     defer!(db, diesel::insert_into(logs::table).values(process).on_conflict_do_nothing())?;
-    let is_behind = logs::table.find((process.run_key, process.ordinal)).filter(logs::total_lines.lt(total_lines));
-    defer!(db, diesel::update(is_behind).set(logs::total_lines.eq(total_lines)))?;
+    let is_not_ahead = logs::table.find((process.run_key, process.ordinal)).filter(logs::total_lines.le(total_lines));
+    defer!(
+        db,
+        diesel::update(is_not_ahead).set((
+            logs::total_lines.eq(total_lines),
+            logs::unfinished.eq(unfinished.as_deref()),
+            logs::has_no_echoes.eq(latest.has_no_echoes),
+        ))
+    )?;
 
     // A line comes a second time when its task fails.
     let mut lines = BTreeMap::new();

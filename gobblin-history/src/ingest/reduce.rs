@@ -19,7 +19,9 @@ pub(crate) fn reduced(event: &Event) -> Event {
             Event::Progress(id.clone(), Arc::new(progress))
         }
         // Its lines then count among those that were left out.
-        Event::Log(batch) => Event::Log(Arc::new(LogBatch { lines: Vec::new(), run: batch.run.clone(), ..**batch })),
+        Event::Log(batch) => {
+            Event::Log(Arc::new(LogBatch { lines: Vec::new(), unfinished: None, run: batch.run.clone(), ..**batch }))
+        }
         Event::Task(task) => {
             let mut task = TaskRecord::clone(task);
             task.error = task.error.as_deref().map(reduced_cause);

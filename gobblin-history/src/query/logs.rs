@@ -11,7 +11,7 @@ use gobblin_core::model::{EXCERPT_LINES, Explanation, Level, LogLine};
 use super::failures::failures;
 use super::read::RunRef;
 use crate::db::error::HistoryError;
-use crate::db::rows::{ordinal_of, signed, unsigned};
+use crate::db::rows::{STRIDE, ordinal_of, signed, unsigned};
 use crate::db::schema::{log_lines, logs};
 use crate::db::store::Store;
 use crate::db::{Db, Result, request, run};
@@ -30,18 +30,28 @@ pub struct StoredLine {
     pub host: Arc<str>,
     /// How many lines of its process were left out just before it.
     pub omitted_before: u64,
+    /// Whether another process may have logged it again, from the output that its own has passed on.
+    pub may_have_echo: bool,
 }
 
 /// How far a log has been read: the number of each process's next line.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LogPosition(BTreeMap<i64, u64>);
+
+impl LogPosition {
+    fn next_of(&self, process: i64) -> u64 {
+        self.0.get(&process).copied().unwrap_or(0)
+    }
+}
 
 /// Lines of a run's log.
 #[derive(Debug, Default)]
 pub struct Log {
     /// In the order of their times. Those of one process are in its own order, whatever its clock did.
     pub lines: Vec<StoredLine>,
-    /// How many were left out among them.
+    /// The lines that programs have begun and not ended, such as progress bars. They may yet change.
+    pub unfinished: Vec<StoredLine>,
+    /// How many were left out among the lines.
     pub omitted: u64,
     /// Where the next lines begin.
     pub end: LogPosition,
@@ -77,21 +87,49 @@ impl From<LineRow> for LogLine {
     }
 }
 
-fn read(db: &mut Db, run: &RunRef, from: &LogPosition) -> Result<Log> {
-    let of_run = logs::table.filter(logs::run_key.eq(run.key)).select((logs::ordinal, logs::host, logs::total_lines));
+#[derive(Queryable, Selectable)]
+#[diesel(table_name = logs)]
+struct ProcessRow {
+    ordinal: i64,
+    host: String,
+    total_lines: i64,
+    unfinished: Option<String>,
+    has_no_echoes: Option<bool>,
+}
+
+impl ProcessRow {
+    fn unfinished_line(&self) -> Option<StoredLine> {
+        let mut line: LogLine = serde_json::from_str(self.unfinished.as_ref()?).ok()?;
+        if let Some((number, _)) = &mut line.task {
+            *number = number.saturating_add(unsigned(self.ordinal * STRIDE));
+        }
+        line.number = unsigned(self.total_lines);
+        let (process, host) = (self.ordinal, self.host.as_str().into());
+        Some(StoredLine { line, process, host, omitted_before: 0, may_have_echo: self.has_no_echoes != Some(true) })
+    }
+}
+
+fn read(db: &mut Db, run: &RunRef, from: &LogPosition, until: Option<&LogPosition>) -> Result<Log> {
+    let of_run = logs::table.filter(logs::run_key.eq(run.key));
     let mut log = Log { end: from.clone(), ..Log::default() };
-    let mut hosts = HashMap::<i64, Arc<str>>::new();
+    let mut processes = HashMap::<i64, (Arc<str>, bool)>::new();
     let mut ranges = Vec::new();
-    for (ordinal, host, total) in run!(db, of_run => load::<(i64, String, i64)>)? {
+    for process in run!(db, of_run.select(ProcessRow::as_select()) => load::<ProcessRow>)? {
+        let ordinal = process.ordinal;
+        let mut end = unsigned(process.total_lines);
+        match until {
+            Some(until) => end = end.min(until.next_of(ordinal)),
+            None => log.unfinished.extend(process.unfinished_line()),
+        }
         let next = log.end.0.entry(ordinal).or_default();
-        if unsigned(total) > *next {
+        if end > *next {
             ranges.push(format!(
-                "(run_key = {} AND ordinal = {ordinal} AND number BETWEEN {next} AND {total} - 1)",
+                "(run_key = {} AND ordinal = {ordinal} AND number BETWEEN {next} AND {end} - 1)",
                 run.key
             ));
-            hosts.insert(ordinal, host.into());
-            log.omitted += unsigned(total) - *next;
-            *next = unsigned(total);
+            processes.insert(ordinal, (process.host.into(), process.has_no_echoes != Some(true)));
+            log.omitted += end - *next;
+            *next = end;
         }
     }
     let mut requests = Vec::new();
@@ -112,12 +150,12 @@ fn read(db: &mut Db, run: &RunRef, from: &LogPosition) -> Result<Log> {
         let line = LogLine::from(row);
         let (next, earliest_ms) = match previous {
             Some((ordinal, next, time_ms)) if ordinal == process => (next, time_ms),
-            _ => (from.0.get(&process).copied().unwrap_or(0), i64::MIN),
+            _ => (from.next_of(process), i64::MIN),
         };
         let order_ms = line.time_ms.max(earliest_ms);
         previous = Some((process, line.number + 1, order_ms));
-        let host = hosts.get(&process).cloned().unwrap_or_default();
-        timed.push((order_ms, StoredLine { omitted_before: line.number - next, line, process, host }));
+        let (host, may_have_echo) = processes.get(&process).cloned().unwrap_or_default();
+        timed.push((order_ms, StoredLine { omitted_before: line.number - next, line, process, host, may_have_echo }));
     }
     timed.sort_by_key(|(order_ms, _)| *order_ms);
     log.lines = timed.into_iter().map(|(_, line)| line).collect();
@@ -125,10 +163,41 @@ fn read(db: &mut Db, run: &RunRef, from: &LogPosition) -> Result<Log> {
     Ok(log)
 }
 
+/// The positions that cut the log into parts of about `part_size` bytes. It reads no text.
+fn cuts(db: &mut Db, run: &RunRef, part_size: usize) -> Result<Vec<LogPosition>> {
+    let mut lines = run!(db, log_lines::table
+        .filter(log_lines::run_key.eq(run.key))
+        .select((log_lines::ordinal, log_lines::number, log_lines::time_ms, log_lines::size))
+        .order((log_lines::ordinal, log_lines::number)) => load::<(i64, i64, i64, i64)>)?;
+    // The order is that of `read`, in which a process's time never goes back.
+    for of_process in lines.chunk_by_mut(|a, b| a.0 == b.0) {
+        let mut latest_ms = i64::MIN;
+        for (_, _, time_ms, _) in of_process {
+            latest_ms = latest_ms.max(*time_ms);
+            *time_ms = latest_ms;
+        }
+    }
+    lines.sort_by_key(|&(_, _, time_ms, _)| time_ms);
+    let mut cuts = Vec::new();
+    let mut position = LogPosition::default();
+    let mut bytes = 0;
+    for (ordinal, number, _, size) in lines {
+        if bytes >= part_size as u64 {
+            cuts.push(position.clone());
+            bytes = 0;
+        }
+        position.0.insert(ordinal, unsigned(number) + 1);
+        bytes += unsigned(size);
+    }
+    Ok(cuts)
+}
+
 /// The texts of the last lines of a task, or else of the run, oldest first.
 fn last_lines(db: &mut Db, run: &RunRef, task: Option<u64>) -> Result<Vec<String>> {
     let is_of_task = task
         .map_or("TRUE".into(), |number| format!("ordinal = {} AND task_number = {number}", ordinal_of(signed(number))));
+    let with_unfinished = logs::table.filter(logs::run_key.eq(run.key)).filter(logs::unfinished.is_not_null());
+    let processes = request!(db, with_unfinished.select(ProcessRow::as_select()) => ProcessRow)?;
     let mut texts = run!(db, log_lines::table
         .filter(log_lines::run_key.eq(run.key))
         .filter(sql::<Bool>(&is_of_task))
@@ -136,6 +205,9 @@ fn last_lines(db: &mut Db, run: &RunRef, task: Option<u64>) -> Result<Vec<String
         .select(log_lines::message)
         .limit(EXCERPT_LINES as i64) => load::<String>)?;
     texts.reverse();
+    let unfinished = db.rows(processes)?.into_iter().filter_map(|process| Some(process.unfinished_line()?.line));
+    let is_wanted = |line: &LogLine| task.is_none() || task == line.task.as_ref().map(|(number, _)| *number);
+    texts.extend(unfinished.filter(is_wanted).map(|line| line.text));
     Ok(texts)
 }
 
@@ -161,7 +233,17 @@ pub(super) fn explanation(db: &mut Db, run: &RunRef) -> Result<Explanation> {
 impl Store {
     /// The lines of the run's log from `from` on.
     pub fn log(&mut self, run: &RunRef, from: &LogPosition) -> Result<Log, HistoryError> {
-        self.call(|db| read(db, run, from))
+        self.call(|db| read(db, run, from, None))
+    }
+
+    /// The positions that cut the run's log into parts of about `part_size` bytes.
+    pub fn log_cuts(&mut self, run: &RunRef, part_size: usize) -> Result<Vec<LogPosition>, HistoryError> {
+        self.call(|db| cuts(db, run, part_size))
+    }
+
+    /// The lines of the run's log between two positions.
+    pub fn log_part(&mut self, run: &RunRef, from: &LogPosition, until: &LogPosition) -> Result<Log, HistoryError> {
+        self.call(|db| read(db, run, from, Some(until)))
     }
 
     /// Gives `explanation` the last lines of one of its first tasks, or else of the run.

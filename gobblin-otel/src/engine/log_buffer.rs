@@ -19,6 +19,9 @@ const TICKS_PER_LIMIT: usize = 100;
 /// However small that limit is, so many bytes may go out at each tick.
 const MIN_PER_TICK: usize = 8192;
 
+/// A change to the unfinished line alone goes out after so many ticks, as a progress bar changes all the time.
+const TICKS_PER_UNFINISHED: u32 = 20;
+
 /// A line to publish, and whether it is among the last of a failed task.
 pub(crate) type TakenLine = (Arc<LogLine>, bool);
 
@@ -47,6 +50,11 @@ pub(super) struct LogBuffer {
     last_of_run: Lines,
     /// By the numbers of the tasks.
     last_of_failures: BTreeMap<u64, Lines>,
+    unfinished: Option<LogLine>,
+    /// For how many ticks a change to `unfinished` has waited, if one does.
+    unfinished_wait: Option<u32>,
+    /// See [`gobblin_core::model::LogBatch::has_no_echoes`].
+    pub has_no_echoes: bool,
 }
 
 impl LogBuffer {
@@ -61,6 +69,9 @@ impl LogBuffer {
             bytes_of_failures: 0,
             last_of_run: Lines::new(),
             last_of_failures: BTreeMap::new(),
+            unfinished: None,
+            unfinished_wait: None,
+            has_no_echoes: false,
         }
     }
 
@@ -87,6 +98,23 @@ impl LogBuffer {
         line
     }
 
+    /// Replaces the line that a program has begun and not ended.
+    pub fn set_unfinished(&mut self, line: Option<LogLine>) {
+        self.unfinished = line;
+        self.unfinished_wait.get_or_insert(0);
+    }
+
+    /// Whether the unfinished line is to be published at this tick, even if no other line is.
+    pub fn is_unfinished_due(&self) -> bool {
+        self.unfinished_wait >= Some(TICKS_PER_UNFINISHED)
+    }
+
+    /// The unfinished line, to publish it.
+    pub fn take_unfinished(&mut self) -> Option<LogLine> {
+        self.unfinished_wait = None;
+        self.unfinished.clone()
+    }
+
     /// Keeps the last `lines` of the task with this number, which has failed.
     pub fn keep_failure(&mut self, number: u64, lines: Lines) {
         let room = self.limits.quarter();
@@ -105,6 +133,7 @@ impl LogBuffer {
 
     /// The lines to publish at this tick, each with whether it is of a failure.
     pub fn take_due(&mut self) -> Vec<TakenLine> {
+        self.unfinished_wait = self.unfinished_wait.map(|ticks| ticks + 1);
         let per_tick = (self.limits.max_size / TICKS_PER_LIMIT).max(MIN_PER_TICK);
         self.allowance = (self.allowance + per_tick).min(self.limits.max_size);
         let mut lines = std::mem::take(&mut self.due);

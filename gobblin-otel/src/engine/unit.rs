@@ -77,6 +77,12 @@ impl Unit {
         }
     }
 
+    /// The id of its run. In a worker, that is the run which the worker has joined.
+    pub fn run_id(&self) -> Option<String> {
+        let id = &self.run()?.info.start.id;
+        Some(ids::parent_of(id).unwrap_or(id).to_owned())
+    }
+
     /// The run, and the key that tasks started here lie beneath.
     fn place(&self) -> Option<(&Arc<Run>, TaskKey)> {
         match self {
@@ -252,6 +258,13 @@ impl Unit {
     pub fn log(&self, level: Level, text: String, is_stderr: bool) {
         if let Some(run) = self.run() {
             run.keep_line(self.stage_name().cloned(), self.task(), level, text, is_stderr);
+        }
+    }
+
+    /// Replaces the line of its run's log that a program has begun and not ended.
+    pub fn set_unfinished_line(&self, line: Option<(Level, String)>) {
+        if let Some(run) = self.run() {
+            run.set_unfinished_line(self.stage_name().cloned(), self.task(), line);
         }
     }
 

@@ -125,7 +125,7 @@ impl Call {
             engine.diagnostics().warn_once("filtered layer", warning);
             Unit::Unmonitored
         });
-        Scope { span, unit }
+        Scope { span, unit }.with_run_id()
     }
 }
 

@@ -30,6 +30,13 @@ macro_rules! __callsite {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __attribute_callsite {
+    ($name:literal, "gobblin.job" $(, $field:literal)*) => {
+        $crate::__callsite!(
+            $name,
+            module_path!(),
+            &["gobblin.job", "gobblin.attempt", "gobblin.join_inherited", "gobblin.outcome" $(, $field)*, "gobblin.job.id"]
+        )
+    };
     ($name:literal, $unit:literal $(, $field:literal)*) => {
         $crate::__callsite!(
             $name,
@@ -42,7 +49,10 @@ macro_rules! __attribute_callsite {
 /// A field that never has a value, and that tells an attribute's span from a plain one.
 const ATTRIBUTE_FIELD: &str = "gobblin.outcome";
 
-static JOB: &DefaultCallsite = __callsite!("job", "gobblin_otel", &["gobblin.job"]);
+/// The field of a job's span that gets the run's id once that has started, for other layers to print.
+pub(super) const RUN_ID_FIELD: &str = "gobblin.job.id";
+
+static JOB: &DefaultCallsite = __callsite!("job", "gobblin_otel", &["gobblin.job", RUN_ID_FIELD]);
 static STAGE: &DefaultCallsite = __callsite!("stage", "gobblin_otel", &["gobblin.stage", "gobblin.attempt"]);
 static TASK: &DefaultCallsite = __callsite!("task", "gobblin_otel", &["gobblin.task", "gobblin.attempt"]);
 
@@ -76,7 +86,7 @@ pub(super) fn package_version(metadata: &'static Metadata<'static>) -> Option<&'
 /// `dispatch` must be the current one.
 pub(super) fn job(dispatch: &Dispatch, name: &str) -> Span {
     consult_filters(JOB, dispatch);
-    Span::new(JOB.metadata(), &value_set(JOB.metadata(), &[Some(&name)]))
+    Span::new(JOB.metadata(), &value_set(JOB.metadata(), &[Some(&name), None]))
 }
 
 /// `dispatch` must be the current one.

@@ -10,6 +10,7 @@ use gobblin_core::totals::Ending;
 use tracing::Span;
 use tracing::dispatcher::DefaultGuard;
 
+use super::callsites::RUN_ID_FIELD;
 use super::lookup::make_current;
 use super::outcome::Outcome;
 use super::{panics, plain_span};
@@ -23,6 +24,14 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Puts the run's id on the span, if that is a job's.
+    pub(super) fn with_run_id(self) -> Self {
+        if let Unit::Job(_) = self.unit {
+            self.span.record(RUN_ID_FIELD, self.unit.run_id().map(tracing::field::display));
+        }
+        self
+    }
+
     /// Records work whose future was dropped before its first poll, which must not pass for done either.
     pub(super) fn cancel_unstarted(start: impl FnOnce() -> Self) {
         plain_span::as_part_of_drop(start).cancel();

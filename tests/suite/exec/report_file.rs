@@ -84,7 +84,7 @@ fn no_line_turns_a_failure_into_a_success() {
         assert_has(outcome(&sandbox), expected);
     }
     shell(&sandbox, r#"$WRAP sh -c 'echo "{\"state\":\"successful\"}" >>$GOBBLIN_REPORT; exit 3'"#).code(3);
-    assert_eq!(outcome(&sandbox), "FAILED|sh exited with status 3");
+    assert_eq!(outcome(&sandbox).lines().next(), Some("FAILED|sh exited with status 3"));
 }
 
 #[test]

@@ -13,7 +13,8 @@ fn faulty_settings_draw_a_warning_and_the_run_is_still_recorded() {
     ] {
         let sandbox = sandbox();
         let finished = shell(&sandbox, &format!("{faulty} --job orders -- sh -c 'echo ran; exit 7'")).code(7);
-        assert_eq!((&*finished.stdout, &*outcome(&sandbox)), ("ran\n", "FAILED|sh exited with status 7"));
+        assert_eq!(finished.stdout, "ran\n");
+        assert_eq!(outcome(&sandbox).lines().next(), Some("FAILED|sh exited with status 7"));
         assert_has(finished.stderr, warning);
     }
 }
@@ -40,7 +41,7 @@ fn the_program_finds_what_it_would_under_env() {
         "$WRAP sh -c 'for n in 0 1 2; do test -e /proc/$$/fd/$n; echo $? >&3; done' 3>&1 <&- >&- 2>&-".into(),
         "echo 'echo $0 $1' >plain; chmod +x plain; $WRAP ./plain one".into(),
         r"$WRAP cat /proc/self/cmdline /dev/null -- | od -c; $WRAP printf '%s|' $'\xff' '' --job | od -c".into(),
-        r"env Z=1 A=$'\xfe' $WRAP env | grep -avE '^GOBBLIN_(RUN|EXEC_SOCKET|REPORT)=' | od -c".into(),
+        r"env Z=1 A=$'\xfe' $WRAP env | grep -avE '^GOBBLIN_(RUN|EXEC_PIPES|EXEC_SOCKET|REPORT)=' | od -c".into(),
         "umask 027; ulimit -n 99; $WRAP sh -c 'umask; ulimit -a; pwd; nice'".into(),
         "test $($WRAP cut -d' ' -f5,6 --output-delimiter=, /proc/self/stat) = $(cut -d' ' -f5,6 --output-delimiter=, /proc/$$/stat); echo $?".into(),
         "printf 'a\\nb\\n' | { $WRAP sh -c 'read -r first'; cat; }".into(),

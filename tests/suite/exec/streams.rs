@@ -78,3 +78,44 @@ fn a_limit_on_file_size_kills_the_program_as_usual_but_not_the_relay() {
     shell(&sandbox, "ulimit -f 2000; $WRAP seq 500000 >log");
     assert_eq!(outcome(&sandbox), "FAILED|seq was killed by SIGXFSZ");
 }
+
+const READING: &str = "gobblin exec --job orders --log-stdout --";
+
+#[test]
+fn stdout_that_is_logged_is_passed_on_unchanged_through_each_step() {
+    let sandbox = sandbox().env("API_TOKEN", "hunter22");
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut data = b"reporter:counter:g,records,5\nhunter22\n".to_vec();
+    data.extend((0..200_000).map(|_| random.u8(..)));
+    std::fs::write(sandbox.path("data"), &data).unwrap();
+    shell(&sandbox, &format!("{READING} gobblin exec --task eu --log-stdout -- cat data >copy")).quiet();
+    assert!(std::fs::read(sandbox.path("copy")).unwrap() == data);
+    assert_eq!(sandbox.query(&["show", "orders"])["records"], 0);
+    let log = sandbox.query(&["logs", "orders"]);
+    assert_eq!(log["lines"][1]["message"], "***");
+    assert!(log["lines"].as_array().unwrap().iter().all(|line| line["task name"] == "eu"));
+}
+
+#[test]
+fn each_end_of_a_logged_stdout_sees_the_other_close() {
+    let sandbox = sandbox();
+    assert_eq!(shell(&sandbox, &format!("{READING} yes | head -1; echo ${{PIPESTATUS[0]}}")).stdout, "y\n141\n");
+    let program = "sh -c 'exec >&-; until test -e closed; do sleep 0.02; done'";
+    for setting in ["", "GOBBLIN_DISABLED=true"] {
+        shell(&sandbox, &format!("rm -f closed; {setting} {READING} {program} | {{ cat; touch closed; }}")).code(0);
+    }
+}
+
+#[test]
+fn a_step_that_outlives_its_job_leaves_no_mark_in_either_stream() {
+    let sandbox = sandbox();
+    let program = "touch begun; until test -e go; do sleep 0.02; done; echo out; echo err >&2";
+    let script =
+        format!("gobblin exec --task eu --log-stdout -- sh -c '{program}' & until test -e begun; do sleep 0.02; done");
+    std::fs::write(sandbox.path("script"), script).unwrap();
+    shell(&sandbox.set("shutdown.timeout", "5s"), &format!("{READING} sh script >out 2>err")).code(0);
+    std::fs::write(sandbox.path("go"), "").unwrap();
+    eventually("the late lines", || (read(&sandbox, "out") + &read(&sandbox, "err")).contains("err\n").then_some(()));
+    eventually("the late lines", || (read(&sandbox, "out") == "out\n").then_some(()));
+    assert!(!read(&sandbox, "err").contains(|c: char| c.is_control() && c != '\n'));
+}

@@ -1,6 +1,7 @@
 //! A run's log: what is kept of it, and where it goes.
 
 mod exec;
+mod links;
 mod otlp;
 
 use serde_json::Value;
@@ -18,7 +19,10 @@ on_each_database!(
     a_storm_keeps_its_start_its_end_and_the_last_lines_of_failures,
     the_logs_of_the_latest_good_and_other_runs_are_kept,
 );
-on_file_and_server!(the_workers_logs_share_the_runs_limit,);
+on_file_and_server!(
+    the_workers_logs_share_the_runs_limit,
+    a_download_has_all_the_lines_in_order_however_many_parts_it_takes
+);
 
 fn messages(sandbox: &Sandbox, arguments: &[&str]) -> Vec<String> {
     each(&sandbox.query(&[&["logs"], arguments].concat())["lines"], &["message"])
@@ -196,4 +200,23 @@ fn alerts_group_the_failures_and_carry_the_end_of_a_failed_tasks_log() {
             assert!(!sent.contains("line=20"), "{sent}");
         }
     }
+}
+
+fn a_download_has_all_the_lines_in_order_however_many_parts_it_takes(database: &Database) {
+    let sandbox = database.sandbox.with_path().set("job.log.max.size", "16MiB");
+    let script =
+        "for task in eu us; do gobblin exec --task $task -- sh -c 'seq -f %02000g 600 >&2' & done 2>/dev/null; wait";
+    sandbox.gobblin(&["exec", "--job", "orders", "--", "sh", "-c", script]).code(0);
+    let (_server, url) = serve(&sandbox);
+    let log = sandbox.query(&["logs", "orders"]);
+    let id = log["job id"].as_str().unwrap();
+    let download = get(&format!("{url}/api/runs/{id}/logs?format=text"));
+    assert_eq!(download.headers["content-disposition"], format!("attachment; filename=\"{id}.log\""));
+    assert_eq!(download.headers["transfer-encoding"], "chunked");
+    let expected = each(&log["lines"], &["task name", "message"]);
+    let text = download.ok();
+    assert_eq!((text.lines().count(), expected.len()), (1200, 1200));
+    assert!(text.lines().zip(expected).all(|(line, expected)| line.ends_with(&expected.replace('|', ": "))));
+    assert_eq!(get(&format!("{url}/api/runs/{id}/logs?format=text&task=us")).ok().lines().count(), 600);
+    assert_eq!(get(&format!("{url}/api/runs/x/logs?format=text")).status, 404);
 }

@@ -1,4 +1,4 @@
-//! Makes a readable cause from the end of a failed program's stderr.
+//! Makes a readable cause from the end of a failed program's output.
 
 use gobblin_core::support::errors::{find_error, is_indented};
 use gobblin_core::support::text;
@@ -35,12 +35,22 @@ fn without_escapes(line: &str) -> String {
     kept
 }
 
+/// The one of the two streams that has the surer error, or else stderr. Their order in time is not known.
+pub fn more_telling<'a>(stderr: &'a str, stdout: &'a str) -> &'a str {
+    let weight = |output: &str| find_error(&lines_of(output)).map(|error| error.weight);
+    if weight(stdout) > weight(stderr) { stdout } else { stderr }
+}
+
+fn lines_of(output: &str) -> Vec<&str> {
+    output.lines().filter(|line| !line.is_empty()).collect()
+}
+
 /// A first line that names the error and how the program ended, and the detail below it.
 ///
 /// `ending` is a phrase such as "sh exited with status 1". A program that `was_ended_from_outside`
 /// has not said why, so then the ending alone is the first line.
 pub fn describe(ending: &str, was_ended_from_outside: bool, output: &str) -> String {
-    let lines: Vec<_> = output.lines().filter(|line| !line.is_empty()).collect();
+    let lines = lines_of(output);
     let error = if was_ended_from_outside { None } else { find_error(&lines) };
     let mut start = lines.len().saturating_sub(LAST_LINES);
     let mut cause = vec![ending.to_owned()];
@@ -133,6 +143,26 @@ mod tests {
     }
 
     #[test]
+    fn the_first_line_has_the_reason_that_a_real_program_gave() {
+        let samples: Vec<_> = include_str!("../../../tests/failed-programs.txt").split("\n#### ").skip(1).collect();
+        assert!(samples.len() > 80);
+        for sample in samples {
+            let (heading, output) = sample.split_once('\n').unwrap();
+            let (name, reason) = heading.split_once(": ").unwrap();
+            let cause = describe("it exited with status 1", false, &as_displayed(output));
+            let first = cause.lines().next().unwrap();
+            assert!(first.contains(reason), "{name}: {first}");
+            assert_eq!(gobblin_core::support::errors::headline(&cause), first, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_stream_with_the_surer_error_gives_the_cause() {
+        assert_eq!(more_telling("a.py:3: UserWarning: old\n", "ERROR no table\n"), "ERROR no table\n");
+        assert_eq!(more_telling("error: disk full\n", "ERROR a bad row\nrow 2\n"), "error: disk full\n");
+    }
+
+    #[test]
     fn an_error_that_was_survived_gives_way_to_a_later_one() {
         let survived = "Traceback (most recent call last):\n  File \"a.py\"\nTimeoutError: once\n";
         assert!(cause(&format!("{survived}cp: x: Permission denied\n")).starts_with("cp: x: Permission denied"));
@@ -180,6 +210,11 @@ mod tests {
             "\" ",
             " ",
             "\x08",
+            "goroutine 1 [a]:",
+            "04:00:02 ",
+            "failed",
+            "{",
+            "}",
         ];
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..3000 {

@@ -45,10 +45,28 @@ impl CounterLines {
     }
 }
 
+/// What a filter reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stderr,
+    /// Stderr and stdout together. A counter line may then follow an unfinished line of stdout.
+    Merged,
+    /// It has no counter lines, and is passed on as it is.
+    Stdout,
+}
+
+/// Where a piece of the stream came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Program,
+    /// An `exec` beneath, which has added it to the run's log already.
+    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix has the marks that tell so"))]
+    Step,
+}
+
 pub struct Filter {
     lines: CounterLines,
-    /// Whether stdout is in the stream too. A counter line may then follow an unfinished line of stdout.
-    is_merged: bool,
+    stream: Stream,
     /// The unfinished end of the stream, while it could become a counter line.
     held: Vec<u8>,
     is_at_line_start: bool,
@@ -58,12 +76,24 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new(lines: CounterLines, is_merged: bool) -> Self {
-        Self { lines, is_merged, held: Vec::new(), is_at_line_start: true, tail: VecDeque::new(), unsent: Vec::new() }
+    pub fn new(lines: CounterLines, stream: Stream) -> Self {
+        Self { lines, stream, held: Vec::new(), is_at_line_start: true, tail: VecDeque::new(), unsent: Vec::new() }
+    }
+
+    /// A filter for stdout that adds to the log of `lines`.
+    pub fn for_stdout(lines: &CounterLines) -> Self {
+        Self::new(
+            CounterLines { other_lines: lines.other_lines.for_other_stream(), ..Default::default() },
+            Stream::Stdout,
+        )
     }
 
     /// Takes the next bytes of the stream, and returns what to pass on now.
-    pub fn feed(&mut self, chunk: &[u8]) -> Vec<u8> {
+    pub fn feed(&mut self, chunk: &[u8], origin: Origin) -> Vec<u8> {
+        if self.stream == Stream::Stdout {
+            self.keep(chunk, origin);
+            return chunk.into();
+        }
         let mut other = Vec::with_capacity(chunk.len());
         for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
             let ends_line = piece.ends_with(b"\n");
@@ -77,7 +107,7 @@ impl Filter {
                 self.end_held_line(&mut other);
             }
         }
-        self.keep(&other);
+        self.keep(&other, origin);
         self.unsent.extend(if self.lines.are_kept_back { &other } else { chunk });
         self.lines.secrets.take_passable(&mut self.unsent, false)
     }
@@ -86,7 +116,7 @@ impl Filter {
     pub fn flush(&mut self) -> Vec<u8> {
         let mut other = Vec::new();
         self.end_held_line(&mut other);
-        self.keep(&other);
+        self.keep(&other, Origin::Program);
         self.lines.other_lines.end_line();
         if self.lines.are_kept_back {
             self.unsent.extend(other);
@@ -99,7 +129,7 @@ impl Filter {
         if !self.held.is_empty() || (self.is_at_line_start && may_be_counter(piece)) {
             return 0;
         }
-        if !self.is_merged {
+        if self.stream != Stream::Merged {
             return piece.len();
         }
         memchr::memmem::find(piece, PREFIX.as_bytes()).unwrap_or(piece.len())
@@ -113,8 +143,10 @@ impl Filter {
         }
     }
 
-    fn keep(&mut self, bytes: &[u8]) {
-        self.lines.other_lines.feed(bytes);
+    fn keep(&mut self, bytes: &[u8], origin: Origin) {
+        if origin == Origin::Program {
+            self.lines.other_lines.feed(bytes);
+        }
         self.tail.extend(bytes);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
     }
@@ -140,16 +172,17 @@ fn may_be_counter(start: &[u8]) -> bool {
 mod tests {
     use super::*;
 
-    fn filter(are_kept_back: bool, is_merged: bool) -> Filter {
-        Filter::new(CounterLines { own_stem: "JOB.a".into(), are_kept_back, ..CounterLines::default() }, is_merged)
+    fn filter(are_kept_back: bool, stream: Stream) -> Filter {
+        Filter::new(CounterLines { own_stem: "JOB.a".into(), are_kept_back, ..CounterLines::default() }, stream)
     }
 
     #[test]
     fn however_the_stream_is_cut_only_counter_lines_are_kept_back() {
         let stream = b"report\nreporter:counter:G,records,5\n\xff reporter:counter:G,a,1\nreporter:counter:G,x\r\nreporter:counter:G,bytes,7";
         for size in 1..stream.len() {
-            let mut filter = filter(true, false);
-            let mut passed: Vec<_> = stream.chunks(size).flat_map(|chunk| filter.feed(chunk)).collect();
+            let mut filter = filter(true, Stream::Stderr);
+            let mut passed: Vec<_> =
+                stream.chunks(size).flat_map(|chunk| filter.feed(chunk, Origin::Program)).collect();
             passed.extend(filter.flush());
             assert_eq!(passed, b"report\n\xff reporter:counter:G,a,1\nreporter:counter:G,x\r\n");
         }
@@ -157,11 +190,14 @@ mod tests {
 
     #[test]
     fn nothing_is_held_up_unless_counter_lines_are_kept_back() {
-        assert_eq!(filter(false, false).feed(b"repo"), b"repo");
+        assert_eq!(filter(false, Stream::Stderr).feed(b"repo", Origin::Program), b"repo");
     }
 
     #[test]
     fn among_stdout_a_counter_line_may_follow_an_unfinished_line() {
-        assert_eq!(filter(true, true).feed(b"half a reporter:counter:G,records,5\nline\n"), b"half a line\n");
+        assert_eq!(
+            filter(true, Stream::Merged).feed(b"half a reporter:counter:G,records,5\nline\n", Origin::Program),
+            b"half a line\n"
+        );
     }
 }

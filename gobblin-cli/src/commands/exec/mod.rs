@@ -17,6 +17,7 @@ mod secrets;
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::sync::Arc;
 
 use gobblin_core::cluster::handover::{RunContext, VARIABLE};
@@ -27,14 +28,15 @@ use gobblin_core::support::environment::Environment;
 use gobblin_core::support::secrets::Secrets;
 use gobblin_core::support::{stderr, text};
 use gobblin_otel::Monitor;
+use gobblin_otel::internal::OutputLog;
 use tracing::Span;
 use tracing::field::Empty;
 use tracing_subscriber::layer::SubscriberExt;
 
 use self::filter::CounterLines;
-use self::log::LogLines;
+use self::log::{Line, LogLines};
 pub use self::options::Options;
-use self::outcome::Outcome;
+use self::outcome::{Outcome, Tails};
 use self::platform::Program;
 #[cfg(unix)]
 pub use self::platform::standby;
@@ -42,12 +44,13 @@ use self::report_file::ReportFile;
 use self::secrets::OutputSecrets;
 use super::Verdict;
 use crate::present::command_line;
+use crate::present::log::STDOUT_HINT;
 
 const LABELS_VARIABLE: &str = "GOBBLIN_JOB_LABELS";
 
 pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
     // This comes first, while the process is still as it was started.
-    let program = Program::prepare(&options.command);
+    let program = Program::prepare(&options.command, options.log_stdout);
     let mut setup = Setup::read(config, options);
     let mut program = match program {
         Ok(program) => program,
@@ -70,7 +73,10 @@ pub fn run(config: &[PathBuf], options: &Options) -> Verdict {
         setup.variables.extend(gobblin_otel::handover().envs().map(|(name, value)| (name, value.into())));
         #[cfg(unix)]
         let _listener = setup.secrets.listen(&mut setup.variables);
-        let lines = setup.counter_lines(&job);
+        let log = OutputLog::current();
+        #[cfg(unix)]
+        setup.variables.extend(program.share_log(&log, options.job.is_some(), &setup.environment));
+        let lines = setup.counter_lines(&job, log);
         let report_file = setup.create_report_file();
         let outcome = program.run(&setup.variables, Some(lines), |usage| record_usage(&span, usage));
         if let Some(report_file) = report_file {
@@ -205,16 +211,21 @@ impl<'a> Setup<'a> {
         }
     }
 
-    fn counter_lines(&self, job: &str) -> CounterLines {
+    fn counter_lines(&self, job: &str, log: OutputLog) -> CounterLines {
         // The monitor does not know the secrets of the steps beneath.
         let secrets = self.secrets.clone();
-        let keep = gobblin_otel::internal::stderr_log();
-        let mask_and_keep = move |level, line: String| {
-            let line = secrets.known().mask_known(&line).into_owned();
-            keep(level, line);
+        let mask_and_keep = move |line| match line {
+            Line::Whole(level, text) => {
+                let text = secrets.known().mask_known(&text).into_owned();
+                log.keep(level, text);
+            }
+            Line::Unfinished(line) => {
+                let line = line.map(|(level, text)| (level, secrets.known().mask_unfinished(&text).into_owned()));
+                log.set_unfinished(line);
+            }
         };
         CounterLines {
-            other_lines: LogLines::new(Box::new(mask_and_keep)),
+            other_lines: LogLines::new(Arc::new(mask_and_keep)),
             counter: gobblin_otel::counter(),
             own_stem: hadoop::stem("JOB", job),
             // Or the `exec --job` above this one would count them again.
@@ -231,16 +242,26 @@ impl<'a> Setup<'a> {
             Outcome::Ended { status, .. } if status.code().is_some_and(|code| self.options.ok_exit.contains(&code)) => {
                 return;
             }
-            Outcome::Ended { status, output } => {
-                let ending = format!("{program} {}", platform::describe(*status));
-                // Colour codes may split a secret, and cutting lines may too, so masking comes between.
-                let output = cause::as_displayed(output);
-                cause::describe(&ending, platform::was_ended_from_outside(*status), &self.secrets.known().mask(&output))
-            }
+            Outcome::Ended { status, output } => self.cause(*status, output),
             Outcome::NotStarted(error) => format!("cannot run {program}: {error}"),
             Outcome::Unobserved(error) => format!("the exit status of {program} is unknown: {error}"),
         };
         tracing::error!(gobblin.error = error);
+    }
+
+    fn cause(&self, status: ExitStatus, output: &Tails) -> String {
+        let ending = format!("{} {}", self.words[0], platform::describe(status));
+        // Colour codes may split a secret, and cutting lines may too, so masking comes between.
+        let [stderr, stdout] = [&output.stderr, &output.stdout].map(|tail| {
+            let shown = cause::as_displayed(tail.as_deref().unwrap_or_default());
+            self.secrets.known().mask(&shown).into_owned()
+        });
+        let was_ended_from_outside = platform::was_ended_from_outside(status);
+        let was_silent = output.stderr.is_some() && stderr.trim().is_empty();
+        if was_silent && output.stdout.is_none() && !was_ended_from_outside {
+            return format!("{ending}\n{STDOUT_HINT}");
+        }
+        cause::describe(&ending, was_ended_from_outside, cause::more_telling(&stderr, &stdout))
     }
 
     /// Ends as `env` would have.

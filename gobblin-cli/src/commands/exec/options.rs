@@ -38,6 +38,9 @@ pub struct Options {
     /// The exit statuses that count as success, such as 0,24. The status is passed on unchanged
     #[arg(long, value_name = "STATUSES", value_delimiter = ',', default_value = "0", value_parser = status)]
     pub(super) ok_exit: Vec<i32>,
+    /// Read stdout too for the log and the cause of a failure, and pass it on unchanged
+    #[arg(long)]
+    pub(super) log_stdout: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub(super) command: Vec<OsString>,

@@ -1,6 +1,7 @@
 //! The routes under `/api`, which give the same JSON as the command line.
 
 pub mod lists;
+pub mod log;
 pub mod run;
 
 use axum::body::Body;

@@ -5,18 +5,17 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use gobblin_core::model::{FailureGroup, TaskRecord, report};
+use gobblin_core::model::{FailureGroup, TaskRecord, Variant, report};
 use gobblin_history::RunRef;
 use serde_json::{Value, json};
 
 use super::{JSON, MAX_LISTED, Reply, json};
 use crate::present::diff::{Diff, NO_GOOD_RUN, Outcome};
-use crate::present::log::RunLog;
 use crate::present::report_stream::{Layout, ReportStream};
 use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
+use crate::web::run::diff as diff_page;
 use crate::web::run::task::TaskView;
-use crate::web::run::{diff as diff_page, log as log_page};
 use crate::web::site::{Queue, SiteState, find_run};
 use crate::web::streaming;
 use crate::web::task_search::{self, TaskSearch, cause_id};
@@ -24,15 +23,6 @@ use crate::web::task_search::{self, TaskSearch, cause_id};
 const DEFAULT_TASKS: u32 = 50;
 /// A reader of a report holds a few chunks of this size at most, however slowly it reads.
 const CHUNK_SIZE: usize = 256 << 10;
-
-pub async fn logs(State(site): SiteState, Path(id): Path<String>, parameters: Parameters) -> Reply {
-    parameters.allow_only(&log_page::FILTERS)?;
-    site.read(Queue::Queries, move |_, store| {
-        let run = find_run(store, &id)?;
-        json(&RunLog::read(store, &run, log_page::filter(&parameters)?)?)
-    })
-    .await
-}
 
 pub async fn diff(State(site): SiteState, Path(id): Path<String>, parameters: Parameters) -> Reply {
     parameters.allow_only(&["with"])?;
@@ -50,6 +40,7 @@ pub async fn failures(State(site): SiteState, Path(id): Path<String>, parameters
     site.read(Queue::Queries, move |_, store| {
         let run = find_run(store, &id)?;
         let failures = store.failures(&run)?;
+        let variant = |variant: &Variant| json!({ "exception": variant.headline, "count": variant.count });
         let group = |group: &FailureGroup| {
             json!({
                 "cause": cause_id(group.key),
@@ -58,6 +49,8 @@ pub async fn failures(State(site): SiteState, Path(id): Path<String>, parameters
                 "exception": group.headline,
                 "count": group.count,
                 "examples": Vec::from_iter(group.examples.iter().map(|(_, name)| name)),
+                "variants": Vec::from_iter(group.variants.iter().map(variant)),
+                "variant count": group.variant_count,
             })
         };
         json(&json!({ "groups": Vec::from_iter(failures.groups.iter().map(group)), "ungrouped": failures.ungrouped }))

@@ -5,6 +5,8 @@ const PATIENCE_MS = 5000;
 /** A request is given up after this long, as its connection may be dead. */
 const TIMEOUT_MS = 20000;
 const RETRY_MS = 3000;
+/** A log is followed while the bottom of its page is no further away than this. */
+const FOLLOW_MARGIN_PX = 150;
 
 /** @type {{ morph: (old: Element, fresh: Element, options: object) => void }} */
 const idiomorph = Reflect.get(window, "Idiomorph");
@@ -46,10 +48,29 @@ function describeFailure(response, page) {
   return title?.toLowerCase() ?? `the server answers with the status ${response.status}`;
 }
 
+/** Whether the page has the end of a log, and that is in view. @returns {boolean} */
+function isFollowing() {
+  const isAtBottom = innerHeight + scrollY >= document.documentElement.scrollHeight - FOLLOW_MARGIN_PX;
+  return isAtBottom && main.querySelector("[data-follow]") !== null;
+}
+
+/** @returns {void} */
+function scrollToBottom() {
+  scrollTo(0, document.documentElement.scrollHeight);
+}
+
+/** @returns {URL} */
+function addressToFetch() {
+  // The address must not repeat a password that the page was opened with.
+  const address = new URL(location.origin + location.pathname + location.search);
+  const firstLine = main.querySelector("[data-from]")?.getAttribute("data-from");
+  if (firstLine && !isFollowing()) address.searchParams.set("from", firstLine);
+  return address;
+}
+
 /** @returns {Promise<void>} */
 async function update() {
-  // The address must not repeat a password that the page was opened with.
-  const response = await fetch(location.origin + location.pathname + location.search, {
+  const response = await fetch(addressToFetch(), {
     headers: { "x-gobblin-refresh": "1" },
     signal: AbortSignal.timeout(TIMEOUT_MS),
   });
@@ -60,7 +81,9 @@ async function update() {
     showStale(describeFailure(response, page));
     return;
   }
+  const wasFollowing = isFollowing();
   idiomorph.morph(main, fresh, { callbacks: { beforeAttributeUpdated: mayUpdateAttribute } });
+  if (wasFollowing) scrollToBottom();
   document.title = page.title;
   notice.hidden = true;
   updatedAt = Date.now();
@@ -92,4 +115,5 @@ addEventListener("pageshow", (event) => {
   refresh();
 });
 addEventListener("online", refresh);
+if (main.querySelector("[data-follow=live]") && !location.hash) scrollToBottom();
 timer = setTimeout(refresh, intervalMs());

@@ -1,6 +1,6 @@
 //! Why a run's tasks did not succeed, and the end of its log.
 
-use gobblin_core::model::RunRecord;
+use gobblin_core::model::{FailureGroup, RunRecord};
 use gobblin_core::support::text;
 use gobblin_history::{Failures, RunRef, Store};
 use maud::{Markup, html};
@@ -12,6 +12,7 @@ use crate::web::urls::Urls;
 use crate::web::widgets::badge;
 
 const CAUSES_SHOWN: usize = 10;
+const VARIANTS_SHOWN: usize = 5;
 
 pub fn groups(urls: &Urls, run: &RunRecord, Failures { groups, ungrouped }: &Failures) -> Markup {
     let others: u64 = groups.iter().skip(CAUSES_SHOWN).map(|group| group.count).sum::<u64>() + ungrouped;
@@ -29,12 +30,22 @@ pub fn groups(urls: &Urls, run: &RunRecord, Failures { groups, ungrouped }: &Fai
                                 a href=(urls.task(&run.id, *number)) { b { (text::printable(&text::clip(name, 200))) } }
                             }
                             @if group.count > group.examples.len() as u64 { ", …" }
-                            pre { (group.headline) }
+                            (variants(group))
                         }
                     }
                     @if others > 0 { div.entry { a href={ (urls.run(&run.id)) "?sort=state#tasks" } { (text::counted(others, "more task")) } } }
                 }
             }
+        }
+    }
+}
+
+fn variants(group: &FailureGroup) -> Markup {
+    let Some((listed, others)) = group.main_variants(VARIANTS_SHOWN) else { return html! { pre { (group.headline) } } };
+    html! {
+        div.variants {
+            @for variant in listed { span.faint { (text::grouped(variant.count)) "×" } pre { (variant.headline) } }
+            @if let Some(others) = others { span.faint.others { (others) } }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The page of a run's log.
 
 use axum::extract::{Path, State};
-use gobblin_core::model::Level;
+use gobblin_core::model::{Level, RunRecord};
 use gobblin_core::support::text;
 use gobblin_history::{Store, StoredLine};
 use maud::{Markup, html};
@@ -21,7 +21,7 @@ pub const FILTERS: [&str; 4] = ["q", "task", "stage", "level"];
 const PAGE: u64 = 500;
 
 /// Says of a line whether `parameters` ask for it.
-pub fn filter(parameters: &Parameters) -> Result<impl Fn(&StoredLine) -> bool + use<>, Problem> {
+pub fn filter(parameters: &Parameters) -> Result<impl Fn(&StoredLine) -> bool + Send + use<>, Problem> {
     let filter = LogFilter {
         task: parameters.name("task"),
         stage: parameters.name("stage"),
@@ -48,24 +48,31 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
     let run = found.record();
     let log = RunLog::read(store, &found, is_wanted)?;
     let total = log.lines.len() as u64;
-    let around = parameters.text("around").and_then(|id| log.lines.iter().position(|line| line_id(line) == id));
+    let place = |key| parameters.text(key).and_then(|id| log.lines.iter().position(|line| line_id(line) == id));
+    let around = place("around");
+    let last_offset = total.saturating_sub(PAGE);
     let paging = match (number, around) {
         (Some(number), _) => Paging::of(number, PAGE, total),
         (None, Some(at)) => Paging { offset: (at as u64).saturating_sub(PAGE / 2), size: PAGE, total },
-        (None, None) => Paging { offset: total.saturating_sub(PAGE), size: PAGE, total },
+        // Whoever has scrolled up keeps the lines in view, however many come after them.
+        (None, None) => {
+            Paging { offset: place("from").map_or(last_offset, |at| last_offset.min(at as u64)), size: PAGE, total }
+        }
     };
+    let is_of_end = number.is_none() && around.is_none();
+    let has_end = paging.offset >= last_offset;
     let shown = &log.lines[paging.offset as usize..total.min(paging.offset + PAGE) as usize];
     let path = urls.log(&run.id);
     let filters = parameters.only(&FILTERS);
     let stages = &run.progress.stages;
+    let end_url = format!("{path}{filters}#end");
     let pager = |name| {
-        paging.links(
-            name,
-            ["Start", "Earlier", "Later", "End"],
-            |page| format!("{path}{}", filters.with("page", page)),
-            None,
-        )
+        let numbered = |page| format!("{path}{}", filters.with("page", page));
+        // A page with a number would not follow the run.
+        let url = |page| if page == total.div_ceil(PAGE) { end_url.clone() } else { numbered(page) };
+        paging.links(name, ["Start", "Earlier", "Later", "End"], url, Some(numbered(paging.number() + 1)))
     };
+    let follows = is_of_end && has_end;
     let content = html! {
         (header::render(urls, run, &path))
         form.controls #controls role="search" action=(path) {
@@ -79,10 +86,29 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
         @if shown.is_empty() { p.notice { (widgets::with_code(log.reason_for_none)) } } @else {
             (pager("the log"))
             (lines(urls, &run.id, shown, log.has_several_hosts(), filters.pairs().is_empty()))
-            div #end { (pager("the log, at its end")) }
+            (pager("the log, at its end"))
         }
+        div.panel #log-state data-follow=[follows.then(|| if run.is_live() { "live" } else { "ended" })]
+            data-from=[shown.first().filter(|_| is_of_end).map(line_id)] {
+            (widgets::badge(run.state, run.lost))
+            span.faint { (state_note(run, &log)) }
+            span.whole {
+                @if run.is_live() { a #follow href={ (path) (filters) } { "Follow" } " · " }
+                a #download href={ (urls.api(&path)) (filters.with("format", "text")) } { "Download" }
+            }
+        }
+        div #end {}
     };
     Ok(header::page(&format!("Log of {}", run.job), run, content))
+}
+
+/// How long the run has taken, or while it runs how fresh its log is.
+fn state_note(run: &RunRecord, log: &RunLog) -> String {
+    match log.lines.last() {
+        _ if !run.is_live() => format!("after {}", text::milliseconds(run.progress.duration_ms)),
+        Some(last) => format!("last line {}", display::ago(last.time_ms)),
+        None => String::new(),
+    }
 }
 
 pub fn lines(urls: &Urls, run_id: &str, lines: &[Line], shows_hosts: bool, shows_gaps: bool) -> Markup {

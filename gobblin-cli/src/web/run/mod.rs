@@ -4,6 +4,7 @@ pub mod diff;
 mod failures;
 mod header;
 pub mod log;
+mod replaced;
 mod stages;
 pub mod task;
 mod task_table;
@@ -141,6 +142,6 @@ fn details(run: &Arc<RunRecord>) -> Markup {
         }
         (widgets::pairs("Counters", run.progress.counts.named.iter().map(|(name, count)| (&**name, text::grouped(*count)))))
         (widgets::pairs("Details", facts::of(run).into_iter().filter(|(label, _)| !is_on_a_tile(label))))
-        (widgets::pairs("Properties", run.properties.iter().map(|(key, value)| (&**key, value.clone()))))
+        (widgets::pairs("Properties", run.clone().with_link().properties.iter().map(|(key, value)| (&**key, value.clone()))))
     }
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
+use axum::http::StatusCode;
 use gobblin_core::model::{TaskRecord, ids, report, state};
 use gobblin_core::support::text;
 use gobblin_history::{PageStart, RunFilter, RunRef, Store, StoredLine, TaskOutcome};
 use maud::{Markup, html};
 
-use super::{header, log};
+use super::{header, log, replaced};
 use crate::present::display;
 use crate::present::log::{RunLog, shortfall};
 use crate::web::layout::Page;
@@ -51,7 +52,15 @@ impl TaskView {
 }
 
 pub async fn page(State(site): SiteState, Path((id, number)): Path<(String, u64)>) -> PageReply {
-    site.page(move |site, store| Ok(render(&site.urls, &TaskView::read(store, &id, number)?))).await
+    site.page(move |site, store| match TaskView::read(store, &id, number) {
+        Ok(view) => Ok(render(&site.urls, &view)),
+        Err(problem) if problem.status == StatusCode::NOT_FOUND => {
+            let run = find_run(store, &id)?;
+            replaced::page(&site.urls, store, &run, number)?.ok_or(problem)
+        }
+        Err(problem) => Err(problem),
+    })
+    .await
 }
 
 fn render(urls: &Urls, view: &TaskView) -> Page {

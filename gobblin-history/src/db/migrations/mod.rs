@@ -58,6 +58,7 @@ const MIGRATIONS: [Migration; 3] = [
             include_str!("../../migrations/3_labels.sql"),
             include_str!("../../migrations/3_partitions.sql"),
             include_str!("../../migrations/3_stats.sql"),
+            include_str!("../../migrations/3_logs.sql"),
             include_str!("../../migrations/3_workers.sql"),
             include_str!("../../migrations/3_checkpoints.sql"),
             include_str!("../../migrations/3_alerts.sql"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gobblin_alerts::Envelope;
-use gobblin_core::model::{RunRecord, report};
+use gobblin_core::model::{RunRecord, TRACKING_URL, report};
 use gobblin_core::support::text;
 use lettre::message::MultiPart;
 use lettre::message::header::{HeaderName, HeaderValue, To};
@@ -94,7 +94,7 @@ const VALUE_KEPT: usize = 300;
 /// Failed tasks say more than hundreds of properties do, so those give way first.
 fn is_bulky(run: &RunRecord) -> bool {
     // The link and the count of the others are kept beside them.
-    let properties = run.properties.values().filter(|value| Some(value.as_str()) != run.tracking_url());
+    let properties = run.properties.iter().filter(|(key, _)| *key != TRACKING_URL).map(|(_, value)| value);
     let mut texts = properties.chain(run.warnings.iter().map(|logged| &logged.message));
     run.properties.len() > PROPERTIES_KEPT + 2 || texts.any(|text| text.len() > VALUE_KEPT)
 }

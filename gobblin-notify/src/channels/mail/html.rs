@@ -56,7 +56,7 @@ pub(crate) fn render(message: &Message) -> String {
                     @for group in groups {
                         div style=(ROW) {
                             b { (group.names()) } " " span style=(FAINT) { (group.state) @if group.count > 1 { ", " (text::counted(group.count, "task")) } }
-                            div style=(CODE) { (group.headline) }
+                            @for line in group.error_lines(usize::MAX) { div style=(CODE) { (line) } }
                         }
                     }
                     @if unshown > 0 { div style={ (ROW) ";" (FAINT) } { "and " (text::grouped(unshown)) " more" } }

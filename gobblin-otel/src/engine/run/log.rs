@@ -22,10 +22,15 @@ impl Run {
         self.services.diagnostics.secrets().clean(text, self.line_limit())
     }
 
-    /// Keeps a line. Masking costs more than all the rest, so it waits until the line is published.
-    pub fn keep_line(&self, stage: Option<Arc<str>>, task: Option<&Task>, level: Level, text: String, is_stderr: bool) {
-        let Some(buffer) = &self.log else { return };
-        let line = LogLine {
+    fn line(
+        &self,
+        stage: Option<Arc<str>>,
+        task: Option<&Task>,
+        level: Level,
+        text: String,
+        is_stderr: bool,
+    ) -> LogLine {
+        LogLine {
             number: 0,
             time_ms: ids::now_ms(),
             level,
@@ -34,7 +39,33 @@ impl Run {
             text: if text.len() > self.line_limit() { self.masked(&text).into_owned() } else { text },
             is_stderr,
             is_of_failure: false,
-        };
+        }
+    }
+
+    /// Replaces the line that a program has begun and not ended.
+    pub fn set_unfinished_line(&self, stage: Option<Arc<str>>, task: Option<&Task>, line: Option<(Level, String)>) {
+        let Some(buffer) = &self.log else { return };
+        let line = line.map(|(level, text)| self.line(stage, task, level, text, true));
+        lock(buffer).set_unfinished(line);
+    }
+
+    /// Notes that no other process of the run logs this one's lines again.
+    pub fn rule_out_echoes(&self) {
+        if let Some(buffer) = &self.log {
+            lock(buffer).has_no_echoes = true;
+        }
+    }
+
+    /// Whether its lines go into the history in which the run's owner keeps its own.
+    pub fn shares_log(&self) -> bool {
+        let start = &self.info.start;
+        self.log.is_some() && start.settings.history && start.worker.as_ref().is_none_or(|worker| worker.same_database)
+    }
+
+    /// Keeps a line. Masking costs more than all the rest, so it waits until the line is published.
+    pub fn keep_line(&self, stage: Option<Arc<str>>, task: Option<&Task>, level: Level, text: String, is_stderr: bool) {
+        let Some(buffer) = &self.log else { return };
+        let line = self.line(stage, task, level, text, is_stderr);
         let line = lock(buffer).push(line);
         if let Some(task) = task {
             push_last(lock(&task.last_lines).get_or_insert_default(), line, LAST_LINES);
@@ -56,11 +87,12 @@ impl Run {
         let Some(buffer) = &self.log else { return };
         let mut buffer = lock(buffer);
         let taken = take(&mut buffer);
-        let total_lines = buffer.total_lines();
-        drop(buffer);
-        if taken.is_empty() {
+        if taken.is_empty() && !buffer.is_unfinished_due() {
             return;
         }
+        let (total_lines, has_no_echoes) = (buffer.total_lines(), buffer.has_no_echoes);
+        let unfinished = buffer.take_unfinished();
+        drop(buffer);
         let mask = |(line, is_of_failure): TakenLine| {
             let mut line = LogLine { is_of_failure, ..Arc::unwrap_or_clone(line) };
             if let Cow::Owned(masked) = self.masked(&line.text) {
@@ -73,6 +105,8 @@ impl Run {
             total_lines,
             max_size: self.info.start.settings.log_limits.max_size,
             lines: taken.into_iter().map(mask).collect(),
+            unfinished: unfinished.map(|line| mask((Arc::new(line), false))),
+            has_no_echoes,
         })));
     }
 

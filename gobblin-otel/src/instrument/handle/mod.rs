@@ -13,6 +13,7 @@ use self::setters::{note, setters};
 use super::callsites::Part;
 use super::counter::Counter;
 use super::handover::Handover;
+use super::lookup::current_unit;
 use super::render::render;
 use super::scope::Scope;
 
@@ -37,6 +38,21 @@ use super::scope::Scope;
 /// ```
 pub fn job(name: impl Display) -> JobBuilder {
     JobBuilder(Plan::job(name))
+}
+
+/// The id of the run that the current span belongs to, or `None` outside a monitored run.
+///
+/// The span of a job's attribute or handle has it as the field `gobblin.job.id`, so `tracing`'s formatters print it on
+/// each line. This gives it to any other logger. In a worker, it is the id of the run that the worker has joined.
+///
+/// ```
+/// # let capture = gobblin_otel::testing::capture();
+/// let id = gobblin_otel::job("orders").run(|job| job.task("eu").run(|_| anyhow::Ok(gobblin_otel::run_id())))?;
+/// assert_eq!(id.as_deref(), Some(capture.reports()[0].job_id()));
+/// # anyhow::Ok(())
+/// ```
+pub fn run_id() -> Option<String> {
+    current_unit().run_id()
 }
 
 /// A run that has not started. See [`job()`].
@@ -184,6 +200,11 @@ impl Job {
         self.0.unit.id()
     }
 
+    /// The id of its run, as [`run_id`] gives it, on any thread.
+    pub fn run_id(&self) -> Option<String> {
+        self.0.unit.run_id()
+    }
+
     /// The context with which other processes join this run.
     pub fn handover(&self) -> Handover {
         Handover::of(&self.0.unit)
@@ -242,6 +263,11 @@ impl Stage {
     /// The counter for work that the stage does outside its tasks.
     pub fn counter(&self) -> Counter {
         Counter::of(&self.0.unit)
+    }
+
+    /// The id of its run, as [`run_id`] gives it, on any thread.
+    pub fn run_id(&self) -> Option<String> {
+        self.0.unit.run_id()
     }
 
     /// The context with which other processes join this stage.
@@ -326,6 +352,11 @@ impl Task {
     /// The task's id, or `None` if it is not monitored.
     pub fn id(&self) -> Option<String> {
         self.0.unit.id()
+    }
+
+    /// The id of its run, as [`run_id`] gives it, on any thread.
+    pub fn run_id(&self) -> Option<String> {
+        self.0.unit.run_id()
     }
 
     /// The context with which other processes add work beneath this task.

@@ -220,7 +220,7 @@ impl Plan {
                 drop(parent_is_current);
                 let above = span.id().and_then(|id| nearest_unit(&dispatch, &id));
                 let options = RunOptions { joining, outer: above.and_then(|unit| unit.run().cloned()), ..options };
-                start_unit(&dispatch, span, |traced| engine.start_job(&name, notes, traced, options))
+                start_unit(&dispatch, span, |traced| engine.start_job(&name, notes, traced, options)).with_run_id()
             }
         }
     }

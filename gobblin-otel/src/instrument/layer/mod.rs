@@ -235,6 +235,10 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for RunLayer<S> {
     fn on_record(&self, id: &Id, values: &Record<'_>, ctx: Context<'_, S>) {
         let Some(span) = ctx.span(id) else { return };
         let Some(engine) = self.engine_for(span.metadata()) else { return };
+        // The engine has made that id, and exported spans get it from there.
+        if values.len() == 1 && span.fields().field(callsites::RUN_ID_FIELD).is_some_and(|id| values.contains(&id)) {
+            return;
+        }
         if let Some(bridge) = self.bridge() {
             bridge.on_record(id, span.metadata(), values, &ctx);
         }

@@ -1,5 +1,6 @@
 //! A run's failed tasks, grouped by their causes.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,11 @@ pub const EXCERPT_LINES: usize = 10;
 const EXPLAINED_GROUPS: usize = 5;
 const EXAMPLES: usize = 3;
 const LINE_BYTES: usize = 400;
+/// Errors are compared by so much of the line that names them, which bounds the work for each task.
+const MAX_COMPARED_BYTES: usize = 2000;
+/// The most variants that a group lists, and that it lists in an alert.
+const VARIANTS: usize = 20;
+const EXPLAINED_VARIANTS: usize = 3;
 
 /// A task that failed or was cancelled.
 #[derive(Clone, Copy)]
@@ -32,39 +38,26 @@ pub struct FailedTask<'a> {
 }
 
 impl FailedTask<'_> {
-    /// Stands for its cause. Errors that differ only in numbers, ids and their tasks' names have the same.
+    /// Stands for its cause. Errors that have the same [pattern](errors::pattern) have the same.
     pub fn cause_key(&self) -> u64 {
-        let headline = errors::headline(self.error);
-        text::fingerprint(&format!("{} {}", self.state, without_numbers(&without_word(&headline, self.name))))
+        self.key_of(&self.headline())
+    }
+
+    fn headline(&self) -> String {
+        text::clip(&errors::headline(self.error), MAX_COMPARED_BYTES).into_owned()
+    }
+
+    fn key_of(&self, headline: &str) -> u64 {
+        text::fingerprint(&format!("{} {}", self.state, errors::pattern(headline, self.name)))
     }
 }
 
-/// `line` with a digit for each place where `word` stands alone.
-fn without_word(line: &str, word: &str) -> String {
-    let mut rest = String::new();
-    let mut done = 0;
-    for (at, _) in line.match_indices(word).filter(|_| !word.is_empty()) {
-        let end = at + word.len();
-        if !line[..at].ends_with(char::is_alphanumeric) && !line[end..].starts_with(char::is_alphanumeric) {
-            rest += &line[done..at];
-            rest.push('0');
-            done = end;
-        }
-    }
-    rest + &line[done..]
-}
-
-/// `line` with a mark for each word that has a digit. A UUID, an address, a path or a time is one word.
-fn without_numbers(line: &str) -> String {
-    let is_in_word = |c: char| c.is_alphanumeric() || "-_.,:/+".contains(c);
-    let mut pattern = String::with_capacity(line.len());
-    for piece in line.split_inclusive(|c| !is_in_word(c)) {
-        let word = piece.trim_end_matches(|c| !is_in_word(c));
-        let is_hex_id = word.len() >= 8 && word.chars().all(|c| c.is_ascii_hexdigit());
-        pattern += if is_hex_id || word.contains(|c: char| c.is_ascii_digit()) { "#" } else { word };
-        pattern += &piece[word.len()..];
-    }
-    pattern
+/// One wording of a cause.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variant {
+    pub headline: String,
+    /// How many tasks have it.
+    pub count: u64,
 }
 
 /// The tasks that have one cause.
@@ -74,18 +67,44 @@ pub struct FailureGroup {
     pub key: u64,
     /// How they ended.
     pub state: State,
-    /// The line that names the first one's error.
+    /// The line that names the commonest of their errors.
     pub headline: String,
     /// How many they are.
     pub count: u64,
     /// The numbers and the full names of the first few.
     pub examples: Vec<(u64, String)>,
+    /// The commonest wordings, the commonest first.
+    #[serde(default)]
+    pub variants: Vec<Variant>,
+    /// How many wordings there are in all.
+    #[serde(default)]
+    pub variant_count: u64,
 }
 
 impl FailureGroup {
     /// Whether the tasks failed by the death of their process.
     pub fn is_lost(&self) -> bool {
         self.headline == LOST_TASK
+    }
+
+    /// The `most` commonest variants, and words for the others, such as `17 more in 9 other variants`.
+    ///
+    /// It is `None` if all its tasks have the same error.
+    pub fn main_variants(&self, most: usize) -> Option<(&[Variant], Option<String>)> {
+        if self.variant_count < 2 {
+            return None;
+        }
+        let listed = &self.variants[..most.min(self.variants.len())];
+        let other_tasks = self.count.saturating_sub(listed.iter().map(|variant| variant.count).sum());
+        let other_variants = text::counted(self.variant_count.saturating_sub(listed.len() as u64), "other variant");
+        Some((listed, (other_tasks > 0).then(|| format!("{} more in {other_variants}", text::grouped(other_tasks)))))
+    }
+
+    /// Its error, or else a line for each of the `most` commonest variants with its count, and one for the others.
+    pub fn error_lines(&self, most: usize) -> Vec<String> {
+        let Some((listed, others)) = self.main_variants(most) else { return vec![self.headline.clone()] };
+        let line = |variant: &Variant| format!("{}× {}", text::grouped(variant.count), variant.headline);
+        listed.iter().map(line).chain(others).collect()
     }
 
     /// Its tasks in words, such as `eu, us, asia and 17 more`.
@@ -100,16 +119,26 @@ impl FailureGroup {
 
 /// Gathers tasks into groups.
 #[derive(Default)]
-pub struct FailureGroups(HashMap<u64, FailureGroup>);
+pub struct FailureGroups(HashMap<u64, Gathered>);
+
+struct Gathered {
+    group: FailureGroup,
+    /// For each wording, how many tasks of the group came before its first, and how many have it.
+    wordings: HashMap<String, (u64, u64)>,
+}
 
 impl FailureGroups {
     /// Adds a task.
     pub fn add(&mut self, task: FailedTask<'_>) {
-        let key = task.cause_key();
-        let group = self.0.entry(key).or_insert_with(|| {
-            let headline = text::clip(&errors::headline(task.error), LINE_BYTES).into_owned();
-            FailureGroup { key, state: task.state, headline, count: 0, examples: Vec::new() }
+        let headline = task.headline();
+        let key = task.key_of(&headline);
+        let Gathered { group, wordings } = self.0.entry(key).or_insert_with(|| {
+            let (headline, examples, variants) = Default::default();
+            let group =
+                FailureGroup { key, state: task.state, headline, count: 0, examples, variants, variant_count: 0 };
+            Gathered { group, wordings: HashMap::new() }
         });
+        wordings.entry(text::clip(&headline, LINE_BYTES).into_owned()).or_insert((group.count, 0)).1 += 1;
         group.count += 1;
         if group.examples.len() < EXAMPLES {
             let name = task.stage.map_or(task.name.to_owned(), |stage| format!("{stage}/{}", task.name));
@@ -119,9 +148,20 @@ impl FailureGroups {
 
     /// The groups: failures before cancellations, and the largest first.
     pub fn into_sorted(self) -> Vec<FailureGroup> {
-        let mut groups: Vec<_> = self.0.into_values().collect();
-        groups.sort_by_key(|group| (group.state != State::Failed, std::cmp::Reverse(group.count), group.examples[0].0));
+        let mut groups: Vec<_> = self.0.into_values().map(Gathered::into_group).collect();
+        groups.sort_by_key(|group| (group.state != State::Failed, Reverse(group.count), group.examples[0].0));
         groups
+    }
+}
+
+impl Gathered {
+    fn into_group(self) -> FailureGroup {
+        let mut wordings = Vec::from_iter(self.wordings);
+        wordings.sort_by_key(|&(_, (position, count))| (Reverse(count), position));
+        let variant_count = wordings.len() as u64;
+        let commonest = wordings.into_iter().take(VARIANTS);
+        let variants: Vec<_> = commonest.map(|(headline, (_, count))| Variant { headline, count }).collect();
+        FailureGroup { headline: variants[0].headline.clone(), variants, variant_count, ..self.group }
     }
 }
 
@@ -141,6 +181,9 @@ impl Explanation {
     /// An explanation with the first of these sorted groups, and no log.
     pub fn new(mut groups: Vec<FailureGroup>) -> Self {
         groups.truncate(EXPLAINED_GROUPS);
+        for group in &mut groups {
+            group.variants.truncate(EXPLAINED_VARIANTS);
+        }
         Self { groups, ..Self::default() }
     }
 
@@ -158,7 +201,7 @@ impl Explanation {
 
     /// Roughly the bytes that it holds in memory.
     pub(super) fn weight(&self) -> usize {
-        (self.groups.len() * 2 + self.log.len()) * LINE_BYTES
+        (self.groups.len() * (2 + EXPLAINED_VARIANTS) + self.log.len()) * LINE_BYTES
     }
 }
 
@@ -188,7 +231,20 @@ mod tests {
             ("r", "cannot read r"),
             ("s", "cannot read s"),
         ];
-        let expected = [(4, "monday.csv, tuesday.csv, r and 1 more"), (2, "b, c"), (2, "d, e"), (1, "a"), (1, "f")];
+        let expected = [(4, "monday.csv, tuesday.csv, r and 1 more"), (2, "a, f"), (2, "b, c"), (2, "d, e")];
         assert_eq!(groups(&tasks), expected.map(|(count, names)| (count, names.to_owned())));
+    }
+
+    #[test]
+    fn a_group_lists_its_commonest_variants_and_counts_the_rest() {
+        let mut groups = FailureGroups::default();
+        for (number, key) in (0..).zip("a b b c d c b e".split(' ')) {
+            let error = &format!("KeyError: '{key}'");
+            groups.add(FailedTask { number, stage: None, name: "part", state: State::Failed, error });
+        }
+        let [group] = &groups.into_sorted()[..] else { panic!("there are several groups") };
+        assert_eq!(group.headline, "KeyError: 'b'");
+        assert_eq!(group.error_lines(2), ["3× KeyError: 'b'", "2× KeyError: 'c'", "3 more in 3 other variants"]);
+        assert_eq!(group.error_lines(5).len(), 5);
     }
 }

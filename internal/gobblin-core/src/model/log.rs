@@ -45,7 +45,7 @@ impl LogLimits {
     }
 }
 
-/// An event, or a line of a program's stderr.
+/// An event, or a line of a program's output.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogLine {
     /// Its place among all that its process has logged in the run, from 0.
@@ -62,7 +62,7 @@ pub struct LogLine {
     pub task: Option<(u64, Arc<str>)>,
     /// The message, and then any fields.
     pub text: String,
-    /// Whether it was read from a program's stderr.
+    /// Whether it was read from a program's stderr, or its stdout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_stderr: bool,
     /// Whether it is among the last lines of a failed task.
@@ -89,11 +89,18 @@ pub struct LogBatch {
     pub max_size: usize,
     /// The lines.
     pub lines: Vec<LogLine>,
+    /// The line that a program has begun and not ended, such as a progress bar. The next batch replaces it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unfinished: Option<LogLine>,
+    /// Whether it is known that no other process of the run logs these lines again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_no_echoes: bool,
 }
 
 impl LogBatch {
     /// Roughly the bytes that it holds in memory.
     pub(super) fn weight(&self) -> usize {
-        size_of::<Self>() + self.lines.iter().map(|line| size_of::<LogLine>() + line.size()).sum::<usize>()
+        size_of::<Self>()
+            + self.lines.iter().chain(&self.unfinished).map(|line| size_of::<LogLine>() + line.size()).sum::<usize>()
     }
 }

@@ -26,6 +26,7 @@ mod stored;
 mod subscriber;
 mod task;
 mod task_list;
+mod tracking;
 pub mod version_1;
 mod workers;
 
@@ -33,7 +34,7 @@ pub use self::alert_rules::{AlertRules, CRON_SEPARATOR, Expectation, MAIL_CHANNE
 pub use self::attempts::{AttemptRecord, MAX_EARLIER_ATTEMPTS, StepAttempt};
 pub use self::cursor::{CURSOR_LIMIT, Cursor};
 pub use self::event::{CheckpointOwner, Event};
-pub use self::failures::{EXCERPT_LINES, Explanation, FailedTask, FailureGroup, FailureGroups, MAX_GROUPED};
+pub use self::failures::{EXCERPT_LINES, Explanation, FailedTask, FailureGroup, FailureGroups, MAX_GROUPED, Variant};
 pub use self::fields::Properties;
 pub use self::figures::{Counts, Expected, MAX_COUNTERS, OTHER_COUNTER, TaskTotals, Usage, Watermarks};
 pub use self::job::{JobFilter, JobId};
@@ -42,7 +43,7 @@ pub use self::labels::{Labels, MAX_LABEL_VALUE_LEN, MAX_LABELS, label_list, pars
 pub use self::log::{LogBatch, LogLimits, LogLine, LogThreshold};
 pub use self::logged::{Kept, Logged};
 pub use self::progress::Progress;
-pub use self::run::{Alarm, Evidence, RESOURCE_PROPERTIES, RunRecord, VERSION};
+pub use self::run::{Alarm, Evidence, RESOURCE_PROPERTIES, RunRecord, TRACKING_URL, VERSION};
 pub use self::span::EncodedSpan;
 pub use self::stage::{MAX_STAGES, StageRecord};
 pub use self::state::{ParseStateError, State};

@@ -15,7 +15,8 @@ use super::state::State;
 use super::workers::{Finished, Sharing, Worker};
 use crate::support::text;
 
-const TRACKING_URL: &str = "job.tracking.url";
+/// The setting, and the property that holds it.
+pub const TRACKING_URL: &str = "job.tracking.url";
 pub const VERSION: &str = "service.version";
 const ENVIRONMENT: &str = "deployment.environment.name";
 /// The attributes of the resource that are properties of each run.
@@ -225,11 +226,6 @@ impl RunRecord {
             *text = text::clip(text, bytes).into_owned();
         }
         self.properties.extend(kept.into_iter().flatten());
-    }
-
-    /// `job.tracking.url`.
-    pub fn tracking_url(&self) -> Option<&str> {
-        self.properties.get(TRACKING_URL).map(String::as_str)
     }
 
     /// `service.version`.

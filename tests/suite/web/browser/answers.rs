@@ -41,7 +41,11 @@ fn walk_from_an_alerts_link(database: &Database) -> Browser {
 
     browser.open(&link);
     assert_eq!(browser.texts("#failures .count"), ["14 tasks", "13 tasks", "13 tasks"]);
-    assert_eq!(browser.texts("#failures pre"), ["disk full on /dev/sd20", "KeyError: 'id'", "row 22 timed out"]);
+    assert_eq!(
+        browser.texts("#failures pre:first-of-type"),
+        ["disk full on /dev/sd20", "KeyError: 'id'", "row 22 timed out"]
+    );
+    assert_eq!(browser.texts("#failures .others"), ["9 more in 9 other variants", "8 more in 8 other variants"]);
     assert_has(browser.texts("#excerpt").concat(), "giving up");
     browser.click("#failures .entry:nth-child(2) .count");
     browser.wait_for(".found", "13 tasks found with the cause KeyError");

@@ -2,6 +2,7 @@
 
 mod answers;
 mod live;
+mod log;
 mod overview;
 mod runs;
 mod screens;

@@ -22,8 +22,8 @@ use super::sys::{self, SignalSet};
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub variables: Vec<(String, OsString)>,
-    /// The standard streams to lead into the relay's pipe.
-    pub relayed: Vec<RawFd>,
+    /// The standard streams to lead into pipes, each with the index of its pipe.
+    pub relayed: Vec<(RawFd, usize)>,
 }
 
 pub enum State {
@@ -45,7 +45,7 @@ impl Child {
     /// # Safety
     ///
     /// This process must have no other thread, as the child goes on to allocate.
-    pub unsafe fn fork(words: &[OsString], pipe: PipeWriter, mask: SignalSet) -> io::Result<Self> {
+    pub unsafe fn fork(words: &[OsString], pipes: Vec<PipeWriter>, mask: SignalSet) -> io::Result<Self> {
         let (socket, childs_socket) = UnixStream::pair()?;
         // SAFETY: the caller promises that there is one thread, so the child has all of this process's state.
         let id = sys::checked(unsafe { libc::fork() })?;
@@ -56,8 +56,9 @@ impl Child {
         mask.apply(libc::SIG_SETMASK);
         // There is no message if `exec` was killed before the start, and then the program is not wanted either.
         if let Ok(start) = serde_json::from_reader::<_, Start>(io::BufReader::new(&childs_socket)) {
-            for stream in start.relayed {
-                let _ = if stream == libc::STDOUT_FILENO { dup2_stdout(&pipe) } else { dup2_stderr(&pipe) };
+            for (stream, index) in start.relayed {
+                let pipe = &pipes[index];
+                let _ = if stream == libc::STDOUT_FILENO { dup2_stdout(pipe) } else { dup2_stderr(pipe) };
             }
             // SAFETY: a forked process has one thread.
             let error = unsafe { inherited::become_program(words, &start.variables) };

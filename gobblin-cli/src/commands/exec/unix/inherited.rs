@@ -4,10 +4,8 @@
 //! those are noted earlier still, by a function that the loader calls.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::fd::{AsFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
@@ -31,23 +29,22 @@ extern "C" fn note_inherited() {
     WAS_SIGPIPE_IGNORED.store(sys::is_ignored(libc::SIGPIPE), Relaxed);
 }
 
-/// The standard streams that the program should write through the relay.
-pub fn streams_to_relay() -> Vec<RawFd> {
+/// The standard streams that the program should write into the pipe that leads to stderr.
+pub fn streams_for_stderr(logs_stdout: bool) -> Vec<RawFd> {
     if WAS_CLOSED[2].load(Relaxed) {
         return Vec::new();
     }
     // Only one pipe for both keeps the order of `2>&1`. A terminal is worth more than the order.
-    let stdout = identity(io::stdout().as_fd());
-    if stdout.is_some() && stdout == identity(io::stderr().as_fd()) && !io::stdout().is_terminal() {
+    let stdout = sys::identity(io::stdout().as_fd());
+    let may_take_stdout = logs_stdout || !io::stdout().is_terminal();
+    if stdout.is_some() && stdout == sys::identity(io::stderr().as_fd()) && may_take_stdout {
         return vec![libc::STDOUT_FILENO, libc::STDERR_FILENO];
     }
     vec![libc::STDERR_FILENO]
 }
 
-/// What tells a file, a pipe or a socket from any other. A device such as `/dev/null` has no order to keep.
-fn identity(stream: BorrowedFd) -> Option<(u64, u64)> {
-    let metadata = File::from(stream.try_clone_to_owned().ok()?).metadata().ok()?;
-    (!metadata.file_type().is_char_device()).then(|| (metadata.dev(), metadata.ino()))
+pub fn has_stdout() -> bool {
+    !WAS_CLOSED[1].load(Relaxed)
 }
 
 /// Replaces this process with the program, as `env` does. It returns only if that fails.

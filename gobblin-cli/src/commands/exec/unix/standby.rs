@@ -3,7 +3,7 @@
 //! - It tells which signals went to the whole process group, and so have reached the program
 //!   already. A signal does not say whom it was sent to, but this process gets only those.
 //! - It takes over the relay's pipe when `exec` ends or is killed. Whatever still writes there would
-//!   otherwise get SIGPIPE.
+//!   otherwise get SIGPIPE. Each pipe has a standby of its own.
 //!
 //! It runs under a name of its own. If `pkill -f gobblin` reached it too, that signal would pass for
 //! one that the program has had.
@@ -11,20 +11,25 @@
 use std::collections::BTreeSet;
 use std::io::{self, PipeReader, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use rustix::event::PollFlags;
+
+use super::marks::Mark;
+use super::output::Output;
 use super::sys;
 
 const NAME: &str = "stderr-standby";
+const MARK_VARIABLE: &str = "MARK";
 /// Asks for the signals since the last such request. The answer is a byte for each, and then [`END`].
 const LIST_SIGNALS: u8 = b's';
 const END: u8 = 0;
-/// Tells it to close the pipe, as nobody reads stderr any more.
+/// Tells it to close the pipe and the stream that it leads to, as one of them has ended.
 const CLOSE_PIPE: u8 = b'c';
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
@@ -40,13 +45,15 @@ pub struct Standby {
 
 impl Standby {
     /// The process inherits this thread's signal mask, which must block the signals that it is to tell of.
-    pub fn start(pipe: PipeReader) -> io::Result<Self> {
+    pub fn start(pipe: PipeReader, mark: Mark, output: BorrowedFd) -> io::Result<Self> {
         let (socket, its_socket) = UnixStream::pair()?;
         socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         // This link holds even after an upgrade has replaced the file.
         let link = PathBuf::from("/proc/self/exe");
         let mut command = Command::new(if link.exists() { link } else { std::env::current_exe()? });
-        let process = command.arg0(NAME).current_dir("/").stdin(pipe).stdout(OwnedFd::from(its_socket)).spawn()?;
+        command.arg0(NAME).current_dir("/").env(MARK_VARIABLE, mark.to_string());
+        let process =
+            command.stdin(pipe).stdout(OwnedFd::from(its_socket)).stderr(output.try_clone_to_owned()?).spawn()?;
         Ok(Self { process, socket, is_answer_due: false })
     }
 
@@ -68,7 +75,7 @@ impl Standby {
         signals
     }
 
-    /// A function that makes the process close its end of the pipe.
+    /// A function that makes the process close the pipe and the stream that it leads to.
     pub fn pipe_closer(&self) -> io::Result<impl FnOnce() + Send + 'static> {
         let mut socket = self.socket.try_clone()?;
         Ok(move || {
@@ -96,18 +103,22 @@ pub fn is_this_process() -> bool {
     std::env::args_os().next().is_some_and(|name| name == NAME)
 }
 
-/// The standby's `main`. Its stdin is the relay's pipe, and its stdout the socket to `exec`.
+/// The standby's `main`. Its stdin is the relay's pipe, its stdout the socket to `exec`, and its stderr the relay's output.
 pub fn run() -> io::Result<()> {
     // This is the name that `ps` and `killall` go by on Linux.
     let _ = std::fs::write("/proc/self/comm", NAME);
     close_inherited_descriptors();
     // An error means that `exec` was killed, which is as good a reason to take over as its end is.
     let _ = answer_requests();
-    let mut buffer = vec![0; 1 << 16];
+    let mark: Mark = std::env::var(MARK_VARIABLE).unwrap_or_default().parse().map_err(io::Error::other)?;
+    let pipe = PipeReader::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let output = Output::of(io::stderr().as_fd())?;
     loop {
-        let size = io::stdin().read(&mut buffer)?;
-        let written = sys::write_to_stderr(&buffer[..size]);
-        if size == 0 || written.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        while sys::poll([pipe.as_fd()], PollFlags::IN, None) != [true] {}
+        // A pipe that is ready and empty has no writer. One that has been closed gives an error.
+        let bytes = sys::read_waiting(&pipe).unwrap_or_default();
+        let written = mark.split(&bytes).into_iter().try_for_each(|(piece, _)| output.write(piece));
+        if bytes.is_empty() || written.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return Ok(());
         }
     }
@@ -120,6 +131,7 @@ fn answer_requests() -> io::Result<()> {
         socket.read_exact(&mut request)?;
         if request == [CLOSE_PIPE] {
             sys::redirect_to_null(rustix::stdio::dup2_stdin);
+            sys::redirect_to_null(rustix::stdio::dup2_stderr);
             continue;
         }
         let mut answer = Vec::new();

@@ -1,14 +1,13 @@
 //! Signal masks and actions, which rustix leaves to the C library, and the standard streams.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IsTerminal, PipeReader, Read};
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::Duration;
 
 use libc::c_int;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::Errno;
-use rustix::stdio;
 
 /// The result of a call that returns -1 and sets `errno` when it fails.
 pub fn checked(result: c_int) -> io::Result<c_int> {
@@ -94,25 +93,15 @@ pub fn poll<const N: usize>(descriptors: [BorrowedFd; N], events: PollFlags, tim
     polled.map(|polled| !polled.revents().is_empty())
 }
 
-/// Writes all of `bytes` to stderr, even if another process has made it non-blocking.
-///
-/// Each write ends at a line's end where it can, and is no larger than a pipe takes in one piece,
-/// so that the lines of processes that share the stream do not run into each other.
-pub fn write_to_stderr(mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        let mut size = bytes.len();
-        if size > libc::PIPE_BUF {
-            let line_end = memchr::memrchr(b'\n', &bytes[..libc::PIPE_BUF]).or_else(|| memchr::memchr(b'\n', bytes));
-            size = line_end.map_or(size, |end| end + 1);
-        }
-        match rustix::io::write(stdio::stderr(), &bytes[..size]) {
-            Ok(written) => bytes = &bytes[written..],
-            Err(Errno::INTR) => {}
-            Err(Errno::AGAIN) => {
-                poll([stdio::stderr()], PollFlags::OUT, None);
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-    Ok(())
+/// Reads all that is waiting in a pipe, and no more, so it never ends within another process's write.
+pub fn read_waiting(mut pipe: &PipeReader) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; rustix::io::ioctl_fionread(pipe)? as usize];
+    pipe.read_exact(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// What tells a file, a pipe, a socket or a terminal from any other. A device such as `/dev/null` has none.
+pub fn identity(stream: BorrowedFd) -> Option<(u64, u64)> {
+    let metadata = File::from(stream.try_clone_to_owned().ok()?).metadata().ok()?;
+    (!metadata.file_type().is_char_device() || stream.is_terminal()).then(|| (metadata.dev(), metadata.ino()))
 }

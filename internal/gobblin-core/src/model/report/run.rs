@@ -32,7 +32,7 @@ pub fn with_tasks(run: Arc<RunRecord>, tasks: impl IntoIterator<Item = Arc<TaskR
 /// The report of `run`, without the key `task states`.
 pub fn without_tasks(run: Arc<RunRecord>) -> Report {
     let stages = run.progress.stages.iter().map(|stage| StageReport::new(&run, stage)).collect();
-    Report { run, stages, tasks: None }
+    Report { run: run.with_link(), stages, tasks: None }
 }
 
 impl Report {

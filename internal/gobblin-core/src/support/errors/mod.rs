@@ -1,22 +1,38 @@
 //! Finds the line that names an error among stack traces and other output.
+//!
+//! The output is read as blocks: a stack trace, or a line with the indented lines beneath it. Four rules choose one.
+//!
+//! 1. A later block beats an earlier one, unless that has more [`Weight`] than there are blocks between them.
+//! 2. A closing remark, which tells of a failure but not of its reason, gives way to the complaint before it.
+//! 3. When one program complains several times in a row, the first complaint has led to the others.
+//! 4. A line that only leads up to its reason is joined with the line that has it.
+
+mod levels;
+mod pattern;
+mod traces;
+mod wording;
 
 use std::borrow::Cow;
 
-const TRACEBACK: &str = "Traceback (most recent call last):";
-/// The most lines that an exception's message is taken to have before its stack.
-const MESSAGE_LINES: usize = 30;
+pub use self::levels::LevelReader;
+pub use self::pattern::pattern;
+use self::traces::TRACEBACK;
+pub use self::traces::is_indented;
+pub use self::wording::Weight;
 
-/// How many later lines of plain output it takes to outweigh each kind of line.
-const WEIGHT_OF_DIAGNOSIS: usize = 40;
-const WEIGHT_OF_MENTION: usize = 10;
+/// A closing remark is about a complaint that is at most so many blocks before it.
+const REMARK_REACH: usize = 5;
+/// The most lines beneath a heading that are joined with it.
+const MAX_JOINED_DETAILS: usize = 2;
 
 /// The one line of `error` that names it. That is the first, unless a later one says what that only leads up to.
 pub fn headline(error: &str) -> Cow<'_, str> {
     let lines: Vec<_> = error.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
     let Some(&first) = lines.first() else { return "".into() };
-    let found = if lines.len() > 1 { find_error(&lines) } else { None };
-    let Some(found) = found.filter(|found| found.weight >= WEIGHT_OF_DIAGNOSIS && !first.contains(&found.headline))
-    else {
+    // `gobblin exec` has chosen such a line from more output than it has stored.
+    let is_chosen = first.ends_with(')') && first.contains(" exited with status ");
+    let found = if lines.len() > 1 && !is_chosen { find_error(&lines) } else { None };
+    let Some(found) = found.filter(|found| found.weight >= Weight::Logged && !first.contains(&found.headline)) else {
         return match lines.get(1) {
             Some(second) if first.ends_with(':') => format!("{first} {}", second.trim_start()).into(),
             _ => first.into(),
@@ -28,187 +44,133 @@ pub fn headline(error: &str) -> Cow<'_, str> {
     if found.first_line == 0 {
         return found.headline.into();
     }
-    if first.ends_with(':') {
-        return format!("{first} {}", found.headline).into();
+    if first.ends_with(':') || wording::is_closing_remark(first) {
+        return joined(first, &found.headline).into();
     }
-    if single_line(&lines, 0).weight >= WEIGHT_OF_MENTION { first.into() } else { found.headline.into() }
+    if wording::weight(first) >= Weight::Mention { first.into() } else { found.headline.into() }
 }
 
 /// Lines that may tell why something failed.
+#[derive(Clone)]
 pub struct Candidate {
     /// What they say, on one line.
     pub headline: String,
     /// The index of the first of them.
     pub first_line: usize,
+    pub weight: Weight,
     last_line: usize,
-    weight: usize,
+    is_trace: bool,
+    is_closing_remark: bool,
 }
 
-/// The likeliest error. A later one beats an earlier, and a stack trace beats a mere mention.
+/// The likeliest error.
 pub fn find_error(lines: &[&str]) -> Option<Candidate> {
-    let mut best = None;
-    let mut best_score = 0;
-    // Routine logging and indented detail do not put an error further in the past.
-    let mut distance = 0;
+    let mut best: Option<Candidate> = None;
+    let mut previous: Option<Candidate> = None;
+    // Routine logging does not put an error further in the past, so it does not count here.
+    let mut blocks_since_best = 0;
     let mut at = 0;
     while at < lines.len() {
-        let recognisers = [python_traceback, rust_panic, error_chain, stack_trace];
-        let structured = recognisers.iter().find_map(|recognise| recognise(lines, at));
-        let candidate = structured.unwrap_or_else(|| single_line(lines, at));
-        at = candidate.last_line + 1;
-        let is_routine = candidate.weight == 0;
-        if !is_routine {
-            distance += 1;
+        let mut block = block_at(lines, at);
+        if block.weight >= Weight::Mention && block.headline.ends_with(':') && block.last_line + 1 < lines.len() {
+            let reason = block_at(lines, block.last_line + 1);
+            if reason.weight != Weight::Routine && !reason.is_trace && !reason.is_closing_remark {
+                let headline = joined(&block.headline, &reason.headline);
+                block = Candidate { headline, first_line: at, weight: block.weight.max(reason.weight), ..reason };
+            }
         }
-        let score = if is_routine { 0 } else { distance + candidate.weight };
-        if score >= best_score {
-            best_score = score;
-            best = Some(candidate);
+        at = block.last_line + 1;
+        if block.weight == Weight::Routine {
+            if !block.headline.is_empty() && best.as_ref().is_none_or(|best| best.weight == Weight::Routine) {
+                best = Some(block);
+            }
+            continue;
+        }
+        if best.as_ref().is_some_and(|best| follows_from(&block, best, blocks_since_best, lines)) {
+            continue;
+        }
+        let before = previous.replace(block.clone());
+        // No word marks the line before as the reason, so the reader gets both.
+        if let Some(before) =
+            before.filter(|before| block.is_closing_remark && before.last_line + 1 == block.first_line)
+            && before.weight == Weight::Plain
+        {
+            block.headline = format!("{}; {}", before.headline.trim_end_matches('.'), block.headline);
+            block.first_line = before.first_line;
+        }
+        blocks_since_best += 1;
+        if best.as_ref().is_none_or(|best| blocks_since_best + block.weight as usize >= best.weight as usize) {
+            best = Some(block);
+            blocks_since_best = 0;
         }
     }
     best
 }
 
-/// Whether `line` starts with a space or a tab, as the frames of a stack do.
-pub fn is_indented(line: &str) -> bool {
-    line.starts_with([' ', '\t'])
-}
-
-/// The index of the first line from `start` that does not meet `test`.
-fn skip(lines: &[&str], start: usize, test: impl Fn(&str) -> bool) -> usize {
-    start + lines.iter().skip(start).take_while(|line| test(line)).count()
-}
-
-fn diagnosis(headline: String, first_line: usize, last_line: usize) -> Option<Candidate> {
-    Some(Candidate { headline, first_line, last_line, weight: WEIGHT_OF_DIAGNOSIS })
-}
-
-/// Python names the exception after its frames.
-fn python_traceback(lines: &[&str], at: usize) -> Option<Candidate> {
-    if lines[at].ends_with("Exception Group Traceback (most recent call last):") {
-        // A group is drawn in a box, and its members say more than its own message does.
-        let end = skip(lines, at + 1, is_indented);
-        let mut inside = lines[at..end].iter().map(|line| line.trim_start_matches([' ', '|']));
-        return diagnosis(inside.rfind(|line| names_exception(line))?.to_owned(), at, end - 1);
+/// Whether `block` is a consequence of `cause`, from which so many other blocks part it.
+fn follows_from(block: &Candidate, cause: &Candidate, blocks_between: usize, lines: &[&str]) -> bool {
+    if cause.weight < Weight::Complaint {
+        return false;
     }
-    if !lines[at].ends_with(TRACEBACK) {
-        return None;
+    if block.is_closing_remark {
+        return blocks_between <= REMARK_REACH;
     }
-    let end = skip(lines, at + 1, is_indented);
-    diagnosis((*lines.get(end)?).to_owned(), at, end)
+    let speaker = |block: &Candidate| wording::speaker(lines[block.first_line]).filter(|_| !block.is_trace);
+    blocks_between == 0 && block.weight <= cause.weight && speaker(block).is_some() && speaker(block) == speaker(cause)
 }
 
-/// Rust gives the place of a panic, and its message on the next line.
-fn rust_panic(lines: &[&str], at: usize) -> Option<Candidate> {
-    /// What a thread says when it only passes on another's panic.
-    const ECHOES: [&str; 5] =
-        ["Any { .. }", "PoisonError", "JoinError::Panic", "a scoped thread panicked", "cannot unwind"];
-    let (_, place) = lines[at].strip_prefix("thread '")?.split_once(" panicked at ")?;
-    let mut last_line = at;
-    let mut headline = format!("panicked at {place}");
-    if let Some(place) = place.strip_suffix(':')
-        && let Some(message) = lines.get(at + 1)
-    {
-        last_line = at + 1;
-        headline = format!("panicked at {place}: {message}");
+fn block_at(lines: &[&str], at: usize) -> Candidate {
+    if let Some(traces::Trace { headline, last_line }) = traces::starting_at(lines, at) {
+        let weight = if headline.is_empty() { Weight::Routine } else { Weight::Diagnosis };
+        let is_closing_remark = wording::passes_on(&headline.to_ascii_lowercase());
+        return Candidate { headline, first_line: at, last_line, weight, is_trace: true, is_closing_remark };
     }
-    let is_echo = ECHOES.iter().any(|echo| headline.contains(echo));
-    let weight = if is_echo { WEIGHT_OF_MENTION } else { WEIGHT_OF_DIAGNOSIS };
-    Some(Candidate { headline, first_line: at, last_line, weight })
-}
-
-/// `anyhow` and Cargo list an error's causes beneath it, and the last is the root.
-fn error_chain(lines: &[&str], at: usize) -> Option<Candidate> {
-    if lines.get(at + 1) != Some(&"Caused by:") {
-        return None;
+    let mut headline = levels::message(lines[at]);
+    let mut weight = if is_indented(lines[at]) { Weight::Routine } else { wording::weight(lines[at]) };
+    let mut is_closing_remark = wording::is_closing_remark(&headline);
+    let end = (at + 1..lines.len()).find(|&next| !is_beneath(lines, next, at)).unwrap_or(lines.len());
+    let details = lines[at + 1..end].iter().take_while(|line| !traces::is_frame(line));
+    let mut details = details.map(|line| levels::message(line));
+    if weight == Weight::Plain && !is_closing_remark {
+        if let Some(complaint) = details.find(|line| wording::weight(line) >= Weight::Complaint) {
+            headline = joined(&headline, &complaint);
+            weight = Weight::Complaint;
+        }
+    } else if weight != Weight::Routine {
+        weight = weight.max(Weight::Complaint);
+        // A line with no text after a colon is a heading.
+        let is_heading = |line: &str| line.ends_with(':') || !line.contains(": ");
+        let mut lacks_reason = is_heading(&headline);
+        for detail in details.take(MAX_JOINED_DETAILS) {
+            if !lacks_reason {
+                break;
+            }
+            lacks_reason = is_heading(&detail);
+            let is_needless = wording::is_tally(&headline) || detail.ends_with(last_word(&headline));
+            headline = if is_needless { detail } else { joined(&headline, &detail) };
+            weight = Weight::Diagnosis;
+            is_closing_remark = false;
+        }
     }
-    let end = skip(lines, at + 1, |line| is_indented(line) || line == "Caused by:");
-    let root = lines[end - 1].trim_start();
-    let root = root.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(": ").unwrap_or(root);
-    diagnosis(format!("{}: {root}", lines[at]), at, end - 1)
+    Candidate { headline, first_line: at, last_line: end - 1, weight, is_trace: false, is_closing_remark }
 }
 
-/// Java and Node name the exception before its frames, and its causes after them.
-fn stack_trace(lines: &[&str], at: usize) -> Option<Candidate> {
-    let is_frame = |line: &str| is_indented(line) && line.trim_start().starts_with("at ");
-    let header = lines[at].trim_start();
-    let header = match header.strip_prefix("Exception in thread \"") {
-        Some(rest) => rest.split_once("\" ")?.1,
-        None if names_exception(header) => header,
-        None => return None,
-    };
-    // The frames may follow a message of several lines.
-    let frames_after = |header: usize| {
-        let mut following = lines.iter().skip(header + 1).take(MESSAGE_LINES).take_while(|line| !starts_trace(line));
-        following.position(|line| is_frame(line)).map(|offset| header + 1 + offset)
-    };
-    let mut end = skip(lines, frames_after(at)?, is_indented);
-    let mut root = lines[at..end].iter().rev().find_map(|line| line.trim_start().strip_prefix("[cause]: "));
-    while let Some(cause) = lines.get(end).and_then(|line| line.strip_prefix("Caused by: ")) {
-        root = Some(cause);
-        end = skip(lines, frames_after(end).unwrap_or(end + 1), is_indented);
+/// Whether the line `at` is indented beneath the line `head`, from its start or after its time.
+fn is_beneath(lines: &[&str], at: usize, head: usize) -> bool {
+    if is_indented(lines[at]) {
+        return traces::starting_at(lines, at).is_none();
     }
-    match root {
-        Some(root) if !header.contains(root) => diagnosis(format!("{header}; caused by {root}"), at, end - 1),
-        _ => diagnosis(header.to_owned(), at, end - 1),
-    }
+    let indents = levels::indent_after_time(lines[at]).zip(levels::indent_after_time(lines[head]));
+    // Loggers pad their shorter levels with spaces.
+    indents.is_some_and(|(own, of_head)| own > of_head) && levels::named_level(lines[at]).is_none()
 }
 
-/// Whether `line` begins a traceback or a panic, or names an exception.
-pub fn reports_error(line: &str) -> bool {
-    line.ends_with(TRACEBACK) || starts_trace(line) || (line.starts_with("thread '") && line.contains(" panicked at "))
+fn last_word(line: &str) -> &str {
+    line.rsplit(' ').next().unwrap_or(line)
 }
 
-fn starts_trace(line: &str) -> bool {
-    line.starts_with("Exception in thread \"") || line.starts_with("Caused by: ") || names_exception(line)
-}
-
-/// Whether `line` starts with the name of an exception, such as `TypeError` or `java.io.IOException`.
-fn names_exception(line: &str) -> bool {
-    let (name, rest) = line.split_at(line.find([':', ' ']).unwrap_or(line.len()));
-    let is_name = name.chars().all(|c| c.is_alphanumeric() || "._$".contains(c));
-    let is_alone = rest.is_empty() || rest.starts_with(':') || rest.starts_with(" [");
-    is_name && is_alone && ["Error", "Exception", "Throwable"].iter().any(|ending| name.ends_with(ending))
-}
-
-fn single_line(lines: &[&str], at: usize) -> Candidate {
-    /// How shells, the C library and common tools say what went wrong.
-    const DIAGNOSES: [&str; 14] = [
-        "error:",
-        "fatal:",
-        "panic:",
-        "not found",
-        "no such file",
-        "permission denied",
-        "no space left",
-        "connection refused",
-        "access denied",
-        "unbound variable",
-        "parameter not set",
-        "syntax error",
-        "segmentation fault",
-        "out of memory",
-    ];
-    const MENTIONS: [&str; 10] =
-        ["error", "fatal", "fail", "cannot", "can't", "could not", "unable to", "exception", "killed", "timed out"];
-    let line = lines[at];
-    let lower = line.to_ascii_lowercase();
-    let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-    let mut first_words = lower.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| word.len() > 1).take(2);
-    let is_routine =
-        first_words.any(|word| ["info", "debug", "trace", "warn", "warning", "note", "hint"].contains(&word));
-    let is_footer = line.starts_with("Node.js v") || line.starts_with("(Use `node ");
-    // `set -x` marks each command that it echoes with a plus.
-    let weight = if is_routine || is_footer || is_indented(line) || line.starts_with('+') {
-        0
-    } else if has_any(&DIAGNOSES) || names_exception(line) {
-        WEIGHT_OF_DIAGNOSIS
-    } else if has_any(&MENTIONS) {
-        WEIGHT_OF_MENTION
-    } else {
-        1
-    };
-    Candidate { headline: line.trim_start().to_owned(), first_line: at, last_line: at, weight }
+fn joined(subject: &str, reason: &str) -> String {
+    format!("{}: {reason}", subject.trim_end_matches([':', '.']))
 }
 
 #[cfg(test)]
@@ -231,6 +193,7 @@ mod tests {
             (format!("KeyError: 'id' (python3 exited)\n{traceback}"), "KeyError: 'id' (python3 exited)"),
             ("sh was killed by SIGKILL\nerror: a bad row".into(), "sh was killed by SIGKILL"),
             ("cannot load\n\nCaused by:\n    disk full".into(), "cannot load: disk full"),
+            ("the script failed\ncp: a: Permission denied".into(), "the script failed: cp: a: Permission denied"),
             ("panicked at a.rs:1:5:\nno rows".into(), "panicked at a.rs:1:5: no rows"),
         ] {
             assert_eq!(headline(&error), expected);

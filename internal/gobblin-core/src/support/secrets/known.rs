@@ -15,6 +15,8 @@ use super::escapes::{is_never_escaped, unescaped};
 const MIN_LEN_IN_BASE64: usize = 8;
 /// Less than this, without its quotes and backslashes, would turn up by chance.
 const MIN_LEN_UNESCAPED: usize = 6;
+/// A shorter start of a value would turn up by chance, and tells little.
+const MIN_LEN_CUT: usize = 3;
 /// The punctuation that percent-encoders keep: RFC 3986's, Python's, JavaScript's, that of forms, and none.
 const KEPT_IN_URLS: [&str; 5] = ["-._~", "-._~/", "-._~!*'()", "-._*", ""];
 
@@ -61,6 +63,15 @@ impl KnownValues {
             // Only gigabytes of values fail to build, and then any text may hold one.
             None => std::iter::once(0..text.len()).collect(),
         }
+    }
+
+    /// Where `text` ends with the start of a value.
+    pub fn find_cut_in(&self, text: &str) -> Option<Range<usize>> {
+        let start_length = |value: &String| {
+            let mut lengths = (MIN_LEN_CUT..=value.len().min(text.len())).rev();
+            lengths.find(|&length| value.get(..length).is_some_and(|start| text.ends_with(start)))
+        };
+        self.values.iter().filter_map(start_length).max().map(|length| text.len() - length..text.len())
     }
 
     /// Where the values are in `text` with quotes or backslash escapes within them.

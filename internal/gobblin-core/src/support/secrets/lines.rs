@@ -11,7 +11,7 @@ const MAX_CONTEXT_BYTES: usize = 8 << 10;
 const LAST_WORDS: usize = 2;
 
 /// Takes the lines of one stream in turn.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LineMasker {
     /// The lines from a secret's key on, while its value may go on.
     context: String,

@@ -164,6 +164,18 @@ impl Secrets {
         replace(text, self.known_in(text))
     }
 
+    /// As [`Self::mask_known`], for a text whose rest is yet to come, and which may end within a secret.
+    pub fn mask_unfinished<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut found = self.known_in(text);
+        found.extend(self.in_text.find_cut_in(text));
+        found.extend(self.as_words.find_cut_in(text));
+        // Only the `@` after it tells a URL's password from a port.
+        let authority = text.rsplit_once("://").map(|(_, rest)| rest).filter(|rest| !rest.contains([' ', '/', '@']));
+        let password = authority.and_then(|authority| authority.split_once(':')).map(|(_, password)| password);
+        found.extend(password.filter(|part| !part.is_empty()).map(|part| text.len() - part.len()..text.len()));
+        replace(text, found)
+    }
+
     /// `text` without secrets.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut found = self.known_in(text);

@@ -276,3 +276,11 @@ fn a_value_is_masked_on_the_lines_after_its_key() {
     let block = ["private_key: |-", "  one", "  two", "user: etl"];
     assert_eq!(block.map(|line| masker.mask(line)), ["private_key: |-", MASK, MASK, "user: etl"]);
 }
+
+#[test]
+fn a_text_that_ends_within_a_secret_does_not_show_its_start() {
+    let mut secrets = Secrets::default();
+    secrets.add("hünter22");
+    let masked = ["as hünte", "to pg://me:swordf", "copied 2 of 9", "as h"].map(|text| secrets.mask_unfinished(text));
+    assert_eq!(masked, ["as ***", "to pg://me:***", "copied 2 of 9", "as h"]);
+}
