@@ -19,7 +19,7 @@ FOLDERS = {
     "internal/gobblin-journal": ["files", "delivery"],
     "internal/gobblin-alerts": [],
     "internal/gobblin-macros": [],
-    "gobblin-history": ["db", "ingest", "query", "admin"],
+    "gobblin-history": ["model", "db", "ingest", "query", "admin", "remote", "receiver"],
     "gobblin-notify": ["message", "channels", "dispatch"],
     "gobblin-otel": ["engine", "instrument", "export", "runtime"],
     "gobblin-cli": ["present", "web", "commands"],

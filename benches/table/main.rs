@@ -4,6 +4,7 @@
 
 mod counting;
 mod distance;
+mod http;
 mod measure;
 mod pipelines;
 #[allow(dead_code, reason = "the suite uses the rest")]
@@ -28,13 +29,14 @@ impl Table {
 
 type Section = fn(&mut Table) -> anyhow::Result<()>;
 
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("counting", counting::run),
     ("events", pipelines::events),
     ("logs", pipelines::logs),
     ("tasks", pipelines::tasks),
     ("storing", storing::run),
     ("distance", distance::run),
+    ("http", http::run),
     ("ingest", pipelines::ingest),
     ("start", pipelines::start),
     ("memory", pipelines::memory),

@@ -184,6 +184,17 @@ pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
                 _ => time_each(size, |row| tracing::debug!(row, "skipped a row with no customer")),
             })
         }),
+        // It holds its run open until its input ends, with a task each second.
+        "steady" => in_job(|| {
+            let input = std::thread::spawn(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
+            let mut tasks = 0;
+            while !input.is_finished() {
+                task(tasks);
+                tasks += 1;
+                std::thread::sleep(Duration::from_secs(1));
+            }
+            print!("{tasks} ");
+        }),
         "run" => in_job(|| (0..size).for_each(task)),
         // The pause keeps the queues short, so that the peak shows what stays behind.
         _ => (0..size).for_each(|_| {

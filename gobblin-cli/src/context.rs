@@ -8,7 +8,7 @@ use gobblin_alerts::History;
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::environment::Environment;
-use gobblin_history::{Address, Store};
+use gobblin_history::{Address, Connection, Store};
 use gobblin_notify::{Dispatcher, LocalStore, Setup};
 
 /// The command line asks for something that cannot be meant.
@@ -23,6 +23,7 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+#[derive(Clone)]
 pub struct Context {
     pub settings: Settings,
     pub diagnostics: Arc<Diagnostics>,
@@ -71,11 +72,26 @@ impl Context {
 
     /// One for mail and one for each channel. Unless they `use_history`, they know only the rows in `work.dir`.
     pub fn dispatchers(&self, use_history: bool) -> std::io::Result<Vec<Dispatcher>> {
+        let history = || -> Box<dyn History> {
+            if self.settings.database.server_url().is_none() {
+                return Box::new(self.editor());
+            }
+            let local = self.local_alerts();
+            Connection::writer(&self.settings, &self.environment, Box::new(move || local.jobs())).for_alerts()
+        };
+        self.dispatchers_with(|| use_history.then(history))
+    }
+
+    pub fn dispatchers_with(&self, history: impl Fn() -> Option<Box<dyn History>>) -> std::io::Result<Vec<Dispatcher>> {
         let setup = Setup::for_command(&self.settings, &self.diagnostics);
         // A stored mail has its own recipients, so mail is on whatever the settings say.
         let channels = gobblin_notify::channels(&self.settings, &self.environment, true)?;
-        let history = || use_history.then(|| Box::new(self.editor()) as Box<dyn History>);
         channels.into_iter().map(|channel| Dispatcher::new(&setup, channel, history())).collect()
+    }
+
+    /// Whether runs go to a `gobblin serve`, which tends its history itself.
+    pub fn reports_to_server(&self) -> bool {
+        self.settings.database.server_url().is_some() && self.settings.some_job(|job| job.history)
     }
 
     /// The history to tend, unless it is off, or no run has made its tables yet.

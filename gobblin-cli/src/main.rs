@@ -62,7 +62,7 @@ enum Command {
     Exec(exec::Options),
     /// Prints where a job or a task resumes: its cursor or checkpoint, or nothing if it has none
     Cursor(cursor::Options),
-    /// Serves web pages, a JSON API and /metrics from the history
+    /// Serves web pages, a JSON API and /metrics, and with an ingest token takes reports and sends alerts
     Serve(serve::Options),
     /// Lists what has been set, and tries each destination
     Doctor(doctor::Options),

@@ -1,7 +1,6 @@
 //! History as a destination of run events, with heartbeats and retention.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,32 +11,18 @@ use gobblin_core::support::diagnostics::{Diagnostics, Loss};
 use gobblin_core::support::text;
 use gobblin_journal::delivery::{Destination, Origin, Route, SinkError};
 
-use crate::db::Db;
-use crate::db::address::Place;
-use crate::db::error::{Error, ErrorKind};
-use crate::db::store::Store;
-use crate::ingest::batch::{self, Batch};
-use crate::ingest::fold::RunUpdate;
-use crate::ingest::logs::{self, Logs};
-use crate::ingest::reduce::reduced;
-
-/// How long retention may go on after a run, before the rest is left for the next.
-const RETENTION_BUDGET: Duration = Duration::from_secs(1);
+use crate::connection::Connection;
+use crate::model::backend::{Backend, LiveRun};
+use crate::model::error::{Error, ErrorKind};
+use crate::model::reduce::reduced;
 
 /// How long a worker looks for its run in a database that the owner knows by another address.
 const SEARCH_FOR_RUN: Duration = Duration::from_secs(2);
 
-/// How long a process keeps a connection that it does not use.
-const IDLE_LIMIT: Duration = Duration::from_secs(2);
-/// The same for a worker at a server, which may have far fewer connections than a run has workers.
-const WORKER_IDLE_LIMIT: Duration = Duration::from_millis(100);
-/// A worker that is never idle gives up its connection this often, so that others get their turn.
-const WORKER_TURN: Duration = Duration::from_secs(3);
-
 struct HistoryDestination {
-    store: Store,
+    store: Box<dyn Backend>,
     /// This process's open runs.
-    live: HashMap<Arc<str>, LiveRun>,
+    live: HashMap<Arc<str>, Tracked>,
     /// Open runs of jobs that keep no history, and workers whose run is elsewhere.
     excluded: HashSet<Arc<str>>,
     /// The open runs that have logged.
@@ -58,18 +43,15 @@ struct HistoryDestination {
     diagnostics: Arc<Diagnostics>,
 }
 
-struct LiveRun {
-    /// The run as it was last stored.
-    record: Arc<RunRecord>,
+struct Tracked {
+    run: LiveRun,
     written: Instant,
-    /// Whether the database has lost it once.
-    was_restored: bool,
 }
 
-/// The route through a writer, whose connection the caller may have [shared](Store::share).
-pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
+/// The route through a writer's connection, which the caller may have [shared](Connection::share).
+pub fn route_through(connection: Connection, settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Arc<Route> {
+    let store = connection.0;
     let name = store.route_name();
-    store.note_as_pipelines();
     let destination = HistoryDestination {
         store,
         live: HashMap::new(),
@@ -88,14 +70,14 @@ pub fn route_through(store: Store, settings: &Settings, diagnostics: &Arc<Diagno
 }
 
 impl HistoryDestination {
-    fn with_channels<'a>(&self, event: &'a Event) -> Cow<'a, Event> {
-        let Event::End(run, tasks) = event else { return Cow::Borrowed(event) };
+    fn with_channels(&self, event: &Event) -> Event {
+        let Event::End(run, tasks) = event else { return event.clone() };
         if run.settings.channels.is_some() || self.channels.is_empty() {
-            return Cow::Borrowed(event);
+            return event.clone();
         }
         let settings =
             Arc::new(JobSettings { channels: Some(self.channels.clone()), ..JobSettings::clone(&run.settings) });
-        Cow::Owned(Event::End(Arc::new(RunRecord { settings, ..RunRecord::clone(run) }), tasks.clone()))
+        Event::End(Arc::new(RunRecord { settings, ..RunRecord::clone(run) }), tasks.clone())
     }
 
     /// Tells this process's dispatchers which endings and alarms are stored, and what their channels are owed.
@@ -105,68 +87,51 @@ impl HistoryDestination {
             .filter_map(|event| event.record().filter(|run| matches!(event, Event::End(..)) || run.alarm.is_some()));
         let keys: Vec<_> = awaited.map(|run| News::key(run)).collect();
         if std::mem::take(&mut self.has_announced_failure) || !keys.is_empty() || !self.owed.is_empty() {
-            self.store.announce(&News::Stored { keys, owed: std::mem::take(&mut self.owed) });
+            self.store.subscribers().announce(&News::Stored { keys, owed: std::mem::take(&mut self.owed) });
         }
     }
 
     fn write_events(&mut self, events: &[Event]) -> Result<(), Error> {
-        let events: Vec<_> = events.iter().map(|event| self.with_channels(event)).collect();
-        let mut batch = Batch::new();
-        let mut logs = Logs::new();
-        for event in events.iter().map(|event| &**event).filter(|event| !self.excluded.contains(event.run_id())) {
-            match event {
-                Event::Log(lines) => logs.entry(&lines.run).or_default().push(lines),
-                _ => batch.entry(event.run_id()).or_default().events.push(event),
-            }
-        }
-        self.write(batch, logs)
+        let wanted = events.iter().filter(|event| !self.excluded.contains(event.run_id()));
+        let events: Vec<_> = wanted.map(|event| self.with_channels(event)).collect();
+        let ids = events.iter().filter(|event| !matches!(event, Event::Log(_))).map(Event::run_id);
+        let live = BTreeSet::from_iter(ids).into_iter().filter_map(|id| Some(self.live.get(id)?.run.clone())).collect();
+        self.write(events, live)
     }
 
-    fn write(&mut self, mut batch: Batch<'_>, mut logs: Logs<'_>) -> Result<(), Error> {
-        for (id, update) in &mut batch {
-            if let Some(live) = self.live.get(*id) {
-                update.known = Some(live.record.clone());
-                update.was_restored = live.was_restored;
-            }
-        }
+    fn write(&mut self, mut events: Vec<Event>, mut live: Vec<LiveRun>) -> Result<(), Error> {
         let began = Instant::now();
-        while !batch.is_empty() || !logs.is_empty() {
-            // They go in one call, so that an alert of this process never finds an ending without its log.
-            let apply = |db: &mut Db| {
-                let exceptions = if batch.is_empty() { Default::default() } else { batch::apply(db, &batch)? };
-                if !logs.is_empty() {
-                    logs::store(db, &logs)?;
-                }
-                Ok(exceptions)
-            };
-            let mut exceptions: batch::Exceptions = self.store.call(apply).map_err(|error| error.cause)?;
+        while !events.is_empty() || !live.is_empty() {
+            let mut exceptions = self.store.write(&events, &live)?;
             self.owed.append(&mut exceptions.owed);
-            for id in batch.keys() {
-                if let Some(live) = self.live.get_mut(*id) {
-                    live.written = Instant::now();
+            for run in &live {
+                if let Some(tracked) = self.live.get_mut(&run.record.id) {
+                    tracked.written = Instant::now();
                 }
             }
             for warning in &exceptions.warnings {
                 self.diagnostics.warn_once(warning, warning);
             }
+            let updates = |id: &str| events.iter().filter(|event| **event.run_id() == *id).count();
             for id in &exceptions.restored {
                 self.report_restored(id);
             }
             for id in &exceptions.unknown {
-                self.report_unknown(id, batch.get(id.as_str()).map_or(0, |update| update.events.len()));
+                self.report_unknown(id, updates(id));
             }
-            let not_shared: HashSet<&str> = exceptions.not_shared.iter().map(String::as_str).collect();
-            batch.retain(|id, _| not_shared.contains(id));
-            logs.retain(|id, _| not_shared.contains(id));
+            for id in &exceptions.foreign {
+                self.report_foreign(id, updates(id));
+            }
             if began.elapsed() >= SEARCH_FOR_RUN {
+                BTreeSet::from_iter(&exceptions.not_shared).into_iter().for_each(|worker| self.exclude_worker(worker));
                 break;
             }
-            if !batch.is_empty() {
+            let not_shared: HashSet<&str> = exceptions.not_shared.iter().map(String::as_str).collect();
+            events.retain(|event| not_shared.contains(&**event.run_id()));
+            live.retain(|run| not_shared.contains(&*run.record.id));
+            if !not_shared.is_empty() {
                 std::thread::sleep(SEARCH_FOR_RUN / 8);
             }
-        }
-        for worker in batch.keys() {
-            self.exclude_worker(worker);
         }
         Ok(())
     }
@@ -176,7 +141,7 @@ impl HistoryDestination {
         self.write_events(&[reduced(event)])?;
         let message = format_args!(
             "the history at {} refused an update of {}, so it is stored with a short cause and no properties: {}",
-            self.store.address(),
+            self.store.place(),
             event.run_id(),
             text::with_causes(&refusal)
         );
@@ -185,21 +150,30 @@ impl HistoryDestination {
     }
 
     fn report_restored(&mut self, id: &str) {
-        let Some(live) = self.live.get_mut(id) else { return };
+        let Some(Tracked { run: live, .. }) = self.live.get_mut(id) else { return };
         live.was_restored = true;
         let tasks = live.record.progress.tasks;
         self.diagnostics.lose(Loss::TaskDetails, tasks.succeeded + tasks.failed + tasks.cancelled);
         self.diagnostics.warn(format_args!(
             "the history at {} was deleted or replaced; {id} is stored again with its totals, but not its earlier tasks",
-            self.store.address()
+            self.store.place()
         ));
     }
 
     fn report_unknown(&self, id: &str, updates: usize) {
         self.diagnostics.lose(Loss::Rejected, updates as u64);
-        let message =
-            format_args!("some tasks or figures of {id} are not stored: it is not in {}", self.store.address());
+        let message = format_args!("some tasks or figures of {id} are not stored: it is not in {}", self.store.place());
         self.diagnostics.warn_once("unknown to history", message);
+    }
+
+    fn report_foreign(&self, id: &str, updates: usize) {
+        self.diagnostics.lose(Loss::Rejected, updates as u64);
+        let message = format_args!(
+            "{id} was not started from this work.dir, so {} takes none of its events from here; \
+             keep the folder reporter-keys with the journals",
+            self.store.place()
+        );
+        self.diagnostics.warn_once("foreign to history", message);
     }
 
     fn exclude_worker(&mut self, worker: &str) {
@@ -207,20 +181,15 @@ impl HistoryDestination {
         self.diagnostics.warn(format_args!(
             "the tasks of {worker} are in no history: its run is not in {}, so that database is not shared; \
              give the job and its workers the same job.history.store.url",
-            self.store.address()
+            self.store.place()
         ));
         self.excluded.insert(worker.into());
         self.live.remove(worker);
     }
 
-    fn is_sqlite(&self) -> bool {
-        matches!(self.store.address().0, Place::Sqlite(..))
-    }
-
     /// Tells the delivery worker whether to try the same `events` events again.
     fn classify(&mut self, cause: Error, events: usize) -> SinkError {
-        // A full or read-only disk does not mend in the seconds of a shutdown, as a server may.
-        self.has_lasting_failure = self.is_sqlite() && !cause.is_busy();
+        self.has_lasting_failure = self.store.is_lasting(&cause);
         let is_permanent = match cause.kind() {
             // A limit that even one reduced event meets is the database's own, and someone can mend that.
             ErrorKind::Limit => events > 1,
@@ -242,13 +211,13 @@ impl HistoryDestination {
                 }
                 Event::Run(run) if origin == Origin::Live && !self.excluded.contains(&run.id) => {
                     self.is_worker |= run.worker.is_some();
-                    let was_restored = self.live.get(&run.id).is_some_and(|live| live.was_restored);
-                    self.live
-                        .insert(run.id.clone(), LiveRun { record: run.clone(), written: Instant::now(), was_restored });
+                    let was_restored = self.live.get(&run.id).is_some_and(|live| live.run.was_restored);
+                    let live = LiveRun { record: run.clone(), was_restored };
+                    self.live.insert(run.id.clone(), Tracked { run: live, written: Instant::now() });
                 }
                 Event::Progress(id, progress) => {
                     if let Some(live) = self.live.get_mut(id) {
-                        Arc::make_mut(&mut live.record).progress = (**progress).clone();
+                        Arc::make_mut(&mut live.run.record).progress = (**progress).clone();
                     }
                 }
                 _ => {}
@@ -263,15 +232,16 @@ impl HistoryDestination {
         if condition::unknown_names(rules, &[run]).is_empty() || !self.checked_jobs.insert(run.job.clone()) {
             return;
         }
+        let Some(upkeep) = self.store.upkeep() else { return };
         // A failure here shows with the next write.
-        for warning in self.store.unknown_names(&run.job, rules).unwrap_or_default() {
+        for warning in upkeep.find_unknown_names(&run.job, rules).unwrap_or_default() {
             self.diagnostics.warn(warning);
         }
     }
 
     fn apply_retention(&mut self, run: &RunRecord) {
-        let Some(older_than) = run.settings.retention else { return };
-        if let Err(error) = self.store.apply_retention(&run.job, older_than, RETENTION_BUDGET) {
+        let (Some(upkeep), Some(older_than)) = (self.store.upkeep(), run.settings.retention) else { return };
+        if let Err(error) = upkeep.remove_old_runs(&run.job, older_than) {
             self.diagnostics
                 .warn_once("retention", format_args!("old runs are not removed: {}", text::with_causes(&error)));
         }
@@ -294,8 +264,9 @@ impl HistoryDestination {
                 _ => {}
             }
         }
+        let Some(upkeep) = self.store.upkeep() else { return };
         for (job, (keep, endings)) in jobs {
-            if let Err(error) = self.store.keep_latest_logs(job, keep, endings) {
+            if let Err(error) = upkeep.remove_old_logs(job, keep, endings) {
                 let warning = format_args!("old logs are not removed: {}", text::with_causes(&error));
                 self.diagnostics.warn_once("old logs", warning);
             }
@@ -324,9 +295,9 @@ impl Destination for HistoryDestination {
         self.report_notices();
         if let Err(cause) = outcome {
             self.has_announced_failure = true;
-            self.store.announce(&News::Failed(format!(
+            self.store.subscribers().announce(&News::Failed(format!(
                 "cannot use the history at {}: {}",
-                self.store.address(),
+                self.store.place(),
                 text::with_causes(&cause)
             )));
             let error = self.classify(cause, events.len());
@@ -356,17 +327,12 @@ impl Destination for HistoryDestination {
     fn tick(&mut self) -> Result<(), SinkError> {
         // When one run is due, those that soon will be go with it, so that many runs share few heartbeats.
         if self.live.values().any(|live| live.written.elapsed() >= self.heartbeat) {
-            let due = self.live.iter().filter(|(_, live)| live.written.elapsed() >= self.heartbeat / 2);
-            let ids: Vec<Arc<str>> = due.map(|(id, _)| id.clone()).collect();
-            let outcome = self.write(ids.iter().map(|id| (&**id, RunUpdate::default())).collect(), Logs::new());
+            let due = self.live.values().filter(|live| live.written.elapsed() >= self.heartbeat / 2);
+            let outcome = self.write(Vec::new(), due.map(|live| live.run.clone()).collect());
             self.report_notices();
             outcome.map_err(|cause| self.classify(cause, 0))?;
         }
-        if self.is_worker && !self.is_sqlite() {
-            self.store.release(WORKER_IDLE_LIMIT, WORKER_TURN);
-        } else {
-            self.store.release(IDLE_LIMIT, Duration::MAX);
-        }
+        self.store.release(self.is_worker);
         Ok(())
     }
 

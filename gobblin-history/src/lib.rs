@@ -1,37 +1,70 @@
-//! The history of runs, in SQLite, PostgreSQL, MySQL or MariaDB.
+//! The history of runs: in SQLite, PostgreSQL, MySQL or MariaDB, or at a `gobblin serve`.
 //!
-//! This crate is internal. Pipelines turn on the feature `history` of `gobblin-otel`.
+//! This crate is internal. Pipelines turn on the feature `history` or `history-http` of `gobblin-otel`.
 
+// What only the queries of a database use of the shared types.
+#![cfg_attr(not(feature = "sql"), allow(dead_code))]
+
+#[cfg(not(any(feature = "sql", feature = "http")))]
+compile_error!("turn on the feature `sql` or `http`");
+
+#[cfg(feature = "sql")]
 mod admin;
+mod api;
+mod connection;
+#[cfg(feature = "sql")]
+mod database;
+#[cfg(feature = "sql")]
 mod db;
 mod destination;
+#[cfg(feature = "sql")]
 mod ingest;
+mod model;
+#[cfg(feature = "sql")]
 mod query;
+#[cfg(feature = "server")]
+mod receiver;
+#[cfg(feature = "http")]
+mod remote;
 
-pub use self::admin::import::Imported;
-pub use self::admin::prune::{Pruned, Pruning};
-pub use self::db::address::{Address, check_url, inspect_database};
-pub use self::db::environments::MixedEnvironments;
-pub use self::db::error::HistoryError;
-pub use self::db::partitions::Partition;
-pub use self::db::period::{Granularity, Period};
-pub use self::db::store::Store;
+pub use self::api::{History, RunQuery, history};
+pub use self::connection::{Connection, LocalAlerts, check_url, inspect_database};
 pub use self::destination::route_through;
-pub use self::query::alerts::checks::LastCheck;
-pub use self::query::alerts::survey::{Survey, SurveyedJob};
-pub use self::query::api::{History, RunQuery, history};
-pub use self::query::failures::Failures;
-pub use self::query::job_names::JobNames;
-pub use self::query::job_runs::{JobRunPage, JobView, PageStart};
-pub use self::query::jobs::{JobSummary, RunSummary};
-pub use self::query::logs::{Log, LogPosition, StoredLine};
-pub use self::query::read::{RunFilter, RunPage, RunRef};
-pub use self::query::resume::points::ResumePoints;
-pub use self::query::stats::{JobStats, Spread, TaskTrouble, TroubledTasks};
-pub use self::query::task_changes::{ChangedTasks, MIN_SLOWDOWN_US, TaskChange, TaskChanges};
-pub use self::query::task_scan::TaskOutcome;
-pub use self::query::task_search::{FoundTasks, TaskQuery, TaskSort, TaskState};
-pub use self::query::task_trends::{MAX_TASKS_IN_GRID, TaskGrid, TaskTrend};
-pub use self::query::timeline::{Bar, Timeline};
-pub use self::query::timeliness::Deadlines;
-pub use self::query::totals::JobTotals;
+pub use self::model::error::HistoryError;
+pub use self::model::filter::RunFilter;
+pub use self::model::points::ResumePoints;
+#[cfg(feature = "http")]
+pub use self::remote::server::try_server;
+#[cfg(feature = "sql")]
+pub use self::{
+    admin::import::Imported,
+    admin::prune::{Pruned, Pruning},
+    db::address::Address,
+    db::environments::MixedEnvironments,
+    db::partitions::Partition,
+    db::period::{Granularity, Period},
+    db::store::Store,
+    query::alerts::checks::LastCheck,
+    query::alerts::survey::{Survey, SurveyedJob},
+    query::failures::Failures,
+    query::job_names::JobNames,
+    query::job_runs::{JobRunPage, JobView, PageStart},
+    query::jobs::{JobSummary, RunSummary},
+    query::logs::{Log, LogPosition, StoredLine},
+    query::read::{RunPage, RunRef},
+    query::stats::{JobStats, Spread, TaskTrouble, TroubledTasks},
+    query::task_changes::{ChangedTasks, MIN_SLOWDOWN_US, TaskChange, TaskChanges},
+    query::task_scan::TaskOutcome,
+    query::task_search::{FoundTasks, TaskQuery, TaskSort, TaskState},
+    query::task_trends::{MAX_TASKS_IN_GRID, TaskGrid, TaskTrend},
+    query::timeline::{Bar, Timeline},
+    query::timeliness::Deadlines,
+    query::totals::JobTotals,
+};
+#[cfg(feature = "server")]
+pub use self::{
+    receiver::answers::Receiver,
+    receiver::parse::{Body, Refusal},
+    receiver::silence::SilenceWatch,
+    remote::protocol::{Endpoint, MAX_BODY_BYTES},
+};

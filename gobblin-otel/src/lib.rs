@@ -55,6 +55,7 @@
 //! | `process` | yes | Process metrics, and `CountingAllocator` |
 //! | `history` | | A history of runs, in SQLite with no set-up, and queries of it |
 //! | `history-postgres`, `history-mysql` | | The same in PostgreSQL, or in MySQL or MariaDB |
+//! | `history-http` | | Reports to a `gobblin serve`, and reads resume points from it. It has no SQL in it |
 //! | `notify` | | Alerts and notifications by mail |
 //! | `notify-http` | | The same, and by Slack, Teams, Discord, PagerDuty, ntfy, Alertmanager or a webhook |
 //! | `progress` | | Live progress on a terminal |
@@ -81,13 +82,13 @@ pub mod testing;
 pub use gobblin_core::model::report::{EarlierAttempt, Report, StageReport, TaskReport};
 pub use gobblin_core::model::{ParseStateError, State};
 pub use gobblin_core::settings::SettingsError;
-#[cfg(feature = "history")]
+#[cfg(any(feature = "history", feature = "history-http"))]
 pub use gobblin_history::History;
-#[cfg(feature = "history")]
+#[cfg(any(feature = "history", feature = "history-http"))]
 pub use gobblin_history::HistoryError;
-#[cfg(feature = "history")]
+#[cfg(any(feature = "history", feature = "history-http"))]
 pub use gobblin_history::ResumePoints;
-#[cfg(feature = "history")]
+#[cfg(any(feature = "history", feature = "history-http"))]
 pub use gobblin_history::RunQuery;
 pub use gobblin_journal::delivery::{Sink, SinkError};
 /// Makes each call of a function a run of a job.

@@ -5,6 +5,7 @@ use crate::support::database::{Database, Kind};
 use crate::support::http::get;
 use crate::support::pipeline::Sandbox;
 use crate::support::receiver::Receiver;
+use crate::support::server::Server;
 use crate::support::telemetry::Telemetry;
 use crate::support::{assert_has, files_under, project_file};
 use crate::web::serve;
@@ -162,4 +163,30 @@ fn todays_logs_have_all_that_version_1_logs_have() {
             "{point:?}"
         );
     }
+}
+
+#[test]
+fn a_server_takes_the_requests_of_the_first_release_that_reported_over_http() {
+    let server = Server::start(&Database::new(Kind::Sqlite).sandbox);
+    let post = |route: &str, name: &str| {
+        let body = std::fs::read(project_file(&format!("tests/fixtures/v3/reports/{name}.json"))).unwrap();
+        server.post(route, &serde_json::from_slice(&body).unwrap()).json()["answer"].take()
+    };
+    post("events", "batch");
+    post("events", "heartbeat");
+    let run = server.sandbox.query(&["show", "orders"]);
+    assert_eq!(
+        fields(&run, &["job state", "records", "cursor", "host", "properties"]),
+        r#"COMMITTED|5|page-7|etl-1|{"api_key":"***","source":"s3"}"#
+    );
+    assert_eq!(each(&run["task states"], &["task name", "high watermark"]), ["part-0|42"]);
+    assert_eq!(
+        each(&server.sandbox.query(&["logs", "orders"])["lines"], &["message"]),
+        ["a bad row", "reading line=0"]
+    );
+    assert_eq!(server.sandbox.query(&["show", "consumer"])["job state"], "RUNNING");
+    let points = post("resume-points", "resume-points");
+    assert_eq!(each(&points, &["task", "watermark"]), ["null|[0,42]", "part-0|[0,42]"]);
+    assert_eq!(points[0]["cursor"][1]["encoded"], "page-7");
+    assert_eq!(post("workers", "workers")[0]["count"], 0);
 }

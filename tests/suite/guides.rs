@@ -1,9 +1,10 @@
 //! The guides' programs are the examples that are compiled, and their commands do what the text says.
 
 use crate::support::database::{Database, Kind};
+use crate::support::http::request;
 use crate::support::pipeline::{Sandbox, gobblin_program};
 use crate::support::receiver::Receiver;
-use crate::support::{assert_has, code_blocks, project_file};
+use crate::support::{assert_has, code_blocks, free_port, project_file};
 
 struct Guide {
     page: String,
@@ -73,4 +74,45 @@ fn on_call() {
     assert_has_all(&guide.follow("set -e", 1), &["1 job needs attention", "connection refused by db-2", "Before"]);
     assert_has_all(&guide.follow("set -e", 2), &["Resolved for orders", "loaded by hand"]);
     assert_eq!(slack.titles().len(), 1);
+}
+
+/// Starts a server as `serving` does, but on loopback, and returns the runs that `reporting` leaves there.
+fn serve_and_report(sandbox: &Sandbox, serving: &str, reporting: &str) -> String {
+    let address = format!("127.0.0.1:{}", free_port());
+    let serving =
+        serving.replace("0.0.0.0:8280", &address).replace(" &\n", "\n").replace("gobblin serve", "exec gobblin serve");
+    let mut server = sandbox.launch(sandbox.command("sh", &["-c", &serving]));
+    server.line();
+    let host = sandbox.set("work.dir", sandbox.path("another host"));
+    host.launch(host.command("sh", &["-ec", &reporting.replace("jobs.example.com:8280", &address)])).finish().quiet();
+    let login = format!("Bearer {}", std::fs::read_to_string(sandbox.path("page-token")).unwrap().trim());
+    request("GET", &format!("http://{address}/api/runs"), &[("authorization", &login)], String::new()).unwrap().ok()
+}
+
+#[test]
+fn containers() {
+    let guide = Guide::new("containers");
+    let blocks = code_blocks(&guide.page, "sh");
+    assert_has_all(&serve_and_report(&guide.sandbox, &blocks[0], &blocks[1]), &["orders", "COMMITTED"]);
+
+    let of_readme = code_blocks("README.md", "sh").into_iter().find(|block| block.contains("ingest-token")).unwrap();
+    let (serving, reporting) = of_readme.split_at(of_readme.find('#').unwrap());
+    assert_has_all(&serve_and_report(&Guide::new("").sandbox, serving, reporting), &["hello", "COMMITTED"]);
+    assert_eq!(of_readme.lines().count(), 5);
+}
+
+#[test]
+fn the_manifests_have_only_settings_that_exist() {
+    for manifest in ["serve", "cronjob"] {
+        let text = std::fs::read_to_string(project_file(&format!("examples/kubernetes/{manifest}.yaml"))).unwrap();
+        let mut sandbox = Guide::new("").sandbox;
+        std::fs::write(sandbox.path("secret"), "http://127.0.0.1:1/0123456789").unwrap();
+        for (name, value) in
+            text.lines().filter_map(|line| line.trim().strip_prefix("- { name: ")?.split_once(", value: "))
+        {
+            let value = if name.ends_with("_FILE") { "secret" } else { value.trim_end_matches(" }").trim_matches('"') };
+            sandbox = sandbox.env(name, value);
+        }
+        sandbox.set("work.dir", "work").set("job.history.store.url", "sqlite:history.db").run(&["runs=0"]).quiet();
+    }
 }

@@ -35,6 +35,8 @@ mod prometheus;
 mod properties;
 mod questions;
 mod real_collector;
+#[cfg(unix)]
+mod reporting;
 mod servers;
 mod settings;
 mod spans;

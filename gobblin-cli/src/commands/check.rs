@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use gobblin_alerts::{Delivery, Status, Storage};
 use gobblin_core::model::{ChannelKind, State};
 use gobblin_core::settings::parse_duration;
+use gobblin_core::support::actor::Actor;
+use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::sync::spawn;
 use gobblin_core::support::text;
 use gobblin_history::Store;
@@ -34,11 +36,11 @@ pub struct Options {
     json: bool,
 }
 
-fn interval(text: &str) -> Result<Duration, String> {
+pub(super) fn interval(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?).filter(|every| every.as_millis() >= 100).ok_or_else(|| "write 100ms or more".into())
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 struct Finding {
     kind: &'static str,
     message: String,
@@ -50,8 +52,15 @@ struct Check<'a> {
     resends: bool,
     /// The interval, if the check comes again.
     every: Option<Duration>,
-    senders: &'a mut Senders,
+    sending: Sending<'a>,
     findings: Vec<Finding>,
+}
+
+/// Who sends what a round finds that channels are owed.
+enum Sending<'a> {
+    Round(&'a mut Senders),
+    /// A server's dispatchers, which last, and follow this store.
+    Server(&'a Store),
 }
 
 /// A channel's label, whether it is mail, and what its pass has come to.
@@ -67,7 +76,7 @@ struct Senders {
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let senders = &mut Senders { busy: HashSet::new(), done: mpsc::channel() };
     let mut began = Instant::now();
-    let mut findings = Check::run(context, options.resend, options.every, senders);
+    let mut findings = Check::run(context, options.resend, options.every, Sending::Round(senders));
     let printed = print(&Vec::from_iter(&findings), options.json);
     let Some(every) = options.every else {
         // A closed pipe must not turn findings into a success.
@@ -76,13 +85,87 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     loop {
         std::thread::sleep(every.saturating_sub(began.elapsed()));
         began = Instant::now();
-        let earlier = std::mem::replace(&mut findings, Check::run(context, false, Some(every), senders));
-        // A trouble that lasts is said once, and a message each time that it is sent.
-        let is_new = |finding: &&Finding| matches!(finding.kind, "mailed" | "sent") || !earlier.contains(finding);
-        let new: Vec<_> = findings.iter().filter(is_new).collect();
+        let earlier =
+            std::mem::replace(&mut findings, Check::run(context, false, Some(every), Sending::Round(senders)));
+        let new = news_among(&findings, &earlier);
         if !new.is_empty() {
             // Alerts matter more than a log that cannot be written.
             let _ = print(&new, options.json);
+        }
+    }
+}
+
+/// A trouble that lasts is said once, and a message each time that it is sent.
+fn news_among<'a>(findings: &'a [Finding], earlier: &[Finding]) -> Vec<&'a Finding> {
+    findings.iter().filter(|finding| matches!(finding.kind, "mailed" | "sent") || !earlier.contains(finding)).collect()
+}
+
+fn findings_of((label, is_mail, review): Sent) -> Vec<(&'static str, String)> {
+    let sent = |title| if is_mail { ("mailed", title) } else { ("sent", format!("{title}, to {label}")) };
+    let failure = review.failure.map(|failure| ("failure", format!("{label}: {failure}")));
+    review.sent.into_iter().map(sent).chain(failure).collect()
+}
+
+/// The work of `check --every` within a server, whose messages go as soon as they are queued.
+#[derive(Clone)]
+pub(super) struct Service {
+    diagnostics: Arc<Diagnostics>,
+    /// It has a thread, so that a log which nobody reads holds up no alert.
+    printer: Arc<Actor<()>>,
+}
+
+impl Service {
+    pub fn start(context: &Context, store: Store, every: Duration) -> io::Result<Self> {
+        let service =
+            Self { diagnostics: context.diagnostics.clone(), printer: Arc::new(Actor::start("findings", ())?) };
+        for mut dispatcher in context.dispatchers_with(|| Some(Box::new(store.share())))? {
+            let (label, is_mail) = (dispatcher.label(), dispatcher.kind() == ChannelKind::Mail);
+            let service = service.clone();
+            spawn("send", move || {
+                service.repeat(|| {
+                    let review = dispatcher.next_review();
+                    let found = findings_of((label.clone(), is_mail, review)).into_iter();
+                    found.map(|(kind, message)| service.finding(kind, message)).collect()
+                })
+            })?;
+        }
+        let (context, rounds) = (context.clone(), service.clone());
+        spawn("check", move || {
+            let mut last: Option<Instant> = None;
+            rounds.repeat(|| {
+                std::thread::sleep(last.map_or(Duration::ZERO, |began| every.saturating_sub(began.elapsed())));
+                last = Some(Instant::now());
+                Check::run(&context, false, Some(every), Sending::Server(&store))
+            })
+        })?;
+        Ok(service)
+    }
+
+    /// Calls `step` for as long as the process lives, and prints what is new among its findings.
+    fn repeat(&self, mut step: impl FnMut() -> Vec<Finding>) {
+        let mut earlier = Vec::new();
+        loop {
+            // The panic has been printed. A server that went on without this thread would alert no more.
+            let findings = catch_unwind(AssertUnwindSafe(&mut step)).unwrap_or_else(|_| {
+                std::thread::sleep(Duration::from_secs(1));
+                Vec::new()
+            });
+            self.print(news_among(&findings, &earlier).into_iter().cloned().collect());
+            earlier = findings;
+        }
+    }
+
+    fn finding(&self, kind: &'static str, message: String) -> Finding {
+        Finding { kind, message: self.diagnostics.line(message) }
+    }
+
+    pub fn log(&self, kind: &'static str, messages: impl Iterator<Item = String>) {
+        self.print(messages.map(|message| self.finding(kind, message)).collect());
+    }
+
+    fn print(&self, findings: Vec<Finding>) {
+        if !findings.is_empty() {
+            self.printer.ask(Duration::ZERO, move |()| print(&Vec::from_iter(&findings), false));
         }
     }
 }
@@ -99,9 +182,9 @@ fn print(findings: &[&Finding], as_json: bool) -> io::Result<()> {
 }
 
 impl Check<'_> {
-    fn run(context: &Context, resends: bool, every: Option<Duration>, senders: &mut Senders) -> Vec<Finding> {
+    fn run(context: &Context, resends: bool, every: Option<Duration>, sending: Sending<'_>) -> Vec<Finding> {
         let journals = JournalSettings::of(&context.settings);
-        let mut check = Check { context, journals, resends, every, senders, findings: Vec::new() };
+        let mut check = Check { context, journals, resends, every, sending, findings: Vec::new() };
         if !context.settings.disabled
             && let Err(error) = check.tend_all()
         {
@@ -131,7 +214,7 @@ impl Check<'_> {
             None
         });
         self.review_local(&local);
-        self.send_messages(history.is_some())?;
+        self.send_messages(history.is_some() || self.context.reports_to_server())?;
         let mut unsent: Vec<_> = local.jobs().into_iter().flat_map(|job| job.deliveries).collect();
         if let Some(mut store) = history {
             unsent.extend(store.unsent_messages()?);
@@ -186,10 +269,14 @@ impl Check<'_> {
         // A job that is expected and has never run is the one case in which this makes the tables.
         let settings = &self.context.settings;
         let awaits_a_job = settings.own_jobs.values().any(|job| job.settings.alert_rules().await_runs());
-        let mut store = match self.context.existing_history()? {
-            Some(store) => store,
-            None if awaits_a_job => self.context.editor(),
-            None => return Ok(None),
+        let mut store = match &self.sending {
+            Sending::Server(store) => store.share(),
+            Sending::Round(_) if self.context.reports_to_server() => return Ok(None),
+            Sending::Round(_) => match self.context.existing_history()? {
+                Some(store) => store,
+                None if awaits_a_job => self.context.editor(),
+                None => return Ok(None),
+            },
         };
         // Runs are stored without them, and `doctor` says why they cannot be made.
         let _ = store.create_views();
@@ -208,40 +295,38 @@ impl Check<'_> {
     }
 
     fn send_messages(&mut self, has_history: bool) -> io::Result<()> {
+        let senders = match &mut self.sending {
+            Sending::Round(senders) => senders,
+            Sending::Server(store) => {
+                store.wake_dispatchers();
+                return Ok(());
+            }
+        };
         let began = Instant::now();
         let (resends, comes_again) = (self.resends, self.every.is_some());
         for dispatcher in self.context.dispatchers(has_history)? {
             let (label, is_mail) = (dispatcher.label(), dispatcher.kind() == ChannelKind::Mail);
-            if self.senders.busy.contains(&label) {
+            if senders.busy.contains(&label) {
                 continue;
             }
-            let (done, name) = (self.senders.done.0.clone(), label.clone());
+            let (done, name) = (senders.done.0.clone(), label.clone());
             spawn("send", move || {
                 let review = catch_unwind(AssertUnwindSafe(|| dispatcher.review(resends, comes_again)));
                 // The receiver lasts as long as the process.
                 let _ = done.send((name, is_mail, review.unwrap_or_else(|_| Review::failed("sending to it panicked"))));
             })?;
-            self.senders.busy.insert(label);
+            senders.busy.insert(label);
         }
         let mut reviews = Vec::new();
-        while !self.senders.busy.is_empty() {
+        while !senders.busy.is_empty() {
             let wait = self.every.map_or(Duration::MAX, |every| every.saturating_sub(began.elapsed()));
-            let Ok(sent) = self.senders.done.1.recv_timeout(wait) else { break };
-            self.senders.busy.remove(&sent.0);
+            let Ok(sent) = senders.done.1.recv_timeout(wait) else { break };
+            senders.busy.remove(&sent.0);
             reviews.push(sent);
         }
         reviews.sort_by(|a, b| a.0.cmp(&b.0));
-        for (label, is_mail, review) in reviews {
-            for title in review.sent {
-                if is_mail {
-                    self.found("mailed", title)
-                } else {
-                    self.found("sent", format_args!("{title}, to {label}"))
-                }
-            }
-            if let Some(failure) = review.failure {
-                self.found("failure", format_args!("{label}: {failure}"));
-            }
+        for (kind, message) in reviews.into_iter().flat_map(findings_of) {
+            self.found(kind, message);
         }
         Ok(())
     }

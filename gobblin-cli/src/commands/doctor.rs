@@ -115,8 +115,14 @@ fn try_destinations(context: &Context, options: &Options) -> anyhow::Result<Vec<
             try_folder(dir, |dir| std::fs::create_dir_all(dir), "metrics.log.dir"),
         );
     }
-    if settings.some_job(|job| job.history) {
+    if let Some(url) = settings.database.server_url().filter(|_| context.reports_to_server()) {
+        let failure = gobblin_history::try_server(settings, environment).err();
+        tried(format!("the history at {url}"), failure.map(|error| text::with_causes(&error)));
+    } else if settings.some_job(|job| job.history) {
         let mut store = context.editor();
+        if let Some(warning) = store.address().warning_of_container(settings, environment) {
+            diagnostics.warn(warning);
+        }
         let fix = "check job.history.store.url, .user and .password, and that the user may create and write tables";
         let written = store.try_writing();
         let has_tables = written.is_ok();

@@ -54,7 +54,8 @@ struct Removed {
 }
 
 pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
-    let mut store = context.existing_history()?;
+    // A server prunes its own history, and what lies on this host is left to tend.
+    let mut store = if context.reports_to_server() && options.stranded { None } else { context.existing_history()? };
     let jobs = jobs_to_prune(context, options, store.as_mut())?;
     if options.older_than.is_none()
         && !options.stranded
@@ -210,6 +211,9 @@ fn discard_messages(context: &Context, time_ms: i64, dry_run: bool) -> anyhow::R
             local.change_job(&job.name, |job| _ = job.discard(time_ms));
         }
         count += stuck;
+    }
+    if context.reports_to_server() {
+        return Ok(count);
     }
     let Some(mut store) = context.existing_history()? else { return Ok(count) };
     for rows in store.unsent_messages()?.chunk_by(|a, b| a.job == b.job) {

@@ -17,7 +17,7 @@ use super::site::SiteState;
 const REFRESH_HEADER: &str = "x-gobblin-refresh";
 
 /// A bearer token, or the password that a browser has asked for, under any user name.
-fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+pub fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(credentials.trim().into()),

@@ -1,8 +1,10 @@
-//! The web pages, the JSON API and `/metrics`. All of them only read.
+//! The web pages, the JSON API and `/metrics`. All of them only read. `ingest` takes reports.
 
 mod alerts;
 mod api;
+mod connections;
 mod guard;
+mod ingest;
 mod job;
 mod layout;
 mod metrics;
@@ -27,6 +29,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::{from_fn_with_state, map_request_with_state};
 use axum::routing::get;
 
+pub use self::connections::serve;
+pub use self::ingest::Ingest;
 use self::problem::Problem;
 use self::site::{Site, SiteState};
 use crate::context::Context;
@@ -42,7 +46,7 @@ const ASSETS: [(&str, &str, &str); 5] = [
 ];
 const FIRST_SEGMENTS: [&str; 6] = ["", "job", "runs", "stats", "api", "metrics"];
 
-pub fn router(context: Context, address: SocketAddr) -> Router {
+pub fn router(context: Context, address: SocketAddr, ingest: Option<Arc<Ingest>>) -> Router {
     let site = Arc::new(Site::new(context, address));
     let mut routes = Router::new()
         .route("/", get(overview::page))
@@ -71,7 +75,8 @@ pub fn router(context: Context, address: SocketAddr) -> Router {
     let routes = routes
         .layer(from_fn_with_state(site.clone(), guard::require_known_host))
         .layer(from_fn_with_state(site.clone(), replies::finish))
-        .with_state(site.clone());
+        .with_state(site.clone())
+        .merge(ingest::routes(ingest));
     Router::new().fallback_service(routes).layer(map_request_with_state(site, strip_prefix))
 }
 

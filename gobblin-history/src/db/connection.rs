@@ -16,6 +16,7 @@ use diesel::result::Error as DieselError;
 use diesel::sql_types::BigInt;
 
 use crate::db::address::{Address, Place};
+use crate::db::clock::ClientClock;
 use crate::db::dialect::Dialect;
 use crate::db::error::{Error, Result};
 use crate::db::pending::Pending;
@@ -26,6 +27,8 @@ use crate::db::sqlite;
 /// An open database.
 pub(crate) struct Db {
     pub backend: Backend,
+    /// That of the process whose events or whose question the current call is for.
+    pub clock: ClientClock,
     is_in_transaction: bool,
 }
 
@@ -118,10 +121,11 @@ impl Db {
             Place::Postgres(server) => Backend::Postgres(Session::open(server, writes)?),
             #[cfg(feature = "mysql")]
             Place::Mysql(server) => Backend::Mysql(Session::open(server, writes)?),
+            Place::Remote(url) => return Err(Error::OnlyOnServer(url.clone())),
             #[allow(unreachable_patterns, reason = "with every driver compiled in")]
             _ => return Err(Error::connect("its driver is not compiled in")),
         };
-        Ok(Some(Self { backend, is_in_transaction: false }))
+        Ok(Some(Self { backend, clock: ClientClock::default(), is_in_transaction: false }))
     }
 
     /// Ends the connection in good order. The last close of a SQLite file makes every commit safe from a power cut.

@@ -3,10 +3,10 @@
 pub(crate) mod address;
 pub(crate) mod alerts;
 pub(crate) mod checkpoints;
+pub(crate) mod clock;
 mod connection;
 mod dialect;
 pub(crate) mod environments;
-pub(crate) mod error;
 mod file;
 #[cfg(feature = "_server")]
 mod hosts;
@@ -33,5 +33,5 @@ pub(crate) mod workers;
 
 pub(crate) use self::connection::{Backend, Db, defer, dispatch, request, run};
 pub(crate) use self::dialect::Dialect;
-pub(crate) use self::error::Result;
 pub(crate) use self::pending::Pending;
+pub(crate) use crate::model::error::{self, Result};

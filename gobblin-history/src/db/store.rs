@@ -1,7 +1,6 @@
 //! A database that is connected to when needed, and again after any failure.
 
 use std::collections::BTreeSet;
-use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,21 +10,22 @@ use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 
 use crate::db::address::{Address, Place};
+use crate::db::clock::ClientClock;
 use crate::db::error::{Error, ErrorKind, HistoryError, Result};
 use crate::db::file::OpenFiles;
 use crate::db::migrations::{self, Urgency, VERSION};
 use crate::db::{Db, Dialect, runs, summaries};
+use crate::model::news::Subscribers;
 
 /// How often a call is repeated at once after a failure that is no outage, such as a deadlock.
 const MAX_RETRIES: usize = 4;
 /// How long a call waits for a server that takes no more connections.
 const FULL_SERVER_WAIT: Duration = Duration::from_secs(8);
-const MAX_UNREAD_NEWS: usize = 1000;
 /// A connection is renewed this often, and so learns of an upgrade that another process has made.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
 const FULL_SERVER_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 
-/// The names of the histories in which this process stores its runs.
+/// The addresses of the histories in which this process stores its runs.
 static PIPELINE_HISTORIES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// What a store may do to the tables. An upgrade locks out the programs of earlier releases, so few may make one.
@@ -46,7 +46,9 @@ pub struct Store {
     /// It is held for the whole of a call, and no other lock is taken under it.
     state: Arc<Mutex<State>>,
     /// The dispatchers that follow what is stored through any of the handles.
-    subscribers: Arc<Mutex<Vec<SyncSender<News>>>>,
+    pub(crate) subscribers: Subscribers,
+    /// That of the process that it works for.
+    pub(crate) clock: ClientClock,
 }
 
 #[derive(Default)]
@@ -91,7 +93,14 @@ impl Connection {
 
 impl Store {
     fn new(address: Address, access: Access) -> Self {
-        Self { address, access, is_shared: false, state: Arc::default(), subscribers: Arc::default() }
+        Self {
+            address,
+            access,
+            is_shared: false,
+            state: Arc::default(),
+            subscribers: Subscribers::default(),
+            clock: ClientClock::default(),
+        }
     }
 
     /// A store that cannot change anything, not even make its tables.
@@ -133,20 +142,18 @@ impl Store {
             is_shared: true,
             state: self.state.clone(),
             subscribers: self.subscribers.clone(),
+            clock: self.clock,
         }
     }
 
-    pub(crate) fn add_subscriber(&self) -> Receiver<News> {
-        let (sender, news) = mpsc::sync_channel(MAX_UNREAD_NEWS);
-        lock(&self.subscribers).push(sender);
-        news
+    /// Another store that has the same dispatchers.
+    pub fn with_own_connection(&self) -> Self {
+        Self { subscribers: self.subscribers.clone(), ..Self::new(self.address.clone(), self.access) }
     }
 
-    pub(crate) fn announce(&self, news: &News) {
-        for subscriber in lock(&self.subscribers).iter() {
-            // One that has missed news asks instead.
-            let _ = subscriber.try_send(news.clone());
-        }
+    /// Has a server's dispatchers look for what they are owed.
+    pub fn wake_dispatchers(&self) {
+        self.subscribers.announce(&News::Stored { keys: Vec::new(), owed: Vec::new() });
     }
 
     /// Opens the alerts that stand for jobs whose runs no pipeline has stored, such as imported ones.
@@ -160,14 +167,9 @@ impl Store {
         &self.address
     }
 
-    /// The name by which journals know it. They store the name, so it must never change.
-    pub(crate) fn route_name(&self) -> String {
-        format!("the history at {}", self.address)
-    }
-
     /// Notes that this process stores its runs here, and so is about to upgrade the tables if they are old.
     pub(crate) fn note_as_pipelines(&self) {
-        lock(&PIPELINE_HISTORIES).insert(self.route_name());
+        lock(&PIPELINE_HISTORIES).insert(self.address.to_string());
     }
 
     /// Connects, and says whether the tables exist, of whatever version.
@@ -203,7 +205,7 @@ impl Store {
     }
 
     /// Closes a connection that has been idle or open for that long, or whose file has been replaced.
-    pub(crate) fn release(&mut self, idle_limit: Duration, age_limit: Duration) {
+    pub(crate) fn close_if_due(&mut self, idle_limit: Duration, age_limit: Duration) {
         let is_due = |connection: &mut Connection| {
             connection.last_used.elapsed() >= idle_limit
                 || connection.opened.elapsed() >= age_limit
@@ -261,6 +263,7 @@ impl Store {
                 None => return Ok(T::default()),
             },
         };
+        connection.db.clock = self.clock;
         if state.escapes_text {
             connection.db.escape_text();
         }
@@ -292,7 +295,7 @@ impl Store {
         let Some(mut db) = self.open()? else { return Ok(None) };
         state.found_version = migrations::read_version(&mut db)?;
         let is_old = (1..VERSION).contains(&state.found_version);
-        if is_old && self.access == Access::Read && lock(&PIPELINE_HISTORIES).contains(&self.route_name()) {
+        if is_old && self.access == Access::Read && lock(&PIPELINE_HISTORIES).contains(&self.address.to_string()) {
             // A pipeline asks where to resume before its first run is stored, and must not fail for that.
             db.close();
             let mut writer = Self::writer(self.address.clone());

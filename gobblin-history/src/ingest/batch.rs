@@ -15,7 +15,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gobblin_alerts::Owed;
 use gobblin_core::model::{Logged, RunRecord, State, StepAttempt, Workers, ids};
 
 use crate::db::environments::PendingChanges;
@@ -33,6 +32,7 @@ use crate::ingest::write::{
     withdraw_points_of_failed_names,
 };
 use crate::ingest::{retries, speculation, starts};
+use crate::model::backend::Exceptions;
 
 /// The warning that a run keeps after the database has lost it once.
 const RESTORED: &str =
@@ -40,21 +40,6 @@ const RESTORED: &str =
 
 /// Updates by the id of their run or worker.
 pub(crate) type Batch<'a> = BTreeMap<&'a str, RunUpdate<'a>>;
-
-/// The ids in a batch of which the caller must know more than that they are stored.
-#[derive(Default)]
-pub(crate) struct Exceptions {
-    /// Not stored: only tasks or figures came, and the database has no such run.
-    pub unknown: Vec<String>,
-    /// Not stored: workers whose run is not there, and whose owner may use another database.
-    pub not_shared: Vec<String>,
-    /// Stored anew: this process had stored them before, but they were gone.
-    pub restored: Vec<String>,
-    /// The messages that the batch's jobs have waiting or held.
-    pub owed: Vec<Owed>,
-    /// What history has added to the warnings of the runs that end.
-    pub warnings: Vec<String>,
-}
 
 /// What a batch says of one run and its workers.
 #[derive(Default)]
@@ -361,7 +346,7 @@ impl RunChange {
         if let (Some(sum), Some(cursor)) = (&mut self.sum, &run.record.progress.cursor)
             && before.cursor.as_ref() != Some(cursor)
         {
-            sum.give_way_to(cursor, ids::now_us());
+            sum.give_way_to(cursor, db.clock.now_us());
         }
         if update.was_restored || exceptions.restored.iter().any(|id| **id == *run.record.id) {
             let warning = Logged { level: "WARN".into(), message: RESTORED.into(), count: 1 };
@@ -392,7 +377,7 @@ impl RunChange {
                 if record.worker.as_ref().is_some_and(|worker| worker.is_whole_job) {
                     partitions::store_cron(db, &record)?;
                 }
-                set.register(record, sum);
+                set.register(record, sum, db.clock.now_us());
             }
             if let (Some(checkpoints), Some(worker)) = (&mut self.checkpoints, set.record(id)) {
                 checkpoints.add(worker, &update.events);

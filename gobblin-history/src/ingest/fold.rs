@@ -77,9 +77,14 @@ pub(crate) fn is_final(record: &RunRecord) -> bool {
     record.own_state() != State::Running && !record.lost
 }
 
+/// What is added to the deadline of a run that reports through a server. No reader then sees it pass, as only a
+/// server can tell a run's silence from its own outage. It takes this off when it finds the run silent.
+pub(crate) const HELD_MS: i64 = 1 << 61;
+
 /// How long the run may be silent before it reads as lost. The cap keeps a deadline from overflowing in SQL.
 pub(crate) fn silence_limit_ms(record: &RunRecord) -> i64 {
-    record.settings.lost_after().as_millis().min(1 << 60) as i64
+    let limit_ms = record.settings.lost_after().as_millis().min(1 << 60) as i64;
+    if record.settings.reporter.is_some() { HELD_MS + limit_ms } else { limit_ms }
 }
 
 /// When silence makes `record` read as lost.

@@ -38,7 +38,7 @@ impl Store {
     }
 }
 
-fn end_as_lost(db: &mut Db, id: &str) -> crate::db::Result<Option<Arc<RunRecord>>> {
+pub(super) fn end_as_lost(db: &mut Db, id: &str) -> crate::db::Result<Option<Arc<RunRecord>>> {
     let request = request_locked(db, &[id])?;
     let now_ms = db.now()?;
     let Some(mut run) = db.rows(request)?.pop().map(StoredRun::read).transpose()? else { return Ok(None) };

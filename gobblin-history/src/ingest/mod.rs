@@ -5,11 +5,12 @@ pub(crate) mod batch;
 mod checkpoints;
 pub(crate) mod ending;
 pub(crate) mod fold;
+#[cfg(feature = "server")]
+pub(crate) mod held;
 pub(crate) mod logs;
 mod lost;
 mod outcome;
 mod placing;
-pub(crate) mod reduce;
 mod retries;
 mod speculation;
 mod starts;

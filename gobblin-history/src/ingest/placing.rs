@@ -17,12 +17,18 @@ const JITTER_MS: i64 = 1000;
 /// Runs that are less far ahead than this are left in place, as time soon catches up with them.
 const MIN_LEAP_MS: i64 = 86_400_000;
 
+/// SQLite reads this process's clock, which is that of the run unless that is reported.
+fn has_other_clock(db: &Db) -> bool {
+    db.dialect() != Dialect::Sqlite || !db.clock.is_own()
+}
+
 fn has_just_started(run: &RunRecord, own_now_ms: i64) -> bool {
     (-JITTER_MS..=JUST_STARTED_MS).contains(&own_now_ms.saturating_sub(run.start_ms))
 }
 
-/// SQL for the `order_key` of `run`, which has `index` among its job's new runs. This process's clock reads `own_now_ms`.
-pub(super) fn order_key_sql(dialect: Dialect, run: &RunRecord, index: usize, own_now_ms: i64) -> String {
+/// SQL for the `order_key` of `run`, which has `index` among its job's new runs.
+pub(super) fn order_key_sql(db: &Db, run: &RunRecord, index: usize) -> String {
+    let (dialect, own_now_ms) = (db.dialect(), db.clock.now_ms());
     let (now, greatest) = (dialect.now(), dialect.greatest());
     let own = own_key(&run.id, run.start_ms);
     let last =
@@ -32,7 +38,7 @@ pub(super) fn order_key_sql(dialect: Dialect, run: &RunRecord, index: usize, own
 
     let age_ms = own_now_ms.saturating_sub(run.start_ms);
     let is_new = has_just_started(run, own_now_ms);
-    if age_ms >= -JITTER_MS && dialect != Dialect::Sqlite {
+    if age_ms >= -JITTER_MS && has_other_clock(db) {
         // A run from a journal may have been dated by another clock. It is this one's if it is young for the skew.
         let tolerance_ms = if is_new { CLOCK_TOLERANCE_MS } else { age_ms.saturating_mul(2) };
         let mut corrected = format!("({now} - ({age_ms})) * {NUMBERS_PER_MS} + {}", digits_of(&run.id));
@@ -56,7 +62,7 @@ pub(super) fn order_key_sql(dialect: Dialect, run: &RunRecord, index: usize, own
 ///
 /// SQLite has no clock but each process's own, so it takes such runs at their word. All later ones would follow them.
 pub(super) fn bring_back_future_runs(db: &mut Db, run: &RunRecord, own_now_ms: i64) -> Result<()> {
-    if db.dialect() != Dialect::Sqlite || !has_just_started(run, own_now_ms) {
+    if has_other_clock(db) || !has_just_started(run, own_now_ms) {
         return Ok(());
     }
     let key = job_key(&run.job);

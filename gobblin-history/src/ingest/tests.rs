@@ -8,12 +8,12 @@ use gobblin_core::model::{Event, Progress, RunRecord, State, TaskRecord};
 
 use super::batch::{self, Batch};
 use super::fold::fold;
-use super::reduce::reduced;
 use crate::db::address::Address;
 use crate::db::run;
 use crate::db::runs::stored_run;
 use crate::db::schema::tasks;
 use crate::db::store::Store;
+use crate::model::reduce::reduced;
 
 fn started() -> RunRecord {
     RunRecord { id: "id".into(), ..RunRecord::start("orders", 1000, Arc::default()) }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_core::model::{RunRecord, State, StepAttempt, TaskRecord, Workers, ids};
+use gobblin_core::model::{RunRecord, State, StepAttempt, TaskRecord, Workers};
 
 use crate::db::rows::{STRIDE, StoredRun, unsigned};
 use crate::db::schema::workers;
@@ -128,8 +128,8 @@ impl WorkerSet {
     }
 
     /// Adds a new worker, and settles which attempts at its work count in `sum`.
-    pub fn register(&mut self, mut record: RunRecord, sum: &mut Workers) {
-        sum.place_after_the_ended(&mut record, ids::now_us());
+    pub fn register(&mut self, mut record: RunRecord, sum: &mut Workers, own_now_us: u64) {
+        sum.place_after_the_ended(&mut record, own_now_us);
         let last = self.by_ordinal.keys().next_back().map_or(self.last_stored, |&last| last.max(self.last_stored));
         let mut worker = StoredWorker::new(last + 1, record);
         worker.replaced = worker.within().iter().any(|step| self.replaced_steps.contains(step));
@@ -273,7 +273,7 @@ mod tests {
         for &(slot, second_slot) in workers {
             let mut record = RunRecord::start("orders", 0, Arc::default());
             record.worker = Some(Worker { slot: shard(slot), second_slot: shard(second_slot), ..Worker::default() });
-            set.register(record, &mut sum);
+            set.register(record, &mut sum, 0);
         }
         assert!(set.by_ordinal.keys().copied().eq((4..).take(workers.len())));
         let counted: Vec<bool> = set.by_ordinal.values().map(|worker| !worker.replaced).collect();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
-use gobblin_core::model::{Progress, RunRecord, State, TaskRecord, ids};
+use gobblin_core::model::{Progress, RunRecord, State, TaskRecord};
 
 use crate::db::error::Error;
 use crate::db::period::partition_key;
@@ -42,13 +42,13 @@ pub(super) fn insert_runs(db: &mut Db, records: &[RunRecord]) -> Result<()> {
     for (key, mut records) in of_jobs {
         records.sort_by_key(|record| order::own_key(&record.id, record.start_ms));
         count_new_runs(db, key, &records)?;
-        placing::bring_back_future_runs(db, records[0], ids::now_ms())?;
+        placing::bring_back_future_runs(db, records[0], db.clock.now_ms())?;
         for (index, record) in records.iter().enumerate() {
             environments::note(db, record)?;
             partitions::store_cron(db, record)?;
             let row =
                 StoredRun { key: 0, record: (*record).clone(), deadline_ms: None, counted: Counted::new() }.to_row();
-            let place = placing::order_key_sql(db.dialect(), record, index, ids::now_ms());
+            let place = placing::order_key_sql(db, record, index);
             let order_key = runs::order_key.eq(sql::<BigInt>(&place));
             defer!(db, diesel::insert_into(runs::table).values((&row, order_key)).on_conflict_do_nothing())?;
             mark_if_backfill(db, record)?;

@@ -1,7 +1,6 @@
 //! Reads runs, jobs and tasks.
 
 pub(crate) mod alerts;
-pub(crate) mod api;
 pub(crate) mod failures;
 pub(crate) mod job_ids;
 pub(crate) mod job_names;

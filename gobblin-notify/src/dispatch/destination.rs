@@ -195,6 +195,9 @@ impl ChannelDestination {
     fn hear(&mut self, mut wait: Duration) {
         while let Some(news) = self.dispatcher.stores.history.as_mut().and_then(|history| history.news(wait)) {
             wait = Duration::ZERO;
+            if let News::Recovery(subscriber, row) = &news {
+                self.dispatcher.adopt_recovery(subscriber, row);
+            }
             let News::Stored { keys, owed } = news else { continue };
             self.silent_since = Instant::now();
             if self.stored.len() > MAX_STORED_KEYS {

@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gobblin_alerts::{Change, Delivery, History, JobAlerts, Outcome, Owed, Status};
-use gobblin_core::model::{ChannelKind, JobId, ids};
+use gobblin_alerts::{Change, Delivery, History, JobAlerts, News, Outcome, Owed, Status};
+use gobblin_core::model::{ChannelKind, JobId, Subscriber, ids};
 use gobblin_core::support::backoff::Backoff;
 
 use super::burst;
@@ -115,6 +115,46 @@ impl Dispatcher {
         review
     }
 
+    /// For a server: waits until a message is due or history has queued one, and sends all that is owed.
+    pub fn next_review(&mut self) -> Review {
+        let mut lapse = None;
+        while !self.is_due() {
+            let due_ms = self.due_ms.map_or(i64::MAX, |due_ms| due_ms.max(self.paused_until_ms));
+            let mut wait = Duration::from_millis(due_ms.saturating_sub(self.clock.now_ms()).clamp(1, 1000) as u64);
+            while let Some(News::Stored { owed, .. }) =
+                self.stores.history.as_mut().and_then(|history| history.news(wait))
+            {
+                wait = Duration::ZERO;
+                self.expect(Place::History, &owed);
+                // That is a round of the check.
+                if owed.is_empty() {
+                    self.sender.remove_stale();
+                    lapse = self.channel.keep_alive().err();
+                    self.wake_at(0);
+                }
+            }
+        }
+        let mut review = self.pass(Bursts::Wait);
+        review.failure = review.failure.or(lapse.map(|error| error.to_string()));
+        review
+    }
+
+    /// Takes over a recovery that a server cannot send, if it is for this channel.
+    pub(super) fn adopt_recovery(&mut self, subscriber: &Subscriber, row: &Delivery) {
+        if row.channel != self.channel.name() {
+            return;
+        }
+        let mut is_new = false;
+        let job = self.stores.local.change_job(&row.job, |job| {
+            let before = job.deliveries.len();
+            job.adopt_recovery(subscriber, row);
+            is_new = job.deliveries.len() > before;
+        });
+        if is_new {
+            self.expect(Place::Local, &job.owed());
+        }
+    }
+
     /// Sends what one job is owed.
     pub fn send_for(mut self, job: &JobId) -> Review {
         self.own_jobs = Some([job.clone()].into());
@@ -209,6 +249,10 @@ impl Dispatcher {
             goes_on = self.send_from(Place::Local, bursts)?;
         }
         merged?;
+        if self.stores.has_kept_rows {
+            // They may have gone by now.
+            self.stores.catch_up(&*self.channel, &self.sender)?;
+        }
         if goes_on {
             self.send_from(Place::History, bursts)?;
         }

@@ -44,7 +44,7 @@ impl HistoryLink {
     pub fn news(&mut self, wait: Duration) -> Option<News> {
         let news = self.news.recv_timeout(wait).ok()?;
         self.outage = match &news {
-            News::Stored { .. } => None,
+            News::Stored { .. } | News::Recovery(..) => None,
             News::Failed(cause) => Some(cause.clone()),
         };
         Some(news)

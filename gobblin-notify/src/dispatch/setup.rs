@@ -36,6 +36,10 @@ impl Setup {
         }
     }
 
+    pub fn local_store(&self) -> LocalStore {
+        self.local.clone()
+    }
+
     /// History may take its time, as long as an alert can still go within a shutdown.
     pub fn for_pipeline(settings: &Settings, diagnostics: &Arc<Diagnostics>) -> Self {
         let of_command = Self::for_command(settings, diagnostics);

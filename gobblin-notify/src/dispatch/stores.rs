@@ -1,7 +1,5 @@
 //! The two places in which a channel's rows may lie, and the way from one to the other.
 
-use std::sync::Arc;
-
 use gobblin_alerts::{AlertStore, Change, Delivery, JobAlerts, Storage};
 use gobblin_core::model::{JobId, JobSettings};
 use gobblin_core::support::text;
@@ -22,11 +20,13 @@ pub(super) struct Stores {
     pub history: Option<HistoryLink>,
     /// What came of messages just as history failed. Without it, they would go again.
     unrecorded: Vec<(Vec<JobId>, Change)>,
+    /// Whether the last [`Self::catch_up`] has left rows here, as a server cannot send their messages.
+    pub has_kept_rows: bool,
 }
 
 impl Stores {
     pub fn new(local: LocalStore, history: Option<HistoryLink>) -> Self {
-        Self { local, history, unrecorded: Vec::new() }
+        Self { local, history, unrecorded: Vec::new(), has_kept_rows: false }
     }
 
     /// Why history cannot be used, as far as is known.
@@ -62,6 +62,7 @@ impl Stores {
             self.unrecorded.pop();
         }
         let mut merged = Vec::new();
+        self.has_kept_rows = false;
         for job in self.local.jobs() {
             let is_being_sent = job
                 .standing_claim(channel)
@@ -70,12 +71,13 @@ impl Stores {
             {
                 continue;
             }
+            let Some(history) = &mut self.history else { break };
             let (name, rows, subscriber) = (channel.to_owned(), job.clone(), subscriber.clone());
-            let merge: Change = Arc::new(move |stored| {
-                stored.merge(&rows, &name);
-                subscriber.iter().for_each(|subscriber| stored.introduce(subscriber));
-            });
-            self.change(Place::History, vec![job.name.clone()], merge)?;
+            if !history.ask(move |store| store.take_in(&rows, &name, subscriber.as_ref()))? {
+                self.has_kept_rows = true;
+                merged.push(job.name);
+                continue;
+            }
             self.local.change_job(&job.name, |local| local.forget_channel(&job, channel));
             merged.push(job.name);
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gobblin_core::cluster::Step;
-#[cfg(feature = "history")]
+#[cfg(any(feature = "history", feature = "history-http"))]
 use gobblin_core::settings::SettingsError;
 use gobblin_core::settings::{Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
@@ -119,7 +119,7 @@ impl Builder {
     /// let failures = history.runs(&gobblin_otel::RunQuery::new().state(gobblin_otel::State::Failed))?;
     /// # anyhow::Ok(())
     /// ```
-    #[cfg(feature = "history")]
+    #[cfg(any(feature = "history", feature = "history-http"))]
     pub fn history(&self) -> Result<gobblin_history::History, SettingsError> {
         let sources = Sources { environment: Environment::of_process(), ..self.sources.clone() };
         Settings::load_strictly(&sources, features()).map(|settings| gobblin_history::history(&settings))

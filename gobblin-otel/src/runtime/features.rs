@@ -15,9 +15,10 @@ pub fn features() -> Features {
         },
         ..Features::default()
     };
-    #[cfg(feature = "history")]
+    #[cfg(any(feature = "history", feature = "history-http"))]
     let features = Features {
         history: true,
+        default_database: cfg!(feature = "history"),
         check_database_url: gobblin_history::check_url,
         inspect_database: gobblin_history::inspect_database,
         ..features
@@ -32,7 +33,7 @@ pub fn features() -> Features {
     };
     #[cfg(feature = "notify-http")]
     let features = Features { channels: true, check_channel: gobblin_notify::check_channel, ..features };
-    #[cfg(any(feature = "history", feature = "notify"))]
+    #[cfg(any(feature = "history", feature = "history-http", feature = "notify"))]
     let features = Features {
         check_cron: gobblin_alerts::schedule::check_cron,
         check_zone: gobblin_alerts::schedule::check_zone,

@@ -9,5 +9,5 @@ pub(crate) mod monitor;
 pub(crate) mod shutdown;
 mod telemetry;
 pub(crate) mod wiring;
-#[cfg(feature = "history")]
+#[cfg(any(feature = "history", feature = "history-http"))]
 mod worker_source;

@@ -170,20 +170,38 @@ fn journaled_routes(setup: Setup<'_>, purpose: Purpose) -> io::Result<JournaledR
     let mut routes = Vec::new();
     let mut worker_source: Option<Box<dyn WorkerSource>> = None;
     #[cfg(feature = "notify")]
+    let (alerts, role) = match purpose {
+        Purpose::Pipeline => {
+            (gobblin_notify::Setup::for_pipeline(settings, diagnostics), gobblin_notify::Role::Pipeline)
+        }
+        Purpose::Replay => (gobblin_notify::Setup::for_command(settings, diagnostics), gobblin_notify::Role::Check),
+    };
+    #[cfg(feature = "notify")]
     let mut alert_store: Box<dyn Fn() -> Option<Box<dyn gobblin_alerts::History>>> = Box::new(|| None);
-    #[cfg(feature = "history")]
+    #[cfg(any(feature = "history", feature = "history-http"))]
     if settings.some_job(|job| job.history) {
-        use gobblin_history::{Address, Store};
-
+        #[cfg(feature = "history")]
+        if purpose == Purpose::Pipeline
+            && let Some(warning) = gobblin_history::Address::of(settings).warning_for_first_run(settings, environment)
+        {
+            diagnostics.warn(warning);
+        }
+        #[cfg(feature = "notify")]
+        let local_alerts = {
+            let local = alerts.local_store();
+            move || local.jobs()
+        };
+        #[cfg(not(feature = "notify"))]
+        let local_alerts = Vec::new;
         // All take turns at one connection.
-        let store = Store::writer(Address::of(settings));
+        let connection = gobblin_history::Connection::writer(settings, environment, Box::new(local_alerts));
         #[cfg(feature = "notify")]
         {
-            let shared = store.share();
-            alert_store = Box::new(move || Some(Box::new(shared.share())));
+            let shared = connection.share();
+            alert_store = Box::new(move || Some(shared.for_alerts()));
         }
-        let for_workers = store.share();
-        let route = gobblin_history::route_through(store, settings, diagnostics);
+        let for_workers = connection.share();
+        let route = gobblin_history::route_through(connection, settings, diagnostics);
         if purpose == Purpose::Pipeline {
             let workers =
                 super::worker_source::HistoryWorkers::start(for_workers, route.clone(), settings, diagnostics)?;
@@ -193,12 +211,8 @@ fn journaled_routes(setup: Setup<'_>, purpose: Purpose) -> io::Result<JournaledR
     }
     #[cfg(feature = "notify")]
     {
-        use gobblin_notify::{Dispatcher, Role, Setup};
+        use gobblin_notify::Dispatcher;
 
-        let (alerts, role) = match purpose {
-            Purpose::Pipeline => (Setup::for_pipeline(settings, diagnostics), Role::Pipeline),
-            Purpose::Replay => (Setup::for_command(settings, diagnostics), Role::Check),
-        };
         // A journal holds its job's own recipients, so for a replay mail is on whatever the settings say.
         let has_mail = purpose == Purpose::Replay || settings.some_job(|job| job.mail.is_some());
         for channel in gobblin_notify::channels(settings, environment, has_mail)? {

@@ -10,7 +10,7 @@ use gobblin_core::settings::Settings;
 use gobblin_core::support::actor::Actor;
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::text;
-use gobblin_history::Store;
+use gobblin_history::Connection;
 use gobblin_journal::delivery::{self, Route};
 use gobblin_journal::files::JournalSettings;
 
@@ -28,12 +28,12 @@ pub(super) struct HistoryWorkers {
 impl HistoryWorkers {
     /// Reads from `store`. What dead workers left in journals first goes to it by `route`.
     pub fn start(
-        store: Store,
+        store: Connection,
         route: Arc<Route>,
         settings: &Settings,
         diagnostics: &Arc<Diagnostics>,
     ) -> io::Result<Self> {
-        let database = store.address().fingerprint();
+        let database = store.fingerprint();
         let reader = Reader { store, route, journals: JournalSettings::of(settings), diagnostics: diagnostics.clone() };
         Ok(Self {
             database,
@@ -61,7 +61,7 @@ impl WorkerSource for HistoryWorkers {
 }
 
 struct Reader {
-    store: Store,
+    store: Connection,
     route: Arc<Route>,
     journals: JournalSettings,
     diagnostics: Arc<Diagnostics>,

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use gobblin_core::model::{Explanation, JobId, RunRecord, TaskRecord, Workers};
+use gobblin_core::model::{Explanation, JobId, RunRecord, Subscriber, TaskRecord, Workers};
 use gobblin_core::support::text::fingerprint;
 
 use crate::delivery::{Delivery, Owed};
@@ -37,6 +37,8 @@ pub enum News {
         keys: Vec<u64>,
         owed: Vec<Owed>,
     },
+    /// A server lacks this channel, and leaves it to this process to resolve what a reporter has sent there.
+    Recovery(Subscriber, Box<Delivery>),
     /// It could not store a batch, for this reason.
     Failed(String),
 }
@@ -48,12 +50,21 @@ impl News {
     }
 }
 
-/// The history database.
+/// The history: a database, or a `gobblin serve`.
 pub trait History: AlertStore {
     /// The news of all that this process stores from now on.
     fn subscribe(&mut self) -> Receiver<News>;
     /// Whether this ending or alarm is stored.
     fn has_stored(&mut self, run: &RunRecord) -> StoreResult<bool>;
+    /// Takes in what `rows` have on `channel`. Returns whether history sends whatever of that still waits.
+    fn take_in(&mut self, rows: &JobAlerts, channel: &str, subscriber: Option<&Subscriber>) -> StoreResult<bool> {
+        let (own, name, subscriber) = (rows.clone(), channel.to_owned(), subscriber.cloned());
+        let merge: Change = Arc::new(move |stored| {
+            stored.merge(&own, &name);
+            subscriber.iter().for_each(|subscriber| stored.introduce(subscriber));
+        });
+        self.change(std::slice::from_ref(&rows.name), &merge).map(|_| true)
+    }
     /// The run, with up to `limit` tasks, of which those in trouble come first.
     fn listing(&mut self, run_id: &str, limit: usize) -> StoreResult<Option<Listing>>;
     /// The causes of the run's failed tasks, and the last lines of a log.

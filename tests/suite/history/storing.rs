@@ -202,7 +202,7 @@ fn runs_of_one_millisecond_keep_their_order(database: &Database) {
     // The order of storing must not decide.
     let settings = Settings::load(&Sources::default(), Features::default()).unwrap();
     let diagnostics = Arc::new(Diagnostics::capturing(Default::default()));
-    let route = gobblin_history::route_through(super::size::writer(database), &settings, &diagnostics);
+    let route = gobblin_history::route_through(super::size::writer(database).into(), &settings, &diagnostics);
     fastrand::Rng::with_seed(1).shuffle(&mut runs);
     for run in runs {
         route.resend(&Event::End(Arc::new(run), Arc::new([]))).unwrap();

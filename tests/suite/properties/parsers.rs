@@ -1,6 +1,7 @@
 //! What must hold of each parser for any input. The fuzzer in `fuzz/` runs this too.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use gobblin_core::model::{Event, JobId, Labels, RunRecord, ids, report};
 use gobblin_core::settings::{Features, Settings, Sources};
 use gobblin_core::support::diagnostics::Diagnostics;
 use gobblin_core::support::secrets::Secrets;
+use gobblin_history::{Address, Body, Endpoint, Receiver, RunFilter, Store};
 use gobblin_journal::delivery::{self, Destination, Origin, Route, SinkError};
 use gobblin_journal::files::JournalSettings;
 
@@ -21,7 +23,7 @@ pub type Parser = (fn(&[u8], &Path), &'static [u8]);
 
 pub const JOURNAL: &[u8] = include_bytes!("../../fixtures/v1/journal/1-1/00000000000000000000.jsonl");
 
-pub const PARSERS: [Parser; 8] = [
+pub const PARSERS: [Parser; 9] = [
     (run_context, b"1/job_orders_1798220389933072434/orders/9f/0/00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"),
     (counter_line, b"reporter:counter:JOB,JOB.orders.records,17\r\n"),
     (line_of_report, br#"{"task":"eu","state":"failed","start":1798233901822,"duration":1.5,"counts":{"a":3},"cursor":7}"#),
@@ -30,6 +32,7 @@ pub const PARSERS: [Parser; 8] = [
     (journal_lines, JOURNAL),
     (alert_rule, b"(load.rejected + `a-b`) / records * -1e-3 <= 2 * usual(duration / 1h30m) - 5% + 2GiB"),
     (schedule, b"0 15,45 1-3/2 ? JAN-JUN 6#3 2020-2099"),
+    (reported_batch, include_bytes!("../../fixtures/v3/reports/batch.json")),
 ];
 
 fn run_context(input: &[u8], _: &Path) {
@@ -69,13 +72,10 @@ fn line_of_report(input: &[u8], _: &Path) {
 
 fn url(input: &[u8], _: &Path) {
     let text = String::from_utf8_lossy(input);
-    let _ = (
-        gobblin_history::Address::parse(&text).map(|address| address.to_string()),
-        Secrets::default().clean(&text, 64),
-    );
+    let _ = (Address::parse(&text).map(|address| address.to_string()), Secrets::default().clean(&text, 64));
     // Whatever follows the login, its password reaches neither a name nor a message.
     let secret = format!("postgres://etl:Zq7Zq7Zq7@host{text}");
-    let shown = gobblin_history::Address::parse(&secret).map_or_else(|problem| problem, |address| address.to_string());
+    let shown = Address::parse(&secret).map_or_else(|problem| problem, |address| address.to_string());
     assert!(
         text.contains("Zq7") || !(shown.contains("Zq7") || Secrets::default().mask(&secret).contains("Zq7")),
         "{shown}"
@@ -139,6 +139,32 @@ fn journal_lines(input: &[u8], scratch: &Path) {
         if let Event::End(run, tasks) = event {
             let _ = (run.summary(), run.progress.task_outcomes());
             serde_json::to_string(&report::with_tasks(run, tasks.iter().cloned())).unwrap();
+        }
+    }
+}
+
+/// A server takes or refuses any body, and what it has taken can be read.
+fn reported_batch(input: &[u8], scratch: &Path) {
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    // Each input is of a new run, as nothing changes one that has ended.
+    let number = format!("1798233901822{:06}", RUNS.fetch_add(1, Ordering::Relaxed) % 1_000_000);
+    let bytes =
+        std::str::from_utf8(input).map_or(input.to_vec(), |text| text.replace("1798233901822652937", &number).into());
+    let settings = Settings::load(&Sources::default(), Features::default()).unwrap();
+    let receiver = Receiver::new(&settings, &Arc::new(Diagnostics::capturing(Secrets::default())));
+    let mut store =
+        Store::writer(Address::parse(&format!("sqlite:{}", scratch.join("reported.db").display())).unwrap());
+    for endpoint in Endpoint::ALL {
+        let body =
+            Body { bytes: bytes.clone(), is_gzipped: input.starts_with(b"\x1f\x8b"), received_us: ids::now_us() };
+        match receiver.answer(&mut store, endpoint, body) {
+            Err(refusal) => assert!([400, 403, 413, 422].contains(&refusal.status), "{refusal}"),
+            Ok(_) => {
+                for run in store.runs(&RunFilter { limit: 2, ..RunFilter::default() }).unwrap() {
+                    let _ = (run.summary(), run.progress.task_outcomes());
+                    serde_json::to_string(&store.report(&run.id).unwrap()).unwrap();
+                }
+            }
         }
     }
 }

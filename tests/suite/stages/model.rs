@@ -1,12 +1,37 @@
 //! Random stages, attempts, threads and workers, beside a simple model of their totals.
 
+use std::time::Duration;
+
 use fastrand::Rng;
-use gobblin_otel::{Report, Stage, State, job};
+use gobblin_otel::{Builder, Report, Stage, State, job};
 
 use super::{Outcome, builder, count, monitored, stages};
 use crate::support::database::{Database, on_file_and_server};
+use crate::support::server::{INGEST_TOKEN, Server};
 
-on_file_and_server!(totals_equal_those_of_a_model_live_and_from_history);
+on_file_and_server!(totals_equal_those_of_a_model_live_and_from_history, totals_hold_through_a_server_that_is_killed);
+
+/// Where the runs go.
+struct Setup<'a> {
+    database: &'a Database,
+    server: Option<Server>,
+}
+
+impl Setup<'_> {
+    /// With a folder of its own, as on another host, unless the database lies in the folder.
+    fn builder(&self) -> Builder {
+        let Self { database, server } = self;
+        let is_remote = database.proxy.is_some() || server.is_some();
+        let folder = if is_remote { format!("host-{}", fastrand::u64(..)) } else { "work".into() };
+        let builder = builder(database).set("work.dir", database.sandbox.path(&folder).display());
+        match server {
+            Some(server) => {
+                builder.set("job.history.store.url", server.url()).set("job.history.store.token", INGEST_TOKEN)
+            }
+            None => builder,
+        }
+    }
+}
 
 /// The records of each attempt of a task or a worker. All attempts fail, but perhaps the last.
 struct Work {
@@ -34,28 +59,26 @@ fn random_stage(random: &mut Rng) -> Vec<StageAttempt> {
     attempts
 }
 
-fn do_work(database: &Database, stage: &Stage, name: usize, work: &Work) {
+fn do_work(setup: &Setup, stage: &Stage, name: usize, work: &Work) {
     for (attempt, &records) in (1..).zip(&work.attempts) {
         let outcome = if work.succeeds && attempt == work.attempts.len() as u32 { Ok(()) } else { Err("broken") };
         if !work.is_worker {
             let _ = stage.task(name).attempt(attempt).run(|_| count(records, outcome));
             continue;
         }
-        // With a folder of its own, as on another host, unless the database lies in the folder.
-        let folder = if database.proxy.is_some() { format!("host-{}", fastrand::u64(..)) } else { "work".into() };
-        monitored(builder(database).set("work.dir", database.sandbox.path(&folder).display()), || {
+        monitored(setup.builder(), || {
             let worker = job("orders").join(stage.handover()).worker(name, attempt);
             let _ = worker.run(|job| job.task(name).run(|_| count(records, outcome)).or(Outcome::Ok(())));
         });
     }
 }
 
-fn run_stage(database: &Database, job: &gobblin_otel::Job, name: usize, attempts: &[StageAttempt]) {
+fn run_stage(setup: &Setup, job: &gobblin_otel::Job, name: usize, attempts: &[StageAttempt]) {
     for (number, attempt) in (1..).zip(attempts) {
         let _ = job.stage(name).attempt(number).run(|stage| {
             std::thread::scope(|scope| {
                 for (name, work) in attempt.work.iter().enumerate() {
-                    scope.spawn(move || do_work(database, stage, name, work));
+                    scope.spawn(move || do_work(setup, stage, name, work));
                 }
             });
             count(attempt.own_records, if attempt.succeeds { Ok(()) } else { Err("refused") })
@@ -64,15 +87,29 @@ fn run_stage(database: &Database, job: &gobblin_otel::Job, name: usize, attempts
 }
 
 fn totals_equal_those_of_a_model_live_and_from_history(database: &Database) {
+    compare_with_model(&Setup { database, server: None });
+}
+
+fn totals_hold_through_a_server_that_is_killed(database: &Database) {
+    compare_with_model(&Setup { database, server: Some(Server::start(&database.sandbox)) });
+}
+
+fn compare_with_model(setup: &Setup) {
+    let database = setup.database;
     let seeds = std::env::var("SEEDS").map_or(8, |number| number.parse().unwrap());
     for seed in 0..seeds {
         let mut random = Rng::with_seed(seed + 1000 * database.kind as u64);
         let plan: Vec<_> = (0..random.u8(1..4)).map(|_| random_stage(&mut random)).collect();
-        let reports = monitored(builder(database), || {
+        let kill_after = Duration::from_millis(random.u64(..150));
+        let reports = monitored(setup.builder(), || {
             let _ = job("orders").run(|job| {
                 std::thread::scope(|scope| {
                     for (name, attempts) in plan.iter().enumerate() {
-                        scope.spawn(move || run_stage(database, job, name, attempts));
+                        scope.spawn(move || run_stage(setup, job, name, attempts));
+                    }
+                    if let Some(server) = &setup.server {
+                        std::thread::sleep(kill_after);
+                        server.restart();
                     }
                 });
                 Outcome::Ok(())

@@ -8,6 +8,7 @@ pub mod pipeline;
 pub mod pki;
 pub mod proxy;
 pub mod receiver;
+pub mod server;
 pub mod smtp;
 pub mod telemetry;
 

@@ -1,5 +1,6 @@
 //! Where the database is, from a native or a JDBC URL.
 
+mod container;
 mod libpq;
 mod options;
 mod security;
@@ -36,17 +37,13 @@ pub(crate) enum Place {
     Sqlite(PathBuf, bool),
     Postgres(Server),
     Mysql(Server),
-}
-
-/// Checks `job.history.store.url`. No message quotes the URL, which may hold a password.
-pub fn check_url(url: &str) -> Result<String, String> {
-    Address::parse(url)?;
-    Ok(url.to_owned())
+    /// The URL of a `gobblin serve`. It is no database, and must not pass for the default one.
+    Remote(String),
 }
 
 /// Adds the passwords that libpq's variables and files hold for the database, and returns what is
 /// to be said of its options.
-pub fn inspect_database(database: &DatabaseSettings, secrets: &mut Secrets) -> Vec<String> {
+pub(crate) fn inspect_database(database: &DatabaseSettings, secrets: &mut Secrets) -> Vec<String> {
     let Some(Place::Postgres(server) | Place::Mysql(server)) = named_place(database) else { return Vec::new() };
     for password in server.hosts.iter().filter_map(|host| host.password.as_ref()) {
         secrets.add(password.expose());
@@ -59,8 +56,11 @@ fn named_place(database: &DatabaseSettings) -> Option<Place> {
 }
 
 impl Address {
-    /// The database that `settings` name, which were checked with [`check_url`].
+    /// The database that `settings` name, which have been checked.
     pub fn of(settings: &Settings) -> Self {
+        if let Some(url) = settings.database.server_url() {
+            return Self(Place::Remote(url.to_owned()));
+        }
         Self(named_place(&settings.database).unwrap_or_else(|| Place::Sqlite(settings.default_database(), true)))
     }
 
@@ -69,10 +69,32 @@ impl Address {
         parse(url, None, &Environment::of_process()).map(Self)
     }
 
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self.0, Place::Sqlite(..))
+    }
+
+    /// What to say if this is the default database, and will be gone with the container that this process is in.
+    pub fn warning_of_container(&self, settings: &Settings, environment: &Environment) -> Option<String> {
+        let Place::Sqlite(path, true) = &self.0 else { return None };
+        container::loses(path, settings.is_set("work.dir"), environment).then(|| {
+            format!(
+                "the history at {self} will not outlast this container, so the next run will start with no history and no \
+                 resume points; set job.history.store.url to a `gobblin serve` or a database, or put work.dir on a volume"
+            )
+        })
+    }
+
+    /// The same, unless an earlier run has made the database, and so has said it.
+    pub fn warning_for_first_run(&self, settings: &Settings, environment: &Environment) -> Option<String> {
+        let is_first = matches!(&self.0, Place::Sqlite(path, _) if !path.exists());
+        if is_first { self.warning_of_container(settings, environment) } else { None }
+    }
+
     /// A number that two processes share only if they use the same database. It is never 0.
     pub fn fingerprint(&self) -> u64 {
         let is_local = match &self.0 {
             Place::Sqlite(..) => true,
+            Place::Remote(_) => false,
             Place::Postgres(server) | Place::Mysql(server) => {
                 server.hosts.iter().all(|host| host.is_socket() || is_loopback(&host.name))
             }
@@ -87,6 +109,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let server = match &self.0 {
             Place::Sqlite(path, _) => return write!(f, "sqlite:{}", path.display()),
+            Place::Remote(url) => return f.write_str(url),
             Place::Postgres(server) => {
                 f.write_str("postgres://")?;
                 // In PostgreSQL, the user and the options choose the schema.
@@ -125,7 +148,7 @@ fn parse(text: &str, login: Option<&DatabaseSettings>, environment: &Environment
         _ if ["host=", "dbname=", "service="].iter().any(|keyword| text.contains(keyword)) && !text.contains("://") => {
             return Err("libpq's keyword=value form is not supported; write postgres://?host=…&dbname=…".into());
         }
-        _ => return Err("it names no known database; start it with sqlite:, postgres://, mysql:// or mariadb://, or their jdbc: forms".into()),
+        _ => return Err("it names no known database; start it with sqlite:, postgres://, mysql:// or mariadb://, or their jdbc: forms, or give the https:// URL of a `gobblin serve`".into()),
     };
     let url = Url::parse(rest, product, is_jdbc)?;
     let mut options = Options::new(product);

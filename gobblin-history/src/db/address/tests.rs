@@ -10,7 +10,7 @@ fn address(url: &str, variables: &[(&str, &str)]) -> Result<Address, String> {
 fn server(url: &str, variables: &[(&str, &str)]) -> Server {
     match address(url, variables).unwrap().0 {
         Place::Postgres(server) | Place::Mysql(server) => server,
-        Place::Sqlite(..) => panic!("{url} is a file"),
+        Place::Sqlite(..) | Place::Remote(_) => panic!("{url} is a file"),
     }
 }
 

@@ -137,7 +137,7 @@ impl AlertStore for Store {
 
 impl History for Store {
     fn subscribe(&mut self) -> Receiver<News> {
-        self.add_subscriber()
+        self.subscribers.add()
     }
 
     fn has_stored(&mut self, run: &RunRecord) -> StoreResult<bool> {

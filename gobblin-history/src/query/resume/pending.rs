@@ -7,13 +7,13 @@ use diesel::prelude::*;
 use gobblin_core::model::{Event, JobId, RunRecord, State, TaskRecord, ids};
 use gobblin_journal::delivery::WantedTasks;
 
-use super::candidates::{Candidates, Offer, RunRank, WaitingRuns};
-use super::stored::{TaskPoint, keys_sql, list_sql, request_points};
+use super::stored::{TaskPoint, WaitingRuns, keys_sql, list_sql, request_points};
 use crate::db::rows::{StoredRun, WholeRun, unsigned};
 use crate::db::runs::whole_runs;
 use crate::db::schema::runs;
 use crate::db::tasks::{ResumeKind, unfinished_tasks};
 use crate::db::{Db, Result, run};
+use crate::model::candidates::{Candidates, Offer};
 
 /// This stays under every database's limit on bound values.
 const RUNS_AT_ONCE: usize = 500;
@@ -98,7 +98,7 @@ impl PendingRuns {
                     if let Some(cursor) = &record.progress.cursor
                         && stored.record.progress.cursor.as_ref() != Some(cursor)
                     {
-                        workers.give_way_to(cursor, ids::now_us());
+                        workers.give_way_to(cursor, db.clock.now_us());
                     }
                     record.share(workers);
                 }
@@ -132,8 +132,7 @@ impl PendingRuns {
     pub fn add_to(self, candidates: &mut Candidates, waiting: &mut WaitingRuns) {
         for run in self.0.values() {
             let record = &run.record;
-            let rank = RunRank::of_waiting(&record.id, record.start_ms);
-            waiting.insert(record.id.clone(), rank);
+            let rank = waiting.add(&record.id, record.start_ms);
             candidates.job.consider(rank, Offer::of_job(record));
             for task in run.tasks_with_points() {
                 let offer = Offer {
@@ -153,7 +152,7 @@ pub(super) fn add_checkpoints(events: &[Event], job: &JobId, candidates: &mut Ca
         let Some((owner, checkpoint)) = event.checkpoint() else { continue };
         let run_id = ids::parent_of(event.run_id()).unwrap_or(event.run_id());
         let Some(start_ms) = ids::start_of(run_id, job) else { continue };
-        let rank = *waiting.entry(run_id.into()).or_insert_with(|| RunRank::of_waiting(run_id, start_ms));
+        let rank = waiting.add(run_id, start_ms);
         candidates.consider_checkpoint(rank, owner, checkpoint.clone());
     }
 }

@@ -3,20 +3,20 @@
 //! Two runs can be the last with a task. One is the last that was stored, which is wrong if it came late from a
 //! journal. The other has the task that started last, which is wrong if a clock was. The order of runs decides.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use diesel::prelude::*;
 use diesel::sql_types::{BigInt, Nullable, Text};
 use gobblin_core::model::{JobId, State, ids};
 use gobblin_journal::delivery::WantedTasks;
 
-use super::candidates::{Candidates, Offer, RunRank, WaitingRuns};
 use crate::db::checkpoints::{CheckpointRow, OF_JOB};
-use crate::db::order::{CLOCK_TOLERANCE_MS, time_of};
+use crate::db::order::{CLOCK_TOLERANCE_MS, own_key, time_of};
 use crate::db::rows::{from_json, job_key, parse_json};
 use crate::db::schema::checkpoints;
 use crate::db::tasks::{ResumeKind, name_key};
 use crate::db::{Db, Dialect, Pending, Result, request};
+use crate::model::candidates::{Candidates, Offer, RunRank};
 use crate::query::listing::{self, ListedRun, Selection, backfill_sql};
 use crate::query::order::{Position, horizon_sql};
 use crate::query::read::runs_with_keys;
@@ -25,6 +25,28 @@ use crate::query::read::runs_with_keys;
 const KEYS_AT_ONCE: usize = 500;
 /// The index on `watermark_key` and `run_key`.
 const BY_RUN: &str = "gobblin_otel_tasks_by_watermark_run";
+
+/// The places of the runs whose resume points wait for the database, by their own clock.
+pub(super) struct WaitingRuns {
+    ranks: HashMap<String, RunRank>,
+    now_ms: i64,
+}
+
+impl WaitingRuns {
+    pub fn new(now_ms: i64) -> Self {
+        Self { ranks: HashMap::new(), now_ms }
+    }
+
+    /// Returns the run's place.
+    pub fn add(&mut self, run_id: &str, start_ms: i64) -> RunRank {
+        let is_plausible = start_ms <= self.now_ms + CLOCK_TOLERANCE_MS;
+        *self.ranks.entry(run_id.to_owned()).or_insert(RunRank {
+            is_plausible,
+            start_ms,
+            tie: own_key(run_id, start_ms),
+        })
+    }
+}
 
 /// The two runs that may hold the resume point under a key.
 #[derive(QueryableByName)]
@@ -238,14 +260,14 @@ pub(super) fn add_candidates(
     let points = task_points(db, job, wanted)?;
     let checkpoints = request_checkpoints(db, job, wanted)?;
     let now_ms = db.now()?;
-    let skew_ms = ids::now_ms() - now_ms;
+    let skew_ms = db.clock.now_ms() - now_ms;
     let rank = |run_id: &str, position: Position| {
         // A run must have one place, or its stored and its waiting points could not be compared by their times.
-        if let Some(rank) = waiting.get(run_id) {
+        if let Some(rank) = waiting.ranks.get(run_id) {
             return *rank;
         }
         let mut start_ms = time_of(position.order_key);
-        if !waiting.is_empty() {
+        if !waiting.ranks.is_empty() {
             start_ms += skew_ms;
             // That conversion is only roughly right. If the run's own clock agrees with ours, its own start is exact.
             if let Some(own_start_ms) = ids::start_of(run_id, job)

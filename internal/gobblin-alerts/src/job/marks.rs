@@ -1,21 +1,25 @@
 //! Puts what channels have heard into a few short words, and takes those in again.
 //!
-//! A full disk mostly still takes empty files, and these words name them. Their parts are joined by `+`.
+//! A full disk mostly still takes empty files, and these words name them. A reporter sends them to its server, as they
+//! hold nothing that the server could be made to send. Their parts are joined by `+`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use gobblin_core::model::{State, ids};
+use gobblin_core::model::{State, Subscriber, ids};
 use gobblin_core::support::text::fingerprint;
 
 use super::rows::JobAlerts;
 use crate::alert::{Alert, Kind, Occurrence};
 use crate::channel::{ChannelState, Told};
-use crate::delivery::{Class, Heard, Status, Subject};
+use crate::delivery::{Class, Delivery, Heard, Status, Subject};
 use crate::notice::PagerKey;
 use crate::run::{RunMark, RunTimes};
 
-const CAUSE: &str = "It was raised while the disk was full, so nothing more is known of it.";
+/// The year 2255. No sum or difference of such times overflows.
+const MAX_TIME_MS: i64 = 9_000_000_000_000;
+const CAUSE: &str =
+    "It was raised on a host that had a full disk, or was cut off from its server, so nothing more is known of it.";
 
 fn write_subject(subject: &Subject) -> String {
     let key = match subject.key {
@@ -32,7 +36,8 @@ fn read_subject(name: &str, key: &str) -> Option<Subject> {
 }
 
 fn read_times(start_ms: &str, end_ms: &str) -> Option<RunTimes> {
-    Some(RunTimes { start_ms: start_ms.parse().ok()?, end_ms: end_ms.parse().ok()?, is_corrected: false })
+    let time = |text: &str| text.parse().ok().filter(|time_ms| (0..=MAX_TIME_MS).contains(time_ms));
+    Some(RunTimes { start_ms: time(start_ms)?, end_ms: time(end_ms)?, is_corrected: false })
 }
 
 impl JobAlerts {
@@ -50,6 +55,39 @@ impl JobAlerts {
             marks.insert(format!("success+{is_backfill}+{}+{}+{}", self.run_number(id), times.start_ms, times.end_ms));
         }
         marks
+    }
+
+    /// [`Self::marks`], as if there were only this channel.
+    pub fn marks_of(&self, channel: &str) -> Vec<String> {
+        let mut rows = self.clone();
+        rows.state.channels.retain(|name, _| name == channel);
+        rows.marks().into_iter().collect()
+    }
+
+    /// The channel as it was last set up.
+    pub fn subscriber_of(&self, channel: &str) -> Option<&Subscriber> {
+        self.state.channels.get(channel)?.subscriber.as_ref()
+    }
+
+    /// Takes in a reporter's marks on its channel `name`, which is `subscriber` here.
+    pub fn merge_reported_marks(&mut self, marks: &[String], name: &str, subscriber: &Subscriber) {
+        let mut other = Self::new(self.name.clone(), self.storage, self.now_ms);
+        for mark in marks {
+            other.read_mark(mark);
+        }
+        let Some(channel) = other.state.channels.remove(name) else { return };
+        other.state.channels =
+            [(subscriber.name.clone(), ChannelState { subscriber: Some(subscriber.clone()), ..channel })].into();
+        self.merge(&other, &subscriber.name);
+    }
+
+    /// Queues a recovery that a server has left to this host, unless the channel has had it, or has newer trouble.
+    pub fn adopt_recovery(&mut self, subscriber: &Subscriber, row: &Delivery) {
+        let mut other =
+            Self { deliveries: vec![row.clone()], ..Self::new(self.name.clone(), self.storage, self.now_ms) };
+        let channel = ChannelState { subscriber: Some(subscriber.clone()), ..ChannelState::default() };
+        other.state.channels.insert(row.channel.clone(), channel);
+        self.merge(&other, &row.channel);
     }
 
     fn mark_channel(&self, name: &str, channel: &ChannelState, marks: &mut BTreeSet<String>) {

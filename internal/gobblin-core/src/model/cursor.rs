@@ -1,5 +1,6 @@
 //! A place in a source that is not a number, such as a page token.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -50,6 +51,15 @@ impl Cursor {
             }
         }
         Self(Arc::new(stored))
+    }
+
+    /// The same cursor, held to the limit and masked anew, as its maker is not trusted to have done so.
+    pub fn masked_again(&self, secrets: &Secrets) -> Self {
+        let text = self.expose().filter(|text| text.len() <= CURSOR_LIMIT);
+        let masked = text.as_ref().map(|text| secrets.clean(self.0.masked.as_ref().unwrap_or(text), 2 * CURSOR_LIMIT));
+        let masked = masked.map(Cow::into_owned).filter(|masked| Some(masked) != text.as_ref());
+        let encoded = text.map(|text| utf8_percent_encode(&text, ESCAPED).to_string());
+        Self(Arc::new(Stored { encoded, masked, ..*self.0 }))
     }
 
     /// The exact text, which may hold a secret, or `None` if it was too long to keep.

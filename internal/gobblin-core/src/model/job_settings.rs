@@ -110,6 +110,9 @@ pub struct JobSettings {
     /// The name of the process's time zone, if it is known and history is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// Set by a `gobblin serve` that the run reports to: a digest of the key that its later events must come with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reporter: Option<String>,
 }
 
 impl JobSettings {

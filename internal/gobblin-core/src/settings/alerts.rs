@@ -1,6 +1,7 @@
 //! Each job's rules for alerts.
 
 use super::channel;
+use super::database::{self, DatabaseSettings};
 use super::features::Features;
 use super::keys::plain_name;
 use super::values::{self, Values, duration, flag, interval, one_of, whole};
@@ -95,6 +96,10 @@ fn read_channels(values: &mut Values) -> Option<Vec<String>> {
     let mut names: Vec<_> = values::items(&values.text(KEY)?).map(plain_name).collect();
     let known = channel::names(values);
     names.retain(|name| name != NONE || known.contains(NONE));
+    // A server has channels of its own, and says which of these it lacks.
+    if values.entry(database::URL).is_some_and(|url| DatabaseSettings::names_server(&url.value)) {
+        return Some(names);
+    }
     let entry = values.entry(KEY)?;
     for name in names.iter().filter(|name| *name != MAIL_CHANNEL && !known.contains(name.as_str())) {
         values.findings.warn(format!(

@@ -14,6 +14,8 @@ pub struct Features {
     pub files: bool,
     /// History.
     pub history: bool,
+    /// SQLite, without which history needs a URL.
+    pub default_database: bool,
     /// Mail.
     pub mail: bool,
     /// The HTTP channels.
@@ -52,6 +54,7 @@ impl Default for Features {
         Self {
             files: false,
             history: false,
+            default_database: true,
             mail: false,
             channels: false,
             prometheus: false,

@@ -135,6 +135,7 @@ impl JobSettings {
             channels: Some(channel::subscribers(values).filter(|channel| rules.go_to(&channel.name)).collect()),
             zone: if history { (features.local_zone)() } else { None },
             alerts: None,
+            reporter: None,
         };
         settings.check_rules(values, &rules, rules_in_use);
         settings.check_zone(values, &rules);
@@ -203,7 +204,11 @@ fn history_is_on(values: &mut Values, features: Features) -> bool {
             ),
         );
     }
-    features.history && switch.unwrap_or(true)
+    let has_place = features.default_database || values.entry(URL).is_some();
+    if features.history && !has_place && switch == Some(true) {
+        values.fault(SWITCH, format_args!("no database is compiled in; set {URL} to that of a `gobblin serve`"));
+    }
+    features.history && has_place && switch.unwrap_or(true)
 }
 
 fn log_threshold(text: &str) -> Result<LogThreshold, String> {

@@ -41,6 +41,7 @@ use crate::cluster::handover::{self, RunContext};
 use crate::model::{JobId, JobSettings, Labels};
 use crate::support::environment::Environment;
 use crate::support::secrets::{Secret, Secrets};
+use crate::support::text::fingerprint;
 
 /// A value in force, fit to print.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -84,6 +85,8 @@ pub struct Settings {
     pub serve_url: Option<String>,
     /// `serve.token`.
     pub serve_token: Option<Secret>,
+    /// `serve.ingest.token`.
+    pub ingest_tokens: Vec<Secret>,
     /// The history database.
     pub database: DatabaseSettings,
     /// The mail server.
@@ -144,13 +147,15 @@ impl Settings {
         warn_of_rival_servers(&entries, &mut findings);
         let index = Index::new(&entries);
         let mut values = Values { index: &index, job: None, section: None, findings: &mut findings };
-        let database = read_database(&mut values, features);
+        let database = DatabaseSettings::read(&mut values, features.check_database_url);
         let serve_token = values.password("serve.token");
+        let ingest_tokens = read_ingest_tokens(&mut values);
         let mut secrets = secrets_among(&entries, &sources.environment);
         secrets.extend(&sources.secrets);
         let mail_server = MailServer::read(&mut values, features, &mut secrets);
         let channels = read_channels(&mut values, features, &mut secrets);
-        for password in [database.password.as_ref(), serve_token.as_ref()].into_iter().flatten() {
+        for password in [&database.password, &database.token, &serve_token].into_iter().flatten().chain(&ingest_tokens)
+        {
             secrets.add(password.expose());
         }
         for warning in (features.inspect_database)(&database, &mut secrets) {
@@ -174,6 +179,7 @@ impl Settings {
             progress: values.get("progress.enabled", values::flag),
             serve_url: values.get("serve.url", values::web_address),
             serve_token,
+            ingest_tokens,
             database,
             mail_server,
             channels,
@@ -234,6 +240,19 @@ impl Settings {
     /// The HTTP channels, as far as they decide which messages are queued.
     pub fn subscribers(&self) -> Vec<crate::model::Subscriber> {
         self.channels.iter().map(ChannelSettings::subscriber).collect()
+    }
+
+    /// Stands for the place that the channel's messages go to, if it is mail or one of this process's.
+    pub fn destination_of(&self, channel: &crate::model::Subscriber) -> Option<u64> {
+        if let Some(mail) = &channel.mail {
+            return Some(fingerprint(&format!("mail {}", mail.to)));
+        }
+        let channel = self.channels.iter().find(|own| own.name == channel.name)?;
+        // At PagerDuty, the secret is what picks the service.
+        let secret = channel.secret.as_ref().filter(|_| channel.service == ChannelType::PagerDuty);
+        let place =
+            format!("{} {} {}", channel.service.name(), channel.url.expose(), secret.map_or("", Secret::expose));
+        Some(Secret::new(place).digest())
     }
 
     /// Whether some job's settings meet `test`.
@@ -323,12 +342,16 @@ fn default_work_dir() -> PathBuf {
     }
 }
 
-fn read_database(values: &mut Values, features: Features) -> DatabaseSettings {
-    DatabaseSettings {
-        url: values.get("job.history.store.url", features.check_database_url).map(Secret::new),
-        user: values.text("job.history.store.user"),
-        password: values.password("job.history.store.password"),
+/// A file may have one on each line.
+fn read_ingest_tokens(values: &mut Values) -> Vec<Secret> {
+    const KEY: &str = "serve.ingest.token";
+    let Some(list) = values.password(KEY) else { return Vec::new() };
+    let tokens: Vec<_> = list.expose().lines().flat_map(values::items).map(Secret::new).collect();
+    if tokens.is_empty() {
+        let key = if values.entry(KEY).is_some() { KEY } else { "serve.ingest.token.file" };
+        values.fault(key, "it holds no token; make one with `openssl rand -hex 16`");
     }
+    tokens
 }
 
 fn read_channels(values: &mut Values, features: Features, secrets: &mut Secrets) -> Vec<ChannelSettings> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, Uri};
-use reqwest::{Body, ClientBuilder, Proxy, redirect};
+use reqwest::{Body, ClientBuilder, Proxy, RequestBuilder, redirect};
 use tower::BoxError;
 use tower::util::MapResultLayer;
 
@@ -39,6 +39,8 @@ pub struct Client {
     /// How long a body is waited for once the status has come. The status alone settles what became of a request,
     /// and a process that exited while it waited for more would have the next one send the request again.
     pub body_timeout: Duration,
+    /// The rest of a longer body is not read.
+    pub max_response_bytes: usize,
 }
 
 impl Client {
@@ -91,6 +93,7 @@ impl Client {
             client: untraced(|| builder.build()).map_err(unusable)?,
             runtime: Runtime::default(),
             body_timeout: DEFAULT_BODY_TIMEOUT,
+            max_response_bytes: MAX_RESPONSE_BYTES,
         })
     }
 
@@ -100,18 +103,33 @@ impl Client {
         body: impl Into<Body>,
         timeout: Duration,
     ) -> Result<Response, HttpError> {
+        self.send(self.client.post(&self.url).headers(headers).body(body), timeout)
+    }
+
+    /// As [`Self::post`], to `path` beneath the URL, which must have no query.
+    pub fn post_beneath(
+        &mut self,
+        path: &str,
+        headers: HeaderMap,
+        body: impl Into<Body>,
+        timeout: Duration,
+    ) -> Result<Response, HttpError> {
+        let url = format!("{}{path}", self.url.trim_end_matches('/'));
+        self.send(self.client.post(url).headers(headers).body(body), timeout)
+    }
+
+    fn send(&mut self, request: RequestBuilder, timeout: Duration) -> Result<Response, HttpError> {
         let began = Instant::now();
-        let request = self.client.post(&self.url).headers(headers).body(body);
         let proxy = self.proxy.as_deref();
         let sent =
             self.runtime.block_on(timeout, async { request.send().await.map_err(|error| classify(error, proxy)) });
         let mut incoming = sent.inspect_err(|_| self.disconnect())?;
 
         let mut response = Response::new(incoming.status().as_u16(), incoming.headers());
-        let body = &mut response.body;
+        let (body, max_bytes) = (&mut response.body, self.max_response_bytes);
         let time_left = self.body_timeout.min(timeout.saturating_sub(began.elapsed()));
         let is_whole = self.runtime.block_on(time_left, async move {
-            while body.len() < MAX_RESPONSE_BYTES {
+            while body.len() < max_bytes {
                 match incoming.chunk().await {
                     Ok(Some(chunk)) => body.extend_from_slice(&chunk),
                     end => return Ok(end.is_ok()),

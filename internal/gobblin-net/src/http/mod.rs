@@ -1,4 +1,4 @@
-//! The set-up of reqwest, for the collector, channels and OAuth.
+//! The set-up of reqwest, for the collector, channels, OAuth and reports to a server.
 //!
 //! reqwest is used and not ureq, which writes all that it sends, credentials too, to the program's `log` at the
 //! level `trace`.

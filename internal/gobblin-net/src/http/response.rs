@@ -12,6 +12,8 @@ pub struct Response {
     /// The wait that `Retry-After` asks for.
     pub retry_after: Option<Duration>,
     pub is_gzipped: bool,
+    /// Where a redirect points.
+    pub location: Option<String>,
     /// As much of the body as came.
     pub body: Vec<u8>,
 }
@@ -21,7 +23,8 @@ impl Response {
     pub(super) fn new(status: u16, headers: &HeaderMap) -> Self {
         let encoding = headers.get(header::CONTENT_ENCODING);
         let is_gzipped = encoding.is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"gzip"));
-        Self { status, retry_after: retry_after(headers), is_gzipped, body: Vec::new() }
+        let location = headers.get(header::LOCATION).and_then(|place| place.to_str().ok()).map(String::from);
+        Self { status, retry_after: retry_after(headers), is_gzipped, location, body: Vec::new() }
     }
 }
 

@@ -6,8 +6,12 @@ const DIGITS: usize = 16;
 
 /// `masked` with a tag that stands for `identity`. Stored names have these tags, so the hash must never change.
 pub(super) fn tagged(masked: &str, identity: &str) -> String {
-    // Unlike `fingerprint`, this hash cannot be worked backwards to a part of its text.
-    format!("{masked} #{:0DIGITS$x}", SipHasher24::new().hash(identity.as_bytes()))
+    format!("{masked} #{:0DIGITS$x}", hash(identity))
+}
+
+/// Unlike `fingerprint`, this cannot be worked backwards to a part of its text.
+pub(super) fn hash(text: &str) -> u64 {
+    SipHasher24::new().hash(text.as_bytes())
 }
 
 /// `name` without its tag, if it has one.

@@ -52,6 +52,11 @@ impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
     }
+
+    /// A number that stands for it, and cannot be worked backwards.
+    pub fn digest(&self) -> u64 {
+        identity::hash(&self.0)
+    }
 }
 
 impl fmt::Debug for Secret {

@@ -3,28 +3,36 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
 
 use gobblin_core::model::ids::epoch_ms;
 use gobblin_core::model::report::{self, Report};
 use gobblin_core::model::{JobFilter, JobId, Labels, State};
 use gobblin_core::settings::Settings;
+use gobblin_core::support::environment::Environment;
 use gobblin_core::support::signals::without_file_size_signal;
 use gobblin_core::support::sync::lock;
-use gobblin_journal::delivery::WantedTasks;
+use gobblin_journal::delivery::{WantedTasks, pending_events};
 use gobblin_journal::files::JournalSettings;
 
-use crate::db::address::Address;
-use crate::db::error::{Error, HistoryError};
-use crate::db::store::Store;
-use crate::query::read::RunFilter;
-use crate::query::resume::points::ResumePoints;
+use crate::connection::Connection;
+use crate::model::backend::Backend;
+use crate::model::candidates::Candidates;
+use crate::model::error::{Error, HistoryError};
+use crate::model::filter::RunFilter;
+use crate::model::points::ResumePoints;
+
+/// How long a question waits for a backlog that is too large to go with it.
+const BACKLOG_WAIT: Duration = Duration::from_secs(30);
 
 /// Reads the history of runs. It never writes.
 ///
 /// It connects at its first use. Calls block, each within a deadline, and work inside an async
 /// runtime too. A run of this process appears a moment after it starts or ends, and for certain
 /// after a shutdown that succeeded. Only watermarks and cursors see it at once.
+///
+/// If the URL is that of a `gobblin serve`, it gives resume points, and [`Self::runs`] and [`Self::report`] are errors.
 ///
 /// # Where to resume
 ///
@@ -36,7 +44,7 @@ use crate::query::resume::points::ResumePoints;
 /// The calls for cursors give the last checkpoint instead if that is later, whatever has become of its run. They find
 /// it in those journals too, 200 ms after it was made at the latest.
 pub struct History {
-    store: Arc<Mutex<Store>>,
+    store: Arc<Mutex<Connection>>,
     settings: Arc<Settings>,
     /// Those of [`Self::with_label`].
     labels: Vec<(String, String)>,
@@ -47,7 +55,7 @@ pub struct History {
 /// The history that `settings` name.
 pub fn history(settings: &Settings) -> History {
     History {
-        store: Arc::new(Mutex::new(Store::reader(Address::of(settings)))),
+        store: Arc::new(Mutex::new(Connection::reader(settings, &Environment::of_process()))),
         settings: Arc::new(settings.clone()),
         labels: Vec::new(),
         journals: JournalSettings::of(settings).root,
@@ -75,12 +83,12 @@ impl History {
             _ => JobFilter::new(None, self.settings.labels(&self.labels)),
         };
         let filter = RunFilter { jobs, ..query.0.clone() };
-        Ok(self.ask(|store| store.runs(&filter))?.into_iter().map(report::without_tasks).collect())
+        Ok(self.ask(|store| store.list_runs(&filter))?.into_iter().map(report::without_tasks).collect())
     }
 
     /// The run with this id, and all its tasks.
     pub fn report(&self, job_id: &str) -> Result<Option<Report>, HistoryError> {
-        self.ask(|store| store.report(job_id))
+        self.ask(|store| store.whole_report(job_id))
     }
 
     /// The high watermark of the task of this name. It is an error if there is one in several stages.
@@ -131,23 +139,39 @@ impl History {
     fn points(&self, job: &str, wanted: WantedTasks<'_>) -> Result<ResumePoints, HistoryError> {
         let job = self.job(job);
         self.ask(|store| {
-            let candidates = store.resume_points(&self.journals, &job, wanted)?;
-            Ok(ResumePoints {
-                job,
-                candidates,
-                secrets: self.settings.secrets.clone(),
-                database: store.address().to_string(),
-            })
+            let candidates = self.candidates(store, &job, wanted)?;
+            Ok(ResumePoints { job, candidates, secrets: self.settings.secrets.clone(), database: store.place() })
         })
+    }
+
+    /// What waits is read before the history is asked. Events only ever move that way, so none can slip between the two.
+    fn candidates(
+        &self,
+        store: &mut dyn Backend,
+        job: &JobId,
+        wanted: WantedTasks<'_>,
+    ) -> Result<Candidates, HistoryError> {
+        let began = Instant::now();
+        loop {
+            let pending = pending_events(&self.journals, &store.route_name(), job, wanted);
+            match store.resume_points(job, wanted, &pending) {
+                // More waits than a server takes at once. It is in reach, so that is being delivered.
+                Err(error) if error.cause.is_for_size() && began.elapsed() < BACKLOG_WAIT => sleep(BACKLOG_WAIT / 30),
+                Err(error) if error.cause.is_for_size() => {
+                    return Err(HistoryError { cause: Error::LongBacklog, ..error });
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Asks on another thread, as one runtime cannot be driven from within another.
     fn ask<T: Send>(
         &self,
-        question: impl FnOnce(&mut Store) -> Result<T, HistoryError> + Send,
+        question: impl FnOnce(&mut dyn Backend) -> Result<T, HistoryError> + Send,
     ) -> Result<T, HistoryError> {
-        let store = &mut *lock(&self.store);
-        let database = store.address().to_string();
+        let store = &mut *lock(&self.store).0;
+        let database = store.place();
         std::thread::scope(|scope| {
             // Even a reader of SQLite may make files beside the database.
             let ask = || without_file_size_signal(|| question(store));

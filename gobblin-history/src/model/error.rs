@@ -1,8 +1,9 @@
-//! What can go wrong with a database, and what each failure calls for.
+//! What can go wrong with a database or a server, and what each failure calls for.
 
 use std::fmt;
 use std::time::Duration;
 
+#[cfg(feature = "sql")]
 use diesel::result::{DatabaseErrorKind, Error as DieselError};
 use gobblin_core::model::CURSOR_LIMIT;
 use gobblin_core::support::text;
@@ -22,6 +23,7 @@ pub(crate) enum Error {
     #[error("cannot make its tables")]
     SetUp(#[source] Box<Error>),
     /// A statement failed on SQLite, or Diesel could not render it or decode its rows.
+    #[cfg(feature = "sql")]
     #[error(transparent)]
     Statement(#[from] DieselError),
     /// A server refused a statement.
@@ -78,6 +80,32 @@ pub(crate) enum Error {
     /// There is nothing to import.
     #[error("it has no table gobblin_job_executions, so it is not a database of Gobblin's")]
     NotGobblin,
+    /// A request of a `gobblin serve` has failed. The message names the fix.
+    #[error("{message}")]
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    Remote { kind: Failure, message: String },
+    #[error(
+        "it is a `gobblin serve`, which gives a reporter only resume points; see its pages at {0}/, or its API at {0}/api/runs"
+    )]
+    OnlyOnServer(String),
+    #[error("more of the job's events wait for it than one request can hold; run `gobblin check` to deliver them")]
+    LongBacklog,
+}
+
+/// How a request of a `gobblin serve` has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
+pub(crate) enum Failure {
+    Outage,
+    /// It lasts until someone changes a setting, a certificate or a proxy.
+    Mismatch,
+    /// The server will never take these events.
+    Refused,
+    TooLarge,
+    /// A proxy takes less than the server does.
+    ProxyLimit,
+    /// Large requests are cut off, and small ones are not.
+    CutOff,
 }
 
 /// The failures that are handled each in a way of its own.
@@ -113,6 +141,8 @@ impl Error {
         match self {
             Self::Server { kind, .. } => *kind,
             Self::TooLarge { .. } => ErrorKind::Data,
+            Self::Remote { kind: Failure::Refused | Failure::TooLarge, .. } => ErrorKind::Data,
+            #[cfg(feature = "sql")]
             Self::Statement(DieselError::DatabaseError(kind, details)) => sqlite_kind(*kind, details.message()),
             Self::Connect(cause) if is_server_full(&**cause) => ErrorKind::Full,
             Self::SetUp(cause) | Self::Upgrade(cause)
@@ -129,12 +159,18 @@ impl Error {
         matches!(self.kind(), ErrorKind::Data | ErrorKind::Encoding | ErrorKind::Limit)
     }
 
+    /// Whether a smaller request might have been taken.
+    pub(crate) fn is_for_size(&self) -> bool {
+        matches!(self, Self::Remote { kind: Failure::TooLarge | Failure::ProxyLimit | Failure::CutOff, .. })
+    }
+
     /// Whether SQLite found its file locked.
     pub(crate) fn is_busy(&self) -> bool {
         self.kind() == ErrorKind::Busy
     }
 }
 
+#[cfg(feature = "sql")]
 fn sqlite_kind(kind: DatabaseErrorKind, message: &str) -> ErrorKind {
     use DatabaseErrorKind::{CheckViolation, ForeignKeyViolation, NotNullViolation, UniqueViolation};
     match kind {

@@ -33,7 +33,7 @@ pub(crate) fn reduced(event: &Event) -> Event {
     }
 }
 
-fn reduced_run(run: &RunRecord) -> Arc<RunRecord> {
+pub(crate) fn reduced_run(run: &RunRecord) -> Arc<RunRecord> {
     let mut run = run.clone();
     let workers = run.unshare();
     run.error = run.error.as_deref().map(reduced_cause);

@@ -6,7 +6,7 @@ use gobblin_core::model::{Cursor, JobId};
 use gobblin_core::support::secrets::Secrets;
 
 use super::candidates::{Candidates, Last, RunRank};
-use crate::db::error::{Error, HistoryError};
+use super::error::{Error, HistoryError};
 
 /// Where a job and each of its tasks resume. See [`History::resume_points`](crate::History::resume_points).
 ///

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gobblin_core::model::{CheckpointOwner, Cursor, RunRecord, ids};
-
-use crate::db::order::{CLOCK_TOLERANCE_MS, own_key};
+use gobblin_core::model::{CheckpointOwner, Cursor, RunRecord};
 
 /// A run's place among its job's runs. The fields are in the order in which they decide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,16 +13,6 @@ pub(crate) struct RunRank {
     pub start_ms: i64,
     pub tie: i64,
 }
-
-impl RunRank {
-    /// The place of a run whose events wait for the database, by its own clock.
-    pub fn of_waiting(run_id: &str, start_ms: i64) -> Self {
-        Self { is_plausible: start_ms <= ids::now_ms() + CLOCK_TOLERANCE_MS, start_ms, tie: own_key(run_id, start_ms) }
-    }
-}
-
-/// The places of the runs whose resume points wait for the database, by their ids.
-pub(crate) type WaitingRuns = BTreeMap<Arc<str>, RunRank>;
 
 /// What a job or a task has left in one run.
 #[derive(Clone, Debug)]
