@@ -2,6 +2,9 @@
 //!
 //! A later server must take this version's requests. So no field may be renamed, and a new one needs a default.
 
+// Some of it is used only by the server.
+#![cfg_attr(not(feature = "server"), allow(dead_code))]
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -120,7 +123,6 @@ pub(crate) struct Point {
 }
 
 impl Point {
-    #[cfg_attr(not(feature = "server"), allow(dead_code))]
     pub fn list(candidates: &Candidates) -> Vec<Self> {
         let mut all: Vec<(_, _, &Last)> = vec![(None, None, &candidates.job)];
         for (task, by_stage) in &candidates.tasks {

@@ -41,6 +41,17 @@ fn an_outage_of_the_server_makes_no_run_lost_and_a_dead_pod_is() {
 }
 
 #[test]
+fn a_run_that_could_not_ask_for_its_workers_commits_once_the_server_has_listened_for_them() {
+    let server = server();
+    let host = server.reporter().with_path().set("job.heartbeat.interval", "200ms");
+    server.kill();
+    host.set("shutdown.timeout", "100ms").gobblin(&["exec", "--job", "orders", "--", "true"]).code(0);
+    server.restart();
+    host.gobblin(&["check"]);
+    eventually("the commit", || runs(&server)[0].starts_with("orders|COMMITTED").then_some(()));
+}
+
+#[test]
 fn the_next_process_on_a_host_ends_its_killed_run_and_no_other_host_can() {
     let server = server();
     let (host, other) = (server.reporter(), server.reporter());

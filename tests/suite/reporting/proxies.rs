@@ -31,7 +31,7 @@ fn nginx(http: &str, port: u16) -> Running {
 /// What a run and `doctor` both say. The run's events must wait.
 #[track_caller]
 fn assert_waits(host: &Sandbox, parts: &[&str]) {
-    let (run, doctor) = (host.set("shutdown.timeout", "1s").run(&[]).code(0), host.gobblin(&["doctor"]).code(1));
+    let (run, doctor) = (host.run(&[]).code(0), host.gobblin(&["doctor"]).code(1));
     for said in [&run.stderr, &doctor.stdout] {
         parts.iter().for_each(|part| assert_has(said, part));
         assert!(!said.contains(INGEST_TOKEN) && !said.contains("set aside"), "{said}");
@@ -92,7 +92,10 @@ fn nginx_may_redirect_fail_or_take_only_small_requests() {
         &[&format!("redirects to http://127.0.0.1:{}/api/v1/events,", elsewhere.port), "final address"],
     );
     assert!(elsewhere.heard.lock().unwrap().is_empty());
-    assert_waits(&at("down"), &["HTTP 502", "an HTML page", "is running behind the proxy"]);
+    assert_waits(
+        &at("down").set("shutdown.timeout", "3s"),
+        &["HTTP 502", "an HTML page", "is running behind the proxy"],
+    );
     at("small").run(&["tasks=1000"]).quiet();
     assert_eq!(server.sandbox.query(&["show", "orders"])["task states"].as_array().unwrap().len(), 1000);
 }
