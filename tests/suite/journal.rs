@@ -130,7 +130,7 @@ fn a_journal_cut_anywhere_gives_the_true_ending_a_lost_one_or_none() {
         std::fs::write(&segment, &whole[..length]).unwrap();
         let states: Vec<_> =
             sandbox.run(&["runs=0"]).code(0).reports().iter().map(|report| report["job state"].clone()).collect();
-        // The first line is a checkpoint, and the second the run's start.
+        // The first line is a snapshot, and the second the run's start.
         let expected: &[&str] = if length == whole.len() {
             &["COMMITTED"]
         } else if length >= ends[1] {

@@ -48,7 +48,7 @@ impl AbandonedJournal {
             return Ok(Vec::new());
         }
         let segments = self.segments(0);
-        let start = self.last_with_checkpoint(&segments)?;
+        let start = self.last_with_snapshot(&segments)?;
         let mut scan = self.scan(&segments[start..])?;
         if start > 0 && !scan.open.is_empty() {
             // The earlier segments only add ended tasks to the reports.
@@ -70,11 +70,11 @@ impl AbandonedJournal {
         Ok(runs)
     }
 
-    /// The index of the last of `segments` that has a whole checkpoint, or else 0.
-    fn last_with_checkpoint(&self, segments: &[SegmentFile]) -> io::Result<usize> {
+    /// The index of the last of `segments` that has a whole snapshot, or else 0.
+    fn last_with_snapshot(&self, segments: &[SegmentFile]) -> io::Result<usize> {
         for (index, file) in segments.iter().enumerate().skip(1).rev() {
             let bytes = self.folder.disk.read(&file.path)?;
-            if segment::lines(&bytes).any(|line| line.is_checkpoint() && line.parse().is_some()) {
+            if segment::lines(&bytes).any(|line| line.is_snapshot() && line.parse().is_some()) {
                 return Ok(index);
             }
         }
@@ -89,7 +89,7 @@ impl AbandonedJournal {
             // Damaged lines are reported when the events are delivered.
             for line in segment::lines(&bytes).filter_map(|line| line.parse()) {
                 match line {
-                    Line::Open(checkpoint) => scan.open.restore(&checkpoint),
+                    Line::Open(snapshot) => scan.open.restore(&snapshot),
                     Line::Event(number, event) => {
                         scan.open.apply(&event);
                         scan.next = scan.next.max(number.saturating_add(1));

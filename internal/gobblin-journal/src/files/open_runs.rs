@@ -38,7 +38,7 @@ impl OpenRuns {
         self.runs.is_empty()
     }
 
-    /// The weight of the events of a checkpoint.
+    /// The weight of the events of a snapshot.
     pub fn weight(&self) -> usize {
         self.weight
     }
@@ -82,7 +82,7 @@ impl OpenRuns {
     }
 
     /// The events that rebuild this state.
-    pub fn checkpoint(&self) -> Vec<Event> {
+    pub fn snapshot(&self) -> Vec<Event> {
         let mut events = Vec::new();
         for run in self.runs.values() {
             events.push(Event::Run(run.record.clone()));
@@ -91,10 +91,10 @@ impl OpenRuns {
         events
     }
 
-    /// Takes the word of `checkpoint` for what is open: whatever it lacks ended in lines that are gone.
-    pub fn restore(&mut self, checkpoint: &[Event]) {
+    /// Takes the word of `snapshot` for what is open: whatever it lacks ended in lines that are gone.
+    pub fn restore(&mut self, snapshot: &[Event]) {
         let mut before = std::mem::replace(self, Self::listing(self.listing)).runs;
-        for event in checkpoint {
+        for event in snapshot {
             self.apply(event);
         }
         for (id, run) in &mut self.runs {

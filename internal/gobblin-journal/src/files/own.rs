@@ -18,8 +18,8 @@ use super::segment::{self, Line, Numbered};
 use super::settings::JournalSettings;
 
 const LARGEST_SEGMENT: u64 = 4 << 20;
-/// A checkpoint up to this weight is written whenever one is of use.
-const SMALL_CHECKPOINT: usize = 16 << 10;
+/// A snapshot up to this weight is written whenever one is of use.
+const SMALL_SNAPSHOT: usize = 16 << 10;
 /// How long the measured size of other journals is trusted.
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
 /// The same while there is no room, as a replay may be making some.
@@ -59,11 +59,11 @@ pub(crate) struct OwnJournal {
     /// The bytes of other journals, and when they were measured.
     others: Option<(u64, Instant)>,
     open: OpenRuns,
-    /// The first number of the segment with the last checkpoint.
-    checkpoint_segment: u64,
-    /// The weight of the events since a checkpoint was last tried.
-    weight_since_checkpoint: usize,
-    /// Whether events are missing from the disk since the last checkpoint.
+    /// The first number of the segment with the last snapshot.
+    snapshot_segment: u64,
+    /// The weight of the events since a snapshot was last tried.
+    weight_since_snapshot: usize,
+    /// Whether events are missing from the disk since the last snapshot.
     has_gap: bool,
 }
 
@@ -81,8 +81,8 @@ impl OwnJournal {
             size: 0,
             others: None,
             open: OpenRuns::default(),
-            checkpoint_segment: 0,
-            weight_since_checkpoint: 0,
+            snapshot_segment: 0,
+            weight_since_snapshot: 0,
             has_gap: false,
         }
     }
@@ -113,10 +113,10 @@ impl OwnJournal {
         }
     }
 
-    /// The segments that may be changed or deleted: those before the last checkpoint, oldest first.
+    /// The segments that may be changed or deleted: those before the last snapshot, oldest first.
     /// The later ones are needed to find the runs that a crash leaves open.
     pub fn old_segments(&self) -> Vec<Segment> {
-        self.segments.range(..self.checkpoint_segment).map(|(_, segment)| segment.clone()).collect()
+        self.segments.range(..self.snapshot_segment).map(|(_, segment)| segment.clone()).collect()
     }
 
     /// Some events will never come here. `starts` are the starts of the runs that are open after them.
@@ -136,31 +136,31 @@ impl OwnJournal {
             return Ok(());
         }
         self.file = None;
-        let Some(checkpoint) = self.encode_checkpoint_if_due()? else { return Ok(()) };
-        let length = checkpoint.len() as u64;
-        // A full journal could never shrink unless a checkpoint that frees far more may pass the limit.
-        let freed: u64 = self.segments.range(self.checkpoint_segment..).map(|(_, segment)| segment.length).sum();
+        let Some(snapshot) = self.encode_snapshot_if_due()? else { return Ok(()) };
+        let length = snapshot.len() as u64;
+        // A full journal could never shrink unless a snapshot that frees far more may pass the limit.
+        let freed: u64 = self.segments.range(self.snapshot_segment..).map(|(_, segment)| segment.length).sum();
         if self.used() + length <= self.settings.max_size || length <= freed / 8 {
-            self.write(next..next, &checkpoint)?;
-            self.note_checkpoint();
+            self.write(next..next, &snapshot)?;
+            self.note_snapshot();
         }
         Ok(())
     }
 
-    /// A large checkpoint waits until as much has happened as it holds. So the bytes written grow
+    /// A large snapshot waits until as much has happened as it holds. So the bytes written grow
     /// with the events, however many runs are open.
-    fn encode_checkpoint_if_due(&mut self) -> io::Result<Option<Vec<u8>>> {
-        if self.open.weight() > SMALL_CHECKPOINT + self.weight_since_checkpoint {
+    fn encode_snapshot_if_due(&mut self) -> io::Result<Option<Vec<u8>>> {
+        if self.open.weight() > SMALL_SNAPSHOT + self.weight_since_snapshot {
             return Ok(None);
         }
-        self.weight_since_checkpoint = 0;
+        self.weight_since_snapshot = 0;
         let mut line = Vec::new();
-        Line::Open(self.open.checkpoint()).append_to(&mut line)?;
+        Line::Open(self.open.snapshot()).append_to(&mut line)?;
         Ok(Some(line))
     }
 
-    fn note_checkpoint(&mut self) {
-        self.checkpoint_segment = self.segments.last_key_value().map_or(0, |(first, _)| *first);
+    fn note_snapshot(&mut self) {
+        self.snapshot_segment = self.segments.last_key_value().map_or(0, |(first, _)| *first);
         self.has_gap = false;
     }
 
@@ -179,7 +179,7 @@ impl OwnJournal {
         for (_, event) in events {
             self.open.apply(event);
         }
-        self.weight_since_checkpoint += weight;
+        self.weight_since_snapshot += weight;
         written
     }
 
@@ -191,11 +191,11 @@ impl OwnJournal {
         let lines = segment::encode(events)?;
         let Some(room) = room.checked_sub(lines.len() as u64) else { return Err(self.no_room()) };
         if self.has_gap
-            && let Some(checkpoint) = self.encode_checkpoint_if_due()?
-            && checkpoint.len() as u64 <= room
+            && let Some(snapshot) = self.encode_snapshot_if_due()?
+            && snapshot.len() as u64 <= room
         {
-            self.write(numbers.start..numbers.start, &checkpoint)?;
-            self.note_checkpoint();
+            self.write(numbers.start..numbers.start, &snapshot)?;
+            self.note_snapshot();
         }
         self.write(numbers, &lines)
     }
@@ -217,7 +217,7 @@ impl OwnJournal {
         io::Error::other(format!("it has reached journal.max.size, {}", text::size(self.settings.max_size)))
     }
 
-    /// Appends `lines` to the last segment, or to a new one. A checkpoint has no `numbers`.
+    /// Appends `lines` to the last segment, or to a new one. A snapshot has no `numbers`.
     fn write(&mut self, numbers: Range<u64>, lines: &[u8]) -> io::Result<Arc<Path>> {
         if self.file.is_none() {
             self.start_segment(numbers.start)?;
@@ -299,7 +299,7 @@ impl OwnJournal {
         self.file = None;
         self.size = 0;
         self.has_gap = true;
-        self.weight_since_checkpoint = self.open.weight();
+        self.weight_since_snapshot = self.open.weight();
     }
 
     /// Makes all that was written outlast a power cut: the events, the manifest, and their names.

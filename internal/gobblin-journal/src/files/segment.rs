@@ -20,7 +20,7 @@ pub(crate) type Numbered = (u64, Event);
 #[serde(rename_all = "snake_case")]
 pub(super) enum Line<E = Event> {
     Event(u64, E),
-    /// A checkpoint: all runs and tasks that are open here, so that earlier lines can be deleted.
+    /// A snapshot: all runs and tasks that are open here, so that earlier lines can be deleted.
     Open(Vec<E>),
 }
 
@@ -60,7 +60,7 @@ impl<'a> RawLine<'a> {
         str::from_utf8(self.0).is_ok_and(|line| line.contains(text))
     }
 
-    pub(super) fn is_checkpoint(self) -> bool {
+    pub(super) fn is_snapshot(self) -> bool {
         self.0.starts_with(br#"{"open":"#)
     }
 
@@ -125,7 +125,7 @@ pub(crate) fn read(
     let mut contents = Contents { events: Vec::new(), damaged_lines: 0 };
     for line in lines(&bytes) {
         let is_outside = line.split().is_some_and(|(number, _)| !numbers.contains(&number));
-        if is_outside || line.is_checkpoint() || !is_of_use(line) {
+        if is_outside || line.is_snapshot() || !is_of_use(line) {
             continue;
         }
         match line.parse() {
