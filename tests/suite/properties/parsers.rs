@@ -62,7 +62,8 @@ fn counter_line(input: &[u8], _: &Path) {
 fn line_of_report(input: &[u8], _: &Path) {
     let parsed = report_line::parse(input);
     if let Ok(Some(line)) = &parsed {
-        assert!(line.start.unwrap_or(std::time::UNIX_EPOCH).checked_add(line.duration.unwrap_or_default()).is_some());
+        let end = line.start.unwrap_or(std::time::UNIX_EPOCH) + line.duration.unwrap_or_default();
+        assert!(ids::epoch_ms(end).checked_mul(1_000_000).is_some());
         assert!(line.attempt != Some(0) && line.task.as_deref() != Some(""));
     }
     if parsed.is_ok() && input.len() < report_line::MAX_LINE_BYTES - 4 {

@@ -10,6 +10,8 @@ use crate::support::{assert_has, contents_under, eventually};
 
 on_each_database!(the_later_of_a_checkpoint_and_a_committed_cursor_counts, checkpoints_outlast_attempts_and_pruning);
 
+on_each_database!(@on mysql_5_7, OldMysql, [ignore = "needs MySQL 5.7"], the_later_of_a_checkpoint_and_a_committed_cursor_counts);
+
 fn points(history: &History) -> [Option<String>; 2] {
     let all = history.resume_points("orders").unwrap();
     let points = [history.job_cursor("orders").unwrap(), history.cursor("orders", "eu").unwrap()];

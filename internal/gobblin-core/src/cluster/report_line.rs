@@ -12,8 +12,9 @@ pub const VARIABLE: &str = "GOBBLIN_REPORT";
 
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// From 1973 to 5138. A time of today in seconds or in microseconds lies outside.
-const START_RANGE_MS: std::ops::Range<f64> = 1e11..1e14;
+/// From 1973 to 2191. A time of today in seconds or in microseconds lies outside, and any end fits into the 64 bits
+/// of nanoseconds that OTLP has.
+const START_RANGE_MS: std::ops::Range<f64> = 1e11..7e12;
 /// About 30 years.
 const DURATION_RANGE_MS: std::ops::Range<f64> = 0.0..1e12;
 /// Floating point has every whole number below this.
@@ -202,7 +203,7 @@ mod tests {
 
     #[test]
     fn what_could_be_misread_is_refused_with_its_reason() {
-        let cases: [(&[u8], _); 13] = [
+        let cases: [(&[u8], _); 14] = [
             (b"{", "one whole object on each line"),
             (b"[1]", "one whole object on each line"),
             (b"{}{}", "column 3"),
@@ -215,6 +216,7 @@ mod tests {
             (br#"{"cursor":1.10}"#, "put it in quotes"),
             (br#"{"task":" "}"#, "`task` is empty"),
             (br#"{"task":"eu","start":1798233901}"#, "milliseconds"),
+            (br#"{"task":"eu","start":99999999999999}"#, "milliseconds"),
             (br#"{"attempt":2}"#, "need a `task` or a `stage`"),
         ];
         for (line, reason) in cases {
