@@ -52,7 +52,7 @@ fn fill_sql(jobs: &[JobId], runs: u64, step_ms: u64) -> String {
          WITH RECURSIVE steps (n) AS (
              SELECT run_key * {runs} FROM gobblin_otel_runs WHERE run_key = 1 UNION ALL SELECT n - 1 FROM steps WHERE n > 1
          )
-         SELECT CONCAT('job_', j.job_key, '_', {start}, '000000'), j.job_key, j.name, j.labels,
+         SELECT CONCAT('job_', j.name, COALESCE(j.labels, ''), '_', {start}, '000000'), j.job_key, j.name, j.labels,
              CASE (j.job_key % 23 + 23 + n) % 23 WHEN 0 THEN 'FAILED' ELSE 'COMMITTED' END,
              {start}, ({start}) * 1000000, 60000 + n % 100, 1000000 + n * 999, 90000000, 0, 0, 0, 0, {COPIED}
          FROM steps CROSS JOIN gobblin_otel_jobs j CROSS JOIN gobblin_otel_runs r WHERE r.run_key = 1;

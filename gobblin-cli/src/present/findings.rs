@@ -14,10 +14,15 @@ const MAX_QUOTED_LEN: usize = 100;
 pub fn of(before: &RunRecord, after: &RunRecord, tasks: &TaskChanges) -> Vec<String> {
     let mut findings = Vec::from_iter(outcome(before, after));
     findings.extend(records(before, after));
+    findings.extend(first_of(&tasks.failed, "that did not succeed", |task| {
+        let (before, after) = (task.before.map_or(0, |task| task.records), task.after?.records);
+        let loss = if after < before { format!(", and {}", change_in_records(before, after)) } else { String::new() };
+        Some(format!("did not succeed{loss}"))
+    }));
     findings.extend(first_of(&tasks.smaller, "with fewer records", |task| {
         Some(change_in_records(task.before?.records, task.after?.records))
     }));
-    findings.extend(first_of(&tasks.gone, "gone", |task| {
+    findings.extend(first_of(&tasks.gone, "that are gone", |task| {
         Some(format!("is gone, and had {}", text::counted(task.before?.records, "record")))
     }));
     findings.extend(properties(before, after));
@@ -25,7 +30,7 @@ pub fn of(before: &RunRecord, after: &RunRecord, tasks: &TaskChanges) -> Vec<Str
     if durations_ms[1] / 2 >= durations_ms[0] && durations_ms[1] - durations_ms[0] >= MIN_SLOWDOWN_US / 1000 {
         findings.push(format!("The run {}.", change_in_time(durations_ms[0], durations_ms[1])));
     }
-    findings.extend(first_of(&tasks.slower, "much slower", |task| {
+    findings.extend(first_of(&tasks.slower, "that are much slower", |task| {
         Some(change_in_time(task.before?.duration_us / 1000, task.after?.duration_us / 1000))
     }));
     findings

@@ -73,7 +73,7 @@ impl Column {
         !matches!(self, Self::Job | Self::Success | Self::Deadlines)
     }
 
-    fn value(self, job: &JobStats) -> Option<f64> {
+    pub fn value(self, job: &JobStats) -> Option<f64> {
         let count = match self {
             Self::Job => None,
             Self::Success => return job.success_share(),

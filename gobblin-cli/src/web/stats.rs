@@ -79,9 +79,9 @@ fn render(urls: &Urls, parameters: &Parameters, stats: &Stats) -> Result<Markup,
             table.cards.sortable.report #jobs {
                 thead { tr { @for column in [Column::Job].iter().chain(&columns) { (heading(&path, &shown, &stats.query, *column)) } } }
                 tbody { @for job in stats.jobs.iter().skip(paging.offset as usize).take(PAGE as usize) {
-                    tr id=(widgets::row_id("job", &job.job.identity())) {
-                        td.name { a href=(urls.job(&job.job)) { (job.job.printable()) } }
-                        @for column in &columns { td.figure.loss[column.is_bad(job)].optional[is_optional(*column)] data-label=(column.heading()) { (column.text(job)) } }
+                    tr id=(widgets::row_id("job", &job.job.identity())) data-keys {
+                        td.name { (widgets::job_name(urls, &job.job, &path, &shown)) }
+                        @for column in &columns { td.figure.loss[column.is_bad(job)].optional[is_optional(*column)].blank[column.value(job).is_none()] data-label=(column.heading()) { (column.text(job)) } }
                     }
                 } }
             }

@@ -3,12 +3,13 @@
 //! An element with `data-tip` shows that text, or else its label, on hover, touch and focus. Within an element with
 //! `data-keys`, only one is a Tab stop, and the arrow keys reach the others.
 
-use gobblin_core::model::State;
+use gobblin_core::model::{JobId, State};
 use gobblin_core::support::text;
 use maud::{Markup, html};
 
 use super::parameters::Parameters;
 use super::problem::Problem;
+use super::urls::Urls;
 use crate::present::display;
 
 /// A phrase that is no longer than this fits the narrowest column of prose.
@@ -168,6 +169,17 @@ pub fn search_field(parameters: &Parameters, key: &str, label: &str) -> Markup {
 /// With `autocomplete`, Back would bring back what was typed last, above a list that has not been filtered by it.
 pub fn text_field(key: &str, value: Option<&str>, label: &str) -> Markup {
     html! { input type="search" id={ "field-" (key) } name=(key) value=[value] placeholder=(label) aria-label=(label) autocomplete="off"; }
+}
+
+/// For a row with `data-keys`: a link to the job, and one for each label that filters the page at `path` by it.
+pub fn job_name(urls: &Urls, job: &JobId, path: &str, kept: &Parameters) -> Markup {
+    html! {
+        a href=(urls.job(job)) aria-label=[(!job.labels.is_empty()).then(|| job.printable())] { (text::printable(&job.name)) }
+        @for (key, value) in job.labels.iter() {
+            @let label = format!("{key}={value}");
+            " " a.label href={ (path) (kept.with_label(&label)) } tabindex="-1" { (text::printable(&label)) }
+        }
+    }
 }
 
 /// The labels that the page at `path` is filtered by, each a link that drops it, and a field for one more.

@@ -13,7 +13,7 @@ use crate::web::parameters::Parameters;
 use crate::web::urls::Urls;
 use crate::web::widgets::{self, figure_cell};
 
-/// `shown` are the page's parameters that its links keep. Each label leads to the jobs that have it.
+/// `shown` are the page's parameters that its links keep.
 pub fn of_job(
     urls: &Urls,
     shown: &Parameters,
@@ -21,13 +21,7 @@ pub fn of_job(
     summary: Option<&JobSummary>,
     status: Option<&JobStatus>,
 ) -> Markup {
-    let name = html! {
-        a href=(urls.job(job)) aria-label=[(!job.labels.is_empty()).then(|| job.printable())] { (text::printable(&job.name)) }
-        @for (key, value) in job.labels.iter() {
-            @let label = format!("{key}={value}");
-            " " a.label href={ (urls.to("/")) (shown.only(&["label"]).with_label(&label)) } tabindex="-1" { (text::printable(&label)) }
-        }
-    };
+    let name = widgets::job_name(urls, job, &urls.to("/"), &shown.only(&["label"]));
     html! {
         tbody id=(widgets::row_id("job", &job.identity())) data-keys {
             @match summary { Some(summary) => (with_runs(urls, name, summary, status)), None => (without_runs(name, status)) }
@@ -60,7 +54,9 @@ pub fn of_copies(urls: &Urls, shown: &Parameters, Copies { name, notable, plain 
                 td.name { a href=(url(&opened)) { (text::printable(name)) " " span.faint.whole { (copies::counted(notable.len() as u64 + plain)) " ›" } } }
                 td.state { @match reasons.first() {
                     Some(gravest) => span.badge.(alerts::class(gravest.concern)) { span aria-hidden="true" { "! " } (text::grouped(troubled)) " IN TROUBLE" },
-                    None => span.badge.backfill { "NONE IN TROUBLE" },
+                    None if count(Filter::State(RunState::Running)) > 0 => (widgets::badge(RunState::Running, false)),
+                    None if count(Filter::State(RunState::Committed)) == notable.len() as u64 => (widgets::badge(RunState::Committed, false)),
+                    None => {},
                 } }
                 td.faint.text colspan="5" { (widgets::phrases(&states.join(", "))) }
             }

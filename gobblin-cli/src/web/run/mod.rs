@@ -115,12 +115,12 @@ fn figures(run: &RunRecord) -> Markup {
 
 fn stage_tile(id: &str, stage: &StageRecord) -> Tile {
     let rate = text::rate(stage.counts.records as f64 * 1000.0 / stage.duration_ms.max(1) as f64);
-    let bytes = if stage.counts.bytes > 0 { format!("{}, ", text::size(stage.counts.bytes)) } else { String::new() };
+    let bytes = if stage.counts.bytes > 0 { format!(", {}", text::size(stage.counts.bytes)) } else { String::new() };
     Tile {
         id: id.into(),
         label: format!("Records in {}", text::printable(&stage.name)),
         value: text::grouped(stage.counts.records),
-        note: format!("{bytes}{rate} records a second"),
+        note: format!("{rate} a second{bytes}"),
     }
 }
 

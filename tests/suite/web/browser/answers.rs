@@ -65,6 +65,10 @@ fn walk_from_an_alerts_link(database: &Database) -> Browser {
     browser.click("#tabs a:last-child");
     browser.wait_for("#properties", "source");
     assert_eq!(browser.texts("#properties .side"), ["s3", "ftp"]);
+    assert_has(
+        browser.texts("#summary").concat(),
+        "\"part-20\" did not succeed. Other tasks that did not succeed: 39.",
+    );
     assert_eq!(browser.texts("h2")[0], "Tasks that did not succeed 40");
     assert_eq!(browser.texts("#new-tasks h2"), ["New tasks 1"]);
     browser
