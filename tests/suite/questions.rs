@@ -177,6 +177,8 @@ fn csv_has_the_chosen_columns_and_no_formula() {
         sandbox.gobblin(&["runs", "--columns", "bytes,rejected"]).code(0).stdout,
         "bytes  rejected\n100 B         0\n",
     );
+    sandbox.set("job.labels", "tenant=t03,zone=eu").run(&[]).quiet();
+    assert_has(sandbox.gobblin(&["runs", "--csv"]).code(0).stdout, ",\"tenant=t03,zone=eu\",\"\"\n");
     let (_server, url) = serve(&sandbox);
     assert_eq!(get(&format!("{url}/api/runs?format=csv")).ok(), sandbox.gobblin(&["runs", "--csv"]).stdout);
 }

@@ -3,13 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
-use gobblin_core::model::{RunRecord, report};
+use gobblin_core::model::{RunRecord, label_list, report};
 use gobblin_core::support::text;
 use serde_json::{Map, Value};
 
 use super::{csv, display};
 
-pub const CSV_COLUMNS: &str = "job id,job name,job state,lost,start time,duration,tasks,records,bytes,host,exception";
+pub const CSV_COLUMNS: &str =
+    "job id,job name,job state,lost,start time,duration,tasks,records,bytes,host,exception,labels,partition";
 /// Short names for keys of the report. A property or a counter of such a name comes first.
 const ALIASES: [(&str, &str); 6] = [
     ("id", "job id"),
@@ -70,6 +71,9 @@ impl Source {
     fn plain_text(&self, value: Value, time: fn(i64) -> String) -> String {
         match (self.key(), value) {
             ("start time" | "end time", value) => value.as_i64().filter(|ms| *ms != 0).map(time).unwrap_or_default(),
+            ("labels", Value::Object(labels)) => {
+                label_list(labels.iter().map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default())))
+            }
             (_, Value::Null) => String::new(),
             (_, Value::String(text)) => text,
             (_, other) => other.to_string(),
