@@ -127,4 +127,8 @@ impl Upkeep for Store {
     fn find_unknown_names(&mut self, job: &JobId, rules: &AlertRules) -> Result<Vec<String>, HistoryError> {
         self.unknown_names(job, rules)
     }
+
+    fn find_circles(&mut self, name: &str) -> Result<Vec<String>, HistoryError> {
+        self.circles(Some(name))
+    }
 }

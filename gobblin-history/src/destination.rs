@@ -29,6 +29,8 @@ struct HistoryDestination {
     logged: HashSet<Arc<str>>,
     /// The jobs whose rules have been checked against their earlier runs.
     checked_jobs: HashSet<JobId>,
+    /// The names whose `job.after` has been checked against that of other programs.
+    checked_chains: HashSet<Arc<str>>,
     /// This process's channels, which stand in for those of a run from release 0.1.
     channels: Vec<Subscriber>,
     /// What the last write has left channels owed.
@@ -58,6 +60,7 @@ pub fn route_through(connection: Connection, settings: &Settings, diagnostics: &
         excluded: HashSet::new(),
         logged: HashSet::new(),
         checked_jobs: HashSet::new(),
+        checked_chains: HashSet::new(),
         channels: settings.subscribers(),
         owed: Vec::new(),
         has_announced_failure: false,
@@ -239,6 +242,18 @@ impl HistoryDestination {
         }
     }
 
+    fn warn_of_circles(&mut self, run: &RunRecord) {
+        let has_links = run.settings.alerts.as_ref().is_some_and(|rules| !rules.after.is_empty());
+        if !has_links || !self.checked_chains.insert(run.job.name.clone()) {
+            return;
+        }
+        let Some(upkeep) = self.store.upkeep() else { return };
+        // A failure here shows with the next write.
+        for warning in upkeep.find_circles(&run.job.name).unwrap_or_default() {
+            self.diagnostics.warn_once(&warning, &warning);
+        }
+    }
+
     fn apply_retention(&mut self, run: &RunRecord) {
         let (Some(upkeep), Some(older_than)) = (self.store.upkeep(), run.settings.retention) else { return };
         if let Err(error) = upkeep.remove_old_runs(&run.job, older_than) {
@@ -319,6 +334,7 @@ impl Destination for HistoryDestination {
         let last_of_each_job: BTreeMap<_, _> = ended.into_iter().map(|run| (&run.job, run)).collect();
         for run in last_of_each_job.into_values() {
             self.warn_of_unknown_names(run);
+            self.warn_of_circles(run);
             self.apply_retention(run);
         }
         Ok(())

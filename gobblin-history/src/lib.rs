@@ -44,6 +44,7 @@ pub use self::{
     db::partitions::Partition,
     db::period::{Granularity, Period},
     db::store::Store,
+    query::alerts::chain::{JobChain, Link},
     query::alerts::checks::LastCheck,
     query::alerts::survey::{Survey, SurveyedJob},
     query::failures::Failures,

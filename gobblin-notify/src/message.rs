@@ -1,9 +1,12 @@
 //! What a message says, apart from its form.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gobblin_alerts::{Alert, Figures, Kind, Notice, PagerKey, Reason, Resolution, Topic};
+use gobblin_alerts::{
+    Alert, Figures, Kind, MAX_PARTITION_ALERTS, Notice, PagerKey, Reason, Resolution, Scope, Topic, version_of,
+};
 use gobblin_core::model::report::{self, StageReport};
 use gobblin_core::model::{ChannelKind, Explanation, RunRecord, State, TaskRecord, ids};
 use gobblin_core::support::text;
@@ -11,6 +14,8 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode
 
 /// Mail programs show no more of a subject, and some servers refuse a long header.
 const NAME_IN_SUBJECT: usize = 200;
+/// So much of each cause is shown where a message tells of several partitions.
+const BRIEF_CAUSE_BYTES: usize = 200;
 const STAGES_SHOWN: usize = 12;
 /// With these, the mail on a burst stays under its cap.
 const TITLES_SHOWN: usize = 300;
@@ -165,16 +170,65 @@ impl Message {
         text::clip(&self.notice.job.printable(), NAME_IN_SUBJECT).into_owned()
     }
 
-    /// Where Gobblin has a subject, this is the same, so that mail filters go on working.
+    /// Whether its alerts are about more than one partition.
+    fn is_of_several(&self) -> bool {
+        let scopes = self.notice.topic.alerts().iter().map(|alert| &alert.scope).filter(|scope| !scope.is_job());
+        BTreeSet::from_iter(scopes).len() > 1
+    }
+
+    /// The one partition that it is about.
+    pub fn partition(&self) -> Option<&str> {
+        match &self.notice.topic {
+            Topic::Notification => self.notice.run.as_ref()?.partition.as_deref(),
+            _ if self.is_of_several() => None,
+            topic => topic.alerts().iter().find_map(Alert::partition).map(|name| &**name),
+        }
+    }
+
+    /// As in `partition 2026-12-01` or `3 partitions`.
+    fn describe_partitions(&self) -> Option<String> {
+        let alerts = self.notice.topic.alerts();
+        if self.is_of_several() {
+            let own = BTreeSet::from_iter(alerts.iter().filter_map(Alert::partition)).len() as u64;
+            let more = alerts.iter().filter(|alert| alert.scope == Scope::MorePartitions).map(Alert::count).max();
+            return Some(text::counted(own + more.unwrap_or(0), "partition"));
+        }
+        match self.partition() {
+            Some(name) => Some(format!("partition {}", text::printable(name))),
+            None if self.notice.topic.is_trouble() => alerts.iter().find_map(Alert::describe_scope),
+            None => alerts.iter().any(|alert| !alert.scope.is_job()).then(|| "more partitions".to_owned()),
+        }
+    }
+
+    /// The version of its run.
+    pub fn version(&self) -> Option<Arc<str>> {
+        let of_alert = self.trouble().and_then(|alert| alert.latest.version.clone());
+        of_alert.or_else(|| version_of(self.notice.run.as_ref()?))
+    }
+
+    /// The version of the last good run, if that differs.
+    pub fn good_version(&self) -> Option<&str> {
+        self.trouble()?.latest.good_version.as_deref()
+    }
+
+    /// Where Gobblin has a subject, this starts the same, so that mail filters go on working.
     pub fn subject(&self) -> String {
         if let Some(mail) = self.notice.envelope.as_ref().and_then(|envelope| envelope.composed.as_ref()) {
             return mail.subject.clone();
         }
+        match self.describe_partitions() {
+            Some(partitions) => format!("{} ({})", self.subject_of_job(), partitions.replace("=?", r"=\?")),
+            None => self.subject_of_job(),
+        }
+    }
+
+    fn subject_of_job(&self) -> String {
         // A mail program would decode what follows `=?`.
         let name = self.notice.job.printable().replace("=?", r"=\?");
         let name = text::clip(&name, NAME_IN_SUBJECT);
         if let Some(alert) = self.trouble() {
             let what = match &alert.kind {
+                Kind::Failure if self.is_of_several() || alert.scope == Scope::MorePartitions => "has failed".into(),
                 Kind::Failure => {
                     format!("has failed {} consecutively in the past", plain_count(alert.count(), "time"))
                 }
@@ -182,7 +236,9 @@ impl Message {
                 Kind::FewRecords => "has completed with too few records".into(),
                 Kind::VolumeDrop => "has completed with far fewer records than usual".into(),
                 Kind::Rule(rule) => format!("has broken the rule {rule}"),
-                Kind::TooLong | Kind::Stalled | Kind::Overdue | Kind::Deadline | Kind::Stale => trouble_in_words(alert),
+                Kind::TooLong | Kind::Stalled | Kind::Overdue | Kind::Deadline | Kind::Stale | Kind::Upstream => {
+                    self.event()
+                }
             };
             return format!("Gobblin alert: job {name} {what}");
         }
@@ -214,12 +270,15 @@ impl Message {
     pub fn headline(&self) -> String {
         let is_of_backfill = self.notice.run.as_ref().is_some_and(|run| run.settings.backfill)
             || self.notice.topic.alerts().first().is_some_and(|alert| alert.is_backfill);
-        if is_of_backfill { format!("(backfill) {}", self.event()) } else { self.event() }
+        let marks =
+            Vec::from_iter(is_of_backfill.then(|| "backfill".to_owned()).into_iter().chain(self.describe_partitions()));
+        if marks.is_empty() { self.event() } else { format!("({}) {}", marks.join(", "), self.event()) }
     }
 
     fn event(&self) -> String {
         if let Some(alert) = self.trouble() {
-            return trouble_in_words(alert);
+            let is_one_series = !self.is_of_several() && alert.scope != Scope::MorePartitions;
+            return trouble_in_words(alert, if is_one_series { alert.count() } else { 1 });
         }
         let run = self.notice.run.as_ref();
         let words = match (&self.notice.topic, run.map_or(State::Running, |run| run.state)) {
@@ -234,9 +293,13 @@ impl Message {
             (Topic::Notification, State::Failed) => "failed",
             (Topic::Notification, State::Cancelled) => "was cancelled",
             (Topic::Notification, _) => "committed",
+            _ if self.has_succeeded() && self.notice.is_partial => "has committed, but other alerts are still open",
             _ if self.has_succeeded() => "has succeeded again",
             (_, state) => match (self.resolution().map(|resolution| resolution.reason), state) {
                 (Some(Reason::ByHand), _) => "has had its alert resolved by hand",
+                (Some(Reason::InTime), _) if self.notice.topic.alerts()[0].kind == Kind::Upstream => {
+                    "had its input after all"
+                }
                 (Some(Reason::InTime), _) => "was on time after all",
                 (Some(Reason::Retired), _) => "is no longer watched",
                 (Some(Reason::Withdrawn), _) => "has had the rule of its alert withdrawn",
@@ -262,11 +325,16 @@ impl Message {
                 let which = if *kind == Kind::Overdue { "that" } else { "its" };
                 format!("{} What follows tells of {which} last run.", self.trouble()?.latest.cause)
             }
-            (Some(_), _) => topic.alerts().iter().map(|alert| &*alert.latest.cause).collect::<Vec<_>>().join("\n"),
+            (Some(_), _) => Vec::from_iter(topic.alerts().iter().map(|alert| self.cause_of(alert))).join("\n"),
             (None, Topic::Test) => "This is a test, sent by `gobblin doctor`.".into(),
             (None, Topic::Recovery(alerts)) => {
                 let line = |alert: &Alert| {
-                    Some(format!("The alert `{}` is over. {}", alert.name(), alert.resolution.as_ref()?.describe()))
+                    let of = match &alert.scope {
+                        Scope::Job => String::new(),
+                        Scope::Partition(name) => format!(" of {name}"),
+                        Scope::MorePartitions => " of further partitions".to_owned(),
+                    };
+                    Some(format!("The alert `{}`{of} is over. {}", alert.name(), alert.resolution.as_ref()?.describe()))
                 };
                 let error = run.as_ref().and_then(|run| run.error.clone());
                 alerts.iter().filter_map(line).chain(error).collect::<Vec<_>>().join("\n")
@@ -274,6 +342,16 @@ impl Message {
             (None, _) => run.as_ref()?.error.clone()?,
         };
         Some(cause).filter(|cause| !cause.trim().is_empty())
+    }
+
+    fn cause_of(&self, alert: &Alert) -> String {
+        let cause = &alert.latest.cause;
+        match &alert.latest.partition {
+            Some(name) if self.is_of_several() || alert.scope == Scope::MorePartitions => {
+                format!("{name}: {}", text::clip(cause.lines().next().unwrap_or_default(), BRIEF_CAUSE_BYTES))
+            }
+            _ => cause.clone(),
+        }
     }
 
     /// Whether it tells of a run that has failed or is stuck, which its failures and its log may explain.
@@ -317,8 +395,19 @@ impl Message {
     }
 
     pub fn facts(&self) -> Vec<Fact> {
-        let Some(run) = &self.notice.run else { return Vec::new() };
         let plain = |label, value| Fact { label, value, usual: None };
+        let mut facts = Vec::new();
+        let labels = &self.notice.job.labels;
+        facts.extend((!labels.is_empty()).then(|| plain("Labels", labels.to_string())));
+        let of_run = self.notice.run.as_ref().and_then(|run| run.partition.as_deref());
+        facts.extend(of_run.or(self.partition()).map(|name| plain("Partition", name.to_owned())));
+        let version = match (self.version(), self.good_version()) {
+            (Some(version), Some(good)) => Some(format!("{version}, and the last good run had {good}")),
+            (None, Some(good)) => Some(format!("unknown, and the last good run had {good}")),
+            (version, None) => version.map(|version| version.to_string()),
+        };
+        facts.extend(version.map(|version| plain("Version", version)));
+        let Some(run) = &self.notice.run else { return facts };
         let figure = |label, value, of: fn(Figures) -> u64, show: fn(u64) -> String| Fact {
             label,
             value: show(value),
@@ -329,7 +418,7 @@ impl Message {
         let mut bytes = figure("Bytes", run.progress.counts.bytes, |usual| usual.bytes, text::size);
         bytes.value += &run.progress.sum_note(|counts| counts.bytes);
         let duration = figure("Duration", run.progress.duration_ms, |usual| usual.duration_ms, text::milliseconds);
-        let mut facts = stage_facts(run);
+        facts.extend(stage_facts(run));
         facts.extend([records, bytes, duration]);
         facts.extend([
             plain("Tasks", run.progress.task_outcomes()),
@@ -394,6 +483,15 @@ impl Message {
         if let (Topic::Reminder(_), Some(alert)) = (&self.notice.topic, self.trouble()) {
             remarks.push(format!("This alert has been open since {}.", time(alert.opened_ms)));
         }
+        if self.trouble().is_some_and(|alert| alert.scope == Scope::MorePartitions) {
+            remarks.push(format!(
+                "A job has up to {MAX_PARTITION_ALERTS} alerts of single partitions, and this one stands for the rest."
+            ));
+        }
+        if self.notice.other_partitions > 0 {
+            let count = text::counted(self.notice.other_partitions, "other partition");
+            remarks.push(format!("Alerts are open for {count}, which `gobblin alerts` lists."));
+        }
         if self.notice.dropped > 0 {
             let count = text::counted(self.notice.dropped, "earlier message");
             remarks.push(format!("{count} of this job had to be dropped, as too many were waiting."));
@@ -444,20 +542,22 @@ fn plain_count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn trouble_in_words(alert: &Alert) -> String {
+/// What has happened `count` times in a row.
+fn trouble_in_words(alert: &Alert, count: u64) -> String {
     let failed = if alert.latest.is_lost { "was lost" } else { "failed" };
     match &alert.kind {
-        Kind::Failure if alert.count() > 1 => format!("{failed}: {} failures in a row", alert.count()),
+        Kind::Failure if count > 1 => format!("{failed}: {count} failures in a row"),
         Kind::Failure => failed.into(),
-        Kind::Cancelled if alert.count() > 1 => format!("was cancelled: {} times in a row", alert.count()),
+        Kind::Cancelled if count > 1 => format!("was cancelled: {count} times in a row"),
         Kind::Cancelled => "was cancelled".into(),
         Kind::FewRecords | Kind::VolumeDrop => "committed, but with too little data".into(),
         Kind::Rule(rule) => format!("committed, but broke the rule {rule}"),
         Kind::TooLong => "is running for too long".into(),
         Kind::Stalled => "has stalled".into(),
         Kind::Overdue => "has not run".into(),
-        Kind::Deadline if alert.count() > 1 => format!("has missed {} deadlines in a row", alert.count()),
+        Kind::Deadline if count > 1 => format!("has missed {count} deadlines in a row"),
         Kind::Deadline => "has missed its deadline".into(),
+        Kind::Upstream => "has started before its input was ready".into(),
         Kind::Stale => "has not succeeded for too long".into(),
     }
 }

@@ -196,7 +196,8 @@ fn warn_of_rules(context: &Context, store: &mut Store) {
     // The history has just been written to, and its own trial tells of any trouble.
     let Ok(attention) = Attention::read(store, context, &JobFilter::All) else { return };
     let unknown = attention.unknown_names(store).unwrap_or_default();
-    for warning in attention.check_warning().into_iter().chain(unknown) {
+    let circles = store.circles(None).unwrap_or_default();
+    for warning in attention.check_warning().into_iter().chain(unknown).chain(circles) {
         context.diagnostics.warn(warning);
     }
 }

@@ -136,13 +136,18 @@ fn print_attention(out: &mut impl Write, attention: &Attention, selection: Selec
 
 fn add_concerns(table: &mut Table, job: &JobStatus) {
     let snoozed = if job.snoozed_until_ms().is_some() { " (snoozed)" } else { "" };
-    for concern in &job.concerns {
+    let (concerns, left_out) = job.brief_concerns();
+    for concern in concerns {
         table.row([
             Cell::from(job.name().to_string()),
             Cell::styled(BAD, concern.heading()).then(FAINT, snoozed),
             display::ago(concern.since_ms).into(),
             concern.summary().into(),
         ]);
+    }
+    if left_out > 0 {
+        let more = Cell::styled(FAINT, format!("and {left_out} more"));
+        table.row([Cell::from(job.name().to_string()), more, "".into(), "`gobblin alerts` lists all".into()]);
     }
 }
 

@@ -10,7 +10,7 @@ use gobblin_core::support::text;
 use super::Verdict;
 use super::choice::JobChoice;
 use crate::context::Context;
-use crate::present::display;
+use crate::present::{display, filters};
 
 const MAX_NOTE_BYTES: usize = 1000;
 
@@ -21,6 +21,9 @@ pub struct Options {
     /// Only this alert, such as failure, overdue or rule.slow
     #[arg(long, value_name = "NAME")]
     alert: Option<String>,
+    /// Only the alerts of this partition
+    #[arg(long, value_name = "PARTITION", value_parser = filters::partition)]
+    partition: Option<String>,
     /// Why, for the recovery's message and the list of past alerts
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
@@ -38,7 +41,8 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
 /// Returns whether the job had any of the chosen alerts.
 fn resolve(context: &Context, options: &Options, name: JobId) -> anyhow::Result<bool> {
     let note = options.note.as_ref().map(|note| context.diagnostics.secrets().clean(note, MAX_NOTE_BYTES).into_owned());
-    let resolve = |job: &mut JobAlerts| job.resolve_by_hand(options.alert.as_deref(), note.as_deref());
+    let (alert, partition) = (options.alert.as_deref(), options.partition.as_deref());
+    let resolve = |job: &mut JobAlerts| job.resolve_by_hand(alert, partition, note.as_deref());
     let local = context.local_alerts();
     let mut resolved = Vec::new();
     let job = if local.jobs().iter().any(|job| job.name == name && job.storage == Storage::Local) {
@@ -52,18 +56,18 @@ fn resolve(context: &Context, options: &Options, name: JobId) -> anyhow::Result<
     };
     let shown = name.printable();
     if resolved.is_empty() {
-        let open: Vec<_> = job.open().iter().map(|alert| alert.name()).collect();
-        match &options.alert {
-            _ if options.jobs.all => return Ok(false),
-            Some(alert) if !open.is_empty() => {
-                bail!("`{shown}` has no open alert `{}`; it has {}", text::printable(alert), open.join(", "))
-            }
-            _ => bail!("`{shown}` has no open alert"),
+        if options.jobs.all {
+            return Ok(false);
         }
+        let open: Vec<_> = job.open().iter().map(|alert| alert.full_name()).collect();
+        ensure!(!open.is_empty(), "`{shown}` has no open alert");
+        let named = alert.map(|name| format!(" `{}`", text::printable(name))).unwrap_or_default();
+        let of = partition.map(|name| format!(" of the partition `{}`", text::printable(name))).unwrap_or_default();
+        bail!("`{shown}` has no open alert{named}{of}; it has {}", open.join(", "));
     }
     let mut out = display::stdout();
     writeln!(out, "Resolved for {shown}: {}.", resolved.join(", "))?;
-    if resolved.iter().any(|name| *name == Kind::VolumeDrop.name(false)) {
+    if resolved.iter().any(|name| name.starts_with(&Kind::VolumeDrop.name(false))) && job.has_new_level() {
         writeln!(out, "The runs since that alert opened now say what is usual.")?;
     }
     for dispatcher in context.dispatchers(job.storage == Storage::History)? {

@@ -107,6 +107,7 @@ impl AlertList {
             }
         }
         list.warnings.extend(attention.unknown_names(store)?);
+        list.warnings.extend(store.circles(None)?);
         list.unsent.sort_by_key(|unsent| unsent.item.since_ms);
         Ok(list)
     }

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gobblin_alerts::{Alert, Delivery, JobAlerts, Kind, Source, Status, Storage};
-use gobblin_core::model::{JobFilter, JobId, State};
+use gobblin_alerts::{Alert, Delivery, JobAlerts, Kind, Scope, Source, Status, Storage};
+use gobblin_core::model::{Chain, JobFilter, JobId, State};
 use gobblin_core::settings::Settings;
+use gobblin_core::support::text;
 use gobblin_history::{HistoryError, Store, Survey, SurveyedJob};
 use gobblin_notify::title_of;
 use serde::Serialize;
 
 use super::display;
 use crate::context::Context;
+
+const PARTITIONS_SHOWN: usize = 3;
 
 /// Why a job needs attention, the gravest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +23,7 @@ pub enum Reason {
     Failed,
     Lost,
     Cancelled,
+    Upstream,
     Overdue,
     MissedDeadline,
     Stale,
@@ -31,9 +35,22 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 12] = {
         use Reason::*;
-        [Failed, Lost, Cancelled, Overdue, MissedDeadline, Stale, Stalled, TooLong, BrokenRule, Undelivered, NeverRun]
+        [
+            Failed,
+            Lost,
+            Cancelled,
+            Upstream,
+            Overdue,
+            MissedDeadline,
+            Stale,
+            Stalled,
+            TooLong,
+            BrokenRule,
+            Undelivered,
+            NeverRun,
+        ]
     };
 
     pub fn of(alert: &Alert) -> Self {
@@ -45,6 +62,7 @@ impl Reason {
             Kind::Overdue => Self::Overdue,
             Kind::Deadline => Self::MissedDeadline,
             Kind::Stale => Self::Stale,
+            Kind::Upstream => Self::Upstream,
             Kind::Stalled => Self::Stalled,
             Kind::TooLong => Self::TooLong,
             Kind::FewRecords | Kind::VolumeDrop | Kind::Rule(_) => Self::BrokenRule,
@@ -60,6 +78,7 @@ impl Reason {
             Self::Overdue => "overdue",
             Self::MissedDeadline => "missed deadline",
             Self::Stale => "stale",
+            Self::Upstream => "upstream",
             Self::Stalled => "stalled",
             Self::TooLong => "too long",
             Self::BrokenRule => "broken rule",
@@ -118,6 +137,19 @@ pub struct Concern {
     pub has_more_failures: bool,
     #[serde(rename = "backfill")]
     pub is_backfill: bool,
+    pub partition: Option<Arc<str>>,
+    /// The partitions that share this alert, as the job has too many for each to have its own.
+    #[serde(rename = "more partitions", skip_serializing_if = "Vec::is_empty")]
+    pub more_partitions: Vec<Arc<str>>,
+    /// How many share it, with those that it could not list.
+    #[serde(skip)]
+    pub partition_count: u64,
+    pub version: Option<Arc<str>>,
+    /// The version of the last good run before it, if that differs.
+    #[serde(rename = "last good version")]
+    pub good_version: Option<Arc<str>>,
+    /// The job in `job.after` that the cause names.
+    pub upstream: Option<String>,
     /// The alert's id, in hexadecimal.
     pub id: Option<String>,
     /// The setting behind the alert, with its value, and who has set it.
@@ -137,17 +169,35 @@ impl Concern {
             failures: if alert.kind == Kind::Failure { alert.count() } else { 0 },
             has_more_failures: false,
             is_backfill: alert.is_backfill,
+            partition: alert.partition().cloned(),
+            more_partitions: alert.overflow.partitions.keys().cloned().collect(),
+            partition_count: if alert.scope == Scope::MorePartitions { alert.count() } else { 0 },
+            version: alert.latest.version.clone(),
+            good_version: alert.latest.good_version.clone(),
+            upstream: alert.latest.upstream.as_ref().map(JobId::to_string),
             id: Some(format!("{:016x}", alert.id)),
             rule: alert.rule.as_ref().map(|rule| rule.setting.clone()),
             rule_source: alert.rule.as_ref().map(|rule| rule.source),
         }
     }
 
-    /// Its reason, with what sets it apart, as in `failed (3 in a row)`.
+    /// Its reason, with what sets it apart, as in `failed (2026-12-01, 3 in a row)`.
     pub fn heading(&self) -> String {
         let backfill = if self.is_backfill { "backfill " } else { "" };
-        let times = if self.failures > 1 { format!(" ({} in a row)", self.failures) } else { String::new() };
-        format!("{backfill}{}{times}", self.reason.label())
+        let mut marks = Vec::from_iter(self.partition.as_deref().map(|name| text::printable(name).into_owned()));
+        if self.partition_count > 0 {
+            marks.push(text::counted(self.partition_count, "more partition"));
+        } else if self.failures > 1 {
+            marks.push(format!("{} in a row", self.failures));
+        }
+        let marks = if marks.is_empty() { String::new() } else { format!(" ({})", marks.join(", ")) };
+        format!("{backfill}{}{marks}", self.reason.label())
+    }
+
+    /// A sentence on the versions, if the last good run had another.
+    pub fn change_of_version(&self) -> Option<String> {
+        let (own, good) = (self.version.as_deref().unwrap_or("unknown"), self.good_version.as_ref()?);
+        Some(format!("Its version is {own}, and the last good run had {good}."))
     }
 
     /// Its cause on one line.
@@ -198,7 +248,7 @@ pub struct JobStatus {
 }
 
 impl JobStatus {
-    fn new(alerts: JobAlerts, is_running: bool) -> Self {
+    pub fn new(alerts: JobAlerts, is_running: bool) -> Self {
         let concerns = alerts.open().into_iter().map(Concern::of).collect();
         let mut status = Self { concerns, unsent: Vec::new(), is_running, alerts };
         let deliveries = std::mem::take(&mut status.alerts.deliveries);
@@ -225,9 +275,19 @@ impl JobStatus {
         if self.failure().is_some() { Some(State::Failed) } else { Some(self.alerts.last_run()?.state) }
     }
 
-    /// The failure that stands.
+    /// The latest of the failures that stand.
     pub fn failure(&self) -> Option<&Concern> {
-        self.concerns.iter().find(|concern| concern.failures > 0 && !concern.is_backfill)
+        let failures = self.concerns.iter().filter(|concern| concern.failures > 0 && !concern.is_backfill);
+        failures.max_by_key(|concern| concern.since_ms)
+    }
+
+    /// Its concerns for a list of many jobs, and how many are left out. Of the partitions of one alert, the last stay.
+    pub fn brief_concerns(&self) -> (Vec<&Concern>, usize) {
+        let is_alike = |a: &Concern, b: &Concern| a.name == b.name && a.partition.is_some() && b.partition.is_some();
+        let groups = self.concerns.chunk_by(is_alike);
+        let shown = Vec::from_iter(groups.flat_map(|group| &group[group.len().saturating_sub(PARTITIONS_SHOWN)..]));
+        let left_out = self.concerns.len() - shown.len();
+        (shown, left_out)
     }
 
     /// The gravest of its concerns, if a last run in this state would hide that the job has any.
@@ -287,6 +347,8 @@ impl JobStatus {
 /// The jobs that may need attention. Any other has committed its last run, and has no schedule.
 pub struct Attention {
     pub jobs: BTreeMap<JobId, JobStatus>,
+    /// The links between all jobs' names. They are read only with one job.
+    pub links: Chain,
     pub last_check_ms: Option<i64>,
     /// Whether some rule needs `gobblin check`, and that has not run lately.
     pub lacks_check: bool,
@@ -295,7 +357,7 @@ pub struct Attention {
 impl Attention {
     /// Reads the jobs that `only` picks.
     pub fn read(store: &mut Store, context: &Context, only: &JobFilter) -> Result<Self, HistoryError> {
-        let Survey { jobs, last_check, now_ms } = store.survey(&context.settings, only)?;
+        let Survey { jobs, links, last_check, now_ms } = store.survey(&context.settings, only)?;
         let needs_check = jobs.iter().any(|job| job.alerts.needs_check());
         let mut statuses = BTreeMap::new();
         for SurveyedJob { alerts, is_running, .. } in jobs {
@@ -310,6 +372,7 @@ impl Attention {
         }
         Ok(Self {
             jobs: statuses,
+            links,
             last_check_ms: last_check.map(|check| check.last_ms),
             lacks_check: needs_check && !last_check.is_some_and(|check| check.is_recent(now_ms)),
         })

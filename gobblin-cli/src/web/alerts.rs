@@ -85,7 +85,9 @@ pub fn reasons_row(urls: &Urls, job: &JobStatus) -> Markup {
     html! {
         @if !job.concerns.is_empty() || job.snoozed_until_ms().is_some() || job.alerts.is_retired() {
             tr.reasons { td colspan="7" {
-                @for concern in &job.concerns { div { (label(urls, concern, true)) span.why { (excerpt(concern)) } } }
+                @let (concerns, left_out) = job.brief_concerns();
+                @for concern in concerns { div { (label(urls, concern, true)) span.why { (excerpt(concern)) } } }
+                @if left_out > 0 { div.faint { "and " (left_out) " more" } }
                 @if job.snoozed_until_ms().is_some() { div { (snooze(job)) } }
                 @if job.alerts.is_retired() { div { span.badge.backfill { "retired" } span.why { "It is not awaited until it runs again." } } }
             } }
@@ -108,6 +110,7 @@ pub fn open(urls: &Urls, job: &JobStatus) -> Markup {
                 div.entry {
                     (label(urls, concern, false)) " " span.faint { (widgets::ago_and_time(concern.since_ms)) }
                     @if !concern.cause.is_empty() { p.text { (text::printable(&concern.summary())) } }
+                    @if let Some(change) = concern.change_of_version() { p.text { (text::printable(&change)) } }
                 }
             } }
         }

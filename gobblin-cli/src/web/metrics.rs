@@ -1,5 +1,7 @@
 //! `/metrics`: each job's totals, its last run and what needs attention, in Prometheus's text format.
 
+use std::collections::BTreeMap;
+
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -156,10 +158,15 @@ fn add_stages(metrics: &mut Metrics, job: &JobId, totals: JobTotals) {
 fn add_attention(metrics: &mut Metrics, attention: &Attention) {
     let troubled = attention.troubled();
     for job in &troubled {
+        // A series has no partition, so the alerts of one name share a sample.
+        let mut counts = BTreeMap::<_, u64>::new();
         for concern in &job.concerns {
-            let help = "1 for each open alert, and each channel that has not taken a job's messages";
-            let labels = [("reason", concern.reason.label()), ("name", &concern.name)];
-            metrics.add("attention", help, &job_labels(job.name()), &labels, 1);
+            *counts.entry((concern.reason, &concern.name)).or_default() += concern.partition_count.max(1);
+        }
+        for ((reason, name), count) in counts {
+            let help = "1 for each open alert or its number of partitions, and 1 for each channel that has not taken a job's messages";
+            let labels = [("reason", reason.label()), ("name", name.as_str())];
+            metrics.add("attention", help, &job_labels(job.name()), &labels, count as f64);
         }
     }
     metrics.add("jobs_needing_attention", "How many jobs need attention", &[], &[], troubled.len() as f64);

@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_alerts::{Alert, Delivery, JobAlerts, JobState, Status, Storage, TimedRun};
+use diesel::sql_types::{BigInt, Text};
+use gobblin_alerts::{Alert, Delivery, JobAlerts, JobState, RunMark, RunTimes, Status, Storage, TimedRun};
 use gobblin_core::model::{JobId, RunRecord, State};
 use serde::{Deserialize, Serialize};
 
 use crate::db::order::{CLOCK_TOLERANCE_MS, time_of};
+use crate::db::period::partition_key;
 use crate::db::rows::{RunRow, StoredRun, from_json, job_key, labels_column, parse_json, signed, to_ascii_json};
-use crate::db::schema::{alert_jobs, deadlines, deliveries, job_alerts, runs};
+use crate::db::schema::{alert_jobs, deadlines, deliveries, job_alerts, runs, upstreams};
 use crate::db::{Db, Pending, Result, defer, request, run};
 
 pub(crate) const JOBS_AT_ONCE: usize = 500;
@@ -31,6 +33,11 @@ struct StateColumn {
 struct StateColumnRef<'a> {
     name: &'a JobId,
     state: &'a JobState,
+}
+
+/// Stands for all copies of the job with this name.
+pub(crate) fn name_key(name: &str) -> i64 {
+    job_key(&name.into())
 }
 
 pub(crate) fn status_name(status: Status) -> &'static str {
@@ -81,6 +88,43 @@ pub(crate) fn read_timed((key, order_key, row): PlacedRun, now_ms: i64) -> Resul
     Ok(timed(Arc::new(StoredRun::read((key, row))?.record), order_key, now_ms))
 }
 
+/// A run that has committed a partition.
+#[derive(QueryableByName)]
+pub(crate) struct Commit {
+    #[diesel(sql_type = BigInt)]
+    pub job_key: i64,
+    #[diesel(sql_type = Text)]
+    id: String,
+    #[diesel(sql_type = BigInt)]
+    order_key: i64,
+    #[diesel(sql_type = BigInt)]
+    duration_ms: i64,
+}
+
+impl Commit {
+    pub fn mark(&self) -> RunMark {
+        mark_of(&self.id, State::Committed, self.order_key, self.duration_ms)
+    }
+}
+
+pub(crate) fn mark_of(id: &str, state: State, order_key: i64, duration_ms: i64) -> RunMark {
+    let start_ms = time_of(order_key);
+    let times = RunTimes { start_ms, end_ms: start_ms.saturating_add(duration_ms), is_corrected: false };
+    RunMark { id: id.into(), state, times }
+}
+
+/// Asks for the stored runs of these jobs that have committed `partition`.
+pub(crate) fn request_commits(db: &mut Db, job_keys: &[i64], partition: &str) -> Result<Pending<Commit>> {
+    let sql = format!(
+        "SELECT job_key, id, order_key, duration_ms FROM gobblin_otel_runs {} \
+         WHERE partition_key = {} AND job_key IN ({}) AND COALESCE(state, '') = 'COMMITTED'",
+        db.dialect().by_index("gobblin_otel_runs_of_partition"),
+        partition_key(partition),
+        Vec::from_iter(job_keys.iter().map(i64::to_string)).join(",")
+    );
+    request!(db, diesel::sql_query(&sql) => Commit)
+}
+
 /// One job's rows, as they were read and as they are to be written.
 pub(crate) struct LockedJob {
     pub key: i64,
@@ -111,6 +155,7 @@ impl JobRequests {
             let blank = |key: &i64| {
                 (
                     job_key.eq(*key),
+                    alert_jobs::name_key.eq(name_key(&names[key].name)),
                     job_name.eq(&*names[key].name),
                     labels.eq(labels_column(&names[key])),
                     watched.eq(false),
@@ -180,6 +225,16 @@ impl LockedJob {
         Ok(())
     }
 
+    /// Gives the job the latest commit of the partition of `run`, if that is old news.
+    pub fn supply_commit_of_partition(&mut self, db: &mut Db, run: &TimedRun) -> Result<()> {
+        let Some(partition) = self.job.wanted_partition(run) else { return Ok(()) };
+        let commits = request_commits(db, &[self.key], partition)?;
+        if let Some(latest) = db.rows(commits)?.into_iter().max_by_key(|commit| commit.order_key) {
+            self.job.take_commit_of(partition, latest.mark());
+        }
+        Ok(())
+    }
+
     /// Queues the writing of what has changed.
     pub fn save(&self, db: &mut Db) -> Result<()> {
         let (job, stored) = (&self.job, &self.stored);
@@ -195,8 +250,27 @@ impl LockedJob {
         for alert in job.alerts.iter().filter(|alert| !stored.alerts.contains(alert)) {
             self.save_alert(db, alert)?;
         }
+        self.save_upstreams(db)?;
         self.save_deadlines(db)?;
         self.save_deliveries(db)
+    }
+
+    fn save_upstreams(&self, db: &mut Db) -> Result<()> {
+        let after = self.job.after();
+        if after == self.stored.after() {
+            return Ok(());
+        }
+        defer!(db, diesel::delete(upstreams::table.filter(upstreams::job_key.eq(self.key))))?;
+        for name in after {
+            let row = (
+                upstreams::job_key.eq(self.key),
+                upstreams::upstream_key.eq(name_key(&name)),
+                upstreams::job_name.eq(to_ascii_json(&self.job.name.name)),
+                upstreams::upstream_name.eq(to_ascii_json(&name)),
+            );
+            defer!(db, diesel::insert_into(upstreams::table).values(row))?;
+        }
+        Ok(())
     }
 
     fn save_deadlines(&self, db: &mut Db) -> Result<()> {
@@ -225,6 +299,7 @@ impl LockedJob {
             job_alerts::job_name.eq(&*self.job.name.name),
             job_alerts::labels.eq(labels_column(&self.job.name)),
             job_alerts::name.eq(alert.name()),
+            job_alerts::partition_name.eq(alert.partition().map(|name| &**name)),
             job_alerts::run_id.eq(alert.opened_by.as_deref()),
             job_alerts::opened_ms.eq(alert.opened_ms),
             job_alerts::resolved_ms.eq(alert.resolution.as_ref().map(|resolution| resolution.time_ms)),

@@ -29,6 +29,7 @@ pub(crate) mod store;
 pub(crate) mod summaries;
 pub(crate) mod tasks;
 pub(crate) mod totals;
+pub(crate) mod upstream;
 pub(crate) mod workers;
 
 pub(crate) use self::connection::{Backend, Db, defer, dispatch, request, run};

@@ -181,6 +181,7 @@ diesel::table! {
     #[sql_name = "gobblin_otel_alert_jobs"]
     alert_jobs (job_key) {
         job_key -> BigInt,
+        name_key -> BigInt,
         job_name -> Text,
         labels -> Nullable<Text>,
         watched -> Bool,
@@ -197,6 +198,7 @@ diesel::table! {
         job_name -> Text,
         labels -> Nullable<Text>,
         name -> Text,
+        partition_name -> Nullable<Text>,
         run_id -> Nullable<Text>,
         opened_ms -> BigInt,
         resolved_ms -> Nullable<BigInt>,
@@ -214,6 +216,16 @@ diesel::table! {
         queued_ms -> BigInt,
         detail -> Text,
         notice -> Nullable<Text>,
+    }
+}
+
+diesel::table! {
+    #[sql_name = "gobblin_otel_upstreams"]
+    upstreams (job_key, upstream_key) {
+        job_key -> BigInt,
+        upstream_key -> BigInt,
+        job_name -> Text,
+        upstream_name -> Text,
     }
 }
 

@@ -10,6 +10,7 @@ use gobblin_core::model::{RunRecord, State};
 use crate::db::alerts::{JobRequests, LockedJob, timed};
 use crate::db::rows::{job_key, state_of};
 use crate::db::schema::runs;
+use crate::db::upstream::{self, Question};
 use crate::db::{Db, Pending, Result, request};
 
 const RUNS_AT_ONCE: usize = 1000;
@@ -94,11 +95,24 @@ pub(crate) fn apply_with(db: &mut Db, changed: &[Arc<RunRecord>], early: Option<
         }
     }
     in_order.sort_by_key(|(_, order_key, run)| (run.times.end_ms, *order_key));
+    let mut questions = Vec::new();
     for (key, order_key, run) in in_order {
         let Some(locked) = jobs.get_mut(&key) else { continue };
         locked.job.note_run(&run);
         locked.supply_commits(db, order_key)?;
+        locked.supply_commit_of_partition(db, &run)?;
         locked.job.observe(&run, &run.record.settings.subscribers());
+        let after = locked.job.after();
+        let is_blind_backfill = run.record.settings.backfill && run.record.partition.is_none();
+        // A worker's stub may lack the run's partition.
+        if !after.is_empty() && !is_blind_backfill && (run.record.pid != 0 || run.record.state != State::Running) {
+            questions.push(Question { run, order_key, after });
+        }
+    }
+    // This comes last, as the batch may also have the commits that these runs come after.
+    for (Question { run, .. }, inputs) in questions.iter().zip(upstream::inputs(db, &questions, &jobs)?) {
+        let Some(locked) = jobs.get_mut(&job_key(&run.record.job)) else { continue };
+        locked.job.judge_inputs(run, &inputs, &run.record.settings.subscribers());
     }
     let mut owed = Vec::new();
     for locked in jobs.values() {

@@ -2,8 +2,10 @@
 
 -- One row for each job, which is also the lock of its rows in the next two tables. `state` is JSON: the job's rules
 -- with their sources, its last run, and what each channel has been told. `watched` is false if all is well with it.
+-- `name_key` is the key that the job would have with no labels, and finds its copies.
 CREATE TABLE IF NOT EXISTS gobblin_otel_alert_jobs (
     job_key {own_key},
+    name_key BIGINT NOT NULL,
     job_name TEXT NOT NULL,
     labels TEXT,
     watched BOOLEAN NOT NULL,
@@ -13,6 +15,17 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_alert_jobs (
 
 CREATE INDEX gobblin_otel_alert_jobs_watched ON gobblin_otel_alert_jobs (watched);
 
+CREATE INDEX gobblin_otel_alert_jobs_of_name ON gobblin_otel_alert_jobs (name_key);
+
+-- One row for each name in each job's `job.after`. Both names are JSON strings in ASCII, so that they stay exact.
+CREATE TABLE IF NOT EXISTS gobblin_otel_upstreams (
+    job_key BIGINT NOT NULL,
+    upstream_key BIGINT NOT NULL,
+    job_name TEXT NOT NULL,
+    upstream_name TEXT NOT NULL,
+    PRIMARY KEY (job_key, upstream_key)
+) {table};
+
 -- `detail` is the whole alert as JSON. The columns before it are for queries.
 CREATE TABLE IF NOT EXISTS gobblin_otel_job_alerts (
     job_key BIGINT NOT NULL,
@@ -20,6 +33,7 @@ CREATE TABLE IF NOT EXISTS gobblin_otel_job_alerts (
     job_name TEXT NOT NULL,
     labels TEXT,
     name VARCHAR(64) NOT NULL,
+    partition_name TEXT,
     run_id VARCHAR(190),
     opened_ms BIGINT NOT NULL,
     resolved_ms BIGINT,

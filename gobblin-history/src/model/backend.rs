@@ -110,4 +110,7 @@ pub(crate) trait Upkeep {
 
     /// A sentence on each name in `rules` that none of the latest runs of `job` has had.
     fn find_unknown_names(&mut self, job: &JobId, rules: &AlertRules) -> Result<Vec<String>, HistoryError>;
+
+    /// A sentence on each circle in the stored `job.after` that the jobs called `name` are a part of.
+    fn find_circles(&mut self, name: &str) -> Result<Vec<String>, HistoryError>;
 }

@@ -181,6 +181,9 @@ impl Receiver {
                 // A failure here shows with the next write.
                 notices.extend(store.unknown_names(job, rules).unwrap_or_default());
             }
+            if run.settings.alerts.as_ref().is_some_and(|rules| !rules.after.is_empty()) {
+                notices.extend(store.circles(Some(&job.name)).unwrap_or_default());
+            }
         }
     }
 

@@ -167,6 +167,10 @@ impl Engine {
         let name = subject.job.name.clone();
         // The program has gone on to the job's next run, so the one before did not end it.
         self.commit_unconfirmed(&name);
+        // Nor did a run that this one comes after, and history must hear of that commit first.
+        for upstream in self.services.settings.job(&name).settings.alerts.iter().flat_map(|rules| &rules.after) {
+            self.commit_unconfirmed(upstream);
+        }
         let run = Run::new(&self.services, &self.open_runs, subject, notes, span, options);
         let registered = run.announce(|| {
             let mut open_runs = lock(&self.open_runs);

@@ -1,8 +1,10 @@
 //! One thing that is or was wrong with a job.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gobblin_core::support::text::fingerprint;
+use gobblin_core::model::JobId;
+use gobblin_core::support::text::{self, fingerprint};
 use serde::{Deserialize, Serialize};
 
 use crate::baseline::Figures;
@@ -17,6 +19,8 @@ pub enum Kind {
     /// A run failed or was lost.
     Failure,
     Cancelled,
+    /// A run has started before a job in `job.after` had committed.
+    Upstream,
     /// Nothing has moved for `alert.stall.after`.
     Stalled,
     /// A run has passed `alert.max.duration`.
@@ -51,6 +55,11 @@ impl Kind {
         matches!(self, Self::Failure | Self::Cancelled)
     }
 
+    /// Whether each partition has an alert of its own.
+    pub(crate) fn is_by_partition(&self) -> bool {
+        self.is_of_ending() || self.is_of_commit() || *self == Self::Upstream
+    }
+
     /// Whether it is raised by the passing of time, for want of a run.
     pub fn is_of_delay(&self) -> bool {
         matches!(self, Self::Overdue | Self::Deadline | Self::Stale)
@@ -69,6 +78,7 @@ impl Kind {
             Self::Overdue => "overdue",
             Self::Deadline => "deadline",
             Self::Stale => "stale",
+            Self::Upstream => "upstream",
         };
         format!("{prefix}{name}")
     }
@@ -81,8 +91,53 @@ impl Kind {
             return Some((Self::Rule(rule.to_owned()), is_backfill));
         }
         use Kind::*;
-        let kinds = [Failure, Cancelled, Stalled, TooLong, Overdue, Deadline, Stale, FewRecords, VolumeDrop];
+        let kinds = [Failure, Cancelled, Stalled, TooLong, Overdue, Deadline, Stale, Upstream, FewRecords, VolumeDrop];
         kinds.into_iter().find(|kind| kind.name(false) == bare).map(|kind| (kind, is_backfill))
+    }
+}
+
+/// What part of its job an alert is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    #[default]
+    Job,
+    Partition(Arc<str>),
+    /// The partitions in the alert's [`Overflow`], as the job has too many alerts for each to have its own.
+    MorePartitions,
+}
+
+impl Scope {
+    pub fn is_job(&self) -> bool {
+        *self == Self::Job
+    }
+
+    /// A short stand-in for any but the whole job.
+    pub(crate) fn key(&self) -> Option<u64> {
+        match self {
+            Self::Job => None,
+            Self::Partition(name) => Some(fingerprint(name)),
+            Self::MorePartitions => Some(0),
+        }
+    }
+}
+
+/// The partitions that share one alert.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overflow {
+    /// Each with the start and the end of the last run that raised the alert for it.
+    pub partitions: BTreeMap<Arc<str>, (i64, i64)>,
+    /// How many runs have raised it for which there was no room here either.
+    pub unnamed: u64,
+}
+
+impl Overflow {
+    pub(crate) fn len(&self) -> u64 {
+        self.partitions.len() as u64 + self.unnamed
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 }
 
@@ -104,7 +159,7 @@ pub struct Rule {
 }
 
 /// One run's part in an alert, or a time that the job has missed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Occurrence {
     /// Every process arrives at the same one, so a channel hears of an occurrence once.
     pub id: u64,
@@ -117,6 +172,16 @@ pub struct Occurrence {
     pub cause: String,
     /// Whether it was the death of a process.
     pub is_lost: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Arc<str>>,
+    /// The version of the last good run before it, if that differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub good_version: Option<Arc<str>>,
+    /// The job in `job.after` that the cause names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<JobId>,
 }
 
 impl Occurrence {
@@ -180,13 +245,17 @@ impl Resolution {
     }
 }
 
-/// A job has at most one open alert of each [name](Self::name).
+/// A job has at most one open alert of each [name](Self::name) in each scope.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Alert {
     /// It comes from the run that opened the alert, so no other installation has it.
     pub id: u64,
     pub kind: Kind,
     pub is_backfill: bool,
+    #[serde(default, skip_serializing_if = "Scope::is_job")]
+    pub scope: Scope,
+    #[serde(default, skip_serializing_if = "Overflow::is_empty")]
+    pub overflow: Overflow,
     /// A failure and a cancellation need none.
     pub rule: Option<Rule>,
     pub opened_by: Option<Arc<str>>,
@@ -212,6 +281,8 @@ impl Alert {
             id: fingerprint(&format!("alert {}", first.id)),
             kind,
             is_backfill,
+            scope: Scope::Job,
+            overflow: Overflow::default(),
             rule: None,
             opened_by: first.run_id.clone(),
             opened_ms: first.since_ms,
@@ -234,11 +305,47 @@ impl Alert {
         self.resolution.is_none()
     }
 
-    pub(crate) fn has_name_of(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.is_backfill == other.is_backfill
+    /// Its name with its scope, as in `failure (partition 2026-12-01)`.
+    pub fn full_name(&self) -> String {
+        match self.describe_scope() {
+            Some(scope) => format!("{} ({scope})", self.name()),
+            None => self.name(),
+        }
     }
 
-    /// How many runs, or missed deadlines, stand in it.
+    /// As in `partition 2026-12-01` or `3 more partitions`, unless it is about the whole job.
+    pub fn describe_scope(&self) -> Option<String> {
+        match &self.scope {
+            Scope::Job => None,
+            Scope::Partition(name) => Some(format!("partition {}", text::printable(name))),
+            Scope::MorePartitions => Some(text::counted(self.count(), "more partition")),
+        }
+    }
+
+    /// Its partition, or that of the run in progress that it is about.
+    pub fn partition(&self) -> Option<&Arc<str>> {
+        match &self.scope {
+            Scope::Job => self.latest.partition.as_ref(),
+            Scope::Partition(name) => Some(name),
+            Scope::MorePartitions => None,
+        }
+    }
+
+    /// Whether it belongs to this partition, alone or with others.
+    pub(crate) fn holds(&self, partition: &str) -> bool {
+        match &self.scope {
+            Scope::Job => false,
+            Scope::Partition(name) => **name == *partition,
+            Scope::MorePartitions => self.overflow.partitions.contains_key(partition),
+        }
+    }
+
+    /// Whether the two have one name and one scope.
+    pub(crate) fn has_name_of(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.is_backfill == other.is_backfill && self.scope == other.scope
+    }
+
+    /// How many runs, missed deadlines or partitions of its overflow stand in it.
     pub fn count(&self) -> u64 {
         1 + self.earlier.len() as u64 + self.unlisted
     }
@@ -249,6 +356,6 @@ impl Alert {
 
     /// A copy for a message, which only counts the earlier occurrences.
     pub(crate) fn summary(&self) -> Self {
-        Self { earlier: Vec::new(), unlisted: self.count() - 1, ..self.clone() }
+        Self { earlier: Vec::new(), overflow: Overflow::default(), unlisted: self.count() - 1, ..self.clone() }
     }
 }

@@ -43,12 +43,15 @@ pub enum Status {
 pub struct Subject {
     pub(crate) kind: Kind,
     pub(crate) is_backfill: bool,
+    /// The key of its alert's scope.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) scope: Option<u64>,
     pub(crate) key: PagerKey,
 }
 
 impl Subject {
     pub(crate) fn of(alert: &Alert, key: PagerKey) -> Self {
-        Self { kind: alert.kind.clone(), is_backfill: alert.is_backfill, key }
+        Self { kind: alert.kind.clone(), is_backfill: alert.is_backfill, scope: alert.scope.key(), key }
     }
 
     pub(crate) fn of_notice(notice: &Notice) -> Option<Self> {

@@ -34,6 +34,11 @@ pub fn moved(minute: i64, records: u64) -> RunRecord {
     run
 }
 
+/// `run`, for this partition.
+pub fn of(partition: &str, run: RunRecord) -> RunRecord {
+    RunRecord { partition: Some(partition.into()), ..run }
+}
+
 pub fn backfill(mut run: RunRecord) -> RunRecord {
     Arc::make_mut(&mut run.settings).backfill = true;
     run

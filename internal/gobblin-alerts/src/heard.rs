@@ -11,6 +11,8 @@ use crate::delivery::{Class, Delivery, Heard, Status, Subject};
 pub(crate) const MAX_TRANSIT_MS: i64 = 60_000;
 /// A pager has a subject for each alert that it has ever had.
 const MAX_HEARD: usize = 20;
+/// The alerts of partitions are counted apart, as many may be open at once.
+const MAX_HEARD_OF_PARTITIONS: usize = 100;
 
 /// What a channel's last message on a subject says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +36,11 @@ impl ChannelState {
     /// Whether a message on one takes the place of a message on the other.
     pub fn is_same_subject(&self, a: &Subject, b: &Subject) -> bool {
         match &self.subscriber {
-            // People hear of a recovery only once the whole job is well.
-            Some(_) if self.is_read_by_people() => a.is_backfill == b.is_backfill,
-            Some(_) if !self.is_pager() => (&a.kind, a.is_backfill) == (&b.kind, b.is_backfill),
+            // People hear of a recovery only once the whole job, or the whole partition, is well.
+            Some(_) if self.is_read_by_people() => {
+                a.scope == b.scope && (a.scope.is_some() || a.is_backfill == b.is_backfill)
+            }
+            Some(_) if !self.is_pager() => (&a.kind, a.is_backfill, a.scope) == (&b.kind, b.is_backfill, b.scope),
             _ => a == b,
         }
     }
@@ -70,7 +74,12 @@ impl ChannelState {
         let mut all = std::mem::take(&mut self.heard);
         self.add(&mut all, new);
         all.sort_by_key(|heard| heard.ended_ms);
-        all.drain(..all.len().saturating_sub(MAX_HEARD));
+        let is_open_partition = |heard: &Heard| heard.is_trouble && heard.subject.scope.is_some();
+        for (is_of_partition, limit) in [(false, MAX_HEARD), (true, MAX_HEARD_OF_PARTITIONS)] {
+            let is_alike = |heard: &Heard| is_open_partition(heard) == is_of_partition;
+            let excess = all.iter().filter(|heard| is_alike(heard)).count().saturating_sub(limit);
+            all.extract_if(.., |heard| is_alike(heard)).take(excess).for_each(drop);
+        }
         self.heard = all;
     }
 

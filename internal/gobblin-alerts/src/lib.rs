@@ -19,11 +19,13 @@ mod run;
 pub mod schedule;
 mod store;
 
-pub use self::alert::{Alert, Kind, Occurrence, Reason, Resolution, Rule, Source};
+pub use self::alert::{Alert, Kind, Occurrence, Overflow, Reason, Resolution, Rule, Scope, Source};
 pub use self::baseline::{Baseline, Figures, Sample};
 pub use self::channel::Claim;
 pub use self::delivery::{Attempts, Class, Delivery, MailReceipt, Outcome, Owed, Status, Subject};
-pub use self::job::{JobAlerts, JobState, Storage};
+pub use self::job::{
+    Holdup, Inputs, JobAlerts, JobState, MAX_PARTITION_ALERTS, Storage, Upstream, closest_copies, holdups,
+};
 pub use self::notice::{ComposedMail, Envelope, Notice, PagerKey, Topic};
-pub use self::run::{RunMark, RunTimes, TimedRun};
+pub use self::run::{RunMark, RunTimes, TimedRun, version_of};
 pub use self::store::{AlertStore, Change, History, Listing, News, StoreResult, WorkerListing};

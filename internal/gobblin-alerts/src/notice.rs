@@ -17,7 +17,7 @@ const MAX_TEXT_BYTES: usize = 300;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
-    /// These alerts have been raised, all by one run.
+    /// These alerts have been raised, all by one run, or each for a partition of its own.
     Alert(Vec<Alert>),
     /// They are still open.
     Reminder(Vec<Alert>),
@@ -92,6 +92,10 @@ pub struct Notice {
     pub tasks: Vec<Arc<TaskRecord>>,
     /// The usual figures before that run.
     pub usual: Option<Figures>,
+    /// How many partitions have an open alert, besides those that it tells of.
+    pub other_partitions: u64,
+    /// Whether it is a recovery of only a part of the job, and another part still has an open alert.
+    pub is_partial: bool,
     /// Whether earlier runs should have been considered, and could not be.
     pub lacks_history: bool,
     /// How many earlier messages were dropped, as too many waited.

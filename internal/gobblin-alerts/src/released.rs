@@ -83,7 +83,8 @@ impl OldAlert {
     fn convert(self, job: &JobId, resolution: Option<Resolution>) -> Alert {
         let Self { kind, is_backfill, run_id, since_ms, cause, failures, is_lost } = self;
         let id = Occurrence::id_of(run_id.as_deref().unwrap_or(&job.name), &kind.name(is_backfill), is_lost, 0);
-        let first = Occurrence { id, run_id, times: RunTimes::at(since_ms), since_ms, cause, is_lost };
+        let first =
+            Occurrence { id, run_id, times: RunTimes::at(since_ms), since_ms, cause, is_lost, ..Occurrence::default() };
         Alert { unlisted: failures.saturating_sub(1), resolution, ..Alert::new(kind, is_backfill, first) }
     }
 }
@@ -408,7 +409,7 @@ impl StoredJob {
         }
         let recovery = delivered.iter().rfind(|(_, key)| key.kind == "recovery");
         if let Some(&(time_ms, _)) = recovery.filter(|_| state.told.is_empty()) {
-            let subject = Subject { kind: Kind::Failure, is_backfill: false, key: PagerKey::Released };
+            let subject = Subject { scope: None, kind: Kind::Failure, is_backfill: false, key: PagerKey::Released };
             state.heard.push(Heard { subject, is_trouble: false, began_ms: Some(time_ms), ended_ms: time_ms });
         }
         if !state.is_blank() {

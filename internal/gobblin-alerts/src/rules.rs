@@ -137,6 +137,8 @@ pub(crate) fn setting(rules: &AlertRules, kind: &Kind) -> Option<String> {
         },
         Kind::Deadline => format!("alert.deadline.cron = {}", rules.deadline.as_ref()?),
         Kind::Stale => of_duration("alert.success.within", rules.success_within?),
+        Kind::Upstream if rules.after.is_empty() => return None,
+        Kind::Upstream => format!("job.after = {}", rules.after.join(", ")),
         Kind::FewRecords => format!("alert.min.records = {}", rules.min_records?),
         Kind::VolumeDrop => format!("alert.volume.drop = {}", rules.volume_drop?),
         Kind::Rule(name) => format!("alert.when.{name} = {}", rules.when.get(name)?),

@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gobblin_core::model::{RunRecord, State};
+use gobblin_core::support::text;
 use serde::{Deserialize, Serialize};
 
 /// Two clocks may differ by this much unnoticed.
 pub(crate) const CLOCK_TOLERANCE_MS: i64 = 60_000;
+const REVISION: &str = "vcs.ref.head.revision";
+const REVISION_LEN: usize = 12;
+const MAX_VERSION_BYTES: usize = 200;
 
 pub(crate) fn milliseconds(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
@@ -70,4 +74,15 @@ pub struct RunMark {
     pub id: Arc<str>,
     pub state: State,
     pub times: RunTimes,
+}
+
+/// The version of a run's program, with the start of its revision, since many programs never raise their number.
+pub fn version_of(run: &RunRecord) -> Option<Arc<str>> {
+    let revision = run.properties.get(REVISION).map(|revision| String::from_iter(revision.chars().take(REVISION_LEN)));
+    let version = match (run.version(), revision) {
+        (Some(version), Some(revision)) if !version.contains(&revision) => format!("{version} ({revision})"),
+        (Some(version), _) => version.to_owned(),
+        (None, revision) => revision?,
+    };
+    Some(text::clip(&version, MAX_VERSION_BYTES).into())
 }

@@ -1,9 +1,12 @@
 //! Alerts on channels other than mail, their rules, and what shows of them.
 
 mod calendar;
+mod chains;
 mod deadlines;
 mod delivery;
+mod estate;
 mod formats;
+mod partitions;
 mod quartz;
 mod real_servers;
 mod rules;

@@ -14,7 +14,7 @@ mod queries;
 #[cfg(unix)]
 mod resume;
 mod setups;
-mod size;
+pub mod size;
 mod storing;
 mod upgrades;
 

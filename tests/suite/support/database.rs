@@ -201,6 +201,7 @@ impl Database {
             "alert_jobs",
             "job_alerts",
             "deadlines",
+            "upstreams",
             "step_attempts",
             "resume_keys",
             "checkpoints",

@@ -1,5 +1,6 @@
 //! One job: its alerts, its figures over time, its tasks by runs, and the runs.
 
+mod chain;
 mod chart;
 mod grid;
 mod trends;
@@ -50,6 +51,7 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
             div.title { h1 { (name.printable()) } span { (alerts::without_runs(Some(status))) } }
             (alerts::check_warning(&attention))
             (alerts::open(urls, status))
+            (chain::render(site, store, status, &attention.links)?)
             (alerts::past(urls, &past))
         };
         return Ok(Page::new(&name.to_string(), Some(&name), REFRESH_SECONDS, content));
@@ -65,6 +67,7 @@ fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Pag
         (alerts::check_warning(&attention))
         @for warning in &attention.unknown_names(store)? { (alerts::warning(warning)) }
         (alerts::open(urls, status))
+        (chain::render(site, store, status, &attention.links)?)
         @let grid = grid::render(urls, store, parameters, &page.runs, &charted)?;
         (trends::render(urls, store, parameters, charted, &page.runs)?)
         (grid)

@@ -1,5 +1,6 @@
 //! Reads alerts and the messages that channels are owed, and changes them for dispatchers and for people.
 
+pub(crate) mod chain;
 pub(crate) mod checks;
 mod names;
 mod past;

@@ -2,14 +2,15 @@
 //!
 //! A job whose last run has committed, and that has no schedule and owes nothing, is passed over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use diesel::prelude::*;
-use gobblin_alerts::{JobAlerts, Status, Storage, TimedRun};
-use gobblin_core::model::{JobFilter, JobId, JobSettings, State, ids};
+use gobblin_alerts::{JobAlerts, Status, Storage, TimedRun, holdups};
+use gobblin_core::model::{Chain, JobFilter, JobId, JobSettings, State, ids};
 use gobblin_core::settings::Settings;
 
+use super::chain::chain_of;
 use super::checks::{self, LastCheck};
 use super::sections::SectionJobs;
 use crate::db::alerts::{
@@ -19,6 +20,7 @@ use crate::db::error::HistoryError;
 use crate::db::rows::{StoredRun, job_key, read_job_id};
 use crate::db::schema::{alert_jobs, deliveries, job_alerts, runs};
 use crate::db::store::Store;
+use crate::db::upstream::PendingChain;
 use crate::db::{Db, Pending, Result, request};
 use crate::query::read::as_of;
 
@@ -27,6 +29,8 @@ use crate::query::read::as_of;
 pub struct Survey {
     /// Each has what only the passing of time opens, whether or not `gobblin check` has stored that yet.
     pub jobs: Vec<SurveyedJob>,
+    /// The links between all jobs' names. They are read only with one job.
+    pub links: Chain,
     pub last_check: Option<LastCheck>,
     /// The database's clock.
     pub now_ms: i64,
@@ -70,22 +74,22 @@ pub(super) fn running(unfinished: Option<&Vec<(i64, StoredRun)>>, now_ms: i64) -
     running.map(|(order_key, run)| timed(Arc::new(run.record.clone()), *order_key, now_ms)).collect()
 }
 
-/// Reads the job `only`, or else the watched jobs, those with unfinished runs, and those that are `named`.
-pub(super) fn read(db: &mut Db, only: Option<&JobId>, named: &[JobId]) -> Result<Rows> {
+/// Reads the few jobs in `only`, or else the watched jobs, those with unfinished runs, and those that are `named`.
+pub(super) fn read(db: &mut Db, only: Option<&[JobId]>, named: &[JobId]) -> Result<Rows> {
     let states =
         alert_jobs::table.select((alert_jobs::job_key, alert_jobs::job_name, alert_jobs::labels, alert_jobs::state));
     let open =
         job_alerts::table.filter(job_alerts::resolved_ms.is_null()).select((job_alerts::job_key, job_alerts::detail));
     let owed = deliveries::table.select((deliveries::job_key, deliveries::detail, deliveries::notice));
     let unsent = deliveries::status.eq_any([Status::Waiting, Status::SetAside].map(status_name));
-    let only_key = only.map(job_key);
-    let (first, open, owed, unfinished) = match only_key {
-        Some(key) => (
-            request!(db, states.filter(alert_jobs::job_key.eq(key)) => StateRow)?,
-            request!(db, open.filter(job_alerts::job_key.eq(key)) => (i64, String))?,
-            request!(db, owed.filter(deliveries::job_key.eq(key)) => (i64, String, Option<String>))?,
+    let only_keys = Vec::from_iter(only.into_iter().flatten().map(job_key));
+    let (first, open, owed, unfinished) = match only.map(|_| &only_keys) {
+        Some(keys) => (
+            request!(db, states.filter(alert_jobs::job_key.eq_any(keys)) => StateRow)?,
+            request!(db, open.filter(job_alerts::job_key.eq_any(keys)) => (i64, String))?,
+            request!(db, owed.filter(deliveries::job_key.eq_any(keys)) => (i64, String, Option<String>))?,
             // `+ 0` keeps planners to the small index of deadlines.
-            request!(db, placed_runs!().filter(runs::deadline_ms.gt(0)).filter((runs::job_key + 0).eq(key)) => PlacedRun)?,
+            request!(db, placed_runs!().filter(runs::deadline_ms.gt(0)).filter((runs::job_key + 0).eq_any(keys)) => PlacedRun)?,
         ),
         None => (
             request!(db, states.filter(alert_jobs::watched.eq(true)) => StateRow)?,
@@ -110,10 +114,10 @@ pub(super) fn read(db: &mut Db, only: Option<&JobId>, named: &[JobId]) -> Result
 
     let mut missing: BTreeMap<i64, &JobId> = named.iter().map(|name| (job_key(name), name)).collect();
     missing.extend(unfinished.iter().filter_map(|(key, runs)| Some((*key, &runs.first()?.1.record.job))));
-    missing.extend(only_key.zip(only));
+    missing.extend(only_keys.iter().copied().zip(only.into_iter().flatten()));
     missing.retain(|key, _| !jobs.contains_key(key));
     let mut requests = Vec::new();
-    for keys in Vec::from_iter(missing.keys().copied().filter(|key| Some(*key) != only_key)).chunks(JOBS_AT_ONCE) {
+    for keys in Vec::from_iter(missing.keys().copied().filter(|key| !only_keys.contains(key))).chunks(JOBS_AT_ONCE) {
         requests.push(request!(db, states.filter(alert_jobs::job_key.eq_any(keys)) => StateRow)?);
     }
     for request in requests {
@@ -144,29 +148,11 @@ fn preview_schedule(job: &mut JobAlerts, settings: &Settings) {
     }
 }
 
-pub(crate) fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Result<Survey> {
-    let only = filter.only();
-    let mut sections = SectionJobs::default();
-    if only.is_none() {
-        sections = SectionJobs::read(db, settings, has_schedule)?;
-    }
-    let Rows { jobs, mut unfinished, last_check, now_ms } = read(db, only, &sections.covered)?;
-    if let Some(only) = only
-        && jobs.values().all(|(_, job)| !job.has_run())
-    {
-        sections = SectionJobs::read(db, settings, has_schedule)?;
-        // A pattern holds for jobs that have run, and makes nobody wait for any name that it matches.
-        if !sections.covered.contains(only) && jobs.values().all(|(_, job)| !job.is_watched()) {
-            let jobs =
-                jobs.into_iter().map(|(key, (_, alerts))| SurveyedJob { key, alerts, is_running: false }).collect();
-            return Ok(Survey { jobs, last_check, now_ms });
-        }
-    }
-    let mut survey = Survey { jobs: Vec::new(), last_check, now_ms };
+/// Applies to each job what has happened since its rows were written, and stores nothing.
+fn preview(db: &mut Db, settings: &Settings, rows: Rows) -> Result<Vec<SurveyedJob>> {
+    let Rows { jobs, mut unfinished, now_ms, .. } = rows;
+    let mut surveyed = Vec::new();
     for (key, (shown_name, mut job)) in jobs {
-        if !filter.matches(&job.name) || (sections.replaced.contains(&job.name) && !job.has_run()) {
-            continue;
-        }
         preview_schedule(&mut job, settings);
         let mut running = Vec::new();
         for (order_key, stored) in unfinished.remove(&key).unwrap_or_default() {
@@ -180,9 +166,73 @@ pub(crate) fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Re
         }
         job.pass_time(&running);
         job.name = shown_name;
-        survey.jobs.push(SurveyedJob { key, alerts: job, is_running: !running.is_empty() });
+        surveyed.push(SurveyedJob { key, alerts: job, is_running: !running.is_empty() });
     }
-    Ok(survey)
+    Ok(surveyed)
+}
+
+/// The `wanted` jobs, whether or not they need attention.
+fn among(db: &mut Db, settings: &Settings, wanted: &[JobId]) -> Result<Vec<SurveyedJob>> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut rows = if wanted.len() <= JOBS_AT_ONCE { read(db, Some(wanted), &[])? } else { read(db, None, wanted)? };
+    let keys = BTreeSet::from_iter(wanted.iter().map(job_key));
+    rows.jobs.retain(|key, _| keys.contains(key));
+    preview(db, settings, rows)
+}
+
+/// Gives the delays of `jobs` their causes, which lie among them or in `upstream`.
+fn explain_delays(jobs: &mut [SurveyedJob], upstream: &[SurveyedJob]) {
+    let holdups = holdups(&Vec::from_iter(jobs.iter().chain(upstream).map(|job| &job.alerts)));
+    for job in jobs {
+        if let Some(holdup) = holdups.get(&job.alerts.name) {
+            job.alerts.take_holdup(holdup);
+        }
+    }
+}
+
+pub(crate) fn survey(db: &mut Db, settings: &Settings, filter: &JobFilter) -> Result<Survey> {
+    let only = filter.only();
+    let mut sections = SectionJobs::default();
+    if only.is_none() {
+        sections = SectionJobs::read(db, settings, has_schedule)?;
+    }
+    let links = only.map(|_| PendingChain::request(db)).transpose()?;
+    let mut rows = read(db, only.map(std::slice::from_ref), &sections.covered)?;
+    let links = links.map(|links| links.receive(db)).transpose()?.unwrap_or_default();
+    let (last_check, now_ms) = (rows.last_check, rows.now_ms);
+    if let Some(only) = only
+        && rows.jobs.values().all(|(_, job)| !job.has_run())
+    {
+        sections = SectionJobs::read(db, settings, has_schedule)?;
+        // A pattern holds for jobs that have run, and makes nobody wait for any name that it matches.
+        if !sections.covered.contains(only) && rows.jobs.values().all(|(_, job)| !job.is_watched()) {
+            let jobs = rows
+                .jobs
+                .into_iter()
+                .map(|(key, (_, alerts))| SurveyedJob { key, alerts, is_running: false })
+                .collect();
+            return Ok(Survey { jobs, links, last_check, now_ms });
+        }
+    }
+    // A job that the filter leaves out may have held up one that it picks.
+    let has_links = rows.jobs.values().any(|(_, job)| filter.matches(&job.name) && !job.after().is_empty());
+    rows.jobs.retain(|_, (_, job)| {
+        (has_links || filter.matches(&job.name)) && (job.has_run() || !sections.replaced.contains(&job.name))
+    });
+    let picked = rows.jobs.iter().filter(|(_, (_, job))| filter.matches(&job.name));
+    let picked = BTreeSet::from_iter(picked.map(|(key, _)| *key));
+    let mut jobs = preview(db, settings, rows)?;
+    let mut upstream = Vec::new();
+    if let Some(delayed) = jobs.first().filter(|job| only.is_some() && job.alerts.has_unexplained_delay()) {
+        let chain = chain_of(db, &delayed.alerts, &links)?;
+        let wanted = Vec::from_iter(chain.upstream.into_iter().flatten().flat_map(|link| link.copies));
+        upstream = among(db, settings, &wanted)?;
+    }
+    explain_delays(&mut jobs, &upstream);
+    jobs.retain(|job| picked.contains(&job.key));
+    Ok(Survey { jobs, links, last_check, now_ms })
 }
 
 /// With no tables yet, there are only the jobs of the settings.
@@ -196,10 +246,15 @@ fn without_history(settings: &Settings, filter: &JobFilter) -> Survey {
             jobs.push(SurveyedJob { key: job_key(&alerts.name), alerts, is_running: false });
         }
     }
-    Survey { jobs, last_check: None, now_ms }
+    Survey { jobs, links: Chain::default(), last_check: None, now_ms }
 }
 
 impl Store {
+    /// These jobs, whether or not they need attention.
+    pub fn survey_among(&mut self, settings: &Settings, jobs: &[JobId]) -> Result<Vec<SurveyedJob>, HistoryError> {
+        self.call(|db| among(db, settings, jobs))
+    }
+
     /// The one job that `filter` names, or else all that it picks and that may need attention. `settings` adds the
     /// schedules that nobody has stored yet.
     pub fn survey(&mut self, settings: &Settings, filter: &JobFilter) -> Result<Survey, HistoryError> {

@@ -1,6 +1,6 @@
 //! Version 2 of the API of Prometheus's Alertmanager.
 
-use gobblin_alerts::{PagerKey, Topic};
+use gobblin_alerts::{PagerKey, Scope, Topic};
 use gobblin_core::model::ids;
 use gobblin_core::support::secrets::Secret;
 use http::{HeaderMap, Uri};
@@ -59,6 +59,9 @@ impl Service for Alertmanager {
             // Routes match on a label's own name, unless that is taken or is no name to Alertmanager.
             let is_free = key.starts_with(char::is_alphabetic) && key != "alertname" && !key.starts_with("gobblin_");
             alert["labels"][if is_free { key } else { format!("gobblin_label_{key}") }] = value.into();
+        }
+        if let Some(Scope::Partition(name)) = notice.topic.alerts().first().map(|alert| &alert.scope) {
+            alert["labels"]["gobblin_partition"] = json!(name);
         }
         if let PagerKey::Alert(id) = notice.key {
             alert["labels"]["gobblin_id"] = format!("{id:016x}").into();

@@ -63,7 +63,11 @@ impl Service for Webhook {
             "timestamp": rfc_3339(notice.time_ms),
             "data": {
                 "job name": notice.job.name,
-        "labels": notice.job.labels,
+                "labels": notice.job.labels,
+                "partition": message.partition(),
+                "upstream": notice.topic.alerts().first().and_then(|alert| Some(alert.latest.upstream.as_ref()?.to_string())),
+                "version": message.version(),
+                "last good version": message.good_version(),
                 "alert": notice.topic.alerts().first().map(|alert| alert.name()),
                 "alert id": notice.topic.alerts().first().map(|alert| format!("{:016x}", alert.id)),
                 "resolution": message.resolution().map(Resolution::describe),

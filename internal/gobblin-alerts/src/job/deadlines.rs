@@ -156,7 +156,7 @@ impl JobAlerts {
             times: RunTimes::at(expected_ms),
             since_ms,
             cause,
-            is_lost: false,
+            ..Occurrence::default()
         }
     }
 

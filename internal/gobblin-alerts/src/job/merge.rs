@@ -10,8 +10,9 @@
 use gobblin_core::model::{State, Subscriber};
 use gobblin_core::support::text::fingerprint;
 
-use super::rows::JobAlerts;
-use crate::alert::{Alert, Kind, Occurrence, Reason, Resolution};
+use super::partitions::Evidence;
+use super::rows::{JobAlerts, add_to_overflow};
+use crate::alert::{Alert, Kind, Occurrence, Reason, Resolution, Scope};
 use crate::channel::{ChannelState, Told};
 use crate::delivery::{Attempts, Class, Delivery, Heard, Status, Subject};
 use crate::heard::LastWord;
@@ -35,6 +36,7 @@ impl JobAlerts {
         let Some(theirs) = other.state.channels.get(name) else { return };
         self.take_success(other.last_success(false), false);
         self.take_success(other.last_success(true), true);
+        self.take_partition_commits(other);
         let mut ours = self.state.channels.remove(name).unwrap_or_default();
         ours.subscriber = theirs.subscriber.clone().or(ours.subscriber.take());
         for heard in other.all_heard(name, self.now_ms) {
@@ -145,9 +147,21 @@ impl JobAlerts {
         };
         for at in 0..self.alerts.len() {
             let alert = &self.alerts[at];
-            if alert.is_open() && alert.kind.is_of_ending() && alert.is_backfill == is_backfill {
+            if alert.is_open() && alert.kind.is_of_ending() && alert.is_backfill == is_backfill && alert.scope.is_job()
+            {
                 self.clear(at, is_over, Reason::Succeeded, Some(&success.id));
             }
+        }
+    }
+
+    /// As [`Self::take_success`], for each partition that `other` knows to be committed.
+    pub(super) fn take_partition_commits(&mut self, other: &Self) {
+        for (partition, run) in &other.state.partition_commits {
+            let is_over =
+                |known: &Occurrence| !known.is_of_run(&run.id) && run.times.start_ms >= known.times.end_for(run.times);
+            let evidence = Evidence { run, partition: Some(partition), is_backfill: None };
+            self.clear_by(evidence, Kind::is_of_ending, is_over, Reason::Succeeded, &run.id);
+            self.take_commit_of(partition, run.clone());
         }
     }
 
@@ -187,7 +201,7 @@ impl JobAlerts {
         let alert = &mut told.alert;
         alert.resolution = alert.resolution.take().or_else(|| self.end_of(alert));
         let has_stood_here = self.state.resolved.contains(&alert.id) || ours.known.contains(&alert.latest.id);
-        if alert.is_open() && has_stood_here && self.position_of(&alert.kind, alert.is_backfill).is_none() {
+        if alert.is_open() && has_stood_here && self.position_like(alert).is_none() {
             alert.resolution =
                 Some(Resolution { time_ms: self.now_ms, reason: Reason::Ended, run_id: None, note: None });
         }
@@ -216,10 +230,14 @@ impl JobAlerts {
 
     /// Makes sure that an alert with the name and the latest occurrence of `theirs` is open.
     fn adopt(&mut self, theirs: &Alert) {
-        let Some(at) = self.position_of(&theirs.kind, theirs.is_backfill) else {
+        let Some(at) = self.position_like(theirs) else {
             // Its earlier occurrences are counted as their runs are stored.
             let rule = self.state.rules.rule(&theirs.kind);
-            return self.alerts.push(Alert { unlisted: 0, rule, ..theirs.clone() });
+            let mut alert = Alert { unlisted: 0, rule, ..theirs.clone() };
+            if alert.scope == Scope::MorePartitions {
+                add_to_overflow(&mut alert, theirs.latest.clone());
+            }
+            return self.alerts.push(alert);
         };
         let own = &mut self.alerts[at];
         own.is_due = true;
@@ -229,7 +247,7 @@ impl JobAlerts {
             .any(|known| known.run_id == theirs.latest.run_id && (!known.is_lost || theirs.latest.is_lost));
         let may_be_counted =
             own.unlisted > 0 && own.occurrences().all(|known| known.times.start_ms > theirs.latest.times.start_ms);
-        if !is_listed && !may_be_counted && theirs.kind != Kind::Overdue {
+        if !is_listed && !may_be_counted && !theirs.kind.is_of_delay() && theirs.scope != Scope::MorePartitions {
             self.raise(theirs.kind.clone(), theirs.is_backfill, theirs.latest.clone());
         }
     }
@@ -237,8 +255,12 @@ impl JobAlerts {
     /// How `alert` has ended, if what is stored here shows that it has.
     fn end_of(&self, alert: &Alert) -> Option<Resolution> {
         let latest = &alert.latest;
-        let is_open = self.position_of(&alert.kind, alert.is_backfill).is_some();
-        let success = self.last_success(alert.is_backfill);
+        let is_open = self.position_like(alert).is_some();
+        let success = match &alert.scope {
+            Scope::Job => self.last_success(alert.is_backfill),
+            Scope::Partition(name) => self.commit_of(name),
+            Scope::MorePartitions => None,
+        };
         let last_run = self.last_run();
         let (reason, evidence) = match &alert.kind {
             _ if self.state.retired_after_ms >= Some(latest.times.start_ms) => (Reason::Retired, None),
@@ -253,6 +275,10 @@ impl JobAlerts {
                     |run: &&RunMark| !latest.is_of_run(&run.id) && run.times.start_ms >= latest.times.start_ms;
                 (Reason::Passed, Some(success.filter(has_passed)?))
             }
+            Kind::Deadline | Kind::Stale => {
+                (Reason::Succeeded, Some(success.filter(|run| run.times.end_ms >= latest.since_ms)?))
+            }
+            Kind::Upstream => (Reason::Passed, Some(success.filter(|run| run.times.start_ms > latest.times.start_ms)?)),
             Kind::Overdue => (Reason::Started, Some(last_run.filter(|run| !latest.is_of_run(&run.id))?)),
             _ => {
                 (Reason::Ended, Some(last_run.filter(|run| latest.is_of_run(&run.id) && run.state != State::Running)?))

@@ -1,6 +1,6 @@
 //! Queues the messages that bring each channel up to date with a job's alerts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use gobblin_core::model::{AlertRules, ChannelKind, JobId, RunRecord, State, Subs
 use gobblin_core::support::text::fingerprint;
 
 use super::rows::{JobAlerts, Storage};
-use crate::alert::{Alert, Kind, Reason};
+use crate::alert::{Alert, Kind, Reason, Scope};
 use crate::baseline::Figures;
 use crate::channel::{ChannelState, Told};
 use crate::delivery::{Attempts, Class, Delivery, MailReceipt, Owed, Status, Subject};
@@ -18,6 +18,8 @@ use crate::notice::{Envelope, Notice, PagerKey, Topic, shortened, shortened_task
 /// With no quiet time set, a chat gets this many messages on one open alert in a row, and then a pause.
 const MAX_STREAK: u32 = 3;
 const STREAK_PAUSE_MS: i64 = 60_000;
+/// Once people have been told of so many partitions within the pause, they get the rest as one message after it.
+const MAX_PARTITIONS_IN_A_ROW: usize = 10;
 /// The most that wait for one job and channel. A file is rewritten whole, so it holds fewer.
 const MAX_WAITING: usize = 1000;
 const MAX_WAITING_IN_FILE: usize = 100;
@@ -177,6 +179,13 @@ fn held_until_ms(channel: &ChannelState, alert: &Alert, quiet: Option<Duration>)
     if let Some(quiet) = quiet {
         return Some(channel.quiet_from_ms.get(&alert.name())?.saturating_add_unsigned(quiet.as_millis() as u64));
     }
+    let is_new = channel.told.iter().all(|told| !(told.alert.is_open() && told.alert.has_name_of(alert)));
+    if is_new && !alert.scope.is_job() && channel.is_read_by_people() {
+        let mut times =
+            Vec::from_iter(channel.told.iter().filter(|told| !told.alert.scope.is_job()).map(|told| told.told_ms));
+        times.sort_unstable();
+        return times.iter().nth_back(MAX_PARTITIONS_IN_A_ROW - 1).map(|told_ms| told_ms + STREAK_PAUSE_MS);
+    }
     // Only repeats are held by default, so the chat's last message is true even if nobody comes to send them.
     let is_chat = channel.subscriber.as_ref()?.kind == ChannelKind::Chat;
     let told = channel.told.iter().find(|told| told.alert.is_open() && told.alert.has_name_of(alert))?;
@@ -198,6 +207,7 @@ fn mail_occasion(topic: &Topic, run: Option<&RunRecord>) -> &'static str {
         (Some(Kind::Overdue), _) => "overdue",
         (Some(Kind::Deadline), _) => "deadline",
         (Some(Kind::Stale), _) => "stale",
+        (Some(Kind::Upstream), _) => "upstream",
         (Some(Kind::TooLong), _) => "duration",
         (Some(Kind::Stalled), _) => "stall",
         (Some(Kind::Failure), _) if trouble.is_some_and(|alert| alert.latest.is_lost) => "lost",
@@ -233,7 +243,11 @@ impl Plan<'_> {
             }
             Envelope { from: mail.from.clone(), to: mail.to.clone(), id: mail_id, composed: None }
         });
+        let other_partitions = self.job.other_open_partitions(topic.alerts());
+        let is_of_part = other_partitions > 0 || topic.alerts().iter().any(|alert| !alert.scope.is_job());
         let notice = Notice {
+            other_partitions,
+            is_partial: is_of_part && matches!(topic, Topic::Recovery(_)) && !self.job.open().is_empty(),
             id,
             job: self.job.name.clone(),
             key,
@@ -249,11 +263,14 @@ impl Plan<'_> {
         self.job.enqueue(&self.subscriber.name, self.channel, notice, Attempts::default());
     }
 
-    /// People want one message for the rules that one run has broken, and machines one for each.
+    /// People want one message for the rules that one run has broken, or for many partitions. Machines want one for each.
     fn queue_trouble(&mut self, alerts: &[Alert], topic: fn(Vec<Alert>) -> Topic, id_of: impl Fn(&Alert) -> u64) {
         let is_for_people = self.subscriber.kind.is_read_by_people();
         let is_one_event = |a: &Alert, b: &Alert| {
-            is_for_people && a.kind.is_of_commit() && b.kind.is_of_commit() && a.latest.run_id == b.latest.run_id
+            let are_rules = a.kind.is_of_commit() && b.kind.is_of_commit();
+            let are_alike = are_rules || a.name() == b.name();
+            let are_partitions = matches!((&a.scope, &b.scope), (Scope::Partition(_), Scope::Partition(_)));
+            is_for_people && ((are_rules && a.latest.run_id == b.latest.run_id) || (are_alike && are_partitions))
         };
         for group in alerts.chunk_by(is_one_event) {
             let first = &group[0];
@@ -335,23 +352,24 @@ impl Plan<'_> {
         if !self.subscriber.kind.is_read_by_people() {
             return self.recover_each(|_| true);
         }
-        for is_backfill in [false, true] {
-            let is_alike = |told: &Told| told.alert.is_backfill == is_backfill;
-            let latest = self
-                .channel
-                .told
-                .iter()
-                .filter(|told| is_alike(told))
-                .filter_map(|told| told.alert.resolution.as_ref());
-            let Some(reason) = latest.max_by_key(|resolution| resolution.time_ms).map(|resolution| resolution.reason)
-            else {
-                continue;
-            };
-            if !self.is_well(is_backfill, reason) {
-                continue;
+        // A partition's alerts end together, whether or not a backfill has raised them.
+        let part_of = |alert: &Alert| (alert.is_backfill && alert.scope.is_job(), alert.scope.clone());
+        let mut endings = BTreeMap::new();
+        for told in &self.channel.told {
+            let Some(resolution) = &told.alert.resolution else { continue };
+            let latest = endings.entry(part_of(&told.alert)).or_insert((resolution.time_ms, resolution.reason));
+            if resolution.time_ms >= latest.0 {
+                *latest = (resolution.time_ms, resolution.reason);
             }
+        }
+        endings.retain(|(is_backfill, scope), (_, reason)| self.is_well(*is_backfill, scope, *reason));
+        for is_backfill in [false, true] {
+            let is_over = |told: &mut Told| {
+                let part = part_of(&told.alert);
+                part.0 == is_backfill && endings.contains_key(&part)
+            };
             let mut resolved: Vec<_> =
-                self.channel.told.extract_if(.., |told| is_alike(told)).filter(|told| !told.is_refused).collect();
+                self.channel.told.extract_if(.., is_over).filter(|told| !told.is_refused).collect();
             resolved.sort_by_key(|told| told.alert.resolution.as_ref().map(|resolution| resolution.time_ms));
             let Some(last) = resolved.last() else { continue };
             let id = recovery_id(&self.job.name, &last.alert, PagerKey::Alert(last.alert.id));
@@ -359,15 +377,24 @@ impl Plan<'_> {
         }
     }
 
-    /// Whether people may hear of a recovery, the last alert having resolved for `reason`.
-    fn is_well(&self, is_backfill: bool, reason: Reason) -> bool {
+    /// Whether people may hear of the recovery of a part of the job, its last alert having resolved for `reason`.
+    fn is_well(&self, is_backfill: bool, scope: &Scope, reason: Reason) -> bool {
         let is_mail = self.subscriber.kind == ChannelKind::Mail;
-        let has_trouble =
-            self.job.open().iter().any(|alert| alert.is_backfill == is_backfill && (alert.is_due || is_mail));
+        let last_run = self.job.last_run();
+        let is_in_part = |alert: &Alert| match (scope, &alert.scope) {
+            (Scope::Job, Scope::Job) => alert.is_backfill == is_backfill,
+            // An old gap must not keep back for ever that the job is on time again.
+            (Scope::Job, _) => !is_backfill && last_run.is_some_and(|run| alert.latest.is_of_run(&run.id)),
+            _ => alert.scope == *scope,
+        };
+        let has_trouble = self.job.open().iter().any(|alert| is_in_part(alert) && (alert.is_due || is_mail));
         // A mail says that the job has succeeded again, and so waits for that.
-        let has_committed = match self.cause.run.filter(|run| run.settings.backfill == is_backfill) {
-            Some(run) => run.state == State::Committed,
-            None => !is_backfill && self.job.last_run().is_some_and(|run| run.state == State::Committed),
+        let has_committed = match (scope, self.cause.run) {
+            (Scope::Partition(name), run) => {
+                run.is_some_and(|run| run.state == State::Committed && run.partition.as_ref() == Some(name))
+            }
+            (_, Some(run)) if run.settings.backfill == is_backfill => run.state == State::Committed,
+            _ => !is_backfill && last_run.is_some_and(|run| run.state == State::Committed),
         };
         let awaits_commit =
             matches!(reason, Reason::Started | Reason::Moved | Reason::Ended | Reason::Resumed) && !has_committed;
@@ -389,7 +416,11 @@ impl Plan<'_> {
 
     fn queue_recovery(&mut self, id: u64, alerts: Vec<Alert>, key: PagerKey) {
         let subject = Subject::of(&alerts[0], key);
-        if !self.subscriber.recoveries || self.has_recovery(&subject, &self.job.deliveries) {
+        // A message on several partitions is noted only for the first, so the last word on another may be an older one.
+        let is_sure = alerts.iter().all(|alert| alert.scope.is_job())
+            || !self.subscriber.kind.is_read_by_people()
+            || self.channel.known.contains(&id);
+        if !self.subscriber.recoveries || (is_sure && self.has_recovery(&subject, &self.job.deliveries)) {
             return;
         }
         let evidence = alerts[0].resolution.as_ref().and_then(|resolution| resolution.run_id.clone());

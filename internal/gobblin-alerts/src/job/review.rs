@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use gobblin_core::model::{AlertRules, JobSettings, Subscriber};
+use gobblin_core::support::text;
 
 use super::messages::Cause;
 use super::rows::{JobAlerts, Storage};
-use crate::alert::{Kind, Occurrence, Reason, Source};
+use crate::alert::{Alert, Kind, Occurrence, Reason, Source};
 use crate::notice::PagerKey;
 use crate::rules;
 use crate::run::{CLOCK_TOLERANCE_MS, TimedRun, milliseconds};
@@ -160,25 +161,41 @@ impl JobAlerts {
         Some(self.delay(&Kind::Overdue, due.expected_ms, due.limit_ms, cause))
     }
 
-    /// Resolves the open alert of this name, or all. Returns their names.
-    pub fn resolve_by_hand(&mut self, name: Option<&str>, note: Option<&str>) -> Vec<String> {
+    /// Resolves the open alerts that have this name and this partition, or any. Returns their full names.
+    pub fn resolve_by_hand(&mut self, name: Option<&str>, partition: Option<&str>, note: Option<&str>) -> Vec<String> {
         let rules = self.rules();
-        let chosen: Vec<_> =
-            self.open().into_iter().filter(|alert| name.is_none_or(|name| alert.name() == name)).cloned().collect();
-        for alert in &chosen {
-            if alert.kind == Kind::Overdue {
-                self.state.excused_until_ms = Some(self.now_ms);
-            } else if alert.kind == Kind::Stale {
-                self.state.stale_excused_ms = Some(self.now_ms);
-            } else if rules::compares(&rules, &alert.kind) {
-                // The new level is accepted, or the next run would open the alert again.
-                self.state.baseline_from_ms = Some(alert.first_start_ms);
-                self.state.sampled = None;
+        let has_name = |alert: &Alert| alert.is_open() && name.is_none_or(|name| alert.name() == name);
+        let is_chosen = |alert: &Alert| {
+            has_name(alert) && partition.is_none_or(|name| alert.partition().is_some_and(|own| **own == *name))
+        };
+        let chosen = Vec::from_iter(self.alerts.iter().filter(|alert| is_chosen(alert)));
+        // The new level is accepted, or the next run would open the alert again.
+        let levels = chosen.iter().filter(|alert| rules::compares(&rules, &alert.kind) && self.is_current(alert));
+        if let Some(from_ms) = levels.map(|alert| alert.first_start_ms).min() {
+            self.state.baseline_from_ms = Some(from_ms);
+            self.state.sampled = None;
+        }
+        if chosen.iter().any(|alert| alert.kind == Kind::Overdue) {
+            self.state.excused_until_ms = Some(self.now_ms);
+        }
+        if chosen.iter().any(|alert| alert.kind == Kind::Stale) {
+            self.state.stale_excused_ms = Some(self.now_ms);
+        }
+        let mut names = self.resolve_all(is_chosen, Reason::ByHand, note);
+        for at in 0..self.alerts.len() {
+            let alert = &self.alerts[at];
+            if let Some(partition) = partition.filter(|partition| has_name(alert) && alert.holds(partition)) {
+                names.push(format!("{} (partition {})", alert.name(), text::printable(partition)));
+                self.remove_from_overflow(at, partition, Reason::ByHand, None, note);
             }
         }
-        let names = self.resolve_all(|alert| chosen.contains(alert), Reason::ByHand, note);
         self.plan(&[], Cause::default());
         names
+    }
+
+    /// Whether the baseline is to be taken anew, as after someone has accepted a new level.
+    pub fn has_new_level(&self) -> bool {
+        self.state.sampled.is_none()
     }
 
     /// Gives up the job's alerts, and stops waiting for it, until it runs again.

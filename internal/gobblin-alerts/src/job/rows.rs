@@ -7,7 +7,7 @@ use gobblin_core::model::{AlertRules, JobId, MailRules, State};
 use gobblin_core::support::text::{self, fingerprint};
 use serde::{Deserialize, Serialize};
 
-use crate::alert::{Alert, Kind, Occurrence, Reason, Resolution};
+use crate::alert::{Alert, Kind, Occurrence, Reason, Resolution, Scope};
 use crate::baseline::{Baseline, Needs};
 use crate::channel::ChannelState;
 use crate::delivery::{Delivery, Status};
@@ -18,6 +18,10 @@ use crate::run::{CLOCK_TOLERANCE_MS, RunMark};
 const MAX_EARLIER: usize = 20;
 const MAX_EARLIER_CAUSE_BYTES: usize = 200;
 const MAX_RESOLVED_IDS: usize = 20;
+/// The most open alerts of one job that are about one partition each.
+pub const MAX_PARTITION_ALERTS: usize = 50;
+/// A year of hours fits. Further partitions are only counted, and their alert must be resolved by hand.
+const MAX_OVERFLOW: usize = 10_000;
 
 /// Where a job's rows lie.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +33,14 @@ pub enum Storage {
     Local,
     /// In `work.dir`, until history is in reach and takes them in. They know nothing of earlier runs.
     Provisional,
+}
+
+/// A run that is no backfill, has committed, and has kept every rule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GoodRun {
+    pub start_ms: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<Arc<str>>,
 }
 
 /// The job's own row.
@@ -49,6 +61,17 @@ pub struct JobState {
     /// The latest end of any other regular run that has committed. It counts if a worker fails `last_success`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) other_commit_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) last_good: Option<GoodRun>,
+    /// The partitions that were committed last, each with its run, backfill or not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) partition_commits: Vec<(Arc<str>, RunMark)>,
+    /// Whether its latest run that is no backfill had a partition, or any run if all are backfills.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_partitions: bool,
+    /// The occurrences of the latest runs that have raised `upstream`. A run is judged again when it ends.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) early_runs: Vec<u64>,
     /// The latest start of any run.
     pub(crate) last_start_ms: Option<i64>,
     /// What the baseline's samples hold. `None` if they are to be taken anew from stored runs.
@@ -119,7 +142,7 @@ impl JobAlerts {
     /// The open alerts, the gravest first.
     pub fn open(&self) -> Vec<&Alert> {
         let mut open: Vec<_> = self.alerts.iter().filter(|alert| alert.is_open()).collect();
-        open.sort_by_key(|alert| (alert.is_backfill, &alert.kind));
+        open.sort_by_key(|alert| (alert.is_backfill, &alert.kind, &alert.scope));
         open
     }
 
@@ -160,6 +183,8 @@ impl JobAlerts {
     /// Whether lists and `gobblin check` must read it. Any other job has committed its last run, and owes nothing.
     pub fn is_watched(&self) -> bool {
         self.rules().need_check()
+            // The cause of a later job's delay is looked for through it.
+            || !self.after().is_empty()
             || self.may_have_unknown_names()
             || self.is_retired()
             || self.snoozed_until_ms().is_some()
@@ -169,20 +194,48 @@ impl JobAlerts {
             || self.state.channels.values().any(|channel| !channel.told.is_empty())
     }
 
+    /// The place of the open alert of this kind on the whole job.
     pub(super) fn position_of(&self, kind: &Kind, is_backfill: bool) -> Option<usize> {
-        self.alerts.iter().position(|alert| alert.is_open() && alert.kind == *kind && alert.is_backfill == is_backfill)
+        self.position_in(kind, is_backfill, &Scope::Job)
     }
 
-    /// Adds `occurrence` to the open alert of this kind, in the place of any of the same run, or opens one with it.
+    /// The place of the open alert with the name and the scope of `other`.
+    pub(super) fn position_like(&self, other: &Alert) -> Option<usize> {
+        self.position_in(&other.kind, other.is_backfill, &other.scope)
+    }
+
+    fn position_in(&self, kind: &Kind, is_backfill: bool, scope: &Scope) -> Option<usize> {
+        let is_wanted = |alert: &Alert| (&alert.kind, alert.is_backfill, &alert.scope) == (kind, is_backfill, scope);
+        self.alerts.iter().position(|alert| alert.is_open() && is_wanted(alert))
+    }
+
+    /// The scope of the alert that a run of `partition` raises.
+    fn scope_for(&self, kind: &Kind, is_backfill: bool, partition: Option<&Arc<str>>) -> Scope {
+        let Some(partition) = partition.filter(|_| kind.is_by_partition()) else { return Scope::Job };
+        let open = self.open();
+        let is_its =
+            |alert: &&&Alert| alert.kind == *kind && alert.is_backfill == is_backfill && alert.holds(partition);
+        if let Some(alert) = open.iter().find(is_its) {
+            return alert.scope.clone();
+        }
+        let taken = open.iter().filter(|alert| matches!(alert.scope, Scope::Partition(_))).count();
+        if taken < MAX_PARTITION_ALERTS { Scope::Partition(partition.clone()) } else { Scope::MorePartitions }
+    }
+
+    /// Adds `occurrence` to its open alert of this kind, in the place of any of the same run, or opens one with it.
     pub(super) fn raise(&mut self, kind: Kind, is_backfill: bool, occurrence: Occurrence) -> &mut Alert {
         let rule = self.state.rules.rule(&kind);
-        let at = match self.position_of(&kind, is_backfill) {
+        let scope = self.scope_for(&kind, is_backfill, occurrence.partition.as_ref());
+        let at = match self.position_in(&kind, is_backfill, &scope) {
             Some(at) => {
                 add_occurrence(&mut self.alerts[at], occurrence);
                 at
             }
             None => {
-                let mut alert = Alert::new(kind, is_backfill, occurrence);
+                let mut alert = Alert { scope, ..Alert::new(kind, is_backfill, occurrence.clone()) };
+                if alert.scope == Scope::MorePartitions {
+                    add_to_overflow(&mut alert, occurrence);
+                }
                 // A run that is lost, goes on and is lost again opens a second alert.
                 while self.state.resolved.contains(&alert.id) {
                     alert.id = fingerprint(&format!("after {}", alert.id));
@@ -233,7 +286,7 @@ impl JobAlerts {
         self.state.resolved.drain(..self.state.resolved.len().saturating_sub(MAX_RESOLVED_IDS));
     }
 
-    /// Resolves each open alert that `is_wanted`, and returns their names.
+    /// Resolves each open alert that `is_wanted`, and returns their full names.
     pub(super) fn resolve_all(
         &mut self,
         is_wanted: impl Fn(&Alert) -> bool,
@@ -244,7 +297,7 @@ impl JobAlerts {
         for at in 0..self.alerts.len() {
             if self.alerts[at].is_open() && is_wanted(&self.alerts[at]) {
                 self.resolve_at(at, reason, None, note);
-                names.push(self.alerts[at].name());
+                names.push(self.alerts[at].full_name());
             }
         }
         names
@@ -259,13 +312,17 @@ impl JobAlerts {
         {
             run.times.rewind(horizon_ms, time_ms);
         }
-        let mut times: Vec<&mut i64> = Vec::new();
+        for (_, run) in &mut state.partition_commits {
+            run.times.rewind(horizon_ms, time_ms);
+        }
+        let mut times = Vec::from_iter(state.last_good.as_mut().map(|run| &mut run.start_ms));
         for alert in self.alerts.iter_mut().filter(|alert| alert.is_open()) {
             for occurrence in alert.earlier.iter_mut().chain([&mut alert.latest]) {
                 occurrence.times.rewind(horizon_ms, time_ms);
                 times.push(&mut occurrence.since_ms);
             }
             times.extend([&mut alert.opened_ms, &mut alert.first_start_ms]);
+            times.extend(alert.overflow.partitions.values_mut().flat_map(|(start_ms, end_ms)| [start_ms, end_ms]));
         }
         for channel in state.channels.values_mut() {
             times.extend(channel.told.iter_mut().map(|told| &mut told.told_ms));
@@ -288,7 +345,24 @@ impl JobAlerts {
     }
 }
 
+pub(super) fn add_to_overflow(alert: &mut Alert, new: Occurrence) {
+    let overflow = &mut alert.overflow;
+    let has_room = |name: &Arc<str>| overflow.partitions.len() < MAX_OVERFLOW || overflow.partitions.contains_key(name);
+    match new.partition.clone().filter(has_room) {
+        Some(name) => {
+            let times = overflow.partitions.entry(name).or_insert((i64::MIN, i64::MIN));
+            *times = (*times).max((new.times.start_ms, new.times.end_ms));
+        }
+        None => overflow.unnamed += 1,
+    }
+    alert.unlisted = alert.overflow.len() - 1;
+    alert.latest = new;
+}
+
 fn add_occurrence(alert: &mut Alert, new: Occurrence) {
+    if alert.scope == Scope::MorePartitions {
+        return add_to_overflow(alert, new);
+    }
     if let Some(same) = alert.earlier.iter_mut().find(|earlier| earlier.id == new.id) {
         same.times = new.times;
         return;

@@ -6,26 +6,19 @@ use humantime::format_duration;
 use jiff::tz::TimeZone;
 
 use super::messages::Cause;
-use super::rows::{JobAlerts, Storage};
-use crate::alert::{Alert, Kind, Occurrence, Reason, Rule, Source};
+use super::partitions::Evidence;
+use super::rows::{GoodRun, JobAlerts, Storage};
+use crate::alert::{Alert, Kind, Occurrence, Reason, Rule, Scope, Source};
 use crate::baseline::{BASELINE_RUNS, Baseline, Figures};
 use crate::condition;
 use crate::rules::{self, Verdict};
-use crate::run::{RunMark, TimedRun, milliseconds};
+use crate::run::{RunMark, TimedRun, milliseconds, version_of};
 use crate::schedule::zone_or_local;
 
 /// Alerts are kept, listed and sent, so a long error is cut.
 const MAX_CAUSE_BYTES: usize = 2000;
 /// The commits among which those of each weekday are looked for.
 const COMMITS_BY_WEEKDAY: usize = 400;
-
-fn occurrence(run: &TimedRun, kind: &Kind, since_ms: i64, cause: String) -> Occurrence {
-    let record = &run.record;
-    let is_lost = record.lost && *kind == Kind::Failure;
-    let stall = record.progress.stalled_since_ms.filter(|_| *kind == Kind::Stalled).unwrap_or(0);
-    let id = Occurrence::id_of(&record.id, &kind.name(record.settings.backfill), is_lost, stall as i64);
-    Occurrence { id, run_id: Some(record.id.clone()), times: run.times, since_ms, cause, is_lost }
-}
 
 impl JobAlerts {
     /// Applies `run` as it now stands, and queues what `subscribers` are owed.
@@ -47,21 +40,20 @@ impl JobAlerts {
         }
         self.judge_progress(run, run.record.progress.duration_ms as i64);
         match record.state {
-            State::Running => self.take_back_loss(record),
+            State::Running => self.take_back_loss(run),
             State::Failed => self.raise_ending(run, Kind::Failure, usual),
-            State::Cancelled if self.rules_for(record).cancelled == Some(false) => self.take_back_loss(record),
+            State::Cancelled if self.rules_for(record).cancelled == Some(false) => self.take_back_loss(run),
             State::Cancelled => {
                 self.raise_ending(run, Kind::Cancelled, usual);
-                self.take_back_loss(record);
+                self.take_back_loss(run);
             }
             _ => self.apply_commit(run),
         }
         // News may come after the success that makes it good. It is then told, and so is its end.
-        let success = self.last_success(record.settings.backfill).cloned();
-        let later = success.filter(|success| success.times.start_ms > run.times.end_for(success.times));
+        let later = self.success_after(run).cloned();
         self.plan(subscribers, Cause { run: Some(record), usual, is_late: later.is_some(), ..Cause::default() });
         if let Some(success) = later {
-            self.make_good(record, &success);
+            self.make_good(run, &success);
             self.plan(subscribers, Cause::default());
         }
     }
@@ -84,6 +76,7 @@ impl JobAlerts {
             // A worker may fail a run after its commit.
             success.take_if(|success| success.id == record.id && record.state == State::Failed);
         }
+        state.partition_commits.retain(|(_, commit)| !(commit.id == record.id && record.state == State::Failed));
         let is_latest = state.last_run.as_ref().is_none_or(|last| {
             // A journal may bring a start again after the ending.
             if last.id == record.id {
@@ -92,6 +85,9 @@ impl JobAlerts {
                 times.start_ms >= last.times.start_ms
             }
         });
+        if is_latest && (!record.settings.backfill || state.last_run.is_none()) && record.pid != 0 {
+            state.has_partitions = record.partition.is_some();
+        }
         if !is_latest || record.settings.backfill {
             return;
         }
@@ -106,6 +102,26 @@ impl JobAlerts {
         state.mail.clone_from(&settings.mail);
         state.rules.take(Source::Pipeline, &settings.alert_rules(), settings.zone.as_deref(), times.start_ms);
         self.resolve_withdrawn();
+    }
+
+    pub(super) fn occurrence(&self, run: &TimedRun, kind: &Kind, since_ms: i64, cause: String) -> Occurrence {
+        let record = &run.record;
+        let is_lost = record.lost && *kind == Kind::Failure;
+        let stall = record.progress.stalled_since_ms.filter(|_| *kind == Kind::Stalled).unwrap_or(0);
+        let version = version_of(record);
+        let good_version = self.state.last_good.as_ref().and_then(|good| good.version.clone());
+        Occurrence {
+            id: Occurrence::id_of(&record.id, &kind.name(record.settings.backfill), is_lost, stall as i64),
+            run_id: Some(record.id.clone()),
+            times: run.times,
+            since_ms,
+            cause,
+            is_lost,
+            partition: record.partition.clone(),
+            good_version: good_version.filter(|good| Some(good) != version.as_ref()),
+            version,
+            upstream: None,
+        }
     }
 
     /// Resolves the alerts whose rules no source has any longer.
@@ -125,6 +141,15 @@ impl JobAlerts {
 
     pub(super) fn last_success(&self, is_backfill: bool) -> Option<&RunMark> {
         if is_backfill { self.state.last_backfill_success.as_ref() } else { self.state.last_success.as_ref() }
+    }
+
+    /// The success that has made `run` good before it was known.
+    pub(super) fn success_after(&self, run: &TimedRun) -> Option<&RunMark> {
+        let success = match &run.record.partition {
+            Some(partition) => self.commit_of(partition),
+            None => self.last_success(run.record.settings.backfill),
+        };
+        success.filter(|success| success.times.start_ms > run.times.end_for(success.times))
     }
 
     fn weekdays(&self, rules: &AlertRules) -> Option<TimeZone> {
@@ -180,7 +205,7 @@ impl JobAlerts {
 
     fn raise_running(&mut self, run: &TimedRun, kind: Kind, after_ms: i64, cause: String, rules: &AlertRules) {
         let is_backfill = run.record.settings.backfill;
-        let new = occurrence(run, &kind, run.times.start_ms.saturating_add(after_ms), cause);
+        let new = self.occurrence(run, &kind, run.times.start_ms.saturating_add(after_ms), cause);
         let is_known = match self.position_of(&kind, is_backfill) {
             Some(at) => self.alerts[at].occurrences().any(|known| known.id == new.id),
             // Someone has resolved it by hand.
@@ -205,36 +230,40 @@ impl JobAlerts {
     }
 
     /// A run that was taken for lost has been heard from.
-    fn take_back_loss(&mut self, run: &RunRecord) {
-        let Some(at) = self.position_of(&Kind::Failure, run.settings.backfill) else { return };
-        let Some(loss) = self.alerts[at].occurrences().find(|known| known.is_lost && known.is_of_run(&run.id)) else {
-            return;
-        };
-        let id = loss.id;
-        self.clear(at, |occurrence| occurrence.id == id, Reason::Resumed, Some(&run.id));
+    fn take_back_loss(&mut self, run: &TimedRun) {
+        let record = &run.record;
+        let Some(alert) = self.alert_of(&Kind::Failure, record.settings.backfill, record) else { return };
+        let is_loss = |known: &Occurrence| known.is_lost && known.is_of_run(&record.id);
+        let loss_id = alert.occurrences().find(|known| is_loss(known)).map(|loss| loss.id);
+        let is_failure = |kind: &Kind| *kind == Kind::Failure;
+        self.clear_by(Evidence::of(&run.mark(), record), is_failure, is_loss, Reason::Resumed, &record.id);
         // If it is lost again, that is news.
         for channel in self.state.channels.values_mut() {
-            channel.known.retain(|known| *known != id);
+            channel.known.retain(|known| Some(*known) != loss_id);
         }
     }
 
     fn raise_ending(&mut self, run: &TimedRun, kind: Kind, usual: Option<Figures>) {
         let record = &run.record;
         let is_backfill = record.settings.backfill;
-        let is_made_good =
-            self.last_success(is_backfill).is_some_and(|later| later.times.start_ms > run.times.end_for(later.times));
-        if is_made_good && self.position_of(&kind, is_backfill).is_some() {
+        let open = self.alert_of(&kind, is_backfill, record);
+        if open.is_some() && self.success_after(run).is_some() {
             return;
         }
+        let was_due = open.is_some_and(|alert| alert.is_due);
         // A backfill may never run again, and without earlier runs an alert too many does less harm than one too few.
         let is_counted = kind == Kind::Failure && !is_backfill && self.storage == Storage::History;
         let max_failures = if is_counted { self.rules().max_failures.unwrap_or(1) } else { 1 };
-        let was_due = self.position_of(&kind, is_backfill).is_some_and(|at| self.alerts[at].is_due);
         let cause = text::clip(record.error.as_deref().unwrap_or_default(), MAX_CAUSE_BYTES).into_owned();
-        let new = occurrence(run, &kind, run.times.end_ms, cause);
+        let new = self.occurrence(run, &kind, run.times.end_ms, cause);
         let alert = self.raise(kind, is_backfill, new);
-        alert.is_due = was_due || alert.count() >= max_failures.into();
         alert.usual = usual;
+        let (id, own_count) = (alert.id, alert.count());
+        // A job that fails each day for a new date has no partition that fails twice.
+        let count = if record.partition.is_some() { own_count.max(self.failures_in_a_row()) } else { own_count };
+        if let Some(alert) = self.alerts.iter_mut().find(|alert| alert.is_open() && alert.id == id) {
+            alert.is_due = was_due || count >= max_failures.into();
+        }
     }
 
     fn apply_commit(&mut self, run: &TimedRun) {
@@ -249,46 +278,76 @@ impl JobAlerts {
             self.state.other_commit_ms = self.state.other_commit_ms.max(other_ms);
             self.meet_deadlines(run);
         }
-        for kind in [Kind::Failure, Kind::Cancelled] {
-            if let Some(at) = self.position_of(&kind, is_backfill) {
-                let is_over =
-                    |known: &Occurrence| known.is_of_run(&record.id) || times.start_ms >= known.times.end_for(*times);
-                self.clear(at, is_over, Reason::Succeeded, Some(&record.id));
+        if let Some(partition) = &record.partition {
+            self.take_commit_of(partition, run.mark());
+        }
+        let is_over = |known: &Occurrence| known.is_of_run(&record.id) || times.start_ms >= known.times.end_for(*times);
+        self.clear_by(Evidence::of(&run.mark(), record), Kind::is_of_ending, is_over, Reason::Succeeded, &record.id);
+        if is_backfill {
+            self.judge_backfill(run);
+        } else if self.judge_commit(run) && !is_repeat {
+            self.add_sample(run);
+            if self.state.last_good.as_ref().is_none_or(|good| times.start_ms >= good.start_ms) {
+                self.state.last_good = Some(GoodRun { start_ms: times.start_ms, version: version_of(record) });
             }
         }
-        if !is_backfill && self.judge_commit(run) && !is_repeat {
-            self.add_sample(run);
+    }
+
+    /// What the job's rules say of a run that has committed, and the usual figures that they have gone by.
+    fn verdicts(&self, run: &TimedRun) -> (Vec<(Kind, Verdict)>, Option<Figures>) {
+        let rules = self.rules();
+        // Sunday's partition is compared with Sundays, on whatever day it is run again.
+        let is_its = |alert: &&Alert| {
+            let is_own = matches!(&alert.scope, Scope::Partition(name) if Some(name) == run.record.partition.as_ref());
+            is_own && alert.is_open() && !alert.is_backfill
+        };
+        let start_ms = self.alerts.iter().find(is_its).map_or(run.times.start_ms, |alert| alert.first_start_ms);
+        let mut baseline = self.baseline.for_run(start_ms, self.weekdays(&rules).as_ref());
+        if self.storage == Storage::Provisional {
+            baseline.clear();
         }
+        (rules::judge(&rules, &run.record, &baseline), Figures::median(&baseline))
     }
 
     /// Returns whether the run has kept every rule.
     fn judge_commit(&mut self, run: &TimedRun) -> bool {
-        let rules = self.rules();
-        let mut baseline = self.baseline.for_run(run.times.start_ms, self.weekdays(&rules).as_ref());
-        if self.storage == Storage::Provisional {
-            baseline.clear();
-        }
-        let usual = Figures::median(&baseline);
-        let verdicts = rules::judge(&rules, &run.record, &baseline);
-        self.state.lacks_names = !condition::unknown_names(&rules, &[&run.record]).is_empty();
+        let (verdicts, usual) = self.verdicts(run);
+        self.state.lacks_names = !condition::unknown_names(&self.rules(), &[&run.record]).is_empty();
         let has_too_few = verdicts.iter().any(|(kind, verdict)| *kind == Kind::FewRecords && *verdict != Verdict::Kept);
         let is_good = verdicts.iter().all(|(_, verdict)| *verdict == Verdict::Kept);
         for (kind, verdict) in verdicts {
-            match (verdict, self.position_of(&kind, false)) {
-                // One alert on too little data is enough.
-                (Verdict::Broken(_), None) if kind == Kind::VolumeDrop && has_too_few => {}
-                (Verdict::Broken(cause), _) => {
-                    let new = occurrence(run, &kind, run.times.end_ms, cause);
-                    self.raise(kind, false, new).usual = usual;
-                }
-                (Verdict::Kept, Some(at)) => {
-                    let is_over = |known: &Occurrence| run.times.start_ms >= known.times.start_ms;
-                    self.clear(at, is_over, Reason::Passed, Some(&run.record.id));
-                }
-                (Verdict::Kept, None) => {}
+            // One alert on too little data is enough.
+            let is_second =
+                kind == Kind::VolumeDrop && has_too_few && self.alert_of(&kind, false, &run.record).is_none();
+            if !is_second || verdict == Verdict::Kept {
+                self.apply_verdict(run, kind, verdict, usual);
             }
         }
         is_good
+    }
+
+    /// A backfill opens no alert of a rule, but it must keep the rule to end one of its partition.
+    fn judge_backfill(&mut self, run: &TimedRun) {
+        if run.record.partition.is_none() {
+            return;
+        }
+        let (verdicts, usual) = self.verdicts(run);
+        for (kind, verdict) in verdicts {
+            if self.alert_of(&kind, false, &run.record).is_some() {
+                self.apply_verdict(run, kind, verdict, usual);
+            }
+        }
+    }
+
+    fn apply_verdict(&mut self, run: &TimedRun, kind: Kind, verdict: Verdict, usual: Option<Figures>) {
+        if let Verdict::Broken(cause) = verdict {
+            let new = self.occurrence(run, &kind, run.times.end_ms, cause);
+            self.raise(kind, false, new).usual = usual;
+            return;
+        }
+        let is_over = |known: &Occurrence| run.times.start_ms >= known.times.start_ms;
+        let mark = run.mark();
+        self.clear_by(Evidence::of(&mark, &run.record), |other| *other == kind, is_over, Reason::Passed, &mark.id);
     }
 
     fn add_sample(&mut self, run: &TimedRun) {
@@ -297,19 +356,17 @@ impl JobAlerts {
     }
 
     /// Ends what `run` has raised, as the later `success` is stored already.
-    fn make_good(&mut self, run: &RunRecord, success: &RunMark) {
-        for at in 0..self.alerts.len() {
-            let alert = &self.alerts[at];
-            if alert.is_open() && (alert.kind.is_of_ending() || alert.kind.is_of_commit()) {
-                let reason = if alert.kind.is_of_commit() { Reason::Passed } else { Reason::Succeeded };
-                self.clear(at, |occurrence| occurrence.is_of_run(&run.id), reason, Some(&success.id));
-            }
-        }
+    fn make_good(&mut self, run: &TimedRun, success: &RunMark) {
+        let mark = run.mark();
+        let evidence = Evidence::of(&mark, &run.record);
+        let is_its = |occurrence: &Occurrence| occurrence.is_of_run(&mark.id);
+        self.clear_by(evidence, Kind::is_of_ending, is_its, Reason::Succeeded, &success.id);
+        self.clear_by(evidence, Kind::is_of_commit, is_its, Reason::Passed, &success.id);
     }
 
     /// While an alert that compares with the baseline is open, that stays as it is.
     fn is_baseline_frozen(&self, rules: &AlertRules) -> bool {
-        self.alerts.iter().any(|alert| alert.is_open() && rules::compares(rules, &alert.kind))
+        self.alerts.iter().any(|alert| alert.is_open() && self.is_current(alert) && rules::compares(rules, &alert.kind))
     }
 
     /// How many of the job's latest commits [`Self::take_commits`] needs, if its rules have changed.
@@ -330,7 +387,10 @@ impl JobAlerts {
         let needs = rules::needs(&rules);
         let is_taken_anew = self.state.sampled.is_none() || !self.is_baseline_frozen(&rules);
         if is_taken_anew {
-            let broken = self.alerts.iter().filter(|alert| alert.is_open() && alert.kind.is_of_commit());
+            let broken = self
+                .alerts
+                .iter()
+                .filter(|alert| alert.is_open() && alert.kind.is_of_commit() && self.is_current(alert));
             let good_until_ms = broken.map(|alert| alert.first_start_ms).min().unwrap_or(i64::MAX);
             let good = self.state.baseline_from_ms.unwrap_or(i64::MIN)..good_until_ms;
             self.baseline = Baseline::default();

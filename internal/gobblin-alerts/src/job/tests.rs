@@ -2,6 +2,9 @@
 
 mod merges;
 
+mod chains;
+mod partitions;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +13,8 @@ use gobblin_core::model::{
 };
 
 use super::{JobAlerts, Storage};
-use crate::examples::{DAY, at, backfill, failed, moved, ok, run};
-use crate::{Delivery, Notice, Outcome, Status, TimedRun, Topic};
+use crate::examples::{DAY, at, backfill, failed, moved, of, ok, run};
+use crate::{Delivery, Notice, Outcome, Scope, Status, TimedRun, Topic};
 
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "boxes would clutter the table")]
@@ -22,10 +25,11 @@ enum Step {
     /// `gobblin check` at this minute, with the job's section.
     Check(i64, AlertRules),
     Resolve(i64),
+    ResolvePartition(&'static str),
     Retire,
     Snooze(u64),
 }
-use Step::{Check, Resolve, Retire, Rules, Run, Snooze};
+use Step::{Check, Resolve, ResolvePartition, Retire, Rules, Run, Snooze};
 
 fn channel(name: &str, kind: ChannelKind) -> Subscriber {
     Subscriber { name: name.into(), kind, alerts: true, recoveries: true, notifications: false, mail: None }
@@ -95,8 +99,9 @@ impl Story {
             }
             Resolve(minute) => {
                 self.job.now_ms = at(minute);
-                self.job.resolve_by_hand(None, None);
+                self.job.resolve_by_hand(None, None, None);
             }
+            ResolvePartition(name) => drop(self.job.resolve_by_hand(None, Some(name), None)),
             Retire => self.job.retire(),
             Snooze(length) => self.job.snooze(minutes(length)),
         }
@@ -107,7 +112,7 @@ impl Story {
         let describe = |alert: &crate::Alert| {
             let count = if alert.count() > 1 { format!("*{}", alert.count()) } else { String::new() };
             let end = alert.resolution.as_ref().map(|end| format!(":{:?}", end.reason)).unwrap_or_default();
-            format!("{}{count}{}{end}", alert.name(), if alert.is_due { "" } else { "?" })
+            format!("{}{count}{}{end}", short_name(alert), if alert.is_due { "" } else { "?" })
         };
         Vec::from_iter(self.job.alerts.iter().map(describe)).join(" ")
     }
@@ -129,7 +134,7 @@ impl Story {
                 Topic::Reminder(_) => '~',
                 _ => '-',
             };
-            format!("{sign}{}", Vec::from_iter(notice.topic.alerts().iter().map(crate::Alert::name)).join(","))
+            format!("{sign}{}", Vec::from_iter(notice.topic.alerts().iter().map(short_name)).join(","))
         };
         Vec::from_iter(self.waiting(channel).iter().filter_map(|row| row.notice.as_ref()).map(describe)).join(" ")
     }
@@ -138,6 +143,14 @@ impl Story {
         let rows = self.waiting(channel);
         rows.iter().for_each(|row| self.job.settle(row, outcome));
         rows
+    }
+}
+
+fn short_name(alert: &crate::Alert) -> String {
+    match &alert.scope {
+        Scope::Job => alert.name(),
+        Scope::Partition(name) => format!("{}@{name}", alert.name()),
+        Scope::MorePartitions => format!("{}@more", alert.name()),
     }
 }
 

@@ -57,6 +57,9 @@ pub struct AlertRules {
     /// `alert.success.within`.
     #[serde(skip_serializing_if = "is_default")]
     pub success_within: Option<Duration>,
+    /// `job.after`, in the order of the names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Vec<String>,
     /// `alert.remind.every`.
     #[serde(skip_serializing_if = "is_default")]
     pub remind_every: Option<Duration>,
@@ -117,6 +120,7 @@ impl AlertRules {
             grace: self.grace.or(beneath.grace),
             deadline: self.deadline.or(beneath.deadline),
             success_within: self.success_within.or(beneath.success_within),
+            after: if self.after.is_empty() { beneath.after } else { self.after },
             remind_every: self.remind_every.or(beneath.remind_every),
             usual_by_weekday: self.usual_by_weekday || beneath.usual_by_weekday,
             channels: self.channels.or(beneath.channels),
@@ -144,6 +148,7 @@ impl AlertRules {
                 "alert.expected.grace" => kept.grace = None,
                 "alert.deadline.cron" => kept.deadline = None,
                 "alert.success.within" => kept.success_within = None,
+                "job.after" => kept.after.clear(),
                 "alert.remind.every" => kept.remind_every = None,
                 "alert.usual.by" => kept.usual_by_weekday = false,
                 _ => kept.when.retain(|name, _| key.strip_prefix("alert.when.") != Some(name)),

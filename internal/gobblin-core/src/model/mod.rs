@@ -4,6 +4,7 @@
 
 mod alert_rules;
 mod attempts;
+mod chain;
 mod cursor;
 mod event;
 mod failures;
@@ -32,6 +33,7 @@ mod workers;
 
 pub use self::alert_rules::{AlertRules, CRON_SEPARATOR, Expectation, MAIL_CHANNEL};
 pub use self::attempts::{AttemptRecord, MAX_EARLIER_ATTEMPTS, StepAttempt};
+pub use self::chain::Chain;
 pub use self::cursor::{CURSOR_LIMIT, Cursor};
 pub use self::event::{CheckpointOwner, Event};
 pub use self::failures::{EXCERPT_LINES, Explanation, FailedTask, FailureGroup, FailureGroups, MAX_GROUPED, Variant};

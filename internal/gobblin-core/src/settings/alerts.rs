@@ -1,5 +1,7 @@
 //! Each job's rules for alerts.
 
+use std::collections::BTreeSet;
+
 use super::channel;
 use super::database::{self, DatabaseSettings};
 use super::features::Features;
@@ -9,6 +11,8 @@ use crate::model::{AlertRules, Expectation, MAIL_CHANNEL};
 
 const WHEN: &str = "alert.when.";
 const MAX_CONDITIONS: usize = 50;
+const AFTER: &str = "job.after";
+const MAX_UPSTREAM_JOBS: usize = 50;
 
 /// A rule that is in use: its key, and whether it needs earlier runs.
 pub(super) type RuleInUse = (String, bool);
@@ -32,6 +36,7 @@ impl AlertRules {
             grace: values.get("alert.expected.grace", duration),
             deadline: values.get("alert.deadline.cron", features.check_cron),
             success_within: values.get("alert.success.within", interval),
+            after: values.get(AFTER, job_names).unwrap_or_default(),
             remind_every: values.get("alert.remind.every", interval),
             usual_by_weekday: values.get("alert.usual.by", one_of(&[("run", false), ("weekday", true)])) == Some(true),
             channels: read_channels(values),
@@ -49,6 +54,7 @@ impl AlertRules {
             ("alert.expected.cron", matches!(rules.expected, Some(Expectation::Cron(_))), true),
             ("alert.deadline.cron", rules.deadline.is_some(), true),
             ("alert.success.within", rules.success_within.is_some(), true),
+            (AFTER, !rules.after.is_empty(), true),
             ("alert.remind.every", rules.remind_every.is_some(), true),
             ("alert.min.records", rules.min_records.is_some(), false),
             ("alert.max.duration", rules.max_duration.is_some(), false),
@@ -84,6 +90,7 @@ impl AlertRules {
 fn withdrawn(values: &Values) -> Vec<String> {
     const MAIL: &str = "email.alert.enabled";
     let mut keys = values.index.keys_under(values.section, "alert.");
+    keys.extend(values.index.keys_under(values.section, AFTER).into_iter().filter(|key| *key == AFTER));
     keys.retain(|key| values.entry(key).is_none() && !key.starts_with("alert.channel."));
     keys.extend(values.entry(MAIL).filter(|entry| flag(&entry.value) == Ok(false)).map(|_| MAIL));
     keys.into_iter().map(String::from).collect()
@@ -108,6 +115,14 @@ fn read_channels(values: &mut Values) -> Option<Vec<String>> {
         ));
     }
     Some(names)
+}
+
+fn job_names(text: &str) -> Result<Vec<String>, String> {
+    let names = BTreeSet::from_iter(values::items(text));
+    if names.len() > MAX_UPSTREAM_JOBS {
+        return Err(format!("a job may come after {MAX_UPSTREAM_JOBS} others; name fewer, or make them copies of one"));
+    }
+    Ok(names.into_iter().map(String::from).collect())
 }
 
 fn fraction(text: &str) -> Result<f64, String> {

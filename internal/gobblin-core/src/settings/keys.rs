@@ -111,6 +111,7 @@ pub const KEYS: &[Key] = &[
     job("alert.expected.grace", ""),
     job("alert.deadline.cron", ""),
     job("alert.success.within", ""),
+    job("job.after", ""),
     job("alert.when.<name>", ""),
     job("alert.usual.by", "run"),
     job("alert.remind.every", ""),

@@ -38,7 +38,7 @@ pub use self::sources::Sources;
 use self::values::Values;
 pub use self::values::{address as parse_address, duration as parse_duration, is_loopback, path as parse_path};
 use crate::cluster::handover::{self, RunContext};
-use crate::model::{JobId, JobSettings, Labels};
+use crate::model::{Chain, JobId, JobSettings, Labels};
 use crate::support::environment::Environment;
 use crate::support::secrets::{Secret, Secrets};
 use crate::support::text::fingerprint;
@@ -210,7 +210,26 @@ impl Settings {
         settings.patterns = settings.own_jobs.keys().filter(|name| pattern::is_pattern(name)).cloned().collect();
         pattern::sort(&mut settings.patterns);
         settings.spell_out_defaults();
+        settings.break_circles(&mut findings);
         (settings, findings)
+    }
+
+    /// Drops the links of each circle in `job.after`, so that history never has it.
+    fn break_circles(&mut self, findings: &mut Findings) {
+        let mut chain = Chain::default();
+        for (name, job) in &self.own_jobs {
+            chain.set(name, job.settings.alerts.as_ref().map_or(&[], |rules| &rules.after));
+        }
+        let warnings = chain.describe_circles(None);
+        if warnings.is_empty() {
+            return;
+        }
+        warnings.into_iter().for_each(|warning| findings.warn(warning));
+        for (name, job) in &mut self.own_jobs {
+            if let Some(rules) = &mut std::sync::Arc::make_mut(&mut job.settings).alerts {
+                rules.after.retain(|upstream| chain.circle(name, upstream).is_none());
+            }
+        }
     }
 
     /// Lists the defaults that depend on the platform or on other settings.

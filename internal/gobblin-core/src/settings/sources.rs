@@ -87,7 +87,7 @@ impl Sources {
     fn withdrawals(&self) -> impl Iterator<Item = Entry> {
         let is_rule = |name: &&str| {
             (name.starts_with("GOBBLIN_ALERT_") && !name.starts_with("GOBBLIN_ALERT_CHANNEL_"))
-                || *name == "GOBBLIN_JOB_PARTITIONS_CRON"
+                || matches!(*name, "GOBBLIN_JOB_PARTITIONS_CRON" | "GOBBLIN_JOB_AFTER")
         };
         let empty = self.environment.names().filter(is_rule).filter(|name| self.environment.get(name).is_none());
         empty.filter_map(|name| Some(Entry::new(&keys::of_variable(name)?, "", Origin::Variable(name.to_owned()))))
