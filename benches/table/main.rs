@@ -42,6 +42,7 @@ const SECTIONS: [(&str, Section); 14] = [
     ("memory", pipelines::memory),
     ("steps", steps::run),
     ("queries", queries::run),
+    ("partitions", queries::partitions),
     ("jobs", queries::many_jobs),
     ("schedules", queries::schedules_on_postgres),
 ];

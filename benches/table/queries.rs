@@ -11,6 +11,7 @@ use anyhow::{Context, ensure};
 use diesel::connection::SimpleConnection;
 use diesel::{Connection, SqliteConnection};
 use gobblin_core::model::JobId;
+use gobblin_core::model::JobId;
 use gobblin_core::support::text::fingerprint;
 
 use crate::Table;
@@ -26,6 +27,10 @@ const SHRINK: u64 = if cfg!(debug_assertions) { 100 } else { 1 };
 /// The columns that copies of a run take from it unchanged.
 const COPIED: &str =
     "lost, last_sequence, peak_memory, cpu_ms, host, pid, trace_id, error, counters, properties, detail";
+/// Gives each partition that has one run its row.
+const PARTITIONS_OF_RUNS: &str = "INSERT INTO gobblin_otel_partitions
+    SELECT job_key, partition_key, partition_name, id, state, lost, order_key, CASE state WHEN 'COMMITTED' THEN id END, NULL
+    FROM gobblin_otel_runs WHERE partition_key IS NOT NULL";
 /// A schedule by which no job of a history is overdue.
 const SCHEDULE: [(&str, &str); 2] =
     [("GOBBLIN_ALERT_EXPECTED_CRON", "30 2 * * *"), ("GOBBLIN_ALERT_EXPECTED_GRACE", "3d")];
@@ -214,6 +219,65 @@ fn copies(table: &mut Table) -> anyhow::Result<()> {
         ("Those that have one label", "/?label=tenant%3Dt3"),
     ] {
         row_with_limit(table, &history, work, path, 300.0)?;
+    }
+    Ok(())
+}
+
+/// One job with ten years of hourly runs and partitions, of which every 23rd has failed and every 100th is missing.
+fn hourly_partitions() -> anyhow::Result<History> {
+    let dir = tempfile::tempdir()?;
+    workload("run", 1, dir.path(), &[])?;
+    fill(dir.path(), &["hourly".into()], 87_600 / SHRINK, 3_600_000)?;
+    let hour = |format: &str| format!("strftime('{format}', start_ms / 1000, 'unixepoch')");
+    execute(
+        dir.path(),
+        &format!(
+            "UPDATE gobblin_otel_runs SET partition_name = {}, partition_key = {}, version = '1.' || (run_key / 500)
+             WHERE job_name = 'hourly' AND run_key % 100 > 0;
+             {PARTITIONS_OF_RUNS}",
+            hour("%Y-%m-%dT%H"),
+            hour("%Y%m%d%H")
+        ),
+    )?;
+    Ok(History { server: Server::start(dir.path(), &[])?, run_id: String::new(), dir })
+}
+
+/// 10,000 tenants of one job, each with 30 daily runs and partitions.
+fn tenants() -> anyhow::Result<History> {
+    let dir = tempfile::tempdir()?;
+    workload("run", 1, dir.path(), &[])?;
+    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| format!("t{number}")).collect();
+    execute(dir.path(), &fill_sql(&names, 30, 86_400_000))?;
+    let mut sql = String::new();
+    for name in &names {
+        let job = JobId::new("load", [("tenant", name.as_str())].into_iter().collect());
+        let (old_key, key) = (fingerprint(name) as i64, fingerprint(&job.identity()) as i64);
+        let copy = format!("job_key = {key}, labels = '{{\"tenant\":\"{name}\"}}' WHERE job_key = {old_key}");
+        sql += &format!("UPDATE gobblin_otel_jobs SET name = 'load', {copy};");
+        sql += &format!("UPDATE gobblin_otel_runs SET job_name = 'load', {copy};");
+    }
+    sql += "UPDATE gobblin_otel_runs SET partition_name = date(start_ms / 1000, 'unixepoch'),
+            partition_key = strftime('%Y%m%d', start_ms / 1000, 'unixepoch') WHERE job_name = 'load';";
+    execute(dir.path(), &(sql + PARTITIONS_OF_RUNS))?;
+    measure(command(&built("gobblin")?, dir.path(), &[]).arg("migrate"))?;
+    Ok(History { server: Server::start(dir.path(), &[])?, run_id: String::new(), dir })
+}
+
+pub fn partitions(table: &mut Table) -> anyhow::Result<()> {
+    let hourly = hourly_partitions()?;
+    for (work, query) in [
+        ("`partitions`", "partitions hourly"),
+        ("`partitions --json`", "partitions hourly --json"),
+        ("`partitions --missing`", "partitions hourly --missing"),
+        ("The job's page", "/job?name=hourly"),
+    ] {
+        row_with_limit(table, &hourly, &format!("{work}, ten years of hourly partitions"), query, 300.0)?;
+    }
+    let tenants = tenants()?;
+    for (work, query) in
+        [("`partitions`", "partitions load --label tenant=t7"), ("The job's page", "/job?name=load&label=tenant%3Dt7")]
+    {
+        row_with_limit(table, &tenants, &format!("{work}, among 10,000 labelled jobs"), query, 300.0)?;
     }
     Ok(())
 }

@@ -14,8 +14,8 @@ use gobblin_core::settings::SettingsError;
 use gobblin_core::support::text;
 
 use self::commands::{
-    Verdict, alerts, check, cursor, diff, doctor, exec, import, jobs, logs, migrate, prune, resolve, retire, runs,
-    serve, show, snooze, stats,
+    Verdict, alerts, check, cursor, diff, doctor, exec, import, jobs, logs, migrate, partitions, prune, resolve,
+    retire, runs, serve, show, snooze, stats,
 };
 use self::context::{Context, Usage};
 use self::present::display;
@@ -40,6 +40,8 @@ enum Command {
     Jobs(jobs::Options),
     /// Runs, newest first
     Runs(runs::Options),
+    /// A job's partitions, oldest first, and those that are missing
+    Partitions(partitions::Options),
     /// One run, or a job's latest: its errors, slowest tasks and properties
     Show(show::Options),
     /// The log of one run, or of a job's latest
@@ -81,6 +83,7 @@ fn run(Arguments { config, command }: Arguments) -> anyhow::Result<Verdict> {
     match command {
         Command::Jobs(options) => jobs::run(&context()?, &options),
         Command::Runs(options) => runs::run(&context()?, options),
+        Command::Partitions(options) => partitions::run(&context()?, &options),
         Command::Show(options) => show::run(&context()?, &options),
         Command::Logs(options) => logs::run(&context()?, options),
         Command::Diff(options) => diff::run(&context()?, &options),

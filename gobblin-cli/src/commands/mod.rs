@@ -11,6 +11,7 @@ pub mod import;
 pub mod jobs;
 pub mod logs;
 pub mod migrate;
+pub mod partitions;
 pub mod prune;
 pub mod resolve;
 pub mod retire;

@@ -23,6 +23,7 @@ const ERROR_LINES: usize = 10;
 const ERROR_BYTES: usize = 800;
 const CAUSES: usize = 10;
 const VARIANTS: usize = 5;
+const CHILDREN: u32 = 10;
 const SLOW_TASKS: u64 = 5;
 const RETRIED_TASKS: u64 = 5;
 /// The bar of the longest stage has this many characters.
@@ -91,6 +92,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     }
     table.write(&mut out)?;
     write_failures(&mut out, &failures)?;
+    write_children(&mut out, &mut store, &found)?;
     write_log(&mut out, &explanation)?;
     if let Some((running, stragglers)) = running {
         write_tasks(&mut out, "Tasks that are running", run, &running.tasks, running.total, Some(&stragglers))?;
@@ -110,6 +112,30 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     )?;
     out.flush()?;
     Ok(Verdict::Fine)
+}
+
+/// If there are too many to list, those that have failed take their place.
+fn write_children(out: &mut impl Write, store: &mut Store, run: &RunRef) -> anyhow::Result<()> {
+    let mut children = store.children(run, None, CHILDREN, 1)?;
+    if children.total > CHILDREN.into() && children.failed > 0 {
+        children = store.children(run, Some(State::Failed), CHILDREN, 1)?;
+    }
+    let mut table = Table::list();
+    for child in children.page.runs.iter().map(RunRef::record) {
+        table.row([
+            Cell::from(&child.id),
+            Cell::from(child.partition.as_deref().unwrap_or_default()),
+            Cell::styled(style_of(child.state), display::state_of(child)),
+            Cell::from(display::headline(child.error.as_deref())),
+        ]);
+    }
+    table.write_section(out, "Runs that it started")?;
+    if children.total > children.page.runs.len() as u64 {
+        let (total, failed, id) =
+            (text::grouped(children.total), text::grouped(children.failed), text::printable(&run.record().id));
+        writeln!(out, "  {FAINT}{total} in all, {failed} failed; `gobblin runs --parent {id}` lists them{FAINT:#}")?;
+    }
+    Ok(())
 }
 
 fn write_error(out: &mut impl Write, error: &str) -> io::Result<()> {

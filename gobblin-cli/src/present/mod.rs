@@ -15,6 +15,7 @@ pub mod findings;
 pub mod jobs;
 pub mod log;
 pub mod log_text;
+pub mod partitions;
 pub mod report_stream;
 pub mod run_stream;
 pub mod search;

@@ -59,6 +59,7 @@ pub fn router(context: Context, address: SocketAddr, ingest: Option<Arc<Ingest>>
         .route("/api/jobs", get(api::lists::jobs))
         .route("/api/alerts", get(api::lists::alerts))
         .route("/api/stats", get(api::lists::stats))
+        .route("/api/partitions", get(api::partitions::list))
         .route("/api/runs", get(api::lists::runs))
         .route("/api/runs/{id}", get(api::run::report))
         .route("/api/runs/{id}/logs", get(api::log::log))

@@ -122,11 +122,11 @@ impl PendingPartitions {
     /// Asks for the one with this name.
     pub fn request_one(db: &mut Db, job_key: i64, partition: &str) -> Result<Self> {
         let key = partition_key(partition);
-        Self::request(db, job_key, &[key..=key], 1)
+        Self::request(db, job_key, &[key..=key], None)
     }
 
-    /// Asks for those with these keys, and at most `limit` of each range.
-    pub fn request(db: &mut Db, job_key: i64, keys: &[RangeInclusive<i64>], limit: i64) -> Result<Self> {
+    /// Asks for those with these keys. A `limit` holds for each range, and prefers those in trouble and then the latest.
+    pub fn request(db: &mut Db, job_key: i64, keys: &[RangeInclusive<i64>], limit: Option<i64>) -> Result<Self> {
         let dialect = db.dialect();
         let sql = format!(
             "SELECT partition_key, id, deadline_state FROM gobblin_otel_runs {} WHERE deadline_ms < {} \
@@ -135,6 +135,10 @@ impl PendingPartitions {
             dialect.now()
         );
         let overdue = request!(db, diesel::sql_query(&sql) => OverdueRun)?;
+        let order = match limit {
+            Some(_) => "CASE WHEN state = 'COMMITTED' THEN 1 ELSE 0 END, order_key DESC",
+            None => "partition_key",
+        };
         let mut rows = Vec::new();
         for keys in keys {
             use partitions::dsl as row;
@@ -148,14 +152,14 @@ impl PendingPartitions {
                     row::lost,
                     row::committed_run_id,
                 ))
-                .order(row::partition_key)
-                .limit(limit);
-            rows.push(request!(db, wanted => Row)?);
+                .order(diesel::dsl::sql::<BigInt>(order))
+                .limit(limit.unwrap_or(i64::MAX));
+            rows.push(request!(db, wanted.clone() => Row)?);
         }
         Ok(Self { overdue, rows })
     }
 
-    /// They come in the order of the ranges, and of the keys within each.
+    /// They come in the order of the ranges. Without a limit, each range is in the order of its keys.
     pub fn receive(self, db: &mut Db) -> Result<Vec<Partition>> {
         let mut overdue = HashMap::<_, Vec<_>>::new();
         for run in db.rows(self.overdue)? {

@@ -68,6 +68,17 @@ impl Period {
         digits / (Granularity::Hour.year_factor() / self.granularity.year_factor())
     }
 
+    /// The first and the last period of a year.
+    pub(crate) fn bounds_of_year(year: i16, granularity: Granularity) -> Option<(Self, Self)> {
+        let (first, last) = match granularity {
+            Granularity::Month => (1, 12),
+            Granularity::Date => (101, 1231),
+            Granularity::Hour => (10_100, 123_123),
+        };
+        let base = i64::from(YEARS.contains(&year).then_some(year)?) * granularity.year_factor();
+        Some((Self::from_key(base + first)?, Self::from_key(base + last)?))
+    }
+
     pub fn date(self) -> Date {
         self.start.date()
     }

@@ -398,6 +398,23 @@ pub(crate) fn newest_of_jobs(
 }
 
 #[derive(QueryableByName)]
+pub(crate) struct RunVersion {
+    #[diesel(sql_type = Text)]
+    pub id: String,
+    #[diesel(sql_type = Text)]
+    pub version: String,
+}
+
+/// Asks for the versions of those runs of `parts` that have one.
+pub(crate) fn request_versions(db: &mut Db, parts: &[Part]) -> Result<Pending<RunVersion>> {
+    let select = |part: &Part| {
+        format!("SELECT * FROM ({}) AS part WHERE version IS NOT NULL", part.select(db.dialect(), "r.id, r.version"))
+    };
+    let sql = Vec::from_iter(parts.iter().map(select)).join(" UNION ALL ");
+    request!(db, diesel::sql_query(&sql) => RunVersion)
+}
+
+#[derive(QueryableByName)]
 pub(crate) struct Count {
     #[diesel(sql_type = BigInt)]
     pub runs: i64,

@@ -1,6 +1,7 @@
 //! Reads runs, jobs and tasks.
 
 pub(crate) mod alerts;
+pub(crate) mod calendar;
 pub(crate) mod failures;
 pub(crate) mod job_ids;
 pub(crate) mod job_names;

@@ -11,9 +11,9 @@ use super::listing::{self, Selection, Subset};
 use crate::db::error::HistoryError;
 use crate::db::rows::{SILENT, StoredRun, WholeRun, job_key, to_json};
 use crate::db::runs::{stored_run, whole_runs};
-use crate::db::schema::runs;
+use crate::db::schema::{run_marks, runs};
 use crate::db::store::Store;
-use crate::db::{Db, Dialect, Result, run, workers};
+use crate::db::{Db, Dialect, Result, request, run, workers};
 pub(crate) use crate::model::filter::RunFilter;
 
 /// Whole runs are read this many at a time, so that no one call outlasts its deadline.
@@ -71,6 +71,8 @@ impl RunPage {
 pub struct RunRef {
     pub(crate) key: i64,
     pub(crate) record: Arc<RunRecord>,
+    /// False if it is known to have started no other run, which saves asking for those.
+    pub(crate) may_have_children: bool,
 }
 
 impl RunRef {
@@ -90,14 +92,17 @@ pub(crate) fn as_of(db: &mut Db, now_ms: i64, mut run: StoredRun) -> Result<RunR
         workers::lose_overdue(db, run.key, &mut sum, now_ms, false)?;
         run.record.share(sum);
     }
-    Ok(RunRef { key: run.key, record: Arc::new(run.record) })
+    Ok(RunRef { key: run.key, record: Arc::new(run.record), may_have_children: true })
 }
 
 pub(crate) fn current_run(db: &mut Db, id: &str) -> Result<Option<RunRef>> {
     let now = db.request_now()?;
-    let stored = stored_run(db, id)?;
+    let child =
+        request!(db, run_marks::table.filter(run_marks::parent_id.eq(id)).select(run_marks::run_key).limit(1) => i64)?;
+    let Some(stored) = stored_run(db, id)? else { return Ok(None) };
     let now_ms = db.row(now)?;
-    stored.map(|run| as_of(db, now_ms, run)).transpose()
+    let may_have_children = !db.rows(child)?.is_empty();
+    Ok(Some(RunRef { may_have_children, ..as_of(db, now_ms, stored)? }))
 }
 
 /// The runs with these keys, in the same order. Any that has just been pruned is left out.

@@ -43,6 +43,7 @@ fn jobs_beneath_exec_name_its_run(database: &Database) {
     assert_eq!(each(&children, &["job name"]), ["nightly", "load", "extract"]);
     assert_eq!(sandbox.query(&["runs", "--parent", "it's none"]), json!([]));
     assert_has(sandbox.gobblin(&["show", "load"]).code(0).stdout, &ids[2]);
+    assert_has(sandbox.gobblin(&["show", &ids[2]]).code(0).stdout, &ids[1]);
     let in_sql = database.select(&["COUNT(*)"], &format!("FROM gobblin_otel_runs WHERE parent_id = '{}'", ids[2]));
     assert_eq!(in_sql, ["3"]);
 }

@@ -1,6 +1,8 @@
 //! What a run is of, besides its job: its partition, its version, and the run that started it.
 
+mod guide;
 mod links;
+mod listing;
 mod stored;
 mod versions;
 

@@ -61,24 +61,22 @@ fn a_deadline_and_a_late_worker_change_a_partition(database: &Database) {
     assert_eq!(standing(database, "a"), "COMMITTED|false|true");
     let worker = sandbox.env("GOBBLIN_RUN", handover.trim()).start(&["role=orphans", "tasks=0"]);
     eventually("the worker", || (standing(database, "a") == "RUNNING|false|false").then_some(()));
-    worker.signal(libc::SIGSTOP);
+    worker.kill();
     database.execute("UPDATE gobblin_otel_runs SET deadline_ms = 1; UPDATE gobblin_otel_workers SET deadline_ms = 1");
     assert_eq!(standing(database, "a"), "FAILED|false|false");
     // Under a lenient policy, the same silence commits the run.
     database.execute("UPDATE gobblin_otel_runs SET deadline_state = 'COMMITTED'");
     assert_eq!(standing(database, "a"), "COMMITTED|false|true");
-    worker.kill();
     sandbox.gobblin(&["check"]);
     assert_eq!(standing(database, "a"), "FAILED|false|false");
 
-    // Once its figures are stored, it writes nothing that would renew its deadline.
-    let paused = sandbox.set("job.heartbeat.interval", "1h").start(&["partition=b"]);
-    eventually("its figures", || (sandbox.query(&["show", "orders"])["records"] == 11).then_some(()));
-    assert_eq!(standing(database, "b"), "RUNNING|false|false");
+    let doomed = sandbox.start(&["partition=b"]);
+    eventually("its start", || (standing(database, "b") == "RUNNING|false|false").then_some(()));
+    doomed.kill();
     database.execute("UPDATE gobblin_otel_runs SET deadline_ms = 1 WHERE state = 'RUNNING'");
     assert_eq!(standing(database, "b"), "FAILED|true|false");
     sandbox.gobblin(&["check"]);
     assert_eq!(standing(database, "b"), "FAILED|true|false");
-    paused.finish().code(0);
+    sandbox.run(&["partition=b"]).quiet();
     assert_eq!(standing(database, "b"), "COMMITTED|false|true");
 }

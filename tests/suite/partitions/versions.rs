@@ -6,7 +6,9 @@ use serde_json::json;
 use crate::history::fields;
 use crate::support::assert_has;
 use crate::support::database::{Database, on_each_database};
+use crate::support::http::get;
 use crate::support::pipeline::Sandbox;
+use crate::web::serve;
 
 on_each_database!(two_environments_of_one_job_draw_a_warning);
 
@@ -45,6 +47,8 @@ fn two_environments_of_one_job_draw_a_warning(database: &Database) {
     assert_has(within("staging").run(&[]).code(0).stderr, warning);
     assert_has(sandbox.query(&["show", "orders"])["warnings"][0]["message"].as_str().unwrap(), "job.labels");
     assert_has(sandbox.gobblin(&["doctor"]).stderr, warning);
+    let (_server, url) = serve(sandbox);
+    assert_has(get(&format!("{url}/job?name=orders")).ok(), "tell them apart with job.labels");
     // A new name for the only environment is said once.
     within("staging").run(&[]).quiet();
     assert_eq!(database.select(&["COUNT(*)"], "FROM gobblin_otel_runs WHERE version = '2.0'"), ["5"]);

@@ -7,6 +7,7 @@ use super::{eventually, free_port, http, provided};
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
+pub const UP: &str = "\u{e013}";
 pub const RIGHT: &str = "\u{e014}";
 
 pub struct Browser {

@@ -2,6 +2,7 @@
 
 pub mod lists;
 pub mod log;
+pub mod partitions;
 pub mod run;
 
 use axum::body::Body;

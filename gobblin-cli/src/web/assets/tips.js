@@ -53,6 +53,18 @@ document.addEventListener("click", (event) => {
   describe(item, true);
 });
 
+/**
+ * In a group whose rows have `data-row` places, the nearest item that is a row above or below. Each has its place in `data-at`.
+ * @param {Element} group @param {HTMLElement[]} items @param {number} at @param {string} key @returns {number | undefined}
+ */
+function nextInColumn(group, items, at, key) {
+  const row = Number(group.getAttribute("data-row"));
+  const places = items.map((item) => Number(item.dataset.at));
+  if (row && key === "ArrowUp") return places.filter((place) => place <= places[at] - row).length - 1;
+  if (row && key === "ArrowDown") return places.filter((place) => place < places[at] + row).length;
+  return undefined;
+}
+
 document.addEventListener("keydown", (event) => {
   press.isTouch = false;
   if (event.key === "Escape") describe(null);
@@ -60,7 +72,8 @@ document.addEventListener("keydown", (event) => {
   if (!group || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
   const items = /** @type {HTMLElement[]} */ ([...group.querySelectorAll("a[href], [tabindex]")]);
   const at = items.indexOf(/** @type {HTMLElement} */ (event.target));
-  const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: items.length - 1 }[event.key];
+  const within = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: items.length - 1 }[event.key];
+  const next = within ?? nextInColumn(group, items, at, event.key);
   if (next === undefined) return;
   event.preventDefault();
   items[next]?.focus();

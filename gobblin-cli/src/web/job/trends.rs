@@ -1,5 +1,6 @@
 //! A job's charts over a chosen span of time, for its runs and for each stage.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use gobblin_core::model::{RunRecord, StageRecord};
@@ -7,7 +8,7 @@ use gobblin_core::support::text;
 use gobblin_history::{RunFilter, RunRef, RunSummary, Store};
 use maud::{Markup, html};
 
-use super::chart::{self, MAX_MARKS, Point};
+use super::chart::{self, MAX_MARKS, Point, VersionChange};
 use crate::present::filters;
 use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
@@ -50,6 +51,7 @@ pub fn render(
     store: &mut Store,
     parameters: &Parameters,
     mut runs: Vec<RunSummary>,
+    versions: &HashMap<String, String>,
     listed: &[RunRef],
 ) -> Result<Markup, Problem> {
     let until_ms = parameters.parsed("until", filters::time)?;
@@ -58,6 +60,7 @@ pub fn render(
     // A backfill's size would flatten the others, and a run without a known start has no place.
     runs.retain(|run| !run.is_backfill && run.order_ms != 0);
     runs.reverse();
+    let changes = version_changes(&runs, versions);
     let mut staged = Vec::new();
     if listed.iter().any(|run| !run.record().progress.stages.is_empty()) {
         let chosen: Vec<_> = runs.iter().rev().step_by(runs.len().div_ceil(MAX_STAGED_RUNS).max(1)).rev().collect();
@@ -74,7 +77,7 @@ pub fn render(
             is_lost: run.is_lost,
             value: value(run),
         });
-        chart::render(urls, title, &Vec::from_iter(points), show)
+        chart::render(urls, title, &Vec::from_iter(points), &changes, show)
     };
     let path = urls.to("/job");
     let others = parameters.without(&["since", "until", "page", "after"]);
@@ -98,6 +101,7 @@ pub fn render(
                     span { @if is_cut { "The latest " } (text::counted(runs.len() as u64, "run")) ", without backfills" }
                     @if runs.len() > MAX_MARKS { span { "A dot is the middle one of " (runs.len().div_ceil(MAX_MARKS)) " runs" } }
                     span { "The band holds the middle 80% of committed runs" } span { "✕ failed" } span { "? lost" } span { "▲ off the scale" }
+                    @if let Some(last) = changes.last() { span.text { "│ a change of version, last to " (text::printable(last.to)) } }
                 }
             }
         }
@@ -107,14 +111,26 @@ pub fn render(
                 nav.filters aria-label="Figure of the stages" { @for (label, is_records) in [("Duration", false), ("Records", true)] {
                     (widgets::choice(&format!("{path}{}#stage-trends", parameters.with("stages", label.to_lowercase())), by_records == is_records, label))
                 } }
-                (stage_charts(urls, &staged, by_records))
+                (stage_charts(urls, &staged, &changes, by_records))
             }
         }
     })
 }
 
+/// `runs` are oldest first. One that has no version changes nothing.
+fn version_changes<'a>(runs: &'a [RunSummary], versions: &'a HashMap<String, String>) -> Vec<VersionChange<'a>> {
+    let known = Vec::from_iter(runs.iter().filter_map(|run| Some((run, versions.get(&run.id)?.as_str()))));
+    let pairs = known.iter().zip(known.iter().skip(1)).filter(|((_, from), (_, to))| from != to);
+    pairs.map(|(&(_, from), &(run, to))| VersionChange { run_id: &run.id, time_ms: run.order_ms, from, to }).collect()
+}
+
 /// `runs` are oldest first, each with its time.
-fn stage_charts(urls: &Urls, runs: &[(i64, Arc<RunRecord>)], by_records: bool) -> Markup {
+fn stage_charts(
+    urls: &Urls,
+    runs: &[(i64, Arc<RunRecord>)],
+    changes: &[VersionChange<'_>],
+    by_records: bool,
+) -> Markup {
     // The run that got furthest gives the order, and then come the stages that it lacks.
     let furthest = runs.iter().max_by_key(|(_, run)| run.progress.stages.len());
     let mut names = Vec::new();
@@ -131,7 +147,7 @@ fn stage_charts(urls: &Urls, runs: &[(i64, Arc<RunRecord>)], by_records: bool) -
                 let (state, _) = stage.outcome(run.settings.commit_policy);
                 Some(Point { run_id: &run.id, time_ms: *time_ms, state, is_lost: run.lost && !state.is_success(), value: value(stage) })
             });
-            (chart::render(urls, &format!("Stage {}", text::printable(name)), &Vec::from_iter(points), if by_records { COUNT } else { DURATION }))
+            (chart::render(urls, &format!("Stage {}", text::printable(name)), &Vec::from_iter(points), changes, if by_records { COUNT } else { DURATION }))
         } }
         @if names.len() > MAX_STAGES { p.faint { "Only the first " (MAX_STAGES) " stages are charted." } }
     }

@@ -25,6 +25,7 @@ pub fn render(urls: &Urls, run: &RunRecord, current: &str) -> Markup {
         div.title #title { h1 { (run.job.printable()) } (badge(run.state, run.lost)) (widgets::backfill_mark(run.settings.backfill)) }
         p.faint #run-id {
             code { (run.id) } " · " a href=(urls.api(current)) { "JSON" }
+            @if let Some(id) = &run.parent_id { " · " a #parent href=(urls.run(id)) { "The run that started it" } }
             @if let Some(url) = run.tracking_url().filter(|url| text::is_web_address(url)) { " · " a href=(url) { "Tracking page" } }
         }
         nav.tabs #tabs aria-label="This run" { @for (url, label) in tabs { (widgets::choice(&url, url == current, label)) } }

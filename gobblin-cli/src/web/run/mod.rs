@@ -1,5 +1,6 @@
 //! One run, with the cause of its failure first.
 
+mod children;
 pub mod diff;
 mod failures;
 mod header;
@@ -55,6 +56,7 @@ fn render(urls: &Urls, store: &mut Store, id: &str, parameters: &Parameters) -> 
         (failures::log_excerpt(urls, store, &found, &failures)?)
         (stages::table(urls, &report))
         (figures(run))
+        (children::render(urls, store, &found, parameters)?)
         @if has_tasks || !report.stages().is_empty() { (timeline::render(urls, store, &found, timeline, stragglers)?) }
         @if has_tasks { (table.render(store, number)?) }
         @if !replaced_workers.is_empty() {

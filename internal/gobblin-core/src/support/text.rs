@@ -31,6 +31,11 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}{mark}{}", &text[..head], &text[tail.unwrap_or(text.len())..]).into()
 }
 
+/// Whether [`clip`] has cut `text`.
+pub fn is_clipped(text: &str) -> bool {
+    text.contains("…[cut from ")
+}
+
 /// FNV-1a. It names stored things, so unlike the standard hasher it must never change.
 pub fn fingerprint(text: &str) -> u64 {
     text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))

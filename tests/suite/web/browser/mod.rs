@@ -1,6 +1,8 @@
 //! The pages, in Chromium.
 
 mod answers;
+#[cfg(unix)]
+mod calendar;
 mod live;
 mod log;
 mod overview;

@@ -8,7 +8,7 @@ use crate::support::database::{Database, Kind};
 use crate::web::serve;
 
 /// Finds a page that is wider than the screen, and numbers and short words that are split over two lines.
-const LAYOUT_FAULTS: &str = r"
+pub const LAYOUT_FAULTS: &str = r"
     const faults = document.documentElement.scrollWidth > innerWidth ? ['the page is too wide'] : [];
     const texts = document.createTreeWalker(document.querySelector('main'), NodeFilter.SHOW_TEXT);
     while (texts.nextNode()) {
