@@ -4,8 +4,10 @@
 //! by side, and a request with no answer may arrive late or never. So each message is noted with the span of time in
 //! which it arrived. Such notes can be joined in any order, and say when the last word is in doubt.
 
+use std::collections::BTreeSet;
+
 use crate::channel::ChannelState;
-use crate::delivery::{Class, Delivery, Heard, Status, Subject};
+use crate::delivery::{Class, Delivery, Heard, MailReceipt, Status, Subject};
 
 /// By then a request that got no answer has arrived, or never will.
 pub(crate) const MAX_TRANSIT_MS: i64 = 60_000;
@@ -106,6 +108,23 @@ impl ChannelState {
             (true, false) => LastWord::Recovery,
             (false, _) => LastWord::InDoubt,
         }
+    }
+
+    /// The recipients of a mail for whom an alert still waits, if all others have had both that and its recovery.
+    pub fn recipients_without_recovery(&self, subject: &Subject, name: &str, rows: &[Delivery]) -> Option<MailReceipt> {
+        let is_partly_sent = |row: &&Delivery| {
+            let is_alert = row.channel == name && row.class == Class::Alert && row.status == Status::Waiting;
+            is_alert && row.attempts.mail.is_some() && row.has_reached_someone() && self.is_about(row, subject)
+        };
+        let receipts = rows.iter().filter(is_partly_sent).filter_map(|row| row.attempts.mail.as_ref());
+        let deferred: BTreeSet<_> = receipts.flat_map(|receipt| receipt.deferred.clone()).collect();
+        if deferred.is_empty() {
+            return None;
+        }
+        let others = Vec::from_iter(rows.iter().filter(|row| !is_partly_sent(row)).cloned());
+        let receipt =
+            MailReceipt { has_reached_someone: true, deferred: Vec::from_iter(deferred), ..MailReceipt::default() };
+        (self.last_word(subject, name, &others) == LastWord::Recovery).then_some(receipt)
     }
 
     /// Until when a message that says the opposite of `sent` may yet arrive after it.

@@ -1,6 +1,6 @@
 //! Queues the messages that bring each channel up to date with a job's alerts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::rows::{JobAlerts, Storage};
 use crate::alert::{Alert, Kind, Reason, Scope};
 use crate::baseline::Figures;
 use crate::channel::{ChannelState, Told};
-use crate::delivery::{Attempts, Class, Delivery, MailReceipt, Owed, Status, Subject};
+use crate::delivery::{Attempts, Class, Delivery, Owed, Status, Subject};
 use crate::heard::LastWord;
 use crate::notice::{Envelope, Notice, PagerKey, Topic, shortened, shortened_task};
 
@@ -133,7 +133,13 @@ impl JobAlerts {
     }
 
     /// Adds a message behind the others. If too many wait, the oldest that nothing depends on is dropped.
-    pub(super) fn enqueue(&mut self, name: &str, channel: &mut ChannelState, mut notice: Notice, attempts: Attempts) {
+    pub(super) fn enqueue(
+        &mut self,
+        name: &str,
+        channel: &mut ChannelState,
+        mut notice: Notice,
+        mut attempts: Attempts,
+    ) {
         let limit = if self.storage == Storage::History { MAX_WAITING } else { MAX_WAITING_IN_FILE };
         let is_unsent = |delivery: &Delivery| delivery.channel == name && delivery.status != Status::Sent;
         if self.deliveries.iter().filter(|delivery| is_unsent(delivery)).count() >= limit {
@@ -150,6 +156,9 @@ impl JobAlerts {
             // The repeat of an earlier message would come after this one.
             let is_repeat = |row: &Delivery| row.attempts.repeat_at_ms.is_some() && row.attempts.claimed_ms.is_none();
             self.deliveries.retain(|row| !(row.channel == name && is_repeat(row) && channel.is_about(row, subject)));
+            if matches!(notice.topic, Topic::Recovery(_)) && attempts.mail.is_none() {
+                attempts.mail = channel.recipients_without_recovery(subject, name, &self.deliveries);
+            }
         }
         notice.dropped = channel.dropped;
         self.state.last_number += 1;
@@ -420,7 +429,8 @@ impl Plan<'_> {
         let is_sure = alerts.iter().all(|alert| alert.scope.is_job())
             || !self.subscriber.kind.is_read_by_people()
             || self.channel.known.contains(&id);
-        if !self.subscriber.recoveries || (is_sure && self.has_recovery(&subject, &self.job.deliveries)) {
+        let last_word = self.channel.last_word(&subject, &self.subscriber.name, &self.job.deliveries);
+        if !self.subscriber.recoveries || (is_sure && self.subscriber.alerts && last_word == LastWord::Recovery) {
             return;
         }
         let evidence = alerts[0].resolution.as_ref().and_then(|resolution| resolution.run_id.clone());
@@ -430,36 +440,9 @@ impl Plan<'_> {
         } else {
             evidence
         };
-        let mail = self.recipients_without_recovery(&subject);
         self.channel.remember(id);
         self.queue(id, Topic::Recovery(alerts), key, run_id);
-        if let Some(row) = self.job.deliveries.last_mut() {
-            row.attempts.mail = mail;
-        }
         self.has_news = true;
-    }
-
-    fn has_recovery(&self, subject: &Subject, rows: &[Delivery]) -> bool {
-        self.subscriber.alerts && self.channel.last_word(subject, &self.subscriber.name, rows) == LastWord::Recovery
-    }
-
-    /// Those for whom an alert still waits, if all others have had both that and its recovery.
-    fn recipients_without_recovery(&self, subject: &Subject) -> Option<MailReceipt> {
-        let is_partly_sent = |row: &&Delivery| {
-            let is_alert = row.class == Class::Alert && row.status == Status::Waiting;
-            is_alert && row.attempts.mail.is_some() && row.has_reached_someone() && self.channel.is_about(row, subject)
-        };
-        let mut deferred = BTreeSet::new();
-        for receipt in self.job.deliveries.iter().filter(is_partly_sent).filter_map(|row| row.attempts.mail.as_ref()) {
-            deferred.extend(receipt.deferred.iter().cloned());
-        }
-        if deferred.is_empty() {
-            return None;
-        }
-        let others = Vec::from_iter(self.job.deliveries.iter().filter(|row| !is_partly_sent(row)).cloned());
-        let receipt =
-            MailReceipt { has_reached_someone: true, deferred: Vec::from_iter(deferred), ..MailReceipt::default() };
-        self.has_recovery(subject, &others).then_some(receipt)
     }
 
     fn remind(&mut self, may_tell: bool) {
