@@ -1,5 +1,6 @@
 //! Drives real processes on several hosts through random faults, and then compares history, `alerts`, mail, a chat, a
-//! pager and a sink with what they really did. `FAULTS` is for each database, so this is 10,000 in all, with another seed:
+//! pager and a sink with what they really did. The hosts use the database themselves, or report to a `gobblin serve`.
+//! `FAULTS` is for each test, so this is 14,000 in all, with another seed:
 //!
 //! ```text
 //! FAULTS=2000 SEED=7 NEXTEST_PROFILE=soak scripts/test faults::
@@ -14,10 +15,12 @@ use serde_json::Value;
 
 use crate::alerts::upgrade;
 use crate::history::{each, fields};
-use crate::support::database::{Database, Kind, on_each_database};
+use crate::support::database::{Database, Kind, on_each_database, on_file_and_server};
 use crate::support::mail::MailServer;
 use crate::support::pipeline::{Running, Sandbox};
+use crate::support::proxy::Proxy;
 use crate::support::receiver::Receiver;
+use crate::support::server::{INGEST_TOKEN, Server};
 use crate::support::{eventually, files_under};
 
 mod mail {
@@ -26,13 +29,52 @@ mod mail {
     on_each_database!(with_mail: outcomes_are_true_whatever_happens);
 
     fn outcomes_are_true_whatever_happens(database: &Database) {
-        run_trials(|| Database::new(database.kind), database.kind as u64);
+        run_trials(|| Database::new(database.kind), database.kind as u64, Way::Direct);
     }
 
     #[test]
     #[ignore = "needs PgBouncer and mailpit"]
     fn outcomes_are_true_whatever_happens_behind_pgbouncer() {
-        run_trials(Database::pooled, 7);
+        run_trials(Database::pooled, 7, Way::Direct);
+    }
+}
+
+mod http {
+    use super::*;
+
+    on_file_and_server!(ignore = "needs mailpit": reported_outcomes_are_true_whatever_happens);
+
+    fn reported_outcomes_are_true_whatever_happens(database: &Database) {
+        run_trials(|| Database::new(database.kind), 8 + database.kind as u64, Way::Http);
+    }
+}
+
+/// How the hosts reach history.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Direct,
+    Http,
+}
+
+/// A `gobblin serve` with the same channels as the hosts, and the network between it and them.
+struct Service {
+    server: Server,
+    link: Proxy,
+    is_down: bool,
+}
+
+impl Service {
+    fn kill(&mut self) {
+        self.server.kill();
+        self.is_down = true;
+    }
+
+    fn mend(&mut self) {
+        self.link.mend();
+        self.link.set_delay(Duration::ZERO);
+        if std::mem::take(&mut self.is_down) {
+            self.server.restart();
+        }
     }
 }
 
@@ -80,6 +122,9 @@ struct Trial<'a> {
     chat: Receiver,
     pager: Receiver,
     hosts: [Sandbox; 3],
+    /// For the commands that need the database itself.
+    admin: Sandbox,
+    service: Option<Service>,
     is_upgrade: bool,
     truths: Vec<Truth>,
     live: Vec<Live>,
@@ -169,7 +214,7 @@ impl Trial<'_> {
         self.checks.retain_mut(|check| !check.has_ended());
         self.recoveries.retain_mut(|run| !run.has_ended());
         let chosen = self.random.choice(0..self.live.len());
-        match (self.random.u8(..30), chosen) {
+        match (self.random.u8(..if self.service.is_some() { 33 } else { 30 }), chosen) {
             (0..=4, _) if self.live.len() < MAX_AT_ONCE => self.start(),
             (0..=7, Some(at)) => {
                 self.live[at].process.release();
@@ -235,13 +280,26 @@ impl Trial<'_> {
             (29, _) if self.recoveries.len() < 3 => {
                 let number = self.random.choice(0..self.truths.len())?;
                 self.truths[number].was_snoozed = true;
-                self.recoveries.push(self.hosts[0].spawn_gobblin(&["snooze", &format!("r{number}"), "1d"]));
+                self.recoveries.push(self.admin.spawn_gobblin(&["snooze", &format!("r{number}"), "1d"]));
                 Some("snoozes")
             }
             (24..=26, _) => {
                 let number = self.random.choice(0..self.truths.len())?;
                 self.recover(number);
                 None
+            }
+            (30..=31, _) => {
+                self.service.as_mut().filter(|service| !service.is_down)?.kill();
+                Some("killed servers")
+            }
+            (32, _) => {
+                let link = &self.service.as_ref()?.link;
+                if self.random.bool() {
+                    link.cut()
+                } else {
+                    link.set_delay(Duration::from_millis(self.random.u64(5..=900)))
+                }
+                Some("faults on the way to the server")
             }
             _ => None,
         }
@@ -261,7 +319,7 @@ impl Trial<'_> {
         }
     }
 
-    fn mend(&self) {
+    fn mend(&mut self) {
         for proxy in self.database.proxy.iter().chain([&self.server.proxy, &self.chat.proxy, &self.pager.proxy]) {
             proxy.mend();
             proxy.set_delay(Duration::ZERO);
@@ -269,6 +327,16 @@ impl Trial<'_> {
         self.server.answer_with(None);
         self.chat.answer_with(None);
         self.pager.answer_with(None);
+        self.service.iter_mut().for_each(Service::mend);
+    }
+
+    /// Waits until the server has done the whole work of a check since now.
+    fn wait_for_the_servers_check(&self) {
+        for _ in 0..2 {
+            let last_check = || self.database.select(&["last_ms"], "FROM gobblin_otel_checks");
+            let before = last_check();
+            eventually("the server's check", || (last_check() != before).then_some(()));
+        }
     }
 
     fn finish_processes(&mut self) {
@@ -299,13 +367,17 @@ impl Trial<'_> {
                 self.finish_processes();
             }
             if self.truths[number].was_snoozed {
-                self.hosts[0].gobblin(&["snooze", &format!("r{number}"), "--clear"]);
+                self.admin.gobblin(&["snooze", &format!("r{number}"), "--clear"]);
             }
         }
         if self.is_upgrade {
             upgrade::recover(&self.hosts[0]);
         }
-        eventually("the delayed requests", || (self.pager.proxy.is_idle() && self.chat.proxy.is_idle()).then_some(()));
+        // A server would keep its connections open.
+        self.service.iter_mut().for_each(Service::kill);
+        let proxies = [&self.pager.proxy, &self.chat.proxy, &self.server.proxy];
+        eventually("the delayed requests", || proxies.iter().all(|proxy| proxy.is_idle()).then_some(()));
+        self.mend();
         let had_deletion = self.truths.iter().any(|truth| truth.predates_deletion);
         let mut reports = Vec::new();
         for host in &self.hosts {
@@ -324,6 +396,9 @@ impl Trial<'_> {
                 [self.strict(0), self.hosts[1].clone(), self.hosts[2].clone()].map(|host| host.gobblin(&["check"]));
             for check in &checks {
                 assert!(!check.stdout.contains("set aside") && (check.stderr.is_empty() || had_deletion), "{check:?}");
+            }
+            if self.service.is_some() {
+                self.wait_for_the_servers_check();
             }
             let waiting = self.database.select(&["channel"], "FROM gobblin_otel_deliveries WHERE status <> 'sent'");
             let running = self.database.select(&["id"], "FROM gobblin_otel_runs WHERE state = 'RUNNING'");
@@ -353,7 +428,7 @@ impl Trial<'_> {
 
     /// Returns how many messages came again to the chat, by mail and to the pager, which "at least once" allows.
     fn compare(&self, reports: &[Value]) -> [usize; 3] {
-        let runs = self.hosts[0].query(&["runs", "--limit", "1000000"]);
+        let runs = self.admin.query(&["runs", "--limit", "1000000"]);
         let of_job = |runs: &[Value], number| -> Vec<Value> {
             let is_first =
                 |run: &&Value| run["job name"] == format!("r{number}") && run["properties"]["source"] != "recovery";
@@ -362,7 +437,7 @@ impl Trial<'_> {
         let counted = "FROM gobblin_otel_tasks t JOIN gobblin_otel_runs r ON r.run_key = t.run_key GROUP BY r.id";
         let rows: BTreeSet<_> =
             self.database.select(&["r.id", "COUNT(*)", "SUM(t.records)"], counted).into_iter().collect();
-        let listed = each(&self.hosts[1].query(&["alerts"])["open"], &["job name", "name"]);
+        let listed = each(&self.admin.query(&["alerts"])["open"], &["job name", "name"]);
         let titles = self.titles_for_people();
         let events: Vec<_> =
             self.pager.take().iter().map(|event| fields(&event.json(), &["event_action", "dedup_key"])).collect();
@@ -485,8 +560,8 @@ fn given(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
-/// Every second trial starts from what release 0.1 has stored, and in the others the database is deleted.
-fn run_trials(new_database: impl Fn() -> Database, stream: u64) {
+/// In every second trial the database is deleted. The others start from what release 0.1 has stored, which had no HTTP.
+fn run_trials(new_database: impl Fn() -> Database, stream: u64, way: Way) {
     let server = MailServer::start();
     let total = given("FAULTS", 40);
     let trials = total.div_ceil(FAULTS_PER_TRIAL).max(2);
@@ -516,8 +591,21 @@ fn run_trials(new_database: impl Fn() -> Database, stream: u64) {
             .map(|job| format!("jobs.r{job}.alert.min.records = 9999\n"));
         std::fs::write(sandbox.path("strict.toml"), strict.collect::<String>() + upgrade::CHECK_SECTION).unwrap();
         let deletes = number % 2 == 1;
-        if !deletes {
+        let is_upgrade = !deletes && way == Way::Direct;
+        if is_upgrade {
             upgrade::restore(&database);
+        }
+        let admin = sandbox.set("work.dir", sandbox.path(if way == Way::Direct { HOSTS[0] } else { "server" }));
+        let service = (way == Way::Http).then(|| {
+            let server = Server::start(&admin.env("GOBBLIN_CONFIG", admin.path("strict.toml")));
+            Service { link: Proxy::to(server.port), server, is_down: false }
+        });
+        if let Some(service) = &service {
+            sandbox = sandbox
+                .set("job.history.store.url", format!("http://127.0.0.1:{}", service.link.port))
+                .set("job.history.store.token", INGEST_TOKEN)
+                .set("job.history.store.user", "")
+                .set("job.history.store.password", "");
         }
         let mut trial = Trial {
             random: Rng::with_seed((given("SEED", 1) << 32) + (stream << 24) + number),
@@ -526,7 +614,9 @@ fn run_trials(new_database: impl Fn() -> Database, stream: u64) {
             chat,
             pager,
             hosts: HOSTS.map(|host| sandbox.set("work.dir", sandbox.path(host))),
-            is_upgrade: !deletes,
+            admin,
+            service,
+            is_upgrade,
             truths: Vec::new(),
             live: Vec::new(),
             checks: Vec::new(),
@@ -554,5 +644,5 @@ fn run_trials(new_database: impl Fn() -> Database, stream: u64) {
         }
         runs += trial.truths.len();
     }
-    println!("{kind:?}: {runs} runs, {repeats:?} repeats to the chat, by mail and to the pager, {faults:?}");
+    println!("{kind:?}, {way:?}: {runs} runs, {repeats:?} repeats to the chat, by mail and to the pager, {faults:?}");
 }

@@ -1,5 +1,5 @@
 //! Pipelines and checks on two hosts send one job's messages through random faults. Afterwards the channel's last word,
-//! the stored alerts and the truth must agree.
+//! the stored alerts and the truth must agree. In some stories they report to a server, on a third host.
 //!
 //! Destinations, dispatchers and the files in `work.dir` are the real ones. History, journals, the channel and the clock
 //! are made up. Each process has a thread, but only one runs at a time: it stops before and after each request, and the
@@ -35,6 +35,8 @@ use crate::message::Message;
 
 const JOB: &str = "orders";
 const HOSTS: usize = 2;
+/// The host whose checks stand for a server.
+const SERVER: usize = HOSTS;
 const MIN_RECORDS: u64 = 10;
 /// Every claim has run out after this long.
 const LONG_WAIT_MS: i64 = 6 * 60_000;
@@ -69,6 +71,7 @@ struct World {
     fault_rate: u8,
     faults: usize,
     now_ms: i64,
+    has_server: bool,
     subscriber: Subscriber,
     alerts: JobAlerts,
     notices: BTreeMap<i64, Arc<Notice>>,
@@ -178,6 +181,10 @@ impl Process {
             resume_unwind(Box::new(Killed));
         }
         world
+    }
+
+    fn is_reporter(&self) -> bool {
+        self.world().has_server && self.host != SERVER
     }
 
     fn note(&self, what: &str) {
@@ -358,7 +365,7 @@ impl Process {
             let channels = world.settings().channels.unwrap_or_default();
             world.change(|job| job.review(&channels, None));
         };
-        if self.ask("review", review).is_ok() {
+        if self.is_reporter() || self.ask("review", review).is_ok() {
             self.dispatcher(&setup).review(false, false);
         }
     }
@@ -430,6 +437,9 @@ impl AlertStore for Process {
     }
 
     fn deliveries(&mut self, _: &str) -> StoreResult<(Vec<Delivery>, i64)> {
+        if self.is_reporter() {
+            return Ok((Vec::new(), self.now_ms()));
+        }
         self.ask("read", |world| {
             let with_notice =
                 |row: &Delivery| Delivery { notice: world.notices.get(&row.number).cloned(), ..row.clone() };
@@ -450,6 +460,18 @@ impl History for Process {
             self.ask("read", |world| world.stored.get(&run.id).is_some_and(|run| run.state != State::Running));
         self.end_the_wait_for_news();
         is_stored
+    }
+
+    fn take_in(&mut self, rows: &JobAlerts, channel: &str, subscriber: Option<&Subscriber>) -> StoreResult<bool> {
+        let (is_reporter, own) = (self.is_reporter(), self.world().subscriber.clone());
+        let merge = |job: &mut JobAlerts| {
+            if is_reporter {
+                return job.merge_reported_marks(&rows.marks_of(channel), channel, &own);
+            }
+            job.merge(rows, channel);
+            subscriber.iter().for_each(|subscriber| job.introduce(subscriber));
+        };
+        self.ask("merge", |world| world.change(merge)).map(|_| true)
     }
 
     fn listing(&mut self, _: &str, _: usize) -> StoreResult<Option<Listing>> {
@@ -492,6 +514,7 @@ impl Story {
             random,
             faults: 0,
             now_ms,
+            has_server: seed % 12 >= 8,
             subscriber,
             alerts: JobAlerts::new(JOB.into(), Storage::History, now_ms),
             notices: BTreeMap::new(),
@@ -579,6 +602,10 @@ impl Story {
         };
         let state =
             ProcessState { is_cut_off: self.below(2) == 0, has_full_disk: self.below(6) == 0, ..Default::default() };
+        let is_server = self.world().has_server && self.below(3) == 0;
+        if is_server {
+            return self.start(SERVER, ProcessState::default(), None);
+        }
         self.start(self.below(HOSTS), state, outcome);
     }
 
@@ -624,7 +651,8 @@ impl Story {
         self.world().fault_rate = 0;
         for _ in 0..6 {
             let before = self.world().alerts.state.clone();
-            for host in 0..HOSTS {
+            let hosts = HOSTS + usize::from(self.world().has_server);
+            for host in 0..hosts {
                 self.start(host, ProcessState::default(), None);
             }
             self.finish_processes();
@@ -701,6 +729,9 @@ impl Story {
 
         self.start(self.below(HOSTS), ProcessState::default(), Some((State::Committed, MIN_RECORDS)));
         self.finish_processes();
+        if self.world().has_server {
+            self.settle();
+        }
         let world = self.world();
         let is_well = world.open_alerts().is_empty();
         // A run may be lost, go on and end badly, and each of these has its recovery.
