@@ -107,6 +107,8 @@ struct Truth {
     outlived_deletion: bool,
     /// Whether a second run of its job has committed after it.
     has_recovered: bool,
+    /// What it said, unless it was killed. A failure of the test shows it.
+    stderr: String,
 }
 
 struct Live {
@@ -210,7 +212,9 @@ impl Trial<'_> {
 
     /// Does one random thing, and names it if it is a fault.
     fn step(&mut self) -> Option<&'static str> {
-        self.live.retain_mut(|live| !live.process.has_ended());
+        for Live { number, process, .. } in self.live.extract_if(.., |live| live.process.has_ended()) {
+            self.truths[number].stderr = process.finish().stderr;
+        }
         self.checks.retain_mut(|check| !check.has_ended());
         self.recoveries.retain_mut(|run| !run.has_ended());
         let chosen = self.random.choice(0..self.live.len());
@@ -358,6 +362,7 @@ impl Trial<'_> {
             let finished = process.finish();
             assert!(finished.status.success() || self.truths[number].was_cancelled, "{finished:?}");
             self.truths[number].was_let_go = true;
+            self.truths[number].stderr = finished.stderr;
         }
         self.finish_processes();
         self.hosts = self.hosts.clone().map(|host| host.set("shutdown.timeout", "10s"));
