@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -389,12 +389,13 @@ impl Trial<'_> {
             reports.extend(host.run(&["job=last"]).code(0).reports());
         }
         if self.is_upgrade {
-            // The release's deferred mail is over five days old, so one more deferral rightly sets it aside.
+            // The messages that the release has left are over five days old, so one more error rightly sets them aside.
             let check = self.strict(0).gobblin(&["check"]);
             let mut set_aside = check.stdout.lines().filter(|line| line.contains("set aside"));
-            assert!(set_aside.all(|line| line.contains("unsent failed")), "{check:?}");
+            assert!(set_aside.all(|line| line.contains("refused \"unsent ")), "{check:?}");
             self.strict(0).gobblin(&["check", "--resend"]);
         }
+        let began = Instant::now();
         eventually("a quiet check on each host", || {
             self.database.pass_the_wait_for_unanswered_requests();
             let checks =
@@ -407,8 +408,13 @@ impl Trial<'_> {
             }
             let waiting = self.database.select(&["channel"], "FROM gobblin_otel_deliveries WHERE status <> 'sent'");
             let running = self.database.select(&["id"], "FROM gobblin_otel_runs WHERE state = 'RUNNING'");
-            (checks.iter().all(|check| check.status.success()) && waiting.is_empty() && running.is_empty())
-                .then_some(())
+            let findings =
+                Vec::from_iter(checks.iter().filter(|check| !check.status.success()).map(|check| &check.stdout));
+            let is_quiet = findings.is_empty() && waiting.is_empty() && running.is_empty();
+            if !is_quiet && began.elapsed() > Duration::from_secs(30) {
+                println!("not yet quiet: {findings:?}, with messages for {waiting:?} and the runs {running:?}");
+            }
+            is_quiet.then_some(())
         });
         for host in &self.hosts {
             reports.extend(host.run(&["job=last"]).code(0).reports());
