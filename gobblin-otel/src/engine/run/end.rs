@@ -58,7 +58,17 @@ impl Run {
         }
         table.stages.end_inherited(&ending);
         let duration = work.started.elapsed();
-        let stopped = StoppedRun { run: self.clone(), table, notes, ending, own_counts, duration, usage, workers };
+        let stopped = StoppedRun {
+            run: self.clone(),
+            table,
+            notes,
+            ending,
+            own_counts,
+            duration,
+            usage,
+            workers,
+            has_failed_by_exit: false,
+        };
         let ended = self.hold_if_unconfirmed(stopped).map(StoppedRun::publish);
         drop(publisher);
 
@@ -137,7 +147,8 @@ impl Run {
 
     /// Works out the totals and the outcome, once every task has ended.
     fn conclude(&self, stopped: StoppedRun) -> EndedRun {
-        let StoppedRun { mut table, notes, ending, own_counts, duration, usage, workers, .. } = stopped;
+        let StoppedRun { mut table, notes, ending, own_counts, duration, usage, workers, has_failed_by_exit, .. } =
+            stopped;
         let mut progress = Progress { sequence: table.next_sequence(), ..table.progress(&self.info) };
         self.complete(&mut progress, &own_counts, &notes, usage);
         progress.duration_ms = duration.as_millis() as u64;
@@ -148,7 +159,7 @@ impl Run {
         }
         let mut record = self.record(progress, &notes);
         // A failure that was seen needs no confirming.
-        if state == State::Committed || matches!(&ending, Ending::Failed(error) if error.ends_with(FAILED_BY_EXIT)) {
+        if state == State::Committed || has_failed_by_exit {
             record.evidence = notes.evidence;
         }
         // No worker can make good a stage's own failure under this policy.
@@ -231,6 +242,7 @@ impl StoppedRun {
     pub fn fail_by_exit(mut self, failure: &str) {
         let failure = self.run.services.diagnostics.secrets().clean(failure, text::ERROR_LIMIT - FAILED_BY_EXIT.len());
         self.ending = Ending::Failed(format!("{failure}{FAILED_BY_EXIT}"));
+        self.has_failed_by_exit = true;
         self.conclude();
     }
 }

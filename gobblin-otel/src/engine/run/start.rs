@@ -66,6 +66,8 @@ pub(in crate::engine) struct StoppedRun {
     pub(super) duration: Duration,
     pub(super) usage: Usage,
     pub(super) workers: Option<(Workers, Vec<Arc<TaskRecord>>)>,
+    /// Whether only the process's exit shows that it has failed.
+    pub(super) has_failed_by_exit: bool,
 }
 
 pub(super) struct Publisher {
