@@ -30,7 +30,7 @@ mod remote;
 pub use self::api::{History, RunQuery, history};
 pub use self::connection::{Connection, LocalAlerts, check_url, inspect_database};
 pub use self::destination::route_through;
-pub use self::model::error::HistoryError;
+pub use self::model::error::{HistoryError, HistoryErrorKind};
 pub use self::model::filter::RunFilter;
 pub use self::model::points::ResumePoints;
 #[cfg(feature = "http")]

@@ -85,11 +85,11 @@ pub use gobblin_core::settings::SettingsError;
 #[cfg(any(feature = "history", feature = "history-http"))]
 pub use gobblin_history::History;
 #[cfg(any(feature = "history", feature = "history-http"))]
-pub use gobblin_history::HistoryError;
-#[cfg(any(feature = "history", feature = "history-http"))]
 pub use gobblin_history::ResumePoints;
 #[cfg(any(feature = "history", feature = "history-http"))]
 pub use gobblin_history::RunQuery;
+#[cfg(any(feature = "history", feature = "history-http"))]
+pub use gobblin_history::{HistoryError, HistoryErrorKind};
 pub use gobblin_journal::delivery::{Sink, SinkError};
 /// Makes each call of a function a run of a job.
 ///

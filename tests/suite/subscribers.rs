@@ -95,10 +95,9 @@ fn a_retry_gets_the_same_report_and_a_refusal_is_the_shutdowns_error() {
     let (builder, reports) = builder(&dir);
     let (layer, monitor) = builder.sink("flaky", flaky).build().unwrap();
     with_default(registry().with(layer), || ["a", "b"].map(|name| job(name).run(|_| anyhow::Ok(())).unwrap()));
-    assert_eq!(
-        monitor.shutdown().unwrap_err().to_string(),
-        "monitoring did not deliver everything:\n  - 1 update had to be set aside"
-    );
+    let error = monitor.shutdown().unwrap_err();
+    assert_eq!((Vec::from_iter(error.losses()), error.messages().count()), (vec![("rejected", 1)], 1));
+    assert_eq!(error.to_string(), "monitoring did not deliver everything:\n  - 1 update had to be set aside");
     assert_eq!((calls.try_iter().collect::<Vec<_>>().concat(), reports.try_iter().count()), ("aab".into(), 2));
 }
 

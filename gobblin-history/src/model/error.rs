@@ -269,7 +269,51 @@ pub struct HistoryError {
     pub(crate) cause: Error,
 }
 
+/// What a [`HistoryError`] calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HistoryErrorKind {
+    /// There is no connection or no answer, or the login has failed. A later try may work.
+    Unavailable,
+    /// The database or the server has answered, and refuses until a right, a token or the URL is changed.
+    Refused,
+    /// The tables are of another release, and they or this program must be upgraded.
+    Incompatible,
+    /// Something that is stored cannot be read.
+    Damaged,
+    /// Tasks of this name have resume points in several stages, so the stage must be given.
+    AmbiguousTask,
+    /// The last cursor was over the limit, and has not been kept.
+    CursorTooLong,
+    /// The history is a `gobblin serve`, which gives a pipeline only resume points.
+    Unsupported,
+    /// Any other failure. A later release may give it a kind of its own.
+    Other,
+}
+
 impl HistoryError {
+    /// What kind of failure it is.
+    pub fn kind(&self) -> HistoryErrorKind {
+        match &self.cause {
+            Error::Ambiguous { .. } => HistoryErrorKind::AmbiguousTask,
+            Error::CursorTooLong(_) => HistoryErrorKind::CursorTooLong,
+            Error::OnlyOnServer(_) => HistoryErrorKind::Unsupported,
+            Error::Unreadable { .. } => HistoryErrorKind::Damaged,
+            Error::TooNew(_) | Error::Outdated(_) | Error::Upgrade(_) | Error::TooLargeToHurry => {
+                HistoryErrorKind::Incompatible
+            }
+            Error::Connect(_) | Error::Driver(_) | Error::Timeout(_) | Error::Remote { kind: Failure::Outage, .. } => {
+                HistoryErrorKind::Unavailable
+            }
+            Error::Denied(_) | Error::Remote { .. } => HistoryErrorKind::Refused,
+            other => match other.kind() {
+                ErrorKind::Busy | ErrorKind::Deadlock | ErrorKind::Full => HistoryErrorKind::Unavailable,
+                ErrorKind::Denied => HistoryErrorKind::Refused,
+                _ => HistoryErrorKind::Other,
+            },
+        }
+    }
+
     /// Whether the database has answered, and it is the answer that cannot be used.
     fn is_about_answer(&self) -> bool {
         matches!(self.cause, Error::Ambiguous { .. } | Error::CursorTooLong(_))

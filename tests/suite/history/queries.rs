@@ -62,7 +62,9 @@ fn a_watermark_is_the_last_committed_one(database: &Database) {
     assert_eq!(watermarks(), [Some(-30), Some(10)]);
     if let Some(proxy) = &database.proxy {
         proxy.cut();
-        assert_has(history.high_watermark("orders", "part-0").unwrap_err().to_string(), "cannot use the history at");
+        let error = history.high_watermark("orders", "part-0").unwrap_err();
+        assert_has(error.to_string(), "cannot use the history at");
+        assert_eq!(error.kind(), gobblin_otel::HistoryErrorKind::Unavailable);
     }
 }
 

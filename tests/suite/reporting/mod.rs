@@ -108,7 +108,9 @@ fn another_host_resumes_where_one_has_stopped_and_counts_what_waits_on_itself() 
     assert_eq!(runs(&server)[0], "orders|COMMITTED|2|10|false");
     second.gobblin(&["check"]).code(0);
 
-    let error = anyhow::Error::from(history.runs(&RunQuery::new()).unwrap_err());
+    let error = history.runs(&RunQuery::new()).unwrap_err();
+    assert_eq!(error.kind(), gobblin_otel::HistoryErrorKind::Unsupported);
+    let error = anyhow::Error::from(error);
     assert_has(format!("{error:#}"), &format!("{}/api/runs", server.url()));
 }
 

@@ -60,7 +60,9 @@ fn a_cursor_comes_back_exactly_or_as_an_error(database: &Database) {
 
     let too_long = |job: &Job| job.task("eu").run(|task| stop_at(task, format!("{longest}x")));
     run_and_check(database, too_long, |history| {
-        assert_has(history.cursor("orders", "eu").unwrap_err().to_string(), "over the limit of 4096 bytes");
+        let error = history.cursor("orders", "eu").unwrap_err();
+        assert_has(error.to_string(), "over the limit of 4096 bytes");
+        assert_eq!(error.kind(), gobblin_otel::HistoryErrorKind::CursorTooLong);
         assert_eq!(history.resume_points("orders").unwrap().high_watermark("eu").unwrap(), Some(3));
     });
 }

@@ -210,7 +210,14 @@ impl Finished {
     }
 
     pub fn reports(&self) -> Vec<Value> {
-        self.stdout.lines().filter(|line| *line != "waiting").map(|line| serde_json::from_str(line).unwrap()).collect()
+        let read = |line| {
+            let json: Value = serde_json::from_str(line).unwrap();
+            // So each report that any test sees also shows that `Report` reads back all that it writes.
+            let report: gobblin_otel::Report = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_value(report).unwrap(), json);
+            json
+        };
+        self.stdout.lines().filter(|line| *line != "waiting").map(read).collect()
     }
 
     #[track_caller]

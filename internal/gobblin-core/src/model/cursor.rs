@@ -62,6 +62,11 @@ impl Cursor {
         Self(Arc::new(Stored { encoded, masked, ..*self.0 }))
     }
 
+    /// A cursor of which only what outputs show is known.
+    pub(super) fn from_shown(text: String) -> Self {
+        Self(Arc::new(Stored { encoded: None, masked: Some(text), recorded_us: 0, follows_us: 0 }))
+    }
+
     /// The exact text, which may hold a secret, or `None` if it was too long to keep.
     pub fn expose(&self) -> Option<String> {
         Some(percent_decode_str(self.0.encoded.as_ref()?).decode_utf8().ok()?.into_owned())

@@ -47,6 +47,12 @@ impl fmt::Display for State {
 }
 
 /// Reads a state's name, in any letter case.
+///
+/// ```
+/// # use gobblin_core::model::State;
+/// assert_eq!("failed".parse(), Ok(State::Failed));
+/// assert!("broken".parse::<State>().is_err());
+/// ```
 impl FromStr for State {
     type Err = ParseStateError;
 

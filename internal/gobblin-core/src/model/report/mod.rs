@@ -4,6 +4,7 @@
 
 mod attempt;
 mod json;
+mod read;
 mod run;
 mod stage;
 mod task;

@@ -18,9 +18,9 @@ use crate::model::{AttemptRecord, Cursor, RunRecord, State, TaskRecord};
 /// It serializes to the JSON report, whose first keys are those of Gobblin's.
 #[derive(Clone, Debug)]
 pub struct Report {
-    run: Arc<RunRecord>,
-    stages: Vec<StageReport>,
-    tasks: Option<Vec<TaskReport>>,
+    pub(super) run: Arc<RunRecord>,
+    pub(super) stages: Vec<StageReport>,
+    pub(super) tasks: Option<Vec<TaskReport>>,
 }
 
 /// The report of `run`, listing `tasks`.

@@ -11,9 +11,9 @@ use crate::model::{RunRecord, StageRecord, State, state};
 /// The last attempt of one stage, in all processes.
 #[derive(Clone, Debug)]
 pub struct StageReport {
-    state: State,
-    error: Option<String>,
-    stage: StageRecord,
+    pub(super) state: State,
+    pub(super) error: Option<String>,
+    pub(super) stage: StageRecord,
 }
 
 impl StageReport {
