@@ -140,6 +140,7 @@ fn attempts(list: Vec<AttemptJson>) -> Vec<AttemptRecord> {
         start_ms,
         duration_ms: duration,
         host,
+        ..AttemptRecord::default()
     };
     list.into_iter().map(record).collect()
 }
