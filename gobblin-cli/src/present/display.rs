@@ -121,6 +121,14 @@ pub fn spinner(message: &str) -> ProgressBar {
     spinner
 }
 
+/// Writes a job as the keys `job name` and `labels`, for a field that is flattened.
+pub fn job_keys<S: serde::Serializer>(job: &JobId, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(Some(2))?;
+    map.serialize_entry("job name", &job.name)?;
+    map.serialize_entry("labels", &job.labels)?;
+    map.end()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -131,12 +139,4 @@ mod tests {
         let changes = pairs.map(|(before, after)| change(before, after, text::grouped));
         assert_eq!(changes, ["-103 (-0.2%)", "-1 (<0.1%)", "+15 (+150.0%)", "0", "-7 (-100.0%)", "+7"]);
     }
-}
-
-/// Writes a job as the keys `job name` and `labels`, for a field that is flattened.
-pub fn job_keys<S: serde::Serializer>(job: &JobId, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut map = serializer.serialize_map(Some(2))?;
-    map.serialize_entry("job name", &job.name)?;
-    map.serialize_entry("labels", &job.labels)?;
-    map.end()
 }
