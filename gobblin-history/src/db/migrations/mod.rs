@@ -164,10 +164,17 @@ fn advance(db: &mut Db, urgency: Urgency, last_key: &mut i64) -> Result<Step> {
     if found.version >= VERSION {
         return Ok(Step::Needless);
     }
+    // A script cannot run again once a later one has changed its tables. So a row of version 0 says how far MySQL has come.
+    let notes_progress = found.version == 0 && db.dialect() == Dialect::Mysql;
     let mut rows = Vec::new();
     for (migration, version) in MIGRATIONS.iter().zip(1..).filter(|(_, version)| *version > found.version) {
         if found.oldest_compatible < version {
             prepare(db, migration, version, urgency)?;
+            if notes_progress {
+                db.batch(&format!(
+                    "INSERT INTO {TABLE} VALUES (0, {version}) ON DUPLICATE KEY UPDATE oldest_compatible = {version}"
+                ))?;
+            }
         }
         if let Some(convert) = migration.convert {
             let has_more = match db.dialect() {
@@ -185,6 +192,9 @@ fn advance(db: &mut Db, urgency: Urgency, last_key: &mut i64) -> Result<Step> {
     db.flush()?;
     // All are noted at once, so that tables which MySQL is still making read as none, and not as old ones.
     db.defer_sql(format!("INSERT INTO {TABLE} VALUES {}", rows.join(", ")))?;
+    if notes_progress {
+        db.defer_sql(format!("DELETE FROM {TABLE} WHERE version = 0"))?;
+    }
     Ok(Step::Finished)
 }
 
