@@ -334,7 +334,10 @@ impl History for Server {
     }
 
     fn take_in(&mut self, rows: &JobAlerts, channel: &str, subscriber: Option<&Subscriber>) -> StoreResult<bool> {
-        let subscriber = rows.subscriber_of(channel).or(subscriber);
+        // The marks of a full disk do not say whom a mail went to.
+        let mail = self.0.settings.job(&rows.name.name).settings.mail.as_ref().map(Subscriber::of_mail);
+        let subscriber =
+            rows.subscriber_of(channel).or(subscriber).or(mail.as_ref().filter(|mail| mail.name == channel));
         let own = subscriber.and_then(|subscriber| self.own_channel(&rows.name, subscriber, Some(rows)));
         let mut is_shared = false;
         if let Some(own) = own {
