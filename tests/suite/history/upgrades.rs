@@ -24,9 +24,14 @@ mod locked_down {
 }
 
 mod named_locks {
-    use super::an_upgrade_waits_only_for_that_of_its_own_database;
+    use super::{
+        an_upgrade_waits_only_for_that_of_its_own_database, new_tables_that_lack_their_last_step_are_finished,
+    };
 
-    super::on_each_database!(mysql_like: an_upgrade_waits_only_for_that_of_its_own_database);
+    super::on_each_database!(
+        mysql_like: an_upgrade_waits_only_for_that_of_its_own_database,
+        new_tables_that_lack_their_last_step_are_finished,
+    );
 }
 
 mod mysql_5_7 {
@@ -212,6 +217,19 @@ fn an_upgrade_that_is_killed_is_finished_by_the_next(database: &Database) {
         assert_eq!(database.select(&["COUNT(*) - COUNT(order_key)"], "FROM gobblin_otel_runs"), ["0"]);
         assert_records_of_orders(database, records + COPIES * 500);
     }
+}
+
+/// MySQL commits each change to a table by itself, so a kill can come between the last one and the note of the version.
+fn new_tables_that_lack_their_last_step_are_finished(database: &Database) {
+    database.execute(
+        "CREATE TABLE gobblin_otel_schema (version BIGINT PRIMARY KEY, oldest_compatible BIGINT NOT NULL, \
+         CONSTRAINT unfinished CHECK (version = 0))",
+    );
+    assert_has(database.sandbox.gobblin(&["doctor"]).code(1).stdout, "unfinished");
+    database.execute("ALTER TABLE gobblin_otel_schema DROP CONSTRAINT unfinished");
+    database.sandbox.run(&[]).quiet();
+    assert_eq!(shape(database), shape_of_new_tables(database.kind));
+    assert_eq!(database.select(&["MIN(version)", "MAX(version)"], "FROM gobblin_otel_schema"), ["1|3"]);
 }
 
 fn pipelines_that_start_at_once_upgrade_once(database: &Database) {

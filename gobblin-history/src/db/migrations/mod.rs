@@ -193,6 +193,7 @@ fn advance(db: &mut Db, urgency: Urgency, last_key: &mut i64) -> Result<Step> {
     // All are noted at once, so that tables which MySQL is still making read as none, and not as old ones.
     db.defer_sql(format!("INSERT INTO {TABLE} VALUES {}", rows.join(", ")))?;
     if notes_progress {
+        db.flush()?;
         db.defer_sql(format!("DELETE FROM {TABLE} WHERE version = 0"))?;
     }
     Ok(Step::Finished)
