@@ -8,6 +8,10 @@ pub(crate) trait Drain: Send + Sync {
     fn close(&self);
     /// Whether everything is delivered, or there is no point in waiting any longer.
     fn is_done(&self) -> bool;
+    /// Whether it has yet to put on the disk what would then outlast the process.
+    fn is_saving(&self) -> bool {
+        false
+    }
     /// Gives up, counts what is left, and says why it was left.
     fn stop(&self) -> Vec<String>;
 }
@@ -19,6 +23,10 @@ impl Drain for std::sync::Arc<Outbox> {
 
     fn is_done(&self) -> bool {
         Outbox::is_done(self)
+    }
+
+    fn is_saving(&self) -> bool {
+        Outbox::is_saving(self)
     }
 
     fn stop(&self) -> Vec<String> {

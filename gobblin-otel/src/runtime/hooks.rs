@@ -8,7 +8,7 @@ use gobblin_core::support::fork::Generation;
 use gobblin_core::support::sync::{lock, spawn, wait_while};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::shutdown::{Closing, Running};
+use super::shutdown::{Closing, MAX_STEP, Running};
 use crate::instrument::panics;
 
 /// The monitors to shut down. There is one set of hooks for all of them.
@@ -148,7 +148,13 @@ fn request_final_shutdown(closing: Closing) {
         FINAL_SHUTDOWN_CHANGED.notify_all();
     }
     let is_under_way = |state: &mut FinalShutdown| !matches!(state, FinalShutdown::Done);
-    let _state = wait_while(&FINAL_SHUTDOWN_CHANGED, state, timeout, is_under_way);
+    // It waits in steps, so that a pause of the process uses up only one of them.
+    let mut remaining = timeout;
+    while is_under_way(&mut state) && !remaining.is_zero() {
+        let step = remaining.min(MAX_STEP);
+        state = wait_while(&FINAL_SHUTDOWN_CHANGED, state, step, is_under_way);
+        remaining -= step;
+    }
 }
 
 /// Cancels open runs, and then lets the signal do what it would have done.

@@ -14,6 +14,8 @@ use crate::export::drain::Drain;
 
 /// How many times `shutdown.timeout` a shutdown may take while destinations keep answering.
 const MAX_TIMEOUTS: u32 = 6;
+/// A waiting thread that has not run for longer than this was paused.
+pub(super) const MAX_STEP: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(250);
 
 /// Why a monitor shuts down.
@@ -155,16 +157,52 @@ impl Running {
         // Time is kept back to say what was lost, so that the exit itself comes within the limit.
         let reserve = (timeout / 10).min(Duration::from_millis(200));
         let mut batches = diagnostics.acknowledged();
-        let mut last_batch = began;
+        let mut clock = RunningTime::since(began);
+        let mut last_batch = Duration::ZERO;
         while !self.drains.iter().all(|drain| drain.is_done()) {
-            if last_batch.elapsed() + reserve >= timeout || began.elapsed() + reserve >= self.max_shutdown_time() {
+            let waited = clock.read(Instant::now());
+            let is_idle = waited - last_batch + reserve >= timeout;
+            // An ending that has not reached the journal would make a good run read as lost.
+            let is_saving = || self.drains.iter().any(|drain| drain.is_saving());
+            if (is_idle && !is_saving()) || waited + reserve >= self.max_shutdown_time() {
                 return;
             }
-            std::thread::sleep(POLL_INTERVAL.max(began.elapsed() / 50).min(reserve / 10));
+            std::thread::sleep(POLL_INTERVAL.max(waited / 50).min(reserve / 10));
             if diagnostics.acknowledged() != batches {
                 batches = diagnostics.acknowledged();
-                last_batch = Instant::now();
+                last_batch = clock.read(Instant::now());
             }
         }
+    }
+}
+
+/// The time for which the process has run. It leaves out a pause, as by SIGSTOP, in which nothing could be delivered.
+struct RunningTime {
+    last_reading: Instant,
+    total: Duration,
+}
+
+impl RunningTime {
+    fn since(began: Instant) -> Self {
+        Self { last_reading: began, total: Duration::ZERO }
+    }
+
+    fn read(&mut self, now: Instant) -> Duration {
+        self.total += now.saturating_duration_since(self.last_reading).min(MAX_STEP);
+        self.last_reading = now;
+        self.total
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_of_the_process_uses_up_no_timeout() {
+        let began = Instant::now();
+        let mut clock = RunningTime::since(began);
+        let readings = [20, 40, 60_040, 60_060].map(|ms| clock.read(began + Duration::from_millis(ms)).as_millis());
+        assert_eq!(readings, [20, 40, 40 + MAX_STEP.as_millis(), 60 + MAX_STEP.as_millis()]);
     }
 }

@@ -105,6 +105,13 @@ impl Outbox {
         is_written && state.readers.iter().all(|reader| reader.has_left) && self.is_replayed.load(Ordering::Acquire)
     }
 
+    /// Whether some events are not in the journal yet, although its disk answers.
+    pub fn is_saving(&self) -> bool {
+        let is_disk_given_up = self.queue.check_disk();
+        let state = self.queue.lock();
+        !is_disk_given_up && state.writer.as_ref().is_some_and(|writer| writer.position < state.batches.next())
+    }
+
     /// Stops delivering, and says what was not delivered.
     pub fn stop(&self) -> Vec<String> {
         self.queue.update(|state| state.phase = Phase::Stopped);
