@@ -148,6 +148,34 @@ fn the_log_in_a_version_2_journal_reaches_history() {
 }
 
 #[test]
+fn a_version_3_journal_is_delivered() {
+    let sandbox = Sandbox::new();
+    copy_fixture(3, "journal", &sandbox);
+    let report = sandbox.run(&["runs=0"]).code(0).report();
+    assert_eq!(
+        fields(&report, &["job name", "labels", "partition", "lost", "records"]),
+        r#"orders|{"tenant":"t03"}|2026-12-01|true|11"#
+    );
+    assert!(report["checkpoint"].is_string(), "{report}");
+}
+
+#[test]
+fn a_version_3_history_is_read_and_written() {
+    let database = Database::new(Kind::Sqlite);
+    let sandbox = &database.sandbox.set("job.labels", "tenant=t03");
+    copy_fixture(3, "history.db", sandbox);
+    sandbox.gobblin(&["migrate"]).code(0);
+    assert_eq!(
+        each(&sandbox.query(&["partitions", "orders"]), &["partition", "state"]),
+        ["2026-12-01|COMMITTED", "2026-12-02|MISSING", "2026-12-03|FAILED"]
+    );
+    assert_eq!(each(&sandbox.query(&["alerts"])["open"], &["name", "partition"]), ["failure|2026-12-03"]);
+    assert_eq!(sandbox.gobblin(&["cursor", "orders"]).code(0).stdout, "page-7\n");
+    sandbox.run(&["partition=2026-12-03"]).quiet();
+    assert_eq!(sandbox.query(&["alerts"])["open"], serde_json::json!([]));
+}
+
+#[test]
 fn todays_logs_have_all_that_version_1_logs_have() {
     let sandbox = Sandbox::new();
     sandbox.set("metrics.log.dir", sandbox.path("logs")).run(&["fail=1", "watermark=42"]).quiet();

@@ -6,6 +6,7 @@ use diesel::dsl::sql;
 use diesel::prelude::*;
 use diesel::sql_types::BigInt;
 use gobblin_core::model::{Progress, RunRecord, State, TaskRecord};
+use gobblin_core::support::text;
 
 use crate::db::error::Error;
 use crate::db::period::partition_key;
@@ -89,7 +90,7 @@ pub(super) fn describe(db: &mut Db, record: &RunRecord) -> Result<()> {
     let columns = (
         partition.map(|name| run_marks::partition_name.eq(name)),
         partition.map(|name| run_marks::partition_key.eq(partition_key(name))),
-        record.version().map(|version| run_marks::version.eq(version)),
+        record.version().map(|version| run_marks::version.eq(text::clip(version, text::KEY_LIMIT).into_owned())),
         parent_id.map(|id| run_marks::parent_id.eq(id)),
     );
     defer!(db, diesel::update(run_marks::table.filter(run_marks::id.eq(&*record.id))).set(columns))

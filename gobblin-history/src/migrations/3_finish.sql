@@ -54,8 +54,8 @@ ALTER TABLE gobblin_otel_jobs DROP COLUMN last_start_ms;
 
 {mysql} CREATE INDEX gobblin_otel_runs_in_order ON gobblin_otel_runs (order_key, run_key);
 
--- It has all that a list shows, as the rows of one job lie far apart.
-CREATE INDEX gobblin_otel_runs_of_job ON gobblin_otel_runs (job_key, order_key, run_key, id, state, lost, backfill, deadline_ms, deadline_state, start_ms, duration_ms, records, bytes);
+-- It has all that a list or a chart shows, as the rows of one job lie far apart.
+CREATE INDEX gobblin_otel_runs_of_job ON gobblin_otel_runs (job_key, order_key, run_key, id, state, lost, backfill, deadline_ms, deadline_state, start_ms, duration_ms, records, bytes, version);
 
 CREATE INDEX gobblin_otel_runs_of_job_state ON gobblin_otel_runs (job_key, state, backfill, order_key, run_key);
 

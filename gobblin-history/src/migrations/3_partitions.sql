@@ -5,7 +5,7 @@ ALTER TABLE gobblin_otel_runs ADD COLUMN partition_name TEXT;
 -- The digits of a month, a date or an hour, such as 20261201. Any other partition has a negative fingerprint.
 ALTER TABLE gobblin_otel_runs ADD COLUMN partition_key BIGINT;
 
-ALTER TABLE gobblin_otel_runs ADD COLUMN version TEXT;
+ALTER TABLE gobblin_otel_runs ADD COLUMN version VARCHAR(190);
 
 ALTER TABLE gobblin_otel_runs ADD COLUMN parent_id VARCHAR(190);
 

@@ -178,9 +178,9 @@ impl Cleanup<'_> {
             Priority::Log => manifest.logs_stripped_before,
             _ => manifest.stripped_before,
         };
-        // The release that wrote an older journal may yet read it, so that one stays as it is.
+        // The release that wrote a journal of version 1 may yet read it, so that one stays as it is.
         let has_work = |manifest: &Manifest| {
-            manifest.is_current() && done_before(manifest) < u64::MAX && self.demand(manifest, dropped).is_some()
+            manifest.allows_gaps() && done_before(manifest) < u64::MAX && self.demand(manifest, dropped).is_some()
         };
         let Some(mut journal) = self.claim_if(path, has_work) else { return Ok(()) };
         let Some(demand) = self.demand(&journal.manifest, dropped) else { return Ok(()) };

@@ -197,7 +197,7 @@ impl<'a> Sweep<'a> {
             position = position.max(*early_position);
         }
         // A program of version 1 may deliver the rest of its own journal, and drops the tasks of a run that has ended.
-        if self.origin == Origin::Early && (position == u64::MAX || !journal.manifest.is_current()) {
+        if self.origin == Origin::Early && (position == u64::MAX || !journal.manifest.allows_gaps()) {
             return None;
         }
         match journal.end_open_runs() {

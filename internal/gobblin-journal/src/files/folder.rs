@@ -13,7 +13,7 @@ const LOCK: &str = "lock";
 /// A folder with no manifest may be a journal in the making, but not for this long.
 const LEFTOVER_AGE_MS: i64 = 86_400_000;
 
-/// The folder of this version's journals. Version 1 has its journals in the root, and counts the
+/// The folder of journals from version 2 on. Version 1 has its journals in the root, and counts the
 /// files of every folder there against its size limit, so these lie two levels further down.
 fn current_journals(root: &Path) -> PathBuf {
     root.join("v2").join("processes")

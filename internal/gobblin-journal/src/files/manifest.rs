@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::disk::Disk;
 
 /// The version of the format that is written. Every earlier one is read.
-const VERSION: u32 = 2;
+///
+/// A program of version 2 would drop a run's labels and so merge two jobs. The number keeps it from these journals.
+const VERSION: u32 = 3;
 pub(super) const MANIFEST: &str = "manifest.json";
 const DRAFT: &str = "manifest.new";
 /// A copy that is synced once. The manifest is replaced too often to be synced each time, so a
@@ -61,9 +63,9 @@ impl Manifest {
         Self { version: VERSION, host: ids::host(), ..Self::default() }
     }
 
-    /// Whether the journal is in the format that this release writes.
-    pub fn is_current(&self) -> bool {
-        self.version == VERSION
+    /// Whether its format lets events be left out, or be delivered ahead of their turn.
+    pub fn allows_gaps(&self) -> bool {
+        self.version > 1
     }
 
     /// Reads the manifest of the journal in `folder`. That needs no lock.
