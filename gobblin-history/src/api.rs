@@ -48,6 +48,8 @@ pub struct History {
     settings: Arc<Settings>,
     /// Those of [`Self::with_label`].
     labels: Vec<(String, String)>,
+    /// That of [`Self::with_partition`].
+    partition: Option<String>,
     /// Where the journals lie in which runs may wait for the database.
     journals: PathBuf,
 }
@@ -58,6 +60,7 @@ pub fn history(settings: &Settings) -> History {
         store: Arc::new(Mutex::new(Connection::reader(settings, &Environment::of_process()))),
         settings: Arc::new(settings.clone()),
         labels: Vec::new(),
+        partition: None,
         journals: JournalSettings::of(settings).root,
     }
 }
@@ -70,7 +73,26 @@ impl History {
     pub fn with_label(&self, key: &str, value: impl fmt::Display) -> Self {
         let mut labels = self.labels.clone();
         labels.push((key.to_owned(), value.to_string()));
-        Self { store: self.store.clone(), settings: self.settings.clone(), labels, journals: self.journals.clone() }
+        Self { labels, ..self.copy() }
+    }
+
+    /// The history as a run of this partition sees it. The two share one connection.
+    ///
+    /// A checkpoint that a run of one partition has made is given only to a run of the same one. Beneath
+    /// `gobblin exec --partition`, and in a worker, the partition is known without this.
+    #[must_use]
+    pub fn with_partition(&self, partition: impl fmt::Display) -> Self {
+        Self { partition: Some(partition.to_string()), ..self.copy() }
+    }
+
+    fn copy(&self) -> Self {
+        Self {
+            store: self.store.clone(),
+            settings: self.settings.clone(),
+            labels: self.labels.clone(),
+            partition: self.partition.clone(),
+            journals: self.journals.clone(),
+        }
     }
 
     /// The runs that `query` picks among the jobs that have at least this history's labels, newest first, without their tasks.
@@ -152,9 +174,10 @@ impl History {
         wanted: WantedTasks<'_>,
     ) -> Result<Candidates, HistoryError> {
         let began = Instant::now();
+        let partition = self.settings.partition(self.partition.as_deref());
         loop {
             let pending = pending_events(&self.journals, &store.route_name(), job, wanted);
-            match store.resume_points(job, wanted, &pending) {
+            match store.resume_points(job, partition.as_deref(), wanted, &pending) {
                 // More waits than a server takes at once. It is in reach, so that is being delivered.
                 Err(error) if error.cause.is_for_size() && began.elapsed() < BACKLOG_WAIT => sleep(BACKLOG_WAIT / 30),
                 Err(error) if error.cause.is_for_size() => {

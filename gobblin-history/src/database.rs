@@ -87,10 +87,11 @@ impl Backend for Store {
     fn resume_points(
         &mut self,
         job: &JobId,
+        partition: Option<&str>,
         wanted: WantedTasks<'_>,
         pending: &[Event],
     ) -> Result<Candidates, HistoryError> {
-        self.candidates(job, wanted, pending)
+        self.candidates(job, partition, wanted, pending)
     }
 
     fn workers_of(

@@ -10,6 +10,7 @@ use crate::support::database::{Database, Kind, on_each_database};
 use crate::support::http::get;
 use crate::support::pipeline::{Finished, Sandbox};
 use crate::support::receiver::Receiver;
+use crate::support::server::Server;
 use crate::web::serve;
 
 on_each_database!(copies_have_their_own_runs_alerts_and_cursors);
@@ -117,7 +118,7 @@ fn a_program_beneath_exec_is_the_same_copy() {
 
     let runs = sandbox.query(&["runs"]);
     assert_eq!(each(&runs, &["job name", "tasks"]), ["inner|2", "nightly|1", "orders|2"]);
-    assert_eq!([&runs[0]["partition"], &runs[2]["partition"]], [&json!(null), &json!("2026-12-01")]);
+    assert_eq!(each(&runs, &["partition"]), ["2026-12-01"; 3]);
     for run in runs.as_array().unwrap() {
         assert_eq!(run["labels"], json!({ "environment": "prod", "tenant": r"a,b\" }));
     }
@@ -169,4 +170,41 @@ fn series_spans_and_alertmanager_have_the_labels() {
         [&labels["tenant"], &labels["alertname"], &labels["gobblin_label_alertname"]],
         ["t03", "GobblinJob", "x"]
     );
+}
+
+#[test]
+fn a_shell_for_one_environment_changes_no_job_of_another() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox;
+    sandbox.set("job.labels", "environment=prod").run(&["fail=1", "partition=2026-12-01"]).quiet();
+    let staging = sandbox.set("job.labels", "environment=staging");
+    for command in [&["resolve", "orders"][..], &["retire", "orders", "--all"], &["partitions", "orders", "--missing"]]
+    {
+        assert_has(staging.gobblin(command).code(1).stderr, "`orders{environment=staging}` has not run");
+    }
+    assert_has(sandbox.gobblin(&["partitions", "orders"]).code(0).stderr, "its only copy, `orders{environment=prod}`");
+    staging.gobblin(&["resolve", "orders", "--label", "environment=prod"]).quiet();
+}
+
+#[test]
+fn a_checkpoint_of_one_partition_is_not_another_partitions() {
+    let database = Database::new(Kind::Sqlite);
+    let server = Server::start(&Database::new(Kind::Sqlite).sandbox);
+    for sandbox in [database.sandbox.with_path(), server.reporter().with_path()] {
+        let exec = |day: &str, script: &str| {
+            sandbox.gobblin(&["exec", "--job", "pages", "--partition", day, "--", "sh", "-c", script]).stdout
+        };
+        exec("2026-12-01", r#"echo '{"checkpoint": "page-9"}' >> "$GOBBLIN_REPORT"; exit 1"#);
+        assert_eq!(exec("2026-12-02", "gobblin cursor pages"), "");
+        assert_eq!(exec("2026-12-01", "gobblin cursor pages"), "page-9\n");
+        assert_eq!(sandbox.gobblin(&["cursor", "pages"]).code(0).stdout, "");
+        assert_eq!(sandbox.gobblin(&["cursor", "pages", "--partition", "2026-12-01"]).code(0).stdout, "page-9\n");
+    }
+}
+
+#[test]
+fn labels_are_refused_where_only_a_name_counts() {
+    let settings = "[jobs.'load{tenant=a}']\nx = 1\n[jobs.report]\njob.after = ['load-*']";
+    let said = Database::new(Kind::Sqlite).sandbox.config("a.toml", settings).run(&[]).code(0).stderr;
+    assert_has(&said, "a section cannot pick a copy");
+    assert_has(&said, "give each job's plain name");
 }

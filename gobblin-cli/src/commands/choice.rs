@@ -38,6 +38,13 @@ impl LabelOptions {
         }
         jobs.sort();
         jobs.dedup();
+        // A shell that is set up for staging must not change production's job.
+        let (own, _) = context.settings.job_id(name, &self.labels);
+        let all = jobs.clone();
+        jobs.retain(|job| *job.name != *name || job.labels.agrees_with(&own.labels));
+        if jobs.is_empty() {
+            bail!("`{}` has not run; there are {}, which --label picks", own.printable(), list_of(&all));
+        }
         Ok(jobs)
     }
 
@@ -52,6 +59,9 @@ impl LabelOptions {
             return Ok(own);
         }
         if jobs.len() == 1 {
+            if *jobs[0].name == *name {
+                context.diagnostics.warn(format_args!("`{own}` is taken to mean its only copy, `{}`", jobs[0]));
+            }
             return Ok(jobs.remove(0));
         }
         let copies = format!("`{}` has {} copies", text::printable(name), text::grouped(jobs.len() as u64));

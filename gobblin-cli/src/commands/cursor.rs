@@ -22,6 +22,9 @@ pub struct Options {
     /// Print the high watermark, and not the cursor
     #[arg(long)]
     watermark: bool,
+    /// Give the checkpoint of this partition. Beneath `exec --partition`, that one is the default
+    #[arg(long, value_name = "PARTITION")]
+    partition: Option<String>,
     #[command(flatten)]
     labels: LabelOptions,
 }
@@ -57,6 +60,9 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     let mut history = gobblin_history::history(&context.settings);
     for (key, value) in &options.labels.labels {
         history = history.with_label(key, value);
+    }
+    if let Some(partition) = &options.partition {
+        history = history.with_partition(partition);
     }
     if let Some(point) = options.point(&history)? {
         // A program resumes from this text, so nothing in it is masked or escaped.

@@ -79,6 +79,7 @@ pub(crate) trait Backend: History {
     fn resume_points(
         &mut self,
         job: &JobId,
+        partition: Option<&str>,
         wanted: WantedTasks<'_>,
         pending: &[Event],
     ) -> Result<Candidates, HistoryError>;

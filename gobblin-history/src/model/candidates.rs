@@ -66,6 +66,8 @@ pub(crate) type ByStage = BTreeMap<Option<Arc<str>>, Last>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Candidates {
+    /// The partition of the run that asks.
+    pub partition: Option<String>,
     pub job: Last,
     pub tasks: BTreeMap<Arc<str>, ByStage>,
 }
@@ -77,6 +79,9 @@ impl Candidates {
 
     /// A checkpoint is a cursor that needs no commit.
     pub fn consider_checkpoint(&mut self, run: RunRank, owner: CheckpointOwner, checkpoint: Cursor) {
+        if !checkpoint.holds_for(self.partition.as_deref()) {
+            return;
+        }
         let last = match owner {
             Some((name, stage)) => self.task(stage, name),
             None => &mut self.job,

@@ -188,7 +188,7 @@ impl Receiver {
     }
 
     fn resume_points(&self, store: &mut Store, query: ResumeQuery) -> Result<Vec<Point>, Refusal> {
-        let ResumeQuery { job, tasks, mut pending, .. } = query;
+        let ResumeQuery { job, partition, tasks, mut pending, .. } = query;
         // Nothing of them is stored, so they are used as they came: the workers that an owner has read bear on its points.
         // One that fails the checks will be refused, and so will never count.
         pending.retain(|event| self.checker.event(&mut event.clone()).is_ok());
@@ -197,7 +197,7 @@ impl Receiver {
             Tasks::Named(task) => WantedTasks::Named(task),
             Tasks::All => WantedTasks::All,
         };
-        let candidates = store.candidates(&self.checker.job(&job), wanted, &pending);
+        let candidates = store.candidates(&self.checker.job(&job), partition.as_deref(), wanted, &pending);
         Ok(Point::list(&candidates.map_err(|error| self.outage(&error))?))
     }
 

@@ -98,6 +98,9 @@ pub(crate) struct Receipt {
 pub(crate) struct ResumeQuery {
     pub sent_us: u64,
     pub job: JobId,
+    /// The partition whose checkpoints count.
+    #[serde(default)]
+    pub partition: Option<String>,
     pub tasks: Tasks,
     /// The job's events that wait in the reporter's journals. They are not stored.
     pub pending: Vec<Event>,

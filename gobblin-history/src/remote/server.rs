@@ -262,12 +262,14 @@ impl Backend for Server {
     fn resume_points(
         &mut self,
         job: &JobId,
+        partition: Option<&str>,
         wanted: WantedTasks<'_>,
         pending: &[Event],
     ) -> Result<Candidates, HistoryError> {
         let query = || ResumeQuery {
             sent_us: ids::now_us(),
             job: job.clone(),
+            partition: partition.map(String::from),
             tasks: match wanted {
                 WantedTasks::None => Tasks::None,
                 WantedTasks::Named(task) => Tasks::Named(task.to_owned()),

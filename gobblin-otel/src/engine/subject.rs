@@ -40,6 +40,9 @@ impl RunSubject {
             diagnostics.warn_once("rival sections", conflict);
         }
         let partition = partition.filter(|partition| !partition.is_empty());
-        Self { job, partition: partition.map(|partition| text::clip(&partition, MAX_LABEL_VALUE_LEN).into()) }
+        let partition = partition.map(|partition| text::clip(&partition, MAX_LABEL_VALUE_LEN).into());
+        // The jobs beneath `gobblin exec --partition` work on that partition, but a job that submits its own next run does not.
+        let wrapper = services.inherited.run.as_ref().filter(|run| run.rules != 0 && run.job.name != job.name);
+        Self { partition: partition.or_else(|| wrapper?.partition.clone()), job }
     }
 }

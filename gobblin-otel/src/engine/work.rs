@@ -144,7 +144,8 @@ pub(crate) struct RunInfo {
 impl RunInfo {
     /// The checkpoint to publish of those that were noted. A backfill makes none.
     pub(super) fn checkpoint_of(&self, notes: &Notes) -> Option<Cursor> {
-        notes.checkpoint.clone().filter(|_| !self.start.settings.backfill)
+        let checkpoint = notes.checkpoint.as_ref().filter(|_| !self.start.settings.backfill)?;
+        Some(checkpoint.within(self.start.partition.as_deref()))
     }
 }
 

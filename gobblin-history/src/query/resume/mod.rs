@@ -18,12 +18,13 @@ impl Store {
     pub(crate) fn candidates(
         &mut self,
         job: &JobId,
+        partition: Option<&str>,
         wanted: WantedTasks<'_>,
         events: &[Event],
     ) -> Result<Candidates, HistoryError> {
         let clock = self.clock;
         let of_pending = |runs: PendingRuns| {
-            let mut candidates = Candidates::default();
+            let mut candidates = Candidates { partition: partition.map(String::from), ..Candidates::default() };
             let mut waiting = WaitingRuns::new(clock.now_ms());
             runs.add_to(&mut candidates, &mut waiting);
             add_checkpoints(events, job, &mut candidates, &mut waiting);

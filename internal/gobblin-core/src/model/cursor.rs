@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::fields::is_default;
 use super::ids;
 use crate::support::secrets::Secrets;
+use crate::support::text::fingerprint;
 
 /// The most bytes of a cursor.
 pub const CURSOR_LIMIT: usize = 4096;
@@ -37,12 +38,16 @@ struct Stored {
     /// A time by another host's clock that it is known to follow, or 0.
     #[serde(default, skip_serializing_if = "is_default")]
     follows_us: u64,
+    /// The fingerprint of the partition that a checkpoint was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    partition: Option<u64>,
 }
 
 impl Cursor {
     /// A cursor that is recorded now. One over the limit keeps no text, as a part of it would be wrong.
     pub fn new(text: &str, secrets: &Secrets) -> Self {
-        let mut stored = Stored { encoded: None, masked: None, recorded_us: next_time_us(), follows_us: 0 };
+        let mut stored =
+            Stored { encoded: None, masked: None, recorded_us: next_time_us(), follows_us: 0, partition: None };
         if text.len() <= CURSOR_LIMIT {
             stored.encoded = Some(utf8_percent_encode(text, ESCAPED).to_string());
             let masked = secrets.mask(text);
@@ -64,7 +69,7 @@ impl Cursor {
 
     /// A cursor of which only what outputs show is known.
     pub(super) fn from_shown(text: String) -> Self {
-        Self(Arc::new(Stored { encoded: None, masked: Some(text), recorded_us: 0, follows_us: 0 }))
+        Self(Arc::new(Stored { encoded: None, masked: Some(text), recorded_us: 0, follows_us: 0, partition: None }))
     }
 
     /// The exact text, which may hold a secret, or `None` if it was too long to keep.
@@ -88,6 +93,17 @@ impl Cursor {
             return self.clone();
         }
         Self(Arc::new(Stored { follows_us: time_us, ..Stored::clone(&self.0) }))
+    }
+
+    /// The same checkpoint, as that of a run of `partition`.
+    pub fn within(&self, partition: Option<&str>) -> Self {
+        let Some(partition) = partition else { return self.clone() };
+        Self(Arc::new(Stored { partition: Some(fingerprint(partition)), ..Stored::clone(&self.0) }))
+    }
+
+    /// Whether a run of `partition` may resume at this checkpoint. Page 9 of one date says nothing of another date.
+    pub fn holds_for(&self, partition: Option<&str>) -> bool {
+        self.0.partition.is_none_or(|own| partition.map(fingerprint) == Some(own))
     }
 
     /// The time by which it is ordered among the cursors of other processes.

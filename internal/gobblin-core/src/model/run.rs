@@ -241,10 +241,13 @@ impl RunRecord {
     /// The outcome in one sentence.
     pub fn summary(&self) -> String {
         let Progress { counts, tasks, duration_ms, .. } = &self.progress;
+        let mut state = self.state.to_string();
+        if self.awaits_workers() {
+            state = format!("has ended as {} but for any workers,", self.own_state());
+        }
         format!(
-            "{} {} after {} with {}, {} and {}{}",
+            "{} {state} after {} with {}, {} and {}{}",
             self.id,
-            self.state,
             text::milliseconds(*duration_ms),
             text::counted(tasks.started, "task"),
             text::counted(counts.records, "record"),

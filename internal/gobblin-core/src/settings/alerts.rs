@@ -122,6 +122,11 @@ fn job_names(text: &str) -> Result<Vec<String>, String> {
     if names.len() > MAX_UPSTREAM_JOBS {
         return Err(format!("a job may come after {MAX_UPSTREAM_JOBS} others; name fewer, or make them copies of one"));
     }
+    if let Some(name) = names.iter().find(|name| name.contains('*') || (name.contains('{') && name.contains('='))) {
+        return Err(format!(
+            "`{name}` has labels or `*`; give each job's plain name, as the job's own labels pick the copy"
+        ));
+    }
     Ok(names.into_iter().map(String::from).collect())
 }
 

@@ -38,9 +38,10 @@ pub use self::sources::Sources;
 use self::values::Values;
 pub use self::values::{address as parse_address, duration as parse_duration, is_loopback, path as parse_path};
 use crate::cluster::handover::{self, RunContext};
-use crate::model::{Chain, JobId, JobSettings, Labels};
+use crate::model::{Chain, JobId, JobSettings, Labels, MAX_LABEL_VALUE_LEN};
 use crate::support::environment::Environment;
 use crate::support::secrets::{Secret, Secrets};
+use crate::support::text;
 use crate::support::text::fingerprint;
 
 /// A value in force, fit to print.
@@ -99,8 +100,8 @@ pub struct Settings {
     pub own_jobs: BTreeMap<String, Job>,
     /// Those names that have `*`, the one that spells out most first.
     patterns: Vec<String>,
-    /// The job of the run that this process was started beneath.
-    inherited_job: Option<JobId>,
+    /// The run that this process was started beneath.
+    inherited: Option<RunContext>,
     /// The passwords among the settings, and the values of secret variables.
     pub secrets: Secrets,
     /// The faults that reading went on past. The values that have them are not in force.
@@ -186,7 +187,7 @@ impl Settings {
             any_job: Job::read_general(&mut values, features, &secrets),
             own_jobs: BTreeMap::new(),
             patterns: Vec::new(),
-            inherited_job: inherited.map(|run| run.job),
+            inherited,
             effective: effective(&values, &secrets),
             faults: Vec::new(),
             warnings: Vec::new(),
@@ -201,6 +202,12 @@ impl Settings {
             values.fault("progress.enabled", not_compiled_in("progress"));
         }
         for (name, section) in &index.jobs {
+            if name.contains('{') && name.ends_with('}') && name.contains('=') {
+                values.findings.warn(format!(
+                    "the section `jobs.{name}` is for a job of exactly that name; a section cannot pick a copy by its \
+                     labels, so give that copy's program its own settings"
+                ));
+            }
             values.job = Some(name);
             values.section = Some(section);
             let job = Job::read_own(&mut values, section, &settings.any_job, features, &settings.secrets);
@@ -305,10 +312,23 @@ impl Settings {
     pub fn job_id(&self, name: &str, labels: &[(String, String)]) -> (JobId, Vec<String>) {
         let name = self.secrets.name(name);
         // A worker must find the resume points of the copy that it works for.
-        let inherited = self.inherited_job.iter().filter(|job| *job.name == *name).flat_map(|job| job.labels.iter());
+        let inherited = self
+            .inherited
+            .iter()
+            .map(|run| &run.job)
+            .filter(|job| *job.name == *name)
+            .flat_map(|job| job.labels.iter());
         let own = self.job(&name).labels.iter().chain(labels).map(|(key, value)| (key.as_str(), value.as_str()));
         let (labels, problems) = Labels::checked(inherited.chain(own), &self.secrets);
         (JobId::new(name, labels), problems)
+    }
+
+    /// `given` as it is stored, or else the partition of the run that this process was started beneath.
+    pub fn partition(&self, given: Option<&str>) -> Option<String> {
+        match given {
+            Some(given) => Some(text::clip(&self.secrets.name(given.trim()), MAX_LABEL_VALUE_LEN).into_owned()),
+            None => self.inherited.as_ref()?.partition.as_deref().map(String::from),
+        }
     }
 
     /// The labels that every job of this process has, with `more`.
