@@ -29,7 +29,7 @@ impl Table {
 
 type Section = fn(&mut Table) -> anyhow::Result<()>;
 
-const SECTIONS: [(&str, Section); 14] = [
+const SECTIONS: [(&str, Section); 15] = [
     ("counting", counting::run),
     ("events", pipelines::events),
     ("logs", pipelines::logs),

@@ -11,7 +11,6 @@ use anyhow::{Context, ensure};
 use diesel::connection::SimpleConnection;
 use diesel::{Connection, SqliteConnection};
 use gobblin_core::model::JobId;
-use gobblin_core::model::JobId;
 use gobblin_core::support::text::fingerprint;
 
 use crate::Table;
@@ -246,19 +245,12 @@ fn hourly_partitions() -> anyhow::Result<History> {
 fn tenants() -> anyhow::Result<History> {
     let dir = tempfile::tempdir()?;
     workload("run", 1, dir.path(), &[])?;
-    let names: Vec<_> = (0..10_000 / SHRINK).map(|number| format!("t{number}")).collect();
-    execute(dir.path(), &fill_sql(&names, 30, 86_400_000))?;
-    let mut sql = String::new();
-    for name in &names {
-        let job = JobId::new("load", [("tenant", name.as_str())].into_iter().collect());
-        let (old_key, key) = (fingerprint(name) as i64, fingerprint(&job.identity()) as i64);
-        let copy = format!("job_key = {key}, labels = '{{\"tenant\":\"{name}\"}}' WHERE job_key = {old_key}");
-        sql += &format!("UPDATE gobblin_otel_jobs SET name = 'load', {copy};");
-        sql += &format!("UPDATE gobblin_otel_runs SET job_name = 'load', {copy};");
-    }
-    sql += "UPDATE gobblin_otel_runs SET partition_name = date(start_ms / 1000, 'unixepoch'),
+    let tenant = |number| JobId::new("load", [("tenant", format!("t{number}").as_str())].into_iter().collect());
+    let jobs: Vec<_> = (0..10_000 / SHRINK).map(tenant).collect();
+    execute(dir.path(), &fill_sql(&jobs, 30, 86_400_000))?;
+    let dates = "UPDATE gobblin_otel_runs SET partition_name = date(start_ms / 1000, 'unixepoch'),
             partition_key = strftime('%Y%m%d', start_ms / 1000, 'unixepoch') WHERE job_name = 'load';";
-    execute(dir.path(), &(sql + PARTITIONS_OF_RUNS))?;
+    execute(dir.path(), &format!("{dates}{PARTITIONS_OF_RUNS}"))?;
     measure(command(&built("gobblin")?, dir.path(), &[]).arg("migrate"))?;
     Ok(History { server: Server::start(dir.path(), &[])?, run_id: String::new(), dir })
 }

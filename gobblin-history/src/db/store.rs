@@ -43,6 +43,8 @@ pub struct Store {
     access: Access,
     /// Whether this is a handle from [`Store::share`].
     is_shared: bool,
+    /// Whether a reader is within [`Store::with_one_connection`].
+    keeps_file_open: bool,
     /// It is held for the whole of a call, and no other lock is taken under it.
     state: Arc<Mutex<State>>,
     /// The dispatchers that follow what is stored through any of the handles.
@@ -97,6 +99,7 @@ impl Store {
             address,
             access,
             is_shared: false,
+            keeps_file_open: false,
             state: Arc::default(),
             subscribers: Subscribers::default(),
             clock: ClientClock::default(),
@@ -140,6 +143,7 @@ impl Store {
             address: self.address.clone(),
             access: self.access,
             is_shared: true,
+            keeps_file_open: false,
             state: self.state.clone(),
             subscribers: self.subscribers.clone(),
             clock: self.clock,
@@ -149,6 +153,18 @@ impl Store {
     /// Another store that has the same dispatchers.
     pub fn with_own_connection(&self) -> Self {
         Self { subscribers: self.subscribers.clone(), ..Self::new(self.address.clone(), self.access) }
+    }
+
+    /// Runs `work`, whose calls follow each other closely. A reader opens a SQLite file once for
+    /// all of them, as each opening reads the whole schema.
+    pub fn with_one_connection<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.keeps_file_open = true;
+        let answer = work(self);
+        self.keeps_file_open = false;
+        if !self.writes() {
+            lock(&self.state).connection.take_if(|connection| connection.db.dialect() == Dialect::Sqlite);
+        }
+        answer
     }
 
     /// Has a server's dispatchers look for what they are owed.
@@ -283,7 +299,7 @@ impl Store {
             Err(_) => false,
         };
         // A reader opens a SQLite file for each call, and so never answers from one that was replaced.
-        if is_usable && (self.writes() || connection.db.dialect() != Dialect::Sqlite) {
+        if is_usable && (self.writes() || self.keeps_file_open || connection.db.dialect() != Dialect::Sqlite) {
             connection.last_used = Instant::now();
             state.connection = Some(connection);
         }

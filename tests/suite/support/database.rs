@@ -260,11 +260,11 @@ impl Database {
 
     /// As if the minutes had passed in which a claim stands, and a request to a pager may still arrive.
     pub fn pass_the_wait_for_unanswered_requests(&self) {
+        // In one transaction these would lock the tables in the opposite order to a running dispatcher.
         self.execute(
-            r#"UPDATE gobblin_otel_deliveries SET detail = REPLACE(detail, '"repeat_at_ms":1', '"repeat_at_ms":-1');
-               UPDATE gobblin_otel_alert_jobs
-               SET state = REPLACE(state, '"until_ms":1', '"until_ms":-1')"#,
+            r#"UPDATE gobblin_otel_deliveries SET detail = REPLACE(detail, '"repeat_at_ms":1', '"repeat_at_ms":-1')"#,
         );
+        self.execute(r#"UPDATE gobblin_otel_alert_jobs SET state = REPLACE(state, '"until_ms":1', '"until_ms":-1')"#);
     }
 
     /// `SELECT <columns> <rest>`, in a UTC session: each row as its columns with `|` between them.

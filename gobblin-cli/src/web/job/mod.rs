@@ -26,7 +26,10 @@ const PAGE: u32 = 30;
 const REFRESH_SECONDS: u32 = 10;
 
 pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
-    site.filtered_page(parameters, render).await
+    site.filtered_page(parameters, |site, store, parameters| {
+        store.with_one_connection(|store| render(site, store, parameters))
+    })
+    .await
 }
 
 fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Page, Problem> {
