@@ -173,7 +173,7 @@ fn year_choice(urls: &Urls, parameters: &Parameters, calendar: &Calendar, shown:
     html! {
         @if years.start() < years.end() {
             nav.filters aria-label="Year of the partitions" { @for year in years {
-                (widgets::choice(&format!("{}{}#partitions", urls.to("/job"), parameters.with("year", year)), year == shown, &year.to_string()))
+                (widgets::choice(&format!("{}{}#partitions", urls.to("/job"), parameters.with("year", year)), year == shown, year.to_string()))
             } }
         }
     }

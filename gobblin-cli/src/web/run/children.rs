@@ -34,7 +34,7 @@ pub fn render(urls: &Urls, store: &mut Store, run: &RunRef, parameters: &Paramet
             nav.filters aria-label="State of the runs that it started" { @for (choice, word, count) in choices {
                 @let others = parameters.without(&[STATE, NUMBER]);
                 @let url = link(if choice.is_some() { others.with(STATE, word) } else { others });
-                @if count > 0 || choice == state { (widgets::choice(&url, choice == state, &format!("{} {word}", text::grouped(count)))) }
+                @if count > 0 || choice == state { (widgets::choice(&url, choice == state, format!("{} {word}", text::grouped(count)))) }
             } }
             @if !children.page.runs.is_empty() {
                 table.cards {
