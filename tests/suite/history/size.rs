@@ -290,7 +290,8 @@ fn a_report_that_fails_midway_does_not_pass_for_a_whole_one(database: &Database)
     assert_eq!(show.line(), "{");
     match &database.proxy {
         Some(proxy) => proxy.cut(),
-        None => database.execute("DELETE FROM gobblin_otel_tasks; DELETE FROM gobblin_otel_runs"),
+        // Pruning removes both at once.
+        None => database.execute("BEGIN; DELETE FROM gobblin_otel_tasks; DELETE FROM gobblin_otel_runs; COMMIT"),
     }
     let body = std::io::read_to_string(reader).unwrap();
     assert!(!body.ends_with("\r\n0\r\n\r\n") && !body.contains("omitted tasks"));
