@@ -6,7 +6,6 @@ use std::time::Duration;
 use gobblin_core::model::{AlertRules, Expectation, RunRecord};
 use gobblin_core::support::statistics::median;
 use gobblin_core::support::text;
-use humantime::format_duration;
 use serde::{Deserialize, Serialize};
 
 use crate::alert::{Kind, Rule, Source};
@@ -126,7 +125,7 @@ impl StoredRules {
 }
 
 pub(crate) fn setting(rules: &AlertRules, kind: &Kind) -> Option<String> {
-    let of_duration = |key: &str, limit: Duration| format!("{key} = {}", format_duration(limit));
+    let of_duration = |key: &str, limit: Duration| format!("{key} = {}", text::exact_duration(limit));
     Some(match kind {
         Kind::Failure | Kind::Cancelled => return None,
         Kind::Stalled => of_duration("alert.stall.after", rules.stall_after?),
@@ -202,8 +201,7 @@ fn drop_in_volume(drop: f64, run: &RunRecord, baseline: &[&Sample]) -> Option<St
             format!("{subject} moved {moved}, against the usual {usual} (alert.volume.drop is {drop}).")
         })
     };
-    let whole =
-        if run.progress.summed_stages(|counts| counts.records).is_empty() { "It" } else { "Its stages together" };
+    let whole = if run.progress.has_summed_records() { "Its stages together" } else { "It" };
     let of_whole = describe(whole, run.progress.counts.records, Figures::median(baseline)?.records);
     let stages: BTreeSet<_> = baseline.iter().flat_map(|sample| sample.stages.keys()).collect();
     of_whole.or_else(|| {

@@ -27,7 +27,7 @@ fn a_late_job_shows_before_any_check_and_recovers_by_a_commit(database: &Databas
         each(&open, &["name", "reason", "rule source"]),
         ["deadline|missed deadline|pipeline", "stale|stale|pipeline"]
     );
-    assert_has(open[1]["cause"].as_str().unwrap(), "No run has committed for 1day 2h (alert.success.within)");
+    assert_has(open[1]["cause"].as_str().unwrap(), "No run has committed for 26h (alert.success.within)");
     for _ in 0..2 {
         plain.gobblin(&["check"]);
     }

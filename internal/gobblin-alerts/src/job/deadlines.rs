@@ -1,7 +1,7 @@
 //! The times by which a run must have committed: `alert.deadline.cron` and `alert.success.within`.
 
 use gobblin_core::model::{Expectation, State};
-use humantime::format_duration;
+use gobblin_core::support::text;
 
 use super::rows::{JobAlerts, Storage};
 use crate::alert::{Kind, Occurrence, Reason};
@@ -112,7 +112,7 @@ impl JobAlerts {
     pub(super) fn raise_stale(&mut self) {
         let Some(since_ms) = self.stale_from_ms().filter(|since_ms| *since_ms < self.now_ms) else { return };
         if let (None, Some(limit)) = (self.position_of(&Kind::Stale, false), self.rules().success_within) {
-            let (limit, last) = (format_duration(limit), self.describe_last_commit());
+            let (limit, last) = (text::exact_duration(limit), self.describe_last_commit());
             let cause = format!("No run has committed for {limit} (alert.success.within). {last}");
             self.raise(Kind::Stale, false, self.delay(&Kind::Stale, since_ms, since_ms, cause));
         }

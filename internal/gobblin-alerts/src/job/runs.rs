@@ -2,7 +2,6 @@
 
 use gobblin_core::model::{AlertRules, RunRecord, State, Subscriber};
 use gobblin_core::support::text;
-use humantime::format_duration;
 use jiff::tz::TimeZone;
 
 use super::messages::Cause;
@@ -181,7 +180,7 @@ impl JobAlerts {
         let rules = self.rules_for(record);
         let too_long = rules.max_duration.filter(|limit| is_running && elapsed_ms > milliseconds(*limit));
         if let Some(limit) = too_long {
-            let cause = format!("It was still running after {} (alert.max.duration).", format_duration(limit));
+            let cause = format!("It was still running after {} (alert.max.duration).", text::exact_duration(limit));
             self.raise_running(run, Kind::TooLong, milliseconds(limit), cause, &rules);
         } else if !is_running {
             self.end_running(record, Kind::TooLong, Reason::Ended);
@@ -190,7 +189,7 @@ impl JobAlerts {
         let own = record.settings.alert_rules();
         match (record.progress.stalled_since_ms.filter(|_| is_running), own.stall_after) {
             (Some(moved_ms), Some(limit)) => {
-                let cause = format!("It had made no progress for {} (alert.stall.after).", format_duration(limit));
+                let cause = format!("It had made no progress for {} (alert.stall.after).", text::exact_duration(limit));
                 self.raise_running(
                     run,
                     Kind::Stalled,

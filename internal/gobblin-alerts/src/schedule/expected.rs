@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gobblin_core::model::Expectation;
-use humantime::format_duration;
+use gobblin_core::support::text;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
@@ -94,11 +94,13 @@ impl Expected {
     /// Why the job is overdue, once it has missed `due`.
     pub fn cause(&self, due: DueStart, holds_from_ms: i64, last_start_ms: Option<i64>) -> String {
         let rule = match &self.starts {
-            Starts::Every(every) => format!("It is expected every {} (alert.expected.every)", format_duration(*every)),
+            Starts::Every(every) => {
+                format!("It is expected every {} (alert.expected.every)", text::exact_duration(*every))
+            }
             Starts::Cron { text, .. } => format!(
                 "It was expected at {}, with a grace of {} (alert.expected.cron is `{text}`)",
                 local_time(due.expected_ms, &self.zone),
-                format_duration(self.grace)
+                text::exact_duration(self.grace)
             ),
         };
         let since = local_time(last_start_ms.unwrap_or(holds_from_ms), &self.zone);

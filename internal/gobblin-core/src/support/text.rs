@@ -142,6 +142,17 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// A duration as a setting would give it: exactly, and in one unit, such as `26h`.
+pub fn exact_duration(duration: Duration) -> String {
+    let total_ms = duration.as_millis();
+    for (unit_ms, unit) in [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")] {
+        if total_ms > 0 && total_ms.is_multiple_of(unit_ms) {
+            return format!("{}{unit}", total_ms / unit_ms);
+        }
+    }
+    format!("{total_ms}ms")
+}
+
 /// [`duration`], of so many milliseconds.
 pub fn milliseconds(duration_ms: u64) -> String {
     duration(Duration::from_millis(duration_ms))
@@ -150,6 +161,13 @@ pub fn milliseconds(duration_ms: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_exact_duration_is_given_back_as_it_was_written() {
+        for written in ["26h", "31d", "90m", "45s", "1500ms"] {
+            assert_eq!(exact_duration(humantime::parse_duration(written).unwrap()), written);
+        }
+    }
 
     #[test]
     fn clipping_keeps_both_ends_and_the_limit() {
