@@ -55,6 +55,7 @@ pub use self::{
     query::logs::{Log, LogPosition, StoredLine},
     query::partitions::{PartitionEntry, PartitionQuery, Partitions, Years},
     query::read::{RunPage, RunRef},
+    query::replaced::Replaced,
     query::stats::{JobStats, Spread, TaskTrouble, TroubledTasks},
     query::task_changes::{ChangedTasks, MIN_SLOWDOWN_US, TaskChange, TaskChanges},
     query::task_scan::TaskOutcome,

@@ -12,6 +12,7 @@ pub(crate) mod logs;
 pub(crate) mod order;
 pub(crate) mod partitions;
 pub(crate) mod read;
+pub(crate) mod replaced;
 pub(crate) mod resume;
 pub(crate) mod stats;
 pub(crate) mod task_changes;

@@ -249,17 +249,38 @@ impl Checker {
     }
 
     fn task(&self, task: &mut TaskRecord) -> Checked {
-        at_most("a task's number", task.number, MAX_TASK_NUMBER)?;
-        check_times(task.start_ms, task.duration_us / 1000)?;
-        task.foreign_id = None;
-        task.span = None;
-        self.name(&mut task.name);
-        task.stage.iter_mut().for_each(|stage| self.name(stage));
-        self.texts(&mut task.error);
-        self.counts(&mut task.counts)?;
-        self.properties(&mut task.properties);
-        self.cursors([&mut task.cursor, &mut task.checkpoint])?;
-        self.earlier(&mut task.earlier)
+        // Each field is named, so that no new one is trusted by oversight.
+        let TaskRecord {
+            run: _,
+            sequence: _,
+            attempt: _,
+            state: _,
+            watermarks: _,
+            number,
+            foreign_id,
+            name,
+            stage,
+            start_ms,
+            duration_us,
+            counts,
+            cursor,
+            checkpoint,
+            earlier,
+            error,
+            properties,
+            span,
+        } = task;
+        at_most("a task's number", *number, MAX_TASK_NUMBER)?;
+        check_times(*start_ms, *duration_us / 1000)?;
+        *foreign_id = None;
+        *span = None;
+        self.name(name);
+        stage.iter_mut().for_each(|stage| self.name(stage));
+        self.texts(error);
+        self.counts(counts)?;
+        self.properties(properties);
+        self.cursors([cursor, checkpoint])?;
+        self.earlier(earlier)
     }
 
     fn log(&self, batch: &mut LogBatch) -> Checked {

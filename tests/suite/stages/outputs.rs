@@ -6,6 +6,7 @@ use crate::support::assert_has;
 use crate::support::browser::Browser;
 use crate::support::collector::Collector;
 use crate::support::database::{Database, Kind};
+use crate::support::http::get;
 use crate::support::mail::MailServer;
 use crate::support::telemetry::{Telemetry, attributes, error_of};
 use crate::web::serve;
@@ -43,6 +44,32 @@ fn stages_have_spans_and_series_in_a_collector_and_in_files() {
         assert!(telemetry.values("gobblin.stage.records_per_second").iter().any(|rate| *rate > 0.0));
     }
     assert_eq!(collector.telemetry().sum("gobblin.stage.duration"), 3.0);
+}
+
+#[test]
+fn the_address_of_a_task_that_logged_nothing_outlasts_its_attempt() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox.with_path();
+    let last_id = |job| sandbox.query(&["runs", job])[0]["job id"].as_str().unwrap().to_owned();
+    let (_server, url) = serve(&sandbox);
+
+    sandbox.set("job.log.level", "off").run(&["tasks=0", STAGES]).quiet();
+    let task = |number| get(&format!("{url}/runs/{}/tasks/{number}", last_id("orders")));
+    assert_has(task(1).ok(), "It was in the stage load");
+    assert!(!task(2).ok().contains("REPLACED"));
+    assert_eq!(task(3).status, 404);
+
+    let script =
+        "gobblin exec --task eu -- sh -c 'exit 7'; echo failed; read go; gobblin exec --task eu --attempt 2 -- true";
+    let mut running = sandbox.spawn_gobblin(&["exec", "--job", "steps", "--", "sh", "-c", script]);
+    assert_eq!(running.line(), "failed");
+    let run = format!("{url}/runs/{}", last_id("steps"));
+    let before = get(&run).ok();
+    let number = before.split("/tasks/").nth(1).unwrap().split('"').next().unwrap();
+    running.tell("go");
+    running.finish().code(0);
+    let page = get(&format!("{run}/tasks/{number}")).ok();
+    assert_has(&page, "REPLACED");
+    assert_has(&page, "exited with status 7");
 }
 
 #[test]

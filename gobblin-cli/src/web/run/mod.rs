@@ -127,7 +127,7 @@ fn stage_tile(id: &str, stage: &StageRecord) -> Tile {
 }
 
 fn details(run: &Arc<RunRecord>) -> Markup {
-    let is_sum = !run.progress.summed_stages(|counts| counts.records).is_empty();
+    let is_sum = run.progress.has_summed_records();
     let is_on_a_tile = |label: &str| match label {
         "Records" | "Bytes" => !is_sum,
         _ => matches!(label, "Duration" | "Tasks"),

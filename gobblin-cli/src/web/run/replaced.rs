@@ -1,8 +1,8 @@
 //! An attempt of a task that a later one has replaced. Its row is gone, but the log and the later attempt know of it.
 
-use gobblin_core::model::{AttemptRecord, State, TaskRecord};
+use gobblin_core::model::{AttemptRecord, RunRecord, State, TaskRecord};
 use gobblin_core::support::text;
-use gobblin_history::{RunRef, Store, StoredLine, TaskQuery};
+use gobblin_history::{Replaced, RunRef, Store, StoredLine, TaskQuery};
 use maud::html;
 
 use super::{header, log};
@@ -15,11 +15,13 @@ use crate::web::widgets::{self, badge};
 
 const LINES_SHOWN: usize = 200;
 
-/// The page of the attempt that had this `number`, if the log has a line of it.
+/// The page of the attempt that had this `number`, if there was one.
 pub fn page(urls: &Urls, store: &mut Store, found: &RunRef, number: u64) -> Result<Option<Page>, Problem> {
     let is_its = |stored: &StoredLine| stored.line.task.as_ref().is_some_and(|(own, _)| *own == number);
     let log = RunLog::read(store, found, is_its)?;
-    let Some((first, last)) = log.lines.first().zip(log.lines.last()) else { return Ok(None) };
+    let Some((first, last)) = log.lines.first().zip(log.lines.last()) else {
+        return Ok(store.replaced_task(found, number)?.map(|replaced| without_log(urls, found.record(), &replaced)));
+    };
     let name = first.origin();
     let has_its_name = |other: &str| other == name;
     let query =
@@ -56,6 +58,27 @@ pub fn page(urls: &Urls, store: &mut Store, found: &RunRef, number: u64) -> Resu
         }
     };
     Ok(Some(header::page(&name, run, content)))
+}
+
+/// Only the log would have the task's name, so this tells of the worker or the stage that it was in.
+fn without_log(urls: &Urls, run: &RunRecord, replaced: &Replaced) -> Page {
+    const TITLE: &str = "An earlier attempt";
+    let content = html! {
+        div.title #title { h1 { (TITLE) } span.badge.backfill { "REPLACED" } }
+        p.faint #run-id {
+            @match replaced {
+                Replaced::Worker(attempt) => { "Its process started on " (text::printable(&attempt.host)) " at " (display::time(attempt.start_ms)) }
+                Replaced::Stage(name) => { "It was in the stage " (text::printable(name)) }
+            }
+            ", in the run of " a.whole href=(urls.run(&run.id)) { (display::time(run.start_ms)) }
+        }
+        p #successor {
+            "A later attempt has replaced it, so its figures do not count. The log has no line of it. "
+            a href={ (urls.run(&run.id)) "#tasks" } { "See the run's tasks" }
+        }
+        @if let Replaced::Worker(AttemptRecord { error: Some(error), .. }) = replaced { div #error { (widgets::error(error, State::Failed)) } }
+    };
+    header::page(TITLE, run, content)
 }
 
 /// The earlier attempt of `task` that logged `line`: the last one that had started on its host by then.
