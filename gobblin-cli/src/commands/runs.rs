@@ -15,7 +15,7 @@ use crate::present::display::{self, style_of};
 use crate::present::run_stream::RunStream;
 use crate::present::stream::TextStream;
 use crate::present::table::{Cell, Table};
-use crate::present::{csv, filters};
+use crate::present::{csv, facts, filters};
 
 const DEFAULT_RUNS: u32 = 20;
 
@@ -135,7 +135,7 @@ fn print_table(runs: &[Arc<RunRecord>]) -> std::io::Result<()> {
             Cell::from(display::time(run.start_ms)),
             Cell::figure(text::milliseconds(run.progress.duration_ms)),
             Cell::figure(text::grouped(run.progress.tasks.started)),
-            Cell::figure(text::grouped(run.progress.counts.records)),
+            Cell::figure(facts::listed_records(&run.progress)),
             Cell::figure(text::size(run.progress.counts.bytes)),
             Cell::from(display::headline(run.error.as_deref())),
         ]));

@@ -49,8 +49,9 @@ impl Site {
             urls: Urls::new(context.settings.serve_url.as_deref()),
             context,
             address,
-            queries: Arc::new(Semaphore::new(4)),
-            reports: Arc::new(Semaphore::new(2)),
+            // With those for ingest and for checks, a server has at most ten connections.
+            queries: Arc::new(Semaphore::new(3)),
+            reports: Arc::new(Semaphore::new(1)),
             metrics: Arc::new(Semaphore::new(1)),
             idle_stores: Mutex::default(),
         }
@@ -90,7 +91,11 @@ impl Site {
         self: Arc<Self>,
         make: impl FnOnce(&Self, &mut Store) -> Result<Page, Problem> + Send + 'static,
     ) -> PageReply {
-        self.read(Queue::Queries, |site, store| Ok(Html(make(site, store)?.render(&site.urls).into_string()))).await
+        self.read(Queue::Queries, |site, store| {
+            let page = store.with_one_connection(|store| make(site, store))?;
+            Ok(Html(page.render(&site.urls).into_string()))
+        })
+        .await
     }
 
     /// As [`Self::page`], for a page with filters. One that cannot be read is ignored, and the page says so.

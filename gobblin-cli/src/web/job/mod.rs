@@ -20,16 +20,13 @@ use super::urls::Urls;
 use super::widgets::{self, Paging, badge, figure_cell};
 use super::{alerts, overview};
 use crate::present::alerts::Past;
-use crate::present::{display, filters, partitions};
+use crate::present::{display, facts, filters, partitions};
 
 const PAGE: u32 = 30;
 const REFRESH_SECONDS: u32 = 10;
 
 pub async fn page(State(site): SiteState, parameters: Parameters) -> PageReply {
-    site.filtered_page(parameters, |site, store, parameters| {
-        store.with_one_connection(|store| render(site, store, parameters))
-    })
-    .await
+    site.filtered_page(parameters, render).await
 }
 
 fn render(site: &Site, store: &mut Store, parameters: &Parameters) -> Result<Page, Problem> {
@@ -148,7 +145,7 @@ fn row(urls: &Urls, run: &RunRecord, links: Option<&calendar::Links<'_>>) -> Mar
             td.state { (badge(run.state, run.lost)) (widgets::backfill_mark(run.settings.backfill)) }
             (figure_cell("Duration", &text::milliseconds(run.progress.duration_ms)))
             (figure_cell("Tasks", &text::grouped(run.progress.tasks.started)))
-            (figure_cell("Records", &text::grouped(run.progress.counts.records)))
+            (figure_cell("Records", &facts::listed_records(&run.progress)))
             (figure_cell("Bytes", &text::size(run.progress.counts.bytes)))
             td.excerpt { (display::headline(run.error.as_deref())) }
         }

@@ -79,6 +79,7 @@ pub fn render(
         });
         chart::render(urls, title, &Vec::from_iter(points), &changes, show)
     };
+    let is_sum = staged.iter().any(|(_, run)| run.progress.has_summed_records());
     let path = urls.to("/job");
     let others = parameters.without(&["since", "until", "page", "after"]);
     Ok(html! {
@@ -94,7 +95,7 @@ pub fn render(
             @if runs.is_empty() { p.notice { "No run started in this time." } } @else {
                 div.charts {
                     (chart("Duration", |run| run.duration_ms as f64, DURATION))
-                    (chart("Records", |run| run.records as f64, COUNT))
+                    (chart(if is_sum { "Records, the sum of the stages" } else { "Records" }, |run| run.records as f64, COUNT))
                     (chart("Records a second", |run| run.records as f64 * 1000.0 / run.duration_ms.max(1) as f64, text::rate))
                 }
                 p.legend.faint {

@@ -5,9 +5,9 @@ mod list;
 mod rows;
 
 use axum::extract::State;
-use gobblin_core::model::{JobFilter, State as RunState};
+use gobblin_core::model::{JobFilter, JobId, State as RunState};
 use gobblin_core::support::text;
-use gobblin_history::Store;
+use gobblin_history::{RunRef, Store};
 use maud::{Markup, html};
 
 use self::list::{Filter, JobList, Row};
@@ -135,11 +135,17 @@ fn table(
 ) -> Result<Markup, Problem> {
     let jobs = rows.iter().filter_map(|row| if let Row::Job(job) = row { Some(job.clone()) } else { None });
     let summaries = store.jobs_among(&Vec::from_iter(jobs))?;
+    let last_runs = store.whole_runs(&Vec::from_iter(summaries.iter().map(|summary| &summary.last)))?;
+    let runs_of = |job: &JobId| {
+        let summary = summaries.iter().find(|summary| summary.id == *job)?;
+        let last = last_runs.iter().map(RunRef::record).find(|run| run.job == *job);
+        Some(rows::Runs { summary, last: last.map(|run| &run.progress) })
+    };
     Ok(html! {
         table.cards #jobs {
             thead { tr { th { "Job" } th { "State" } th { "Recent runs" } th.optional { "Trend" } th.figure { "Records" } th.figure { "Duration" } th.figure { "Last success" } } }
             @for row in rows { @match row {
-                Row::Job(job) => (rows::of_job(urls, shown, job, summaries.iter().find(|summary| summary.id == *job), attention.jobs.get(job))),
+                Row::Job(job) => (rows::of_job(urls, shown, job, runs_of(job), attention.jobs.get(job))),
                 Row::Copies(copies) => (rows::of_copies(urls, shown, copies)),
             } }
         }

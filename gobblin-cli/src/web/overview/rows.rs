@@ -1,30 +1,37 @@
 //! The overview's row of one job, and its row of a job's copies.
 
-use gobblin_core::model::{JobId, State as RunState};
+use gobblin_core::model::{JobId, Progress, State as RunState};
 use gobblin_core::support::text;
 use gobblin_history::JobSummary;
 use maud::{Markup, html};
 
 use super::list::{Copies, Filter};
 use crate::present::attention::{AttentionFilter, JobStatus};
-use crate::present::{copies, display};
+use crate::present::{copies, display, facts};
 use crate::web::alerts;
 use crate::web::parameters::Parameters;
 use crate::web::urls::Urls;
 use crate::web::widgets::{self, figure_cell};
+
+/// What a row shows of a job that has run.
+pub struct Runs<'a> {
+    pub summary: &'a JobSummary,
+    /// The figures of the last run, unless it has just been pruned.
+    pub last: Option<&'a Progress>,
+}
 
 /// `shown` are the page's parameters that its links keep.
 pub fn of_job(
     urls: &Urls,
     shown: &Parameters,
     job: &JobId,
-    summary: Option<&JobSummary>,
+    runs: Option<Runs<'_>>,
     status: Option<&JobStatus>,
 ) -> Markup {
     let name = widgets::job_name(urls, job, &urls.to("/"), &shown.only(&["label"]));
     html! {
         tbody id=(widgets::row_id("job", &job.identity())) data-keys {
-            @match summary { Some(summary) => (with_runs(urls, name, summary, status)), None => (without_runs(name, status)) }
+            @match runs { Some(runs) => (with_runs(urls, name, &runs, status)), None => (without_runs(name, status)) }
             @if let Some(status) = status { (alerts::reasons_row(urls, status)) }
         }
     }
@@ -85,8 +92,10 @@ fn without_runs(name: Markup, status: Option<&JobStatus>) -> Markup {
     }
 }
 
-fn with_runs(urls: &Urls, name: Markup, job: &JobSummary, status: Option<&JobStatus>) -> Markup {
+fn with_runs(urls: &Urls, name: Markup, runs: &Runs<'_>, status: Option<&JobStatus>) -> Markup {
+    let job = runs.summary;
     let last = &job.last;
+    let records = runs.last.map_or_else(|| text::grouped(last.records), facts::listed_records);
     html! {
         tr {
             td.name { (name) }
@@ -100,7 +109,7 @@ fn with_runs(urls: &Urls, name: Markup, job: &JobSummary, status: Option<&JobSta
                 }
             } }
             td.optional { (trend(job)) }
-            (figure_cell("Records", &text::grouped(last.records)))
+            (figure_cell("Records", &records))
             (figure_cell("Duration", &text::milliseconds(last.duration_ms)))
             td.figure data-label="Last success" { @match job.last_success_ms { Some(time) => (widgets::ago(time)), None => "never" } }
         }

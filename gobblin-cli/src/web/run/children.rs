@@ -5,7 +5,7 @@ use gobblin_core::support::text;
 use gobblin_history::{RunRef, Store};
 use maud::{Markup, html};
 
-use crate::present::{display, filters};
+use crate::present::{display, facts, filters};
 use crate::web::parameters::Parameters;
 use crate::web::problem::Problem;
 use crate::web::urls::Urls;
@@ -57,7 +57,7 @@ fn row(urls: &Urls, run: &RunRecord) -> Markup {
             td.state { (badge(run.state, run.lost)) (widgets::backfill_mark(run.settings.backfill)) }
             td.unbroken { (display::time(run.start_ms)) }
             (figure_cell("Duration", &text::milliseconds(run.progress.duration_ms)))
-            (figure_cell("Records", &text::grouped(run.progress.counts.records)))
+            (figure_cell("Records", &facts::listed_records(&run.progress)))
             td.excerpt { (display::headline(run.error.as_deref())) }
         }
     }

@@ -78,6 +78,11 @@ impl Progress {
         if counting.len() > 1 && self.all_work.is_none() { counting } else { Vec::new() }
     }
 
+    /// Whether its records are the sum of several stages'.
+    pub fn has_summed_records(&self) -> bool {
+        !self.summed_stages(|counts| counts.records).is_empty()
+    }
+
     /// What follows this figure of the run in a text: `, the sum of 2 stages`, or nothing.
     pub fn sum_note(&self, figure: fn(&Counts) -> u64) -> String {
         match self.summed_stages(figure).len() {

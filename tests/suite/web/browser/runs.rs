@@ -7,6 +7,7 @@ use crate::history::each;
 use crate::support::assert_has;
 use crate::support::browser::{Browser, ENTER};
 use crate::support::database::{Database, Kind};
+use crate::support::http::get;
 use crate::web::serve;
 
 /// The names on the timeline that reach beyond their bars.
@@ -43,6 +44,10 @@ fn stages_are_judged_and_counted_apart(browser: &Browser) {
         browser.texts("#details dd").iter().any(|fact| fact.starts_with("11,900") && fact.ends_with("sum of 2 stages"))
     );
     assert_has(sandbox.gobblin(&["show", "orders"]).code(0).stdout, "/s), the sum of 2 stages");
+    assert_has(sandbox.gobblin(&["runs", "orders"]).code(0).stdout, " sum 11,900 ");
+    for page in ["/", "/job?name=orders"] {
+        assert_has(get(&format!("{url}{page}")).ok(), ">sum 11,900<");
+    }
 
     for (width, names) in [(390, 12), (1400, 22)] {
         browser.set_screen(width, "light");
