@@ -16,7 +16,9 @@ const WIDEST: usize = 100;
 
 #[derive(Default)]
 pub struct Cell {
-    pieces: Vec<(Style, String)>,
+    /// Most cells have only a last piece, which spares a long table an allocation for each.
+    earlier: Vec<(Style, String)>,
+    last: (Style, String),
     width: usize,
     is_figure: bool,
 }
@@ -34,8 +36,15 @@ impl Cell {
     pub fn then(mut self, style: Style, text: impl AsRef<str>) -> Self {
         let text = text::printable(text.as_ref()).into_owned();
         self.width += if text.is_ascii() { text.len() } else { text.width() };
-        self.pieces.push((style, text));
+        let previous = std::mem::replace(&mut self.last, (style, text));
+        if !previous.1.is_empty() {
+            self.earlier.push(previous);
+        }
         self
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = &(Style, String)> {
+        self.earlier.iter().chain([&self.last])
     }
 
     /// Cuts the middle, as paths and errors tell most at their ends.
@@ -44,7 +53,7 @@ impl Cell {
         if excess == 0 {
             return;
         }
-        let Some((_, text)) = self.pieces.last_mut() else { return };
+        let (_, text) = &mut self.last;
         let half = text.width().saturating_sub(excess + 1) / 2;
         let fits = || {
             let mut used = 0;
@@ -55,7 +64,7 @@ impl Cell {
         };
         let tail: Vec<_> = text.chars().rev().take_while(fits()).collect();
         *text = text.chars().take_while(fits()).chain(['…']).chain(tail.into_iter().rev()).collect();
-        self.width = self.pieces.iter().map(|(_, text)| text.width()).sum();
+        self.width = self.pieces().map(|(_, text)| text.width()).sum();
     }
 }
 
@@ -133,7 +142,7 @@ impl Table {
                 let padding = width.saturating_sub(cell.width);
                 let (before, after) = if cell.is_figure { (padding, 2) } else { (0, padding + 2) };
                 line.extend(repeat_n(' ', before));
-                for (style, text) in &cell.pieces {
+                for (style, text) in cell.pieces() {
                     if style.is_plain() || !has_colour {
                         line += text;
                     } else {
