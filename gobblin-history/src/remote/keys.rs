@@ -47,6 +47,7 @@ impl Keys {
 
 fn new_key() -> Result<String, String> {
     let mut bytes = [0; KEY_BYTES];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| "the system gives no random numbers to make a key of".to_owned())?;
+    // The generator of the TLS library takes 40 ms to seed, which each new pod would pay.
+    getrandom::fill(&mut bytes).map_err(|error| format!("the system gives no random numbers for a key: {error}"))?;
     Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
