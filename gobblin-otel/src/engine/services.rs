@@ -1,6 +1,7 @@
 //! What the engine is given at its start, and every run uses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use gobblin_core::cluster::Placement;
 use gobblin_core::cluster::handover::RunContext;
@@ -37,8 +38,8 @@ pub(crate) trait WorkerSource: Send + Sync {
     ) -> Result<(Workers, Vec<Arc<TaskRecord>>), String>;
 }
 
-/// Reads what the process has used since a run started. It is called with no lock held.
-pub(crate) type UsageReader = Box<dyn Fn() -> Usage + Send + Sync>;
+/// Reads what the process has used since a run started, from figures up to so old. It is called with no lock held.
+pub(crate) type UsageReader = Box<dyn Fn(Duration) -> Usage + Send + Sync>;
 
 pub(crate) struct Services {
     pub settings: Settings,

@@ -236,5 +236,5 @@ fn sink_routes(sinks: Vec<NamedSink>) -> Result<Vec<Arc<Route>>, InitError> {
 
 fn start_measuring() -> UsageReader {
     let meter = UsageMeter::start();
-    Box::new(move || meter.clone().read())
+    Box::new(move |max_age| meter.clone().read(max_age))
 }

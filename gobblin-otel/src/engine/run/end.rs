@@ -1,7 +1,7 @@
 //! Ends a run, and works out its outcome.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gobblin_core::model::{CommitPolicy, Explanation, Finished, Progress, State, TaskRecord, Workers, ids};
 use gobblin_core::support::sync::lock;
@@ -25,7 +25,7 @@ impl Run {
         unstarted.for_each(|start| start());
         // Both of these can take a while, so they come before any lock.
         let workers = self.ask_for_workers();
-        let usage = self.usage();
+        let usage = self.usage(Duration::ZERO);
 
         let mut publisher = lock(&self.publisher);
         let Some(mut table) = lock(&self.tasks).take() else { return };

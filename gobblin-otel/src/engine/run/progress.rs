@@ -1,7 +1,7 @@
 //! Publishes a running run's figures.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gobblin_core::model::{Counts, Cursor, Event, Evidence, Progress, RunRecord, State, Usage, Workers};
 use gobblin_core::support::sync::lock;
@@ -15,11 +15,14 @@ use crate::engine::updates::Updates;
 use crate::engine::watchdog::Watchdog;
 use crate::engine::work::Notes;
 
+/// Asking the system for the process's memory and CPU time costs more than all the rest of a tick.
+const MAX_USAGE_AGE: Duration = Duration::from_millis(250);
+
 impl Run {
     /// Publishes what has changed since the last tick.
     pub fn tick(&self) {
         let workers = self.role.watched_workers(&self.services, &self.info.start);
-        let usage = self.usage();
+        let usage = self.usage(MAX_USAGE_AGE);
         let publisher = &mut *lock(&self.publisher);
         let snapshot = match lock(&self.tasks).as_mut() {
             Some(table) => {

@@ -140,7 +140,7 @@ impl Run {
         record.trace_id = work.span.as_ref().and_then(|span| span.trace_id());
         record.properties = notes.properties;
         record.progress.expected = notes.expected;
-        record.progress.usage = read_usage.as_ref().map(|read| read()).unwrap_or_default();
+        record.progress.usage = read_usage.as_ref().map(|read| read(Duration::ZERO)).unwrap_or_default();
         if backfill {
             Arc::make_mut(&mut record.settings).backfill = true;
         }
@@ -227,8 +227,8 @@ impl Run {
         lock(&self.warnings).add(level, message);
     }
 
-    pub(super) fn usage(&self) -> Usage {
-        let mut usage = self.read_usage.as_ref().map(|read| read()).unwrap_or_default();
+    pub(super) fn usage(&self, max_age: Duration) -> Usage {
+        let mut usage = self.read_usage.as_ref().map(|read| read(max_age)).unwrap_or_default();
         usage.peak_memory = self.peak_memory.fetch_max(usage.peak_memory, Relaxed).max(usage.peak_memory);
         usage
     }

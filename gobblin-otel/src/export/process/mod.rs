@@ -20,7 +20,7 @@ pub use self::allocator::CountingAllocator;
 pub(crate) use self::instruments::register;
 pub use self::platform::usage_of_tree;
 
-/// What is cheap enough to read ten times a second.
+/// What is cheap enough to read several times a second.
 #[derive(Clone, Copy, Default)]
 struct Basics {
     cpu: Duration,
@@ -91,16 +91,16 @@ struct Reading {
     children: Usage,
 }
 
-/// A reading of a few milliseconds ago, or a new one. Thousands of open runs may ask in one tick.
-fn recent_reading() -> Option<Reading> {
-    /// The system counts CPU time in steps of this size anyway.
+/// A reading that is younger than `max_age`, or a new one.
+fn recent_reading(max_age: Duration) -> Option<Reading> {
+    /// Thousands of runs may end at once, and the system counts CPU time in steps of this size anyway.
     const FRESH_FOR: Duration = Duration::from_millis(10);
     static LAST: Mutex<Option<Reading>> = Mutex::new(None);
     // One system call tells of a child that has just ended, so those figures are always new.
     let children = children_usage();
     let last = *lock(&LAST);
     if let Some(last) = last
-        && last.time.elapsed() < FRESH_FOR
+        && last.time.elapsed() < max_age.max(FRESH_FOR)
     {
         return Some(Reading { children, ..last });
     }
@@ -121,19 +121,19 @@ impl UsageMeter {
     pub fn start() -> Self {
         let mut meter = Self { at_start: None, usage: Usage::default() };
         let is_reported = lock(&REPORTED).is_some();
-        if !is_reported && let Some(reading) = recent_reading() {
+        if !is_reported && let Some(reading) = recent_reading(Duration::ZERO) {
             meter.at_start = Some(reading);
             meter.usage.peak_memory = reading.own.memory;
         }
         meter
     }
 
-    pub fn read(&mut self) -> Usage {
+    pub fn read(&mut self, max_age: Duration) -> Usage {
         let reported = *lock(&REPORTED);
         if let Some(usage) = reported {
             self.usage = usage;
         } else if let Some(Reading { own: start, children: children_at_start, .. }) = self.at_start
-            && let Some(Reading { own: now, children, .. }) = recent_reading()
+            && let Some(Reading { own: now, children, .. }) = recent_reading(max_age)
         {
             // A record from before the run, in a daemon say, is not the run's.
             let record = if now.peak_memory > start.peak_memory { now.peak_memory } else { 0 };
