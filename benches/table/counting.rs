@@ -17,7 +17,7 @@ const ROUNDS: usize = 9;
 const POOL_THREADS: usize = 16;
 const POOL_RECORDS: u64 = 10_000_000;
 /// How many times the cost of an unshared load and store a count may take.
-const MAX_COST: f64 = 2.0;
+const MAX_COST: f64 = 1.5;
 /// How many times faster than any shared counter a count must be when two threads contend.
 const MIN_CONTENDED_SPEEDUP: f64 = 10.0;
 

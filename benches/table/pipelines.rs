@@ -198,8 +198,8 @@ pub fn ingest(table: &mut Table) -> anyhow::Result<()> {
         "`ingest` on 1 GiB, everything on",
         format!("{threads:.2}% on all other threads, and at most {counting:.2}% for counting"),
         format!("the pool's {pool:.1} s of CPU"),
-        format!("+{:.2}% (1%)", threads + counting),
-        threads + counting < 1.0,
+        format!("+{:.2}% (0.5%)", threads + counting),
+        threads + counting < 0.5,
     );
     Ok(())
 }

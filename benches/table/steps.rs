@@ -38,14 +38,14 @@ pub fn run(table: &mut Table) -> anyhow::Result<()> {
         format!("{{\"task\":\"part-{}\",\"state\":\"successful\",\"high_watermark\":{number}}}\n", number % 100)
     };
     let tasks = |count| cost(count, task, &["cursor", "orders", "--watermark"]);
-    let tenths = (0..5).map(|_| tasks(100_000)).collect::<anyhow::Result<Vec<_>>>()?;
-    let tenth_seconds = median(tenths.iter().map(|tenth| tenth.cpu_seconds));
-    let million = tasks(1_000_000)?;
-    let ratio = million.cpu_seconds / tenth_seconds;
+    let rounds = (0..3).map(|_| Ok([tasks(100_000)?, tasks(1_000_000)?])).collect::<anyhow::Result<Vec<_>>>()?;
+    let [tenth, million] = [0, 1].map(|side| median(rounds.iter().map(|round| round[side].cpu_seconds)));
+    let [tenth_mib, million_mib] = [0, 1].map(|side| median(rounds.iter().map(|round| round[side].memory_mib)));
+    let ratio = million / tenth;
     table.row(
         "A million tasks through `GOBBLIN_REPORT`",
-        format!("{:.1} s of CPU, {:.0} MiB at most", million.cpu_seconds, million.memory_mib),
-        format!("100,000 tasks {tenth_seconds:.2} s, {:.0} MiB", tenths[0].memory_mib),
+        format!("{million:.1} s of CPU, {million_mib:.0} MiB at most"),
+        format!("100,000 tasks {tenth:.2} s, {tenth_mib:.0} MiB"),
         format!("{ratio:.1}x (10x)"),
         ratio <= 10.0,
     );
