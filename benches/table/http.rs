@@ -169,7 +169,9 @@ fn crowd(table: &mut Table) -> anyhow::Result<()> {
     let (url, dir) = (url_of(server.port), tempfile::tempdir()?);
     let mut pipelines = Vec::new();
     for copy in 0..PIPELINES {
-        let mut pipeline = command(&std::env::current_exe()?, dir.path(), &reporting(&url));
+        // They stand for as many hosts, so the server and its database come first on this one's cores.
+        let mut pipeline = command(Path::new("chrt"), dir.path(), &reporting(&url));
+        pipeline.args(["--idle", "0"]).arg(std::env::current_exe()?);
         pipeline
             .env("GOBBLIN_WORK_DIR", dir.path().join(copy.to_string()))
             .env("GOBBLIN_JOB_LABELS", format!("copy={copy}"));

@@ -123,12 +123,6 @@ fn in_job(work: impl FnOnce()) {
     info_span!("ingest", gobblin.job = "orders").in_scope(work);
 }
 
-/// A thousand pipelines stand for as many hosts, so they must leave this one's cores to the server and its database.
-fn give_way() {
-    // SAFETY: the call takes and changes no memory.
-    unsafe { libc::nice(19) };
-}
-
 fn stock(name: &str, size: u64) -> anyhow::Result<()> {
     if name == "stock-events" {
         let provider = SdkMeterProvider::builder().with_reader(ManualReader::builder().build()).build();
@@ -162,9 +156,6 @@ fn stock(name: &str, size: u64) -> anyhow::Result<()> {
 pub fn run(name: &str, size: u64) -> anyhow::Result<()> {
     if name.starts_with("stock-") {
         return stock(name, size);
-    }
-    if name == "steady" {
-        give_way();
     }
     let began = Instant::now();
     // Like the peers, these have no log beside them.
