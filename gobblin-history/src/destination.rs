@@ -282,7 +282,7 @@ impl HistoryDestination {
         let Some(upkeep) = self.store.upkeep() else { return };
         for (job, (keep, endings)) in jobs {
             if let Err(error) = upkeep.remove_old_logs(job, keep, endings) {
-                let warning = format_args!("old logs are not removed: {}", text::with_causes(&error));
+                let warning = format!("old logs are not removed: {}", text::with_causes(&error));
                 self.diagnostics.warn_once("old logs", warning);
             }
         }

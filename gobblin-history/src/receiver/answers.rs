@@ -172,7 +172,7 @@ impl Receiver {
                 removed = removed.and(store.apply_retention(job, older_than, RETENTION_BUDGET));
             }
             if let Err(error) = removed {
-                let warning = format_args!("old runs or logs are not removed: {}", text::with_causes(&error));
+                let warning = format!("old runs or logs are not removed: {}", text::with_causes(&error));
                 self.diagnostics.warn_once("retention", warning);
             }
             if let Some(rules) = run.settings.alerts.as_ref().filter(|_| run.state == State::Committed)

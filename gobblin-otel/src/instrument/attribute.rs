@@ -118,7 +118,7 @@ impl Call {
             return Scope { span, unit: Unit::Unmonitored };
         };
         let unit = span.id().and_then(|id| own_unit(&dispatch, &id)).unwrap_or_else(|| {
-            let warning = format_args!(
+            let warning = format!(
                 "a filter around the monitor's layer hides `{}`, which is not recorded; add that layer with no filter",
                 engine.secrets().name(name)
             );
