@@ -2,7 +2,7 @@
 
 The pages are the contract. They show re-exported types wherever those are defined, and nothing else of the internal
 crates; `cargo semver-checks` follows no re-export into another crate. Signatures are compared as text, so one that has
-only become more general is listed too, for a person to judge.
+only become more general is listed too. Once it has been judged compatible, it goes into `ALSO_PROMISES`.
 """
 
 import html
@@ -18,6 +18,11 @@ RE_EXPORT = re.compile(r'id="reexport\.[^"]*"><code>(.*?)</code>', re.DOTALL)
 REQUIRED = re.compile(r'<section id="(?:tymethod|associatedtype)\.(\w+)" class="method"')
 # Negative and unstable implementations promise nothing.
 NO_PROMISE = re.compile(r"impl.*(!\w+|Freeze|UnsafeUnpin|StructuralPartialEq) for ")
+# A signature with the first text also keeps what it would promise with the second.
+ALSO_PROMISES = {
+    # It is a box of that trait, and the box implements the trait.
+    "-> Result<(MonitorLayer<S>, ": "-> Result<(impl Layer<S> + Send + Sync, ",
+}
 
 
 def plain(markup: str) -> str:
@@ -59,10 +64,12 @@ def promises_of(folder: Path) -> set[str]:
 
 def main() -> None:
     old, new = (promises_of(Path(folder)) for folder in sys.argv[1:])
-    for promise in sorted(old - new):
+    implied = {promise.replace(written, meant) for promise in new for written, meant in ALSO_PROMISES.items()}
+    broken = old - new - implied
+    for promise in sorted(broken):
         print(f"gone or changed: {promise}")
-    print(f"{len(old & new)} of {len(old)} declarations are kept, and {len(new - old)} are new")
-    sys.exit(bool(old - new))
+    print(f"{len(old - broken)} of {len(old)} declarations are kept, and {len(new - old)} are new")
+    sys.exit(bool(broken))
 
 
 if __name__ == "__main__":
