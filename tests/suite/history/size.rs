@@ -37,11 +37,13 @@ pub fn numbers(count: u64) -> String {
 }
 
 /// Runs `orders` once, gives that run `count` more tasks with this error, and returns its id.
+///
+/// From 40,000 tasks on, each of the 200 slowest lies on a page of its own, so that reading them costs the same.
 fn run_with_tasks(database: &Database, count: u64, error: &str) -> String {
     let report = database.sandbox.run(&["fail=1"]).report();
     database.execute(&format!(
         "INSERT INTO gobblin_otel_tasks (run_key, number, name, state, attempt, start_ms, duration_us, records, bytes, error)
-         SELECT 1, n + 10, 'part', 'SUCCESSFUL', 1, {} + n, n % 997, n, 0, '{error}' FROM {};
+         SELECT 1, n + 10, 'part', 'SUCCESSFUL', 1, {} + n, n % 199, n, 0, '{error}' FROM {};
          UPDATE gobblin_otel_runs SET tasks = tasks + {count}, succeeded_tasks = succeeded_tasks + {count}",
         report["start time"],
         numbers(count)
