@@ -103,7 +103,9 @@ fn open_writer(path: &Path, is_local: bool) -> Result<SqliteConnection> {
 fn open_in_safe_mode(path: &Path, is_local: bool) -> Result<SqliteConnection> {
     if !is_local {
         // In exclusive mode SQLite reads a log that is left without shared memory, which such a mount may lack.
-        establish(path)?.batch_execute("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = DELETE")?;
+        // It then keeps each lock until it closes, so two that waited would block each other. The caller tries again.
+        let mut exclusive = SqliteConnection::establish(&path.to_string_lossy()).map_err(Error::connect)?;
+        exclusive.batch_execute("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = DELETE")?;
     }
     let mut connection = establish(path)?;
     // Only a new file gets WAL mode. One that has left it may be shared from this host, to which it is local.
