@@ -1,5 +1,6 @@
 //! Checkpoints, which hold whatever becomes of their work.
 
+use gobblin_core::model::Event;
 use gobblin_otel::{History, Job, job};
 
 use super::resuming::run_and_check;
@@ -147,6 +148,17 @@ fn a_consumer_goes_on_after_a_signal_and_its_checkpoints_take_no_room() {
     assert_has(database.sandbox.gobblin(&["show", "orders"]).stdout, "Checkpoint");
 }
 
+/// The checkpoints in the journal's whole lines, each with the name of its task, or with none if it is the job's.
+fn journaled_checkpoints(database: &Database) -> Vec<(Option<String>, String)> {
+    let of_line = |line: &str| {
+        let mut line: serde_json::Value = serde_json::from_str(line).ok()?;
+        let event: Event = serde_json::from_value(line.pointer_mut("/event/1")?.take()).unwrap();
+        let (owner, checkpoint) = event.checkpoint()?;
+        Some((owner.map(|(task, _)| task.to_string()), checkpoint.shown()))
+    };
+    contents_under(&database.sandbox.path("work/journal")).lines().filter_map(of_line).collect()
+}
+
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn on_postgres_a_checkpoint_counts_while_only_a_dead_process_has_it_in_its_journal() {
@@ -154,10 +166,11 @@ fn on_postgres_a_checkpoint_counts_while_only_a_dead_process_has_it_in_its_journ
     database.sandbox.run(&["cursor=older"]).code(0);
     database.proxy().cut();
     let running = database.sandbox.start(&["checkpoints=9"]);
+    // The task's checkpoint and the job's are written apart, and the kill must follow both.
     eventually("the journal", || {
-        let journal = contents_under(&database.sandbox.path("work/journal"));
-        let has_it = |kind: &str| journal.lines().any(|line| line.contains(kind) && line.contains(r#"{"encoded":"9""#));
-        (has_it(r#"{"task":"#) && (has_it(r#"{"progress":"#) || has_it(r#"{"run":"#))).then_some(())
+        let checkpoints = journaled_checkpoints(&database);
+        let has_it = |owner: Option<&str>| checkpoints.contains(&(owner.map(Into::into), "9".into()));
+        (has_it(None) && has_it(Some("last"))).then_some(())
     });
     running.kill();
     database.proxy().mend();
