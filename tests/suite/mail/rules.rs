@@ -1,6 +1,7 @@
 //! Each rule, firing and not. Time passes by moving what is stored into the past.
 
 use super::{ALERT, NONE};
+use crate::history::fields;
 use crate::support::database::{Database, Kind, on_file_and_server};
 use crate::support::mail::MailServer;
 use crate::support::{assert_has, eventually};
@@ -48,7 +49,8 @@ fn a_killed_run_gives_one_alert_whoever_notices(database: &Database) {
         || [(); 2].map(|()| checker.spawn_gobblin(&["check"])).map(|check| check.finish().stdout).concat();
     let kill = || {
         let running = sandbox.start(&["sink=none"]);
-        eventually("the start", || sandbox.gobblin(&["show", "orders"]).stdout.contains("1 running").then_some(()));
+        let last_run = || fields(&sandbox.query(&["runs"])[0], &["job state", "records"]);
+        eventually("the last counts", || (last_run() == "RUNNING|11").then_some(()));
         running.kill();
     };
     kill();

@@ -28,6 +28,7 @@ fn builder(server: &Server, host: &Sandbox) -> Builder {
         .set("work.dir", host.path("work").display())
         .set("job.history.store.url", server.url())
         .set("job.history.store.token", INGEST_TOKEN)
+        .set("shutdown.timeout", "60s")
 }
 
 fn runs(server: &Server) -> Vec<String> {

@@ -12,6 +12,7 @@ pub mod server;
 pub mod smtp;
 pub mod telemetry;
 
+use std::net::{TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -46,9 +47,23 @@ pub fn contents_under(dir: &Path) -> String {
         .collect()
 }
 
-/// A loopback port where nothing listens.
+/// A loopback port where nothing listens, and that no other test gets while this process lives.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    // The system gives higher ports to any socket that asks, and `scripts/test` has its servers from 20,000.
+    const FIRST: u32 = 10_000;
+    const COUNT: u32 = 10_000;
+    // Each process begins elsewhere, so that a port rests before it is used again.
+    let start = std::process::id() % COUNT;
+    for step in start..start + COUNT {
+        let port = (FIRST + step % COUNT) as u16;
+        // The UDP port of the same number is the lock, which the system frees when the process ends.
+        let Ok(lock) = UdpSocket::bind(("127.0.0.1", port)) else { continue };
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            std::mem::forget(lock);
+            return port;
+        }
+    }
+    panic!("no port is free");
 }
 
 /// A file of this repository.
