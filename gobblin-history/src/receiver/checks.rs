@@ -1,6 +1,7 @@
 //! Holds a reporter's events to what a pipeline of ours could have sent, and masks their secrets again.
 //!
 //! Text that is too long is cut, as the engine would cut it. An id or a number that no pipeline makes is refused.
+//! The checks name each field of a record, so that no new one is trusted by oversight.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,8 +9,8 @@ use std::time::Duration;
 
 use gobblin_core::model::{
     AttemptRecord, Counts, Cursor, Event, JobId, JobSettings, Labels, LogBatch, LogLimits, LogLine, MAX_COUNTERS,
-    MAX_EARLIER_ATTEMPTS, MAX_LABEL_VALUE_LEN, MAX_STAGES, Progress, Properties, RunRecord, State, TaskRecord,
-    TaskTotals, Workers, ids,
+    MAX_EARLIER_ATTEMPTS, MAX_LABEL_VALUE_LEN, MAX_STAGES, Progress, Properties, RunRecord, StageRecord, State,
+    TaskRecord, TaskTotals, Workers, ids,
 };
 use gobblin_core::settings::Settings;
 use gobblin_core::support::secrets::Secrets;
@@ -160,37 +161,62 @@ impl Checker {
         }
         // The stored workers decide, and not what the owner has read of them.
         let workers = run.unshare();
-        if run.pid == 0 || run.state == State::Successful {
+        let RunRecord {
+            id: _,
+            lost: _,
+            evidence: _,
+            alarm: _,
+            sharing: _,
+            job,
+            partition,
+            parent_id,
+            state,
+            start_ms,
+            error,
+            host,
+            pid,
+            trace_id,
+            progress,
+            properties,
+            warnings,
+            warnings_omitted,
+            settings,
+            worker,
+            finished,
+            span,
+            explanation,
+        } = run;
+        if *pid == 0 || *state == State::Successful {
             return Err(Refusal::invalid("a run needs a process id, and a state that a run can have"));
         }
-        check_times(run.start_ms, 0)?;
-        at_most("the number of warnings", run.warnings.len(), MAX_LISTED)?;
-        at_most("a count of warnings", run.warnings_omitted, MAX_COUNT)?;
-        run.job = self.job(&run.job);
-        run.settings = Arc::new(self.job_settings(&run.job, &run.settings)?);
-        run.span = None;
-        run.parent_id.take_if(|id| check_id(id).is_err());
-        run.trace_id.take_if(|id| id.len() != 32 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        if let Some(partition) = &mut run.partition {
+        check_times(*start_ms, 0)?;
+        at_most("the number of warnings", warnings.len(), MAX_LISTED)?;
+        at_most("a count of warnings", *warnings_omitted, MAX_COUNT)?;
+        *job = self.job(job);
+        *settings = Arc::new(self.job_settings(job, settings)?);
+        *span = None;
+        parent_id.take_if(|id| check_id(id).is_err());
+        trace_id.take_if(|id| id.len() != 32 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        if let Some(partition) = partition {
             self.name(partition);
             replace(partition, |partition| text::clip(partition, MAX_LABEL_VALUE_LEN));
         }
-        replace(&mut run.host, |host| self.in_names.key(host));
-        self.texts(&mut run.error);
-        self.texts(run.finished.iter_mut().flat_map(|finished| &mut finished.cause));
-        for warning in &mut run.warnings {
+        replace(host, |host| self.in_names.key(host));
+        self.texts(error);
+        self.texts(finished.iter_mut().flat_map(|finished| &mut finished.cause));
+        for warning in warnings {
             at_most("a count of warnings", warning.count, MAX_COUNT)?;
             self.texts([&mut warning.level, &mut warning.message]);
         }
-        self.properties(&mut run.properties);
-        self.progress(&mut run.progress)?;
-        if let Some(worker) = &mut run.worker {
+        self.properties(properties);
+        self.progress(progress)?;
+        if let Some(worker) = worker {
             at_most("the number of steps around a worker", worker.within.len(), MAX_LISTED)?;
             at_most("the time of a handover", worker.handed_over_us, MAX_TIME_US)?;
             worker.follows_us = 0;
         }
         // The server makes its own, from the tasks and the log that it has stored.
-        run.explanation = None;
+        *explanation = None;
         if let Some(Workers { is_unknown, .. }) = workers.filter(|_| run.worker.is_none()) {
             run.share(Workers { is_unknown, ..Workers::default() });
         }
@@ -198,7 +224,6 @@ impl Checker {
     }
 
     /// A reporter says how its own run is to be judged. What is deleted, and who is told, is the server's to say.
-    /// Each field that is taken is named, so that no new one is trusted by oversight.
     fn job_settings(&self, job: &JobId, theirs: &JobSettings) -> Result<JobSettings, Refusal> {
         let texts = serde_json::to_vec(&(&theirs.alerts, &theirs.records_from, &theirs.zone, &theirs.partitions_cron))
             .unwrap_or_default();
@@ -225,31 +250,66 @@ impl Checker {
     }
 
     fn progress(&self, progress: &mut Progress) -> Checked {
-        at_most("a sequence", progress.sequence, MAX_COUNT)?;
-        check_times(0, progress.duration_ms.max(progress.stalled_since_ms.unwrap_or(0)))?;
-        check_totals(progress.tasks)?;
-        at_most("the number of stages", progress.stages.len(), MAX_STAGES)?;
-        at_most("the number of retries", progress.retries.len(), MAX_RETRIES)?;
-        self.counts(&mut progress.counts)?;
-        self.counts(&mut progress.replaced)?;
-        self.cursors([&mut progress.cursor, &mut progress.checkpoint])?;
-        for stage in &mut progress.stages {
-            check_times(stage.start_ms, stage.duration_ms)?;
-            check_times(stage.last_ms, 0)?;
-            check_totals(stage.tasks)?;
-            at_most("a task's number", stage.first_task, MAX_TASK_NUMBER)?;
-            self.name(&mut stage.name);
-            self.texts(stage.own_error.iter_mut().chain(&mut stage.task_cause));
-            self.counts(&mut stage.counts)?;
-            self.counts(&mut stage.replaced)?;
-            self.properties(&mut stage.properties);
-            self.earlier(&mut stage.earlier)?;
-        }
-        Ok(())
+        let Progress {
+            watermarks: _,
+            expected: _,
+            usage: _,
+            all_work: _,
+            has_doubtful_work: _,
+            has_retried_tasks: _,
+            sequence,
+            duration_ms,
+            counts,
+            replaced,
+            tasks,
+            stages,
+            cursor,
+            checkpoint,
+            retries,
+            stalled_since_ms,
+        } = progress;
+        at_most("a sequence", *sequence, MAX_COUNT)?;
+        check_times(0, stalled_since_ms.unwrap_or(0).max(*duration_ms))?;
+        check_totals(*tasks)?;
+        at_most("the number of stages", stages.len(), MAX_STAGES)?;
+        at_most("the number of retries", retries.len(), MAX_RETRIES)?;
+        self.counts(counts)?;
+        self.counts(replaced)?;
+        self.cursors([cursor, checkpoint])?;
+        stages.iter_mut().try_for_each(|stage| self.stage(stage))
+    }
+
+    fn stage(&self, stage: &mut StageRecord) -> Checked {
+        let StageRecord {
+            attempt: _,
+            own_state: _,
+            is_inherited: _,
+            name,
+            own_error,
+            task_cause,
+            start_ms,
+            last_ms,
+            duration_ms,
+            counts,
+            replaced,
+            tasks,
+            properties,
+            earlier,
+            first_task,
+        } = stage;
+        check_times(*start_ms, *duration_ms)?;
+        check_times(*last_ms, 0)?;
+        check_totals(*tasks)?;
+        at_most("a task's number", *first_task, MAX_TASK_NUMBER)?;
+        self.name(name);
+        self.texts(own_error.iter_mut().chain(task_cause));
+        self.counts(counts)?;
+        self.counts(replaced)?;
+        self.properties(properties);
+        self.earlier(earlier)
     }
 
     fn task(&self, task: &mut TaskRecord) -> Checked {
-        // Each field is named, so that no new one is trusted by oversight.
         let TaskRecord {
             run: _,
             sequence: _,
@@ -284,20 +344,22 @@ impl Checker {
     }
 
     fn log(&self, batch: &mut LogBatch) -> Checked {
-        at_most("a count of lines", batch.total_lines, MAX_COUNT)?;
-        batch.max_size = batch.max_size.clamp(1000, MAX_LOG_SIZE);
-        batch.lines.iter_mut().chain(&mut batch.unfinished).try_for_each(|line| self.line(line))
+        let LogBatch { run: _, has_no_echoes: _, total_lines, max_size, lines, unfinished } = batch;
+        at_most("a count of lines", *total_lines, MAX_COUNT)?;
+        *max_size = (*max_size).clamp(1000, MAX_LOG_SIZE);
+        lines.iter_mut().chain(unfinished).try_for_each(|line| self.line(line))
     }
 
     fn line(&self, line: &mut LogLine) -> Checked {
-        at_most("a line's number", line.number, MAX_COUNT)?;
-        check_times(line.time_ms, 0)?;
-        line.stage.iter_mut().for_each(|stage| self.name(stage));
-        if let Some((number, name)) = &mut line.task {
+        let LogLine { level: _, is_stderr: _, is_of_failure: _, number, time_ms, stage, task, text } = line;
+        at_most("a line's number", *number, MAX_COUNT)?;
+        check_times(*time_ms, 0)?;
+        stage.iter_mut().for_each(|stage| self.name(stage));
+        if let Some((number, name)) = task {
             at_most("a task's number", *number, MAX_TASK_NUMBER)?;
             self.name(name);
         }
-        self.text(&mut line.text);
+        self.text(text);
         Ok(())
     }
 }
