@@ -118,11 +118,14 @@ impl Call {
             return Scope { span, unit: Unit::Unmonitored };
         };
         let unit = span.id().and_then(|id| own_unit(&dispatch, &id)).unwrap_or_else(|| {
-            let warning = format!(
-                "a filter around the monitor's layer hides `{}`, which is not recorded; add that layer with no filter",
-                engine.secrets().name(name)
+            let name = engine.secrets().name(name);
+            engine.diagnostics().warn_once(
+                "filtered layer",
+                format_args!(
+                    "a filter around the monitor's layer hides `{name}`, which is not recorded; \
+                     add that layer with no filter"
+                ),
             );
-            engine.diagnostics().warn_once("filtered layer", warning);
             Unit::Unmonitored
         });
         Scope { span, unit }.with_run_id()
