@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::present::attention::{Attention, AttentionFilter, JobStatus, Reason};
 use crate::present::copies::{self, SharedReason};
 use crate::present::display::{self, BAD, FAINT, WARNING, style_of};
+use crate::present::facts;
 use crate::present::jobs::{self, Selection};
 use crate::present::table::{Cell, Table};
 
@@ -66,6 +67,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
     }
     print_attention(&mut out, &attention, selection)?;
     jobs.retain(|job| selection.takes(&attention, &job.id));
+    let summed = store.summed_last_runs(&jobs)?;
     let mut table = Table::new(["JOB", "STATE", "LAST RUN", "DURATION", "RECORDS", "LAST SUCCESS", "TREND"]);
     for job in &jobs {
         table.row([
@@ -73,7 +75,7 @@ pub fn run(context: &Context, options: &Options) -> anyhow::Result<Verdict> {
             state(job, attention.jobs.get(&job.id)),
             Cell::from(display::time(job.last.start_ms)),
             Cell::figure(text::milliseconds(job.last.duration_ms)),
-            Cell::figure(text::grouped(job.last.records)),
+            Cell::figure(facts::marked_records(job.last.records, summed.contains(&*job.last.id))),
             Cell::from(job.last_success_ms.map_or("never".into(), display::ago)),
             trend(job),
         ]);

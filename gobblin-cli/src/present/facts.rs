@@ -12,10 +12,15 @@ pub fn full_name(stage: Option<&str>, task: &str) -> String {
     stage.map_or(task.into(), |stage| format!("{stage}/{task}"))
 }
 
-/// A run's records in a list. Several stages may have counted the same rows, so their sum says that it is one.
+/// A run's records in a list.
 pub fn listed_records(progress: &Progress) -> String {
-    let records = text::grouped(progress.counts.records);
-    if progress.has_summed_records() { format!("sum {records}") } else { records }
+    marked_records(progress.counts.records, progress.has_summed_records())
+}
+
+/// Several stages may have counted the same rows, so their sum says that it is one.
+pub fn marked_records(records: u64, is_sum: bool) -> String {
+    let records = text::grouped(records);
+    if is_sum { format!("sum {records}") } else { records }
 }
 
 pub fn records_a_second(progress: &Progress) -> String {

@@ -14,7 +14,8 @@ use super::csv;
 
 pub const DEFAULT_SINCE: &str = "30d";
 pub const METHOD: &str = "Success counts a missed start as a run that did not commit. \
-    Durations and records are those of committed runs. Backfills are left out.";
+    Durations and records are those of committed runs. Backfills are left out. \
+    Records are the sum of a run's stages, unless job.records.from picks one.";
 pub const PARTIAL: &str = "Tasks were counted in the latest of these runs only.";
 const TASKS_LISTED: usize = 10;
 

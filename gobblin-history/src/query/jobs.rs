@@ -9,7 +9,7 @@ use gobblin_core::model::{JobFilter, JobId, RunRecord, State};
 use super::job_ids::job_keys;
 use super::listing::{self, ListedRun, Selection};
 use super::order::date_future_runs;
-use super::read::{RunRef, runs_with_keys};
+use super::read::{RunRef, keys_with_stages, runs_with_keys};
 use crate::db::error::HistoryError;
 use crate::db::rows::{job_key, read_job_id};
 use crate::db::schema::jobs;
@@ -233,6 +233,17 @@ impl Store {
         let ids: HashSet<_> = runs.iter().map(|run| run.id.as_str()).collect();
         found.retain(|run| ids.contains(&*run.record.id));
         Ok(found)
+    }
+
+    /// The ids of those last runs of `jobs` whose records are the sum of several stages'.
+    pub fn summed_last_runs(&mut self, jobs: &[JobSummary]) -> Result<HashSet<Arc<str>>, HistoryError> {
+        let keys: Vec<_> = jobs.iter().filter(|job| job.last.records > 0).map(|job| job.last.key).collect();
+        let staged = self.call(|db| {
+            let keys = keys_with_stages(db, &keys)?;
+            runs_with_keys(db, &keys)
+        })?;
+        let summed = staged.iter().filter(|run| run.record.progress.has_summed_records());
+        Ok(summed.map(|run| run.record.id.clone()).collect())
     }
 
     /// Every job's latest run that is no backfill, by the job's name.

@@ -122,6 +122,16 @@ pub(crate) fn runs_with_keys(db: &mut Db, keys: &[i64]) -> Result<Vec<RunRef>> {
     Ok(keys.iter().filter_map(|key| found.remove(key)).collect())
 }
 
+/// Those of these keys whose runs have stages.
+pub(super) fn keys_with_stages(db: &mut Db, keys: &[i64]) -> Result<Vec<i64>> {
+    let mut found = Vec::new();
+    for keys in keys.chunks(RUNS_AT_ONCE) {
+        let staged = runs::table.filter(runs::run_key.eq_any(keys)).filter(runs::stages.is_not_null());
+        found.extend(run!(db, staged.select(runs::run_key) => load::<i64>)?);
+    }
+    Ok(found)
+}
+
 /// The runs that `filter` picks, and whether there are more.
 fn list_runs(db: &mut Db, filter: &RunFilter) -> Result<(Vec<RunRef>, bool)> {
     let bound = match &filter.after {

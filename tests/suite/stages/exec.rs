@@ -45,6 +45,17 @@ fn a_later_attempt_of_a_stage_replaces_the_workers_that_it_started(database: &Da
 }
 
 #[test]
+fn lists_mark_records_that_are_the_sum_of_stages() {
+    let sandbox = Database::new(Kind::Sqlite).sandbox;
+    let script = "gobblin exec --stage extract -- sh rows 7400; gobblin exec --stage load -- sh rows 4500";
+    for (records_from, expected) in [("", "  sum 11,900  "), ("load", "  4,500  ")] {
+        run(&sandbox.set("job.records.from", records_from), script);
+        assert_has(sandbox.gobblin(&["runs", "--limit", "1"]).code(0).stdout, expected);
+        assert_has(sandbox.gobblin(&["jobs"]).code(0).stdout, expected);
+    }
+}
+
+#[test]
 fn an_attempt_replaces_only_the_same_step_and_only_what_came_before_it() {
     let sandbox = Database::new(Kind::Sqlite).sandbox;
     let step = |flags: &str, rows: &str| format!("gobblin exec {flags} -- sh rows {rows}; ");

@@ -7,7 +7,7 @@ mod rows;
 use axum::extract::State;
 use gobblin_core::model::{JobFilter, JobId, State as RunState};
 use gobblin_core::support::text;
-use gobblin_history::{RunRef, Store};
+use gobblin_history::Store;
 use maud::{Markup, html};
 
 use self::list::{Filter, JobList, Row};
@@ -135,11 +135,10 @@ fn table(
 ) -> Result<Markup, Problem> {
     let jobs = rows.iter().filter_map(|row| if let Row::Job(job) = row { Some(job.clone()) } else { None });
     let summaries = store.jobs_among(&Vec::from_iter(jobs))?;
-    let last_runs = store.whole_runs(&Vec::from_iter(summaries.iter().map(|summary| &summary.last)))?;
+    let summed = store.summed_last_runs(&summaries)?;
     let runs_of = |job: &JobId| {
         let summary = summaries.iter().find(|summary| summary.id == *job)?;
-        let last = last_runs.iter().map(RunRef::record).find(|run| run.job == *job);
-        Some(rows::Runs { summary, last: last.map(|run| &run.progress) })
+        Some(rows::Runs { summary, is_last_a_sum: summed.contains(&*summary.last.id) })
     };
     Ok(html! {
         table.cards #jobs {

@@ -1,6 +1,6 @@
 //! The overview's row of one job, and its row of a job's copies.
 
-use gobblin_core::model::{JobId, Progress, State as RunState};
+use gobblin_core::model::{JobId, State as RunState};
 use gobblin_core::support::text;
 use gobblin_history::JobSummary;
 use maud::{Markup, html};
@@ -16,8 +16,8 @@ use crate::web::widgets::{self, figure_cell};
 /// What a row shows of a job that has run.
 pub struct Runs<'a> {
     pub summary: &'a JobSummary,
-    /// The figures of the last run, unless it has just been pruned.
-    pub last: Option<&'a Progress>,
+    /// Whether the last run's records are the sum of several stages'.
+    pub is_last_a_sum: bool,
 }
 
 /// `shown` are the page's parameters that its links keep.
@@ -95,7 +95,7 @@ fn without_runs(name: Markup, status: Option<&JobStatus>) -> Markup {
 fn with_runs(urls: &Urls, name: Markup, runs: &Runs<'_>, status: Option<&JobStatus>) -> Markup {
     let job = runs.summary;
     let last = &job.last;
-    let records = runs.last.map_or_else(|| text::grouped(last.records), facts::listed_records);
+    let records = facts::marked_records(last.records, runs.is_last_a_sum);
     html! {
         tr {
             td.name { (name) }

@@ -44,7 +44,6 @@ fn stages_are_judged_and_counted_apart(browser: &Browser) {
         browser.texts("#details dd").iter().any(|fact| fact.starts_with("11,900") && fact.ends_with("sum of 2 stages"))
     );
     assert_has(sandbox.gobblin(&["show", "orders"]).code(0).stdout, "/s), the sum of 2 stages");
-    assert_has(sandbox.gobblin(&["runs", "orders"]).code(0).stdout, " sum 11,900 ");
     for page in ["/", "/job?name=orders"] {
         assert_has(get(&format!("{url}{page}")).ok(), ">sum 11,900<");
     }
