@@ -5,6 +5,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gobblin_alerts::{Delivery, News, Status};
@@ -12,7 +13,7 @@ use gobblin_core::model::{ChannelKind, Event, RunRecord, State, TaskRecord};
 use gobblin_core::support::backoff::Backoff;
 use gobblin_core::support::diagnostics::Loss;
 use gobblin_core::support::text;
-use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError};
+use gobblin_journal::delivery::{Destination, EventFilter, Origin, Route, SinkError, UnsentCheck};
 
 use super::clock::milliseconds;
 use super::dispatcher::{Bursts, Dispatcher};
@@ -326,8 +327,18 @@ impl Destination for ChannelDestination {
         if self.role == Role::Pipeline && self.dispatcher.due_ms.is_some() {
             let review = self.send_the_rest(began_ms);
             self.report_left(&review);
+            // The shutdown is left to report only messages that history did not let the pass read.
+            let is_unread = review.left.is_empty() && self.dispatcher.stores.outage().is_some();
+            if !is_unread {
+                self.dispatcher.has_unsent.store(false, Relaxed);
+            }
         }
         self.dispatcher.close();
+    }
+
+    fn unsent_check(&self) -> UnsentCheck {
+        let has_unsent = self.dispatcher.has_unsent.clone();
+        Box::new(move || has_unsent.load(Relaxed))
     }
 
     fn filter(&self) -> EventFilter {

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use gobblin_alerts::{Change, Delivery, History, JobAlerts, News, Outcome, Owed, Status};
@@ -63,6 +65,8 @@ pub struct Dispatcher {
     pub(super) paused_until_ms: i64,
     /// Whether that is the server's own wish.
     pub(super) is_throttled: bool,
+    /// Whether a message is known to wait or to be under way. A shutdown reads it while a send hangs.
+    pub(super) has_unsent: Arc<AtomicBool>,
     outages: Backoff,
     retries: Backoff,
     failures_in_a_row: u32,
@@ -85,6 +89,7 @@ impl Dispatcher {
             due_ms: Some(0),
             paused_until_ms: 0,
             is_throttled: false,
+            has_unsent: Arc::default(),
             outages: Backoff::OUTAGE,
             retries: RETRIES,
             failures_in_a_row: 0,
@@ -191,6 +196,8 @@ impl Dispatcher {
             let due_ms = self.clock.now_ms().saturating_add(*in_ms);
             if *in_ms > 0 {
                 self.held.insert(job.clone(), (place, due_ms));
+            } else {
+                self.has_unsent.store(true, Relaxed);
             }
             if let Some(own_jobs) = &mut self.own_jobs {
                 own_jobs.insert(job.clone());
@@ -220,6 +227,9 @@ impl Dispatcher {
         // In a pipeline, the destination that stores runs reports it.
         if let (Err(cause), None) = (&outcome, &self.own_jobs) {
             review.failure.get_or_insert_with(|| cause.clone());
+        }
+        if outcome.is_ok() {
+            self.has_unsent.store(!review.left.is_empty(), Relaxed);
         }
         if outcome.is_err() || !review.left.is_empty() {
             let delay = if review.is_contended { MIN_WAIT } else { self.retries.next_delay() };
@@ -341,6 +351,7 @@ impl Dispatcher {
     ) -> Result<Next, String> {
         let mut waited = Duration::ZERO;
         loop {
+            self.has_unsent.store(true, Relaxed);
             let (claimed, is_contended) = self.claim(place, rows)?;
             if claimed.is_empty() {
                 return Ok(if is_contended { Next::Job } else { Next::Message });
@@ -351,6 +362,9 @@ impl Dispatcher {
             let sent = self.channel.send(&message);
             let outcome = outcome_of(&sent, &self.setup.diagnostics);
             self.review.note(&*self.channel, &message, &outcome, &self.setup.diagnostics, self.own_jobs.is_some());
+            // A message that has gone is not unsent, however long history takes to record that.
+            let has_gone = sent.as_ref().is_ok_and(|receipt| receipt.iter().all(|receipt| receipt.deferred.is_empty()));
+            self.has_unsent.store(!has_gone || !self.review.left.is_empty(), Relaxed);
             let recorded = self.record(place, &claimed, &outcome);
             let error = match sent {
                 Ok(receipt) => {

@@ -136,6 +136,24 @@ fn a_process_that_ends_in_the_midst_of_sending_holds_up_nothing() {
 }
 
 #[test]
+fn a_recovery_that_outlasts_the_shutdown_is_said_and_sent_later() {
+    let receiver = Receiver::start();
+    let sandbox = receiver.channel(&Database::new(Kind::Sqlite).sandbox, "slack");
+    sandbox.run(&["end=err"]);
+    assert_eq!(receiver.titles(), [FAILED]);
+    // Unlike a failure, a recovery is sent after the channel has taken the run's ending.
+    receiver.proxy.set_delay(Duration::from_secs(60));
+    let said = sandbox.set("shutdown.timeout", "5s").run(&[]).code(0).stderr;
+    assert_has(&said, "the channel `slack` did not take");
+    assert_has(&said, "for the next run or `gobblin check`");
+    receiver.proxy.cut();
+    receiver.proxy.set_delay(Duration::ZERO);
+    receiver.proxy.mend();
+    assert_has(sandbox.gobblin(&["check"]).stdout, "sent: orders has succeeded again");
+    assert_eq!(receiver.titles(), [RECOVERED]);
+}
+
+#[test]
 fn an_alert_that_reaches_a_pager_after_its_recovery_is_resolved_again() {
     let (database, pager) = (Database::new(Kind::Sqlite), Receiver::start());
     let sandbox = pager.channel(&database.sandbox, "pagerduty");

@@ -14,7 +14,7 @@ fn an_alert_waits_out_an_outage_and_arrives_once() {
     let fail = || {
         assert_has(
             sandbox.set("shutdown.timeout", "1s").run(&["fail=1", "sink=none"]).code(0).stderr,
-            "kept for the next run",
+            "for the next run or `gobblin check`",
         )
     };
     server.proxy.cut();

@@ -20,6 +20,9 @@ pub enum Origin {
 /// Picks the events that a destination has a use for.
 pub type EventFilter = Box<dyn Fn(&Event) -> bool + Send + Sync>;
 
+/// Tells whether a destination has messages to send for events that it has already taken.
+pub type UnsentCheck = Box<dyn Fn() -> bool + Send + Sync>;
+
 /// History, mail, files or a user's sink. Every call may be repeated.
 ///
 /// [`filter`](Self::filter) and the methods after it are asked once, as their answers are needed
@@ -50,6 +53,11 @@ pub trait Destination: Send {
     /// Picks the events to deliver here. Others are not kept for it during an outage.
     fn filter(&self) -> EventFilter {
         Box::new(|_| true)
+    }
+
+    /// Lets a shutdown that runs out of time report the messages that it has cut off.
+    fn unsent_check(&self) -> UnsentCheck {
+        Box::new(|| false)
     }
 
     /// The most events to give at once.

@@ -22,7 +22,7 @@ mod tests;
 mod worker;
 
 pub use self::cleanup::{Stranded, stranded};
-pub use self::destination::{Destination, EventFilter, Origin};
+pub use self::destination::{Destination, EventFilter, Origin, UnsentCheck};
 pub use self::outbox::Outbox;
 pub use self::pending::{WantedTasks, before_reading_pending, pending_events};
 pub use self::replay::{Replayed, replay};

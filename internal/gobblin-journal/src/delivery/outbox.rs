@@ -157,10 +157,15 @@ fn replay_until_closed(queue: &EventQueue, settings: &JournalSettings, routes: &
 pub(super) fn describe_undelivered(state: &QueueState) -> Vec<String> {
     let next = state.batches.next();
     let mut lines = Vec::new();
-    for reader in state.readers.iter().filter(|reader| reader.position < next) {
-        let updates = text::counted(next - reader.position, "update");
-        let cause = reader.outage.as_deref().unwrap_or("no answer within shutdown.timeout");
-        lines.push(format!("{} did not take {updates} ({}): {cause}", reader.route.name(), fate(state, reader)));
+    for reader in &state.readers {
+        let name = reader.route.name();
+        if reader.position < next {
+            let updates = text::counted(next - reader.position, "update");
+            let cause = reader.outage.as_deref().unwrap_or("no answer within shutdown.timeout");
+            lines.push(format!("{name} did not take {updates} ({}): {cause}", fate(state, reader)));
+        } else if reader.route.has_unsent_messages() {
+            lines.push(format!("{name} did not take all messages in time (kept for the next run or `gobblin check`)"));
+        }
     }
     // A container's disk may not outlast the process, but its log does.
     for ending in &state.endings {

@@ -10,7 +10,7 @@ use gobblin_core::model::{Event, RunRecord, ids, report};
 use gobblin_core::support::sync::lock;
 use gobblin_core::support::text;
 
-use super::destination::{Destination, EventFilter, Origin};
+use super::destination::{Destination, EventFilter, Origin, UnsentCheck};
 use super::sink::{Sink, SinkError};
 use crate::files::Rejection;
 
@@ -25,6 +25,7 @@ pub struct Route {
     name: String,
     tasks_wanted: fn(&RunRecord) -> usize,
     filter: EventFilter,
+    unsent_check: UnsentCheck,
     pub(super) batch_limit: usize,
     pub(super) takes_endings_first: bool,
     pub(super) expires_after: Option<Duration>,
@@ -51,6 +52,7 @@ impl Route {
             name,
             tasks_wanted,
             filter: destination.filter(),
+            unsent_check: destination.unsent_check(),
             batch_limit: destination.batch_limit(),
             takes_endings_first: destination.takes_endings_first(),
             expires_after: destination.expires_after(),
@@ -70,6 +72,10 @@ impl Route {
 
     pub(super) fn wants(&self, event: &Event) -> bool {
         (self.filter)(event)
+    }
+
+    pub(super) fn has_unsent_messages(&self) -> bool {
+        (self.unsent_check)()
     }
 
     /// The most events that the next offer passes on.
