@@ -404,6 +404,8 @@ impl Trial<'_> {
                 assert!(!check.stdout.contains("set aside") && (check.stderr.is_empty() || had_deletion), "{check:?}");
             }
             if self.service.is_some() {
+                // A server lets the rest of a burst gather for a minute, which is all the time that this wait has.
+                self.database.pass_the_wait_for_a_burst();
                 self.wait_for_the_servers_check();
             }
             let waiting = self.database.select(&["channel"], "FROM gobblin_otel_deliveries WHERE status <> 'sent'");

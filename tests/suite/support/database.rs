@@ -267,6 +267,11 @@ impl Database {
         self.execute(r#"UPDATE gobblin_otel_alert_jobs SET state = REPLACE(state, '"until_ms":1', '"until_ms":-1')"#);
     }
 
+    /// Moves the messages years back, all by the same time, so that none waits for more of its burst.
+    pub fn pass_the_wait_for_a_burst(&self) {
+        self.execute(r#"UPDATE gobblin_otel_deliveries SET detail = REPLACE(detail, '"queued_ms":1', '"queued_ms":')"#);
+    }
+
     /// `SELECT <columns> <rest>`, in a UTC session: each row as its columns with `|` between them.
     pub fn select(&self, columns: &[&str], rest: &str) -> Vec<String> {
         #[derive(QueryableByName)]
